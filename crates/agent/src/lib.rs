@@ -1,0 +1,1 @@
+//! Haulout's node agent: the health event socket and its spool.

@@ -1,0 +1,1 @@
+//! Haulout's decisions: claims, admission, the planner and its invariants.

@@ -1,0 +1,1 @@
+//! Haulout's health events and the faults that they fold into.

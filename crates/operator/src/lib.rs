@@ -1,0 +1,1 @@
+//! Haulout's operator: watches, leader election and the executor.
