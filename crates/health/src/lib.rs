@@ -1,1 +1,22 @@
-//! Haulout's health events and the faults that they fold into.
+//! Health events, and the faults that they fold into.
+//!
+//! Monitors send [`HealthEvent`]s. A [`Ledger`] folds them into the node's [`Health`], which changes only when a fault
+//! opens or clears, or a check first reports. Node conditions and the quarantine annotation are both views of that one
+//! value, so they cannot disagree.
+//!
+//! Nothing here does I/O or reads a clock.
+
+mod annotation;
+mod condition;
+mod event;
+mod fault;
+mod ledger;
+pub mod limits;
+mod text;
+
+pub use annotation::quarantine_annotation;
+pub use condition::{CheckCondition, conditions};
+pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
+pub use fault::{Fault, Health};
+pub use ledger::{DEDUP_WINDOW, Ledger};
+pub use limits::{Invalid, Refusal};

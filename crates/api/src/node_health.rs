@@ -1,0 +1,55 @@
+//! `NodeHealth`: what a node's agent says is wrong with it.
+
+use haulout_health::Health;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The open faults of the node with the same name. That node's agent writes it, and undoes anyone else's edits.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "haulout.dev",
+    version = "v1alpha1",
+    kind = "NodeHealth",
+    plural = "nodehealths",
+    category = "haulout",
+    derive = "PartialEq",
+    doc = "The open faults of one node, as reported by its agent",
+    printcolumn = r#"{"name": "Fatal", "type": "string", "description": "The check of the oldest fatal fault",
+        "jsonPath": ".spec.faults[?(@.event.isFatal==true)].event.checkName"}"#,
+    printcolumn = r#"{"name": "Action", "type": "string", "description": "The first repair recommended for a fatal fault",
+        "jsonPath": ".spec.faults[?(@.event.isFatal==true)].event.recommendedAction"}"#,
+    printcolumn = r#"{"name": "Since", "type": "date",
+        "jsonPath": ".spec.faults[?(@.event.isFatal==true)].firstSeen"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1,
+        "jsonPath": ".spec.faults[?(@.event.isFatal==true)].event.message"}"#,
+    printcolumn = r#"{"name": "Boot", "type": "string", "priority": 1, "jsonPath": ".spec.bootID"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+pub struct NodeHealthSpec {
+    /// The Node that this is about. It says nothing about a later Node of the same name.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    /// The boot that the agent last saw.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+impl NodeHealth {
+    /// A report named after `node` and owned by it, so that it is deleted with it.
+    pub fn for_node(node: &str, spec: NodeHealthSpec) -> Self {
+        let mut report = Self::new(node, spec);
+        // No `blockOwnerDeletion`: setting it needs the right to update the Node's finalizers.
+        report.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Node".to_owned(),
+            name: node.to_owned(),
+            uid: report.spec.node_uid.clone(),
+            ..OwnerReference::default()
+        }]);
+        report
+    }
+}

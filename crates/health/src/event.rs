@@ -1,0 +1,238 @@
+//! What a monitor says, field for field as in NVSentinel's protocol.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text::one_line;
+
+/// One report from a monitor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HealthEvent {
+    /// The monitor's event version, normally 1.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schemars(with = "i64")] // Kubernetes has no unsigned formats.
+    pub version: u32,
+    /// The monitor's name.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub agent: String,
+    /// The kind of part, such as GPU or NIC.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub component_class: String,
+    /// The check that ran. It is also the type of the Node condition.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub check_name: String,
+    /// Whether the node is unfit for work.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub is_fatal: bool,
+    /// Whether this reports a recovery. It wins over isFatal.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub is_healthy: bool,
+    /// What happened, for people.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub message: String,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub recommended_action: Action,
+    /// The monitor's codes, such as an Xid number.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub error_code: Vec<String>,
+    /// The parts concerned.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub entities_impacted: Vec<Entity>,
+    /// Whatever else the monitor knows.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub metadata: BTreeMap<String, String>,
+    /// When the monitor saw it, by the monitor's clock.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub generated_timestamp: Option<Timestamp>,
+    /// The node concerned.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_name: String,
+    /// Forces or skips the quarantine.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub quarantine_overrides: Option<Overrides>,
+    /// Forces or skips the drain.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub drain_overrides: Option<Overrides>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub processing_strategy: Strategy,
+    /// The sender's own id. It is not kept: the fault's id takes its place.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub id: String,
+    /// Names the action when recommendedAction is CUSTOM.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub custom_recommended_action: String,
+}
+
+/// A part of a node, such as one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Entity {
+    /// How the part is named, such as PCI or GPU_UUID.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub entity_type: String,
+    /// Its name.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub entity_value: String,
+}
+
+/// A monitor's wish to force or skip one stage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Overrides {
+    #[serde(skip_serializing_if = "is_zero")]
+    pub force: bool,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skip: bool,
+}
+
+/// The repair that a monitor recommends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Action {
+    #[default]
+    None = 0,
+    ComponentReset = 2,
+    ContactSupport = 5,
+    RunFielddiag = 6,
+    RestartVm = 15,
+    RestartBm = 24,
+    ReplaceVm = 25,
+    RunDcgmeud = 26,
+    Custom = 27,
+    Unknown = 99,
+}
+
+/// Whether an event is to be acted on. UNSPECIFIED means EXECUTE_REMEDIATION.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Strategy {
+    #[default]
+    Unspecified = 0,
+    ExecuteRemediation = 1,
+    StoreOnly = 2,
+    StoreAndAnalyse = 3,
+}
+
+/// What makes two reports the same fault. The node is left out, since a ledger is about one node.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Key<'a> {
+    source: (&'a str, &'a str, &'a str, u32),
+    entities: BTreeSet<&'a Entity>,
+    codes: BTreeSet<&'a String>,
+}
+
+impl HealthEvent {
+    /// One short line for people, such as `SysLogsXIDError 79 on PCI:0000:3b:00: GPU has fallen off the bus`.
+    pub fn summary(&self) -> String {
+        let entities: Vec<_> = self.entities_impacted.iter().map(Entity::to_string).collect();
+        let parts = [
+            ("", one_line(&self.check_name, 64)),
+            (" ", one_line(&self.error_code.join(","), 48)),
+            (" on ", one_line(&entities.join(" "), 80)),
+            (": ", one_line(&self.message, 100)),
+        ];
+        parts.iter().filter(|(_, part)| !part.is_empty()).flat_map(|(lead, part)| [*lead, part]).collect()
+    }
+
+    /// Whether this event may open or clear a fault.
+    pub fn is_actionable(&self) -> bool {
+        matches!(self.processing_strategy, Strategy::Unspecified | Strategy::ExecuteRemediation)
+    }
+
+    /// The recovery rule: whether this event ends `fault`.
+    ///
+    /// It must be healthy and from the same source. If it lists entities or codes, it must list all of the fault's.
+    pub fn clears(&self, fault: &HealthEvent) -> bool {
+        fn covers<T: PartialEq>(listed: &[T], faulty: &[T]) -> bool {
+            listed.is_empty() || faulty.iter().all(|item| listed.contains(item))
+        }
+        // One part's recovery says nothing about a fault of the whole node.
+        let too_narrow = fault.entities_impacted.is_empty() && !self.entities_impacted.is_empty();
+        self.is_healthy
+            && self.source() == fault.source()
+            && !too_narrow
+            && covers(&self.entities_impacted, &fault.entities_impacted)
+            && covers(&self.error_code, &fault.error_code)
+    }
+
+    pub(crate) fn key(&self) -> Key<'_> {
+        Key {
+            source: self.source(),
+            entities: self.entities_impacted.iter().collect(),
+            codes: self.error_code.iter().collect(),
+        }
+    }
+
+    /// What the monitor makes of the fault. A change here starts a new occurrence.
+    pub(crate) fn verdict(&self) -> (bool, Action, &str) {
+        (self.is_fatal, self.recommended_action, &self.custom_recommended_action)
+    }
+
+    fn source(&self) -> (&str, &str, &str, u32) {
+        (&self.agent, &self.component_class, &self.check_name, self.version)
+    }
+}
+
+impl Entity {
+    pub fn new(entity_type: impl Into<String>, entity_value: impl Into<String>) -> Self {
+        Self { entity_type: entity_type.into(), entity_value: entity_value.into() }
+    }
+}
+
+impl fmt::Display for Entity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.entity_type, self.entity_value)
+    }
+}
+
+impl Action {
+    /// The number on the wire.
+    pub fn number(self) -> i32 {
+        self as i32
+    }
+
+    /// A number from a later protocol is `Unknown`: the fault still counts, but names no repair.
+    pub fn from_number(number: i32) -> Self {
+        use Action::*;
+        [None, ComponentReset, ContactSupport, RunFielddiag, RestartVm, RestartBm, ReplaceVm, RunDcgmeud, Custom]
+            .into_iter()
+            .find(|action| action.number() == number)
+            .unwrap_or(Unknown)
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Strategy {
+    /// The number on the wire.
+    pub fn number(self) -> i32 {
+        self as i32
+    }
+
+    /// An unknown strategy has no safe reading: acting may reboot a node, and not acting may lose a fault.
+    pub fn from_number(number: i32) -> Option<Self> {
+        [Self::Unspecified, Self::ExecuteRemediation, Self::StoreOnly, Self::StoreAndAnalyse]
+            .into_iter()
+            .find(|strategy| strategy.number() == number)
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Protobuf's JSON leaves zero values out.
+fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

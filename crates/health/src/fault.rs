@@ -1,0 +1,43 @@
+//! The published state of one node.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::HealthEvent;
+
+/// One open occurrence of a fault. Only a healthy event clears it: neither silence nor a reboot does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Fault {
+    /// Unique to this occurrence.
+    pub id: String,
+    /// The boot in which it occurred.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// When the agent first heard of it, by the node's clock.
+    pub first_seen: Timestamp,
+    /// The event that opened it.
+    pub event: HealthEvent,
+}
+
+/// What is wrong with a node now.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    /// The open faults, fatal or not, oldest first.
+    #[serde(default)]
+    pub faults: Vec<Fault>,
+    /// The checks that have reported a fatal fault or a recovery. Each has a Node condition.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")] // A CRD may not say `uniqueItems`.
+    pub checks: BTreeSet<String>,
+}
+
+impl Health {
+    /// The faults that make the node unfit for work, oldest first.
+    pub fn fatal(&self) -> impl Iterator<Item = &Fault> {
+        self.faults.iter().filter(|fault| fault.event.is_fatal)
+    }
+}
