@@ -1,1 +1,8 @@
-fn main() {}
+//! Generates the gRPC code with protox, so that building needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::compile(["health_event.proto"], ["proto"])?;
+    tonic_prost_build::configure().build_transport(false).btree_map(".").compile_fds(descriptors)?;
+    Ok(())
+}

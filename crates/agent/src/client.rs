@@ -1,0 +1,30 @@
+//! Reporting to an agent, as a monitor does.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use haulout_health::HealthEvent;
+use tonic::transport::Endpoint;
+
+use crate::wire::proto::HealthEvents;
+use crate::wire::proto::platform_connector_client::PlatformConnectorClient;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach an agent at {}; check that it runs, and its --socket", socket.display())]
+    Connect { socket: PathBuf, source: tonic::transport::Error },
+    #[error("the agent did not acknowledge the events ({:?}): {}", .0.code(), .0.message())]
+    Refused(tonic::Status),
+}
+
+/// Sends one batch, once. `Ok` means that it is on the node's disk.
+pub async fn report(socket: &Path, events: Vec<HealthEvent>) -> Result<(), Error> {
+    let connect =
+        async { Endpoint::from_shared(format!("unix://{}", socket.display()))?.timeout(TIMEOUT).connect().await };
+    let channel = connect.await.map_err(|source| Error::Connect { socket: socket.to_owned(), source })?;
+    let batch = HealthEvents { version: 1, events: events.into_iter().map(Into::into).collect() };
+    PlatformConnectorClient::new(channel).health_event_occurred_v1(batch).await.map_err(Error::Refused)?;
+    Ok(())
+}

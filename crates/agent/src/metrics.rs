@@ -1,0 +1,60 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::io;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+use crate::store::Store;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Clone, Default)]
+pub(crate) struct Metrics {
+    pub received: Counter,
+    pub refused: Counter,
+    pub writes: Counter,
+    pub published: Gauge,
+}
+
+impl Metrics {
+    pub async fn serve(self, listener: TcpListener, store: Store) -> io::Result<()> {
+        let routes = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(scrape))
+            .with_state((self, store));
+        axum::serve(listener, routes).await
+    }
+}
+
+/// Ready means able to acknowledge, which needs the disk and not the API server.
+async fn ready(State((_, store)): State<(Metrics, Store)>) -> (StatusCode, String) {
+    match store.committed().failure {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, failure + "\n"),
+    }
+}
+
+async fn scrape(State((metrics, store)): State<(Metrics, Store)>) -> Result<impl IntoResponse, StatusCode> {
+    let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
+    let mut registry = Registry::default();
+    registry.register("platform_connector_health_events_received", "Health events received", metrics.received);
+    let ours = registry.sub_registry_with_prefix("haulout_agent");
+    ours.register("batches_refused", "Batches that were decoded but not acknowledged", metrics.refused);
+    ours.register("fatal_faults", "Open fatal faults", fatal);
+    ours.register("node_health_writes", "Writes of the NodeHealth", metrics.writes);
+    ours.register("node_health_current", "1 if the NodeHealth was up to date at the last look", metrics.published);
+
+    let mut text = String::new();
+    encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+}

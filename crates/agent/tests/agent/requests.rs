@@ -1,0 +1,78 @@
+use haulout_agent::wire::proto;
+use haulout_agent::wire::proto::platform_connector_client::PlatformConnectorClient;
+use haulout_health::Action;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::host::{Host, NODE, fatal};
+
+async fn connect(host: &Host) -> PlatformConnectorClient<Channel> {
+    let endpoint = Endpoint::from_shared(format!("unix://{}", host.options.socket.display())).unwrap();
+    PlatformConnectorClient::new(endpoint.connect().await.unwrap())
+}
+
+fn batch(events: Vec<proto::HealthEvent>) -> proto::HealthEvents {
+    proto::HealthEvents { version: 1, events }
+}
+
+#[tokio::test]
+async fn a_bad_batch_is_refused_whole_with_its_cause_and_the_agent_carries_on() {
+    let host = Host::new();
+    let _agent = host.start().await;
+    let mut client = connect(&host).await;
+    let good = || proto::HealthEvent::from(fatal(0));
+    let with = |bad| vec![good(), bad];
+
+    for (events, code, cause) in [
+        (with(proto::HealthEvent { node_name: "gpu-node-2".into(), ..good() }), Code::PermissionDenied, "gpu-node-2"),
+        (with(proto::HealthEvent { recommended_action: 27, ..good() }), Code::InvalidArgument, "CUSTOM"),
+        (with(proto::HealthEvent { processing_strategy: 7, ..good() }), Code::InvalidArgument, "processingStrategy 7"),
+        (with(proto::HealthEvent { check_name: "Ready".into(), ..good() }), Code::InvalidArgument, "Kubernetes owns"),
+        (with(proto::HealthEvent { check_name: "\n".repeat(99_999), ..good() }), Code::InvalidArgument, "checkName"),
+        (with(proto::HealthEvent { message: "x".repeat(2 << 20), ..good() }), Code::OutOfRange, "too large"),
+        (vec![good(); 5000], Code::OutOfRange, "split it"),
+        ((0..200).map(|gpu| fatal(gpu).into()).collect(), Code::ResourceExhausted, "no room"),
+    ] {
+        let status = client.health_event_occurred_v1(batch(events)).await.unwrap_err();
+        assert!(status.code() == code && status.message().contains(cause), "expected {cause:?}, got {status}");
+    }
+    assert_eq!(host.on_disk().faults, []);
+    client.health_event_occurred_v1(batch(vec![good()])).await.unwrap();
+    assert_eq!(host.on_disk().faults.len(), 1);
+}
+
+#[tokio::test]
+async fn a_fault_counts_even_with_no_node_name_an_unknown_action_and_an_impossible_time() {
+    let host = Host::new();
+    let _agent = host.start().await;
+    let odd = |(gpu, (seconds, nanos))| proto::HealthEvent {
+        recommended_action: -5,
+        generated_timestamp: Some(prost_types::Timestamp { seconds, nanos }),
+        ..fatal(gpu).into()
+    };
+    let times = [(i64::MAX, 0), (i64::MIN, -1), (-100_000_000_000, 0), (1, i32::MAX)];
+    let events = times.into_iter().enumerate().map(odd).collect();
+    connect(&host).await.health_event_occurred_v1(batch(events)).await.unwrap();
+
+    let faults = host.on_disk().faults;
+    assert_eq!(faults.len(), times.len());
+    for event in faults.into_iter().map(|fault| fault.event) {
+        assert_eq!((&*event.node_name, event.recommended_action), (NODE, Action::Unknown));
+        assert_eq!(event.generated_timestamp, None);
+    }
+}
+
+#[tokio::test]
+async fn metrics_count_events_and_faults() {
+    let host = Host::new();
+    let agent = host.start().await;
+    host.report([fatal(0), fatal(0), fatal(1)]).await.unwrap();
+    let metrics = agent.get("/metrics").await;
+    for line in [
+        "platform_connector_health_events_received_total 3",
+        "haulout_agent_fatal_faults 2",
+        "haulout_agent_node_health_current 0",
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "no {line:?} in {metrics}");
+    }
+}
