@@ -1,1 +1,41 @@
-//! A local Kubernetes control plane with simulated GPU nodes, for Haulout's demo and tests.
+//! A Kubernetes cluster that lives in one temporary folder, for `haulout demo` and the cluster tests.
+//!
+//! The [`ControlPlane`] is real: etcd, API server, controller-manager and scheduler, on loopback. A [`Sandbox`] adds
+//! [`SimulatedNode`]s, which report pods and reboots as a kubelet would but run nothing, and starts the real
+//! operator and agents as child processes.
+//!
+//! What happened is read back from the API server, never from the simulation: the [`Timeline`] comes from watches,
+//! and the operator's [`Write`]s from the audit log.
+//!
+//! The caller's kubeconfig and cluster are never touched, and nothing outlives the calling process, however it ends.
+
+mod audit;
+mod binaries;
+mod control_plane;
+pub mod manifests;
+mod node;
+mod object;
+mod operator;
+mod pki;
+mod port;
+mod process;
+mod sandbox;
+mod timeline;
+mod wait;
+
+pub use audit::Write;
+pub use control_plane::ControlPlane;
+pub use node::{FOREVER, Outcome, SimulatedNode};
+pub use object::{Kind, Object};
+pub use operator::Operator;
+pub use pki::Identity;
+pub use sandbox::{Options, Sandbox};
+pub use timeline::{Entry, Event, Timeline};
+
+/// The operator's namespace, which also holds its work pods.
+pub const NAMESPACE: &str = "haulout";
+
+/// Whether the operator made this pod to work on a node. Every other pod is a workload.
+fn is_work_pod(pod: &k8s_openapi::api::core::v1::Pod) -> bool {
+    kube::ResourceExt::labels(pod).get("app.kubernetes.io/managed-by").is_some_and(|manager| manager == "haulout")
+}

@@ -1,0 +1,167 @@
+//! Finds the Kubernetes programs, and fetches pinned conda-forge builds of those that are missing.
+
+use std::env;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rattler_conda_types::{Channel, ChannelConfig};
+use sha2::{Digest, Sha256};
+
+/// Variables that name a folder of programs, in order of precedence.
+const FOLDER_VARIABLES: [&str; 2] = ["K8S_BIN", "KUBEBUILDER_ASSETS"];
+
+struct Package {
+    name: &'static str,
+    extension: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+const ETCD: Package = Package {
+    name: "etcd-3.4.16-ha8f183a_0",
+    extension: "tar.bz2",
+    sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    programs: &["etcd"],
+};
+
+const SERVER: Package = Package {
+    name: "kubernetes-server-1.34.3-h6950dcc_0",
+    extension: "conda",
+    sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+};
+
+const CLIENT: Package = Package {
+    name: "kubernetes-client-1.34.3-h6950dcc_0",
+    extension: "conda",
+    sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    programs: &["kubectl"],
+};
+
+/// Absolute paths of the programs that a control plane needs.
+pub struct Binaries {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
+    pub scheduler: PathBuf,
+    pub kubectl: PathBuf,
+}
+
+impl Binaries {
+    pub async fn locate() -> Result<Self> {
+        let folders = supplied_folders()?;
+        Ok(Self {
+            etcd: ETCD.program("etcd", &folders).await?,
+            api_server: SERVER.program("kube-apiserver", &folders).await?,
+            controller_manager: SERVER.program("kube-controller-manager", &folders).await?,
+            scheduler: SERVER.program("kube-scheduler", &folders).await?,
+            kubectl: CLIENT.program("kubectl", &folders).await?,
+        })
+    }
+}
+
+fn supplied_folders() -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    for variable in FOLDER_VARIABLES {
+        let Some(folder) = env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from) else { continue };
+        ensure!(folder.is_dir(), "${variable} is {}, which is not a folder; correct or unset it", folder.display());
+        folders.push(std::path::absolute(folder)?);
+    }
+    Ok(folders)
+}
+
+impl Package {
+    async fn program(&self, program: &str, folders: &[PathBuf]) -> Result<PathBuf> {
+        if let Some(path) = folders.iter().map(|folder| folder.join(program)).find(|path| path.is_file()) {
+            return Ok(path);
+        }
+        let folder = self.cached().await.with_context(|| {
+            format!("cannot fetch {program} from conda-forge; to use your own, set $K8S_BIN to a folder that holds it")
+        })?;
+        Ok(folder.join(program))
+    }
+
+    /// The package's folder in the user's cache. It appears by one rename, so it is whole or absent.
+    async fn cached(&self) -> Result<PathBuf> {
+        ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "builds are pinned only for Linux on x86-64");
+        let cache = dirs::cache_dir().context("there is no cache folder; set $XDG_CACHE_HOME")?.join("haulout");
+        let folder = cache.join(self.name);
+        if folder.is_dir() {
+            return Ok(folder);
+        }
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        let _lock = lock(&cache.join("fetch.lock")).await?;
+        if folder.is_dir() {
+            return Ok(folder);
+        }
+
+        // The name is fixed so that each fetch clears what an interrupted one left.
+        let partial = cache.join("partial");
+        if partial.exists() {
+            fs::remove_dir_all(&partial).with_context(|| format!("cannot clear {}", partial.display()))?;
+        }
+        fs::create_dir(&partial)?;
+        let archive = self.download(&partial).await?;
+        let programs = self.programs;
+        let unpacked = tokio::task::spawn_blocking(move || unpack(&archive, programs)).await??;
+        fs::rename(unpacked, &folder)?;
+        fs::remove_dir_all(&partial)?;
+        Ok(folder)
+    }
+
+    async fn download(&self, folder: &Path) -> Result<PathBuf> {
+        let file_name = format!("{}.{}", self.name, self.extension);
+        let channel = Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(folder.to_owned()))?;
+        let url = channel.base_url.url().join(&format!("linux-64/{file_name}"))?;
+        let stall = Duration::from_secs(60);
+        let client = reqwest::Client::builder().connect_timeout(stall).read_timeout(stall).build()?;
+        let mut response = client.get(url).send().await?.error_for_status()?;
+
+        eprintln!("Fetching {file_name} from conda-forge (first run only)");
+        let progress = ProgressBar::new(response.content_length().unwrap_or_default())
+            .with_style(ProgressStyle::with_template("  {bar:40} {bytes}/{total_bytes}, {eta} left")?)
+            .with_finish(ProgressFinish::AndClear);
+        let path = folder.join(&file_name);
+        let mut file = File::create(&path)?;
+        let mut hasher = Sha256::new();
+        while let Some(chunk) = response.chunk().await? {
+            file.write_all(&chunk).with_context(|| format!("cannot write {}", path.display()))?;
+            hasher.update(&chunk);
+            progress.inc(chunk.len() as u64);
+        }
+        let digest = hex::encode(hasher.finalize());
+        ensure!(digest == self.sha256, "{file_name} has SHA-256 {digest}, not the pinned {}", self.sha256);
+        Ok(path)
+    }
+}
+
+/// Takes an exclusive lock, held until the file is closed. It polls, because a blocking wait could not be cancelled.
+async fn lock(path: &Path) -> Result<File> {
+    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(200)).await,
+            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {}", path.display())),
+        }
+    }
+}
+
+/// Unpacks beside the archive, and returns a folder that holds only `programs`.
+fn unpack(archive: &Path, programs: &[&str]) -> Result<PathBuf> {
+    let (everything, kept) = (archive.with_file_name("everything"), archive.with_file_name("kept"));
+    rattler_package_streaming::fs::extract(archive, &everything)
+        .with_context(|| format!("cannot unpack {}", archive.display()))?;
+    fs::create_dir(&kept)?;
+    for program in programs {
+        let path = kept.join(program);
+        fs::rename(everything.join("bin").join(program), &path)
+            .with_context(|| format!("{} has no bin/{program}", archive.display()))?;
+        File::open(path)?.sync_all()?;
+    }
+    Ok(kept)
+}

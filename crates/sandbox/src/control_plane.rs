@@ -1,0 +1,233 @@
+//! Real etcd, API server, controller-manager and scheduler, on loopback.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::Client;
+use kube::api::{Patch, PatchParams, ValidationDirective};
+use kube::core::Request;
+use serde_json::Value;
+
+use crate::binaries::Binaries;
+use crate::object::{Kind, Object, api_for};
+use crate::pki::{Authority, Identity};
+use crate::port::Port;
+use crate::process::{Launcher, Process, Scratch};
+use crate::{audit, wait};
+
+/// Those that a drain or a reboot can involve. Each further one adds to every sandbox's start.
+const CONTROLLERS: [&str; 11] = [
+    "daemonset-controller",
+    "deployment-controller",
+    "disruption-controller",
+    "garbage-collector-controller",
+    "job-controller",
+    "namespace-controller",
+    "node-lifecycle-controller",
+    "pod-garbage-collector-controller",
+    "replicaset-controller",
+    "serviceaccount-controller",
+    "taint-eviction-controller",
+];
+
+/// A control plane with no nodes. Dropping it ends its processes and removes its folder.
+pub struct ControlPlane {
+    binaries: Binaries,
+    authority: Authority,
+    url: String,
+    admin: Identity,
+    processes: Vec<Process>,
+    _ports: [Port; 3],
+    scratch: Scratch,
+}
+
+impl ControlPlane {
+    /// Starts a control plane that serves the custom resources defined by `crds`.
+    pub async fn start(crds: &[Value]) -> Result<Self> {
+        // Fails only if the caller has already chosen a provider.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let binaries = Binaries::locate().await?;
+        let scratch = Scratch::create()?;
+        let authority = Authority::create(&scratch.launcher().folder().join("pki"))?;
+        let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
+        let [api, etcd, peer] = ports.each_ref().map(|port| port.address);
+        let url = format!("https://{api}");
+        let admin = authority.identity(&url, "admin", "system:masters")?;
+        let mut plane = Self { binaries, authority, url, admin, processes: Vec::new(), _ports: ports, scratch };
+
+        let (etcd, peer) = (format!("http://{etcd}"), format!("http://{peer}"));
+        let started = async {
+            plane.launch("etcd", plane.etcd(&etcd, &peer))?;
+            plane.launch("kube-apiserver", plane.api_server(&etcd, api.port())?)?;
+            plane.wait_until_ready().await?;
+            // Before the garbage collector, which looks for new kinds only every 30 s.
+            plane.install(crds).await?;
+            plane.launch("kube-controller-manager", plane.controller_manager())?;
+            plane.launch("kube-scheduler", plane.controller(&plane.binaries.scheduler))
+        };
+        match started.await {
+            Ok(()) => Ok(plane),
+            Err(error) => Err(anyhow!("the control plane did not start: {error:#}\n{}", plane.log_tails())),
+        }
+    }
+
+    /// A client that may do anything.
+    pub fn client(&self) -> Client {
+        self.admin.client.clone()
+    }
+
+    /// The same rights as [`client`](Self::client), for other programs.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.admin.kubeconfig
+    }
+
+    pub fn kubectl_path(&self) -> &Path {
+        &self.binaries.kubectl
+    }
+
+    /// Holds all state, and a log of each process under `logs/`.
+    pub fn folder(&self) -> &Path {
+        self.launcher().folder()
+    }
+
+    /// Issues credentials. What they allow is up to RBAC and the Node authorizer.
+    pub fn identity(&self, user: &str, group: &str) -> Result<Identity> {
+        self.authority.identity(&self.url, user, group)
+    }
+
+    /// Runs the real kubectl with `arguments`, split at white space, and returns what it prints.
+    pub async fn kubectl(&self, arguments: &str) -> Result<String> {
+        let mut command = self.launcher().command(self.kubectl_path());
+        command.env("KUBECONFIG", self.kubeconfig()).args(arguments.split_whitespace());
+        output(command).await.with_context(|| format!("kubectl {arguments}"))
+    }
+
+    /// Applies a manifest on the server, refusing unknown fields. One of a namespaced kind must name its namespace.
+    pub async fn apply(&self, manifest: &Value) -> Result<()> {
+        let manifest = Object::from(manifest.clone());
+        let (kind, name) = (manifest.text("/kind"), manifest.name());
+        let api = api_for(self.client(), manifest.text("/apiVersion"), kind, manifest.namespace())?;
+        let params = PatchParams::apply("sandbox").force().validation(ValidationDirective::Strict);
+        let applied = api.patch(name, &params, &Patch::Apply(&*manifest)).await;
+        applied.map(drop).with_context(|| format!("cannot apply {kind} {name}"))
+    }
+
+    /// Reads an object, which must exist.
+    pub async fn get(&self, kind: Kind, name: &str) -> Result<Object> {
+        self.find(kind, name).await?.with_context(|| format!("there is no {kind} {name}"))
+    }
+
+    pub async fn find(&self, kind: Kind, name: &str) -> Result<Option<Object>> {
+        let found = kind.api(self.client()).get_opt(name).await;
+        found.with_context(|| format!("cannot get {kind} {name}"))?.map(Object::try_from).transpose()
+    }
+
+    pub async fn list(&self, kind: Kind) -> Result<Vec<Object>> {
+        let list = kind.api(self.client()).list(&Default::default()).await;
+        list.with_context(|| format!("cannot list every {kind}"))?.into_iter().map(Object::try_from).collect()
+    }
+
+    pub(crate) fn launcher(&self) -> &Launcher {
+        self.scratch.launcher()
+    }
+
+    pub(crate) fn audit_log(&self) -> PathBuf {
+        self.folder().join("audit.log")
+    }
+
+    pub(crate) fn log_tails(&self) -> String {
+        self.launcher().log_tails(|name| if name.starts_with("operator") { 40 } else { 6 })
+    }
+
+    fn launch(&mut self, name: &str, mut command: Command) -> Result<()> {
+        // These processes are small and short-lived: spend memory to save CPU.
+        let process = self.launcher().spawn(name, command.env("GOGC", "400"))?;
+        self.processes.push(process);
+        Ok(())
+    }
+
+    fn etcd(&self, url: &str, peer_url: &str) -> Command {
+        let mut command = self.launcher().command(&self.binaries.etcd);
+        command
+            .args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
+            // A lone member waits out an election before it serves.
+            .args(["--heartbeat-interval=20", "--election-timeout=100"])
+            // etcd 3.4.16 cannot report progress on request, which stalls lists of a quiet resource.
+            .env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s")
+            .args(["--listen-client-urls", url, "--advertise-client-urls", url])
+            .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url])
+            .arg(format!("--initial-cluster=default={peer_url}"));
+        command
+    }
+
+    fn api_server(&self, etcd: &str, port: u16) -> Result<Command> {
+        fs::write(self.folder().join("audit-policy.json"), audit::policy().to_string())?;
+        fs::write(self.audit_log(), "")?;
+        let mut command = self.launcher().command(&self.binaries.api_server);
+        command.arg(format!("--etcd-servers={etcd}")).arg(format!("--secure-port={port}")).args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--tls-cert-file=pki/server.crt",
+            "--tls-private-key-file=pki/server.key",
+            "--client-ca-file=pki/ca.crt",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=pki/sa.pub",
+            "--service-account-signing-key-file=pki/sa.key",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--allow-privileged",
+            "--enable-priority-and-fairness=false",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+        ]);
+        Ok(command)
+    }
+
+    fn controller_manager(&self) -> Command {
+        let mut command = self.controller(&self.binaries.controller_manager);
+        command.arg(format!("--controllers={}", CONTROLLERS.join(","))).args([
+            // Simulated reboots are quick, and the not-ready taint should not linger after one.
+            "--node-monitor-period=500ms",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]);
+        command
+    }
+
+    fn controller(&self, program: &Path) -> Command {
+        let mut command = self.launcher().command(program);
+        command.arg("--kubeconfig").arg(self.kubeconfig()).args(["--leader-elect=false", "--secure-port=0"]);
+        command
+    }
+
+    async fn wait_until_ready(&self) -> Result<()> {
+        let ready = async || {
+            let request = Request::new("").get("readyz", &Default::default())?;
+            Ok(self.client().request_text(request).await.ok().map(drop))
+        };
+        wait::poll(self.launcher(), "the API server is ready", ready).await
+    }
+
+    async fn install(&self, crds: &[Value]) -> Result<()> {
+        for crd in crds {
+            self.apply(crd).await?;
+        }
+        let established = async || {
+            let crds = self.list(Kind::CRD).await?;
+            Ok(crds.iter().all(|crd| crd.is("Established")).then_some(()))
+        };
+        wait::poll(self.launcher(), "every CRD is established", established).await
+    }
+}
+
+/// Runs a command to its end, and returns what it prints.
+pub(crate) async fn output(command: Command) -> Result<String> {
+    let output = tokio::process::Command::from(command).kill_on_drop(true).output().await?;
+    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8(output.stdout)?)
+}

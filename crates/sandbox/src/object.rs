@@ -1,0 +1,137 @@
+//! Objects as plain JSON, so that checks read what users read and share no types with the operator.
+
+use std::fmt;
+use std::ops::Deref;
+
+use anyhow::Result;
+use kube::api::{ApiResource, DynamicObject};
+use kube::core::GroupVersion;
+use kube::{Api, Client};
+use serde_json::Value;
+
+/// Where objects of one kind are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    pub namespace: Option<&'static str>,
+}
+
+impl Kind {
+    pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    pub const NODE: Self = Self::new("v1", "Node");
+    pub const WORKLOAD: Self = Self::new("v1", "Pod").within("default");
+    pub const WORK_POD: Self = Self::new("v1", "Pod").within(crate::NAMESPACE);
+    pub const FLEET_POLICY: Self = Self::new("haulout.dev/v1alpha1", "FleetPolicy");
+    pub const INCIDENT: Self = Self::new("haulout.dev/v1alpha1", "Incident");
+    pub const NODE_HEALTH: Self = Self::new("haulout.dev/v1alpha1", "NodeHealth");
+    pub const NODE_WRIGHT: Self = Self::new("nodewright.nvidia.com/v1alpha1", "NodeWright");
+    pub const SKYHOOK: Self = Self::new("skyhook.nvidia.com/v1alpha1", "Skyhook");
+    pub const REBOOT_NODE: Self = Self::new("janitor.dgxc.nvidia.com/v1alpha1", "RebootNode");
+
+    pub const fn new(api_version: &'static str, name: &'static str) -> Self {
+        Self { api_version, name, namespace: None }
+    }
+
+    pub const fn within(self, namespace: &'static str) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
+    /// The API group, which for a rollout is also the prefix of its keys on nodes and pods.
+    pub fn group(self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(crate) fn api(self, client: Client) -> Api<DynamicObject> {
+        api_for(client, self.api_version, self.name, self.namespace).expect("a kind has a valid API version")
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+pub fn api_for(client: Client, api_version: &str, kind: &str, namespace: Option<&str>) -> Result<Api<DynamicObject>> {
+    let resource = ApiResource::from_gvk(&api_version.parse::<GroupVersion>()?.with_kind(kind));
+    Ok(match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    })
+}
+
+/// Any object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object(Value);
+
+impl Object {
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self["metadata"]["namespace"].as_str()
+    }
+
+    /// The string at a JSON pointer such as `/status/phase`; empty if there is none.
+    pub fn text(&self, pointer: &str) -> &str {
+        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Value> {
+        self["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+    }
+
+    /// Whether that condition is `True`.
+    pub fn is(&self, condition: &str) -> bool {
+        self.condition(condition).is_some_and(|condition| condition["status"] == "True")
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self["spec"]["unschedulable"] == true
+    }
+
+    /// The keys of whatever marks a node as quarantined or under repair. None may survive a release.
+    pub fn quarantine_marks(&self) -> Vec<&str> {
+        const MARKS: [&str; 4] = [
+            "quarantineHealthEvent",
+            "latestFaultRemediationState",
+            "dgxc.nvidia.com/nvsentinel-state",
+            "k8saas.nvidia.com/cordon-",
+        ];
+        let maps = ["labels", "annotations"].into_iter().filter_map(|map| self["metadata"][map].as_object());
+        let keys = maps.flat_map(|map| map.keys().map(String::as_str));
+        keys.filter(|key| MARKS.iter().any(|mark| key.starts_with(mark))).collect()
+    }
+}
+
+impl Deref for Object {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl From<Value> for Object {
+    fn from(value: Value) -> Self {
+        Self(value)
+    }
+}
+
+impl TryFrom<DynamicObject> for Object {
+    type Error = anyhow::Error;
+
+    fn try_from(object: DynamicObject) -> Result<Self> {
+        Ok(Self(serde_json::to_value(object)?))
+    }
+}

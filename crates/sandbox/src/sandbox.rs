@@ -1,0 +1,235 @@
+//! A control plane with simulated nodes, and the means to wait on it and ask what happened.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+
+use crate::audit::{self, Write};
+use crate::control_plane::output;
+use crate::timeline::Recorder;
+use crate::{ControlPlane, Event, Kind, NAMESPACE, Object, Operator, SimulatedNode, Timeline, manifests, wait};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The `haulout` binary, which supplies the CRDs, the operator and the agents.
+    pub haulout: Option<PathBuf>,
+    /// How many nodes to start with. They are named `gpu-1`, `gpu-2` and so on.
+    pub nodes: usize,
+    /// Whether each node runs a real agent.
+    pub agents: bool,
+}
+
+/// A [`ControlPlane`] with simulated nodes. No operator runs until [`start_operator`](Self::start_operator).
+///
+/// Every wait fails with a [`report`](Self::report) if it runs out of patience or a child process dies.
+pub struct Sandbox {
+    options: Options,
+    nodes: BTreeMap<String, SimulatedNode>,
+    recorder: Recorder,
+    operators_started: AtomicUsize,
+    plane: ControlPlane,
+}
+
+impl Deref for Sandbox {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.plane
+    }
+}
+
+impl Sandbox {
+    /// Returns once every node can take pods.
+    pub async fn start(mut options: Options) -> Result<Self> {
+        options.haulout = options.haulout.map(std::path::absolute).transpose()?;
+        let crds = match &options.haulout {
+            Some(haulout) => crds(haulout).await.with_context(|| format!("{} crds", haulout.display()))?,
+            None => Vec::new(),
+        };
+        let plane = ControlPlane::start(&crds).await?;
+        plane.apply(&manifests::namespace(NAMESPACE)).await?;
+        plane.apply(&manifests::admin_binding(audit::OPERATORS)).await?;
+        plane.apply(&manifests::admin_binding(audit::AGENTS)).await?;
+        let recorder = Recorder::start(plane.client(), options.haulout.is_some()).await?;
+
+        let names: Vec<_> = (1..=options.nodes).map(|number| format!("gpu-{number}")).collect();
+        let mut sandbox = Self { options, nodes: BTreeMap::new(), recorder, operators_started: 0.into(), plane };
+        sandbox.add_nodes(&names).await?;
+        // A pod is refused until its namespace has this account.
+        for namespace in ["default", NAMESPACE] {
+            let accounts = Kind::new("v1", "ServiceAccount").within(namespace);
+            sandbox.until_object(accounts, "default", "exists", |_| true).await?;
+        }
+        Ok(sandbox)
+    }
+
+    /// The hooks of a simulated node.
+    ///
+    /// # Panics
+    /// If there is no such node.
+    pub fn node(&self, name: &str) -> &SimulatedNode {
+        self.nodes.get(name).unwrap_or_else(|| panic!("the sandbox has no node {name}"))
+    }
+
+    /// Adds nodes, and waits until they can take pods. One that takes a deleted node's name is a new machine.
+    pub async fn add_nodes(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
+        let agent = if self.options.agents { Some(self.haulout()?.to_owned()) } else { None };
+        for name in names.iter().map(AsRef::as_ref) {
+            let node = SimulatedNode::join(&self.plane, name, agent.as_deref()).await;
+            self.nodes.insert(name.to_owned(), node.with_context(|| format!("cannot add node {name}"))?);
+        }
+        for name in names.iter().map(AsRef::as_ref) {
+            self.until_object(Kind::NODE, name, "has no taint", |node| node["spec"]["taints"].is_null()).await?;
+        }
+        Ok(())
+    }
+
+    /// Switches a node off for good and deletes its Node.
+    pub async fn delete_node(&mut self, name: &str) -> Result<()> {
+        self.nodes.remove(name).with_context(|| format!("the sandbox has no node {name}"))?;
+        Kind::NODE.api(self.client()).delete(name, &Default::default()).await?;
+        Ok(())
+    }
+
+    /// The socket of a node's agent, once it accepts connections.
+    pub async fn agent_socket(&self, node: &str) -> Result<PathBuf> {
+        let socket = self.node(node).socket();
+        let listening = async || Ok(tokio::net::UnixStream::connect(&socket).await.is_ok());
+        self.until(&format!("the agent on {node} listens"), listening).await?;
+        Ok(socket)
+    }
+
+    /// Starts one more replica with these extra arguments, and waits until it serves. It may not be the leader.
+    pub async fn start_operator(&self, arguments: &[&str]) -> Result<Operator> {
+        let user = format!("operator-{}", self.operators_started.fetch_add(1, Ordering::Relaxed) + 1);
+        let operator = Operator::spawn(&self.plane, self.haulout()?, user, arguments)?;
+        self.until("the operator serves /healthz", async || Ok(operator.get("/healthz").await.is_ok())).await?;
+        Ok(operator)
+    }
+
+    /// Starts a [workload](manifests::workload), which runs until its node is told otherwise.
+    pub async fn run_workload(&self, name: &str, node: &str) -> Result<()> {
+        self.apply(&manifests::workload(name, node)).await?;
+        self.until_object(Kind::WORKLOAD, name, "is ready", |pod| pod.is("Ready")).await.map(drop)
+    }
+
+    /// The objects of a kind whose `spec.nodeName` is `node`.
+    pub async fn about(&self, kind: Kind, node: &str) -> Result<Vec<Object>> {
+        let mut objects = self.list(kind).await?;
+        objects.retain(|object| object.text("/spec/nodeName") == node);
+        Ok(objects)
+    }
+
+    /// Waits until `probe` finds something. `what` completes the sentence "while waiting until ...".
+    pub async fn wait_for<T>(&self, what: &str, probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+        wait::poll(self.launcher(), what, probe).await.map_err(|error| anyhow!("{error:#}\n{}", self.report()))
+    }
+
+    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+        self.wait_for(what, async || Ok(holds().await?.then_some(()))).await
+    }
+
+    /// Waits until an object exists and satisfies `holds`, and returns it.
+    pub async fn until_object(
+        &self,
+        kind: Kind,
+        name: &str,
+        what: &str,
+        holds: impl Fn(&Object) -> bool,
+    ) -> Result<Object> {
+        let mut last = None;
+        let probe = async || {
+            last = self.find(kind, name).await?;
+            Ok(last.take_if(|object| holds(object)))
+        };
+        let found = self.wait_for(&format!("{kind} {name} {what}"), probe).await;
+        found.map_err(|error| anyhow!("{error}--- {kind} {name}\n{}", last.as_deref().unwrap_or(&Value::Null)))
+    }
+
+    /// Waits until a rollout's status is `status`.
+    pub async fn until_rollout(&self, kind: Kind, name: &str, status: &str) -> Result<Object> {
+        self.until_object(kind, name, &format!("is {status}"), |rollout| rollout.text("/status/status") == status).await
+    }
+
+    /// Waits until one of a node's incidents is in `phase`.
+    pub async fn until_incident(&self, node: &str, phase: &str) -> Result<Object> {
+        let probe = async || {
+            let incidents = self.about(Kind::INCIDENT, node).await?;
+            Ok(incidents.into_iter().find(|incident| incident.text("/status/phase") == phase))
+        };
+        self.wait_for(&format!("an incident on {node} is {phase}"), probe).await
+    }
+
+    /// Waits until `event` has happened on `node`, at any time since the start.
+    pub async fn until_event(&self, node: &str, event: Event<&str>) -> Result<()> {
+        self.until(&format!("{node}: {event}"), async || Ok(self.recorder.so_far().on(node).has(event))).await
+    }
+
+    /// Everything stored before this call.
+    pub async fn timeline(&self) -> Result<Timeline> {
+        let mark = self.recorder.mark().await?;
+        self.wait_for("the timeline catches up", async || self.recorder.up_to(&mark)).await
+    }
+
+    /// What the operators have tried to write so far, their Lease aside.
+    pub fn writes(&self) -> Result<Vec<Write>> {
+        Ok(self.operator_log()?.into_iter().filter(|write| !write.is_lease()).collect())
+    }
+
+    /// What the agents have tried to write so far.
+    pub fn agent_writes(&self) -> Result<Vec<Write>> {
+        audit::read(&self.audit_log(), audit::AGENTS)
+    }
+
+    /// The [user](Operator::user) that last wrote the Lease.
+    pub fn leader(&self) -> Result<Option<String>> {
+        Ok(self.operator_log()?.into_iter().rfind(Write::is_renewal).map(|write| write.user))
+    }
+
+    /// What the operator writes from now until it has renewed its Lease `renewals` times.
+    ///
+    /// The renewals prove that it was alive and leading meanwhile, which a sleep would not.
+    pub async fn writes_across(&self, renewals: usize) -> Result<Vec<Write>> {
+        let start = self.operator_log()?.len();
+        let probe = async || {
+            let since = self.operator_log()?.split_off(start);
+            let enough = since.iter().filter(|write| write.is_renewal()).count() >= renewals;
+            Ok(enough.then(|| since.into_iter().filter(|write| !write.is_lease()).collect()))
+        };
+        self.wait_for(&format!("the operator has renewed its Lease {renewals} times"), probe).await
+    }
+
+    /// Waits until the operator writes nothing from one renewal to the next: it has done all that it means to.
+    pub async fn settle(&self) -> Result<()> {
+        let start = self.operator_log()?.len();
+        let quiet = async || Ok(self.operator_log()?[start..].windows(2).any(|two| two.iter().all(Write::is_renewal)));
+        self.until("the operator stops writing", quiet).await
+    }
+
+    /// The timeline, the operator's last writes and the tail of each log, to explain a failure.
+    pub fn report(&self) -> String {
+        let writes = self.writes().unwrap_or_default();
+        let last: String = writes[writes.len().saturating_sub(15)..].iter().map(|write| format!("{write}\n")).collect();
+        let (timeline, count, logs) = (self.recorder.so_far(), writes.len(), self.log_tails());
+        format!("--- timeline\n{timeline}--- the last of {count} writes by the operator\n{last}{logs}")
+    }
+
+    fn operator_log(&self) -> Result<Vec<Write>> {
+        audit::read(&self.audit_log(), audit::OPERATORS)
+    }
+
+    fn haulout(&self) -> Result<&Path> {
+        self.options.haulout.as_deref().context("the operator and the agents need a binary; set `Options::haulout`")
+    }
+}
+
+async fn crds(haulout: &Path) -> Result<Vec<Value>> {
+    let mut command = Command::new(haulout);
+    command.arg("crds");
+    Ok(serde_saphyr::from_str_multiple(&output(command).await?)?)
+}
