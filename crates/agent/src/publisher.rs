@@ -167,11 +167,11 @@ impl Publisher {
 
 /// The faults that an agent with an empty state folder starts from.
 fn inheritance(stored: Option<Stored>, node_uid: &str) -> anyhow::Result<Health> {
-    match stored.map(|stored| stored.0) {
-        Some(Ok(report)) if report.spec.node_uid == node_uid => Ok(report.spec.health),
+    match stored {
+        Some(DeserializeGuard(Ok(report))) if report.spec.node_uid == node_uid => Ok(report.spec.health),
         // An earlier Node of this name may have been another machine.
-        Some(Ok(_)) | None => Ok(Health::default()),
-        Some(Err(invalid)) => bail!(
+        Some(DeserializeGuard(Ok(_))) | None => Ok(Health::default()),
+        Some(DeserializeGuard(Err(invalid))) => bail!(
             "it may hold open faults that this agent cannot read ({}); upgrade the agent, or delete the object",
             invalid.error
         ),

@@ -7,7 +7,7 @@ mod requests;
 
 use std::io::Write;
 
-/// Written past the test harness, which would hide it.
+#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
 fn skipped(what: &str, why: &str) {
     writeln!(std::io::stderr(), "SKIPPED {what}: {why}").unwrap();
 }
