@@ -1,0 +1,133 @@
+//! A sandbox that runs this build, and the few moves that most tests make.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
+use std::thread;
+
+use anyhow::{Result, ensure};
+use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::{Kind, Operator, Options, Sandbox, Timeline};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A starting control plane keeps two cores busy. A starved operator would lose its Lease.
+static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    Semaphore::new((cores / 2).max(2))
+});
+
+pub const STATE_LABEL: &str = "dgxc.nvidia.com/nvsentinel-state";
+
+pub struct Cluster {
+    sandbox: Sandbox,
+    operator: Option<Operator>,
+    _slot: SemaphorePermit<'static>,
+}
+
+impl Cluster {
+    /// Nodes `gpu-1` and up, and a running operator.
+    pub async fn start(nodes: usize) -> Result<Self> {
+        Self::idle(nodes, false).await?.with_operator().await
+    }
+
+    /// The same with an agent on each node, for tests that report faults.
+    pub async fn with_agents(nodes: usize) -> Result<Self> {
+        Self::idle(nodes, true).await?.with_operator().await
+    }
+
+    /// No operator, for tests that manage their own.
+    pub async fn idle(nodes: usize, agents: bool) -> Result<Self> {
+        let _slot = SLOTS.acquire().await?;
+        let haulout = Some(env!("CARGO_BIN_EXE_haulout").into());
+        Ok(Self { sandbox: Sandbox::start(Options { haulout, nodes, agents }).await?, operator: None, _slot })
+    }
+
+    async fn with_operator(mut self) -> Result<Self> {
+        self.operator = Some(self.start_operator(&[]).await?);
+        Ok(self)
+    }
+
+    /// Uncordons with the real kubectl, as a person would.
+    pub async fn uncordon(&mut self, node: &str, operator: OperatorIs) -> Result<()> {
+        if let Some(operator) = self.operator.take_if(|_| operator == OperatorIs::Down) {
+            operator.stop().await?;
+        }
+        self.kubectl(&format!("uncordon {node}")).await?;
+        if self.operator.is_none() {
+            self.operator = Some(self.start_operator(&[]).await?);
+        }
+        Ok(())
+    }
+
+    /// Applies a `FleetPolicy` for these nodes, with `faults` and room for all of them to be out.
+    pub async fn govern(&self, name: &str, nodes: &[&str], faults: Value) -> Result<()> {
+        let spec = json!({"nodeSelector": manifests::nodes(nodes), "maxUnavailable": "100%", "faults": faults});
+        self.apply(&object(Kind::FLEET_POLICY, name, spec)).await
+    }
+
+    pub async fn report_fault(&self, node: &str) -> Result<()> {
+        self.send(node, manifests::fault(node)).await
+    }
+
+    pub async fn report_recovery(&self, node: &str) -> Result<()> {
+        self.send(node, manifests::recovery(node)).await
+    }
+
+    /// Sends a health event to a node's agent, and returns once it is acknowledged.
+    pub async fn send(&self, node: &str, event: Value) -> Result<()> {
+        let socket = self.agent_socket(node).await?;
+        Ok(haulout_agent::client::report(&socket, vec![serde_json::from_value(event)?]).await?)
+    }
+
+    /// Everything that has happened to a node.
+    pub async fn history(&self, node: &str) -> Result<Timeline> {
+        Ok(self.timeline().await?.on(node))
+    }
+
+    /// Waits until a node's label shows `status` for a `NodeWright`.
+    pub async fn until_status(&self, rollout: &str, node: &str, status: &str) -> Result<()> {
+        let (label, what) = (status_label(Kind::NODE_WRIGHT, rollout), format!("is {status} for {rollout}"));
+        self.until_object(Kind::NODE, node, &what, |node| node.label(&label) == Some(status)).await.map(drop)
+    }
+
+    /// Checks that the operator comes to rest and stays so, for longer than any retry or resync that would flap.
+    pub async fn ensure_quiet(&self) -> Result<()> {
+        self.settle().await?;
+        let writes = self.writes_across(3).await?;
+        ensure!(writes.is_empty(), "a settled cluster was written to: {writes:#?}\n{}", self.report());
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OperatorIs {
+    Up,
+    Down,
+}
+
+pub fn status_label(kind: Kind, rollout: &str) -> String {
+    format!("{}/status_{rollout}", kind.group())
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.sandbox
+    }
+}
+
+/// A failed wait carries the sandbox's report. This gives a failed assertion the same.
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{}", self.report());
+        }
+    }
+}

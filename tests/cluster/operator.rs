@@ -1,0 +1,61 @@
+//! The operator as a process: its endpoints, and handing over to another replica.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use haulout_sandbox::Event::*;
+use haulout_sandbox::manifests::{object, rebooting_package};
+use haulout_sandbox::{FOREVER, Kind, Operator};
+use serde_json::json;
+
+use crate::harness::Cluster;
+
+const SHORT_LEASE: &[&str] = &["--lease-duration", "5s"];
+
+#[tokio::test]
+async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Result<()> {
+    let cluster = Cluster::idle(1, false).await?;
+    let first = cluster.start_operator(SHORT_LEASE).await?;
+    until_leading(&cluster, &first).await?;
+    let second = cluster.start_operator(SHORT_LEASE).await?;
+    for replica in [&first, &second] {
+        // A standby must be ready too, or a rolling update would wait for it for ever.
+        cluster.until("/readyz succeeds", async || Ok(replica.get("/readyz").await.is_ok())).await?;
+        assert!(replica.get("/metrics").await?.contains("# TYPE"));
+    }
+
+    // The worst moment: the reboot has been issued, and the Node shows no sign of it yet.
+    let node = cluster.node("gpu-1");
+    node.set_shutdown_delay(FOREVER);
+    let spec = json!({"packages": {"driver": rebooting_package("driver")}});
+    cluster.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
+    cluster.until_event("gpu-1", Started("interrupt")).await?;
+    assert!(cluster.writes()?.iter().all(|write| write.user == first.user()), "only the leader writes");
+    first.kill();
+    until_leading(&cluster, &second).await?;
+    cluster.settle().await?;
+    node.set_shutdown_delay(Duration::ZERO);
+
+    cluster.until_rollout(Kind::NODE_WRIGHT, "driver", "complete").await?;
+    cluster.settle().await?;
+    let history = cluster.history("gpu-1").await?;
+    let once = [Cordoned, Started("driver-apply"), Started("interrupt"), Rebooted, Uncordoned];
+    assert_eq!(once.map(|event| history.count(event)), [1; 5]);
+
+    second.stop().await?;
+    let leases = cluster.list(Kind::new("coordination.k8s.io/v1", "Lease").within(haulout_sandbox::NAMESPACE)).await?;
+    let holders: Vec<_> = leases.iter().map(|lease| lease.text("/spec/holderIdentity")).collect();
+    assert_eq!(holders, [""], "SIGTERM releases the Lease");
+
+    // A restart finds nothing to do.
+    let before = cluster.writes()?;
+    let _third = cluster.start_operator(&[]).await?;
+    cluster.writes_across(3).await?;
+    assert_eq!(cluster.writes()?[before.len()..], []);
+    Ok(())
+}
+
+async fn until_leading(cluster: &Cluster, replica: &Operator) -> Result<()> {
+    let leads = async || Ok(cluster.leader()?.as_deref() == Some(replica.user()));
+    cluster.until(&format!("{} leads", replica.user()), leads).await
+}

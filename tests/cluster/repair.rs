@@ -1,0 +1,81 @@
+//! One fault, from the monitor's report to the node's return.
+
+use anyhow::Result;
+use haulout_sandbox::Event::*;
+use haulout_sandbox::manifests::{CHECK, object};
+use haulout_sandbox::{Kind, Object};
+use serde_json::json;
+
+use crate::harness::{Cluster, STATE_LABEL};
+
+const NODE: &str = "gpu-1";
+
+#[tokio::test]
+async fn a_faulty_node_is_drained_rebooted_once_and_released_only_by_a_healthy_event() -> Result<()> {
+    let cluster = Cluster::with_agents(1).await?;
+    cluster.govern("default", &[NODE], json!({"mode": "Repair", "drain": {"mode": "Immediate"}})).await?;
+    a_disruption_budget_holds_the_drain(&cluster).await?;
+    the_rebooted_node_stays_out_and_says_why(&cluster).await?;
+    a_healthy_event_releases_it(&cluster).await
+}
+
+async fn a_disruption_budget_holds_the_drain(cluster: &Cluster) -> Result<()> {
+    cluster.run_workload("web", NODE).await?;
+    cluster.run_workload("database", NODE).await?;
+    let budgets = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "database"}}});
+    cluster.apply(&object(budgets, "quorum", spec)).await?;
+    cluster.until_object(budgets, "quorum", "counts its pod", |budget| budget["status"]["currentHealthy"] == 1).await?;
+
+    cluster.report_fault(NODE).await?;
+    cluster.until_event(NODE, Gone("web")).await?;
+    let refused = async || Ok(cluster.writes()?.iter().any(|write| write.name == "database" && write.code == 429));
+    cluster.until("an eviction is refused", refused).await?;
+    let name = cluster.until_incident(NODE, "Draining").await?.name().to_owned();
+    let explains = |incident: &Object| incident.text("/status/message").contains("database");
+    cluster.until_object(Kind::INCIDENT, &name, "names the pod in the way", explains).await?;
+    cluster.writes_across(2).await?;
+    cluster.history(NODE).await?.ensure_none(&[Terminating("database"), WorkPodCreated])?;
+    assert_eq!(cluster.list(Kind::REBOOT_NODE).await?, []);
+
+    cluster.kubectl("delete poddisruptionbudget quorum").await.map(drop)
+}
+
+async fn the_rebooted_node_stays_out_and_says_why(cluster: &Cluster) -> Result<()> {
+    let incident = cluster.until_incident(NODE, "AwaitingRecovery").await?;
+    let message = incident.text("/status/message");
+    assert!(message.contains("uncordon"), "it says what a person can do: {message}");
+    cluster.ensure_quiet().await?;
+
+    let history = cluster.history(NODE).await?;
+    history.ensure_order(&[Cordoned, Evicted("database"), Gone("database"), WorkPodCreated, Rebooted])?;
+    history.ensure_none(&[Uncordoned])?;
+    let node = cluster.get(Kind::NODE, NODE).await?;
+    assert!(node.is(CHECK));
+    assert_eq!(node.label(STATE_LABEL), Some("remediation-succeeded"));
+    assert_eq!(node.annotation("quarantineHealthEventIsCordoned"), Some("True"));
+    let requests = cluster.about(Kind::REBOOT_NODE, NODE).await?;
+    assert_eq!(requests.len(), 1);
+    assert!(requests[0].is("SignalSent") && requests[0].is("NodeReady"), "{requests:?}");
+    assert_ne!(requests[0].text("/status/completionTime"), "");
+    Ok(())
+}
+
+async fn a_healthy_event_releases_it(cluster: &Cluster) -> Result<()> {
+    cluster.report_recovery(NODE).await?;
+    cluster.until_incident(NODE, "Recovered").await?;
+    cluster.settle().await?;
+
+    let node = cluster.get(Kind::NODE, NODE).await?;
+    assert!(!node.is_cordoned() && !node.is(CHECK) && node.quarantine_marks().is_empty(), "{node:?}");
+    assert_eq!(node.annotation("quarantinedNodeUncordonedManually"), None);
+    assert_eq!(cluster.history(NODE).await?.count(Rebooted), 1);
+
+    let incidents = cluster.about(Kind::INCIDENT, NODE).await?;
+    assert_eq!(incidents.len(), 1);
+    let steps = incidents[0]["status"]["timeline"].as_array().into_iter().flatten();
+    let mut phases: Vec<_> = steps.filter_map(|step| step["phase"].as_str()).collect();
+    phases.dedup();
+    assert!(phases.ends_with(&["Draining", "Repairing", "AwaitingRecovery", "Recovered"]), "{phases:?}");
+    Ok(())
+}
