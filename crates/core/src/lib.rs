@@ -1,1 +1,25 @@
-//! Haulout's decisions: claims, admission, the planner and its invariants.
+//! Haulout's decisions. Nothing here does I/O or reads a clock: values go in and values come out.
+//!
+//! [`plan`] decides everything about one node from its [`Facts`]. [`Fleet`] keeps the facts of every node, shares
+//! out the budgets and says which node to act on next. The caller stores a [`Plan`]'s state first, guarded by the
+//! version of the Node that it was planned from, and only then carries out its effects.
+
+mod admission;
+mod claims;
+mod digest;
+mod drain;
+mod fleet;
+pub mod invariants;
+mod model;
+mod planner;
+mod reason;
+mod summary;
+
+pub use admission::{Grants, Place, Seat, Standing, Urgency};
+pub use digest::digest;
+pub use drain::{Blocker, DrainMode, FaultDrain, Obstacle, RolloutDrain};
+pub use fleet::{Decision, Fleet};
+pub use model::*;
+pub use planner::{Effect, Plan, plan};
+pub use reason::{Phase, Reason, Status};
+pub use summary::{NodeProgress, Summary};

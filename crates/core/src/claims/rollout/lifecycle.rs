@@ -1,0 +1,231 @@
+//! The life of one package on one node: what comes next, and what each start and end changes.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    Entries, Entry, Installed, Interrupt, Package, PackageId, Stage, State, Uninstall, compare_versions,
+    pattern_matches,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Done,
+    Stage(Stage),
+    Interrupt(Interrupt),
+}
+
+/// One rollout's packages on one node.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Host {
+    pub entries: Entries,
+    pub installed: BTreeMap<String, Installed>,
+    /// The rollout is being deleted, so it installs nothing and uninstalls what it may.
+    pub deleting: bool,
+}
+
+impl Host {
+    pub fn removes(&self, package: &Package) -> bool {
+        package.uninstall == Uninstall::Requested || self.deleting && package.uninstall == Uninstall::Enabled
+    }
+
+    /// The entries that tell what is on the host, in any version.
+    fn versions(&self, name: &str) -> impl Iterator<Item = (&PackageId, &Entry)> {
+        let replaced = self.installed.get(name).map(|installed| &installed.replaced);
+        let is_current = move |id: &PackageId| replaced.is_none_or(|replaced| !replaced.contains(&id.version));
+        self.entries.iter().filter(move |(id, _)| id.name == name && is_current(id))
+    }
+
+    fn entry(&self, package: &Package) -> Option<&Entry> {
+        self.versions(&package.name).find(|(id, _)| id.version == package.version).map(|(_, entry)| entry)
+    }
+
+    /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done.
+    pub fn adopt(&mut self, package: &Package, said_complete: bool) {
+        let known = self.installed.get(&package.name).is_some_and(|installed| installed.version == package.version);
+        let Some(entry) = self.entry(package).filter(|_| !known) else { return };
+        let inherited = package.inherited.clone();
+        let mut installed = Installed {
+            version: package.version.clone(),
+            config: inherited.as_ref().map_or_else(|| package.config.clone(), |inherited| inherited.config.clone()),
+            ..Installed::default()
+        };
+        if !said_complete && matches!(entry.stage, Stage::Config | Stage::Interrupt) {
+            installed.changed = inherited.map(|inherited| inherited.changed).unwrap_or_default();
+        }
+        // Older releases do not write `interruptPending`.
+        let owed = !said_complete && entry.stage <= Stage::Config && installed.changed.is_empty();
+        if let Some(entry) = self.entries.get_mut(&package.id()) {
+            entry.interrupt_pending |= owed && package.interrupt.is_some();
+        }
+        self.installed.insert(package.name.clone(), installed);
+    }
+
+    /// The config keys that were added, altered or deleted since the node was last configured.
+    fn drift(&self, package: &Package) -> BTreeSet<String> {
+        let Some(Installed { config, .. }) = self.installed.get(&package.name) else { return BTreeSet::new() };
+        config
+            .keys()
+            .chain(package.config.keys())
+            .filter(|key| config.get(*key) != package.config.get(*key))
+            .cloned()
+            .collect()
+    }
+
+    fn interrupt_due(&self, package: &Package) -> Option<Interrupt> {
+        let mut changed = self.drift(package);
+        changed.extend(self.installed.get(&package.name).into_iter().flat_map(|installed| installed.changed.clone()));
+        let for_config = package.config_interrupts.iter();
+        let for_config = for_config.filter(|(pattern, _)| changed.iter().any(|key| pattern_matches(pattern, key)));
+        let own = package.interrupt.iter().filter(|_| self.entry(package).is_some_and(|entry| entry.interrupt_pending));
+        own.chain(for_config.map(|(_, interrupt)| interrupt)).cloned().reduce(Interrupt::merge)
+    }
+
+    fn owes_post_interrupt(&self, package: &Package) -> bool {
+        self.installed.get(&package.name).is_some_and(|installed| installed.post_interrupt_owed)
+    }
+
+    fn first_stage(&self, package: &Package) -> Stage {
+        let latest = self.versions(&package.name).max_by(|(a, _), (b, _)| compare_versions(&a.version, &b.version));
+        let is_upgrade = latest.is_some_and(|(id, entry)| {
+            // What never got through `apply` has nothing to upgrade.
+            let applied = match entry.stage {
+                Stage::Apply => entry.state == State::Complete,
+                Stage::Uninstall | Stage::UninstallInterrupt => false,
+                _ => true,
+            };
+            applied && compare_versions(&id.version, &package.version) == Ordering::Less
+        });
+        if is_upgrade { Stage::Upgrade } else { Stage::Apply }
+    }
+
+    pub fn next(&self, package: &Package) -> Next {
+        let own_interrupt = || package.interrupt.clone().unwrap_or_default();
+        let entry = self.entry(package);
+        match entry.map(|entry| (entry.stage, entry.state)) {
+            Some((Stage::UninstallInterrupt, _)) => Next::Interrupt(own_interrupt()),
+            _ if self.removes(package) && self.versions(&package.name).next().is_some() => {
+                Next::Stage(Stage::Uninstall)
+            }
+            _ if self.removes(package) || self.deleting => Next::Done,
+            None => Next::Stage(self.first_stage(package)),
+            Some((Stage::Uninstall, _)) => Next::Stage(Stage::Apply),
+            Some((Stage::Apply | Stage::Upgrade, State::Complete)) => Next::Stage(Stage::Config),
+            Some((_, State::Complete | State::Erroring))
+                if entry.is_some_and(|entry| entry.stage >= Stage::Config) && !self.drift(package).is_empty() =>
+            {
+                Next::Stage(Stage::Config)
+            }
+            Some((Stage::Config, State::Complete)) => match self.interrupt_due(package) {
+                Some(interrupt) => Next::Interrupt(interrupt),
+                None if self.owes_post_interrupt(package) => Next::Stage(Stage::PostInterrupt),
+                None => Next::Done,
+            },
+            Some((Stage::Interrupt, State::Complete)) => Next::Stage(Stage::PostInterrupt),
+            Some((Stage::Interrupt, _)) => Next::Interrupt(self.interrupt_due(package).unwrap_or_else(own_interrupt)),
+            Some((Stage::PostInterrupt, State::Complete)) => Next::Done,
+            Some((stage, _)) => Next::Stage(stage),
+        }
+    }
+
+    /// Whether the node must be cordoned and drained before the package runs `stage`.
+    pub fn needs_outage(&self, package: &Package, stage: Stage) -> bool {
+        match stage {
+            Stage::Apply | Stage::Upgrade | Stage::Uninstall => package.interrupt.is_some(),
+            Stage::Config => self.interrupt_due(package).is_some() || self.owes_post_interrupt(package),
+            Stage::Interrupt | Stage::PostInterrupt | Stage::UninstallInterrupt => true,
+        }
+    }
+
+    pub fn begin_stage(&mut self, package: &Package, stage: Stage) {
+        let drift = self.drift(package);
+        let others = self.entries.keys().filter(|id| id.name == package.name && id.version != package.version);
+        let replaced = others.map(|id| id.version.clone()).collect();
+        let installed = self.installed.entry(package.name.clone()).or_default();
+        let entry = self.entries.entry(package.id()).or_default();
+        (entry.stage, entry.state) = (stage, State::InProgress);
+        (entry.image, entry.container_sha) = (package.image.clone(), package.container_sha.clone());
+        match stage {
+            Stage::Apply | Stage::Upgrade | Stage::Uninstall => {
+                entry.interrupt_pending = stage != Stage::Uninstall && package.interrupt.is_some();
+                let (version, config) = (package.version.clone(), package.config.clone());
+                *installed = Installed { version, config, replaced, ..Installed::default() };
+            }
+            Stage::Config => {
+                installed.changed.extend(drift);
+                installed.config.clone_from(&package.config);
+            }
+            Stage::Interrupt | Stage::PostInterrupt | Stage::UninstallInterrupt => {}
+        }
+    }
+
+    /// `package` is `None` if the spec no longer has it.
+    pub fn end_stage(&mut self, id: &PackageId, package: Option<&Package>, stage: Stage) {
+        match stage {
+            Stage::Uninstall if package.is_some_and(|package| package.interrupt.is_some()) => {
+                self.set(id, Stage::UninstallInterrupt, State::InProgress);
+            }
+            Stage::Uninstall => self.entries.retain(|other, _| other.name != id.name),
+            Stage::PostInterrupt => {
+                self.set(id, stage, State::Complete);
+                self.installed.entry(id.name.clone()).or_default().post_interrupt_owed = false;
+            }
+            _ => {
+                self.set(id, Stage::Config, State::Complete);
+                self.drop_lower_versions(id);
+                if package.is_some_and(|package| self.interrupt_due(package).is_none()) {
+                    self.installed.entry(id.name.clone()).or_default().changed.clear();
+                }
+            }
+        }
+    }
+
+    fn drop_lower_versions(&mut self, id: &PackageId) {
+        let is_lower = |version: &str| compare_versions(version, &id.version) == Ordering::Less;
+        self.entries.retain(|other, _| other.name != id.name || !is_lower(&other.version));
+        self.installed.entry(id.name.clone()).or_default().replaced.retain(|version| !is_lower(version));
+    }
+
+    /// The first of `sharers` owns the interrupt; the others show it as skipped until it is over.
+    pub fn begin_interrupt(&mut self, sharers: &[PackageId]) {
+        for (index, id) in sharers.iter().enumerate() {
+            if let Some(entry) = self.entries.get_mut(id) {
+                entry.stage = if entry.stage == Stage::UninstallInterrupt { entry.stage } else { Stage::Interrupt };
+                entry.state = if index == 0 { State::InProgress } else { State::Skipped };
+            }
+        }
+    }
+
+    pub fn end_interrupt(&mut self, id: &PackageId) {
+        match self.entries.get_mut(id) {
+            Some(Entry { stage: Stage::UninstallInterrupt, .. }) => {
+                self.entries.retain(|other, _| other.name != id.name)
+            }
+            Some(entry @ Entry { stage: Stage::Interrupt, .. }) => {
+                (entry.state, entry.interrupt_pending) = (State::Complete, false);
+                let installed = self.installed.entry(id.name.clone()).or_default();
+                installed.changed.clear();
+                installed.post_interrupt_owed = true;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn fail(&mut self, id: &PackageId, stage: Option<Stage>) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            (entry.stage, entry.state) = (stage.unwrap_or(entry.stage), State::Erroring);
+            entry.restarts = entry.restarts.saturating_add(1);
+        }
+    }
+
+    fn set(&mut self, id: &PackageId, stage: Stage, state: State) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            (entry.stage, entry.state) = (stage, state);
+        }
+    }
+
+    /// Forgets the packages that no longer have an entry.
+    pub fn prune(&mut self) {
+        self.installed.retain(|name, _| self.entries.keys().any(|id| id.name == *name));
+    }
+}

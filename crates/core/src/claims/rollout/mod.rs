@@ -1,0 +1,228 @@
+//! A rollout's claim on a node that it selects.
+
+mod lifecycle;
+mod results;
+mod schedule;
+
+use self::lifecycle::{Host, Next};
+use self::schedule::{Scheduler, has_given_up};
+use super::{Claim, fault};
+use crate::planner::Pass;
+use crate::{ClaimId, Place, Reason, Rollout, Status, Task};
+
+pub(super) struct RolloutClaim<'a> {
+    rollout: &'a Rollout,
+}
+
+fn selecting<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Rollout> + use<'a> {
+    let labels = &pass.node.labels;
+    pass.facts.config.rollouts_in_order().into_iter().filter(|rollout| rollout.selector.matches(labels))
+}
+
+pub(super) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<RolloutClaim<'a>> {
+    let resume = std::mem::take(&mut pass.plan.state.resume);
+    let claims: Vec<_> = selecting(pass).map(|rollout| RolloutClaim { rollout }).collect();
+    for claim in claims.iter().filter(|claim| claim.unreadable(pass).is_none()).collect::<Vec<_>>() {
+        let rollout = claim.rollout;
+        let mut host = claim.host(pass);
+        let said_complete = rollout.key.lineage().any(|key| pass.node.said_complete.contains(&key));
+        if rollout.halted.is_none() {
+            rollout.packages.iter().for_each(|package| host.adopt(package, said_complete));
+        }
+        results::absorb(pass, rollout, &mut host);
+        let edited = pass.record().cancelled.get(&claim.id()).is_some_and(|revision| *revision != rollout.revision);
+        if resume || edited || claim.is_done(&host) {
+            pass.record_mut().cancelled.remove(&claim.id());
+        }
+        claim.store(pass, host);
+    }
+    claims
+}
+
+pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
+    for rollout in selecting(pass) {
+        pass.plan.reasons.insert(rollout.claim(), reason.clone());
+        let place = Place::Aside { failed: false, out: pass.node.state.unschedulable };
+        pass.plan.standing.places.insert(rollout.name().to_owned(), place);
+    }
+}
+
+impl RolloutClaim<'_> {
+    fn unreadable<'n>(&self, pass: &Pass<'n>) -> Option<&'n String> {
+        let stored =
+            |key: &_| pass.node.state.entries.contains_key(key) || pass.node.unreadable_entries.contains_key(key);
+        pass.node.unreadable_entries.get(&self.rollout.key.lineage().find(stored)?)
+    }
+
+    fn host(&self, pass: &Pass) -> Host {
+        let mut host = Host {
+            entries: pass.plan.state.entries_of(&self.rollout.key).cloned().unwrap_or_default(),
+            installed: pass.record().installed.get(self.rollout.name()).cloned().unwrap_or_default(),
+            deleting: self.rollout.deleting,
+        };
+        host.prune();
+        host
+    }
+
+    fn store(&self, pass: &mut Pass, mut host: Host) {
+        host.prune();
+        let state = &mut pass.plan.state;
+        if host.installed.is_empty() {
+            state.record.installed.remove(self.rollout.name());
+        } else {
+            state.record.installed.insert(self.rollout.name().to_owned(), host.installed);
+        }
+        if !host.entries.is_empty() || state.entries_of(&self.rollout.key).is_some() {
+            state.entries.insert(self.rollout.key.clone(), host.entries);
+        }
+    }
+
+    fn is_done(&self, host: &Host) -> bool {
+        self.rollout.packages.iter().all(|package| host.next(package) == Next::Done)
+    }
+
+    fn is_unfinished(&self, pass: &Pass) -> bool {
+        self.unreadable(pass).is_some() || self.rollout.halted.is_some() || !self.is_done(&self.host(pass))
+    }
+
+    fn failure(&self, pass: &Pass) -> Option<Reason> {
+        let (pod, run) = pass.runs_of(&self.id()).into_iter().find(|(_, run)| has_given_up(pass, run))?;
+        Some(Reason::Failed { pod, cause: run.failure?.cause })
+    }
+
+    /// What keeps the rollout from starting anything here, other than its turn. Those that need a person outrank
+    /// those that clear themselves, so the answer never depends on where the node is in a queue.
+    fn hindrance(&self, pass: &Pass, host: &Host) -> Option<Reason> {
+        let (rollout, node) = (self.rollout, pass.node);
+        let untolerated = node.state.taints.iter().find(|taint| taint.bars_work(&rollout.tolerations));
+        let dependency =
+            rollout.packages.iter().filter(|package| host.next(package) != Next::Done).find_map(|package| {
+                let mut needed = rollout.packages.iter().filter(|other| package.depends_on.contains(&other.name));
+                let removed = needed.find(|other| host.removes(other))?;
+                Some(Reason::DependencyUninstalled { package: package.name.clone(), dependency: removed.name.clone() })
+            });
+        let is_admitted = pass.record().holds.contains_key(&self.id());
+        [
+            rollout.paused.then_some(Reason::Paused),
+            rollout.disabled.then_some(Reason::Disabled),
+            pass.is_cancelled(&self.id()).then_some(Reason::Cancelled),
+            rollout.halted.clone(),
+            node.ignored.then_some(Reason::Ignored),
+            untolerated.cloned().map(Reason::Untolerated),
+            (!node.ready && !is_admitted).then_some(Reason::NotReady),
+            dependency.filter(|_| schedule::ready(rollout, host).is_empty()),
+            fault::repair_first(pass).map(Reason::Behind),
+        ]
+        .into_iter()
+        .flatten()
+        .next()
+    }
+
+    /// The rollout that goes before this one. One that has the node finishes first, whatever its priority: it may
+    /// hold the very budget that the other would wait for.
+    fn predecessor(&self, pass: &Pass) -> Option<ClaimId> {
+        let has_node = |other: &RolloutClaim| {
+            pass.record().holds.contains_key(&other.id())
+                && other.unreadable(pass).is_none()
+                && other.is_unfinished(pass)
+                && other.failure(pass).is_none()
+                && other.hindrance(pass, &other.host(pass)).is_none()
+        };
+        if let Some(holder) = selecting(pass).map(|rollout| RolloutClaim { rollout }).find(has_node) {
+            return Some(holder.id()).filter(|holder| *holder != self.id());
+        }
+        let config = &pass.facts.config;
+        let earlier = config.rollouts_in_order().into_iter().take_while(|other| other.key != self.rollout.key);
+        let mut enabled = earlier.filter(|other| other.paused || !other.disabled);
+        let unsatisfied = enabled.find(|rollout| {
+            rollout.barrier && !config.passed_barriers.contains(rollout.name())
+                || rollout.selector.matches(&pass.node.labels) && RolloutClaim { rollout }.is_unfinished(pass)
+        });
+        unsatisfied.map(Rollout::claim)
+    }
+
+    /// Keeps the runs that may go on, and stops those that an edit or a pause has overtaken.
+    fn tend_runs(&self, pass: &mut Pass, host: &Host, hindrance: Option<&Reason>) {
+        let yields = matches!(hindrance, Some(Reason::Cancelled | Reason::Paused | Reason::Behind(_)));
+        for (pod, run) in pass.runs_of(&self.id()) {
+            let is_current = results::is_current(&run, self.rollout, host);
+            if run.failure.is_some() || is_current && !yields && (hindrance.is_none() || pass.has_pod(&pod)) {
+                pass.keep_run(&pod);
+            }
+            let overtaken = !is_current && hindrance.is_none() || hindrance == Some(&Reason::Paused);
+            if overtaken && matches!(run.task, Task::Stage { .. }) && !pass.is_cancelled(&self.id()) {
+                pass.stop_pod(&pod);
+            }
+        }
+    }
+
+    fn proceed(&self, pass: &mut Pass<'_>, host: &mut Host) -> (Reason, Place) {
+        let claim = self.id();
+        let aside = |pass: &mut Pass, reason: Reason| {
+            let place = Place::Aside { failed: reason.status() == Status::Erroring, out: pass.stay_out(&claim) };
+            (reason, place)
+        };
+        if let Some(error) = self.unreadable(pass) {
+            pass.runs_of(&claim).iter().for_each(|(pod, _)| pass.keep_run(pod));
+            return aside(pass, Reason::UnreadableEntries(error.clone()));
+        }
+        if !self.is_unfinished(pass) {
+            self.tend_runs(pass, host, None);
+            return pass.activity(&claim).map_or((Reason::Complete, Place::Done), |reason| (reason, Place::Working));
+        }
+        let hindrance = self.hindrance(pass, host).or_else(|| self.predecessor(pass).map(Reason::Behind));
+        self.tend_runs(pass, host, hindrance.as_ref());
+        let failure = self.failure(pass);
+
+        if let Some(hindrance) = hindrance {
+            let by_a_person =
+                matches!(hindrance, Reason::Paused | Reason::Disabled | Reason::Cancelled | Reason::Ignored);
+            return match pass.activity(&claim) {
+                Some(activity) => {
+                    pass.hold(&claim);
+                    (if by_a_person { hindrance } else { activity }, Place::Working)
+                }
+                None => aside(pass, failure.filter(|_| !by_a_person).unwrap_or(hindrance)),
+            };
+        }
+        if !pass.record().holds.contains_key(&claim) {
+            match (failure.clone(), pass.facts.grants.batches.get(self.rollout.name())) {
+                (Some(failure), _) => return aside(pass, failure),
+                (None, Some(order)) => pass.hold(&claim).order = *order,
+                (None, None) => return (Reason::AwaitingBatch, Place::Queued),
+            }
+        }
+
+        let wait = Scheduler { pass, rollout: self.rollout, host }.run();
+        match (pass.activity(&claim), wait, failure) {
+            (None, Some(timeout @ Reason::DrainTimedOut(_)), _) => aside(pass, timeout),
+            (None, None, Some(failure)) => aside(pass, failure),
+            (activity, wait, _) => {
+                pass.hold(&claim);
+                (activity.or(wait).unwrap_or(Reason::Cordoned), Place::Working)
+            }
+        }
+    }
+}
+
+impl Claim for RolloutClaim<'_> {
+    fn id(&self) -> ClaimId {
+        self.rollout.claim()
+    }
+
+    fn cancel(&self, pass: &mut Pass) {
+        if self.unreadable(pass).is_some() || !self.is_done(&self.host(pass)) {
+            pass.mark_cancelled(self.id(), &self.rollout.revision);
+        }
+    }
+
+    fn advance(&self, pass: &mut Pass) -> Reason {
+        let mut host = self.host(pass);
+        let (reason, place) = self.proceed(pass, &mut host);
+        if self.unreadable(pass).is_none() {
+            self.store(pass, host);
+        }
+        pass.plan.standing.places.insert(self.rollout.name().to_owned(), place);
+        reason
+    }
+}

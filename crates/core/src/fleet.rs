@@ -1,0 +1,285 @@
+//! The facts of every node, the ledger, and which node to act on next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::admission::{Grant, Ledger};
+use crate::{
+    ClaimId, Config, Facts, NodeProgress, Plan, Policy, Reason, Rollout, Settings, Standing, Status, Summary, Urgency,
+    plan,
+};
+
+/// The operator's state machine, without its I/O.
+///
+/// Feed it with [`observe`](Self::observe) and the setters, and take [`next_decision`](Self::next_decision)s from
+/// it. Answer each decision exactly once. Until then, its node gets no other.
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    config: Arc<Config>,
+    nodes: BTreeMap<String, Slot>,
+    ledger: Ledger,
+    ledger_changed: bool,
+    /// Nodes whose standing is out of date.
+    dirty: BTreeSet<String>,
+    /// Nodes whose plan may call for a write. Faults go first, and otherwise it is first come, first served.
+    due: BTreeMap<Ticket, String>,
+    tickets: u64,
+    timers: BTreeSet<(Timestamp, String)>,
+    /// Counts the changes of any rollout, so that a report can be told to predate one.
+    epoch: u64,
+    rollout_epochs: BTreeMap<String, u64>,
+    changed_summaries: BTreeSet<String>,
+}
+
+type Ticket = (Urgency, u64);
+
+#[derive(Clone, Debug, Default)]
+struct Slot {
+    facts: Facts,
+    standing: Standing,
+    ticket: Option<Ticket>,
+    timer: Option<Timestamp>,
+    turn: Turn,
+    /// The reasons of the latest plan that was stored, and the epoch in which it was made.
+    reasons: BTreeMap<ClaimId, Reason>,
+    reported_epoch: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Turn {
+    #[default]
+    Idle,
+    /// `again` once something has changed that the decision did not know of.
+    Acting { again: bool },
+    /// A write failed and may yet land, so what it would take stays counted.
+    InDoubt { until: Timestamp },
+}
+
+/// A plan to act on, and what it was made from.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub node: String,
+    pub facts: Facts,
+    pub now: Timestamp,
+    pub plan: Plan,
+    epoch: u64,
+}
+
+impl Fleet {
+    pub fn new(settings: Settings) -> Self {
+        Self { config: Arc::new(Config { settings, ..Config::default() }), ..Self::default() }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn facts(&self, node: &str) -> Option<&Facts> {
+        self.nodes.get(node).map(|slot| &slot.facts)
+    }
+
+    /// Changes what is known about one node.
+    pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
+        change(&mut self.nodes.entry(node.to_owned()).or_default().facts);
+        self.dirty.insert(node.to_owned());
+    }
+
+    pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
+        if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
+            return;
+        }
+        self.epoch += 1;
+        let config = Arc::make_mut(&mut self.config);
+        // A barrier is shut until the nodes have been planned against the new spec.
+        config.passed_barriers.remove(name);
+        put(&mut self.rollout_epochs, name, rollout.is_some().then_some(self.epoch));
+        put(&mut config.rollouts, name, rollout.map(Arc::new));
+        self.changed_summaries.insert(name.to_owned());
+        self.ledger_changed = true;
+        self.dirty.extend(self.nodes.keys().cloned());
+    }
+
+    pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
+        if self.config.policies.get(name) != policy.as_ref() {
+            put(&mut Arc::make_mut(&mut self.config).policies, name, policy);
+            self.dirty.extend(self.nodes.keys().cloned());
+        }
+    }
+
+    /// When [`next_decision`](Self::next_decision) may have more to say, though nothing is observed.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    /// The next plan to act on, among those at least as urgent as `floor`.
+    pub fn next_decision(&mut self, now: Timestamp, floor: Urgency) -> Option<Decision> {
+        self.think(now);
+        loop {
+            let node = self.due.first_entry().filter(|entry| entry.key().0 <= floor)?.remove();
+            let Some(slot) = self.nodes.get_mut(&node) else { continue };
+            slot.ticket = None;
+            if slot.turn == Turn::Idle {
+                let plan = self.replan(&node, now);
+                let slot = self.nodes.get_mut(&node)?;
+                slot.turn = Turn::Acting { again: false };
+                return Some(Decision { facts: slot.facts.clone(), node, now, plan, epoch: self.epoch });
+            }
+        }
+    }
+
+    /// The decision's state is stored and its effects are done. Whatever that changed has been observed.
+    pub fn applied(&mut self, decision: Decision) {
+        self.publish(&decision.node, decision.plan.reasons, decision.epoch);
+        self.end_turn(&decision.node, Turn::Idle);
+    }
+
+    /// The decision rested on facts that were out of date, and nothing was written.
+    pub fn abandoned(&mut self, decision: &Decision) {
+        self.end_turn(&decision.node, Turn::Idle);
+    }
+
+    /// A request failed. The node is left alone until `retry_at`.
+    pub fn failed(&mut self, decision: Decision, error: &str, retry_at: Timestamp) {
+        let Decision { node, plan: Plan { mut reasons, .. }, facts, epoch, .. } = decision;
+        for (claim, reason) in &mut reasons {
+            let was_held = facts.node.as_ref().is_some_and(|node| node.state.record.holds.contains_key(claim));
+            if was_held || reason.status() == Status::InProgress {
+                *reason = Reason::WriteRefused(error.to_owned());
+            }
+        }
+        self.publish(&node, reasons, epoch);
+        self.end_turn(&node, Turn::InDoubt { until: retry_at });
+        self.dirty.insert(node);
+    }
+
+    /// The rollouts whose summary may have changed since the last call.
+    pub fn take_changed_summaries(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.changed_summaries)
+    }
+
+    /// How a rollout stands, once every node has been brought up to date with its spec.
+    pub fn summary(&self, name: &str) -> Option<Summary<'_>> {
+        let (rollout, epoch) = (self.config.rollouts.get(name)?, self.rollout_epochs.get(name)?);
+        let claim = rollout.claim();
+        let mut nodes = Vec::new();
+        for slot in self.nodes.values() {
+            let Some(node) = slot.facts.node.as_ref().filter(|node| rollout.selector.matches(&node.labels)) else {
+                continue;
+            };
+            let reason = slot.reasons.get(&claim).filter(|_| slot.reported_epoch >= *epoch)?;
+            nodes.push(NodeProgress { node, reason });
+        }
+        Some(Summary { rollout, nodes, admitted: self.ledger.admitted(name) })
+    }
+
+    /// Brings every standing up to date and hands out what the budgets allow.
+    fn think(&mut self, now: Timestamp) {
+        let expired = self.timers.iter().take_while(|(time, _)| *time <= now);
+        self.dirty.extend(expired.map(|(_, node)| node.clone()));
+        while self.ledger_changed || !self.dirty.is_empty() {
+            while let Some(node) = self.dirty.pop_first() {
+                self.replan(&node, now);
+                self.enqueue(&node);
+            }
+            self.ledger_changed = false;
+            let passed = self.ledger.passed_barriers(&self.config);
+            if passed != self.config.passed_barriers {
+                Arc::make_mut(&mut self.config).passed_barriers = passed;
+                self.dirty.extend(self.nodes.keys().cloned());
+                continue;
+            }
+            for (node, grant) in self.ledger.admit(&self.config) {
+                let Some(Slot { facts: Facts { grants, .. }, .. }) = self.nodes.get_mut(&node) else { continue };
+                match grant {
+                    Grant::Outage => grants.outage = true,
+                    Grant::Batch { rollout, order } => _ = grants.batches.insert(rollout, order),
+                    Grant::Overdrawn(overdrawn) => grants.overdrawn = overdrawn,
+                }
+                self.dirty.insert(node);
+            }
+        }
+    }
+
+    fn replan(&mut self, node: &str, now: Timestamp) -> Plan {
+        let slot = self.nodes.entry(node.to_owned()).or_default();
+        if matches!(slot.turn, Turn::InDoubt { until } if until <= now) {
+            slot.turn = Turn::Idle;
+        }
+        slot.facts.config = Arc::clone(&self.config);
+        let plan = plan(&slot.facts, now);
+
+        let mut standing = plan.standing.clone();
+        if slot.turn != Turn::Idle {
+            standing.retain(&slot.standing);
+        }
+        // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
+        let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
+        let grants = &mut slot.facts.grants;
+        grants.outage &= planned.cordon.is_some() && stored.is_some_and(|record| record.cordon.is_none());
+        grants.batches.retain(|rollout, _| {
+            let claim = ClaimId::Rollout(rollout.clone());
+            planned.holds.contains_key(&claim) && stored.is_some_and(|record| !record.holds.contains_key(&claim))
+        });
+        if standing != slot.standing {
+            self.ledger.replace(node, &slot.standing, &standing);
+            slot.standing = standing;
+            self.ledger_changed = true;
+        }
+
+        let timer = if let Turn::InDoubt { until } = slot.turn { Some(until) } else { plan.wake_at };
+        if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
+            self.timers.remove(&(old, node.to_owned()));
+        }
+        self.timers.extend(timer.map(|time| (time, node.to_owned())));
+        plan
+    }
+
+    fn enqueue(&mut self, node: &str) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        if let Turn::Acting { again } = &mut slot.turn {
+            *again = true;
+            return;
+        }
+        let facts = &slot.facts;
+        let is_urgent = facts.faults().is_some_and(|faults| !faults.is_empty())
+            || facts.node.as_ref().is_some_and(|node| node.state.uncordoned_by_hand())
+            || !facts.incidents.is_empty();
+        let urgency = if is_urgent { Urgency::Repair } else { Urgency::Planned };
+        if slot.ticket.is_none_or(|(earlier, _)| urgency < earlier) {
+            self.tickets += 1;
+            let ticket = (urgency, self.tickets);
+            slot.ticket.replace(ticket).map(|old| self.due.remove(&old));
+            self.due.insert(ticket, node.to_owned());
+        }
+    }
+
+    fn publish(&mut self, node: &str, reasons: BTreeMap<ClaimId, Reason>, epoch: u64) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        for claim in reasons.keys().chain(slot.reasons.keys()) {
+            if let ClaimId::Rollout(name) = claim {
+                self.changed_summaries.insert(name.clone());
+            }
+        }
+        (slot.reasons, slot.reported_epoch) = (reasons, epoch);
+    }
+
+    fn end_turn(&mut self, node: &str, turn: Turn) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        if std::mem::replace(&mut slot.turn, turn) == (Turn::Acting { again: true }) {
+            self.dirty.insert(node.to_owned());
+        }
+        let nothing = Facts { config: Arc::clone(&slot.facts.config), ..Facts::default() };
+        if slot.facts.node.is_none() && slot.facts == nothing && slot.standing == Standing::default() {
+            self.nodes.remove(node);
+        }
+    }
+}
+
+fn put<T>(map: &mut BTreeMap<String, T>, key: &str, value: Option<T>) {
+    match value {
+        Some(value) => map.insert(key.to_owned(), value),
+        None => map.remove(key),
+    };
+}

@@ -1,0 +1,96 @@
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::{Fault, Labels, Node, OpenIncident, PodId, Policy, RebootRequest, Refusal, Rollout, WorkPod, Workload};
+use crate::Grants;
+
+/// Everything that a plan for one node depends on, but the time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub config: Arc<Config>,
+    pub grants: Grants,
+    /// `None` where other objects name a node that does not exist.
+    pub node: Option<Node>,
+    pub health: Option<Health>,
+    pub work_pods: BTreeMap<String, WorkPod>,
+    /// Known only while a plan asks for them, and only as listed after the cordon was stored.
+    pub workloads: Option<BTreeMap<PodId, Workload>>,
+    pub refusals: BTreeMap<PodId, Refusal>,
+    pub incidents: BTreeMap<String, OpenIncident>,
+    pub reboots: BTreeMap<String, RebootRequest>,
+}
+
+/// What a node's agent last reported.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub node_uid: String,
+    pub faults: BTreeMap<String, Fault>,
+}
+
+/// The facts that all nodes share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    pub settings: Settings,
+    pub rollouts: BTreeMap<String, Arc<Rollout>>,
+    pub policies: BTreeMap<String, Policy>,
+    /// The barrier rollouts that are complete on all their nodes.
+    pub passed_barriers: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The operator's namespace. Repairs do not drain it.
+    pub namespace: String,
+    /// The node that runs this operator. It goes last.
+    pub own_node: Option<String>,
+    /// Tries of a stage after its first.
+    pub retries: u32,
+    /// The wait before the first retry. It doubles with each further one.
+    pub retry_delay: SignedDuration,
+    /// For packages that set none. Zero means no limit.
+    pub stage_timeout: SignedDuration,
+    pub reboot_timeout: SignedDuration,
+    pub keep_succeeded_pods: SignedDuration,
+    pub keep_failed_pods: SignedDuration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: "haulout".to_owned(),
+            own_node: None,
+            retries: 3,
+            retry_delay: SignedDuration::from_secs(2),
+            stage_timeout: SignedDuration::from_hours(1),
+            reboot_timeout: SignedDuration::from_mins(25),
+            keep_succeeded_pods: SignedDuration::from_hours(1),
+            keep_failed_pods: SignedDuration::from_hours(24),
+        }
+    }
+}
+
+impl Config {
+    /// Of the policies that select a node, the one with the most requirements governs it, and then the first by name.
+    pub fn policy_for(&self, labels: &Labels) -> Option<&Policy> {
+        let selecting = self.policies.values().filter(|policy| policy.selector.matches(labels));
+        selecting.min_by_key(|policy| Reverse(policy.selector.0.len()))
+    }
+
+    /// By priority, then by name.
+    pub fn rollouts_in_order(&self) -> Vec<&Rollout> {
+        let mut rollouts: Vec<&Rollout> = self.rollouts.values().map(Arc::as_ref).collect();
+        rollouts.sort_by_key(|rollout| rollout.priority);
+        rollouts
+    }
+}
+
+impl Facts {
+    /// The node's grave faults. `None` means unknown, which is never taken for healthy.
+    pub fn faults(&self) -> Option<&BTreeMap<String, Fault>> {
+        let (node, health) = (self.node.as_ref()?, self.health.as_ref()?);
+        (health.node_uid == node.uid).then_some(&health.faults)
+    }
+}

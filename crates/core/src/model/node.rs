@@ -1,0 +1,52 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Entries, FINISHING_TAINT, Labels, Record, RolloutKey, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub ready: bool,
+    /// Empty until the kubelet reports one.
+    pub boot_id: String,
+    /// A person has asked rollouts to pass this node by.
+    pub ignored: bool,
+    /// Rollouts that the node's status annotation calls complete.
+    pub said_complete: BTreeSet<RolloutKey>,
+    /// Why the record cannot be read. The node is then frozen.
+    pub unreadable_record: Option<String>,
+    /// Why a rollout's package state cannot be read.
+    pub unreadable_entries: BTreeMap<RolloutKey, String>,
+    pub state: NodeState,
+}
+
+/// The part of a Node that the planner decides. It is stored in one guarded write, so its parts always agree.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
+    pub record: Record,
+    pub unschedulable: bool,
+    pub taints: BTreeSet<Taint>,
+    pub entries: BTreeMap<RolloutKey, Entries>,
+    /// A person has asked for cancelled rollouts to go on. The planner consumes the request.
+    pub resume: bool,
+}
+
+impl NodeState {
+    /// The record and the cordon are stored together, so only someone else can have made them differ.
+    pub fn uncordoned_by_hand(&self) -> bool {
+        self.record.cordon.is_some() && !self.unschedulable
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == FINISHING_TAINT)
+    }
+
+    /// A rollout's package state. A `NodeWright` with none of its own inherits that of a `Skyhook` of its name.
+    pub fn entries_of(&self, rollout: &RolloutKey) -> Option<&Entries> {
+        rollout.lineage().find_map(|key| self.entries.get(&key))
+    }
+}

@@ -1,0 +1,83 @@
+use jiff::Timestamp;
+
+use super::{Labels, Stage};
+
+/// A pod of ours that works on a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WorkPod {
+    pub uid: String,
+    pub phase: PodPhase,
+    /// It has been deleted or evicted, so how it ends says nothing about its package.
+    pub leaving: bool,
+    /// When it ended, or when it was created if it has not.
+    pub changed: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodPhase {
+    /// It has not touched the host. `trouble` says why it cannot start, if it cannot.
+    Pending {
+        trouble: Option<String>,
+    },
+    Running,
+    Succeeded,
+    Failed {
+        stage: Option<Stage>,
+        cause: String,
+        /// It was cut off, as by a shutdown, and did not itself report a failure.
+        killed: bool,
+    },
+}
+
+impl Default for PodPhase {
+    fn default() -> Self {
+        Self::Pending { trouble: None }
+    }
+}
+
+impl WorkPod {
+    pub fn is_pending(&self) -> bool {
+        matches!(self.phase, PodPhase::Pending { .. })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.is_pending() || self.phase == PodPhase::Running
+    }
+}
+
+/// Somebody else's unfinished pod, on a node that is being drained.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workload {
+    pub id: PodId,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub owner: Owner,
+    pub tolerates_cordon: bool,
+    pub has_empty_dir: bool,
+    /// For a terminating pod, when its grace period ends.
+    pub gone_by: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodId {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Owner {
+    #[default]
+    Controller,
+    DaemonSet,
+    /// A mirror of a static pod.
+    Kubelet,
+    Nobody,
+}
+
+/// The API server's latest "no" to evicting a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub at: Timestamp,
+    pub message: String,
+}

@@ -1,0 +1,204 @@
+//! The node record. Its JSON form is a stored format: add to it only what older records can do without.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ConfigDigests, Interrupt, PackageId, Stage};
+
+/// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<Cordon>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub holds: BTreeMap<ClaimId, Hold>,
+    /// By pod name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub runs: BTreeMap<String, Run>,
+    /// Claims that a person cancelled, each with the revision that its source had then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cancelled: BTreeMap<ClaimId, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub episode: Option<Episode>,
+    /// Open fault occurrences that a person has waved through.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub dismissed: BTreeSet<String>,
+    /// By rollout, then by package.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub installed: BTreeMap<String, BTreeMap<String, Installed>>,
+}
+
+/// Something that wants a node, named after its source object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum ClaimId {
+    Incident(String),
+    Reboot(String),
+    Rollout(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cordon {
+    /// False if the node was already cordoned, in which case we never lift it.
+    pub ours: bool,
+    pub since: Timestamp,
+}
+
+/// An admitted claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hold {
+    pub since: Timestamp,
+    /// It keeps the node cordoned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outage: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draining_since: Option<Timestamp>,
+    /// A rollout's count of the nodes that it admitted before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub order: u64,
+}
+
+/// One pod's worth of work. It is stored before the pod is created, and only its own pod can complete it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub claim: ClaimId,
+    pub task: Task,
+    /// It must not share the node with workloads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outage: bool,
+    /// Counted from zero.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempt: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    Stage {
+        package: PackageId,
+        stage: Stage,
+        fingerprint: String,
+    },
+    /// One interrupt for all of `packages`, of which the first owns it.
+    Interrupt {
+        packages: Vec<PackageId>,
+        interrupt: Interrupt,
+    },
+    Reboot,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reboot {
+    /// The boot to end. Only another boot ID proves the reboot, and the pod refuses to act in any other.
+    pub from: String,
+    /// The pod has been seen to start, so it is never created again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issued: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub at: Timestamp,
+    pub cause: String,
+    /// The revision of the claim's source. An edit earns a fresh start.
+    pub revision: String,
+    /// The failed pod was left in place, so its deletion is a request to try again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_kept: bool,
+}
+
+/// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Episode {
+    pub incident: String,
+    /// The occurrences that were open when last we knew.
+    pub faults: BTreeSet<String>,
+    /// The boot in which the latest of them arrived, up to the repair.
+    pub boot: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repair {
+    /// The name of the `RebootNode`.
+    pub name: String,
+    pub action: String,
+    pub since: Timestamp,
+}
+
+/// What NodeWright's entry for a package cannot say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Installed {
+    pub version: String,
+    /// The config that this node was last given.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub config: ConfigDigests,
+    /// Edited keys whose interrupts have not run.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub changed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub post_interrupt_owed: bool,
+    /// Versions that still have an entry, though another has been installed over them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub replaced: BTreeSet<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Record {
+    pub fn keeps_out(&self, claim: &ClaimId) -> bool {
+        self.holds.get(claim).is_some_and(|hold| hold.outage)
+    }
+}
+
+impl Episode {
+    pub fn claim(&self) -> ClaimId {
+        ClaimId::Incident(self.incident.clone())
+    }
+}
+
+impl fmt::Display for ClaimId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Incident(name) => write!(f, "incident/{name}"),
+            Self::Reboot(name) => write!(f, "rebootnode/{name}"),
+            Self::Rollout(name) => write!(f, "rollout/{name}"),
+        }
+    }
+}
+
+impl From<ClaimId> for String {
+    fn from(id: ClaimId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for ClaimId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.split_once('/') {
+            Some(("incident", name)) => Ok(Self::Incident(name.to_owned())),
+            Some(("rebootnode", name)) => Ok(Self::Reboot(name.to_owned())),
+            Some(("rollout", name)) => Ok(Self::Rollout(name.to_owned())),
+            _ => Err(format!("unknown kind of claim {text:?}")),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use super::{Allowance, ClaimId, Package, PackageId, Selector, Toleration};
+use crate::{Reason, RolloutDrain};
+
+/// Which of the two kinds a rollout is, and so which key prefix it uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    #[default]
+    NodeWright,
+    Skyhook,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RolloutKey {
+    pub group: Group,
+    pub name: String,
+}
+
+impl Group {
+    pub const ALL: [Self; 2] = [Self::NodeWright, Self::Skyhook];
+}
+
+impl RolloutKey {
+    /// Itself, then the older rollout whose marks it inherits.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> {
+        Group::ALL.into_iter().filter(|group| *group >= self.group).map(|group| Self { group, name: self.name.clone() })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rollout {
+    pub key: RolloutKey,
+    /// Changes with every edit of the spec.
+    pub revision: String,
+    pub selector: Selector,
+    pub priority: i64,
+    /// Later rollouts wait until this one is complete on all its nodes.
+    pub barrier: bool,
+    pub serial: bool,
+    pub budget: Allowance,
+    pub tolerations: Vec<Toleration>,
+    pub drain: RolloutDrain,
+    /// In name order.
+    pub packages: Vec<Package>,
+    pub paused: bool,
+    pub disabled: bool,
+    pub deleting: bool,
+    /// Why it may start nothing anywhere.
+    pub halted: Option<Reason>,
+}
+
+impl Rollout {
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    pub fn claim(&self) -> ClaimId {
+        ClaimId::Rollout(self.key.name.clone())
+    }
+
+    pub fn package(&self, id: &PackageId) -> Option<&Package> {
+        self.packages.iter().find(|package| package.name == id.name && package.version == id.version)
+    }
+}

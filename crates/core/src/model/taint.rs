@@ -1,0 +1,57 @@
+use std::fmt;
+
+/// Keeps new pods off a node that a person uncordoned while a step or reboot was under way.
+pub const FINISHING_TAINT: &str = "haulout.dev/finishing";
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+/// What every work pod tolerates, whatever its rollout says.
+pub const ALWAYS_TOLERATED: [&str; 6] = [
+    FINISHING_TAINT,
+    UNSCHEDULABLE_TAINT,
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "nodewright.nvidia.com",
+    "skyhook.nvidia.com",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+/// A field that is `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Toleration {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub effect: Option<String>,
+}
+
+impl Taint {
+    pub fn no_schedule(key: &str) -> Self {
+        Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+    }
+
+    pub(crate) fn bars_work(&self, tolerations: &[Toleration]) -> bool {
+        self.effect != "PreferNoSchedule"
+            && !ALWAYS_TOLERATED.contains(&self.key.as_str())
+            && !tolerations.iter().any(|toleration| toleration.tolerates(self))
+    }
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
+            .into_iter()
+            .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == actual))
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}

@@ -1,0 +1,78 @@
+//! The plan for one node.
+//!
+//! On every pass each live claim says again what it needs. Whatever the record holds that no claim asked for is
+//! wound down, which is how claims end and why the record alone never authorises disruption.
+
+mod outage;
+mod pass;
+mod runs;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub(crate) use self::pass::Pass;
+pub(crate) use self::runs::{Job, Progress};
+use crate::{ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RebootProgress, Run, Standing, claims};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// To be stored before any effect.
+    pub state: NodeState,
+    pub effects: Vec<Effect>,
+    pub reasons: BTreeMap<ClaimId, Reason>,
+    pub standing: Standing,
+    /// The plan looked for the node's workloads, or soon will: keep [`Facts::workloads`] up to date.
+    pub watches_workloads: bool,
+    /// It needed the workloads and did not have them. Fetch them and plan again instead of acting on this.
+    pub blind: bool,
+    /// When the plan changes even if the facts do not.
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    CreatePod { name: String, run: Box<Run> },
+    DeletePod { name: String, uid: String },
+    RemoveWorkload { pod: PodId, evict: bool, grace: Option<SignedDuration> },
+    RequestReboot { name: String, incident: String },
+    ReportReboot { name: String, progress: RebootProgress },
+    ReportIncident { name: String, incident: OpenIncident },
+}
+
+impl Plan {
+    /// Whether acting on it could harm a workload. Such a plan is made again from consistent reads first.
+    pub fn is_disruptive(&self) -> bool {
+        self.effects.iter().any(|effect| match effect {
+            Effect::CreatePod { run, .. } => run.outage,
+            Effect::RemoveWorkload { .. } | Effect::RequestReboot { .. } => true,
+            Effect::DeletePod { .. } | Effect::ReportReboot { .. } | Effect::ReportIncident { .. } => false,
+        })
+    }
+}
+
+pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
+    let Some(node) = &facts.node else {
+        return Plan { effects: claims::leftovers(facts), ..Plan::default() };
+    };
+    let mut pass = Pass::new(facts, node, now);
+    if let Some(error) = &node.unreadable_record {
+        claims::freeze(&mut pass, &Reason::UnreadableRecord(error.clone()));
+        return pass.finish();
+    }
+
+    pass.note_issued_reboots();
+    let claims = claims::derive(&mut pass);
+    if node.state.uncordoned_by_hand() {
+        pass.give_up_cordon();
+        claims.iter().for_each(|claim| claim.cancel(&mut pass));
+    }
+    for claim in &claims {
+        let reason = claim.advance(&mut pass);
+        pass.plan.reasons.insert(claim.id(), reason);
+    }
+    claims::conclude(&mut pass);
+    pass.wind_down_runs();
+    pass.release_holds();
+    pass.finish()
+}

@@ -1,0 +1,90 @@
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::Plan;
+use crate::{ClaimId, Facts, Node, Place, Policy, Record, Seat, Settings, Urgency};
+
+/// A plan in the making, and what claims use to shape it.
+pub(crate) struct Pass<'a> {
+    pub facts: &'a Facts,
+    pub node: &'a Node,
+    pub policy: Option<&'a Policy>,
+    pub now: Timestamp,
+    pub plan: Plan,
+    /// The holds and runs that a live claim has asked for in this pass.
+    pub(super) wanted_holds: BTreeSet<ClaimId>,
+    pub(super) wanted_runs: BTreeSet<String>,
+    /// The most urgent claim that the pool's budget has kept waiting.
+    pub(super) queued: Option<Urgency>,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(facts: &'a Facts, node: &'a Node, now: Timestamp) -> Self {
+        Self {
+            facts,
+            node,
+            policy: facts.config.policy_for(&node.labels),
+            now,
+            plan: Plan { state: node.state.clone(), ..Plan::default() },
+            wanted_holds: BTreeSet::new(),
+            wanted_runs: BTreeSet::new(),
+            queued: None,
+        }
+    }
+
+    pub fn settings(&self) -> &'a Settings {
+        &self.facts.config.settings
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.plan.state.record
+    }
+
+    pub fn record_mut(&mut self) -> &mut Record {
+        &mut self.plan.state.record
+    }
+
+    /// Whether `time` has come. If not, the node is planned again when it does.
+    pub fn reached(&mut self, time: Timestamp) -> bool {
+        if self.now < time {
+            self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        self.now >= time
+    }
+
+    /// Notes that a person cancelled `claim` while its source was at `revision`.
+    pub fn mark_cancelled(&mut self, claim: ClaimId, revision: &str) {
+        self.record_mut().cancelled.insert(claim, revision.to_owned());
+    }
+
+    pub fn is_cancelled(&self, claim: &ClaimId) -> bool {
+        self.record().cancelled.contains_key(claim)
+    }
+
+    /// A slot counts from the moment it is planned until its release has been stored, so both states matter.
+    pub(super) fn finish(mut self) -> Plan {
+        let (stored, planned) = (&self.node.state, &self.plan.state);
+        let our_cordon = [planned, stored].into_iter().find_map(|state| state.record.cordon.filter(|c| c.ours));
+        let seat = match (our_cordon, self.queued) {
+            (Some(cordon), _) => Seat::Taken(cordon.since),
+            _ if self.is_out() || planned.is_finishing() || self.node.unreadable_record.is_some() => Seat::Unavailable,
+            (None, Some(urgency)) => Seat::Queued(urgency),
+            (None, None) => Seat::InService,
+        };
+        for (rollout, place) in &mut self.plan.standing.places {
+            let claim = ClaimId::Rollout(rollout.clone());
+            if stored.record.holds.contains_key(&claim) && !planned.record.holds.contains_key(&claim) {
+                *place = Place::Working;
+            }
+        }
+        let orders = planned.record.holds.iter().filter_map(|(claim, hold)| match claim {
+            ClaimId::Rollout(name) => Some((name.clone(), hold.order)),
+            _ => None,
+        });
+        self.plan.standing.orders = orders.collect();
+        self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
+        self.plan.standing.turn = (self.settings().own_node.as_ref() == Some(&self.node.name), self.node.created);
+        self.plan
+    }
+}

@@ -1,0 +1,204 @@
+//! Work pods: starting them, reading their results, and letting go of them.
+
+use jiff::SignedDuration;
+
+use super::{Effect, Pass};
+use crate::digest::{digest, object_name};
+use crate::drain::after;
+use crate::{ClaimId, PodPhase, Reason, Reboot, Run, Stage, Task, WorkPod};
+
+/// Work that a claim wants started.
+pub(crate) struct Job {
+    /// The readable part of the pod's name.
+    pub stem: String,
+    pub task: Task,
+    pub outage: bool,
+    pub reboots: bool,
+    pub attempt: u32,
+    /// Zero means no limit.
+    pub timeout: SignedDuration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// There is no pod, and nothing to say that there ever was.
+    Uncreated,
+    UnderWay,
+    Succeeded,
+    Failed {
+        stage: Option<Stage>,
+        cause: String,
+    },
+    TimedOut,
+    /// The pod was taken away, through no fault of its own.
+    Lost,
+}
+
+impl<'a> Pass<'a> {
+    fn pod(&self, name: &str) -> Option<&'a WorkPod> {
+        self.facts.work_pods.get(name)
+    }
+
+    pub fn has_pod(&self, name: &str) -> bool {
+        self.pod(name).is_some()
+    }
+
+    /// Why a pod cannot start, if it cannot.
+    pub fn trouble(&self, name: &str) -> Option<&'a str> {
+        match &self.pod(name)?.phase {
+            PodPhase::Pending { trouble } => trouble.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn runs_of(&self, claim: &ClaimId) -> Vec<(String, Run)> {
+        let runs = self.record().runs.iter().filter(|(_, run)| run.claim == *claim);
+        runs.map(|(name, run)| (name.clone(), run.clone())).collect()
+    }
+
+    pub(super) fn note_issued_reboots(&mut self) {
+        for (name, run) in &mut self.plan.state.record.runs {
+            if let (Some(reboot), Some(pod)) = (&mut run.reboot, self.facts.work_pods.get(name)) {
+                reboot.issued |= match &pod.phase {
+                    PodPhase::Running | PodPhase::Succeeded => true,
+                    PodPhase::Failed { killed, .. } => *killed,
+                    PodPhase::Pending { .. } => false,
+                };
+            }
+        }
+    }
+
+    pub fn progress(&self, name: &str, run: &Run) -> Progress {
+        let pod = self.pod(name);
+        let overdue = run.deadline.is_some_and(|deadline| self.now >= deadline);
+        if let Some(reboot) = &run.reboot {
+            // How the pod ended proves nothing: the host takes it down, or never hears from it.
+            let rebooted = !self.node.boot_id.is_empty() && self.node.boot_id != reboot.from;
+            if rebooted && self.node.ready && (overdue || !pod.is_some_and(WorkPod::is_live)) {
+                return Progress::Succeeded;
+            }
+            let refused = pod.is_some_and(|pod| matches!(pod.phase, PodPhase::Failed { killed: false, .. }));
+            if rebooted || reboot.issued && !refused {
+                return if overdue { Progress::TimedOut } else { Progress::UnderWay };
+            }
+        }
+        match pod.map(|pod| (&pod.phase, pod.leaving)) {
+            Some((PodPhase::Succeeded, _)) => Progress::Succeeded,
+            Some((PodPhase::Failed { stage, cause, .. }, false)) => {
+                Progress::Failed { stage: *stage, cause: cause.clone() }
+            }
+            _ if overdue => Progress::TimedOut,
+            Some((PodPhase::Failed { .. }, true)) => Progress::Lost,
+            Some(_) => Progress::UnderWay,
+            None => Progress::Uncreated,
+        }
+    }
+
+    /// Whether the run may be changing the host, or is about to.
+    pub fn is_under_way(&self, name: &str, run: &Run) -> bool {
+        self.pod(name).is_some_and(WorkPod::is_live)
+            || self.plan.effects.iter().any(|effect| matches!(effect, Effect::CreatePod { name: n, .. } if n == name))
+            || run.failure.is_none() && self.progress(name, run) == Progress::UnderWay
+    }
+
+    pub fn runs_under_way(&self) -> impl Iterator<Item = (&String, &Run)> {
+        self.record().runs.iter().filter(|(name, run)| self.is_under_way(name, run))
+    }
+
+    /// Says what `claim`'s runs are doing, if any is under way.
+    pub fn activity(&self, claim: &ClaimId) -> Option<Reason> {
+        let mut pods = Vec::new();
+        for (name, run) in self.runs_under_way().filter(|(_, run)| run.claim == *claim) {
+            if run.reboot.as_ref().is_some_and(|reboot| reboot.issued || reboot.from != self.node.boot_id) {
+                return Some(Reason::Rebooting);
+            }
+            if let Some(trouble) = self.trouble(name) {
+                return Some(Reason::CannotStart { pod: name.clone(), trouble: trouble.to_owned() });
+            }
+            pods.push(name.clone());
+        }
+        (!pods.is_empty()).then_some(Reason::Working(pods))
+    }
+
+    /// Succeeds if `claim` may start a pod: the node is up, and nobody else is working on it.
+    pub fn await_turn(&self, claim: &ClaimId) -> Result<(), Reason> {
+        if let Some((_, run)) = self.runs_under_way().find(|(_, run)| run.claim != *claim) {
+            return Err(Reason::Behind(run.claim.clone()));
+        }
+        let stray = |(name, pod): &(&String, &WorkPod)| pod.is_live() && !self.record().runs.contains_key(*name);
+        if let Some((name, _)) = self.facts.work_pods.iter().find(stray) {
+            return Err(Reason::Working(vec![name.clone()]));
+        }
+        if self.node.ready { Ok(()) } else { Err(Reason::NotReady) }
+    }
+
+    pub fn start(&mut self, claim: &ClaimId, job: Job) -> Result<(), Reason> {
+        if job.reboots && self.node.boot_id.is_empty() {
+            return Err(Reason::NotReady);
+        }
+        let suffix = digest([&self.node.uid, &job.stem, &self.now.to_string(), &job.attempt.to_string()]);
+        let name = object_name(&job.stem, &suffix);
+        let run = Run {
+            claim: claim.clone(),
+            task: job.task,
+            outage: job.outage,
+            attempt: job.attempt,
+            deadline: job.timeout.is_positive().then(|| after(self.now, job.timeout)),
+            reboot: job.reboots.then(|| Reboot { from: self.node.boot_id.clone(), issued: false }),
+            failure: None,
+        };
+        self.record_mut().runs.insert(name.clone(), run.clone());
+        self.create_pod(&name, &run);
+        Ok(())
+    }
+
+    /// Creates a recorded run's pod. The name is stored first, so doing this twice is harmless.
+    pub fn create_pod(&mut self, name: &str, run: &Run) {
+        self.keep_run(name);
+        self.plan.effects.push(Effect::CreatePod { name: name.to_owned(), run: Box::new(run.clone()) });
+    }
+
+    pub fn keep_run(&mut self, name: &str) {
+        self.wanted_runs.insert(name.to_owned());
+    }
+
+    /// Ends a pod even if it is running. Its current step gets the pod's grace period.
+    pub fn stop_pod(&mut self, name: &str) {
+        if let Some(pod) = self.pod(name).filter(|pod| pod.is_live()) {
+            self.delete_pod(name, pod);
+        }
+    }
+
+    fn delete_pod(&mut self, name: &str, pod: &WorkPod) {
+        let effect = Effect::DeletePod { name: name.to_owned(), uid: pod.uid.clone() };
+        if !(pod.leaving && pod.is_live() || self.plan.effects.contains(&effect)) {
+            self.plan.effects.push(effect);
+        }
+    }
+
+    /// Work that no claim wants is withdrawn if it has not begun, and is let end if it has.
+    pub(super) fn wind_down_runs(&mut self) {
+        let mut runs = self.record().runs.clone();
+        runs.retain(|name, run| self.wanted_runs.contains(name) || self.is_under_way(name, run));
+
+        for (name, pod) in &self.facts.work_pods {
+            let run = runs.get(name);
+            let outlived = run.and_then(|run| run.reboot.as_ref()).is_some_and(|r| r.from != self.node.boot_id);
+            let keep_for = match pod.phase {
+                PodPhase::Failed { killed, .. } if !killed || run.is_some() => self.settings().keep_failed_pods,
+                _ => self.settings().keep_succeeded_pods,
+            };
+            let unwanted = pod.is_pending() && (outlived || !self.wanted_runs.contains(name));
+            // A pod's result is read before it goes, and a run that is still recorded has not been read.
+            let read = run.is_none_or(|run| run.failure.is_some());
+            if unwanted || !pod.is_live() && read && self.reached(after(pod.changed, keep_for)) {
+                self.delete_pod(name, pod);
+            }
+        }
+        for run in runs.values().filter(|run| run.failure.is_none()) {
+            run.deadline.map(|deadline| self.reached(deadline));
+            self.plan.watches_workloads |= self.record().keeps_out(&run.claim);
+        }
+        self.record_mut().runs = runs;
+    }
+}

@@ -1,0 +1,270 @@
+//! Why a claim stands where it does. Every status, label, condition and message is derived from a [`Reason`].
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Blocker, ClaimId, Taint};
+
+/// How many pods a message names.
+const NAMED_PODS: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Complete,
+    Cancelled,
+    NodeGone,
+
+    UnreadableRecord(String),
+    UnreadableEntries(String),
+    /// The API server refused a write that the plan needed.
+    WriteRefused(String),
+    NotReady,
+    Ignored,
+    Untolerated(Taint),
+
+    Paused,
+    Disabled,
+    Invalid(String),
+    DependencyUninstalled {
+        package: String,
+        dependency: String,
+    },
+
+    /// Another claim goes first.
+    Behind(ClaimId),
+    AwaitingBatch,
+    /// The named policy's `maxUnavailable` is used up.
+    AwaitingBudget(String),
+
+    Cordoned,
+    Draining(Vec<Blocker>),
+    DrainTimedOut(Vec<Blocker>),
+    /// These pods are at work.
+    Working(Vec<String>),
+    CannotStart {
+        pod: String,
+        trouble: String,
+    },
+    Rebooting,
+    Retrying {
+        pod: String,
+        cause: String,
+    },
+    Failed {
+        pod: String,
+        cause: String,
+    },
+
+    Observed,
+    DryRun,
+    /// The node was taken out by a policy that no longer acts on faults.
+    PolicyWithdrawn,
+    HealthUnknown,
+    /// Drained, with no repair to come.
+    Quarantined,
+    /// The monitor recommends this action, which is not ours to take.
+    ManualRemedy(String),
+    RepairRequested(String),
+    RepairFailed {
+        name: String,
+        cause: String,
+    },
+    AwaitingRecovery,
+    FaultSurvived,
+    Recovered,
+}
+
+/// NodeWright's word for how a node or a rollout stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Complete,
+    InProgress,
+    Erroring,
+    Blocked,
+    Waiting,
+    Paused,
+    Disabled,
+    Unknown,
+}
+
+/// How an incident stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Observed,
+    DryRun,
+    Waiting,
+    Quarantined,
+    Draining,
+    Repairing,
+    AwaitingRecovery,
+    NeedsPerson,
+    Recovered,
+    Cancelled,
+    NodeGone,
+}
+
+impl Reason {
+    pub fn status(&self) -> Status {
+        use Reason::*;
+        match self {
+            Complete | Recovered => Status::Complete,
+            Paused => Status::Paused,
+            Disabled => Status::Disabled,
+            Behind(_) | AwaitingBatch | AwaitingBudget(_) => Status::Waiting,
+            Cordoned | Draining(_) | Working(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
+                Status::InProgress
+            }
+            RepairRequested(_) | AwaitingRecovery => Status::InProgress,
+            DrainTimedOut(_) | Failed { .. } | WriteRefused(_) | RepairFailed { .. } | FaultSurvived => {
+                Status::Erroring
+            }
+            Cancelled | NotReady | Ignored | Untolerated(_) | Invalid(_) | DependencyUninstalled { .. } => {
+                Status::Blocked
+            }
+            UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
+            PolicyWithdrawn | Quarantined | ManualRemedy(_) => Status::Blocked,
+            NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        use Reason::*;
+        match self {
+            Observed => Phase::Observed,
+            DryRun => Phase::DryRun,
+            AwaitingBudget(_) | HealthUnknown => Phase::Waiting,
+            Cordoned | Quarantined => Phase::Quarantined,
+            Draining(_) => Phase::Draining,
+            RepairRequested(_) | Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
+            AwaitingRecovery => Phase::AwaitingRecovery,
+            Recovered => Phase::Recovered,
+            Cancelled => Phase::Cancelled,
+            NodeGone => Phase::NodeGone,
+            _ => Phase::NeedsPerson,
+        }
+    }
+
+    /// What a person can do about it, where that is not plain.
+    fn advice(&self, claim: &ClaimId, node: &str) -> Option<String> {
+        use Reason::*;
+        let uncordon = format!("`kubectl uncordon {node}`");
+        Some(match self {
+            Cancelled if matches!(claim, ClaimId::Rollout(_)) => {
+                format!("Edit the rollout, or resume it with `kubectl annotate node {node} haulout.dev/resume=true`")
+            }
+            UnreadableRecord(_) => "Run the Haulout release that wrote it, or remove the annotation".to_owned(),
+            UnreadableEntries(_) => "Mend the annotation, or remove it to install again".to_owned(),
+            Untolerated(_) => "Remove the taint, or add it to additionalTolerations".to_owned(),
+            AwaitingBudget(_) => "Return a node to service, or raise maxUnavailable".to_owned(),
+            Draining(_) | DrainTimedOut(_) => format!("Remove the pods to go on, or cancel with {uncordon}"),
+            Failed { .. } => "Delete the pod or edit the spec to try again".to_owned(),
+            RepairFailed { name, .. } => {
+                format!("Try again with `kubectl delete rebootnode {name}`, or return the node with {uncordon}")
+            }
+            PolicyWithdrawn | Quarantined | ManualRemedy(_) | AwaitingRecovery | FaultSurvived => {
+                format!("A healthy event releases the node, and so does {uncordon}")
+            }
+            HealthUnknown => format!("Check the node's agent, or return the node with {uncordon}"),
+            _ => return None,
+        })
+    }
+
+    /// What the claim waits for, and what a person can do.
+    pub fn explain(&self, claim: &ClaimId, node: &str) -> String {
+        match self.advice(claim, node) {
+            Some(advice) => format!("{self}. {advice}"),
+            None => self.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Reason::*;
+        match self {
+            Complete => f.write_str("complete"),
+            Cancelled => f.write_str("cancelled, because a person uncordoned the node"),
+            NodeGone => f.write_str("the node no longer exists"),
+            UnreadableRecord(error) => write!(f, "frozen, because haulout.dev/record is unreadable: {error}"),
+            UnreadableEntries(error) => write!(f, "frozen, because its nodeState annotation is unreadable: {error}"),
+            WriteRefused(error) => write!(f, "retrying a request that failed: {error}"),
+            NotReady => f.write_str("waiting for the node to be Ready and report its boot ID"),
+            Ignored => f.write_str("the node has the ignore label"),
+            Untolerated(taint) => write!(f, "the taint {taint} is not tolerated"),
+            Paused => f.write_str("the rollout is paused"),
+            Disabled => f.write_str("the rollout is disabled"),
+            Invalid(problem) => write!(f, "the rollout cannot start: {problem}"),
+            DependencyUninstalled { package, dependency } => {
+                write!(f, "package {package} depends on {dependency}, which is uninstalled")
+            }
+            Behind(claim) => write!(f, "waiting for {claim}"),
+            AwaitingBatch => f.write_str("waiting for a place in a batch"),
+            AwaitingBudget(policy) => write!(f, "waiting, because FleetPolicy {policy} allows no more nodes out"),
+            Cordoned => f.write_str("cordoned"),
+            Draining(blockers) => write!(f, "waiting for {}", Pods(blockers)),
+            DrainTimedOut(blockers) => write!(f, "the drain timed out waiting for {}", Pods(blockers)),
+            Working(pods) => write!(f, "running {}", Pods(pods)),
+            CannotStart { pod, trouble } => write!(f, "pod {pod} cannot start: {trouble}"),
+            Rebooting => f.write_str("rebooting; waiting for the node to be Ready with a new boot ID"),
+            Retrying { pod, cause } => write!(f, "about to try again, after pod {pod} failed: {cause}"),
+            Failed { pod, cause } => write!(f, "pod {pod} failed: {cause}"),
+            Observed => f.write_str("only reported, because no FleetPolicy acts on this node's faults"),
+            DryRun => f.write_str("dry run: the node would be cordoned and drained"),
+            PolicyWithdrawn => f.write_str("still faulty and cordoned, though no FleetPolicy acts on its faults now"),
+            HealthUnknown => f.write_str("the node's health is unknown, because it has no NodeHealth"),
+            Quarantined => f.write_str("cordoned and drained; neither the policy nor the monitor asks for a repair"),
+            ManualRemedy(action) => write!(f, "cordoned and drained; the monitor's advice, {action}, needs a person"),
+            RepairRequested(name) => write!(f, "drained; requesting a reboot as RebootNode {name}"),
+            RepairFailed { name, cause } => write!(f, "RebootNode {name} failed: {cause}"),
+            AwaitingRecovery => f.write_str("rebooted; waiting for the monitor to report the fault healthy"),
+            FaultSurvived => f.write_str("the node is faulty again after its reboot, and is not rebooted twice"),
+            Recovered => f.write_str("every fault has been reported healthy"),
+        }
+    }
+}
+
+struct Pods<'a, T>(&'a [T]);
+
+impl<T: fmt::Display> fmt::Display for Pods<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named: Vec<String> = self.0.iter().take(NAMED_PODS).map(T::to_string).collect();
+        write!(f, "{} {}", if named.len() == 1 { "pod" } else { "pods" }, named.join(", "))?;
+        match self.0.len() - named.len() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Complete,
+        Self::InProgress,
+        Self::Erroring,
+        Self::Blocked,
+        Self::Waiting,
+        Self::Paused,
+        Self::Disabled,
+        Self::Unknown,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::InProgress => "in_progress",
+            Self::Erroring => "erroring",
+            Self::Blocked => "blocked",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+            Self::Disabled => "disabled",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Phase {
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Recovered | Self::Cancelled | Self::NodeGone)
+    }
+}
