@@ -1,1 +1,55 @@
-//! Haulout's custom resources, and the keys and formats that it shares with NodeWright and NVSentinel.
+//! Haulout's edge: its custom resources, the keys and formats that it shares with NodeWright and NVSentinel, and the
+//! conversions between Kubernetes objects and the planner's types. Nothing here does I/O.
+
+mod condition;
+mod duration;
+pub mod fleet_policy;
+pub mod incident;
+pub mod keys;
+pub mod node;
+pub mod node_health;
+pub mod pod;
+pub mod reboot_node;
+pub mod rollout;
+mod selector;
+pub mod work_pod;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use duration::GoDuration;
+pub use fleet_policy::FleetPolicy;
+pub use incident::Incident;
+pub use node_health::NodeHealth;
+pub use reboot_node::RebootNode;
+pub use rollout::{NodeWright, Skyhook};
+
+/// Written where NodeWright writes its operator's version.
+pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
+
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        FleetPolicy::crd(),
+        Incident::definition(),
+        NodeHealth::crd(),
+        NodeWright::crd(),
+        Skyhook::crd(),
+        RebootNode::crd(),
+    ]
+}
+
+/// Every CRD, as one stream of YAML documents.
+pub fn crds_yaml() -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
+    crds().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
+}
+
+/// At most `limit` characters of text from elsewhere, on one line.
+fn one_line(text: &str, limit: usize) -> String {
+    let words: Vec<&str> =
+        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
+    let line = words.join(" ");
+    match line.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line,
+    }
+}

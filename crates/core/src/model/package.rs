@@ -135,6 +135,8 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 5] = [Self::InProgress, Self::Complete, Self::Erroring, Self::Skipped, Self::Unknown];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::InProgress => "in_progress",

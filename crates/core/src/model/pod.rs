@@ -11,14 +11,15 @@ pub struct WorkPod {
     pub leaving: bool,
     /// When it ended, or when it was created if it has not.
     pub changed: Timestamp,
+    /// Why its next container cannot start, if it cannot.
+    pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum PodPhase {
-    /// It has not touched the host. `trouble` says why it cannot start, if it cannot.
-    Pending {
-        trouble: Option<String>,
-    },
+    /// It has not touched the host.
+    #[default]
+    Pending,
     Running,
     Succeeded,
     Failed {
@@ -29,15 +30,9 @@ pub enum PodPhase {
     },
 }
 
-impl Default for PodPhase {
-    fn default() -> Self {
-        Self::Pending { trouble: None }
-    }
-}
-
 impl WorkPod {
     pub fn is_pending(&self) -> bool {
-        matches!(self.phase, PodPhase::Pending { .. })
+        self.phase == PodPhase::Pending
     }
 
     pub fn is_live(&self) -> bool {

@@ -45,10 +45,7 @@ impl<'a> Pass<'a> {
 
     /// Why a pod cannot start, if it cannot.
     pub fn trouble(&self, name: &str) -> Option<&'a str> {
-        match &self.pod(name)?.phase {
-            PodPhase::Pending { trouble } => trouble.as_deref(),
-            _ => None,
-        }
+        self.pod(name)?.trouble.as_deref()
     }
 
     pub fn runs_of(&self, claim: &ClaimId) -> Vec<(String, Run)> {
@@ -62,7 +59,7 @@ impl<'a> Pass<'a> {
                 reboot.issued |= match &pod.phase {
                     PodPhase::Running | PodPhase::Succeeded => true,
                     PodPhase::Failed { killed, .. } => *killed,
-                    PodPhase::Pending { .. } => false,
+                    PodPhase::Pending => false,
                 };
             }
         }

@@ -1,0 +1,98 @@
+//! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
+
+use haulout_core::{OpenIncident, Phase};
+use jiff::Timestamp;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, CustomResourceExt, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{condition, keys};
+
+/// When the timeline is full, the oldest entry after the first goes.
+const TIMELINE_LIMIT: usize = 64;
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "haulout.dev",
+    version = "v1alpha1",
+    kind = "Incident",
+    category = "haulout",
+    status = "IncidentStatus",
+    selectable = ".spec.nodeName",
+    doc = "One episode of a faulty node: what was wrong, what was done, and what it waits for",
+    printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#,
+    printcolumn = r#"{"name": "Fault", "type": "string", "priority": 1, "jsonPath": ".status.faults[0]"}"#
+)]
+pub struct IncidentSpec {
+    #[serde(rename = "nodeName")]
+    pub node_name: String,
+    /// Which Node of that name it was.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct IncidentStatus {
+    /// Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery or NeedsPerson while it is open.
+    /// Recovered, Cancelled or NodeGone once it is closed.
+    #[schemars(with = "String")]
+    pub phase: Phase,
+    /// What it waits for, and what a person can do.
+    pub message: String,
+    /// The faults that are open, or that were when it closed.
+    #[serde(default)]
+    pub faults: Vec<String>,
+    /// Each change of phase, oldest first.
+    #[serde(default)]
+    pub timeline: Vec<TimelineEntry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineEntry {
+    pub time: Time,
+    #[schemars(with = "String")]
+    pub phase: Phase,
+    pub message: String,
+}
+
+impl Incident {
+    /// Without a status subresource: only the operator writes an incident, and it opens one in a single write.
+    pub(crate) fn definition() -> CustomResourceDefinition {
+        let mut crd = Self::crd();
+        crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+        crd
+    }
+
+    pub fn open(name: &str, node: &str, node_uid: &str) -> Self {
+        let mut incident = Self::new(name, IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned() });
+        incident.labels_mut().insert(keys::NODE.to_owned(), keys::label_value(node));
+        incident
+    }
+
+    /// `None` once it is closed.
+    pub fn to_open(&self) -> Option<OpenIncident> {
+        let IncidentStatus { phase, message, faults, .. } = self.status.clone().filter(|s| !s.phase.is_closed())?;
+        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults })
+    }
+
+    pub fn record(&mut self, OpenIncident { phase, message, faults, .. }: OpenIncident, now: Timestamp) {
+        let time = condition::time(now);
+        let mut timeline = self.status.take().map(|status| status.timeline).unwrap_or_default();
+        if timeline.last().is_none_or(|last| last.phase != phase) {
+            timeline.push(TimelineEntry { time: time.clone(), phase, message: message.clone() });
+        }
+        if timeline.len() > TIMELINE_LIMIT {
+            timeline.remove(1);
+        }
+        let completion_time = phase.is_closed().then_some(time);
+        self.status = Some(IncidentStatus { phase, message, faults, timeline, completion_time });
+    }
+}

@@ -1,0 +1,106 @@
+//! Label and annotation keys: ours, NodeWright's and NVSentinel's.
+
+use haulout_core::{Group, RolloutKey};
+
+pub const RECORD: &str = "haulout.dev/record";
+pub const RESUME: &str = "haulout.dev/resume";
+pub const ACTION: &str = "haulout.dev/action";
+pub const INCIDENT: &str = "haulout.dev/incident";
+pub const NODE: &str = "haulout.dev/node";
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const APP_NAME: &str = "app.kubernetes.io/name";
+pub const HAULOUT: &str = "haulout";
+
+/// A rollout's API group, which is also the prefix of its keys.
+pub fn prefix(group: Group) -> &'static str {
+    match group {
+        Group::NodeWright => "nodewright.nvidia.com",
+        Group::Skyhook => "skyhook.nvidia.com",
+    }
+}
+
+pub fn prefixed(group: Group, name: &str) -> String {
+    format!("{}/{name}", prefix(group))
+}
+
+/// A key on a Node that belongs to one rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RolloutMark {
+    NodeState,
+    Status,
+    Version,
+    Cordon,
+    DrainStart,
+}
+
+impl RolloutMark {
+    fn stem(self) -> &'static str {
+        match self {
+            Self::NodeState => "nodeState_",
+            Self::Status => "status_",
+            Self::Version => "version_",
+            Self::Cordon => "cordon_",
+            Self::DrainStart => "drainStart_",
+        }
+    }
+
+    /// The name part of a key has 63 characters, and the longest stem takes eleven of them.
+    pub const NAME_LIMIT: usize = 52;
+
+    pub fn fits(rollout: &str) -> bool {
+        rollout.len() <= Self::NAME_LIMIT
+    }
+
+    pub fn key(self, rollout: &RolloutKey) -> String {
+        format!("{}/{}{}", prefix(rollout.group), self.stem(), rollout.name)
+    }
+
+    /// The rollout that `key` belongs to, if it is a mark of this kind.
+    pub fn owner(self, key: &str) -> Option<RolloutKey> {
+        let (domain, name) = key.split_once('/')?;
+        let group = Group::ALL.into_iter().find(|group| prefix(*group) == domain)?;
+        Some(RolloutKey { group, name: name.strip_prefix(self.stem())?.to_owned() })
+    }
+}
+
+pub mod nvsentinel {
+    pub const STATE: &str = "dgxc.nvidia.com/nvsentinel-state";
+    pub const CORDON_BY: &str = "k8saas.nvidia.com/cordon-by";
+    pub const CORDON_REASON: &str = "k8saas.nvidia.com/cordon-reason";
+    pub const CORDON_TIMESTAMP: &str = "k8saas.nvidia.com/cordon-timestamp";
+    pub const UNCORDON_BY: &str = "k8saas.nvidia.com/uncordon-by";
+    pub const UNCORDON_REASON: &str = "k8saas.nvidia.com/uncordon-reason";
+    pub const UNCORDON_TIMESTAMP: &str = "k8saas.nvidia.com/uncordon-timestamp";
+
+    pub const EVENTS: &str = "quarantineHealthEvent";
+    pub const IS_CORDONED: &str = "quarantineHealthEventIsCordoned";
+    pub const CORDON_PRE_EXISTING: &str = "quarantineHealthEventCordonPreExisting";
+    pub const UNCORDONED_MANUALLY: &str = "quarantinedNodeUncordonedManually";
+    pub const REMEDIATION: &str = "latestFaultRemediationState";
+    pub const ANNOTATIONS: [&str; 5] = [EVENTS, IS_CORDONED, CORDON_PRE_EXISTING, UNCORDONED_MANUALLY, REMEDIATION];
+}
+
+/// `text` as a label value: other characters become `-`, and a long one is shortened with a hash.
+pub fn label_value(text: &str) -> String {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let mut value: String = text.chars().map(|c| if is_allowed(c) { c } else { '-' }).collect();
+    if value.len() > 63 {
+        value = format!("{}-{}", &value[..52], haulout_core::digest([text]));
+    }
+    value.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_becomes_a_valid_label_value() {
+        assert_eq!(label_value("tuning-1.0.0+build.5"), "tuning-1.0.0-build.5");
+        assert_eq!(label_value("/é/"), "");
+        let (a, b) = (label_value(&"a".repeat(100)), label_value(&"a".repeat(101)));
+        assert_eq!(a.len(), 63);
+        assert_ne!(a, b);
+    }
+}

@@ -1,0 +1,64 @@
+//! The labels, annotations and conditions that we keep on a Node.
+
+use std::collections::BTreeMap;
+
+use haulout_core::Group;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as k8s;
+
+use crate::keys;
+
+/// What a stored Node shows, beyond what the planner reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Surface {
+    pub resource_version: String,
+    /// Only those that are ours or a peer's.
+    pub annotations: BTreeMap<String, String>,
+    pub conditions: BTreeMap<String, NodeCondition>,
+    pub taints: Vec<k8s::Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeCondition {
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<k8s::NodeCondition> for NodeCondition {
+    fn from(k8s::NodeCondition { status, reason, message, .. }: k8s::NodeCondition) -> Self {
+        Self { status, reason: reason.unwrap_or_default(), message: message.unwrap_or_default() }
+    }
+}
+
+/// What a Node should show. `None` removes a mark, and one that is not mentioned is left alone.
+#[derive(Debug, Default)]
+pub(super) struct Marks {
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+    /// Each with the time of what it reports, if that is not now.
+    pub conditions: BTreeMap<String, Option<(NodeCondition, Option<Timestamp>)>>,
+}
+
+impl Marks {
+    pub fn label(&mut self, key: impl Into<String>, value: Option<impl Into<String>>) {
+        self.labels.insert(key.into(), value.map(Into::into));
+    }
+
+    pub fn annotate(&mut self, key: impl Into<String>, value: Option<impl Into<String>>) {
+        self.annotations.insert(key.into(), value.map(Into::into));
+    }
+
+    pub fn condition(&mut self, kind: String, holds: bool, reason: &str, message: &str, at: Option<Timestamp>) {
+        let status = crate::condition::truth(holds).to_owned();
+        let condition = NodeCondition { status, reason: reason.to_owned(), message: message.to_owned() };
+        self.conditions.insert(kind, Some((condition, at)));
+    }
+}
+
+pub(super) fn is_shared_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((domain, _)) => domain == "haulout.dev" || Group::ALL.into_iter().any(|g| keys::prefix(g) == domain),
+        None => keys::nvsentinel::ANNOTATIONS.contains(&key),
+    }
+}

@@ -1,0 +1,77 @@
+//! Reading a Node into the planner's terms, and writing a plan back onto it.
+
+pub mod entries;
+mod faults;
+mod marks;
+mod patch;
+mod quarantine;
+pub mod record;
+mod rollouts;
+
+use std::collections::BTreeMap;
+
+use haulout_core::{Group, Node, NodeState, Taint};
+use k8s_openapi::api::core::v1 as k8s;
+
+pub use self::faults::to_health;
+pub use self::marks::{NodeCondition, Surface};
+pub use self::patch::{NodePatch, patches};
+use crate::keys::{self, RolloutMark};
+
+/// Splits a Node into what the planner needs and what a patch is worked out against.
+pub fn decode(node: k8s::Node) -> (Node, Surface) {
+    let (metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let (labels, conditions) = (metadata.labels.unwrap_or_default(), status.conditions.unwrap_or_default());
+    let mut annotations: BTreeMap<String, String> = metadata.annotations.unwrap_or_default();
+    annotations.retain(|key, _| marks::is_shared_key(key));
+    let taints = spec.taints.unwrap_or_default();
+    let uid = metadata.uid.unwrap_or_default();
+
+    let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
+    let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
+    let mut node = Node {
+        name: metadata.name.unwrap_or_default(),
+        created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+        ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+        ignored: Group::ALL.into_iter().any(is_ignored),
+        unreadable_record: record.as_ref().err().cloned(),
+        state: NodeState {
+            record: record.ok().flatten().unwrap_or_default(),
+            unschedulable: spec.unschedulable.unwrap_or_default(),
+            taints: taints.iter().map(taint).collect(),
+            resume: annotations.contains_key(keys::RESUME),
+            ..NodeState::default()
+        },
+        uid,
+        labels,
+        ..Node::default()
+    };
+    for (key, value) in &annotations {
+        if let Some(rollout) = RolloutMark::NodeState.owner(key) {
+            match entries::decode(value) {
+                Ok(entries) => _ = node.state.entries.insert(rollout, entries),
+                Err(error) => _ = node.unreadable_entries.insert(rollout, error),
+            }
+        }
+        node.said_complete.extend(RolloutMark::Status.owner(key).filter(|_| value == "complete"));
+    }
+
+    let conditions = conditions.into_iter().filter(|condition| !is_kubelets(&condition.type_));
+    let surface = Surface {
+        resource_version: metadata.resource_version.unwrap_or_default(),
+        annotations,
+        conditions: conditions.map(|condition| (condition.type_.clone(), condition.into())).collect(),
+        taints,
+    };
+    (node, surface)
+}
+
+fn taint(taint: &k8s::Taint) -> Taint {
+    Taint { key: taint.key.clone(), value: taint.value.clone().unwrap_or_default(), effect: taint.effect.clone() }
+}
+
+/// The conditions that say whether a node works at all. No monitor's check may take their place.
+fn is_kubelets(condition: &str) -> bool {
+    ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"].contains(&condition)
+}

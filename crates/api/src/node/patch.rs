@@ -1,0 +1,105 @@
+//! The writes that take a Node from what is stored to what a plan calls for.
+
+use std::collections::BTreeMap;
+
+use haulout_core::{Facts, Plan};
+use haulout_health::Health;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as k8s;
+use serde_json::{Value, json};
+
+use super::marks::{Marks, Surface};
+use super::{quarantine, record, rollouts};
+use crate::{condition, keys};
+
+/// A strategic merge patch. Whoever sends it adds the `resourceVersion` that guards it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodePatch {
+    Main(Value),
+    Status(Value),
+}
+
+/// The patches to send, in order. There are none if the Node already shows the plan.
+///
+/// The record, the cordon and the taints always go in one. Conditions need the status subresource, which takes
+/// metadata but no spec, so they cost a second write only when the spec changes too.
+pub fn patches(
+    facts: &Facts,
+    surface: &Surface,
+    health: Option<&Health>,
+    plan: &Plan,
+    now: Timestamp,
+) -> Vec<NodePatch> {
+    let Some(node) = facts.node.as_ref().filter(|node| node.unreadable_record.is_none()) else { return Vec::new() };
+    let (stored, planned) = (&node.state, &plan.state);
+    let health = health.filter(|_| facts.faults().is_some());
+
+    let mut marks = Marks::default();
+    marks.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
+    if !planned.resume {
+        marks.annotate(keys::RESUME, None::<String>);
+    }
+    rollouts::project(&mut marks, node, &facts.config, plan);
+    quarantine::project(&mut marks, node, health, plan, now);
+    health.into_iter().for_each(|health| quarantine::project_conditions(&mut marks, health));
+
+    let conditions = changed_conditions(marks.conditions, surface, now);
+    let (labels, annotations) = (changed(marks.labels, &node.labels), changed(marks.annotations, &surface.annotations));
+    let metadata_changes = !labels.is_empty() || !annotations.is_empty();
+    let metadata = json!({"labels": labels, "annotations": annotations});
+
+    let mut spec = serde_json::Map::new();
+    if planned.unschedulable != stored.unschedulable {
+        spec.insert("unschedulable".to_owned(), json!(planned.unschedulable.then_some(true)));
+    }
+    if planned.taints != stored.taints {
+        let kept = surface.taints.iter().filter(|taint| planned.taints.contains(&super::taint(taint))).cloned();
+        let added = planned.taints.difference(&stored.taints).map(|taint| k8s::Taint {
+            key: taint.key.clone(),
+            value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
+            effect: taint.effect.clone(),
+            time_added: None,
+        });
+        spec.insert("taints".to_owned(), json!(kept.chain(added).collect::<Vec<_>>()));
+    }
+
+    let status = |metadata| NodePatch::Status(json!({"metadata": metadata, "status": {"conditions": conditions}}));
+    match (spec.is_empty(), conditions.is_empty()) {
+        (true, true) if !metadata_changes => Vec::new(),
+        (true, false) => vec![status(metadata)],
+        (_, true) => vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec}))],
+        (false, false) => vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec})), status(json!({}))],
+    }
+}
+
+fn changed(
+    mut wanted: BTreeMap<String, Option<String>>,
+    stored: &BTreeMap<String, String>,
+) -> BTreeMap<String, Option<String>> {
+    wanted.retain(|key, value| stored.get(key) != value.as_ref());
+    wanted
+}
+
+fn changed_conditions(
+    wanted: BTreeMap<String, Option<(super::NodeCondition, Option<Timestamp>)>>,
+    surface: &Surface,
+    now: Timestamp,
+) -> Vec<Value> {
+    let changes = wanted.into_iter().filter_map(|(kind, wanted)| match (wanted, surface.conditions.get(&kind)) {
+        (None, stored) => stored.map(|_| json!({"type": kind, "$patch": "delete"})),
+        (Some((wanted, _)), Some(stored)) if wanted == *stored => None,
+        (Some((wanted, at)), stored) => {
+            let time = condition::time(at.unwrap_or(now));
+            let is_transition = stored.is_none_or(|stored| stored.status != wanted.status);
+            Some(json!(k8s::NodeCondition {
+                type_: kind,
+                status: wanted.status,
+                reason: Some(wanted.reason),
+                message: Some(wanted.message),
+                last_transition_time: is_transition.then(|| time.clone()),
+                last_heartbeat_time: Some(time),
+            }))
+        }
+    });
+    changes.collect()
+}

@@ -1,0 +1,114 @@
+//! Reading pods: our own for their results, and everybody else's for a drain.
+
+use haulout_core::{Owner, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
+use kube::ResourceExt;
+
+use crate::{keys, one_line, rollout};
+
+/// How much of a container's last words reaches a status.
+const CAUSE_LIMIT: usize = 500;
+/// What a container ends with when its host goes down: lost, or killed by SIGKILL, SIGTERM, SIGHUP or SIGINT.
+const KILLED: [i32; 5] = [255, 137, 143, 129, 130];
+
+pub fn node_of(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+fn has_label(pod: &Pod, namespace: &str, key: &str) -> bool {
+    pod.metadata.namespace.as_deref() == Some(namespace) && pod.labels().get(key).is_some_and(|v| v == keys::HAULOUT)
+}
+
+/// Whether `pod` is a work pod of the operator in `namespace`.
+pub fn is_work_pod(pod: &Pod, namespace: &str) -> bool {
+    has_label(pod, namespace, keys::MANAGED_BY) && pod.labels().contains_key(keys::ACTION)
+}
+
+/// `None` for a pod that no drain waits for: one that has finished, or one of ours.
+pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    if matches!(phase, Some("Succeeded" | "Failed"))
+        || is_work_pod(&pod, own_namespace)
+        || has_label(&pod, own_namespace, keys::APP_NAME)
+    {
+        return None;
+    }
+    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+    let owner = match controller {
+        _ if pod.annotations().contains_key("kubernetes.io/config.mirror") => Owner::Kubelet,
+        Some(controller) if controller.kind == "DaemonSet" => Owner::DaemonSet,
+        Some(_) => Owner::Controller,
+        None => Owner::Nobody,
+    };
+    let (metadata, spec) = (pod.metadata, pod.spec?);
+    let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
+    Some(Workload {
+        id: PodId { namespace: metadata.namespace?, name: metadata.name?, uid: metadata.uid? },
+        created: metadata.creation_timestamp?.0,
+        labels: metadata.labels.unwrap_or_default(),
+        owner,
+        tolerates_cordon: spec.tolerations.iter().flatten().any(|t| rollout::toleration(t).tolerates(&cordon)),
+        has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
+        gone_by: metadata.deletion_timestamp.map(|time| time.0),
+    })
+}
+
+pub fn to_work_pod(pod: &Pod) -> WorkPod {
+    let no_status = PodStatus::default();
+    let status = pod.status.as_ref().unwrap_or(&no_status);
+    let containers: Vec<_> =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten().collect();
+    let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
+    let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
+    WorkPod {
+        uid: pod.uid().unwrap_or_default(),
+        phase: match status.phase.as_deref() {
+            Some("Succeeded") => PodPhase::Succeeded,
+            Some("Failed") => failure(status, &containers),
+            _ if containers.iter().any(|container| has_started(container)) => PodPhase::Running,
+            _ => PodPhase::Pending,
+        },
+        leaving: pod.metadata.deletion_timestamp.is_some() || is_disrupted && status.phase.as_deref() == Some("Failed"),
+        changed: ended.max(pod.metadata.creation_timestamp.as_ref()).map(|time| time.0).unwrap_or_default(),
+        trouble: containers.iter().find_map(|container| trouble(container)),
+    }
+}
+
+fn termination(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    container.state.as_ref()?.terminated.as_ref()
+}
+
+/// The kubelet gives the containers of a deleted pod an exit code even if they never ran.
+fn has_started(container: &ContainerStatus) -> bool {
+    let is_running = container.state.as_ref().is_some_and(|state| state.running.is_some());
+    is_running || termination(container).is_some_and(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"))
+}
+
+fn trouble(container: &ContainerStatus) -> Option<String> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    Some(match waiting.reason.as_deref()? {
+        "ContainerCreating" | "PodInitializing" => return None,
+        // The kubelet alternates between the first two for as long as it tries, so they share one wording.
+        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
+            format!("the image {} cannot be pulled; check its name, its version and the pull secret", container.image)
+        }
+        reason => one_line(&format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()), CAUSE_LIMIT),
+    })
+}
+
+fn failure(status: &PodStatus, containers: &[&ContainerStatus]) -> PodPhase {
+    let started = containers.iter().filter(|container| has_started(container));
+    let failed = started.filter_map(|c| Some((&c.name, termination(c)?))).find(|(_, end)| end.exit_code != 0);
+    let Some((name, end)) = failed else {
+        let words = [&status.reason, &status.message].map(|text| text.as_deref().unwrap_or_default());
+        return PodPhase::Failed { stage: None, cause: one_line(&words.join(" "), CAUSE_LIMIT), killed: false };
+    };
+    let stem = name.strip_suffix("check").unwrap_or(name);
+    let last_words = end.message.as_deref().filter(|text| !text.trim().is_empty()).or(end.reason.as_deref());
+    let cause = format!("container {name} exited with {}: {}", end.exit_code, last_words.unwrap_or("no message"));
+    PodPhase::Failed {
+        stage: Stage::ALL.into_iter().find(|stage| stem.strip_suffix(stage.as_str()).is_some_and(|s| s.ends_with('-'))),
+        cause: one_line(&cause, CAUSE_LIMIT),
+        killed: KILLED.contains(&end.exit_code),
+    }
+}

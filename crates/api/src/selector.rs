@@ -1,0 +1,52 @@
+use haulout_core::{Requirement, Selector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+pub(crate) fn convert(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, String> {
+    let Some(selector) = selector else { return Ok(Selector::default()) };
+    let labels = selector.match_labels.iter().flatten();
+    let labels = labels.map(|(key, value)| Ok(Requirement::In(key.clone(), [value.clone()].into())));
+    let expressions = selector.match_expressions.iter().flatten().map(|expression| {
+        let key = expression.key.clone();
+        let values = expression.values.iter().flatten().cloned().collect::<std::collections::BTreeSet<_>>();
+        match (expression.operator.as_str(), values.is_empty()) {
+            ("In", false) => Ok(Requirement::In(key, values)),
+            ("NotIn", false) => Ok(Requirement::NotIn(key, values)),
+            ("Exists", true) => Ok(Requirement::Exists(key)),
+            ("DoesNotExist", true) => Ok(Requirement::DoesNotExist(key)),
+            (operator, _) => Err(format!(
+                "{field}: the expression on {key:?} with operator {operator:?} is invalid; \
+                 use In or NotIn with values, or Exists or DoesNotExist without"
+            )),
+        }
+    });
+    labels.chain(expressions).collect::<Result<_, _>>().map(Selector)
+}
+
+/// Adds the API server's own rule for expressions to the schema of a `LabelSelector`.
+pub(crate) fn schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let text = |max: u32| serde_json::json!({"type": "string", "maxLength": max});
+    schemars::json_schema!({
+        "type": "object",
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": {"type": "object", "maxProperties": 64, "additionalProperties": text(63)},
+            "matchExpressions": {
+                "type": "array",
+                "maxItems": 64,
+                "items": {
+                    "type": "object",
+                    "required": ["key", "operator"],
+                    "properties": {
+                        "key": text(317),
+                        "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+                        "values": {"type": "array", "items": text(63)},
+                    },
+                    "x-kubernetes-validations": [{
+                        "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+                        "message": "give values with In and NotIn, and none with Exists and DoesNotExist",
+                    }],
+                },
+            },
+        },
+    })
+}
