@@ -1,1 +1,93 @@
-fn main() {}
+//! The `haulout` binary.
+
+#[cfg(feature = "demo")]
+mod demo;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+/// Takes GPU nodes out of service, works on them and puts them back.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Update and repair a fleet of simulated nodes on a real, local control plane.
+    #[cfg(feature = "demo")]
+    Demo(demo::Options),
+    /// Print every CustomResourceDefinition as YAML.
+    Crds,
+    /// Run the operator, in a cluster or on $KUBECONFIG.
+    Operator(Box<haulout_operator::Options>),
+    /// Run the node agent, which takes health events from monitors.
+    Agent(haulout_agent::Options),
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        #[cfg(feature = "demo")]
+        Command::Demo(options) => serve(LevelFilter::OFF, |shutdown| demo::run(options, shutdown)),
+        Command::Crds => print(&haulout_api::crds_yaml().map_err(anyhow::Error::from_boxed)?),
+        Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),
+        Command::Agent(options) => serve(LevelFilter::INFO, |shutdown| haulout_agent::run(options, shutdown)),
+    }
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// Runs a long-lived command, whose token is cancelled on SIGINT or SIGTERM.
+fn serve<F: Future<Output = anyhow::Result<()>>>(
+    level: LevelFilter,
+    command: impl FnOnce(CancellationToken) -> F,
+) -> anyhow::Result<()> {
+    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if std::io::stderr().is_terminal() {
+        logs.init();
+    } else {
+        logs.json().flatten_event(true).with_span_list(false).init();
+    }
+    #[expect(deprecated, reason = "ring needs only a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    // Two threads, whatever the host: a GPU node has hundreds of cores, and each thread costs memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    runtime.block_on(async {
+        let shutdown = CancellationToken::new();
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signal, shutdown) = (signal(kind).context("cannot handle signals")?, shutdown.clone());
+            tokio::spawn(async move {
+                signal.recv().await;
+                shutdown.cancel();
+            });
+        }
+        command(shutdown).await
+    })
+}

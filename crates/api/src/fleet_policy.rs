@@ -34,7 +34,7 @@ pub struct FleetPolicySpec {
     /// that is rounded down. It is never less than one.
     #[serde(default = "default_max_unavailable")]
     #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+        "rule": "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')",
         "message": "write a count such as 2, without quotes, or a percentage from 0% to 100%",
     }]))]
     pub max_unavailable: IntOrString,

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use haulout_core::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task, digest};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -280,16 +279,11 @@ fn toleration(key: Option<&str>) -> k8s::Toleration {
 }
 
 fn requirements(resources: &Resources) -> k8s::ResourceRequirements {
-    let pair = |cpu: &Option<IntOrString>, memory: &Option<IntOrString>| {
-        let set = [("cpu", cpu), ("memory", memory)].into_iter().filter_map(|(name, amount)| {
-            let amount = match amount.as_ref()? {
-                IntOrString::Int(number) => number.to_string(),
-                IntOrString::String(text) => text.clone(),
-            };
-            // NodeWright stores an unset amount as zero.
-            (amount != "0").then(|| (name.to_owned(), Quantity(amount)))
-        });
-        Some(set.collect())
+    let pair = |cpu: &Option<Quantity>, memory: &Option<Quantity>| {
+        let amounts = [("cpu", cpu), ("memory", memory)].into_iter();
+        let amounts = amounts.filter_map(|(name, amount)| Some((name.to_owned(), amount.clone()?)));
+        // NodeWright stores an unset amount as zero.
+        Some(amounts.filter(|(_, amount)| amount.0 != "0").collect())
     };
     k8s::ResourceRequirements {
         requests: pair(&resources.cpu_request, &resources.memory_request),

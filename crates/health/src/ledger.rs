@@ -137,7 +137,9 @@ impl Ledger {
         // Only two known IDs prove a reboot.
         let same_boot = fault.boot_id == boot_id || fault.boot_id.is_empty() || boot_id.is_empty();
         let silence = now.duration_since(*self.last_seen.get(&fault.id)?);
-        (same_boot && silence < DEDUP_WINDOW && fault.event.verdict() == event.verdict()).then_some(fault)
+        let is_same = same_boot && silence < DEDUP_WINDOW && fault.event.verdict() == event.verdict();
+        // Only a healthy event ends a fatal fault: a milder report must not release the node.
+        (is_same || fault.event.is_fatal && !event.is_fatal).then_some(fault)
     }
 
     /// Adds `fault` in place of any earlier occurrence.

@@ -1,1 +1,53 @@
-//! Haulout's operator: watches, leader election and the executor.
+//! Haulout's operator: the thin shell around `haulout_core::Fleet`.
+//!
+//! Watches feed an index, the index feeds the fleet, and the fleet's decisions go to the executor. One task owns all
+//! the state; only requests to the API server run beside it.
+
+mod client;
+mod engine;
+mod executor;
+mod index;
+mod leader;
+mod metrics;
+mod options;
+mod publisher;
+mod server;
+mod watch;
+mod workloads;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::info;
+
+use self::client::Cluster;
+use self::engine::Engine;
+use self::leader::Election;
+use self::metrics::Metrics;
+pub use self::options::Options;
+
+/// Stands for election and, once leader, runs the fleet until `shutdown`. Losing the Lease is an error.
+pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let listener = TcpListener::bind(options.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
+    info!(address = %listener.local_addr()?, namespace = options.namespace, version = haulout_api::VERSION, "starting");
+    let metrics = Arc::new(Metrics::new());
+    let _server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, Arc::clone(&metrics))));
+
+    let client = client::connect().await?;
+    let mut election = Election::new(client.clone(), &options, Arc::clone(&metrics));
+    let Some(tenure) = shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
+
+    let cluster = Cluster { client, tenure, metrics, pods: Arc::new(options.pod_settings()) };
+    tokio::select! {
+        () = Engine::new(cluster, options.settings()).run(&shutdown) => {}
+        lost = election.keep() => return Err(lost),
+    }
+    election.resign().await;
+    info!("stopped");
+    Ok(())
+}

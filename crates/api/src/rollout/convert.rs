@@ -1,29 +1,33 @@
 //! From a rollout object to what the planner needs of it.
 
 use haulout_core::{
-    Allowance, ConfigDigests, Interrupt, InterruptKind, Package, Reason, Rollout, RolloutDrain, Toleration, Uninstall,
-    digest,
+    Allowance, ConfigDigests, Interrupt, InterruptKind, Package, Reason, Requirement, Rollout, RolloutDrain, Selector,
+    Toleration, Uninstall, digest,
 };
 use k8s_openapi::api::core::v1 as k8s;
 
+use super::validate::validate;
 use super::{Budget, InterruptSpec, InterruptType, PackageSpec, RolloutObject, RolloutSpec, Sequencing, UninstallSpec};
-use crate::{duration, keys, selector};
+use crate::keys::{self, RolloutMark};
+use crate::{duration, selector};
 
 impl RolloutObject {
     /// A rollout with a fault in it is halted, not dropped, so that it keeps the nodes that it has.
-    pub fn to_rollout(&self) -> Result<Rollout, String> {
+    pub fn to_rollout(&self) -> Rollout {
         let spec = &self.spec;
         let is_set = |name| {
             let annotations = self.metadata.annotations.as_ref();
             annotations.and_then(|all| all.get(&keys::prefixed(self.group, name))).is_some_and(|value| value == "true")
         };
-        let details = super::validate::validate(self).and_then(|()| Ok((drain(spec)?, packages(spec)?)));
+        let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
+        let details = selector.clone().and_then(|_| validate(self)).and_then(|()| Ok((drain(spec)?, packages(spec)?)));
+        let marked = || Selector([Requirement::Exists(RolloutMark::Status.key(&self.key()))].into());
         let halted = details.as_ref().err().cloned().map(Reason::Invalid);
         let (drain, packages) = details.unwrap_or_default();
-        Ok(Rollout {
+        Rollout {
             key: self.key(),
-            revision: format!("{}/{}", self.uid(), self.generation()),
-            selector: selector::convert("nodeSelectors", spec.node_selectors.as_ref())?,
+            revision: self.revision(),
+            selector: selector.unwrap_or_else(|_| marked()),
             priority: spec.priority,
             barrier: spec.sequencing == Sequencing::All,
             serial: spec.serial,
@@ -35,7 +39,12 @@ impl RolloutObject {
             disabled: is_set("disable"),
             deleting: self.metadata.deletion_timestamp.is_some(),
             halted,
-        })
+        }
+    }
+
+    /// Changes with every edit of the spec.
+    pub fn revision(&self) -> String {
+        format!("{}/{}", self.uid(), self.generation())
     }
 }
 

@@ -1,0 +1,107 @@
+//! The connection to the API server. Every write passes through [`Cluster::write`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use haulout_api::work_pod::PodSettings;
+use k8s_openapi::NamespaceResourceScope;
+use kube::core::Status;
+use kube::{Api, Client, Config, Resource};
+
+use crate::leader::Tenure;
+use crate::metrics::Metrics;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub async fn connect() -> anyhow::Result<Client> {
+    // Never `~/.kube/config` by accident: this program reboots whatever cluster it finds.
+    let mut config = match std::env::var_os("KUBECONFIG") {
+        Some(_) => Config::from_kubeconfig(&Default::default()).await.context("cannot read $KUBECONFIG")?,
+        None => Config::incluster().context("not in a cluster; set KUBECONFIG to run outside one")?,
+    };
+    // A PodDisruptionBudget refuses with 429, and a retried eviction could land after a cancel.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {}", .status.message)]
+    Refused { action: &'static str, status: Box<Status> },
+    #[error("cannot {action}: {cause}")]
+    Unanswered { action: &'static str, cause: String },
+    #[error("cannot {action}: the Lease has not been renewed in time")]
+    NotLeading { action: &'static str },
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(status.code),
+            _ => None,
+        }
+    }
+}
+
+pub trait Outcome<T> {
+    /// Turns a refusal with one of `codes` into `None`.
+    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error>;
+}
+
+impl<T> Outcome<T> for Result<T, Error> {
+    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error> {
+        match self {
+            Err(error) if error.code().is_some_and(|code| codes.contains(&code)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+pub const NOT_FOUND: u16 = 404;
+pub const CONFLICT: u16 = 409;
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    pub tenure: Tenure,
+    pub metrics: Arc<Metrics>,
+    pub pods: Arc<PodSettings>,
+}
+
+impl Cluster {
+    pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    /// In the operator's namespace.
+    pub fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.pods.namespace)
+    }
+
+    pub async fn read<T>(
+        &self,
+        action: &'static str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+            Ok(Ok(response)) => Ok(response),
+            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused { action, status }),
+            Ok(Err(error)) => Err(Error::Unanswered { action, cause: error.to_string() }),
+            Err(_) => Err(Error::Unanswered { action, cause: "the API server did not answer".to_owned() }),
+        }
+    }
+
+    pub async fn write<T>(
+        &self,
+        action: &'static str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        if !self.tenure.holds() {
+            return Err(Error::NotLeading { action });
+        }
+        let result = self.read(action, request).await;
+        self.metrics.count_write(action, result.is_ok());
+        result
+    }
+}

@@ -1,0 +1,154 @@
+//! The leader's one loop. It owns all the state, so nothing is locked and every plan sees one consistent picture.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use haulout_core::{ClaimId, Decision, Effect, Fleet, Settings, Urgency};
+use jiff::Timestamp;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::client::Cluster;
+use crate::executor::{Ending, Execution, Findings};
+use crate::index::Index;
+use crate::publisher::Publisher;
+use crate::watch;
+use crate::workloads::WorkloadWatches;
+
+/// How many nodes are acted on at once. Planned work gets only half, so a fault never queues behind a rollout.
+const CONCURRENCY: usize = 32;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// How long a shutdown waits for the requests in flight.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// How many changes are taken in before the next plans are made.
+const BURST: usize = 256;
+
+pub struct Engine {
+    cluster: Cluster,
+    index: Index,
+    publisher: Publisher,
+    executions: JoinSet<(Execution, Ending)>,
+    /// The latest wait of each node whose requests are failing.
+    backoff: BTreeMap<String, Duration>,
+}
+
+/// A task fails only by panicking, and the operator must not go on without one of its nodes.
+fn joined<T>(result: Result<T, JoinError>) -> T {
+    result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+impl Engine {
+    pub fn new(cluster: Cluster, settings: Settings) -> Self {
+        Self {
+            publisher: Publisher::new(cluster.clone()),
+            cluster,
+            index: Index::new(Fleet::new(settings)),
+            executions: JoinSet::new(),
+            backoff: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(mut self, shutdown: &CancellationToken) {
+        shutdown.run_until_cancelled(self.lead()).await;
+        let in_flight = async { tokio::join!(self.executions.join_all(), self.publisher.tasks.join_all()) };
+        if timeout(SHUTDOWN_GRACE, in_flight).await.is_err() {
+            warn!("stopping with requests unanswered; the next leader resumes from what was stored");
+        }
+    }
+
+    async fn lead(&mut self) {
+        let watches = watch::all(&self.cluster);
+        let kinds = watches.len();
+        let mut changes = futures::stream::select_all(watches);
+        while self.index.kinds_listed() < kinds {
+            self.index.watched(changes.select_next_some().await);
+        }
+        self.cluster.metrics.set_ready(true);
+        info!(nodes = self.index.surfaces.len(), "listed the cluster");
+
+        let (mut workloads, mut snapshots) = WorkloadWatches::new(self.cluster.clone());
+        loop {
+            let wake_at = self.dispatch(&mut workloads);
+            self.publisher.publish(&mut self.index);
+            let wake_at = wake_at.into_iter().chain(self.publisher.wake_at()).min();
+            tokio::select! {
+                Some(change) = changes.next() => {
+                    let ready = std::iter::from_fn(|| changes.next().now_or_never().flatten()).take(BURST);
+                    std::iter::once(change).chain(ready).for_each(|change| self.index.watched(change));
+                }
+                Some(snapshot) = snapshots.recv() => workloads.deliver(snapshot, &mut self.index.fleet),
+                Some(result) = self.executions.join_next() => self.executed(joined(result)),
+                Some(result) = self.publisher.tasks.join_next() => self.publisher.finished(joined(result), &mut self.index),
+                () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
+            }
+        }
+    }
+
+    /// Starts as many decisions as there is room for, and says when time alone will bring another.
+    fn dispatch(&mut self, workloads: &mut WorkloadWatches) -> Option<Instant> {
+        while self.executions.len() < CONCURRENCY {
+            let floor = if self.executions.len() < CONCURRENCY / 2 { Urgency::Planned } else { Urgency::Repair };
+            let Some(decision) = self.index.fleet.next_decision(Timestamp::now(), floor) else {
+                let wait = self.index.fleet.wake_at()?.duration_since(Timestamp::now());
+                // The wall clock may be stepped, so no sleep is trusted for long.
+                return Some(Instant::now() + Duration::try_from(wait).unwrap_or_default().min(LONGEST_RETRY));
+            };
+            if decision.plan.blind {
+                workloads.start(&decision.node);
+                self.index.fleet.abandoned(&decision);
+                continue;
+            }
+            if !decision.plan.watches_workloads {
+                workloads.stop(&decision.node, &mut self.index.fleet);
+            }
+            let execution = self.prepare(decision);
+            if execution.decision.plan.effects.is_empty() && execution.patches().is_empty() {
+                self.executed((execution, Ending::Applied));
+            } else {
+                self.executions.spawn(execution.run());
+            }
+        }
+        None
+    }
+
+    fn prepare(&self, decision: Decision) -> Execution {
+        let has_pods = decision.plan.effects.iter().any(|effect| matches!(effect, Effect::CreatePod { .. }));
+        let rollouts = decision.plan.reasons.keys().filter(|_| has_pods).filter_map(|claim| match claim {
+            ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.index.rollout(name)?))),
+            _ => None,
+        });
+        Execution {
+            cluster: self.cluster.clone(),
+            surface: self.index.surfaces.get(&decision.node).cloned().unwrap_or_default(),
+            health: self.index.reports.get(&decision.node).cloned(),
+            rollouts: rollouts.collect(),
+            findings: Findings::default(),
+            decision,
+        }
+    }
+
+    fn executed(&mut self, (Execution { decision, findings, .. }, ending): (Execution, Ending)) {
+        let node = decision.node.clone();
+        findings.updates.into_iter().for_each(|update| self.index.learned(update));
+        let fleet = &mut self.index.fleet;
+        if !findings.refusals.is_empty() {
+            fleet.observe(&node, |facts| facts.refusals.extend(findings.refusals));
+        }
+        let last_wait = self.backoff.remove(&node);
+        match ending {
+            Ending::Applied => fleet.applied(decision),
+            Ending::Overtaken => fleet.abandoned(&decision),
+            Ending::Failed(error) => {
+                let wait = last_wait.map_or(FIRST_RETRY, |wait| LONGEST_RETRY.min(wait * 2));
+                warn!(node, %error, ?wait, "will try again");
+                fleet.failed(decision, &error.to_string(), Timestamp::now() + wait);
+                self.backoff.insert(node, wait);
+            }
+        }
+    }
+}

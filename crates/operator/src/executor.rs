@@ -1,0 +1,268 @@
+//! Carries out one decision: confirm it if it disrupts, store the node's state, and only then act.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use haulout_api::node::{self, NodePatch, Surface};
+use haulout_api::rollout::RolloutObject;
+use haulout_api::work_pod::WorkPodBuilder;
+use haulout_api::{Incident, NodeHealth, RebootNode, pod};
+use haulout_core::{ClaimId, Decision, Effect, OpenIncident, PodId, RebootProgress, Refusal, Run, plan};
+use haulout_health::Health;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use kube::api::{DeleteParams, EvictParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+use tracing::{info, instrument};
+
+use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
+use crate::watch::{Update, Watched};
+use crate::workloads::on_node;
+
+pub struct Execution {
+    pub cluster: Cluster,
+    pub decision: Decision,
+    pub surface: Surface,
+    pub health: Option<Arc<Health>>,
+    /// The rollouts that the plan starts pods for, as they were when it was made.
+    pub rollouts: BTreeMap<ClaimId, Arc<RolloutObject>>,
+    pub findings: Findings,
+}
+
+/// What the API server's answers have taught us.
+#[derive(Default)]
+pub struct Findings {
+    pub updates: Vec<Update>,
+    pub refusals: Vec<(PodId, Refusal)>,
+    /// All of the Node's metadata, of which the index keeps only part.
+    node_metadata: Option<ObjectMeta>,
+}
+
+pub enum Ending {
+    Applied,
+    /// The Node had changed, so nothing was done.
+    Overtaken,
+    Failed(Error),
+}
+
+fn only(uid: &str) -> DeleteParams {
+    let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+    DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() }
+}
+
+impl Execution {
+    pub fn patches(&self) -> Vec<NodePatch> {
+        let Decision { facts, plan, now, .. } = &self.decision;
+        node::patches(facts, &self.surface, self.health.as_deref(), plan, *now)
+    }
+
+    #[instrument(skip_all, name = "node", fields(node = self.decision.node))]
+    pub async fn run(mut self) -> (Self, Ending) {
+        let ending = self.execute().await.unwrap_or_else(Ending::Failed);
+        (self, ending)
+    }
+
+    async fn execute(&mut self) -> Result<Ending, Error> {
+        if self.decision.plan.is_disruptive() && !self.confirm().await? {
+            return Ok(Ending::Overtaken);
+        }
+        if !self.store_state().await? {
+            return Ok(Ending::Overtaken);
+        }
+        // One refused effect does not hold up the others.
+        let mut failure = None;
+        for effect in self.decision.plan.effects.clone() {
+            failure = self.act(effect).await.err().or(failure);
+        }
+        Ok(failure.map_or(Ending::Applied, Ending::Failed))
+    }
+
+    fn learn<K: Watched>(&mut self, object: Option<K>) {
+        self.findings.updates.extend(object.map(K::into_update));
+    }
+
+    fn learn_node(&mut self, node: Node) {
+        self.findings.node_metadata = Some(node.metadata.clone());
+        self.learn(Some(node));
+    }
+
+    /// Reads the Node, and says whether it is the version that the plan was made from.
+    async fn reread_node(&mut self) -> Result<bool, Error> {
+        let node = self.cluster.read("read the node", self.cluster.all::<Node>().get_opt(&self.decision.node)).await?;
+        let is_same = node.as_ref().and_then(Node::resource_version).as_ref() == Some(&self.surface.resource_version);
+        node.map(|node| self.learn_node(node));
+        Ok(is_same)
+    }
+
+    /// Plans again from consistent reads. The Node is read last, so that a person's uncordon has the least room to
+    /// slip by.
+    async fn confirm(&mut self) -> Result<bool, Error> {
+        let (cluster, name) = (self.cluster.clone(), self.decision.node.clone());
+        let pods = cluster
+            .read("list the node's pods", cluster.all::<Pod>().list(&ListParams::default().fields(&on_node(&name))))
+            .await?;
+        let facts = &mut self.decision.facts;
+        if facts.health.is_some() {
+            let report = cluster.read("read the node's health", cluster.all::<NodeHealth>().get_opt(&name)).await?;
+            facts.health = report.as_ref().map(|report| node::to_health(&report.spec));
+            self.health = report.as_ref().map(|report| Arc::new(report.spec.health.clone()));
+            self.findings.updates.extend(report.map(Watched::into_update));
+        }
+        let namespace = &cluster.pods.namespace;
+        let (ours, theirs): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod::is_work_pod(pod, namespace));
+        facts.work_pods = ours.iter().map(|pod| (pod.name_any(), pod::to_work_pod(pod))).collect();
+        let workloads = theirs.into_iter().filter_map(|pod| pod::to_workload(pod, namespace));
+        facts.workloads = Some(workloads.map(|pod| (pod.id.clone(), pod)).collect());
+        self.decision.plan = plan(facts, self.decision.now);
+        self.findings.updates.extend(ours.into_iter().map(Watched::into_update));
+        self.reread_node().await
+    }
+
+    /// Returns false if the Node has changed since the plan was made.
+    async fn store_state(&mut self) -> Result<bool, Error> {
+        let (nodes, name) = (self.cluster.all::<Node>(), self.decision.node.clone());
+        let mut version = self.surface.resource_version.clone();
+        for patch in self.patches() {
+            let (NodePatch::Main(body) | NodePatch::Status(body)) = &patch;
+            let mut body = body.clone();
+            body["metadata"]["resourceVersion"] = version.into();
+            let (params, body) = (PatchParams::default(), Patch::Strategic(body));
+            let stored = match patch {
+                NodePatch::Main(_) => self.cluster.write("patch the node", nodes.patch(&name, &params, &body)).await,
+                NodePatch::Status(_) => {
+                    self.cluster.write("patch the node", nodes.patch_status(&name, &params, &body)).await
+                }
+            };
+            let Some(stored) = stored.unless(&[CONFLICT, NOT_FOUND])? else {
+                self.reread_node().await?;
+                return Ok(false);
+            };
+            version = stored.resource_version().unwrap_or_default();
+            self.learn_node(stored);
+        }
+        self.log_cordon();
+        Ok(true)
+    }
+
+    fn log_cordon(&self) {
+        let Decision { facts, plan, .. } = &self.decision;
+        let claims = || plan.state.record.holds.keys().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        match facts.node.as_ref().filter(|node| node.state != plan.state).map(|node| &node.state) {
+            Some(stored) if stored.uncordoned_by_hand() => info!("a person uncordoned the node; cancelled its claims"),
+            Some(stored) if !stored.unschedulable && plan.state.unschedulable => info!(claims = claims(), "cordoned"),
+            Some(stored) if stored.unschedulable && !plan.state.unschedulable => info!("uncordoned"),
+            _ => {}
+        }
+    }
+
+    async fn act(&mut self, effect: Effect) -> Result<(), Error> {
+        let cluster = self.cluster.clone();
+        match effect {
+            Effect::CreatePod { name, run } => self.create_pod(&name, &run).await?,
+            Effect::DeletePod { name, uid } => {
+                let deleted = cluster.write("delete a work pod", cluster.own::<Pod>().delete(&name, &only(&uid))).await;
+                self.learn(deleted.unless(&[NOT_FOUND, CONFLICT])?.and_then(|answer| answer.left()));
+            }
+            Effect::RemoveWorkload { pod, evict, grace } => self.remove_workload(pod, evict, grace).await?,
+            Effect::RequestReboot { name, incident } => {
+                let Some(node) = &self.decision.facts.node else { return Ok(()) };
+                let request = RebootNode::for_incident(&name, &incident, node);
+                let created =
+                    cluster.write("create a RebootNode", cluster.all().create(&PostParams::default(), &request)).await;
+                self.learn(created.unless(&[CONFLICT])?);
+                info!(name, "requested a reboot");
+            }
+            Effect::ReportReboot { name, progress } => self.report_reboot(&name, &progress).await?,
+            Effect::ReportIncident { name, incident } => self.report_incident(&name, incident).await?,
+        }
+        Ok(())
+    }
+
+    async fn create_pod(&mut self, name: &str, run: &Run) -> Result<(), Error> {
+        if self.findings.node_metadata.is_none() && !self.reread_node().await? {
+            return Ok(());
+        }
+        let (cluster, params) = (self.cluster.clone(), PostParams::default());
+        let order = self.decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
+        let rollout = self.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
+        let node = self.findings.node_metadata.as_ref();
+        let built = node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout }.build());
+        // The run is stored, so the next pass creates its pod.
+        let Some((pod, config)) = built else { return Ok(()) };
+
+        if let Some(config) = config {
+            let maps = cluster.own::<ConfigMap>();
+            if cluster.read("read a package's ConfigMap", maps.get_metadata_opt(&config.name_any())).await?.is_none() {
+                cluster
+                    .write("create a package's ConfigMap", maps.create(&params, &config))
+                    .await
+                    .unless(&[CONFLICT])?;
+            }
+        }
+        let created = cluster.write("create a work pod", cluster.own().create(&params, &pod)).await;
+        self.learn(created.unless(&[CONFLICT])?);
+        info!(pod = name, claim = %run.claim, "started work");
+        Ok(())
+    }
+
+    async fn remove_workload(&mut self, pod: PodId, evict: bool, grace: Option<SignedDuration>) -> Result<(), Error> {
+        let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
+        // Zero would drop the pod from the API at once, with its containers still running.
+        let seconds = grace.map(|grace| u32::try_from(grace.as_secs().max(1)).unwrap_or(u32::MAX));
+        let options = DeleteParams { grace_period_seconds: seconds, ..only(&pod.uid) };
+        let result = if evict {
+            let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
+            self.cluster.write("evict a pod", pods.evict(&pod.name, &params)).await.map(drop)
+        } else {
+            self.cluster.write("delete a pod", pods.delete(&pod.name, &options)).await.map(drop)
+        };
+        match result.unless(&[NOT_FOUND, CONFLICT]) {
+            Ok(_) => info!(namespace = pod.namespace, pod = pod.name, evict, "drained a pod"),
+            Err(Error::Refused { status, .. }) => {
+                // The first cause names the PodDisruptionBudget.
+                let cause = status.details.and_then(|details| details.causes.into_iter().next());
+                let message = cause.map_or(status.message, |cause| cause.message);
+                self.findings.refusals.push((pod, Refusal { at: Timestamp::now(), message }));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn report_reboot(&mut self, name: &str, progress: &RebootProgress) -> Result<(), Error> {
+        let (cluster, known) = (self.cluster.clone(), self.decision.facts.reboots.get(name));
+        let api = cluster.all::<RebootNode>();
+        let mut reboot = cluster.read("read a RebootNode", api.get_opt(name)).await?;
+        if let Some(stored) = reboot.as_mut().filter(|stored| Some(&stored.to_request()) == known) {
+            stored.record(progress, Timestamp::now());
+            *stored =
+                cluster.write("update a RebootNode", api.replace_status(name, &PostParams::default(), stored)).await?;
+        }
+        self.learn(reboot);
+        Ok(())
+    }
+
+    async fn report_incident(&mut self, name: &str, report: OpenIncident) -> Result<(), Error> {
+        let (cluster, params) = (self.cluster.clone(), PostParams::default());
+        let api = cluster.all::<Incident>();
+        let stored = cluster.read("read an Incident", api.get_opt(name)).await?;
+        let is_news = match &stored {
+            Some(stored) => stored.to_open().map_or(!report.phase.is_closed(), |open| open != report),
+            None => !report.phase.is_closed(),
+        };
+        if !is_news {
+            self.learn(stored);
+            return Ok(());
+        }
+        info!(incident = name, phase = ?report.phase, reason = report.message, "incident");
+        let mut incident =
+            stored.clone().unwrap_or_else(|| Incident::open(name, &self.decision.node, &report.node_uid));
+        incident.record(report, Timestamp::now());
+        let written = match stored {
+            Some(_) => cluster.write("update an Incident", api.replace(name, &params, &incident)).await?,
+            None => cluster.write("create an Incident", api.create(&params, &incident)).await?,
+        };
+        self.learn(Some(written));
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Leader election on a Lease.
+//!
+//! No clock is compared with another's. A standby takes over after it has itself seen no change for the Lease's
+//! duration, and the leader stops writing a third of that earlier, counted from before its last renewal was sent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use crate::Options;
+use crate::metrics::Metrics;
+
+const LEASE: &str = "haulout";
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// Says whether this process may write now.
+#[derive(Clone)]
+pub struct Tenure(watch::Receiver<Instant>);
+
+impl Tenure {
+    pub fn holds(&self) -> bool {
+        Instant::now() < *self.0.borrow()
+    }
+}
+
+pub struct Election {
+    leases: Api<Lease>,
+    identity: String,
+    duration: Duration,
+    deadline: watch::Sender<Instant>,
+    /// The version of the Lease that was last seen, and since when.
+    seen: Option<(Option<String>, Instant)>,
+    metrics: Arc<Metrics>,
+}
+
+enum Round {
+    Won,
+    HeldBy(String),
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+impl Election {
+    pub fn new(client: Client, options: &Options, metrics: Arc<Metrics>) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "haulout".to_owned());
+        Self {
+            leases: Api::namespaced(client, &options.namespace),
+            identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+            duration: Duration::from_secs(options.lease_duration.unsigned_abs().as_secs()),
+            deadline: watch::Sender::new(Instant::now()),
+            seen: None,
+            metrics,
+        }
+    }
+
+    pub async fn win(&mut self) -> Tenure {
+        loop {
+            match self.round(false).await {
+                Ok(Round::Won) => break,
+                Ok(Round::HeldBy(leader)) if self.metrics.set_ready(true) => info!(leader, "standing by"),
+                Ok(Round::HeldBy(_)) => {}
+                Err(error) => warn!(%error, "cannot take the Lease; does the namespace exist?"),
+            }
+            sleep(self.pause() / 4).await;
+        }
+        info!(identity = self.identity, "leading");
+        self.metrics.leader.set(1);
+        Tenure(self.deadline.subscribe())
+    }
+
+    /// Renews the Lease until it is somebody else's. Through an outage it keeps trying, and writes stop by themselves.
+    pub async fn keep(&mut self) -> anyhow::Error {
+        loop {
+            sleep(self.pause()).await;
+            match self.round(true).await {
+                Ok(Round::Won) => {}
+                Ok(Round::HeldBy(other)) => return anyhow!("lost the Lease to {other}"),
+                Err(error) => warn!(%error, "cannot renew the Lease"),
+            }
+        }
+    }
+
+    /// Lets a successor start at once.
+    pub async fn resign(&mut self) {
+        let release = async {
+            let mut lease = self.leases.get(LEASE).await?;
+            if holder(&lease) == Some(&self.identity) {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                self.leases.replace(LEASE, &PostParams::default(), &lease).await?;
+            }
+            kube::Result::<()>::Ok(())
+        };
+        if !matches!(timeout(LONGEST_PAUSE, release).await, Ok(Ok(()))) {
+            warn!("cannot release the Lease; a successor will wait for it to expire");
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        LONGEST_PAUSE.min(self.duration / 4)
+    }
+
+    async fn round(&mut self, leading: bool) -> anyhow::Result<Round> {
+        timeout(self.duration / 2, self.contend(leading)).await?
+    }
+
+    async fn contend(&mut self, leading: bool) -> anyhow::Result<Round> {
+        let stored = self.leases.get_opt(LEASE).await?;
+        let is_ours = stored.as_ref().and_then(holder) == Some(&self.identity);
+        // A leader that finds any other state may have missed a whole tenure, and what it knows is out of date.
+        if let Some(lease) = stored.as_ref().filter(|lease| !is_ours && (leading || !self.is_free(lease))) {
+            return Ok(Round::HeldBy(holder(lease).unwrap_or("nobody").to_owned()));
+        }
+        if leading && stored.is_none() {
+            return Ok(Round::HeldBy("nobody: it was deleted".to_owned()));
+        }
+
+        let metadata = ObjectMeta { name: Some(LEASE.to_owned()), ..ObjectMeta::default() };
+        let mut lease = stored.clone().unwrap_or(Lease { metadata, spec: None });
+        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
+        if !is_ours {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.lease_duration_seconds = Some(i32::try_from(self.duration.as_secs())?);
+        spec.renew_time = Some(now);
+
+        let sent = Instant::now();
+        match stored {
+            Some(_) => self.leases.replace(LEASE, &PostParams::default(), &lease).await?,
+            None => self.leases.create(&PostParams::default(), &lease).await?,
+        };
+        self.deadline.send_replace(sent + self.duration * 2 / 3);
+        Ok(Round::Won)
+    }
+
+    fn is_free(&mut self, lease: &Lease) -> bool {
+        let version = &lease.metadata.resource_version;
+        self.seen.take_if(|(seen, _)| seen != version);
+        let (_, since) = self.seen.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+        holder(lease).is_none() || since.elapsed() > seconds.map_or(self.duration, Duration::from_secs)
+    }
+}

@@ -1,0 +1,90 @@
+//! Other people's pods are watched only on the nodes that are being drained.
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use haulout_api::pod::to_workload;
+use haulout_core::{Fleet, PodId, Workload};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use tokio::sync::mpsc;
+use tokio::task;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::client::Cluster;
+
+pub fn on_node(node: &str) -> String {
+    format!("spec.nodeName={node}")
+}
+
+/// All the workloads of one node.
+pub struct Snapshot {
+    node: String,
+    watcher: task::Id,
+    workloads: BTreeMap<PodId, Workload>,
+}
+
+pub struct WorkloadWatches {
+    cluster: Cluster,
+    watchers: BTreeMap<String, AbortOnDropHandle<()>>,
+    snapshots: mpsc::Sender<Snapshot>,
+}
+
+impl WorkloadWatches {
+    pub fn new(cluster: Cluster) -> (Self, mpsc::Receiver<Snapshot>) {
+        let (snapshots, receiver) = mpsc::channel(64);
+        (Self { cluster, watchers: BTreeMap::new(), snapshots }, receiver)
+    }
+
+    pub fn start(&mut self, node: &str) {
+        self.watchers.entry(node.to_owned()).or_insert_with(|| {
+            AbortOnDropHandle::new(tokio::spawn(follow(self.cluster.clone(), node.to_owned(), self.snapshots.clone())))
+        });
+    }
+
+    pub fn stop(&mut self, node: &str, fleet: &mut Fleet) {
+        if self.watchers.remove(node).is_some() {
+            fleet.observe(node, |facts| (facts.workloads, facts.refusals) = Default::default());
+        }
+    }
+
+    pub fn deliver(&self, Snapshot { node, watcher, workloads }: Snapshot, fleet: &mut Fleet) {
+        if self.watchers.get(&node).is_some_and(|current| current.abort_handle().id() == watcher) {
+            fleet.observe(&node, |facts| {
+                facts.refusals.retain(|pod, _| workloads.contains_key(pod));
+                facts.workloads = Some(workloads);
+            });
+        }
+    }
+}
+
+async fn follow(cluster: Cluster, node: String, snapshots: mpsc::Sender<Snapshot>) {
+    let config = watcher::Config::default().fields(&on_node(&node));
+    let mut events = watcher::watcher(cluster.all::<Pod>(), config).default_backoff().boxed();
+    let mut pods = BTreeMap::<PodId, Workload>::new();
+    let (mut listed, mut sent) = (false, None);
+    while let Some(event) = events.next().await {
+        if let Ok(Event::Apply(pod) | Event::Delete(pod)) = &event {
+            pods.retain(|id, _| id.name != pod.name_any() || Some(&id.namespace) != pod.metadata.namespace.as_ref());
+        }
+        match event {
+            Ok(Event::Init) => (pods, listed) = (BTreeMap::new(), false),
+            Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
+                pods.extend(to_workload(pod, &cluster.pods.namespace).map(|pod| (pod.id.clone(), pod)));
+            }
+            Ok(Event::Delete(_)) => {}
+            Ok(Event::InitDone) => listed = true,
+            Err(error) => warn!(node, %error, "cannot watch the node's pods, so its drain waits"),
+        }
+        if listed && sent.as_ref() != Some(&pods) {
+            sent = Some(pods.clone());
+            let snapshot = Snapshot { node: node.clone(), watcher: task::id(), workloads: pods.clone() };
+            if snapshots.send(snapshot).await.is_err() {
+                return;
+            }
+        }
+    }
+}
