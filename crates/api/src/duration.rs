@@ -11,7 +11,11 @@ pub struct GoDuration(
 
 impl GoDuration {
     pub fn parse(&self) -> Result<SignedDuration, String> {
-        let duration = self.0.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+        let duration = self
+            .0
+            .parse::<kube::core::Duration>()
+            .ok()
+            .filter(|duration| !duration.is_negative() && !self.0.is_empty());
         duration
             .and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok())
             .ok_or_else(|| format!("{:?} is not a duration; write it like 90s or 1h30m", self.0))

@@ -96,9 +96,17 @@ impl Fleet {
         config.passed_barriers.remove(name);
         put(&mut self.rollout_epochs, name, rollout.is_some().then_some(self.epoch));
         put(&mut config.rollouts, name, rollout.map(Arc::new));
+        for slot in self.nodes.values_mut().filter(|slot| slot.turn == Turn::Idle) {
+            slot.facts.grants.batches.remove(name);
+        }
         self.changed_summaries.insert(name.to_owned());
         self.ledger_changed = true;
         self.dirty.extend(self.nodes.keys().cloned());
+    }
+
+    /// Carries on a rollout's count of admitted nodes from what its status says.
+    pub fn resume_count(&mut self, rollout: &str, admitted: u64) {
+        self.ledger.resume_count(rollout, admitted);
     }
 
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
@@ -115,12 +123,19 @@ impl Fleet {
 
     /// The next plan to act on, among those at least as urgent as `floor`.
     pub fn next_decision(&mut self, now: Timestamp, floor: Urgency) -> Option<Decision> {
-        self.think(now);
         loop {
+            self.think(now);
             let node = self.due.first_entry().filter(|entry| entry.key().0 <= floor)?.remove();
             let Some(slot) = self.nodes.get_mut(&node) else { continue };
             slot.ticket = None;
-            if slot.turn == Turn::Idle {
+            if slot.turn != Turn::Idle {
+                continue;
+            }
+            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, &self.config) {
+                // Another node has dropped out since the grant, which has not been used yet.
+                slot.facts.grants.outage = false;
+                self.dirty.insert(node);
+            } else {
                 let plan = self.replan(&node, now);
                 let slot = self.nodes.get_mut(&node)?;
                 slot.turn = Turn::Acting { again: false };

@@ -14,6 +14,8 @@ pub enum Actor {
 pub enum Happening {
     Cordoned(Actor),
     Uncordoned(Actor),
+    /// Whether the node is out of service apart from any cordon: NotReady, or behind our taint.
+    Unavailable(bool),
     /// A pod that every drain must see gone.
     WorkloadArrived(String),
     WorkloadGone(String),
@@ -53,6 +55,7 @@ pub struct Checker {
 #[derive(Clone, Debug, Default)]
 struct Watched {
     cordoned_by: Option<Actor>,
+    unavailable: bool,
     workloads: BTreeSet<String>,
     at_work: BTreeSet<String>,
     rebooted_by: BTreeSet<String>,
@@ -61,13 +64,13 @@ struct Watched {
 impl Checker {
     pub fn observe(&mut self, node: &str, happening: Happening) -> Result<(), Violation> {
         let others = self.nodes.iter().filter(|(name, _)| *name != node);
-        let out = others.filter(|(_, other)| other.cordoned_by.is_some()).count();
+        let out = others.filter(|(_, other)| other.cordoned_by.is_some() || other.unavailable).count();
         let watched = self.nodes.entry(node.to_owned()).or_default();
         let node = node.to_owned();
         match happening {
             Happening::Cordoned(actor) => {
                 watched.cordoned_by = Some(actor);
-                let is_new_outage = actor == Actor::Operator && watched.at_work.is_empty();
+                let is_new_outage = actor == Actor::Operator && !watched.unavailable;
                 if let Some(budget) = self.budget.filter(|budget| is_new_outage && out >= *budget) {
                     return Err(Violation::OverBudget { node, out, budget });
                 }
@@ -78,6 +81,7 @@ impl Checker {
                 (_, Some(pod)) => return Err(Violation::ReleasedEarly { node, pod: pod.clone() }),
                 _ => {}
             },
+            Happening::Unavailable(unavailable) => watched.unavailable = unavailable,
             Happening::WorkloadArrived(workload) => _ = watched.workloads.insert(workload),
             Happening::WorkloadGone(workload) => _ = watched.workloads.remove(&workload),
             Happening::WorkloadEvicted(workload) if watched.cordoned_by.is_none() => {

@@ -121,23 +121,19 @@ impl Execution {
     /// Returns false if the Node has changed since the plan was made.
     async fn store_state(&mut self) -> Result<bool, Error> {
         let (nodes, name) = (self.cluster.all::<Node>(), self.decision.node.clone());
-        let mut version = self.surface.resource_version.clone();
         for patch in self.patches() {
-            let (NodePatch::Main(body) | NodePatch::Status(body)) = &patch;
-            let mut body = body.clone();
-            body["metadata"]["resourceVersion"] = version.into();
-            let (params, body) = (PatchParams::default(), Patch::Strategic(body));
-            let stored = match patch {
-                NodePatch::Main(_) => self.cluster.write("patch the node", nodes.patch(&name, &params, &body)).await,
-                NodePatch::Status(_) => {
-                    self.cluster.write("patch the node", nodes.patch_status(&name, &params, &body)).await
+            let params = PatchParams::default();
+            let request = async {
+                match patch {
+                    NodePatch::Main(body) => nodes.patch(&name, &params, &Patch::Strategic(body)).await,
+                    NodePatch::Status(body) => nodes.patch_status(&name, &params, &Patch::Strategic(body)).await,
                 }
             };
+            let stored = self.cluster.write("patch the node", request).await;
             let Some(stored) = stored.unless(&[CONFLICT, NOT_FOUND])? else {
                 self.reread_node().await?;
                 return Ok(false);
             };
-            version = stored.resource_version().unwrap_or_default();
             self.learn_node(stored);
         }
         self.log_cordon();

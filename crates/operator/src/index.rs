@@ -168,6 +168,9 @@ impl Index {
     fn refresh_rollout(&mut self, name: &str) {
         let rollout = self.rollout(name).map(|object| object.to_rollout());
         self.fleet.set_rollout(name, rollout);
+        if let Some(admitted) = self.rollout(name).map(|object| object.status.admitted()) {
+            self.fleet.resume_count(name, admitted);
+        }
         self.changed_rollouts.insert(name.to_owned());
     }
 }

@@ -12,7 +12,7 @@ use super::marks::{Marks, Surface};
 use super::{quarantine, record, rollouts};
 use crate::{condition, keys};
 
-/// A strategic merge patch. Whoever sends it adds the `resourceVersion` that guards it.
+/// A strategic merge patch.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodePatch {
     Main(Value),
@@ -21,7 +21,7 @@ pub enum NodePatch {
 
 /// The patches to send, in order. There are none if the Node already shows the plan.
 ///
-/// The record, the cordon and the taints always go in one. Conditions need the status subresource, which takes
+/// The record, the cordon and the taints always go in one, guarded by the Node's version. Conditions need the status subresource, which takes
 /// metadata but no spec, so they cost a second write only when the spec changes too.
 pub fn patches(
     facts: &Facts,
@@ -46,7 +46,7 @@ pub fn patches(
     let conditions = changed_conditions(marks.conditions, surface, now);
     let (labels, annotations) = (changed(marks.labels, &node.labels), changed(marks.annotations, &surface.annotations));
     let metadata_changes = !labels.is_empty() || !annotations.is_empty();
-    let metadata = json!({"labels": labels, "annotations": annotations});
+    let metadata = json!({"resourceVersion": surface.resource_version, "labels": labels, "annotations": annotations});
 
     let mut spec = serde_json::Map::new();
     if planned.unschedulable != stored.unschedulable {
@@ -68,7 +68,9 @@ pub fn patches(
         (true, true) if !metadata_changes => Vec::new(),
         (true, false) => vec![status(metadata)],
         (_, true) => vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec}))],
-        (false, false) => vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec})), status(json!({}))],
+        (false, false) => {
+            vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec})), status(json!({"uid": node.uid}))]
+        }
     }
 }
 

@@ -152,6 +152,11 @@ impl RolloutObject {
 }
 
 impl RolloutStatus {
+    /// How many nodes the rollout had admitted when this was written.
+    pub fn admitted(&self) -> u64 {
+        u64::try_from(self.node_order_offset.saturating_add(count(self.node_priority.len()))).unwrap_or_default()
+    }
+
     fn with_nodes(mut self, summary: &Summary, nodes: &[&NodeProgress]) -> Self {
         for progress in nodes {
             let name = || progress.node.name.clone();

@@ -130,12 +130,23 @@ impl Ledger {
         grants
     }
 
+    /// Whether the pool of a node with this standing has more nodes out than its budget allows.
+    pub fn is_over_budget(&self, standing: &Standing, config: &Config) -> bool {
+        let pool = standing.seat.as_ref().and_then(|(name, _)| self.pools.get(name).zip(config.policies.get(name)));
+        pool.is_some_and(|(pool, policy)| pool.is_over(policy.max_unavailable))
+    }
+
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {
         let barriers = config.rollouts.iter().filter(|(_, rollout)| rollout.barrier && rollout.halted.is_none());
         barriers
             .filter(|(name, _)| self.lanes.get(*name).is_none_or(Lane::is_done))
             .map(|(name, _)| name.clone())
             .collect()
+    }
+
+    pub fn resume_count(&mut self, rollout: &str, admitted: u64) {
+        let lane = self.lanes.entry(rollout.to_owned()).or_default();
+        lane.admitted = lane.admitted.max(admitted);
     }
 
     /// How many nodes the rollout has admitted so far.

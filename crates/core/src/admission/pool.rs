@@ -36,6 +36,10 @@ impl Pool {
         }
     }
 
+    pub fn is_over(&self, budget: Allowance) -> bool {
+        self.taken.len() + self.unavailable > budget.of(self.members)
+    }
+
     pub fn admit(&mut self, budget: Allowance) -> Vec<(String, Grant)> {
         let limit = budget.of(self.members);
         let room = limit.saturating_sub(self.taken.len() + self.unavailable);

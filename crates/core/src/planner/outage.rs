@@ -118,7 +118,8 @@ impl Pass<'_> {
         let record = &mut state.record;
         record.holds.retain(|claim, _| self.wanted_holds.contains(claim) || at_work.iter().any(|(c, _)| c == claim));
 
-        if !record.holds.values().any(|hold| hold.outage) && record.cordon.take().is_some_and(|cordon| cordon.ours) {
+        let is_needed = record.holds.values().any(|hold| hold.outage) || at_work.iter().any(|(_, outage)| *outage);
+        if !is_needed && record.cordon.take().is_some_and(|cordon| cordon.ours) {
             state.unschedulable = false;
         }
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);

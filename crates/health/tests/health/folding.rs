@@ -20,7 +20,6 @@ fn silence_a_reboot_or_a_new_verdict_makes_the_next_report_a_new_occurrence() {
         (fault.clone(), BOOT, at(180)),
         (fault.clone(), "boot-2", at(0)),
         (HealthEvent { recommended_action: Action::ReplaceVm, ..fault.clone() }, BOOT, at(0)),
-        (HealthEvent { is_fatal: false, ..fault.clone() }, BOOT, at(0)),
     ] {
         let mut ledger = ledger_with([fault.clone()]);
         let before = ids(&ledger);
@@ -29,6 +28,15 @@ fn silence_a_reboot_or_a_new_verdict_makes_the_next_report_a_new_occurrence() {
         assert_ne!(open.id, before[0]);
         assert_eq!((&open.event, &*open.boot_id, open.first_seen), (&event, boot, now));
     }
+}
+
+#[test]
+fn a_milder_report_does_not_end_a_fatal_fault() {
+    let fault = fatal(&["79"], &["0"]);
+    let mut ledger = ledger_with([fault.clone()]);
+    let published = ledger.health().clone();
+    ledger.record(vec![HealthEvent { is_fatal: false, ..fault }], "boot-2", at(999)).unwrap();
+    assert_eq!(*ledger.health(), published);
 }
 
 #[test]

@@ -40,9 +40,10 @@ proptest! {
                 let gone = &gone.event;
                 let replaced = (&gone.check_name, &gone.error_code, &gone.entities_impacted)
                     == (&event.check_name, &event.error_code, &event.entities_impacted);
-                prop_assert!(event.clears(gone) || replaced, "a fatal fault was lost");
+                prop_assert!(event.clears(gone) || replaced && event.is_fatal, "a fatal fault was lost");
             }
-            prop_assert!(event.is_healthy || after.faults.iter().any(|fault| fault.event == event));
+            let as_fatal = HealthEvent { is_fatal: true, recommended_action: fatal(&[], &[]).recommended_action, ..event.clone() };
+            prop_assert!(event.is_healthy || after.faults.iter().any(|f| f.event == event || f.event == as_fatal));
             for new in after.faults.iter().filter(|fault| !before.faults.contains(fault)) {
                 prop_assert!(ever_open.insert(new.id.clone()), "an id was used twice");
             }

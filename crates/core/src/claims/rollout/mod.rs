@@ -101,7 +101,7 @@ impl RolloutClaim<'_> {
                 let removed = needed.find(|other| host.removes(other))?;
                 Some(Reason::DependencyUninstalled { package: package.name.clone(), dependency: removed.name.clone() })
             });
-        let is_admitted = pass.record().holds.contains_key(&self.id());
+        let is_out = pass.record().keeps_out(&self.id());
         [
             rollout.paused.then_some(Reason::Paused),
             rollout.disabled.then_some(Reason::Disabled),
@@ -109,7 +109,7 @@ impl RolloutClaim<'_> {
             rollout.halted.clone(),
             node.ignored.then_some(Reason::Ignored),
             untolerated.cloned().map(Reason::Untolerated),
-            (!node.ready && !is_admitted).then_some(Reason::NotReady),
+            (!node.ready && !is_out).then_some(Reason::NotReady),
             dependency.filter(|_| schedule::ready(rollout, host).is_empty()),
             fault::repair_first(pass).map(Reason::Behind),
         ]

@@ -1,0 +1,8 @@
+//! The planner and admission, driven through a small model of a cluster.
+
+mod budgets;
+mod cancelling;
+mod properties;
+mod repairs;
+mod specs;
+mod world;

@@ -1,0 +1,394 @@
+//! A cluster as plain values, with the real `Fleet` as its operator and the shared checker watching.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use haulout_core::invariants::{Actor, Checker, Happening};
+use haulout_core::*;
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Clone)]
+pub struct World {
+    pub now: Timestamp,
+    /// What the API server holds about each node.
+    stored: BTreeMap<String, Facts>,
+    rollouts: BTreeMap<String, Rollout>,
+    policy: Option<Policy>,
+    pub fleet: Fleet,
+    checker: Checker,
+    /// The run of every pod that was ever created.
+    runs: BTreeMap<String, Run>,
+    watched: BTreeSet<String>,
+    down: BTreeSet<String>,
+    serial: u32,
+    /// Packages whose steps fail, and nodes on which every step does.
+    pub broken: BTreeSet<String>,
+    /// What was done to each node, in order.
+    pub log: Vec<(String, String)>,
+    pub writes: usize,
+}
+
+impl World {
+    /// Healthy nodes named `n0` and up.
+    pub fn new(nodes: usize) -> Self {
+        let mut world = Self {
+            now: Timestamp::UNIX_EPOCH,
+            stored: BTreeMap::new(),
+            rollouts: BTreeMap::new(),
+            policy: None,
+            fleet: Fleet::new(Settings::default()),
+            checker: Checker::default(),
+            runs: BTreeMap::new(),
+            watched: BTreeSet::new(),
+            down: BTreeSet::new(),
+            serial: 0,
+            broken: BTreeSet::new(),
+            log: Vec::new(),
+            writes: 0,
+        };
+        (0..nodes).for_each(|index| world.register(&format!("n{index}")));
+        world
+    }
+
+    fn unique(&mut self, stem: &str) -> String {
+        self.serial += 1;
+        format!("{stem}-{}", self.serial)
+    }
+
+    pub fn register(&mut self, name: &str) {
+        let (uid, boot_id) = (self.unique("uid"), self.unique("boot"));
+        let health = Health { node_uid: uid.clone(), ..Health::default() };
+        let node = Node { name: name.to_owned(), uid, boot_id, ready: true, created: self.now, ..Node::default() };
+        self.change(name, |facts| {
+            (facts.node, facts.workloads) = (Some(node), Some(BTreeMap::new()));
+            facts.health.get_or_insert(health);
+        });
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.stored.keys().cloned().collect()
+    }
+
+    pub fn facts(&self, node: &str) -> &Facts {
+        &self.stored[node]
+    }
+
+    pub fn node(&self, node: &str) -> &Node {
+        self.facts(node).node.as_ref().expect("the node exists")
+    }
+
+    pub fn is_cordoned(&self, node: &str) -> bool {
+        self.node(node).state.unschedulable
+    }
+
+    pub fn story(&self, node: &str) -> Vec<&str> {
+        self.log.iter().filter(|(name, _)| name == node).map(|(_, what)| what.as_str()).collect()
+    }
+
+    pub fn count(&self, what: &str) -> usize {
+        self.log.iter().filter(|(_, done)| done == what).count()
+    }
+
+    pub fn status(&self, rollout: &str) -> Status {
+        self.fleet.summary(rollout).expect("every node has reported").status()
+    }
+
+    pub fn reason(&self, rollout: &str, node: &str) -> Reason {
+        let summary = self.fleet.summary(rollout).expect("every node has reported");
+        summary.nodes.iter().find(|progress| progress.node.name == node).expect("it selects the node").reason.clone()
+    }
+
+    pub fn phase(&self, node: &str) -> Option<Phase> {
+        self.facts(node).incidents.values().next().map(|incident| incident.phase)
+    }
+
+    pub fn change(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
+        change(self.stored.entry(node.to_owned()).or_default());
+        let (stored, is_watched) = (self.stored[node].clone(), self.watched.contains(node));
+        self.fleet.observe(node, |facts| {
+            let workloads = stored.workloads.filter(|_| is_watched);
+            *facts = Facts { grants: facts.grants.clone(), workloads, ..stored };
+        });
+    }
+
+    pub fn edit(&mut self, node: &str, edit: impl FnOnce(&mut Node)) {
+        self.change(node, |facts| facts.node.as_mut().map_or((), edit));
+        let unavailable = self.facts(node).node.as_ref().is_some_and(|node| !node.ready || node.state.is_finishing());
+        self.happened(node, Happening::Unavailable(unavailable));
+    }
+
+    fn happened(&mut self, node: &str, happening: Happening) {
+        if let Err(violation) = self.checker.observe(node, happening) {
+            panic!("{violation}\n{:#?}", self.story(node));
+        }
+    }
+
+    fn note(&mut self, node: &str, what: impl Into<String>) {
+        self.log.push((node.to_owned(), what.into()));
+    }
+
+    pub fn apply(&mut self, mut rollout: Rollout) {
+        rollout.revision = self.unique("revision");
+        rollout.packages.iter_mut().for_each(|p| p.fingerprint += &format!("{}{:?}", p.image, p.config));
+        self.annotate(rollout);
+    }
+
+    /// Changes a rollout without a new revision.
+    pub fn annotate(&mut self, rollout: Rollout) {
+        self.fleet.set_rollout(rollout.name(), Some(rollout.clone()));
+        self.rollouts.insert(rollout.name().to_owned(), rollout);
+    }
+
+    pub fn rollout(&self, name: &str) -> Option<Rollout> {
+        self.rollouts.get(name).cloned()
+    }
+
+    pub fn remove_rollout(&mut self, name: &str) {
+        self.rollouts.remove(name);
+        self.fleet.set_rollout(name, None);
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.checker.budget = Some(policy.max_unavailable.of(self.stored.len()));
+        self.fleet.set_policy("default", Some(policy.clone()));
+        self.policy = Some(policy);
+    }
+
+    pub fn set_cordon(&mut self, node: &str, cordoned: bool) {
+        // An uncordon and a cordon that the operator sees only together are the same as neither.
+        if self.is_cordoned(node) != cordoned && !self.node(node).state.uncordoned_by_hand() {
+            self.edit(node, |node| node.state.unschedulable = cordoned);
+            self.happened(node, if cordoned { Happening::Cordoned } else { Happening::Uncordoned }(Actor::Person));
+        }
+    }
+
+    pub fn raise_fault(&mut self, node: &str) {
+        let (id, boot_id) = (self.unique("fault"), self.node(node).boot_id.clone());
+        let fault = Fault { id: id.clone(), boot_id, remedy: Remedy::Reboot, ..Fault::default() };
+        self.change(node, |facts| facts.health.get_or_insert_default().faults = [(id, fault)].into());
+    }
+
+    pub fn clear_faults(&mut self, node: &str) {
+        self.change(node, |facts| facts.health.get_or_insert_default().faults.clear());
+    }
+
+    pub fn add_workload(&mut self, node: &str, mut pod: Workload) -> PodId {
+        let name = self.unique("job");
+        pod.id = PodId { namespace: "default".to_owned(), name: name.clone(), uid: name.clone() };
+        let id = pod.id.clone();
+        self.change(node, |facts| _ = facts.workloads.get_or_insert_default().insert(pod.id.clone(), pod));
+        self.happened(node, Happening::WorkloadArrived(name));
+        id
+    }
+
+    /// Ends the node's workloads: all of them, or only those that are terminating.
+    pub fn end_workloads(&mut self, node: &str, all: bool) {
+        let pods = self.facts(node).workloads.iter().flatten();
+        for id in pods.filter(|(_, pod)| all || pod.gone_by.is_some()).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(&id));
+            self.happened(node, Happening::WorkloadGone(id.name));
+        }
+    }
+
+    /// A new leader, which is told of the objects in the order given by `key`.
+    pub fn restart_by(&mut self, key: impl Fn(usize) -> u64) {
+        type Feed = Box<dyn FnOnce(&mut World)>;
+        let nodes = self.names().into_iter().map(|node| -> Feed { Box::new(move |world| world.change(&node, |_| {})) });
+        let rollouts = self.rollouts.clone().into_values().map(|r| -> Feed { Box::new(|world| world.annotate(r)) });
+        let policy = self.policy.clone().map(|policy| -> Feed { Box::new(|world| world.set_policy(policy)) });
+        let mut feeds: Vec<_> = nodes.chain(rollouts).chain(policy).enumerate().collect();
+        feeds.sort_by_key(|(index, _)| key(*index));
+        self.fleet = Fleet::new(self.fleet.config().settings.clone());
+        self.watched.clear();
+        feeds.into_iter().for_each(|(_, feed)| feed(self));
+    }
+
+    pub fn restart(&mut self) {
+        self.restart_by(|_| 0);
+    }
+
+    /// Carries out the next decision, or only stores its state if the operator is to crash. False if there is none.
+    pub fn decide(&mut self, crash: bool) -> bool {
+        let Some(decision) = self.fleet.next_decision(self.now, Urgency::Planned) else { return false };
+        let (node, plan) = (decision.node.clone(), decision.plan.clone());
+        if plan.blind {
+            self.watched.insert(node.clone());
+            self.change(&node, |_| {});
+            self.fleet.abandoned(&decision);
+            return true;
+        }
+        assert_fixed_point(&decision);
+        if !plan.watches_workloads && self.watched.remove(&node) {
+            self.change(&node, |_| {});
+        }
+        if self.facts(&node).node.as_ref().is_some_and(|stored| stored.state != plan.state) {
+            self.store(&node, plan.state);
+        }
+        if crash {
+            self.restart();
+        } else {
+            plan.effects.into_iter().for_each(|effect| self.act(&node, effect));
+            self.fleet.applied(decision);
+        }
+        true
+    }
+
+    fn store(&mut self, node: &str, state: NodeState) {
+        self.writes += 1;
+        if self.is_cordoned(node) != state.unschedulable {
+            self.note(node, if state.unschedulable { "cordon" } else { "uncordon" });
+            let happening = if state.unschedulable { Happening::Cordoned } else { Happening::Uncordoned };
+            self.happened(node, happening(Actor::Operator));
+        }
+        self.edit(node, |node| node.state = state);
+    }
+
+    fn act(&mut self, node: &str, effect: Effect) {
+        self.writes += 1;
+        let now = self.now;
+        match effect {
+            Effect::CreatePod { name, run } => {
+                self.note(
+                    node,
+                    match &run.task {
+                        Task::Stage { package, stage, .. } => format!("{} {stage}", package.name),
+                        Task::Interrupt { packages, interrupt } => format!("{} {:?}", packages[0].name, interrupt.kind),
+                        Task::Reboot => "repair".to_owned(),
+                    },
+                );
+                if run.outage {
+                    self.happened(node, Happening::DisruptivePodCreated(name.clone()));
+                }
+                self.runs.insert(name.clone(), *run);
+                let pod = WorkPod { uid: name.clone(), changed: now, ..WorkPod::default() };
+                self.change(node, |facts| assert!(facts.work_pods.insert(name, pod).is_none(), "created twice"));
+            }
+            Effect::DeletePod { name, .. } => self.change(node, |facts| match facts.work_pods.get_mut(&name) {
+                Some(pod) if pod.is_live() => pod.leaving = true,
+                _ => _ = facts.work_pods.remove(&name),
+            }),
+            Effect::RemoveWorkload { pod, evict, .. } => {
+                self.note(node, if evict { "evict" } else { "delete" });
+                self.happened(node, Happening::WorkloadEvicted(pod.name.clone()));
+                self.change(node, |facts| {
+                    let workload = facts.workloads.as_mut().and_then(|all| all.get_mut(&pod));
+                    workload.expect("the pod exists").gone_by = Some(now + SignedDuration::from_hours(1000));
+                });
+            }
+            Effect::RequestReboot { name, incident } => self.request_reboot(node, &name, Some(incident)),
+            Effect::ReportReboot { name, progress } => {
+                self.change(node, |facts| facts.reboots.entry(name).or_default().progress = Some(progress));
+            }
+            Effect::ReportIncident { name, incident } if incident.phase.is_closed() => {
+                self.note(node, format!("{:?}", incident.phase));
+                self.change(node, |facts| _ = facts.incidents.remove(&name));
+            }
+            Effect::ReportIncident { name, incident } => {
+                self.change(node, |facts| _ = facts.incidents.insert(name, incident));
+            }
+        }
+    }
+
+    pub fn request_reboot(&mut self, node: &str, name: &str, incident: Option<String>) {
+        let request = RebootRequest { uid: self.unique("uid"), created: self.now, incident, progress: None };
+        self.change(node, |facts| _ = facts.reboots.entry(name.to_owned()).or_insert(request));
+    }
+
+    /// Moves each work pod of the node on by one phase, or brings the node back up. False if there was nothing to do.
+    pub fn kubelet(&mut self, node: &str) -> bool {
+        let was_down = self.down.remove(node);
+        if was_down {
+            let boot_id = self.unique("boot");
+            self.edit(node, |node| (node.ready, node.boot_id) = (true, boot_id));
+        }
+        let live: Vec<_> = self.facts(node).work_pods.clone().into_iter().filter(|(_, pod)| pod.is_live()).collect();
+        for (name, pod) in &live {
+            let run = self.runs[name].clone();
+            let fails = matches!(&run.task, Task::Stage { package, .. }
+                if self.broken.contains(&package.name) || self.broken.contains(node));
+            let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };
+            let phase = match &run.reboot {
+                _ if pod.leaving => None,
+                Some(reboot) if reboot.from != self.node(node).boot_id => Some(failed(true)),
+                Some(_) => {
+                    self.note(node, "down");
+                    self.happened(node, Happening::Rebooted(name.clone()));
+                    self.down.insert(node.to_owned());
+                    self.edit(node, |node| node.ready = false);
+                    Some(PodPhase::Running)
+                }
+                None if pod.is_pending() => Some(PodPhase::Running),
+                None if fails => Some(failed(false)),
+                None => Some(PodPhase::Succeeded),
+            };
+            if phase != Some(PodPhase::Running) {
+                self.happened(node, Happening::DisruptivePodEnded(name.clone()));
+            }
+            let changed = self.now;
+            self.change(node, |facts| match phase {
+                Some(phase) => _ = facts.work_pods.insert(name.clone(), WorkPod { phase, changed, ..pod.clone() }),
+                None => _ = facts.work_pods.remove(name),
+            });
+        }
+        was_down || !live.is_empty()
+    }
+
+    pub fn wait(&mut self, duration: SignedDuration) {
+        self.now += duration;
+        self.operate();
+    }
+
+    /// Lets the operator do all that it can while the nodes stand still.
+    pub fn operate(&mut self) {
+        self.now += SignedDuration::from_millis(1);
+        let rounds = (0..100_000).take_while(|_| self.decide(false)).count();
+        assert!(rounds < 100_000, "the operator never comes to rest: {:#?}", self.log.last());
+    }
+
+    /// One round of the operator and then of every node. False if no node had anything to do.
+    pub fn step(&mut self) -> bool {
+        self.operate();
+        let writes = self.writes;
+        let mut moved = false;
+        for node in self.names() {
+            self.end_workloads(&node, false);
+            moved |= self.facts(&node).node.is_some() && self.kubelet(&node);
+        }
+        self.operate();
+        moved || writes != self.writes
+    }
+
+    pub fn until(&mut self, done: impl Fn(&Self) -> bool) {
+        self.operate();
+        while !done(self) {
+            assert!(self.step(), "it settled first: {:#?}", self.log);
+        }
+    }
+
+    /// Runs until nothing more happens within a minute.
+    pub fn settle(&mut self) {
+        for _ in 0..10_000 {
+            if !self.step() {
+                let soon = |time: &Timestamp| time.duration_since(self.now) < SignedDuration::from_mins(1);
+                let Some(time) = self.fleet.wake_at().filter(soon) else { return };
+                self.now = time;
+            }
+        }
+        panic!("it never settles: {:#?}", &self.log[self.log.len().saturating_sub(20)..]);
+    }
+}
+
+/// Planning again on a plan's own result changes nothing.
+fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
+    let mut facts = facts.clone();
+    let Some(node) = &mut facts.node else { return };
+    let before = std::mem::replace(&mut node.state, first.state.clone());
+    if !before.unschedulable {
+        // Workloads count only as listed after the cordon.
+        facts.workloads = None;
+    }
+    let second = plan(&facts, *now);
+    assert_eq!(second.state, first.state, "from {before:#?}\n{:#?}\n{:#?}", first.reasons, second.reasons);
+    for (claim, reason) in second.reasons.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_))) {
+        assert_eq!(reason.status(), first.reasons[claim].status(), "{claim}: {reason} after {}", first.reasons[claim]);
+    }
+}
