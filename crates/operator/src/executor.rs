@@ -90,7 +90,9 @@ impl Execution {
     async fn reread_node(&mut self) -> Result<bool, Error> {
         let node = self.cluster.read("read the node", self.cluster.all::<Node>().get_opt(&self.decision.node)).await?;
         let is_same = node.as_ref().and_then(Node::resource_version).as_ref() == Some(&self.surface.resource_version);
-        node.map(|node| self.learn_node(node));
+        if let Some(node) = node {
+            self.learn_node(node);
+        }
         Ok(is_same)
     }
 

@@ -29,7 +29,9 @@ impl Lane {
 
     pub fn insert(&mut self, node: &str, turn: Turn, place: Place, order: Option<u64>) {
         self.members += 1;
-        self.counter(place).map(|count| *count += 1);
+        if let Some(count) = self.counter(place) {
+            *count += 1;
+        }
         if place == Place::Queued {
             self.queue.insert((turn, node.to_owned()));
         }
@@ -38,7 +40,9 @@ impl Lane {
 
     pub fn remove(&mut self, node: &str, turn: Turn, place: Place) {
         self.members -= 1;
-        self.counter(place).map(|count| *count -= 1);
+        if let Some(count) = self.counter(place) {
+            *count -= 1;
+        }
         if place == Place::Queued {
             self.queue.remove(&(turn, node.to_owned()));
         }
