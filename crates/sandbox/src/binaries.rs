@@ -42,6 +42,13 @@ const CLIENT: Package = Package {
     programs: &["kubectl"],
 };
 
+const HELM: Package = Package {
+    name: "kubernetes-helm-4.2.0-h519d9b9_0",
+    extension: "conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+
 /// Absolute paths of the programs that a control plane needs.
 pub struct Binaries {
     pub etcd: PathBuf,
@@ -62,6 +69,11 @@ impl Binaries {
             kubectl: CLIENT.program("kubectl", &folders).await?,
         })
     }
+}
+
+/// Apart from [`Binaries`], so that it is fetched only for those who use it.
+pub async fn helm() -> Result<PathBuf> {
+    HELM.program("helm", &supplied_folders()?).await
 }
 
 fn supplied_folders() -> Result<Vec<PathBuf>> {

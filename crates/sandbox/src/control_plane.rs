@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams, ValidationDirective};
 use kube::core::Request;
 use serde_json::Value;
 
-use crate::binaries::Binaries;
+use crate::binaries::{self, Binaries};
 use crate::object::{Kind, Object, api_for};
 use crate::pki::{Authority, Identity};
 use crate::port::Port;
@@ -103,6 +103,13 @@ impl ControlPlane {
         let mut command = self.launcher().command(self.kubectl_path());
         command.env("KUBECONFIG", self.kubeconfig()).args(arguments.split_whitespace());
         output(command).await.with_context(|| format!("kubectl {arguments}"))
+    }
+
+    /// Runs the real helm, and returns what it prints. It runs in the sandbox's folder, so paths must be absolute.
+    pub async fn helm(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = self.launcher().command(&binaries::helm().await?);
+        command.env("KUBECONFIG", self.kubeconfig()).args(arguments);
+        output(command).await.with_context(|| format!("helm {}", arguments.join(" ")))
     }
 
     /// Applies a manifest on the server, refusing unknown fields. One of a namespaced kind must name its namespace.
