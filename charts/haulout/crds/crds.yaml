@@ -1,0 +1,2192 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fleetpolicies.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: FleetPolicy
+    plural: fleetpolicies
+    singular: fleetpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.faults.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.maxUnavailable
+      name: Max Unavailable
+      type: string
+    - jsonPath: .spec.faults.drain.mode
+      name: Drain
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The disruption budget of one pool of nodes, and what is done about their faults
+        properties:
+          spec:
+            properties:
+              faults:
+                default:
+                  drain:
+                    mode: AllowCompletion
+                  mode: Observe
+                description: What is done about fatal faults.
+                properties:
+                  drain:
+                    default:
+                      mode: AllowCompletion
+                    description: How a faulty node is drained.
+                    properties:
+                      deleteAfter:
+                        description: >-
+                          How long DeleteAfterTimeout waits, from the start of the drain. The default is
+                          1h.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      mode:
+                        default: AllowCompletion
+                        description: |-
+                          AllowCompletion waits for pods to end. Immediate evicts them. DeleteAfterTimeout waits for `deleteAfter`, and
+                          then deletes them.
+                        enum:
+                        - AllowCompletion
+                        - Immediate
+                        - DeleteAfterTimeout
+                        type: string
+                    type: object
+                  mode:
+                    default: Observe
+                    description: |-
+                      Observe sets node conditions. DryRun also opens an Incident. Quarantine also cordons and drains. Repair also
+                      reboots.
+                    enum:
+                    - Observe
+                    - DryRun
+                    - Quarantine
+                    - Repair
+                    type: string
+                type: object
+              maxUnavailable:
+                default: 10%
+                description: |-
+                  How many of the pool's nodes may be out of service at once, for all reasons together. A count, or a percentage
+                  that is rounded down. It is never less than one.
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a count such as 2, without quotes, or a percentage from 0% to 100%
+                  rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
+              nodeSelector:
+                description: |-
+                  The nodes of the pool. Empty selects every node. Where several policies select a node, the one whose selector
+                  has the most requirements governs it, and then the first by name.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+            type: object
+        required:
+        - spec
+        title: FleetPolicy
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: incidents.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: Incident
+    plural: incidents
+    singular: incident
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.faults[0]
+      name: Fault
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "One episode of a faulty node: what was wrong, what was done, and what it waits for"
+        properties:
+          spec:
+            properties:
+              nodeName:
+                type: string
+              nodeUID:
+                description: Which Node of that name it was.
+                type: string
+            required:
+            - nodeName
+            - nodeUID
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              faults:
+                default: []
+                description: The faults that are open, or that were when it closed.
+                items:
+                  type: string
+                type: array
+              message:
+                description: What it waits for, and what a person can do.
+                type: string
+              phase:
+                description: |-
+                  Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery or NeedsPerson while it is open.
+                  Recovered, Cancelled or NodeGone once it is closed.
+                type: string
+              timeline:
+                default: []
+                description: Each change of phase, oldest first.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    phase:
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - phase
+                  - time
+                  type: object
+                type: array
+            required:
+            - message
+            - phase
+            type: object
+        required:
+        - spec
+        title: Incident
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodehealths.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: NodeHealth
+    plural: nodehealths
+    singular: nodehealth
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - description: The check of the oldest fatal fault
+      jsonPath: .spec.faults[?(@.event.isFatal==true)].event.checkName
+      name: Fatal
+      type: string
+    - description: The first repair recommended for a fatal fault
+      jsonPath: .spec.faults[?(@.event.isFatal==true)].event.recommendedAction
+      name: Action
+      type: string
+    - jsonPath: .spec.faults[?(@.event.isFatal==true)].firstSeen
+      name: Since
+      type: date
+    - jsonPath: .spec.faults[?(@.event.isFatal==true)].event.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .spec.bootID
+      name: Boot
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The open faults of one node, as reported by its agent
+        properties:
+          spec:
+            description: >-
+              The open faults of the node with the same name. That node's agent writes it,
+              and undoes anyone else's edits.
+            properties:
+              bootID:
+                description: The boot that the agent last saw.
+                type: string
+              checks:
+                default: []
+                description: >-
+                  The checks that have reported a fatal fault or a recovery. Each has a Node
+                  condition.
+                items:
+                  type: string
+                type: array
+              faults:
+                default: []
+                description: The open faults, fatal or not, oldest first.
+                items:
+                  description: "One open occurrence of a fault. Only a healthy event clears it: neither silence nor a reboot does."
+                  properties:
+                    bootID:
+                      description: The boot in which it occurred.
+                      type: string
+                    event:
+                      description: The event that opened it.
+                      properties:
+                        agent:
+                          description: The monitor's name.
+                          type: string
+                        checkName:
+                          description: The check that ran. It is also the type of the Node condition.
+                          type: string
+                        componentClass:
+                          description: The kind of part, such as GPU or NIC.
+                          type: string
+                        customRecommendedAction:
+                          description: Names the action when recommendedAction is CUSTOM.
+                          type: string
+                        drainOverrides:
+                          description: Forces or skips the drain.
+                          nullable: true
+                          properties:
+                            force:
+                              type: boolean
+                            skip:
+                              type: boolean
+                          type: object
+                        entitiesImpacted:
+                          description: The parts concerned.
+                          items:
+                            description: A part of a node, such as one GPU.
+                            properties:
+                              entityType:
+                                description: How the part is named, such as PCI or GPU_UUID.
+                                type: string
+                              entityValue:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                        errorCode:
+                          description: The monitor's codes, such as an Xid number.
+                          items:
+                            type: string
+                          type: array
+                        generatedTimestamp:
+                          description: When the monitor saw it, by the monitor's clock.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        id:
+                          description: "The sender's own id. It is not kept: the fault's id takes its place."
+                          type: string
+                        isFatal:
+                          description: Whether the node is unfit for work.
+                          type: boolean
+                        isHealthy:
+                          description: Whether this reports a recovery. It wins over isFatal.
+                          type: boolean
+                        message:
+                          description: What happened, for people.
+                          type: string
+                        metadata:
+                          additionalProperties:
+                            type: string
+                          description: Whatever else the monitor knows.
+                          type: object
+                        nodeName:
+                          description: The node concerned.
+                          type: string
+                        processingStrategy:
+                          description: Whether an event is to be acted on. UNSPECIFIED means EXECUTE_REMEDIATION.
+                          enum:
+                          - UNSPECIFIED
+                          - EXECUTE_REMEDIATION
+                          - STORE_ONLY
+                          - STORE_AND_ANALYSE
+                          type: string
+                        quarantineOverrides:
+                          description: Forces or skips the quarantine.
+                          nullable: true
+                          properties:
+                            force:
+                              type: boolean
+                            skip:
+                              type: boolean
+                          type: object
+                        recommendedAction:
+                          description: The repair that a monitor recommends.
+                          enum:
+                          - NONE
+                          - COMPONENT_RESET
+                          - CONTACT_SUPPORT
+                          - RUN_FIELDDIAG
+                          - RESTART_VM
+                          - RESTART_BM
+                          - REPLACE_VM
+                          - RUN_DCGMEUD
+                          - CUSTOM
+                          - UNKNOWN
+                          type: string
+                        version:
+                          description: The monitor's event version, normally 1.
+                          format: int64
+                          type: integer
+                      type: object
+                    firstSeen:
+                      description: When the agent first heard of it, by the node's clock.
+                      format: date-time
+                      type: string
+                    id:
+                      description: Unique to this occurrence.
+                      type: string
+                  required:
+                  - bootID
+                  - event
+                  - firstSeen
+                  - id
+                  type: object
+                type: array
+              nodeUID:
+                description: >-
+                  The Node that this is about. It says nothing about a later Node of the same
+                  name.
+                type: string
+            required:
+            - bootID
+            - nodeUID
+            type: object
+        required:
+        - spec
+        title: NodeHealth
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodewrights.nodewright.nvidia.com
+spec:
+  group: nodewright.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: NodeWright
+    plural: nodewrights
+    singular: nodewright
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.status
+      name: Status
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.nodesInProgress
+      name: Nodes In-Progress
+      type: integer
+    - jsonPath: .status.completeNodes
+      name: Complete Nodes
+      type: string
+    - jsonPath: .status.packageList
+      name: Packages
+      type: string
+    - jsonPath: .spec.deploymentPolicy
+      name: Policy
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Packages to roll out to the hosts of the selected nodes
+        properties:
+          spec:
+            properties:
+              additionalTolerations:
+                description: Taints that do not keep this rollout off a node.
+                items:
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
+                      type: string
+                    operator:
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: >-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                        default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                        and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+              autoTaintNewNodes:
+                default: false
+                description: With runtimeRequired, put that taint on new nodes.
+                type: boolean
+              deploymentPolicy:
+                description: >-
+                  The name of a DeploymentPolicy that sets the pace, in place of
+                  interruptionBudget.
+                maxLength: 253
+                nullable: true
+                type: string
+              deploymentPolicyOptions:
+                description: This rollout's overrides of its DeploymentPolicy.
+                nullable: true
+                properties:
+                  resetBatchStateOnCompletion:
+                    default: true
+                    description: Start again from the first batch after completion or a change of version.
+                    type: boolean
+                type: object
+              drainConfig:
+                description: How nodes are drained before an interrupt.
+                nullable: true
+                properties:
+                  deleteEmptyDirData:
+                    description: If false, a pod with an emptyDir blocks the drain. The default is true.
+                    nullable: true
+                    type: boolean
+                  disableEviction:
+                    description: >-
+                      Delete pods instead of evicting them, which bypasses PodDisruptionBudgets. The
+                      default is false.
+                    nullable: true
+                    type: boolean
+                  force:
+                    description: If false, a pod with no controller blocks the drain. The default is true.
+                    nullable: true
+                    type: boolean
+                  gracePeriod:
+                    description: The grace period of drained pods. Unset means each pod's own.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  ignoreDaemonSets:
+                    description: Leave DaemonSet pods alone. The default is true.
+                    nullable: true
+                    type: boolean
+                  timeout:
+                    description: >-
+                      After this long, evictions stop and the node turns erroring. Unset or 0 means
+                      no limit.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
+              interruptionBudget:
+                description: How many nodes are worked on at once. Without it, all are.
+                nullable: true
+                properties:
+                  count:
+                    description: A number of nodes, and at least one.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: A share of the selected nodes, rounded down, and at least one node.
+                    format: int64
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              nodeSelectors:
+                description: The nodes to work on. Empty selects every node.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              packages:
+                additionalProperties:
+                  properties:
+                    agentImageOverride:
+                      description: >-
+                        A NodeWright agent image that runs this package's steps in place of Haulout's
+                        own runner.
+                      nullable: true
+                      type: string
+                    configInterrupts:
+                      additionalProperties:
+                        properties:
+                          services:
+                            description: The systemd units that `service` restarts.
+                            items:
+                              type: string
+                            type: array
+                          type:
+                            description: >-
+                              reboot, service, restartAllServices (which reloads sysctls) or noop (which only
+                              drains).
+                            enum:
+                            - reboot
+                            - service
+                            - restartAllServices
+                            - noop
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      description: >-
+                        The interrupt that an edit of a configMap key calls for. `*` in a key matches
+                        any run of characters.
+                      maxProperties: 256
+                      type: object
+                    configMap:
+                      additionalProperties:
+                        type: string
+                      description: Files for the package's `configmaps` folder.
+                      maxProperties: 256
+                      type: object
+                    containerSHA:
+                      description: Pull the image by this digest instead of by its tag.
+                      maxLength: 71
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64})?$
+                      type: string
+                    dependsOn:
+                      additionalProperties:
+                        type: string
+                      description: Packages of this rollout that must be done first, each with its version.
+                      maxProperties: 64
+                      type: object
+                    env:
+                      description: >-
+                        The environment of the package's steps. `valueFrom` resolves in the operator's
+                        namespace.
+                      items:
+                        description: EnvVar represents an environment variable present in a Container.
+                        properties:
+                          name:
+                            description: Name of the environment variable. Must be a C_IDENTIFIER.
+                            type: string
+                          value:
+                            description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Source for the environment variable's value. Cannot be used if value is not
+                              empty.
+                            properties:
+                              configMapKeyRef:
+                                description: Selects a key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key to select.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the ConfigMap or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                properties:
+                                  apiVersion:
+                                    description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                    type: string
+                                  fieldPath:
+                                    description: Path of the field to select in the specified API version.
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                properties:
+                                  containerName:
+                                    description: "Container name: required for volumes, optional for env vars"
+                                    type: string
+                                  divisor:
+                                    description: Specifies the output format of the exposed resources, defaults to "1"
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                  resource:
+                                    description: "Required: resource to select"
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                description: Selects a key of a secret in the pod's namespace
+                                properties:
+                                  key:
+                                    description: The key of the secret to select from.  Must be a valid secret key.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the Secret or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    gracefulShutdown:
+                      description: >-
+                        How long a running step may take to finish once its pod is stopped. The default
+                        is 30s.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      type: string
+                    image:
+                      description: The image's repository, without a tag.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    interrupt:
+                      description: >-
+                        What the host needs after the package is configured. The node is drained before
+                        the package's first step.
+                      nullable: true
+                      properties:
+                        services:
+                          description: The systemd units that `service` restarts.
+                          items:
+                            type: string
+                          type: array
+                        type:
+                          description: >-
+                            reboot, service, restartAllServices (which reloads sysctls) or noop (which only
+                            drains).
+                          enum:
+                          - reboot
+                          - service
+                          - restartAllServices
+                          - noop
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    name:
+                      description: If set, it equals the package's key.
+                      maxLength: 43
+                      nullable: true
+                      type: string
+                    resources:
+                      description: >-
+                        The requests and limits of the package's containers. Unset means the
+                        namespace's LimitRange.
+                      nullable: true
+                      properties:
+                        cpuLimit:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        cpuRequest:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        memoryLimit:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        memoryRequest:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    stageTimeout:
+                      description: >-
+                        The time limit of one attempt at a stage. Unset means the operator's default,
+                        and 0 means none.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      type: string
+                    uninstall:
+                      description: Whether the package can be uninstalled, and whether it is to be.
+                      nullable: true
+                      properties:
+                        apply:
+                          default: false
+                          description: Uninstall the package now.
+                          type: boolean
+                        enabled:
+                          default: false
+                          description: >-
+                            The package has uninstall steps. They run when the rollout is deleted, or when
+                            `apply` is set.
+                          type: boolean
+                      type: object
+                    version:
+                      description: >-
+                        A semantic version, with or without `v`. It is the image's tag, and it tells an
+                        upgrade from a downgrade.
+                      maxLength: 128
+                      type: string
+                  required:
+                  - image
+                  - version
+                  type: object
+                description: The packages, by name.
+                maxProperties: 64
+                type: object
+              podNonInterruptLabels:
+                description: A node is not drained while it runs a pod that matches. Empty protects no pod.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              priority:
+                default: 200
+                description: Lower goes first. Equal priorities go in name order.
+                format: int64
+                minimum: 1.0
+                type: integer
+              runtimeRequired:
+                default: false
+                description: Nodes keep the runtime-required taint until this rollout is complete on them.
+                type: boolean
+              runtimeRequiredCordonAfter:
+                default: false
+                description: >-
+                  With runtimeRequired, cordon a node as that taint is removed, for somebody else
+                  to uncordon.
+                type: boolean
+              sequencing:
+                default: node
+                description: |-
+                  With `node`, a later rollout starts on a node once this one is complete there. With `all`, it waits until this
+                  one is complete everywhere.
+                enum:
+                - node
+                - all
+                type: string
+              serial:
+                default: false
+                description: Run one package at a time on each node.
+                type: boolean
+            type: object
+          status:
+            nullable: true
+            properties:
+              completeNodes:
+                default: 0/0
+                description: Complete nodes out of selected nodes, such as `3/5`.
+                type: string
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              nodeBootIds:
+                additionalProperties:
+                  type: string
+                description: Each node's latest boot ID.
+                type: object
+              nodeOrderOffset:
+                default: 0
+                description: How many nodes have left nodePriority.
+                format: int64
+                type: integer
+              nodePriority:
+                additionalProperties:
+                  description: >-
+                    Time is a wrapper around time.Time which supports correct marshaling to YAML
+                    and JSON.  Wrappers are provided for many of the factory methods that the time
+                    package offers.
+                  format: date-time
+                  type: string
+                description: When each node of the current batch was admitted.
+                type: object
+              nodeReasons:
+                additionalProperties:
+                  type: string
+                description: >-
+                  What the unfinished nodes wait for, and what a person can do. It lists the
+                  twenty worst.
+                type: object
+              nodeState:
+                additionalProperties:
+                  additionalProperties:
+                    description: How far one package has come on one node.
+                    properties:
+                      containerSHA:
+                        nullable: true
+                        type: string
+                      image:
+                        default: ""
+                        type: string
+                      interruptPending:
+                        type: boolean
+                      name:
+                        default: ""
+                        type: string
+                      restarts:
+                        format: uint32
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                      stage:
+                        enum:
+                        - apply
+                        - upgrade
+                        - config
+                        - interrupt
+                        - post-interrupt
+                        - uninstall
+                        - uninstall-interrupt
+                        type: string
+                      state:
+                        enum:
+                        - in_progress
+                        - complete
+                        - erroring
+                        - skipped
+                        - unknown
+                        type: string
+                      version:
+                        default: ""
+                        type: string
+                    required:
+                    - stage
+                    - state
+                    type: object
+                  type: object
+                description: A copy of each node's nodeState annotation.
+                type: object
+              nodeStatus:
+                additionalProperties:
+                  type: string
+                description: Each node's status.
+                type: object
+              nodesInProgress:
+                default: 0
+                description: The nodes that are in progress or erroring.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The latest generation that reached `complete`.
+                format: int64
+                nullable: true
+                type: integer
+              packageList:
+                description: Each package as `name:version`.
+                type: string
+              status:
+                description: complete, in_progress, erroring, blocked, waiting, paused or disabled.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeWright
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: skyhooks.skyhook.nvidia.com
+spec:
+  group: skyhook.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: Skyhook
+    plural: skyhooks
+    singular: skyhook
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.status
+      name: Status
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.nodesInProgress
+      name: Nodes In-Progress
+      type: integer
+    - jsonPath: .status.completeNodes
+      name: Complete Nodes
+      type: string
+    - jsonPath: .status.packageList
+      name: Packages
+      type: string
+    - jsonPath: .spec.deploymentPolicy
+      name: Policy
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Packages to roll out to the hosts of the selected nodes
+        properties:
+          spec:
+            properties:
+              additionalTolerations:
+                description: Taints that do not keep this rollout off a node.
+                items:
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
+                      type: string
+                    operator:
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: >-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                        default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                        and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+              autoTaintNewNodes:
+                default: false
+                description: With runtimeRequired, put that taint on new nodes.
+                type: boolean
+              deploymentPolicy:
+                description: >-
+                  The name of a DeploymentPolicy that sets the pace, in place of
+                  interruptionBudget.
+                maxLength: 253
+                nullable: true
+                type: string
+              deploymentPolicyOptions:
+                description: This rollout's overrides of its DeploymentPolicy.
+                nullable: true
+                properties:
+                  resetBatchStateOnCompletion:
+                    default: true
+                    description: Start again from the first batch after completion or a change of version.
+                    type: boolean
+                type: object
+              drainConfig:
+                description: How nodes are drained before an interrupt.
+                nullable: true
+                properties:
+                  deleteEmptyDirData:
+                    description: If false, a pod with an emptyDir blocks the drain. The default is true.
+                    nullable: true
+                    type: boolean
+                  disableEviction:
+                    description: >-
+                      Delete pods instead of evicting them, which bypasses PodDisruptionBudgets. The
+                      default is false.
+                    nullable: true
+                    type: boolean
+                  force:
+                    description: If false, a pod with no controller blocks the drain. The default is true.
+                    nullable: true
+                    type: boolean
+                  gracePeriod:
+                    description: The grace period of drained pods. Unset means each pod's own.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  ignoreDaemonSets:
+                    description: Leave DaemonSet pods alone. The default is true.
+                    nullable: true
+                    type: boolean
+                  timeout:
+                    description: >-
+                      After this long, evictions stop and the node turns erroring. Unset or 0 means
+                      no limit.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
+              interruptionBudget:
+                description: How many nodes are worked on at once. Without it, all are.
+                nullable: true
+                properties:
+                  count:
+                    description: A number of nodes, and at least one.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: A share of the selected nodes, rounded down, and at least one node.
+                    format: int64
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              nodeSelectors:
+                description: The nodes to work on. Empty selects every node.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              packages:
+                additionalProperties:
+                  properties:
+                    agentImageOverride:
+                      description: >-
+                        A NodeWright agent image that runs this package's steps in place of Haulout's
+                        own runner.
+                      nullable: true
+                      type: string
+                    configInterrupts:
+                      additionalProperties:
+                        properties:
+                          services:
+                            description: The systemd units that `service` restarts.
+                            items:
+                              type: string
+                            type: array
+                          type:
+                            description: >-
+                              reboot, service, restartAllServices (which reloads sysctls) or noop (which only
+                              drains).
+                            enum:
+                            - reboot
+                            - service
+                            - restartAllServices
+                            - noop
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      description: >-
+                        The interrupt that an edit of a configMap key calls for. `*` in a key matches
+                        any run of characters.
+                      maxProperties: 256
+                      type: object
+                    configMap:
+                      additionalProperties:
+                        type: string
+                      description: Files for the package's `configmaps` folder.
+                      maxProperties: 256
+                      type: object
+                    containerSHA:
+                      description: Pull the image by this digest instead of by its tag.
+                      maxLength: 71
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64})?$
+                      type: string
+                    dependsOn:
+                      additionalProperties:
+                        type: string
+                      description: Packages of this rollout that must be done first, each with its version.
+                      maxProperties: 64
+                      type: object
+                    env:
+                      description: >-
+                        The environment of the package's steps. `valueFrom` resolves in the operator's
+                        namespace.
+                      items:
+                        description: EnvVar represents an environment variable present in a Container.
+                        properties:
+                          name:
+                            description: Name of the environment variable. Must be a C_IDENTIFIER.
+                            type: string
+                          value:
+                            description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Source for the environment variable's value. Cannot be used if value is not
+                              empty.
+                            properties:
+                              configMapKeyRef:
+                                description: Selects a key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key to select.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the ConfigMap or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                properties:
+                                  apiVersion:
+                                    description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                    type: string
+                                  fieldPath:
+                                    description: Path of the field to select in the specified API version.
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                properties:
+                                  containerName:
+                                    description: "Container name: required for volumes, optional for env vars"
+                                    type: string
+                                  divisor:
+                                    description: Specifies the output format of the exposed resources, defaults to "1"
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                  resource:
+                                    description: "Required: resource to select"
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                description: Selects a key of a secret in the pod's namespace
+                                properties:
+                                  key:
+                                    description: The key of the secret to select from.  Must be a valid secret key.
+                                    type: string
+                                  name:
+                                    description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                    type: string
+                                  optional:
+                                    description: Specify whether the Secret or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    gracefulShutdown:
+                      description: >-
+                        How long a running step may take to finish once its pod is stopped. The default
+                        is 30s.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      type: string
+                    image:
+                      description: The image's repository, without a tag.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    interrupt:
+                      description: >-
+                        What the host needs after the package is configured. The node is drained before
+                        the package's first step.
+                      nullable: true
+                      properties:
+                        services:
+                          description: The systemd units that `service` restarts.
+                          items:
+                            type: string
+                          type: array
+                        type:
+                          description: >-
+                            reboot, service, restartAllServices (which reloads sysctls) or noop (which only
+                            drains).
+                          enum:
+                          - reboot
+                          - service
+                          - restartAllServices
+                          - noop
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    name:
+                      description: If set, it equals the package's key.
+                      maxLength: 43
+                      nullable: true
+                      type: string
+                    resources:
+                      description: >-
+                        The requests and limits of the package's containers. Unset means the
+                        namespace's LimitRange.
+                      nullable: true
+                      properties:
+                        cpuLimit:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        cpuRequest:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        memoryLimit:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        memoryRequest:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    stageTimeout:
+                      description: >-
+                        The time limit of one attempt at a stage. Unset means the operator's default,
+                        and 0 means none.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      type: string
+                    uninstall:
+                      description: Whether the package can be uninstalled, and whether it is to be.
+                      nullable: true
+                      properties:
+                        apply:
+                          default: false
+                          description: Uninstall the package now.
+                          type: boolean
+                        enabled:
+                          default: false
+                          description: >-
+                            The package has uninstall steps. They run when the rollout is deleted, or when
+                            `apply` is set.
+                          type: boolean
+                      type: object
+                    version:
+                      description: >-
+                        A semantic version, with or without `v`. It is the image's tag, and it tells an
+                        upgrade from a downgrade.
+                      maxLength: 128
+                      type: string
+                  required:
+                  - image
+                  - version
+                  type: object
+                description: The packages, by name.
+                maxProperties: 64
+                type: object
+              podNonInterruptLabels:
+                description: A node is not drained while it runs a pod that matches. Empty protects no pod.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              priority:
+                default: 200
+                description: Lower goes first. Equal priorities go in name order.
+                format: int64
+                minimum: 1.0
+                type: integer
+              runtimeRequired:
+                default: false
+                description: Nodes keep the runtime-required taint until this rollout is complete on them.
+                type: boolean
+              runtimeRequiredCordonAfter:
+                default: false
+                description: >-
+                  With runtimeRequired, cordon a node as that taint is removed, for somebody else
+                  to uncordon.
+                type: boolean
+              sequencing:
+                default: node
+                description: |-
+                  With `node`, a later rollout starts on a node once this one is complete there. With `all`, it waits until this
+                  one is complete everywhere.
+                enum:
+                - node
+                - all
+                type: string
+              serial:
+                default: false
+                description: Run one package at a time on each node.
+                type: boolean
+            type: object
+          status:
+            nullable: true
+            properties:
+              completeNodes:
+                default: 0/0
+                description: Complete nodes out of selected nodes, such as `3/5`.
+                type: string
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              nodeBootIds:
+                additionalProperties:
+                  type: string
+                description: Each node's latest boot ID.
+                type: object
+              nodeOrderOffset:
+                default: 0
+                description: How many nodes have left nodePriority.
+                format: int64
+                type: integer
+              nodePriority:
+                additionalProperties:
+                  description: >-
+                    Time is a wrapper around time.Time which supports correct marshaling to YAML
+                    and JSON.  Wrappers are provided for many of the factory methods that the time
+                    package offers.
+                  format: date-time
+                  type: string
+                description: When each node of the current batch was admitted.
+                type: object
+              nodeReasons:
+                additionalProperties:
+                  type: string
+                description: >-
+                  What the unfinished nodes wait for, and what a person can do. It lists the
+                  twenty worst.
+                type: object
+              nodeState:
+                additionalProperties:
+                  additionalProperties:
+                    description: How far one package has come on one node.
+                    properties:
+                      containerSHA:
+                        nullable: true
+                        type: string
+                      image:
+                        default: ""
+                        type: string
+                      interruptPending:
+                        type: boolean
+                      name:
+                        default: ""
+                        type: string
+                      restarts:
+                        format: uint32
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                      stage:
+                        enum:
+                        - apply
+                        - upgrade
+                        - config
+                        - interrupt
+                        - post-interrupt
+                        - uninstall
+                        - uninstall-interrupt
+                        type: string
+                      state:
+                        enum:
+                        - in_progress
+                        - complete
+                        - erroring
+                        - skipped
+                        - unknown
+                        type: string
+                      version:
+                        default: ""
+                        type: string
+                    required:
+                    - stage
+                    - state
+                    type: object
+                  type: object
+                description: A copy of each node's nodeState annotation.
+                type: object
+              nodeStatus:
+                additionalProperties:
+                  type: string
+                description: Each node's status.
+                type: object
+              nodesInProgress:
+                default: 0
+                description: The nodes that are in progress or erroring.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The latest generation that reached `complete`.
+                format: int64
+                nullable: true
+                type: integer
+              packageList:
+                description: Each package as `name:version`.
+                type: string
+              status:
+                description: complete, in_progress, erroring, blocked, waiting, paused or disabled.
+                type: string
+            type: object
+        required:
+        - spec
+        title: Skyhook
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rebootnodes.janitor.dgxc.nvidia.com
+spec:
+  group: janitor.dgxc.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: RebootNode
+    plural: rebootnodes
+    singular: rebootnode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='SignalSent')].status
+      name: SignalSent
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='NodeReady')].status
+      name: NodeReady
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A request to cordon, drain and reboot one node, once
+        properties:
+          spec:
+            properties:
+              force:
+                default: false
+                description: Accepted for NVSentinel's sake. It has no effect.
+                type: boolean
+              nodeName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another RebootNode
+                  rule: self == oldSelf
+            required:
+            - nodeName
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: Set once it has finished, well or badly.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: SignalSent and NodeReady.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              startTime:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: RebootNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

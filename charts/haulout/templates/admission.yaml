@@ -1,0 +1,53 @@
+{{- if .Values.admissionPolicies.enabled -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "haulout.metadata" (list . "own-node") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [haulout.dev], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: is-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:haulout-agent'
+  variables:
+    # The API server takes this from the token, which the kubelet binds to its node.
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - expression: variables.node != '' && variables.node == object.metadata.name
+      reason: Forbidden
+      message: an agent may write only its own node's NodeHealth
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "haulout.metadata" (list . "node-record") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # A write to the status changes annotations too.
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: is-node
+      expression: "'system:nodes' in request.userInfo.?groups.orValue([])"
+  validations:
+    - expression: >-
+        ['haulout.dev/record', 'haulout.dev/resume'].all(key,
+          object.metadata.?annotations[?key] ==
+          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
+      reason: Forbidden
+      message: a node may not alter the annotations haulout.dev/record and haulout.dev/resume
+{{- range list "own-node" "node-record" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "haulout.metadata" (list $ .) | nindent 2 }}
+spec:
+  policyName: haulout-{{ . }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

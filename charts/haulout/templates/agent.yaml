@@ -1,0 +1,71 @@
+{{- if .Values.agent.enabled -}}
+{{- $this := list . "agent" -}}
+{{- $values := .Values.agent -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "haulout.selector" $this | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      {{- include "haulout.podMetadata" $this | nindent 6 }}
+    spec:
+      {{- include "haulout.pod" $this | nindent 6 }}
+      # Root owns the host folders. It has no capabilities here.
+      securityContext: {runAsUser: 0, runAsGroup: 0}
+      {{- with $values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - {{- include "haulout.container" $this | nindent 10 }}
+          args:
+            - agent
+            - --socket=/run/nvsentinel/nvsentinel.sock
+            - --state-dir=/var/lib/haulout/agent
+            - --host-root=/host
+            - --listen=0.0.0.0:2112
+          ports:
+            - {name: metrics, containerPort: 2112}
+          volumeMounts:
+            - {name: socket, mountPath: /run/nvsentinel}
+            - {name: state, mountPath: /var/lib/haulout/agent}
+            - {name: boot-id, mountPath: /host/proc/sys/kernel/random/boot_id, readOnly: true}
+      volumes:
+        - name: socket
+          hostPath: {path: {{ $values.socketDir | quote }}, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: {{ $values.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: boot-id
+          hostPath: {path: /proc/sys/kernel/random/boot_id}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # RBAC cannot say "its own node's". The admission policy does.
+  - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+{{ include "haulout.binding" $this }}
+  kind: ClusterRole
+{{- end }}

@@ -1,0 +1,49 @@
+{{- $this := list . "operator" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  # For drains. Some policies delete pods instead of evicting them.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [list, watch]}
+  - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
+  - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes], verbs: [get, list, watch, create]}
+  - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes/status], verbs: [update]}
+  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [list, watch]}
+  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights/status], verbs: [update]}
+  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [list, watch]}
+  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+{{ include "haulout.binding" $this }}
+  kind: ClusterRole
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [haulout], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+{{ include "haulout.binding" $this }}
+  kind: Role

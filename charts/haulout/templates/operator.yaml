@@ -1,0 +1,71 @@
+{{- $this := list . "operator" -}}
+{{- $values := .Values.operator -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "haulout.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      {{- include "haulout.podMetadata" $this | nindent 6 }}
+    spec:
+      {{- include "haulout.pod" $this | nindent 6 }}
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532}
+      # The operator must be able to run on a node that only it can release.
+      tolerations:
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
+        - {key: haulout.dev/finishing, operator: Exists}
+        - {key: nodewright.nvidia.com, operator: Exists}
+        - {key: skyhook.nvidia.com, operator: Exists}
+        {{- with $values.tolerations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      affinity:
+        {{- with $values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey $values.affinity "podAntiAffinity") }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "haulout.selector" $this | nindent 20 }}
+        {{- end }}
+      containers:
+        - {{- include "haulout.container" $this | nindent 10 }}
+          args:
+            - operator
+            - --namespace={{ .Release.Namespace }}
+            - --listen=0.0.0.0:8080
+            - {{ printf "--image=%s" (include "haulout.image" .) | quote }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ printf "--image-pull-secret=%s" .name | quote }}
+            {{- end }}
+            - --lease-duration={{ $values.leaseDuration }}
+            - --stage-retries={{ $values.stageRetries }}
+            - --stage-timeout={{ $values.stageTimeout }}
+            - --reboot-timeout={{ $values.rebootTimeout }}
+            - --keep-succeeded-pods={{ $values.keepSucceededPods }}
+            - --keep-failed-pods={{ $values.keepFailedPods }}
+            - {{ printf "--package-root=%s" $values.packageRoot | quote }}
+            - {{ printf "--log-root=%s" $values.logRoot | quote }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "haulout.selector" $this | nindent 6 }}
