@@ -13,7 +13,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Check that the tag names this version
-        run: test "v$(helm show chart charts/haulout | sed -n 's/^version: //p')" = "$GITHUB_REF_NAME"
+        run: |
+          test "v$(helm show chart charts/haulout | sed -n 's/^version: //p')" = "$GITHUB_REF_NAME"
       - run: helm package charts/haulout --destination dist
       - uses: actions/upload-artifact@v4
         with:

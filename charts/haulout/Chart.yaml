@@ -4,7 +4,6 @@ description: Takes GPU nodes out of service, works on them and puts them back
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-kubeVersion: ">=1.32.0-0"
 keywords: [gpu, node-maintenance, break-fix]
 annotations:
   licenses: Apache-2.0

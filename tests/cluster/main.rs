@@ -3,6 +3,7 @@
 //! A sandbox costs seconds to start, so a test may check several related promises, each on a node of its own.
 
 mod agent;
+mod chart;
 mod flapping;
 mod harness;
 mod operator;
