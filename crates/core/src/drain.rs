@@ -119,8 +119,9 @@ impl RolloutDrain {
 
 impl FaultDrain {
     fn verdict(self, pod: &Workload, occasion: &Occasion) -> Verdict {
-        // A pod that was placed in spite of the cordon would only be placed again, for ever.
-        let came_knowingly = pod.tolerates_cordon && pod.created > occasion.cordoned;
+        // Removing a pod that was placed in spite of the cordon would only have it placed again, for ever.
+        let came_knowingly =
+            self.mode == DrainMode::Immediate && pod.tolerates_cordon && pod.created > occasion.cordoned;
         if matches!(pod.owner, Owner::DaemonSet | Owner::Kubelet)
             || SYSTEM_NAMESPACES.contains(&pod.id.namespace.as_str())
             || came_knowingly

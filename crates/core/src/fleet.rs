@@ -82,7 +82,14 @@ impl Fleet {
 
     /// Changes what is known about one node.
     pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
-        change(&mut self.nodes.entry(node.to_owned()).or_default().facts);
+        let slot = self.nodes.entry(node.to_owned()).or_default();
+        let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.uncordoned_by_hand());
+        let was_cancelled = is_cancelled(&slot.facts);
+        change(&mut slot.facts);
+        // A cancel does not wait out a back-off. The Node has changed, so the write in doubt can no longer land.
+        if matches!(slot.turn, Turn::InDoubt { .. }) && is_cancelled(&slot.facts) && !was_cancelled {
+            slot.turn = Turn::Idle;
+        }
         self.dirty.insert(node.to_owned());
     }
 
@@ -131,7 +138,8 @@ impl Fleet {
             if slot.turn != Turn::Idle {
                 continue;
             }
-            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, &self.config) {
+            let down = slot.facts.node.as_ref().is_some_and(|node| !node.ready);
+            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, down, &self.config) {
                 // Another node has dropped out since the grant, which has not been used yet.
                 slot.facts.grants.outage = false;
                 self.dirty.insert(node);

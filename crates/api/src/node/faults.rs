@@ -11,14 +11,18 @@ pub fn to_health(report: &NodeHealthSpec) -> Health {
         Some(Overrides { force: true, .. }) => true,
         _ => fault.event.is_fatal,
     });
-    Health { node_uid: report.node_uid.clone(), faults: grave.map(|f| (f.id.clone(), to_fault(f))).collect() }
+    Health {
+        node_uid: report.node_uid.clone(),
+        faults: grave.map(|f| (f.id.clone(), to_fault(f, &report.boot_id))).collect(),
+    }
 }
 
-fn to_fault(fault: &haulout_health::Fault) -> Fault {
+fn to_fault(fault: &haulout_health::Fault, boot_id: &str) -> Fault {
     let event = &fault.event;
     Fault {
         id: fault.id.clone(),
         boot_id: fault.boot_id.clone(),
+        from_earlier_boot: fault.boot_id != boot_id && !fault.boot_id.is_empty() && !boot_id.is_empty(),
         summary: event.summary(),
         remedy: match event.recommended_action {
             Action::None => Remedy::None,

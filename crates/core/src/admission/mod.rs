@@ -49,7 +49,11 @@ pub enum Urgency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seat {
     InService,
-    Queued(Urgency),
+    /// A node that is `down` is NotReady, so it counts as out already.
+    Queued {
+        urgency: Urgency,
+        down: bool,
+    },
     /// Out of service, but not under our cordon.
     Unavailable,
     /// Under our cordon since then.
@@ -131,9 +135,9 @@ impl Ledger {
     }
 
     /// Whether the pool of a node with this standing has more nodes out than its budget allows.
-    pub fn is_over_budget(&self, standing: &Standing, config: &Config) -> bool {
+    pub fn is_over_budget(&self, standing: &Standing, down: bool, config: &Config) -> bool {
         let pool = standing.seat.as_ref().and_then(|(name, _)| self.pools.get(name).zip(config.policies.get(name)));
-        pool.is_some_and(|(pool, policy)| pool.is_over(policy.max_unavailable))
+        pool.is_some_and(|(pool, policy)| pool.is_over(policy.max_unavailable, down))
     }
 
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {

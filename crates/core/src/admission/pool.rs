@@ -12,6 +12,8 @@ pub(super) struct Pool {
     unavailable: usize,
     taken: BTreeSet<(Timestamp, String)>,
     queue: BTreeSet<(Urgency, Turn, String)>,
+    /// NotReady nodes that wait for a cordon.
+    down_queue: BTreeSet<(Urgency, Turn, String)>,
     overdrawn: BTreeSet<String>,
 }
 
@@ -22,7 +24,8 @@ impl Pool {
             Seat::InService => {}
             Seat::Unavailable => self.unavailable += 1,
             Seat::Taken(since) => _ = self.taken.insert((since, node.to_owned())),
-            Seat::Queued(urgency) => _ = self.queue.insert((urgency, turn, node.to_owned())),
+            Seat::Queued { urgency, down: false } => _ = self.queue.insert((urgency, turn, node.to_owned())),
+            Seat::Queued { urgency, down: true } => _ = self.down_queue.insert((urgency, turn, node.to_owned())),
         }
     }
 
@@ -32,18 +35,26 @@ impl Pool {
             Seat::InService => {}
             Seat::Unavailable => self.unavailable -= 1,
             Seat::Taken(since) => _ = self.taken.remove(&(since, node.to_owned())),
-            Seat::Queued(urgency) => _ = self.queue.remove(&(urgency, turn, node.to_owned())),
+            Seat::Queued { urgency, down: false } => _ = self.queue.remove(&(urgency, turn, node.to_owned())),
+            Seat::Queued { urgency, down: true } => _ = self.down_queue.remove(&(urgency, turn, node.to_owned())),
         }
     }
 
-    pub fn is_over(&self, budget: Allowance) -> bool {
-        self.taken.len() + self.unavailable > budget.of(self.members)
+    /// How many nodes stand in the way of a cordon. A node that is down takes nothing more out of service, but its
+    /// cordon outlasts a network blip, so our own cordons never pass the limit.
+    fn used(&self, down: bool) -> usize {
+        self.taken.len() + if down { 0 } else { self.unavailable + self.down_queue.len() }
+    }
+
+    pub fn is_over(&self, budget: Allowance, down: bool) -> bool {
+        self.used(down) > budget.of(self.members)
     }
 
     pub fn admit(&mut self, budget: Allowance) -> Vec<(String, Grant)> {
         let limit = budget.of(self.members);
-        let room = limit.saturating_sub(self.taken.len() + self.unavailable);
-        let mut grants: Vec<_> = self.queue.iter().take(room).map(|(.., node)| (node.clone(), Grant::Outage)).collect();
+        let heads = [(&self.down_queue, true), (&self.queue, false)].into_iter();
+        let heads = heads.flat_map(|(queue, down)| queue.iter().take(limit.saturating_sub(self.used(down))));
+        let mut grants: Vec<_> = heads.map(|(.., node)| (node.clone(), Grant::Outage)).collect();
 
         // The budget was lowered, or a deposed leader's cordon landed late. The latest cordons wait.
         let excess = self.taken.iter().rev().take(self.taken.len().saturating_sub(limit));

@@ -104,9 +104,14 @@ impl FaultClaim {
         }
 
         drain(pass, &self.0, true)?;
-        let worst = faults.iter().max_by_key(|fault| fault.remedy).filter(|_| mode(pass) == Mode::Repair);
+        let worst = faults
+            .iter()
+            .max_by_key(|fault| (fault.remedy, !fault.from_earlier_boot))
+            .filter(|_| mode(pass) == Mode::Repair);
         Err(match worst {
-            Some(Fault { remedy: Remedy::Reboot, .. }) if rebooted => after_reboot,
+            Some(Fault { remedy: Remedy::Reboot, from_earlier_boot, .. }) if rebooted || *from_earlier_boot => {
+                after_reboot
+            }
             Some(Fault { remedy: Remedy::Reboot, action, .. }) => request_reboot(pass, episode, action),
             Some(Fault { remedy: Remedy::Manual, action, .. }) => Reason::ManualRemedy(action.clone()),
             Some(Fault { remedy: Remedy::None, .. }) | None => Reason::Quarantined,
@@ -130,9 +135,12 @@ impl Claim for FaultClaim {
     }
 
     fn cancel(&self, pass: &mut Pass) {
-        pass.mark_cancelled(self.id(), "");
-        let record = pass.record_mut();
-        record.dismissed.extend(record.episode.take().into_iter().flat_map(|episode| episode.faults));
+        pass.record_mut().episode = None;
+        // Only the faults that the node showed: one that came since, while the operator was down, is news.
+        if let Some(shown) = &pass.node.state.record.episode {
+            pass.mark_cancelled(shown.claim(), "");
+            pass.record_mut().dismissed.extend(shown.faults.iter().cloned());
+        }
     }
 
     fn advance(&self, pass: &mut Pass) -> Reason {

@@ -44,6 +44,7 @@ pub(crate) fn conclude(pass: &mut Pass) {
 pub(crate) fn freeze(pass: &mut Pass, reason: &Reason) {
     rollout::freeze(pass, reason);
     fault::freeze(pass, reason);
+    reboot::freeze(pass, reason);
 }
 
 /// Closes whatever still names a node that no longer exists.

@@ -23,6 +23,11 @@ pub(super) fn derive<'a>(pass: &Pass<'a>) -> impl Iterator<Item = RebootClaim<'a
     unfinished(pass.facts)
 }
 
+pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
+    let waiting = unfinished(pass.facts).filter(|claim| claim.request.progress != Some(RebootProgress::Issued));
+    pass.plan.effects.extend(waiting.filter_map(|claim| claim.report(RebootProgress::Waiting(reason.to_string()))));
+}
+
 pub(super) fn leftovers(facts: &Facts) -> impl Iterator<Item = Effect> {
     unfinished(facts).filter_map(|claim| claim.report(RebootProgress::Failed(Reason::NodeGone.to_string())))
 }

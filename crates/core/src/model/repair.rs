@@ -7,6 +7,8 @@ use crate::Phase;
 pub struct Fault {
     pub id: String,
     pub boot_id: String,
+    /// The agent has seen the node reboot since.
+    pub from_earlier_boot: bool,
     pub summary: String,
     pub remedy: Remedy,
     /// The monitor's name for the remedy.

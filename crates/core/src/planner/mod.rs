@@ -62,12 +62,11 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     }
 
     pass.note_issued_reboots();
-    let claims = claims::derive(&mut pass);
     if node.state.uncordoned_by_hand() {
         pass.give_up_cordon();
-        claims.iter().for_each(|claim| claim.cancel(&mut pass));
+        claims::derive(&mut pass).iter().for_each(|claim| claim.cancel(&mut pass));
     }
-    for claim in &claims {
+    for claim in claims::derive(&mut pass) {
         let reason = claim.advance(&mut pass);
         pass.plan.reasons.insert(claim.id(), reason);
     }

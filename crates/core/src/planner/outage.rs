@@ -11,9 +11,10 @@ const WAVE: usize = 8;
 const EVICTION_RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 impl Pass<'_> {
-    /// Whether the node is out of service already, for whatever reason.
+    /// Whether the node is out of service already, and stays so whatever we do.
     pub(super) fn is_out(&self) -> bool {
-        self.node.state.unschedulable || !self.node.ready || self.node.state.is_finishing()
+        let stored = &self.node.state;
+        stored.unschedulable || stored.is_finishing() || stored.uncordoned_by_hand() && self.has_work_to_shield()
     }
 
     /// Keeps `claim`'s hold, or gives it one.
@@ -123,9 +124,13 @@ impl Pass<'_> {
             state.unschedulable = false;
         }
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
-        let exposed = |(claim, outage): &(ClaimId, bool)| *outage || record.cancelled.contains_key(claim);
-        if record.cordon.is_none() && at_work.iter().any(exposed) {
-            state.taints.insert(Taint::no_schedule(FINISHING_TAINT));
+        if self.record().cordon.is_none() && self.has_work_to_shield() {
+            self.plan.state.taints.insert(Taint::no_schedule(FINISHING_TAINT));
         }
+    }
+
+    /// Whether work is under way that new pods must be kept away from, even without a cordon.
+    fn has_work_to_shield(&self) -> bool {
+        self.runs_under_way().any(|(_, run)| run.outage || self.is_cancelled(&run.claim))
     }
 }

@@ -69,7 +69,8 @@ impl<'a> Pass<'a> {
         let seat = match (our_cordon, self.queued) {
             (Some(cordon), _) => Seat::Taken(cordon.since),
             _ if self.is_out() || planned.is_finishing() || self.node.unreadable_record.is_some() => Seat::Unavailable,
-            (None, Some(urgency)) => Seat::Queued(urgency),
+            (None, Some(urgency)) => Seat::Queued { urgency, down: !self.node.ready },
+            (None, None) if !self.node.ready => Seat::Unavailable,
             (None, None) => Seat::InService,
         };
         for (rollout, place) in &mut self.plan.standing.places {

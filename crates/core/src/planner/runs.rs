@@ -74,8 +74,10 @@ impl<'a> Pass<'a> {
             if rebooted && self.node.ready && (overdue || !pod.is_some_and(WorkPod::is_live)) {
                 return Progress::Succeeded;
             }
-            let refused = pod.is_some_and(|pod| matches!(pod.phase, PodPhase::Failed { killed: false, .. }));
-            if rebooted || reboot.issued && !refused {
+            let refused =
+                pod.is_some_and(|pod| !pod.leaving && matches!(pod.phase, PodPhase::Failed { killed: false, .. }));
+            let may_be_rebooting = reboot.issued || pod.is_some() && !self.node.ready;
+            if rebooted || may_be_rebooting && !refused {
                 return if overdue { Progress::TimedOut } else { Progress::UnderWay };
             }
         }
@@ -173,7 +175,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Work that no claim wants is withdrawn if it has not begun, and is let end if it has.
+    /// Work that no claim wants is withdrawn if it has not begun, and is let end if it has, up to its deadline.
     pub(super) fn wind_down_runs(&mut self) {
         let mut runs = self.record().runs.clone();
         runs.retain(|name, run| self.wanted_runs.contains(name) || self.is_under_way(name, run));
@@ -185,7 +187,9 @@ impl<'a> Pass<'a> {
                 PodPhase::Failed { killed, .. } if !killed || run.is_some() => self.settings().keep_failed_pods,
                 _ => self.settings().keep_succeeded_pods,
             };
-            let unwanted = pod.is_pending() && (outlived || !self.wanted_runs.contains(name));
+            let overdue = run.and_then(|run| run.deadline).is_some_and(|deadline| self.now >= deadline);
+            let unwanted =
+                pod.is_pending() && (outlived || !self.wanted_runs.contains(name)) || pod.is_live() && overdue;
             // A pod's result is read before it goes, and a run that is still recorded has not been read.
             let read = run.is_none_or(|run| run.failure.is_some());
             if unwanted || !pod.is_live() && read && self.reached(after(pod.changed, keep_for)) {

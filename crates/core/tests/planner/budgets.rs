@@ -101,3 +101,15 @@ fn the_operators_own_node_goes_last() {
     world.settle();
     assert_eq!(world.log.iter().map(|(node, _)| node).collect::<Vec<_>>(), ["n1", "n2", "n0"]);
 }
+
+#[test]
+fn a_network_blip_does_not_let_every_faulty_node_be_cordoned() {
+    let mut world = World::new(3);
+    world.set_policy(policy(Mode::Quarantine, 1, DrainMode::Immediate));
+    for node in world.names() {
+        world.edit(&node, |node| node.ready = false);
+        world.raise_fault(&node);
+    }
+    world.settle();
+    assert_eq!(cordoned(&world), ["n0"]);
+}

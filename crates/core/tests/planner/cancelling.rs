@@ -67,3 +67,16 @@ fn an_uncordon_also_cancels_the_rollouts_that_were_only_waiting() {
     assert_eq!(world.story("n0"), ["cordon", "Cancelled"]);
     assert_eq!(world.reason("kernel", "n0"), Reason::Cancelled);
 }
+
+#[test]
+fn a_fault_that_comes_after_the_uncordon_is_not_dismissed_with_it() {
+    let mut world = World::new(1);
+    world.set_policy(policy(Mode::Quarantine, 1, DrainMode::Immediate));
+    world.raise_fault("n0");
+    world.settle();
+    world.set_cordon("n0", false);
+    world.raise_fault("n0");
+    world.restart();
+    world.settle();
+    assert_eq!(world.story("n0"), ["cordon", "Cancelled", "cordon"]);
+}

@@ -3,6 +3,7 @@
 mod budgets;
 mod cancelling;
 mod properties;
+mod reboots;
 mod repairs;
 mod specs;
 mod world;

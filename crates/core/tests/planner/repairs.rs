@@ -124,3 +124,24 @@ fn a_persons_reboot_request_is_drained_for_like_any_other() {
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon"]);
     assert_eq!(world.facts("n0").reboots["please"].progress, Some(RebootProgress::Succeeded));
 }
+
+#[test]
+fn a_job_that_tolerates_the_cordon_is_allowed_to_finish_too() {
+    let mut world = faulty(DrainMode::AllowCompletion);
+    world.settle();
+    world.end_workloads("n0", true);
+    let created = world.now + SignedDuration::from_secs(1);
+    world.add_workload("n0", Workload { tolerates_cordon: true, created, ..Workload::default() });
+    world.settle();
+    assert_eq!(world.story("n0"), ["cordon"]);
+}
+
+#[test]
+fn a_fault_that_the_node_has_rebooted_past_gets_no_reboot() {
+    let mut world = faulty(DrainMode::Immediate);
+    world.change("n0", |facts| {
+        facts.health.iter_mut().flat_map(|health| health.faults.values_mut()).for_each(|f| f.from_earlier_boot = true);
+    });
+    world.settle();
+    assert_eq!((world.story("n0"), world.phase("n0")), (vec!["cordon", "evict"], Some(Phase::AwaitingRecovery)));
+}

@@ -112,13 +112,19 @@ impl World {
 
     pub fn edit(&mut self, node: &str, edit: impl FnOnce(&mut Node)) {
         self.change(node, |facts| facts.node.as_mut().map_or((), edit));
-        let unavailable = self.facts(node).node.as_ref().is_some_and(|node| !node.ready || node.state.is_finishing());
+        let unavailable = self.is_unavailable(node);
         self.happened(node, Happening::Unavailable(unavailable));
+    }
+
+    /// A cancelled node keeps its slot from the uncordon until its work has ended.
+    fn is_unavailable(&self, node: &str) -> bool {
+        let Facts { node: Some(Node { ready, state, .. }), work_pods, .. } = self.facts(node) else { return false };
+        !ready || state.is_finishing() || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live)
     }
 
     fn happened(&mut self, node: &str, happening: Happening) {
         if let Err(violation) = self.checker.observe(node, happening) {
-            panic!("{violation}\n{:#?}", self.story(node));
+            panic!("{violation}\n{:?}", self.log);
         }
     }
 
@@ -297,6 +303,9 @@ impl World {
     pub fn kubelet(&mut self, node: &str) -> bool {
         let was_down = self.down.remove(node);
         if was_down {
+            for pod in self.runs.keys().cloned().collect::<Vec<_>>() {
+                self.happened(node, Happening::DisruptivePodEnded(pod));
+            }
             let boot_id = self.unique("boot");
             self.edit(node, |node| (node.ready, node.boot_id) = (true, boot_id));
         }
@@ -329,6 +338,7 @@ impl World {
                 None => _ = facts.work_pods.remove(name),
             });
         }
+        self.edit(node, |_| {});
         was_down || !live.is_empty()
     }
 

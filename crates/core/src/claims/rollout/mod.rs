@@ -4,6 +4,8 @@ mod lifecycle;
 mod results;
 mod schedule;
 
+use std::collections::BTreeSet;
+
 use self::lifecycle::{Host, Next};
 use self::schedule::{Scheduler, has_given_up};
 use super::{Claim, fault};
@@ -36,7 +38,26 @@ pub(super) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<RolloutClaim<'a>> {
         }
         claim.store(pass, host);
     }
+    absorb_orphans(pass, &claims);
     claims
+}
+
+/// Work that ends after its rollout has let go of the node still counts, or it would be done again later.
+fn absorb_orphans(pass: &mut Pass, claims: &[RolloutClaim]) {
+    let runs = pass.record().runs.values();
+    let orphaned: BTreeSet<_> =
+        runs.map(|run| run.claim.clone()).filter(|id| claims.iter().all(|c| c.id() != *id)).collect();
+    for id in orphaned {
+        let ClaimId::Rollout(name) = id else { continue };
+        let Some(key) = pass.node.state.entries.keys().find(|key| key.name == name) else { continue };
+        let deleted = Rollout { key: key.clone(), ..Rollout::default() };
+        let claim = RolloutClaim { rollout: pass.facts.config.rollouts.get(&name).map_or(&deleted, |rollout| rollout) };
+        if claim.unreadable(pass).is_none() {
+            let mut host = claim.host(pass);
+            results::absorb(pass, claim.rollout, &mut host);
+            claim.store(pass, host);
+        }
+    }
 }
 
 pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
@@ -175,6 +196,10 @@ impl RolloutClaim<'_> {
         let failure = self.failure(pass);
 
         if let Some(hindrance) = hindrance {
+            // Time in which the drain may not go on does not count towards its timeout.
+            if let Some(hold) = pass.record_mut().holds.get_mut(&claim) {
+                hold.draining_since = None;
+            }
             let by_a_person =
                 matches!(hindrance, Reason::Paused | Reason::Disabled | Reason::Cancelled | Reason::Ignored);
             return match pass.activity(&claim) {

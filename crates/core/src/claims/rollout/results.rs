@@ -56,7 +56,9 @@ pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
                     pass.reached(after(failure.at, pass.settings().keep_failed_pods))
                 };
                 let stands = counts && failure.revision == rollout.revision && !expired;
-                stands || pass.is_under_way(&pod, &run)
+                // Forgetting the boot to end, while the node is away, would reboot it again on its return.
+                let unproven = run.reboot.as_ref().is_some_and(|r| !pass.node.ready || r.from != pass.node.boot_id);
+                stands || unproven || pass.is_under_way(&pod, &run)
             }
             (Progress::Failed { stage, cause }, None) if is_current(&run, rollout, host) => {
                 fail(&mut run, host, stage, failure(pass, rollout, cause, true));
