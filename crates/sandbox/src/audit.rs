@@ -10,16 +10,22 @@ use serde_json::{Value, json};
 pub const OPERATORS: &str = "haulout-operators";
 pub const AGENTS: &str = "haulout-agents";
 
+/// The ServiceAccounts that the chart runs them as. Such an account cannot join a group, so it is counted in here.
+const ACCOUNTS: [(&str, &str); 2] = [
+    ("system:serviceaccount:haulout:haulout-operator", OPERATORS),
+    ("system:serviceaccount:haulout:haulout-agent", AGENTS),
+];
+
 pub fn policy() -> Value {
+    let verbs = ["create", "update", "patch", "delete", "deletecollection"];
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{
-            "level": "Metadata",
-            "userGroups": [OPERATORS, AGENTS],
-            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
-        }],
+        "rules": [
+            {"level": "Metadata", "verbs": verbs, "userGroups": [OPERATORS, AGENTS]},
+            {"level": "Metadata", "verbs": verbs, "users": ACCOUNTS.map(|(account, _)| account)},
+        ],
     })
 }
 
@@ -88,7 +94,7 @@ pub fn read(path: &Path, group: &str) -> Result<Vec<Write>> {
     for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
         let Record { user, verb, object_ref: target, response_status: reply } =
             serde_json::from_str(line).with_context(|| format!("unexpected audit record {line}"))?;
-        if user.groups.iter().any(|name| name == group) {
+        if user.groups.iter().any(|name| name == group) || ACCOUNTS.contains(&(&user.username, group)) {
             let resource = match target.subresource {
                 Some(subresource) => format!("{}/{subresource}", target.resource),
                 None => target.resource,

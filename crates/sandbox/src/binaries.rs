@@ -1,7 +1,7 @@
 //! Finds the Kubernetes programs, and fetches pinned conda-forge builds of those that are missing.
 
 use std::env;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rattler_conda_types::{Channel, ChannelConfig};
 use sha2::{Digest, Sha256};
+
+use crate::cache;
 
 /// Variables that name a folder of programs, in order of precedence.
 const FOLDER_VARIABLES: [&str; 2] = ["K8S_BIN", "KUBEBUILDER_ASSETS"];
@@ -42,11 +44,25 @@ const CLIENT: Package = Package {
     programs: &["kubectl"],
 };
 
+const NODE: Package = Package {
+    name: "kubernetes-node-1.34.3-h6950dcc_0",
+    extension: "conda",
+    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    programs: &["kubelet"],
+};
+
 const HELM: Package = Package {
     name: "kubernetes-helm-4.2.0-h519d9b9_0",
     extension: "conda",
     sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
     programs: &["helm"],
+};
+
+const ACTIONLINT: Package = Package {
+    name: "actionlint-1.7.12-h8bc977c_0",
+    extension: "conda",
+    sha256: "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+    programs: &["actionlint"],
 };
 
 /// Absolute paths of the programs that a control plane needs.
@@ -76,6 +92,15 @@ pub async fn helm() -> Result<PathBuf> {
     HELM.program("helm", &supplied_folders()?).await
 }
 
+pub async fn kubelet() -> Result<PathBuf> {
+    NODE.program("kubelet", &supplied_folders()?).await
+}
+
+/// The linter for GitHub's workflows. It has nothing to do with a cluster, but Debian does not package it.
+pub async fn actionlint() -> Result<PathBuf> {
+    ACTIONLINT.program("actionlint", &supplied_folders()?).await
+}
+
 fn supplied_folders() -> Result<Vec<PathBuf>> {
     let mut folders = Vec::new();
     for variable in FOLDER_VARIABLES {
@@ -97,38 +122,20 @@ impl Package {
         Ok(folder.join(program))
     }
 
-    /// The package's folder in the user's cache. It appears by one rename, so it is whole or absent.
     async fn cached(&self) -> Result<PathBuf> {
         ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "builds are pinned only for Linux on x86-64");
-        let cache = dirs::cache_dir().context("there is no cache folder; set $XDG_CACHE_HOME")?.join("haulout");
-        let folder = cache.join(self.name);
-        if folder.is_dir() {
-            return Ok(folder);
-        }
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        let _lock = lock(&cache.join("fetch.lock")).await?;
-        if folder.is_dir() {
-            return Ok(folder);
-        }
-
-        // The name is fixed so that each fetch clears what an interrupted one left.
-        let partial = cache.join("partial");
-        if partial.exists() {
-            fs::remove_dir_all(&partial).with_context(|| format!("cannot clear {}", partial.display()))?;
-        }
-        fs::create_dir(&partial)?;
-        let archive = self.download(&partial).await?;
-        let programs = self.programs;
-        let unpacked = tokio::task::spawn_blocking(move || unpack(&archive, programs)).await??;
-        fs::rename(unpacked, &folder)?;
-        fs::remove_dir_all(&partial)?;
-        Ok(folder)
+        let fetch = async |workspace: PathBuf| {
+            let (archive, programs) = (self.download(&workspace).await?, self.programs);
+            tokio::task::spawn_blocking(move || unpack(&archive, programs)).await?
+        };
+        cache::folder(self.name, fetch).await
     }
 
     async fn download(&self, folder: &Path) -> Result<PathBuf> {
         let file_name = format!("{}.{}", self.name, self.extension);
         let channel = Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(folder.to_owned()))?;
         let url = channel.base_url.url().join(&format!("linux-64/{file_name}"))?;
+        crate::choose_crypto_provider();
         let stall = Duration::from_secs(60);
         let client = reqwest::Client::builder().connect_timeout(stall).read_timeout(stall).build()?;
         let mut response = client.get(url).send().await?.error_for_status()?;
@@ -148,18 +155,6 @@ impl Package {
         let digest = hex::encode(hasher.finalize());
         ensure!(digest == self.sha256, "{file_name} has SHA-256 {digest}, not the pinned {}", self.sha256);
         Ok(path)
-    }
-}
-
-/// Takes an exclusive lock, held until the file is closed. It polls, because a blocking wait could not be cancelled.
-async fn lock(path: &Path) -> Result<File> {
-    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(200)).await,
-            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {}", path.display())),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Real etcd, API server, controller-manager and scheduler, on loopback.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::Client;
 use kube::api::{Patch, PatchParams, ValidationDirective};
 use kube::core::Request;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::binaries::{self, Binaries};
 use crate::object::{Kind, Object, api_for};
@@ -17,8 +18,14 @@ use crate::port::Port;
 use crate::process::{Launcher, Process, Scratch};
 use crate::{audit, wait};
 
-/// Those that a drain or a reboot can involve. Each further one adds to every sandbox's start.
-const CONTROLLERS: [&str; 11] = [
+/// The first address of the Service range, where pods expect the API server.
+pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
+
+/// The API server reaches kubelets only through an HTTP proxy on this socket, so never over the machine's network.
+pub(crate) const EGRESS_SOCKET: &str = "egress.sock";
+
+/// Those that a pod, a drain or a reboot can involve. Each further one adds to every sandbox's start.
+const CONTROLLERS: [&str; 12] = [
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
@@ -28,6 +35,7 @@ const CONTROLLERS: [&str; 11] = [
     "node-lifecycle-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
+    "root-ca-certificate-publisher-controller",
     "serviceaccount-controller",
     "taint-eviction-controller",
 ];
@@ -39,16 +47,15 @@ pub struct ControlPlane {
     url: String,
     admin: Identity,
     processes: Vec<Process>,
-    _ports: [Port; 3],
+    /// The API server's, then etcd's.
+    ports: [Port; 3],
     scratch: Scratch,
 }
 
 impl ControlPlane {
     /// Starts a control plane that serves the custom resources defined by `crds`.
     pub async fn start(crds: &[Value]) -> Result<Self> {
-        // Fails only if the caller has already chosen a provider.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::choose_crypto_provider();
         let binaries = Binaries::locate().await?;
         let scratch = Scratch::create()?;
         let authority = Authority::create(&scratch.launcher().folder().join("pki"))?;
@@ -56,7 +63,7 @@ impl ControlPlane {
         let [api, etcd, peer] = ports.each_ref().map(|port| port.address);
         let url = format!("https://{api}");
         let admin = authority.identity(&url, "admin", "system:masters")?;
-        let mut plane = Self { binaries, authority, url, admin, processes: Vec::new(), _ports: ports, scratch };
+        let mut plane = Self { binaries, authority, url, admin, processes: Vec::new(), ports, scratch };
 
         let (etcd, peer) = (format!("http://{etcd}"), format!("http://{peer}"));
         let started = async {
@@ -96,6 +103,11 @@ impl ControlPlane {
     /// Issues credentials. What they allow is up to RBAC and the Node authorizer.
     pub fn identity(&self, user: &str, group: &str) -> Result<Identity> {
         self.authority.identity(&self.url, user, group)
+    }
+
+    /// A client that has only a ServiceAccount's token.
+    pub fn client_with_token(&self, token: &str) -> Result<Client> {
+        self.authority.client(&self.url, json!({"token": token}))
     }
 
     /// Runs the real kubectl with `arguments`, split at white space, and returns what it prints.
@@ -141,6 +153,10 @@ impl ControlPlane {
         self.scratch.launcher()
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.ports[0].address
+    }
+
     pub(crate) fn audit_log(&self) -> PathBuf {
         self.folder().join("audit.log")
     }
@@ -173,6 +189,13 @@ impl ControlPlane {
     fn api_server(&self, etcd: &str, port: u16) -> Result<Command> {
         fs::write(self.folder().join("audit-policy.json"), audit::policy().to_string())?;
         fs::write(self.audit_log(), "")?;
+        let proxy = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": EGRESS_SOCKET}}});
+        let egress = json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{"name": "cluster", "connection": proxy}],
+        });
+        fs::write(self.folder().join("egress.json"), egress.to_string())?;
         let mut command = self.launcher().command(&self.binaries.api_server);
         command.arg(format!("--etcd-servers={etcd}")).arg(format!("--secure-port={port}")).args([
             "--bind-address=127.0.0.1",
@@ -182,6 +205,10 @@ impl ControlPlane {
             "--tls-cert-file=pki/server.crt",
             "--tls-private-key-file=pki/server.key",
             "--client-ca-file=pki/ca.crt",
+            "--kubelet-client-certificate=pki/admin.crt",
+            "--kubelet-client-key=pki/admin.key",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--egress-selector-config-file=egress.json",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=pki/sa.pub",
             "--service-account-signing-key-file=pki/sa.key",
@@ -198,6 +225,7 @@ impl ControlPlane {
     fn controller_manager(&self) -> Command {
         let mut command = self.controller(&self.binaries.controller_manager);
         command.arg(format!("--controllers={}", CONTROLLERS.join(","))).args([
+            "--root-ca-file=pki/ca.crt",
             // Simulated reboots are quick, and the not-ready taint should not linger after one.
             "--node-monitor-period=500ms",
             "--kube-api-qps=200",

@@ -2,7 +2,7 @@
 //!
 //! The [`ControlPlane`] is real: etcd, API server, controller-manager and scheduler, on loopback. A [`Sandbox`] adds
 //! [`SimulatedNode`]s, which report pods and reboots as a kubelet would but run nothing, and starts the real
-//! operator and agents as child processes.
+//! operator and agents as child processes. [`hosts`] adds real kubelets instead, on which a chart can be installed.
 //!
 //! What happened is read back from the API server, never from the simulation: the [`Timeline`] comes from watches,
 //! and the operator's [`Write`]s from the audit log.
@@ -11,7 +11,10 @@
 
 mod audit;
 mod binaries;
+mod cache;
 mod control_plane;
+#[cfg(target_os = "linux")]
+pub mod hosts;
 pub mod manifests;
 mod node;
 mod object;
@@ -24,6 +27,7 @@ mod timeline;
 mod wait;
 
 pub use audit::Write;
+pub use binaries::actionlint;
 pub use control_plane::ControlPlane;
 pub use node::{FOREVER, Outcome, SimulatedNode};
 pub use object::{Kind, Object};
@@ -34,6 +38,12 @@ pub use timeline::{Entry, Event, Timeline};
 
 /// The operator's namespace, which also holds its work pods.
 pub const NAMESPACE: &str = "haulout";
+
+/// Must precede the first TLS client. A provider that the caller has already chosen stays.
+fn choose_crypto_provider() {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
 
 /// Whether the operator made this pod to work on a node. Every other pod is a workload.
 fn is_work_pod(pod: &k8s_openapi::api::core::v1::Pod) -> bool {

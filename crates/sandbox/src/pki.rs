@@ -9,7 +9,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::control_plane::SERVICE_ADDRESS;
 
 /// A user of the API server.
 #[derive(Clone)]
@@ -18,6 +20,8 @@ pub struct Identity {
     pub kubeconfig: PathBuf,
     /// For this process.
     pub client: Client,
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
 }
 
 pub struct Authority {
@@ -41,7 +45,7 @@ impl Authority {
         fs::write(folder.join("sa.pub"), tokens.public_key_pem())?;
 
         let authority = Self { folder: folder.to_owned(), issuer };
-        let mut server = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        let mut server = CertificateParams::new(["127.0.0.1", "localhost", SERVICE_ADDRESS].map(str::to_owned))?;
         server.distinguished_name = subject("kube-apiserver", None);
         server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         authority.sign("server", &server)?;
@@ -70,13 +74,18 @@ impl Authority {
         let kubeconfig = self.folder.join(format!("{stem}.kubeconfig"));
         fs::write(&kubeconfig, serde_json::to_vec_pretty(&document)?)?;
 
-        // Not loaded from that file, because kube's loader would also take a proxy from the environment.
+        let client = self.client(server, credentials).with_context(|| format!("cannot build a client for {user}"))?;
+        Ok(Identity { kubeconfig, client, certificate, key })
+    }
+
+    /// `credentials` are a kubeconfig's `user`. No file is loaded, since kube would then take a proxy from the
+    /// environment.
+    pub fn client(&self, server: &str, credentials: Value) -> Result<Client> {
         let mut config = Config::new(server.parse()?);
         config.root_cert = Some(vec![self.issuer.der().to_vec()]);
         config.auth_info = serde_json::from_value(credentials)?;
         config.default_retry = false;
-        let client = Client::try_from(config).with_context(|| format!("cannot build a client for {user}"))?;
-        Ok(Identity { kubeconfig, client })
+        Ok(Client::try_from(config)?)
     }
 
     /// Returns the paths of a new certificate and its key.

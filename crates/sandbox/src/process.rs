@@ -1,6 +1,5 @@
 //! The sandbox's folder and child processes, and the guarantee that neither outlives it.
 
-use std::fmt::Write;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -17,9 +16,12 @@ use crate::wait;
 /// All that children inherit. `KUBECONFIG`, `KUBERNETES_SERVICE_HOST` and proxies would lead them elsewhere.
 const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
 
-/// Waits for the end of its input, then kills process group `$1` and removes folder `$2`. A process that is being
-/// killed may yet finish creating a file, hence the second try.
-const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }"#;
+/// Waits for the end of its input, then kills process group `$1`, runs any teardown script and removes folder `$2`. A
+/// process that is being killed may yet finish creating a file, hence the second try.
+const JANITOR: &str = r#"read -r _
+kill -s KILL -- "-$1"
+[ ! -f "$2/teardown.sh" ] || sh "$2/teardown.sh" "$2"
+rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }"#;
 
 /// A Unix socket's path is limited to about 100 bytes, and the agents' sockets lie below the folder.
 const LONGEST_TEMP_DIR: usize = 32;
@@ -105,6 +107,11 @@ impl Launcher {
         command
     }
 
+    /// Sets the shell script that removes what lies outside the process group and the folder, which is its `$1`.
+    pub fn on_teardown(&self, script: &str) -> io::Result<()> {
+        fs::write(self.folder.join("teardown.sh"), script)
+    }
+
     /// Starts a [`command`](Self::command) that should run until it is stopped. Its output goes to the log `name`.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
         let log = self.log(name)?;
@@ -138,15 +145,20 @@ impl Launcher {
         let mut tails = String::new();
         for path in paths {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
-            let bytes = fs::read(&path).unwrap_or_default();
-            let text = String::from_utf8_lossy(&bytes);
-            let all: Vec<_> = text.lines().collect();
-            if !all.is_empty() {
-                let tail = all[all.len().saturating_sub(lines(&name))..].join("\n");
-                let _ = writeln!(tails, "--- {name}\n{tail}");
-            }
+            tails += &tail(&name, &path, lines(&name));
         }
         tails
+    }
+}
+
+/// The last lines of a log, under a heading. Nothing if it is empty or absent.
+pub fn tail(heading: &str, log: &Path, lines: usize) -> String {
+    let bytes = fs::read(log).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let all: Vec<_> = text.lines().collect();
+    match all.len() {
+        0 => String::new(),
+        count => format!("--- {heading}\n{}\n", all[count.saturating_sub(lines)..].join("\n")),
     }
 }
 
@@ -158,6 +170,10 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.lock().unwrap().id()
+    }
+
     /// Sends SIGTERM and waits for the process to exit.
     pub async fn terminate(self) -> Result<ExitStatus> {
         self.expect_exit();

@@ -55,7 +55,10 @@ impl Sandbox {
         plane.apply(&manifests::namespace(NAMESPACE)).await?;
         plane.apply(&manifests::admin_binding(audit::OPERATORS)).await?;
         plane.apply(&manifests::admin_binding(audit::AGENTS)).await?;
-        let recorder = Recorder::start(plane.client(), options.haulout.is_some()).await?;
+        let mut recorder = Recorder::start(plane.client()).await?;
+        if options.haulout.is_some() {
+            recorder.follow_incidents().await?;
+        }
 
         let names: Vec<_> = (1..=options.nodes).map(|number| format!("gpu-{number}")).collect();
         let mut sandbox = Self { options, nodes: BTreeMap::new(), recorder, operators_started: 0.into(), plane };
@@ -66,6 +69,11 @@ impl Sandbox {
             sandbox.until_object(accounts, "default", "exists", |_| true).await?;
         }
         Ok(sandbox)
+    }
+
+    /// Adds incidents to the timeline of a sandbox that started with no CRDs. Call it once, after installing them.
+    pub async fn follow_incidents(&mut self) -> Result<()> {
+        self.recorder.follow_incidents().await
     }
 
     /// The hooks of a simulated node.

@@ -20,6 +20,8 @@ use super::{Entry, Event, Timeline};
 use crate::Kind;
 
 pub struct Recorder {
+    client: Client,
+    start: Instant,
     tracks: Vec<Track>,
 }
 
@@ -51,17 +53,20 @@ struct Listing {
 pub struct Mark(Vec<Listing>);
 
 impl Recorder {
-    /// Must be called before there are nodes, pods or incidents.
-    pub async fn start(client: Client, incidents: bool) -> Result<Self> {
+    /// Must be called before there are nodes or pods.
+    pub async fn start(client: Client) -> Result<Self> {
         let start = Instant::now();
-        let mut tracks = vec![
+        let tracks = vec![
             Track::start(Api::<Node>::all(client.clone()), start).await?,
             Track::start(Api::<Pod>::all(client.clone()), start).await?,
         ];
-        if incidents {
-            tracks.push(Track::start(Kind::INCIDENT.api(client), start).await?);
-        }
-        Ok(Self { tracks })
+        Ok(Self { client, start, tracks })
+    }
+
+    /// Must be called once their CRD is served, and before there are any.
+    pub async fn follow_incidents(&mut self) -> Result<()> {
+        self.tracks.push(Track::start(Kind::INCIDENT.api(self.client.clone()), self.start).await?);
+        Ok(())
     }
 
     /// What has arrived. The watches are independent, so its last moments may be incomplete.

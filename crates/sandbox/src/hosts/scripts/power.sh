@@ -1,0 +1,10 @@
+#!/bin/sh
+# Runs the container $1, whose bundle is the current folder, until it powers off.
+set -u
+
+while :; do
+    runc --root runc run --no-new-keyring "$1"
+    status=$?
+    # The kernel ends a PID namespace's first process with SIGHUP for a reboot, and with SIGINT for a power-off.
+    [ "$status" = 129 ] || exit "$status"
+done
