@@ -27,7 +27,10 @@ pub fn is_work_pod(pod: &Pod, namespace: &str) -> bool {
 /// `None` for a pod that no drain waits for: one that has finished, or one of ours.
 pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    if matches!(phase, Some("Succeeded" | "Failed"))
+    // A kubelet reports a deleted pod finished before it has released the pod's volumes and devices. When it has, it
+    // sets the grace period to zero, and only a finalizer can then keep the object.
+    let is_being_torn_down = pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+    if matches!(phase, Some("Succeeded" | "Failed")) && !is_being_torn_down
         || is_work_pod(&pod, own_namespace)
         || has_label(&pod, own_namespace, keys::APP_NAME)
     {
@@ -110,5 +113,29 @@ fn failure(status: &PodStatus, containers: &[&ContainerStatus]) -> PodPhase {
         stage: Stage::ALL.into_iter().find(|stage| stem.strip_suffix(stage.as_str()).is_some_and(|s| s.ends_with('-'))),
         cause: one_line(&cause, CAUSE_LIMIT),
         killed: KILLED.contains(&end.exit_code),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_drain_waits_for_a_finished_pod_only_while_its_kubelet_tears_it_down() {
+        let is_awaited = |grace: Option<i64>| {
+            let metadata = json!({
+                "namespace": "default",
+                "name": "job",
+                "uid": "1",
+                "creationTimestamp": "2026-01-01T00:00:00Z",
+                "deletionTimestamp": grace.map(|_| "2026-01-02T00:00:00Z"),
+                "deletionGracePeriodSeconds": grace,
+            });
+            let pod = json!({"metadata": metadata, "spec": {"containers": []}, "status": {"phase": "Succeeded"}});
+            to_workload(serde_json::from_value(pod).unwrap(), "haulout").is_some()
+        };
+        assert_eq!([None, Some(30), Some(0)].map(is_awaited), [false, true, false]);
     }
 }
