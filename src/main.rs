@@ -2,6 +2,7 @@
 
 #[cfg(feature = "demo")]
 mod demo;
+mod package;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -32,26 +33,31 @@ enum Command {
     Operator(Box<haulout_operator::Options>),
     /// Run the node agent, which takes health events from monitors.
     Agent(haulout_agent::Options),
+    /// Start or check a package.
+    #[command(subcommand)]
+    Package(package::Command),
+    /// Run one mode of a package, or an interrupt, on a host. Work pods run this.
+    Step(haulout_step::Options),
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    match command {
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let result = match command {
         #[cfg(feature = "demo")]
         Command::Demo(options) => serve(LevelFilter::OFF, |shutdown| demo::run(options, shutdown)),
         Command::Crds => print(&haulout_api::crds_yaml().map_err(anyhow::Error::from_boxed)?),
         Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),
         Command::Agent(options) => serve(LevelFilter::INFO, |shutdown| haulout_agent::run(options, shutdown)),
-    }
+        Command::Package(command) => package::run(command),
+        Command::Step(options) => return Ok(haulout_step::run(options)),
+    };
+    result.map(|()| ExitCode::SUCCESS)
 }
 
 /// A reader that stops early, such as `head`, is no error.

@@ -1,0 +1,74 @@
+//! The program inside a work pod: it runs one mode of a package, or one interrupt, on the host.
+//!
+//! The operator reads its exit code: 0 is done, 1 is failed, and 143 is stopped with work left. The runner changes
+//! its process's root, so nothing else may share that process.
+
+pub mod author;
+pub mod config;
+mod directories;
+mod files;
+mod flags;
+mod history;
+mod host;
+mod interrupt;
+mod log;
+mod mode;
+mod overlay;
+mod package;
+mod process;
+mod stage;
+
+use std::fmt::Display;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub use mode::Mode;
+
+/// What a shell reports for a process that SIGTERM ended.
+const STOPPED: u8 = 143;
+
+#[derive(clap::Args, Debug)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Options {
+    #[command(flatten)]
+    stage: Option<stage::Options>,
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Where to leave the cause of a failure for the kubelet. Written only if the file exists.
+    #[arg(long, global = true, value_name = "FILE", default_value = "/dev/termination-log")]
+    termination_log: PathBuf,
+}
+
+#[derive(clap::Subcommand, Debug)]
+enum Command {
+    /// Reboot the host, restart its services or reload its sysctls.
+    Interrupt(interrupt::Options),
+}
+
+/// The runner was told to stop while it had work left.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped by a signal {0}")]
+struct Stopped(String);
+
+pub fn run(options: Options) -> ExitCode {
+    // Opened first: the host's root has no such file.
+    let termination_log = OpenOptions::new().write(true).truncate(true).open(&options.termination_log);
+    let result = host::Stop::on_signal().and_then(|stop| match (&options.command, &options.stage) {
+        (Some(Command::Interrupt(interrupt)), _) => interrupt::run(interrupt, &stop),
+        (None, Some(stage)) => stage::run(stage, &stop),
+        (None, None) => anyhow::bail!("name a mode, or interrupt"),
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    say(format_args!("{error:#}"));
+    if let Ok(mut file) = termination_log {
+        let _ = write!(file, "{error:#}");
+    }
+    if error.is::<Stopped>() { STOPPED.into() } else { ExitCode::FAILURE }
+}
+
+/// Writes to the container log. Losing the log must not end a step, so this cannot panic as `eprintln!` does.
+fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("haulout: {message}\n").as_bytes());
+}
