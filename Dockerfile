@@ -1,0 +1,23 @@
+# The one image: the operator, the agent and the step runner.
+#
+# BUILDER's glibc may not be newer than BASE's. BASE needs a shell, because package steps with `on_host: false` run in
+# this image. The binary is linked dynamically, because a static one cannot load the GPU driver's libraries.
+ARG BUILDER=rust:1.95-bookworm
+ARG BASE=busybox:1.37-glibc
+
+FROM ${BUILDER} AS build
+WORKDIR /src
+COPY . .
+# Without the default features there is no sandbox code.
+RUN cargo build --release --locked --no-default-features \
+    && mkdir /out \
+    && cp target/release/haulout "$(cc -print-file-name=libgcc_s.so.1)" /out
+
+FROM ${BASE}
+COPY --from=build /out/libgcc_s.so.1 /lib/libgcc_s.so.1
+COPY --from=build /out/haulout /usr/local/bin/haulout
+# Numeric, so that a kubelet can verify `runAsNonRoot`. Pods that need root ask for it.
+USER 65532:65532
+# A base that lacks a library fails here, and not on a node.
+RUN ["/usr/local/bin/haulout", "--version"]
+ENTRYPOINT ["/usr/local/bin/haulout"]
