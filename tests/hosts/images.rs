@@ -1,0 +1,46 @@
+//! The images under test, from their own Dockerfiles, on a stand-in base.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use haulout_sandbox::hosts::{BASE_IMAGE, Hosts, Image};
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::harness::repository;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_haulout");
+/// The repository and the tag.
+pub const HAULOUT: (&str, &str) = ("localhost/haulout", "test");
+
+/// Builds the Dockerfile's final stage. This build's binary stands in for the stage that compiles one.
+pub async fn load_haulout(hosts: &Hosts) -> Result<Image> {
+    let stage = hosts.folder().join("build-stage");
+    fs::create_dir_all(stage.join("out"))?;
+    let script = r#"strip -o haulout "$1"; cp "$(cc -print-file-name=libgcc_s.so.1)" ."#;
+    let status = Command::new("sh").args(["-ec", script, "sh", BINARY]).current_dir(stage.join("out")).status().await?;
+    ensure!(status.success(), "cannot strip {BINARY} and find libgcc_s; install the package build-essential");
+
+    let (base, stage) =
+        (format!("--build-arg=BASE={BASE_IMAGE}"), format!("--build-context=build={}", stage.display()));
+    hosts.load_image(&format!("{}:{}", HAULOUT.0, HAULOUT.1), &repository(""), &[&base, &stage]).await
+}
+
+/// Builds the package in `folder`, under the name by which `package`, an entry in a rollout, asks for it.
+pub async fn load_package(hosts: &Hosts, package: &Value, folder: &Path) -> Result<()> {
+    let field = |name| package[name].as_str().with_context(|| format!("the package has no {name}: {package}"));
+    let name = format!("{}:{}", field("image")?, field("version")?);
+    hosts.load_image(&name, folder, &[&format!("--build-arg=BASE={BASE_IMAGE}")]).await.map(drop)
+}
+
+/// The same for the sysctl example, with `edit` applied to the text of its `config.json`.
+pub async fn load_variant(hosts: &Hosts, package: &Value, edit: impl FnOnce(&str) -> String) -> Result<()> {
+    let folder = hosts.folder().join("variant");
+    let mut copy = Command::new("cp");
+    copy.args(["--recursive", "--no-target-directory"]).arg(repository("examples/sysctl")).arg(&folder);
+    ensure!(copy.status().await?.success(), "cannot copy the sysctl example");
+    let config = folder.join("config.json");
+    fs::write(&config, edit(&fs::read_to_string(&config)?))?;
+    load_package(hosts, package, &folder).await
+}

@@ -1,0 +1,12 @@
+//! The chart, the image and the example packages, on two real hosts. They need root: see `docs/sandbox.md`.
+//!
+//! The tests take turns on one cluster, in any order. Each may also be run alone.
+
+#![cfg(target_os = "linux")]
+
+mod chart;
+mod harness;
+mod images;
+mod package_errors;
+mod packages;
+mod reboots;

@@ -1,0 +1,95 @@
+//! The example packages, with their rollouts as published.
+
+use anyhow::Result;
+use haulout_sandbox::Event::*;
+
+use crate::harness::{NODES, on_cluster};
+
+#[test]
+#[ignore = "needs root"]
+fn a_package_writes_a_host_file_beside_a_running_job() -> Result<()> {
+    on_cluster(async |cluster| {
+        cluster.run_job("training", "gpu-1").await?;
+        for host in cluster.hosts() {
+            host.run("sysctl net.core.somaxconn=128").await?;
+        }
+        cluster.roll_out(&cluster.example("sysctl").await?).await?;
+
+        for host in cluster.hosts() {
+            let file = host.run("cat /etc/sysctl.d/90-sysctl_sysctl.conf").await?;
+            assert!(file.contains("net.core.somaxconn = 8192"), "{file}");
+            assert_eq!(host.run("sysctl -n net.core.somaxconn").await?, "8192");
+        }
+        cluster.history().await?.ensure_none(&[Cordoned, Terminating("training")])
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_edit_of_the_config_reaches_the_host() -> Result<()> {
+    on_cluster(async |cluster| {
+        let mut rollout = cluster.example("sysctl").await?;
+        rollout["metadata"]["name"] = "edited".into();
+        cluster.roll_out(&rollout).await?;
+
+        rollout["spec"]["packages"]["sysctl"]["configMap"]["sysctl.conf"] = "net.core.somaxconn = 512".into();
+        cluster.roll_out(&rollout).await?;
+        assert_eq!(cluster.host("gpu-1").run("sysctl -n net.core.somaxconn").await?, "512");
+        cluster.history().await?.ensure_none(&[Cordoned])
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_service_is_restarted_after_the_drain_and_with_no_reboot() -> Result<()> {
+    const INVOCATION: &str = "systemctl show --property=InvocationID containerd";
+    on_cluster(async |cluster| {
+        let mut before = Vec::new();
+        for host in cluster.hosts() {
+            cluster.run_job(&format!("job-{}", host.name()), host.name()).await?;
+            before.push(host.run(INVOCATION).await?);
+        }
+        cluster.roll_out(&cluster.example("service-restart").await?).await?;
+
+        let history = cluster.history().await?;
+        for (host, before) in cluster.hosts().iter().zip(before) {
+            assert_ne!(host.run(INVOCATION).await?, before);
+            assert_eq!(host.run("systemctl show --property=LimitMEMLOCK containerd").await?, "LimitMEMLOCK=infinity");
+            let job = format!("job-{}", host.name());
+            history.on(host.name()).ensure_order(&[Cordoned, Gone(&job), Started("interrupt"), Uncordoned])?;
+        }
+        assert_eq!(cluster.reboots().await?, [0, 0]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_mode_switch_finds_the_gpu_idle_and_reboots_each_node_once_the_leaders_last() -> Result<()> {
+    on_cluster(async |cluster| {
+        for host in cluster.hosts() {
+            cluster.run_job(&format!("job-{}", host.name()), host.name()).await?;
+            assert_ne!(host.run("nvidia-smi --query-compute-apps=pid --format=csv,noheader").await?, "");
+        }
+        let rollout = cluster.example("gpu-mode").await?;
+        let leaders_node = cluster.leaders_node().await?;
+        cluster.roll_out(&rollout).await?;
+        cluster.until_haulout_is_ready().await?;
+        cluster.settle().await?;
+
+        let history = cluster.history().await?;
+        assert_eq!(cluster.reboots().await?, [1, 1]);
+        assert_eq!(history.most_cordoned(), 1);
+        assert_ne!(history.first(Cordoned).map(|entry| &entry.node), Some(&leaders_node));
+        for node in NODES {
+            let job = &*format!("job-{node}");
+            let order = [Cordoned, Evicted(job), Gone(job), Started("gpu-mode-apply"), Rebooted, Uncordoned];
+            history.on(node).ensure_order(&order)?;
+            let output = cluster.logs(node, "gpu-mode-apply").await?;
+            assert!(output.contains("no process is using the GPUs"), "{output}");
+            let mode = cluster.host(node).run("nvidia-smi --query-gpu=mig.mode.current --format=csv,noheader").await?;
+            assert_eq!(mode, "Enabled");
+        }
+        Ok(())
+    })
+}
