@@ -106,14 +106,20 @@ fn failure(status: &PodStatus, containers: &[&ContainerStatus]) -> PodPhase {
         let words = [&status.reason, &status.message].map(|text| text.as_deref().unwrap_or_default());
         return PodPhase::Failed { stage: None, cause: one_line(&words.join(" "), CAUSE_LIMIT), killed: false };
     };
-    let stem = name.strip_suffix("check").unwrap_or(name);
     let last_words = end.message.as_deref().filter(|text| !text.trim().is_empty()).or(end.reason.as_deref());
     let cause = format!("container {name} exited with {}: {}", end.exit_code, last_words.unwrap_or("no message"));
     PodPhase::Failed {
-        stage: Stage::ALL.into_iter().find(|stage| stem.strip_suffix(stage.as_str()).is_some_and(|s| s.ends_with('-'))),
+        stage: stage_of(name),
         cause: one_line(&cause, CAUSE_LIMIT),
         killed: KILLED.contains(&end.exit_code),
     }
+}
+
+/// Reads `<package>-<stage>`, with or without `check`. An interrupt's container has no such name.
+fn stage_of(container: &str) -> Option<Stage> {
+    let stem = container.strip_suffix("check").unwrap_or(container);
+    let stages = [Stage::Apply, Stage::Upgrade, Stage::Config, Stage::PostInterrupt, Stage::Uninstall];
+    stages.into_iter().find(|stage| stem.strip_suffix(stage.as_str()).is_some_and(|rest| rest.ends_with('-')))
 }
 
 #[cfg(test)]
@@ -121,6 +127,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_containers_name_tells_its_stage() {
+        let stages = ["gpu-post-interruptcheck", "apply-config", "config-init", "interrupt"].map(stage_of);
+        assert_eq!(stages, [Some(Stage::PostInterrupt), Some(Stage::Config), None, None]);
+    }
 
     #[test]
     fn a_drain_waits_for_a_finished_pod_only_while_its_kubelet_tears_it_down() {
