@@ -33,16 +33,23 @@ impl<'a> Flags<'a> {
         Self { folder: state.join("flags").join(&config.name), version: &config.version, owner }
     }
 
-    pub fn path(&self, step: &Step) -> PathBuf {
-        self.folder.join(self.version).join(name(step))
+    fn path(&self, name: String) -> PathBuf {
+        self.folder.join(self.version).join(name)
     }
 
-    pub fn has_run(&self, mode: Mode, step: &Step) -> anyhow::Result<bool> {
-        Ok(Flag::read(&self.path(step))?.covers(self.owner, mode))
+    /// The files which say that the step has run. Either is enough.
+    pub fn find(&self, mode: Mode, step: &Step) -> anyhow::Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for path in [name(step), hashed_name(step)?].map(|name| self.path(name)) {
+            if Flag::read(&path)?.covers(self.owner, mode) {
+                found.push(path);
+            }
+        }
+        Ok(found)
     }
 
     pub fn set(&self, mode: Mode, step: &Step) -> anyhow::Result<()> {
-        let (_lock, path) = (files::lock(&self.folder)?, self.path(step));
+        let (_lock, path) = (files::lock(&self.folder)?, self.path(name(step)));
         let mut flag = Flag::read(&path)?;
         let always = if step.idempotent { "True" } else { "False" };
         flag.header = format!("last_run: {}\nstep_always_runs: {always}\n", Timestamp::now());
@@ -122,6 +129,24 @@ fn name(step: &Step) -> String {
     let name = format!("{}_{marker}", step.path);
     // No file can have so long a name, so there is no flag of NodeWright's to match.
     if name.split('/').any(|part| part.len() > NAME_MAX) { hex::encode(Sha256::digest(name)) } else { name }
+}
+
+/// The second flag that NodeWright's newer agent writes. It reads both, so we need only write the first.
+fn hashed_name(step: &Step) -> serde_json::Result<String> {
+    let mut json = format!(
+        r#"{{"path":{},"arguments":{},"returnCodes":{},"env":{},"onHost":{}}}"#,
+        serde_json::to_string(&step.path)?,
+        serde_json::to_string(&step.arguments)?,
+        serde_json::to_string(&step.return_codes)?,
+        serde_json::to_string(&step.env)?,
+        step.on_host,
+    );
+    // Go escapes these as well.
+    for c in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+        json = json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    }
+    let file = step.path.rsplit('/').next().unwrap_or_default();
+    Ok(format!("{file}-{}.flag", hex::encode(Sha256::digest(json))))
 }
 
 /// A string as Python prints it in a list.

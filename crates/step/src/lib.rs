@@ -21,13 +21,14 @@ mod stage;
 use std::fmt::Display;
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 pub use mode::Mode;
 
 /// What a shell reports for a process that SIGTERM ended.
 const STOPPED: u8 = 143;
+/// The kubelet makes this file, and puts what we write there in the pod's status.
+const TERMINATION_LOG: &str = "/dev/termination-log";
 
 #[derive(clap::Args, Debug)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -36,9 +37,6 @@ pub struct Options {
     stage: Option<stage::Options>,
     #[command(subcommand)]
     command: Option<Command>,
-    /// Where to leave the cause of a failure for the kubelet. Written only if the file exists.
-    #[arg(long, global = true, value_name = "FILE", default_value = "/dev/termination-log")]
-    termination_log: PathBuf,
 }
 
 #[derive(clap::Subcommand, Debug)]
@@ -54,7 +52,7 @@ struct Stopped(String);
 
 pub fn run(options: Options) -> ExitCode {
     // Opened first: the host's root has no such file.
-    let termination_log = OpenOptions::new().write(true).truncate(true).open(&options.termination_log);
+    let termination_log = OpenOptions::new().write(true).truncate(true).open(TERMINATION_LOG);
     let result = host::Stop::on_signal().and_then(|stop| match (&options.command, &options.stage) {
         (Some(Command::Interrupt(interrupt)), _) => interrupt::run(interrupt, &stop),
         (None, Some(stage)) => stage::run(stage, &stop),

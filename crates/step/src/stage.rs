@@ -128,9 +128,9 @@ impl Stage<'_> {
     fn work(&self) -> anyhow::Result<()> {
         let heeds_flags = self.mode.heeds_flags() && !self.settings.ignores_flags;
         for step in self.steps() {
-            if heeds_flags && !step.idempotent && self.flags.has_run(self.mode, step)? {
-                let flag = self.flags.path(step);
-                say(format_args!("step {} has run before; to run it again, remove {}", step.name, flag.display()));
+            let flags = if heeds_flags && !step.idempotent { self.flags.find(self.mode, step)? } else { Vec::new() };
+            if !flags.is_empty() {
+                say(format_args!("step {} has run before; to run it again, remove {flags:?}", step.name));
                 continue;
             }
             self.run_step(step)?;
