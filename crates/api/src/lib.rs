@@ -2,6 +2,7 @@
 //! conversions between Kubernetes objects and the planner's types. Nothing here does I/O.
 
 mod condition;
+pub mod deployment_policy;
 mod duration;
 pub mod fleet_policy;
 pub mod incident;
@@ -17,6 +18,7 @@ pub mod work_pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
@@ -33,7 +35,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Incident::definition(),
         NodeHealth::crd(),
         NodeWright::crd(),
+        NodeWrightPolicy::crd(),
         Skyhook::crd(),
+        SkyhookPolicy::crd(),
         RebootNode::crd(),
     ]
 }

@@ -19,13 +19,10 @@ pub(super) fn validate(rollout: &RolloutObject) -> Result<(), String> {
     require(spec.interruption_budget.as_ref().is_none_or(|b| b.count.is_none() || b.percent.is_none()), || {
         "interruptionBudget has both count and percent; remove one".to_owned()
     })?;
-    let unsupported = [
-        ("deploymentPolicy", spec.deployment_policy.as_ref().is_some_and(|name| !name.is_empty())),
-        ("runtimeRequired", spec.runtime_required),
-    ];
-    for (field, is_set) in unsupported {
-        require(!is_set, || format!("this release does not support {field}; remove it"))?;
-    }
+    let has_budget = spec.interruption_budget.as_ref().is_some_and(|b| b.count.is_some() || b.percent.is_some());
+    require(!has_budget || spec.deployment_policy.as_ref().is_none_or(String::is_empty), || {
+        "it has both deploymentPolicy and interruptionBudget; remove one".to_owned()
+    })?;
     for (name, package) in &spec.packages {
         check_package(rollout.group, spec, name, package).map_err(|problem| format!("package {name}: {problem}"))?;
     }

@@ -1,0 +1,253 @@
+//! `DeploymentPolicy`: the batches in which a rollout advances. One schema, in both of NodeWright's groups.
+
+use haulout_core::{Allowance, BatchStrategy, Compartment, DEFAULT_COMPARTMENT, Deployment, Growth};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::selector;
+
+// The derive names the Rust type after the kind unless told otherwise, and both kinds have one name.
+macro_rules! policy_kind {
+    ($spec:ident, $group:literal, $root:literal) => {
+        #[derive(kube::CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[kube(
+                    group = $group,
+                    version = "v1alpha1",
+                    kind = "DeploymentPolicy",
+                    root = $root,
+                    plural = "deploymentpolicies",
+                    category = "haulout",
+                    doc = "The batches in which a rollout advances over its nodes"
+                )]
+        #[serde(transparent)]
+        pub struct $spec(pub DeploymentPolicySpec);
+    };
+}
+
+policy_kind!(NodeWrightPolicySpec, "nodewright.nvidia.com", "NodeWrightPolicy");
+policy_kind!(SkyhookPolicySpec, "skyhook.nvidia.com", "SkyhookPolicy");
+
+// Required fields are optional here, so that a rule with a remedy refuses their absence, and so that one bad object
+// stored under a laxer schema can still be read.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.default)", "message": NO_DEFAULT}]))]
+pub struct DeploymentPolicySpec {
+    /// The pace of the nodes that no compartment selects. Required.
+    pub default: Option<DefaultCompartment>,
+    /// Groups of nodes that advance independently. A node that several select goes to the one with the safest strategy
+    /// (fixed, linear, exponential, none), then the smaller budget, then the first name.
+    #[schemars(length(max = 128), extend("x-kubernetes-validations" = [{
+        "rule": "self.all(a, self.exists_one(b, a.name == b.name))",
+        "message": "two compartments share a name; rename one",
+    }, {
+        "rule": "self.all(a, self.exists_one(b, a.selector == b.selector))",
+        "message": "two compartments have the same selector; merge them, or narrow one",
+    }]))]
+    pub compartments: Option<Vec<CompartmentSpec>>,
+    /// Start again from the first batch after a rollout completes, and after a change of version.
+    #[schemars(extend("default" = true))]
+    pub reset_batch_state_on_completion: Option<bool>,
+}
+
+const NO_DEFAULT: &str = "spec.default is missing; add it, with a budget and a strategy";
+const NO_STRATEGY: &str = "the default needs a strategy; add one, such as `strategy: {fixed: {initialBatch: 1}}`";
+const RESERVED: &str = "the name __default__ is reserved; rename the compartment, or use spec.default";
+const ONE_BUDGET: &str = "give the budget exactly one of percent and count";
+const ONE_STRATEGY: &str = "give the strategy exactly one of fixed, linear and exponential";
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.strategy)", "message": NO_STRATEGY}]))]
+pub struct DefaultCompartment {
+    /// The most nodes that are worked on at once. It caps every batch.
+    pub budget: BudgetSpec,
+    /// How batches grow. Required.
+    pub strategy: Option<StrategySpec>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CompartmentSpec {
+    /// Its name in status and metrics.
+    #[schemars(length(min = 1, max = 253))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self != '__default__'", "message": RESERVED}]))]
+    pub name: String,
+    /// Its nodes, among those that the rollout selects.
+    #[schemars(schema_with = "selector::schema")]
+    pub selector: LabelSelector,
+    /// The most nodes that are worked on at once. It caps every batch.
+    pub budget: BudgetSpec,
+    /// How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
+    /// no failure stops them.
+    pub strategy: Option<StrategySpec>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.percent) != has(self.count)", "message": ONE_BUDGET}]))]
+pub struct BudgetSpec {
+    /// A share of the compartment's nodes, rounded down, and at least one node.
+    #[schemars(range(min = 1, max = 100))]
+    pub percent: Option<i64>,
+    /// A number of nodes.
+    #[schemars(range(min = 1))]
+    pub count: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.fixed), has(self.linear), has(self.exponential)].exists_one(given, given)",
+    "message": ONE_STRATEGY,
+}]))]
+pub struct StrategySpec {
+    /// Every batch has `initialBatch` nodes.
+    pub fixed: Option<Batches>,
+    /// Each batch has `delta` more nodes than the last, or that many fewer after a failed one.
+    pub linear: Option<LinearBatches>,
+    /// Each batch has `growthFactor` times the nodes of the last, or that fraction after a failed one.
+    pub exponential: Option<ExponentialBatches>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Batches {
+    /// The size of the first batch.
+    #[schemars(range(min = 1), extend("default" = 1))]
+    pub initial_batch: Option<i64>,
+    /// The percentage of a batch's nodes that must succeed for the batch to pass.
+    #[schemars(range(min = 1, max = 100), extend("default" = 100))]
+    pub batch_threshold: Option<i64>,
+    /// How many failed batches in a row stop the compartment. Unset means that none do.
+    #[schemars(range(min = 1))]
+    pub failure_threshold: Option<i64>,
+    /// The percentage of progress from which failures neither slow nor stop the compartment.
+    #[schemars(range(min = 1, max = 100), extend("default" = 50))]
+    pub safety_limit: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LinearBatches {
+    #[serde(flatten)]
+    pub batches: Batches,
+    /// The step between batch sizes.
+    #[schemars(range(min = 1), extend("default" = 1))]
+    pub delta: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExponentialBatches {
+    #[serde(flatten)]
+    pub batches: Batches,
+    /// The ratio between batch sizes.
+    #[schemars(range(min = 2), extend("default" = 2))]
+    pub growth_factor: Option<i64>,
+}
+
+impl DeploymentPolicySpec {
+    /// Checks what the schema checks, since NodeWright's own CRDs may be the ones installed.
+    pub fn to_deployment(&self, name: &str) -> Result<Deployment, String> {
+        self.convert(name).map_err(|problem| format!("DeploymentPolicy {name}: {problem}"))
+    }
+
+    fn convert(&self, policy: &str) -> Result<Deployment, String> {
+        let default = self.default.as_ref().ok_or(NO_DEFAULT)?.convert();
+        let default = default.map_err(|problem| format!("default: {problem}"))?;
+        let mut compartments = Vec::<Compartment>::new();
+        for spec in self.compartments.iter().flatten() {
+            let next = spec.convert().map_err(|problem| format!("compartment {:?}: {problem}", spec.name))?;
+            if compartments.iter().any(|other| other.name == next.name) {
+                return Err(format!("two compartments are named {:?}; rename one", next.name));
+            }
+            if let Some(other) = compartments.iter().find(|other| other.selector == next.selector) {
+                let names = format!("compartments {:?} and {:?}", other.name, next.name);
+                return Err(format!("{names} have the same selector; merge them, or narrow one"));
+            }
+            compartments.push(next);
+        }
+        let reset_on_completion = self.reset_batch_state_on_completion.unwrap_or(true);
+        Ok(Deployment { policy: policy.to_owned(), default, compartments, reset_on_completion })
+    }
+}
+
+impl DefaultCompartment {
+    fn convert(&self) -> Result<Compartment, String> {
+        Ok(Compartment {
+            name: DEFAULT_COMPARTMENT.to_owned(),
+            selector: Default::default(),
+            budget: self.budget.convert()?,
+            strategy: Some(self.strategy.as_ref().ok_or(NO_STRATEGY)?.convert()?),
+        })
+    }
+}
+
+impl CompartmentSpec {
+    fn convert(&self) -> Result<Compartment, String> {
+        match self.name.as_str() {
+            "" => Err("its name is empty; give it one".to_owned()),
+            DEFAULT_COMPARTMENT => Err(RESERVED.to_owned()),
+            name => Ok(Compartment {
+                name: name.to_owned(),
+                selector: selector::convert("selector", Some(&self.selector))?,
+                budget: self.budget.convert()?,
+                strategy: self.strategy.as_ref().map(StrategySpec::convert).transpose()?,
+            }),
+        }
+    }
+}
+
+impl BudgetSpec {
+    fn convert(&self) -> Result<Allowance, String> {
+        match (percentage("budget.percent", self.percent)?, at_least("budget.count", self.count, 1)?) {
+            (Some(percent), None) => Ok(Allowance::Percent(percent)),
+            (None, Some(count)) => Ok(Allowance::Count(count)),
+            _ => Err(ONE_BUDGET.to_owned()),
+        }
+    }
+}
+
+impl StrategySpec {
+    fn convert(&self) -> Result<BatchStrategy, String> {
+        let (batches, growth) = match (&self.fixed, &self.linear, &self.exponential) {
+            (Some(batches), None, None) => (batches, Growth::Fixed),
+            (None, Some(LinearBatches { batches, delta }), None) => {
+                (batches, Growth::Linear(at_least("delta", *delta, 1)?.unwrap_or(1)))
+            }
+            (None, None, Some(ExponentialBatches { batches, growth_factor })) => {
+                (batches, Growth::Exponential(at_least("growthFactor", *growth_factor, 2)?.unwrap_or(2)))
+            }
+            _ => return Err(ONE_STRATEGY.to_owned()),
+        };
+        let default = BatchStrategy::new(growth);
+        Ok(BatchStrategy {
+            growth,
+            initial_batch: at_least("initialBatch", batches.initial_batch, 1)?.unwrap_or(default.initial_batch),
+            batch_threshold: percentage("batchThreshold", batches.batch_threshold)?.unwrap_or(default.batch_threshold),
+            failure_threshold: at_least("failureThreshold", batches.failure_threshold, 1)?,
+            safety_limit: percentage("safetyLimit", batches.safety_limit)?.unwrap_or(default.safety_limit),
+        })
+    }
+}
+
+fn at_least(field: &str, number: Option<i64>, least: usize) -> Result<Option<usize>, String> {
+    let check = |number: i64| {
+        let size = usize::try_from(number).ok().filter(|size| *size >= least);
+        size.ok_or_else(|| format!("{field} is {number}; make it at least {least}"))
+    };
+    number.map(check).transpose()
+}
+
+fn percentage(field: &str, number: Option<i64>) -> Result<Option<usize>, String> {
+    match at_least(field, number, 1)? {
+        Some(number @ 101..) => Err(format!("{field} is {number}; make it at most 100")),
+        number => Ok(number),
+    }
+}
