@@ -12,3 +12,4 @@ mod policy;
 mod repair;
 mod rollouts;
 mod uncordon;
+mod validation;

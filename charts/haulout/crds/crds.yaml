@@ -96,6 +96,8 @@ spec:
                       properties:
                         key:
                           maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           enum:
@@ -583,7 +585,9 @@ spec:
                     type: string
                 type: object
               interruptionBudget:
-                description: How many nodes are worked on at once. Without it, all are.
+                description: >-
+                  How many nodes are worked on at once. Give count or percent; with neither, all
+                  are.
                 nullable: true
                 properties:
                   count:
@@ -600,6 +604,9 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+                x-kubernetes-validations:
+                - message: it has both count and percent; remove one
+                  rule: "!has(self.count) || !has(self.percent)"
               nodeSelectors:
                 description: The nodes to work on. Empty selects every node.
                 properties:
@@ -608,6 +615,8 @@ spec:
                       properties:
                         key:
                           maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           enum:
@@ -681,6 +690,14 @@ spec:
                       description: Files for the package's `configmaps` folder.
                       maxProperties: 256
                       type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          <name> is not a file name; use at most 253 letters, digits, dashes, underscores
+                          and dots
+                        messageExpression: "'%s is not a file name; use at most 253 letters, digits, dashes, underscores and dots'.format([self.filter(key, !(size(key) <= 253 && key.matches('^[-._a-zA-Z0-9]+$') && key != '.' && !key.startsWith('..')))[0]])"
+                        rule: >-
+                          self.all(key, size(key) <= 253 && key.matches('^[-._a-zA-Z0-9]+$') && key !=
+                          '.' && !key.startsWith('..'))
                     containerSHA:
                       description: Pull the image by this digest instead of by its tag.
                       maxLength: 71
@@ -785,10 +802,17 @@ spec:
                       pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     image:
-                      description: The image's repository, without a tag.
+                      description: >-
+                        The image's repository. A tag or digest in it is refused on a NodeWright, and
+                        ignored on a Skyhook.
                       maxLength: 512
                       minLength: 1
                       type: string
+                      x-kubernetes-validations:
+                      - message: the image has whitespace; remove it
+                        rule: "!self.matches(r'\\s')"
+                      - message: the image has a tag or digest; use version or containerSHA instead
+                        rule: "!self.matches('@|:[^/]*$')"
                     interrupt:
                       description: >-
                         What the host needs after the package is configured. The node is drained before
@@ -819,176 +843,44 @@ spec:
                       nullable: true
                       type: string
                     resources:
-                      description: >-
-                        The requests and limits of the package's containers. Unset means the
-                        namespace's LimitRange.
+                      description: "The requests and limits of the package's containers: all four or none. Unset means the namespace's LimitRange."
                       nullable: true
                       properties:
                         cpuLimit:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The most CPU to use. At least cpuRequest.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         cpuRequest:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The CPU to reserve, such as `500m`.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         memoryLimit:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The most memory to use. At least memoryRequest.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         memoryRequest:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The memory to reserve, such as `256Mi`.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                       type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          set all of cpuRequest, cpuLimit, memoryRequest and memoryLimit above zero, or
+                          none
+                        rule: >-
+                          size([has(self.cpuRequest) && self.cpuRequest != 0 && self.cpuRequest != '0',
+                          has(self.cpuLimit) && self.cpuLimit != 0 && self.cpuLimit != '0',
+                          has(self.memoryRequest) && self.memoryRequest != 0 && self.memoryRequest != '0',
+                          has(self.memoryLimit) && self.memoryLimit != 0 && self.memoryLimit != '0'].filter(given, given))
+                          in [0, 4]
                     stageTimeout:
                       description: >-
                         The time limit of one attempt at a stage. Unset means the operator's default,
@@ -1012,19 +904,46 @@ spec:
                             `apply` is set.
                           type: boolean
                       type: object
+                      x-kubernetes-validations:
+                      - message: uninstall.apply needs uninstall.enabled; set both
+                        rule: self.enabled || !self.apply
                     version:
                       description: >-
                         A semantic version, with or without `v`. It is the image's tag, and it tells an
                         upgrade from a downgrade.
                       maxLength: 128
                       type: string
+                      x-kubernetes-validations:
+                      - message: it is not a semantic version; write it like 1.2.3
+                        rule: >-
+                          self.matches('^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
                   required:
                   - image
                   - version
                   type: object
-                description: The packages, by name.
+                  x-kubernetes-validations:
+                  - message: configInterrupts has <name>, which matches no configMap key; mend or remove it
+                    messageExpression: "'configInterrupts has %s, which matches no configMap key; mend or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
+                    rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, key.contains('*') || has(self.configMap) && key in self.configMap)"
+                description: >-
+                  The packages, by name. A name has 2 to 43 lower-case letters, digits and
+                  dashes, with a letter at each end.
                 maxProperties: 64
                 type: object
+                x-kubernetes-validations:
+                - message: "package <name>: name it with 2 to 43 lower-case letters, digits and dashes, starting and ending with a letter"
+                  messageExpression: "'package %s: name it with 2 to 43 lower-case letters, digits and dashes, starting and ending with a letter'.format([self.filter(key, !(key.matches('^[a-z][-a-z0-9]{0,41}[a-z]$')))[0]])"
+                  rule: self.all(key, key.matches('^[a-z][-a-z0-9]{0,41}[a-z]$'))
+                - message: "package <name>: its name differs from its key; remove the name"
+                  messageExpression: "'package %s: its name differs from its key; remove the name'.format([self.filter(key, !(!has(self[key].name) || self[key].name == '' || self[key].name == key))[0]])"
+                  rule: >-
+                    self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
+                    key)
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                  rule: >-
+                    self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
+                    && d in self && self[d].version == self[key].dependsOn[d]))
               podNonInterruptLabels:
                 description: A node is not drained while it runs a pod that matches. Empty protects no pod.
                 properties:
@@ -1033,6 +952,8 @@ spec:
                       properties:
                         key:
                           maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           enum:
@@ -1095,9 +1016,69 @@ spec:
                 description: Run one package at a time on each node.
                 type: boolean
             type: object
+            x-kubernetes-validations:
+            - message: it has both deploymentPolicy and interruptionBudget; remove one
+              rule: "!has(self.deploymentPolicy) || self.deploymentPolicy == '' || !has(self.interruptionBudget) || !(has(self.interruptionBudget.count) || has(self.interruptionBudget.percent))"
           status:
             nullable: true
             properties:
+              compartmentStatuses:
+                additionalProperties:
+                  properties:
+                    batchState:
+                      default:
+                        currentBatch: 0
+                      properties:
+                        completedNodes:
+                          format: int64
+                          type: integer
+                        consecutiveFailures:
+                          format: int64
+                          type: integer
+                        currentBatch:
+                          default: 0
+                          description: Counted from 1.
+                          format: int64
+                          type: integer
+                        failedNodes:
+                          format: int64
+                          type: integer
+                        lastBatchFailed:
+                          type: boolean
+                        lastBatchSize:
+                          format: int64
+                          type: integer
+                        shouldStop:
+                          description: Too many batches failed. The compartment admits no node until it is reset.
+                          type: boolean
+                      type: object
+                    ceiling:
+                      default: 0
+                      description: How many of them its budget allows at once.
+                      format: int64
+                      type: integer
+                    completed:
+                      default: 0
+                      format: int64
+                      type: integer
+                    inProgress:
+                      default: 0
+                      format: int64
+                      type: integer
+                    matched:
+                      default: 0
+                      description: The nodes in the compartment.
+                      format: int64
+                      type: integer
+                    progressPercent:
+                      default: 0
+                      format: int64
+                      type: integer
+                  type: object
+                description: >-
+                  How each compartment stands. Remove this field to start again from the first
+                  batch.
+                type: object
               completeNodes:
                 default: 0/0
                 description: Complete nodes out of selected nodes, such as `3/5`.
@@ -1149,6 +1130,13 @@ spec:
                   - type
                   type: object
                 type: array
+              configUpdates:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: The keys that the latest edit of each package's configMap changed.
+                type: object
               nodeBootIds:
                 additionalProperties:
                   type: string
@@ -1240,6 +1228,9 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operator:
+                description: "`haulout`, once Haulout has written this status."
+                type: string
               packageList:
                 description: Each package as `name:version`.
                 type: string
@@ -1251,10 +1242,442 @@ spec:
         - spec
         title: NodeWright
         type: object
+        x-kubernetes-validations:
+        - message: the name does not fit in node keys; use at most 53 characters
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || size(self.metadata.name) <= 53
     served: true
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: deploymentpolicies.nodewright.nvidia.com
+spec:
+  group: nodewright.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: DeploymentPolicy
+    plural: deploymentpolicies
+    singular: deploymentpolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The batches in which a rollout advances over its nodes
+        properties:
+          spec:
+            properties:
+              compartments:
+                description: |-
+                  Groups of nodes that advance independently. A node that several select goes to the one with the safest strategy
+                  (fixed, linear, exponential, none), then the smaller budget, then the first name.
+                items:
+                  properties:
+                    budget:
+                      description: The most nodes that are worked on at once. It caps every batch.
+                      properties:
+                        count:
+                          description: A number of nodes.
+                          format: int64
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        percent:
+                          description: A share of the compartment's nodes, rounded down, and at least one node.
+                          format: int64
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give the budget exactly one of percent and count
+                        rule: has(self.percent) != has(self.count)
+                    name:
+                      description: Its name in status and metrics.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: the name __default__ is reserved; rename the compartment, or use spec.default
+                        rule: self != '__default__'
+                    selector:
+                      description: Its nodes, among those that the rollout selects.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            type: string
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    strategy:
+                      description: |-
+                        How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
+                        no failure stops them.
+                      nullable: true
+                      properties:
+                        exponential:
+                          description: >-
+                            Each batch has `growthFactor` times the nodes of the last, or that fraction
+                            after a failed one.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            growthFactor:
+                              default: 2
+                              description: The ratio between batch sizes.
+                              format: int64
+                              minimum: 2.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        fixed:
+                          description: Every batch has `initialBatch` nodes.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        linear:
+                          description: >-
+                            Each batch has `delta` more nodes than the last, or that many fewer after a
+                            failed one.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            delta:
+                              default: 1
+                              description: The step between batch sizes.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give the strategy exactly one of fixed, linear and exponential
+                        rule: "[has(self.fixed), has(self.linear), has(self.exponential)].exists_one(given, given)"
+                  required:
+                  - budget
+                  - name
+                  - selector
+                  type: object
+                maxItems: 128
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: two compartments share a name; rename one
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+                - message: two compartments have the same selector; merge them, or narrow one
+                  rule: self.all(a, self.exists_one(b, a.selector == b.selector))
+              default:
+                description: The pace of the nodes that no compartment selects. Required.
+                nullable: true
+                properties:
+                  budget:
+                    description: The most nodes that are worked on at once. It caps every batch.
+                    properties:
+                      count:
+                        description: A number of nodes.
+                        format: int64
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      percent:
+                        description: A share of the compartment's nodes, rounded down, and at least one node.
+                        format: int64
+                        maximum: 100.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give the budget exactly one of percent and count
+                      rule: has(self.percent) != has(self.count)
+                  strategy:
+                    description: How batches grow. Required.
+                    nullable: true
+                    properties:
+                      exponential:
+                        description: >-
+                          Each batch has `growthFactor` times the nodes of the last, or that fraction
+                          after a failed one.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          growthFactor:
+                            default: 2
+                            description: The ratio between batch sizes.
+                            format: int64
+                            minimum: 2.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      fixed:
+                        description: Every batch has `initialBatch` nodes.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      linear:
+                        description: >-
+                          Each batch has `delta` more nodes than the last, or that many fewer after a
+                          failed one.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          delta:
+                            default: 1
+                            description: The step between batch sizes.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give the strategy exactly one of fixed, linear and exponential
+                      rule: "[has(self.fixed), has(self.linear), has(self.exponential)].exists_one(given, given)"
+                required:
+                - budget
+                type: object
+                x-kubernetes-validations:
+                - message: "the default needs a strategy; add one, such as `strategy: {fixed: {initialBatch: 1}}`"
+                  rule: has(self.strategy)
+              resetBatchStateOnCompletion:
+                default: true
+                description: >-
+                  Start again from the first batch after a rollout completes, and after a change
+                  of version.
+                nullable: true
+                type: boolean
+            type: object
+            x-kubernetes-validations:
+            - message: spec.default is missing; add it, with a budget and a strategy
+              rule: has(self.default)
+        required:
+        - spec
+        title: NodeWrightPolicy
+        type: object
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1396,7 +1819,9 @@ spec:
                     type: string
                 type: object
               interruptionBudget:
-                description: How many nodes are worked on at once. Without it, all are.
+                description: >-
+                  How many nodes are worked on at once. Give count or percent; with neither, all
+                  are.
                 nullable: true
                 properties:
                   count:
@@ -1413,6 +1838,9 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+                x-kubernetes-validations:
+                - message: it has both count and percent; remove one
+                  rule: "!has(self.count) || !has(self.percent)"
               nodeSelectors:
                 description: The nodes to work on. Empty selects every node.
                 properties:
@@ -1421,6 +1849,8 @@ spec:
                       properties:
                         key:
                           maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           enum:
@@ -1494,6 +1924,14 @@ spec:
                       description: Files for the package's `configmaps` folder.
                       maxProperties: 256
                       type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          <name> is not a file name; use at most 253 letters, digits, dashes, underscores
+                          and dots
+                        messageExpression: "'%s is not a file name; use at most 253 letters, digits, dashes, underscores and dots'.format([self.filter(key, !(size(key) <= 253 && key.matches('^[-._a-zA-Z0-9]+$') && key != '.' && !key.startsWith('..')))[0]])"
+                        rule: >-
+                          self.all(key, size(key) <= 253 && key.matches('^[-._a-zA-Z0-9]+$') && key !=
+                          '.' && !key.startsWith('..'))
                     containerSHA:
                       description: Pull the image by this digest instead of by its tag.
                       maxLength: 71
@@ -1598,10 +2036,15 @@ spec:
                       pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     image:
-                      description: The image's repository, without a tag.
+                      description: >-
+                        The image's repository. A tag or digest in it is refused on a NodeWright, and
+                        ignored on a Skyhook.
                       maxLength: 512
                       minLength: 1
                       type: string
+                      x-kubernetes-validations:
+                      - message: the image has whitespace; remove it
+                        rule: "!self.matches(r'\\s')"
                     interrupt:
                       description: >-
                         What the host needs after the package is configured. The node is drained before
@@ -1632,176 +2075,44 @@ spec:
                       nullable: true
                       type: string
                     resources:
-                      description: >-
-                        The requests and limits of the package's containers. Unset means the
-                        namespace's LimitRange.
+                      description: "The requests and limits of the package's containers: all four or none. Unset means the namespace's LimitRange."
                       nullable: true
                       properties:
                         cpuLimit:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The most CPU to use. At least cpuRequest.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         cpuRequest:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The CPU to reserve, such as `500m`.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         memoryLimit:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The most memory to use. At least memoryRequest.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         memoryRequest:
-                          description: |-
-                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
-
-                            The serialization format is:
-
-                            ``` <quantity>        ::= <signedNumber><suffix>
-
-                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
-
-                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
-
-                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
-
-                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
-
-                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
-
-                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
-
-                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
-
-                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
-
-                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
-
-                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
-
-                            The sign will be omitted unless the number is negative.
-
-                            Examples:
-
-                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
-
-                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
-
-                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
-
-                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          description: The memory to reserve, such as `256Mi`.
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                       type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          set all of cpuRequest, cpuLimit, memoryRequest and memoryLimit above zero, or
+                          none
+                        rule: >-
+                          size([has(self.cpuRequest) && self.cpuRequest != 0 && self.cpuRequest != '0',
+                          has(self.cpuLimit) && self.cpuLimit != 0 && self.cpuLimit != '0',
+                          has(self.memoryRequest) && self.memoryRequest != 0 && self.memoryRequest != '0',
+                          has(self.memoryLimit) && self.memoryLimit != 0 && self.memoryLimit != '0'].filter(given, given))
+                          in [0, 4]
                     stageTimeout:
                       description: >-
                         The time limit of one attempt at a stage. Unset means the operator's default,
@@ -1825,19 +2136,46 @@ spec:
                             `apply` is set.
                           type: boolean
                       type: object
+                      x-kubernetes-validations:
+                      - message: uninstall.apply needs uninstall.enabled; set both
+                        rule: self.enabled || !self.apply
                     version:
                       description: >-
                         A semantic version, with or without `v`. It is the image's tag, and it tells an
                         upgrade from a downgrade.
                       maxLength: 128
                       type: string
+                      x-kubernetes-validations:
+                      - message: it is not a semantic version; write it like 1.2.3
+                        rule: >-
+                          self.matches('^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
                   required:
                   - image
                   - version
                   type: object
-                description: The packages, by name.
+                  x-kubernetes-validations:
+                  - message: configInterrupts has <name>, which matches no configMap key; mend or remove it
+                    messageExpression: "'configInterrupts has %s, which matches no configMap key; mend or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
+                    rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, key.contains('*') || has(self.configMap) && key in self.configMap)"
+                description: >-
+                  The packages, by name. A name has 2 to 43 lower-case letters, digits and
+                  dashes, with a letter at each end.
                 maxProperties: 64
                 type: object
+                x-kubernetes-validations:
+                - message: "package <name>: name it with 2 to 43 lower-case letters, digits and dashes, starting and ending with a letter"
+                  messageExpression: "'package %s: name it with 2 to 43 lower-case letters, digits and dashes, starting and ending with a letter'.format([self.filter(key, !(key.matches('^[a-z][-a-z0-9]{0,41}[a-z]$')))[0]])"
+                  rule: self.all(key, key.matches('^[a-z][-a-z0-9]{0,41}[a-z]$'))
+                - message: "package <name>: its name differs from its key; remove the name"
+                  messageExpression: "'package %s: its name differs from its key; remove the name'.format([self.filter(key, !(!has(self[key].name) || self[key].name == '' || self[key].name == key))[0]])"
+                  rule: >-
+                    self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
+                    key)
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                  rule: >-
+                    self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
+                    && d in self && self[d].version == self[key].dependsOn[d]))
               podNonInterruptLabels:
                 description: A node is not drained while it runs a pod that matches. Empty protects no pod.
                 properties:
@@ -1846,6 +2184,8 @@ spec:
                       properties:
                         key:
                           maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           enum:
@@ -1908,9 +2248,69 @@ spec:
                 description: Run one package at a time on each node.
                 type: boolean
             type: object
+            x-kubernetes-validations:
+            - message: it has both deploymentPolicy and interruptionBudget; remove one
+              rule: "!has(self.deploymentPolicy) || self.deploymentPolicy == '' || !has(self.interruptionBudget) || !(has(self.interruptionBudget.count) || has(self.interruptionBudget.percent))"
           status:
             nullable: true
             properties:
+              compartmentStatuses:
+                additionalProperties:
+                  properties:
+                    batchState:
+                      default:
+                        currentBatch: 0
+                      properties:
+                        completedNodes:
+                          format: int64
+                          type: integer
+                        consecutiveFailures:
+                          format: int64
+                          type: integer
+                        currentBatch:
+                          default: 0
+                          description: Counted from 1.
+                          format: int64
+                          type: integer
+                        failedNodes:
+                          format: int64
+                          type: integer
+                        lastBatchFailed:
+                          type: boolean
+                        lastBatchSize:
+                          format: int64
+                          type: integer
+                        shouldStop:
+                          description: Too many batches failed. The compartment admits no node until it is reset.
+                          type: boolean
+                      type: object
+                    ceiling:
+                      default: 0
+                      description: How many of them its budget allows at once.
+                      format: int64
+                      type: integer
+                    completed:
+                      default: 0
+                      format: int64
+                      type: integer
+                    inProgress:
+                      default: 0
+                      format: int64
+                      type: integer
+                    matched:
+                      default: 0
+                      description: The nodes in the compartment.
+                      format: int64
+                      type: integer
+                    progressPercent:
+                      default: 0
+                      format: int64
+                      type: integer
+                  type: object
+                description: >-
+                  How each compartment stands. Remove this field to start again from the first
+                  batch.
+                type: object
               completeNodes:
                 default: 0/0
                 description: Complete nodes out of selected nodes, such as `3/5`.
@@ -1962,6 +2362,13 @@ spec:
                   - type
                   type: object
                 type: array
+              configUpdates:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: The keys that the latest edit of each package's configMap changed.
+                type: object
               nodeBootIds:
                 additionalProperties:
                   type: string
@@ -2053,6 +2460,9 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operator:
+                description: "`haulout`, once Haulout has written this status."
+                type: string
               packageList:
                 description: Each package as `name:version`.
                 type: string
@@ -2064,10 +2474,442 @@ spec:
         - spec
         title: Skyhook
         type: object
+        x-kubernetes-validations:
+        - message: the name does not fit in node keys; use at most 53 characters
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || size(self.metadata.name) <= 53
     served: true
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: deploymentpolicies.skyhook.nvidia.com
+spec:
+  group: skyhook.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: DeploymentPolicy
+    plural: deploymentpolicies
+    singular: deploymentpolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The batches in which a rollout advances over its nodes
+        properties:
+          spec:
+            properties:
+              compartments:
+                description: |-
+                  Groups of nodes that advance independently. A node that several select goes to the one with the safest strategy
+                  (fixed, linear, exponential, none), then the smaller budget, then the first name.
+                items:
+                  properties:
+                    budget:
+                      description: The most nodes that are worked on at once. It caps every batch.
+                      properties:
+                        count:
+                          description: A number of nodes.
+                          format: int64
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        percent:
+                          description: A share of the compartment's nodes, rounded down, and at least one node.
+                          format: int64
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give the budget exactly one of percent and count
+                        rule: has(self.percent) != has(self.count)
+                    name:
+                      description: Its name in status and metrics.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: the name __default__ is reserved; rename the compartment, or use spec.default
+                        rule: self != '__default__'
+                    selector:
+                      description: Its nodes, among those that the rollout selects.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            type: string
+                          maxProperties: 64
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    strategy:
+                      description: |-
+                        How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
+                        no failure stops them.
+                      nullable: true
+                      properties:
+                        exponential:
+                          description: >-
+                            Each batch has `growthFactor` times the nodes of the last, or that fraction
+                            after a failed one.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            growthFactor:
+                              default: 2
+                              description: The ratio between batch sizes.
+                              format: int64
+                              minimum: 2.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        fixed:
+                          description: Every batch has `initialBatch` nodes.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        linear:
+                          description: >-
+                            Each batch has `delta` more nodes than the last, or that many fewer after a
+                            failed one.
+                          nullable: true
+                          properties:
+                            batchThreshold:
+                              default: 100
+                              description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            delta:
+                              default: 1
+                              description: The step between batch sizes.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            failureThreshold:
+                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            initialBatch:
+                              default: 1
+                              description: The size of the first batch.
+                              format: int64
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            safetyLimit:
+                              default: 50
+                              description: >-
+                                The percentage of progress from which failures neither slow nor stop the
+                                compartment.
+                              format: int64
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give the strategy exactly one of fixed, linear and exponential
+                        rule: "[has(self.fixed), has(self.linear), has(self.exponential)].exists_one(given, given)"
+                  required:
+                  - budget
+                  - name
+                  - selector
+                  type: object
+                maxItems: 128
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: two compartments share a name; rename one
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+                - message: two compartments have the same selector; merge them, or narrow one
+                  rule: self.all(a, self.exists_one(b, a.selector == b.selector))
+              default:
+                description: The pace of the nodes that no compartment selects. Required.
+                nullable: true
+                properties:
+                  budget:
+                    description: The most nodes that are worked on at once. It caps every batch.
+                    properties:
+                      count:
+                        description: A number of nodes.
+                        format: int64
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      percent:
+                        description: A share of the compartment's nodes, rounded down, and at least one node.
+                        format: int64
+                        maximum: 100.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give the budget exactly one of percent and count
+                      rule: has(self.percent) != has(self.count)
+                  strategy:
+                    description: How batches grow. Required.
+                    nullable: true
+                    properties:
+                      exponential:
+                        description: >-
+                          Each batch has `growthFactor` times the nodes of the last, or that fraction
+                          after a failed one.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          growthFactor:
+                            default: 2
+                            description: The ratio between batch sizes.
+                            format: int64
+                            minimum: 2.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      fixed:
+                        description: Every batch has `initialBatch` nodes.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      linear:
+                        description: >-
+                          Each batch has `delta` more nodes than the last, or that many fewer after a
+                          failed one.
+                        nullable: true
+                        properties:
+                          batchThreshold:
+                            default: 100
+                            description: The percentage of a batch's nodes that must succeed for the batch to pass.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          delta:
+                            default: 1
+                            description: The step between batch sizes.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          failureThreshold:
+                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          initialBatch:
+                            default: 1
+                            description: The size of the first batch.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          safetyLimit:
+                            default: 50
+                            description: >-
+                              The percentage of progress from which failures neither slow nor stop the
+                              compartment.
+                            format: int64
+                            maximum: 100.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give the strategy exactly one of fixed, linear and exponential
+                      rule: "[has(self.fixed), has(self.linear), has(self.exponential)].exists_one(given, given)"
+                required:
+                - budget
+                type: object
+                x-kubernetes-validations:
+                - message: "the default needs a strategy; add one, such as `strategy: {fixed: {initialBatch: 1}}`"
+                  rule: has(self.strategy)
+              resetBatchStateOnCompletion:
+                default: true
+                description: >-
+                  Start again from the first batch after a rollout completes, and after a change
+                  of version.
+                nullable: true
+                type: boolean
+            type: object
+            x-kubernetes-validations:
+            - message: spec.default is missing; add it, with a budget and a strategy
+              rule: has(self.default)
+        required:
+        - spec
+        title: SkyhookPolicy
+        type: object
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

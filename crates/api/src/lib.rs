@@ -15,6 +15,7 @@ pub mod rollout;
 mod selector;
 pub mod work_pod;
 
+use haulout_core::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
@@ -34,9 +35,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         FleetPolicy::crd(),
         Incident::definition(),
         NodeHealth::crd(),
-        NodeWright::crd(),
+        rollout::schema::definition(Group::NodeWright),
         NodeWrightPolicy::crd(),
-        Skyhook::crd(),
+        rollout::schema::definition(Group::Skyhook),
         SkyhookPolicy::crd(),
         RebootNode::crd(),
     ]

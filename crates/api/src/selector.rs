@@ -22,6 +22,8 @@ pub(crate) fn convert(field: &str, selector: Option<&LabelSelector>) -> Result<S
     labels.chain(expressions).collect::<Result<_, _>>().map(Selector)
 }
 
+const LABEL_KEY: &str = r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$";
+
 /// Adds the API server's own rule for expressions to the schema of a `LabelSelector`.
 pub(crate) fn schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     let text = |max: u32| serde_json::json!({"type": "string", "maxLength": max});
@@ -37,7 +39,8 @@ pub(crate) fn schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
                     "type": "object",
                     "required": ["key", "operator"],
                     "properties": {
-                        "key": text(317),
+                        // A key that no label can have would make NotIn and DoesNotExist select everything.
+                        "key": {"type": "string", "maxLength": 317, "pattern": LABEL_KEY},
                         "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
                         "values": {"type": "array", "items": text(63)},
                     },

@@ -21,7 +21,7 @@ pub struct RolloutSpec {
     #[serde(default)]
     #[schemars(schema_with = "selector::schema")]
     pub pod_non_interrupt_labels: Option<LabelSelector>,
-    /// How many nodes are worked on at once. Without it, all are.
+    /// How many nodes are worked on at once. Give count or percent; with neither, all are.
     pub interruption_budget: Option<Budget>,
     /// The name of a DeploymentPolicy that sets the pace, in place of interruptionBudget.
     #[schemars(length(max = 253))]
@@ -53,11 +53,14 @@ pub struct RolloutSpec {
     pub runtime_required_cordon_after: bool,
     /// How nodes are drained before an interrupt.
     pub drain_config: Option<DrainConfig>,
-    /// The packages, by name.
+    /// The packages, by name. A name has 2 to 43 lower-case letters, digits and dashes, with a letter at each end.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
     pub packages: BTreeMap<String, PackageSpec>,
 }
+
+/// A Kubernetes quantity that is not negative.
+const AMOUNT: &str = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
 
 fn default_priority() -> i64 {
     200
@@ -122,7 +125,7 @@ pub struct PackageSpec {
     /// A semantic version, with or without `v`. It is the image's tag, and it tells an upgrade from a downgrade.
     #[schemars(length(max = 128))]
     pub version: String,
-    /// The image's repository, without a tag.
+    /// The image's repository. A tag or digest in it is refused on a NodeWright, and ignored on a Skyhook.
     #[schemars(length(min = 1, max = 512))]
     pub image: String,
     /// Pull the image by this digest instead of by its tag.
@@ -148,7 +151,7 @@ pub struct PackageSpec {
     /// The environment of the package's steps. `valueFrom` resolves in the operator's namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
-    /// The requests and limits of the package's containers. Unset means the namespace's LimitRange.
+    /// The requests and limits of the package's containers: all four or none. Unset means the namespace's LimitRange.
     pub resources: Option<Resources>,
     /// How long a running step may take to finish once its pod is stopped. The default is 30s.
     pub graceful_shutdown: Option<GoDuration>,
@@ -181,9 +184,17 @@ pub enum InterruptType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Resources {
+    /// The CPU to reserve, such as `500m`.
+    #[schemars(extend("pattern" = AMOUNT, "minimum" = 0))]
     pub cpu_request: Option<Quantity>,
+    /// The most CPU to use. At least cpuRequest.
+    #[schemars(extend("pattern" = AMOUNT, "minimum" = 0))]
     pub cpu_limit: Option<Quantity>,
+    /// The memory to reserve, such as `256Mi`.
+    #[schemars(extend("pattern" = AMOUNT, "minimum" = 0))]
     pub memory_request: Option<Quantity>,
+    /// The most memory to use. At least memoryRequest.
+    #[schemars(extend("pattern" = AMOUNT, "minimum" = 0))]
     pub memory_limit: Option<Quantity>,
 }
 

@@ -1,10 +1,12 @@
-//! The checks that a rollout must pass before anything starts.
+//! The checks that a rollout must pass before anything starts. Most are also in `schema`, but NodeWright's own CRDs
+//! may be the ones installed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_core::{Group, parse_version, pattern_matches};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::{PackageSpec, RolloutObject, RolloutSpec};
+use super::{PackageSpec, Resources, RolloutObject, RolloutSpec};
 use crate::keys::RolloutMark;
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
@@ -44,6 +46,11 @@ fn check_package(group: Group, spec: &RolloutSpec, name: &str, package: &Package
     require(parse_version(&package.version).is_some(), || {
         format!("{:?} is not a semantic version; write it like 1.2.3", package.version)
     })?;
+    require(!package.image.is_empty(), || "its image is empty; name a repository".to_owned())?;
+    require(!package.image.contains(char::is_whitespace), || "its image has whitespace; remove it".to_owned())?;
+    require(package.digest().is_none_or(is_digest), || {
+        "its containerSHA is not a digest; write sha256: and 64 lower-case hex digits".to_owned()
+    })?;
     require(group == Group::Skyhook || package.repository() == package.image, || {
         "its image has a tag or digest; use version or containerSHA instead".to_owned()
     })?;
@@ -55,12 +62,66 @@ fn check_package(group: Group, spec: &RolloutSpec, name: &str, package: &Package
             format!("it depends on {dependency} {version}, which is not in this rollout; add it, or mend dependsOn")
         })?;
     }
+    for key in package.config_map.keys() {
+        require(is_config_key(key), || {
+            format!(
+                "configMap key {key:?} is not a file name; use at most 253 letters, digits, dashes, underscores and dots"
+            )
+        })?;
+    }
     for pattern in package.config_interrupts.keys() {
         require(package.config_map.keys().any(|key| pattern_matches(pattern, key)), || {
             format!("configInterrupts has {pattern:?}, which matches no configMap key; mend or remove it")
         })?;
     }
+    package.resources.as_ref().map_or(Ok(()), check_resources)
+}
+
+fn is_digest(text: &str) -> bool {
+    let is_hex = |digits: &str| digits.len() == 64 && digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'));
+    text.strip_prefix("sha256:").is_some_and(is_hex)
+}
+
+fn is_config_key(key: &str) -> bool {
+    (1..=253).contains(&key.len())
+        && key != "."
+        && !key.starts_with("..")
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn check_resources(resources: &Resources) -> Result<(), String> {
+    let Resources { cpu_request, cpu_limit, memory_request, memory_limit } = resources;
+    // NodeWright stores an unset amount as zero.
+    let read = |quantity: &Option<Quantity>| match quantity {
+        Some(Quantity(text)) => amount(text)
+            .ok_or_else(|| format!("resources has {text:?}, which is not an amount; write it like 500m or 1Gi")),
+        None => Ok(0.0),
+    };
+    let pairs = [("cpu", read(cpu_request)?, read(cpu_limit)?), ("memory", read(memory_request)?, read(memory_limit)?)];
+    if pairs.iter().all(|&(_, request, limit)| request == 0.0 && limit == 0.0) {
+        return Ok(());
+    }
+    for (name, request, limit) in pairs {
+        require(request > 0.0 && limit > 0.0, || {
+            "resources: set all of cpuRequest, cpuLimit, memoryRequest and memoryLimit above zero, or none".to_owned()
+        })?;
+        require(limit >= request, || format!("resources: {name}Limit is below {name}Request; raise it"))?;
+    }
     Ok(())
+}
+
+/// The value of a Kubernetes quantity. A decimal suffix is read as an exponent, so that `700m` equals `0.7` exactly.
+fn amount(text: &str) -> Option<f64> {
+    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).find(|(name, _)| *name == suffix);
+    let decimal =
+        ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..).find(|(name, _)| *name == suffix);
+    match (binary, decimal) {
+        (Some((_, power)), _) => Some(number.parse::<f64>().ok()? * 1024_f64.powi(power)),
+        (_, Some((_, 0))) => number.parse().ok(),
+        (_, Some((_, power))) => format!("{number}e{}", 3 * power).parse().ok(),
+        (None, None) => None,
+    }
 }
 
 fn check_cycles(packages: &BTreeMap<String, PackageSpec>) -> Result<(), String> {
