@@ -58,7 +58,10 @@ fn halted(fields: Value) -> Option<String> {
     let mut package = json!({"version": "1.0.0", "image": "images.invalid/tuning"});
     package.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let spec = serde_json::from_value(json!({"packages": {"tuning": package}})).unwrap();
-    RolloutObject::from(NodeWright::new("tuning", spec)).to_rollout().halted.map(|reason| reason.to_string())
+    RolloutObject::from(NodeWright::new("tuning", spec))
+        .to_rollout(&Default::default())
+        .halted
+        .map(|reason| reason.to_string())
 }
 
 fn resources(request: &str, limit: &str) -> Value {
