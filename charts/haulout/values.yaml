@@ -29,6 +29,12 @@ operator:
   # Host folders. These are NodeWright's, so its flags and history are honoured.
   packageRoot: /var/lib/skyhook
   logRoot: /var/log/skyhook
+  # Install every package again after a reboot that no rollout asked for.
+  reapplyOnReboot: false
+  # Keeps workloads off a node until its runtimeRequired rollouts are complete.
+  runtimeRequiredTaint: nodewright.nvidia.com=runtime-required:NoSchedule
+  # For a takeover: the namespace that NodeWright ran in, if it is not this one. Unset it before deleting that namespace.
+  nodewrightNamespace: ""
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}

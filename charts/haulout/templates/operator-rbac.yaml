@@ -19,10 +19,15 @@ rules:
   - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update]}
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes], verbs: [get, list, watch, create]}
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes/status], verbs: [update]}
-  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [list, watch]}
+  # The patch is for finalizers.
+  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights/status], verbs: [update]}
-  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [list, watch]}
+  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [list, watch, patch]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [update]}
+  - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [deploymentpolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # To see whether NodeWright's own operator is running.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [3c22c1ae.nvidia.com], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -37,7 +42,7 @@ metadata:
   {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [haulout], verbs: [get, update]}
 ---
@@ -47,3 +52,21 @@ metadata:
   {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
 {{ include "haulout.binding" $this }}
   kind: Role
+{{- if not (has .Values.operator.nodewrightNamespace (list "" .Release.Namespace)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+  namespace: {{ .Values.operator.nodewrightNamespace | quote }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "haulout.metadata" $this | nindent 2 }}
+  namespace: {{ .Values.operator.nodewrightNamespace | quote }}
+{{ include "haulout.binding" $this }}
+  kind: Role
+{{- end }}

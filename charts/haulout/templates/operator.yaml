@@ -21,6 +21,11 @@ spec:
         - {key: haulout.dev/finishing, operator: Exists}
         - {key: nodewright.nvidia.com, operator: Exists}
         - {key: skyhook.nvidia.com, operator: Exists}
+        {{- with regexFind "^[^=:]+" $values.runtimeRequiredTaint }}
+        {{- if ne . "nodewright.nvidia.com" }}
+        - {key: {{ . | quote }}, operator: Exists}
+        {{- end }}
+        {{- end }}
         {{- with $values.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -56,6 +61,13 @@ spec:
             - --keep-failed-pods={{ $values.keepFailedPods }}
             - {{ printf "--package-root=%s" $values.packageRoot | quote }}
             - {{ printf "--log-root=%s" $values.logRoot | quote }}
+            - {{ printf "--runtime-required-taint=%s" $values.runtimeRequiredTaint | quote }}
+            {{- if $values.reapplyOnReboot }}
+            - --reapply-on-reboot
+            {{- end }}
+            {{- with $values.nodewrightNamespace }}
+            - {{ printf "--nodewright-namespace=%s" . | quote }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
 ---

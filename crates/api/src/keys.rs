@@ -6,6 +6,7 @@ pub const RECORD: &str = "haulout.dev/record";
 pub const RESUME: &str = "haulout.dev/resume";
 pub const ACTION: &str = "haulout.dev/action";
 pub const INCIDENT: &str = "haulout.dev/incident";
+pub const CHANGED_KEYS: &str = "haulout.dev/changed-keys";
 pub const NODE: &str = "haulout.dev/node";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -24,6 +25,11 @@ pub fn prefixed(group: Group, name: &str) -> String {
     format!("{}/{name}", prefix(group))
 }
 
+/// The Lease that a live NodeWright operator holds.
+pub const NODEWRIGHT_LEASE: &str = "3c22c1ae.nvidia.com";
+pub const AUTO_TAINT: &str = "autoTaint_";
+pub const RUNTIME_CORDON: &str = "runtimeRequiredCordon";
+
 /// A key on a Node that belongs to one rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RolloutMark {
@@ -32,6 +38,7 @@ pub enum RolloutMark {
     Version,
     Cordon,
     DrainStart,
+    DrainBlocked,
 }
 
 impl RolloutMark {
@@ -42,14 +49,20 @@ impl RolloutMark {
             Self::Version => "version_",
             Self::Cordon => "cordon_",
             Self::DrainStart => "drainStart_",
+            Self::DrainBlocked => "drainBlocked_",
         }
     }
 
-    /// The name part of a key has 63 characters, and the longest stem takes eleven of them.
-    pub const NAME_LIMIT: usize = 52;
+    /// The name part of a key has 63 characters, and `nodeState_` takes ten of them.
+    pub const NAME_LIMIT: usize = 53;
 
     pub fn fits(rollout: &str) -> bool {
         rollout.len() <= Self::NAME_LIMIT
+    }
+
+    /// Whether this mark's key is valid. Two that only inform are too long for the longest names.
+    pub fn has_room(self, rollout: &RolloutKey) -> bool {
+        self.stem().len() + rollout.name.len() <= 63
     }
 
     pub fn key(self, rollout: &RolloutKey) -> String {

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 
 use crate::{keys, one_line, rollout};
 
+pub(crate) const CANNOT_BE_PULLED: &str = "cannot be pulled";
 /// How much of a container's last words reaches a status.
 const CAUSE_LIMIT: usize = 500;
 /// What a container ends with when its host goes down: lost, or killed by SIGKILL, SIGTERM, SIGHUP or SIGINT.
@@ -93,7 +94,7 @@ fn trouble(container: &ContainerStatus) -> Option<String> {
         "ContainerCreating" | "PodInitializing" => return None,
         // The kubelet alternates between the first two for as long as it tries, so they share one wording.
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            format!("the image {} cannot be pulled; check its name, its version and the pull secret", container.image)
+            format!("the image {} {CANNOT_BE_PULLED}; check its name, its version and the pull secret", container.image)
         }
         reason => one_line(&format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()), CAUSE_LIMIT),
     })

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::admission::{Grant, Ledger};
 use crate::{
-    ClaimId, Config, Facts, NodeProgress, Plan, Policy, Reason, Rollout, Settings, Standing, Status, Summary, Urgency,
-    plan,
+    BatchState, ClaimId, Config, Facts, NodeProgress, Package, Plan, Policy, Reason, Rollout, Settings, Standing,
+    Status, Summary, Urgency, plan,
 };
 
 /// The operator's state machine, without its I/O.
@@ -97,6 +97,12 @@ impl Fleet {
         if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
             return;
         }
+        if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout)
+            && new.resets_batches()
+            && old.packages.iter().map(Package::id).ne(new.packages.iter().map(Package::id))
+        {
+            self.ledger.reset_batches(name);
+        }
         self.epoch += 1;
         let config = Arc::make_mut(&mut self.config);
         // A barrier is shut until the nodes have been planned against the new spec.
@@ -111,9 +117,17 @@ impl Fleet {
         self.dirty.extend(self.nodes.keys().cloned());
     }
 
-    /// Carries on a rollout's count of admitted nodes from what its status says.
-    pub fn resume_count(&mut self, rollout: &str, admitted: u64) {
-        self.ledger.resume_count(rollout, admitted);
+    /// Carries on from what a rollout's status says: its count of admitted nodes, and each compartment's batches.
+    pub fn restore(&mut self, rollout: &str, admitted: u64, batches: &BTreeMap<String, BatchState>) {
+        self.ledger.count_admitted(rollout, admitted);
+        self.ledger.set_batches(rollout, batches, true);
+        self.ledger_changed = true;
+    }
+
+    /// Obeys a person who has reset these compartments.
+    pub fn override_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>) {
+        self.ledger.set_batches(rollout, batches, false);
+        self.ledger_changed = true;
     }
 
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
@@ -168,7 +182,10 @@ impl Fleet {
         let Decision { node, plan: Plan { mut reasons, .. }, facts, epoch, .. } = decision;
         for (claim, reason) in &mut reasons {
             let was_held = facts.node.as_ref().is_some_and(|node| node.state.record.holds.contains_key(claim));
-            if was_held || reason.status() == Status::InProgress {
+            // A deleted rollout must not be let go before its marks are.
+            let is_leaving =
+                matches!(claim, ClaimId::Rollout(name) if facts.config.rollouts.get(name).is_some_and(|r| r.deleting));
+            if was_held || is_leaving || reason.status() == Status::InProgress {
                 *reason = Reason::WriteRefused(error.to_owned());
             }
         }
@@ -188,13 +205,18 @@ impl Fleet {
         let claim = rollout.claim();
         let mut nodes = Vec::new();
         for slot in self.nodes.values() {
-            let Some(node) = slot.facts.node.as_ref().filter(|node| rollout.selector.matches(&node.labels)) else {
-                continue;
-            };
-            let reason = slot.reasons.get(&claim).filter(|_| slot.reported_epoch >= *epoch)?;
-            nodes.push(NodeProgress { node, reason });
+            let Some(node) = &slot.facts.node else { continue };
+            let is_selected = rollout.selector.matches(&node.labels);
+            // A rollout that is being deleted also clears its marks from the nodes that it no longer selects.
+            if (is_selected || rollout.deleting) && slot.reported_epoch < *epoch {
+                return None;
+            }
+            if is_selected {
+                nodes.push(NodeProgress { node, reason: slot.reasons.get(&claim)? });
+            }
         }
-        Some(Summary { rollout, nodes, admitted: self.ledger.admitted(name) })
+        let (admitted, compartments) = self.ledger.progress(rollout);
+        Some(Summary { rollout, nodes, admitted, compartments })
     }
 
     /// Brings every standing up to date and hands out what the budgets allow.

@@ -15,11 +15,11 @@ mod planner;
 mod reason;
 mod summary;
 
-pub use admission::{Grants, Place, Seat, Standing, Urgency};
+pub use admission::{BatchState, Grants, Place, Seat, Standing, Urgency};
 pub use digest::digest;
 pub use drain::{Blocker, DrainMode, FaultDrain, Obstacle, RolloutDrain};
 pub use fleet::{Decision, Fleet};
 pub use model::*;
 pub use planner::{Effect, Plan, plan};
 pub use reason::{Phase, Reason, Status};
-pub use summary::{NodeProgress, Summary};
+pub use summary::{CompartmentProgress, NodeProgress, Summary};

@@ -26,6 +26,12 @@ pub enum Reason {
     Paused,
     Disabled,
     Invalid(String),
+    /// No `DeploymentPolicy` has this name.
+    PolicyMissing(String),
+    /// NodeWright's operator holds its Lease in this namespace.
+    RivalOperator(String),
+    /// This package was dropped or downgraded without being uninstalled.
+    StillInstalled(String),
     DependencyUninstalled {
         package: String,
         dependency: String,
@@ -123,6 +129,7 @@ impl Reason {
                 Status::Blocked
             }
             UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
+            PolicyMissing(_) | RivalOperator(_) | StillInstalled(_) => Status::Blocked,
             PolicyWithdrawn | Quarantined | ManualRemedy(_) => Status::Blocked,
             NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
         }
@@ -145,6 +152,14 @@ impl Reason {
         }
     }
 
+    /// The pods that a drain is waiting for.
+    pub fn blockers(&self) -> &[Blocker] {
+        match self {
+            Self::Draining(blockers) | Self::DrainTimedOut(blockers) => blockers,
+            _ => &[],
+        }
+    }
+
     /// What a person can do about it, where that is not plain.
     fn advice(&self, claim: &ClaimId, node: &str) -> Option<String> {
         use Reason::*;
@@ -155,6 +170,7 @@ impl Reason {
             }
             UnreadableRecord(_) => "Run the Haulout release that wrote it, or remove the annotation".to_owned(),
             UnreadableEntries(_) => "Mend the annotation, or remove it to install again".to_owned(),
+            StillInstalled(_) => "Put it back as it was, and set uninstall.apply first".to_owned(),
             Untolerated(_) => "Remove the taint, or add it to additionalTolerations".to_owned(),
             AwaitingBudget(_) => "Return a node to service, or raise maxUnavailable".to_owned(),
             Draining(_) | DrainTimedOut(_) => format!("Remove the pods to go on, or cancel with {uncordon}"),
@@ -192,6 +208,15 @@ impl fmt::Display for Reason {
             NotReady => f.write_str("waiting for the node to be Ready and report its boot ID"),
             Ignored => f.write_str("the node has the ignore label"),
             Untolerated(taint) => write!(f, "the taint {taint} is not tolerated"),
+            PolicyMissing(name) => {
+                write!(f, "there is no DeploymentPolicy {name}; create it, or mend deploymentPolicy")
+            }
+            RivalOperator(namespace) => write!(
+                f,
+                "NodeWright's operator holds its Lease in the namespace {namespace}, so Haulout acts on no rollout; \
+                 scale that operator to zero"
+            ),
+            StillInstalled(package) => write!(f, "package {package} was dropped or downgraded while it is installed"),
             Paused => f.write_str("the rollout is paused"),
             Disabled => f.write_str("the rollout is disabled"),
             Invalid(problem) => write!(f, "the rollout cannot start: {problem}"),

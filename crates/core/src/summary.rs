@@ -1,4 +1,4 @@
-use crate::{Entries, Hold, Node, Reason, Rollout, Status};
+use crate::{BatchState, Entries, Growth, Hold, Node, Reason, Rollout, Status};
 
 /// How a rollout stands across the fleet, by what has been stored on its nodes.
 #[derive(Debug)]
@@ -8,6 +8,26 @@ pub struct Summary<'a> {
     pub nodes: Vec<NodeProgress<'a>>,
     /// How many nodes it has admitted so far.
     pub admitted: u64,
+    pub compartments: Vec<CompartmentProgress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CompartmentProgress {
+    pub name: String,
+    pub growth: Option<Growth>,
+    pub matched: usize,
+    pub ceiling: usize,
+    pub in_progress: usize,
+    pub completed: usize,
+    /// Too many batches failed, and it admits no more until it is reset.
+    pub is_stopped: bool,
+    pub batches: BatchState,
+}
+
+impl CompartmentProgress {
+    pub fn percent(&self) -> usize {
+        self.completed * 100 / self.matched.max(1)
+    }
 }
 
 #[derive(Debug)]
@@ -32,9 +52,11 @@ impl<'a> Summary<'a> {
     pub fn status(&self) -> Status {
         let any = |status| self.with_status(status).next().is_some();
         let is_complete = self.with_status(Status::Complete).count() == self.nodes.len();
+        let is_stopped = self.compartments.iter().any(|compartment| compartment.is_stopped);
         // The moment between one batch and the next is no change of status.
         let is_between_batches = self.nodes.iter().any(|node| *node.reason == Reason::AwaitingBatch)
             && !any(Status::Erroring)
+            && !is_stopped
             && self.nodes.iter().all(|node| self.hold(node).is_none());
         match self.rollout {
             Rollout { paused: true, .. } => Status::Paused,
@@ -44,7 +66,7 @@ impl<'a> Summary<'a> {
             _ if any(Status::InProgress) || is_between_batches => Status::InProgress,
             // Waiting nodes must not hide the ones that need a person.
             _ if any(Status::Erroring) => Status::Erroring,
-            _ if any(Status::Blocked) => Status::Blocked,
+            _ if any(Status::Blocked) || is_stopped => Status::Blocked,
             _ => Status::Waiting,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use haulout_core::{ClaimId, Decision, Effect, Fleet, Settings, Urgency};
+use haulout_core::{ClaimId, Decision, Effect, Fleet, Urgency};
 use jiff::Timestamp;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -16,8 +16,8 @@ use crate::client::Cluster;
 use crate::executor::{Ending, Execution, Findings};
 use crate::index::Index;
 use crate::publisher::Publisher;
-use crate::watch;
 use crate::workloads::WorkloadWatches;
+use crate::{Options, watch};
 
 /// How many nodes are acted on at once. Planned work gets only half, so a fault never queues behind a rollout.
 const CONCURRENCY: usize = 32;
@@ -30,6 +30,7 @@ const BURST: usize = 256;
 
 pub struct Engine {
     cluster: Cluster,
+    nodewright_namespace: Option<String>,
     index: Index,
     publisher: Publisher,
     executions: JoinSet<(Execution, Ending)>,
@@ -42,12 +43,18 @@ fn joined<T>(result: Result<T, JoinError>) -> T {
     result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
+/// The wall clock may be stepped, so no sleep is trusted for long.
+fn instant(time: Timestamp) -> Instant {
+    Instant::now() + Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default().min(LONGEST_RETRY)
+}
+
 impl Engine {
-    pub fn new(cluster: Cluster, settings: Settings) -> Self {
+    pub fn new(cluster: Cluster, options: &Options) -> Self {
         Self {
             publisher: Publisher::new(cluster.clone()),
             cluster,
-            index: Index::new(Fleet::new(settings)),
+            nodewright_namespace: options.nodewright_namespace.clone(),
+            index: Index::new(Fleet::new(options.settings())),
             executions: JoinSet::new(),
             backoff: BTreeMap::new(),
         }
@@ -62,7 +69,7 @@ impl Engine {
     }
 
     async fn lead(&mut self) {
-        let watches = watch::all(&self.cluster);
+        let watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref());
         let kinds = watches.len();
         let mut changes = futures::stream::select_all(watches);
         while self.index.kinds_listed() < kinds {
@@ -73,9 +80,10 @@ impl Engine {
 
         let (mut workloads, mut snapshots) = WorkloadWatches::new(self.cluster.clone());
         loop {
-            let wake_at = self.dispatch(&mut workloads);
-            self.publisher.publish(&mut self.index);
-            let wake_at = wake_at.into_iter().chain(self.publisher.wake_at()).min();
+            let changed = self.index.catalog.flush(&mut self.index.fleet, Timestamp::now());
+            let timers = [self.dispatch(&mut workloads), self.index.catalog.wake_at()];
+            self.publisher.publish(&mut self.index, changed);
+            let wake_at = timers.into_iter().flatten().map(instant).chain(self.publisher.wake_at()).min();
             tokio::select! {
                 Some(change) = changes.next() => {
                     let ready = std::iter::from_fn(|| changes.next().now_or_never().flatten()).take(BURST);
@@ -90,13 +98,11 @@ impl Engine {
     }
 
     /// Starts as many decisions as there is room for, and says when time alone will bring another.
-    fn dispatch(&mut self, workloads: &mut WorkloadWatches) -> Option<Instant> {
+    fn dispatch(&mut self, workloads: &mut WorkloadWatches) -> Option<Timestamp> {
         while self.executions.len() < CONCURRENCY {
             let floor = if self.executions.len() < CONCURRENCY / 2 { Urgency::Planned } else { Urgency::Repair };
             let Some(decision) = self.index.fleet.next_decision(Timestamp::now(), floor) else {
-                let wait = self.index.fleet.wake_at()?.duration_since(Timestamp::now());
-                // The wall clock may be stepped, so no sleep is trusted for long.
-                return Some(Instant::now() + Duration::try_from(wait).unwrap_or_default().min(LONGEST_RETRY));
+                return self.index.fleet.wake_at();
             };
             if decision.plan.blind {
                 workloads.start(&decision.node);
@@ -119,7 +125,7 @@ impl Engine {
     fn prepare(&self, decision: Decision) -> Execution {
         let has_pods = decision.plan.effects.iter().any(|effect| matches!(effect, Effect::CreatePod { .. }));
         let rollouts = decision.plan.reasons.keys().filter(|_| has_pods).filter_map(|claim| match claim {
-            ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.index.rollout(name)?))),
+            ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.index.catalog.active(name)?))),
             _ => None,
         });
         Execution {

@@ -4,21 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::node::{self, Surface};
-use haulout_api::rollout::RolloutObject;
-use haulout_core::{Facts, Fleet, Group, RolloutKey};
+use haulout_core::{Facts, Fleet, RolloutKey};
 use haulout_health::Health;
 use tracing::warn;
 
-use crate::watch::{Change, Content, Fact, Kind, Update};
+use crate::catalog::Catalog;
+use crate::watch::{Change, Content, Fact, Kind, Place, Update};
 
 pub struct Index {
     pub fleet: Fleet,
     pub surfaces: BTreeMap<String, Surface>,
     pub reports: BTreeMap<String, Arc<Health>>,
-    rollouts: BTreeMap<RolloutKey, Arc<RolloutObject>>,
+    pub catalog: Catalog,
     mirrors: BTreeMap<Kind, Mirror>,
-    /// Rollouts whose object has changed since the publisher last looked.
-    pub changed_rollouts: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -42,19 +40,13 @@ impl Index {
             fleet,
             surfaces: BTreeMap::new(),
             reports: BTreeMap::new(),
-            rollouts: BTreeMap::new(),
+            catalog: Catalog::default(),
             mirrors: BTreeMap::new(),
-            changed_rollouts: BTreeSet::new(),
         }
     }
 
     pub fn kinds_listed(&self) -> usize {
         self.mirrors.values().filter(|mirror| mirror.listed).count()
-    }
-
-    /// The rollout that is acted on under `name`. A `NodeWright` wins over a `Skyhook`.
-    pub fn rollout(&self, name: &str) -> Option<&Arc<RolloutObject>> {
-        Group::ALL.into_iter().find_map(|group| self.rollouts.get(&RolloutKey { group, name: name.to_owned() }))
     }
 
     pub fn watched(&mut self, change: Change) {
@@ -112,7 +104,7 @@ impl Index {
             self.forget(kind, &name, earlier.node.as_deref());
         }
         if let Some(fact) = fact {
-            self.remember(name, node.as_deref(), fact);
+            self.remember(kind, name, node.as_deref(), fact);
         }
     }
 
@@ -122,7 +114,7 @@ impl Index {
         }
     }
 
-    fn remember(&mut self, name: String, node: Option<&str>, fact: Fact) {
+    fn remember(&mut self, kind: Kind, name: String, node: Option<&str>, fact: Fact) {
         match fact {
             Fact::Node(decoded) => {
                 let (decoded, surface) = *decoded;
@@ -137,10 +129,13 @@ impl Index {
             Fact::Incident(incident) => self.observe(node, |facts| _ = facts.incidents.insert(name, incident)),
             Fact::Reboot(request) => self.observe(node, |facts| _ = facts.reboots.insert(name, request)),
             Fact::Policy(policy) => self.fleet.set_policy(&name, Some(policy)),
-            Fact::Rollout(rollout) => {
-                self.rollouts.insert(rollout.key(), rollout.into());
-                self.refresh_rollout(&name);
+            Fact::Rollout(rollout) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
+            Fact::Deployment(group, policy) => self.catalog.set_policy(group, &name, Some(*policy)),
+            Fact::Config(config) => {
+                let place = if let Kind::Config(place) = kind { place } else { Place::Ours };
+                self.catalog.set_config(place, &name, Some(config));
             }
+            Fact::Rival(until) => self.catalog.set_lease(&name, Some(until)),
         }
     }
 
@@ -158,19 +153,10 @@ impl Index {
             Kind::Incident => self.observe(node, |facts| _ = facts.incidents.remove(name)),
             Kind::Reboot => self.observe(node, |facts| _ = facts.reboots.remove(name)),
             Kind::Policy => self.fleet.set_policy(name, None),
-            Kind::Rollout(group) => {
-                self.rollouts.remove(&RolloutKey { group, name: name.to_owned() });
-                self.refresh_rollout(name);
-            }
+            Kind::Rollout(group) => self.catalog.set_rollout(RolloutKey { group, name: name.to_owned() }, None),
+            Kind::Deployment(group) => self.catalog.set_policy(group, name, None),
+            Kind::Config(place) => self.catalog.set_config(place, name, None),
+            Kind::Rival => self.catalog.set_lease(name, None),
         }
-    }
-
-    fn refresh_rollout(&mut self, name: &str) {
-        let rollout = self.rollout(name).map(|object| object.to_rollout());
-        self.fleet.set_rollout(name, rollout);
-        if let Some(admitted) = self.rollout(name).map(|object| object.status.admitted()) {
-            self.fleet.resume_count(name, admitted);
-        }
-        self.changed_rollouts.insert(name.to_owned());
     }
 }

@@ -3,6 +3,7 @@
 //! Watches feed an index, the index feeds the fleet, and the fleet's decisions go to the executor. One task owns all
 //! the state; only requests to the API server run beside it.
 
+mod catalog;
 mod client;
 mod engine;
 mod executor;
@@ -10,7 +11,9 @@ mod index;
 mod leader;
 mod metrics;
 mod options;
+mod publication;
 mod publisher;
+mod rollout_metrics;
 mod server;
 mod watch;
 mod workloads;
@@ -44,7 +47,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
 
     let cluster = Cluster { client, tenure, metrics, pods: Arc::new(options.pod_settings()) };
     tokio::select! {
-        () = Engine::new(cluster, options.settings()).run(&shutdown) => {}
+        () = Engine::new(cluster, &options).run(&shutdown) => {}
         lost = election.keep() => return Err(lost),
     }
     election.resign().await;

@@ -5,11 +5,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::rollout_metrics::RolloutMetrics;
+
 /// What the health and metrics endpoints show.
 pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
     pub leader: Gauge,
+    pub rollouts: RolloutMetrics,
     writes: Family<[(&'static str, &'static str); 2], Counter>,
 }
 
@@ -19,7 +22,9 @@ impl Metrics {
         let (leader, writes) = (Gauge::default(), Family::default());
         registry.register("haulout_leader", "Whether this replica holds the Lease", Gauge::clone(&leader));
         registry.register("haulout_api_writes", "Writes sent to the API server", Family::clone(&writes));
-        Self { registry, ready: AtomicBool::new(false), leader, writes }
+        let rollouts = RolloutMetrics::default();
+        registry.register_collector(Box::new(rollouts.clone()));
+        Self { registry, rollouts, ready: AtomicBool::new(false), leader, writes }
     }
 
     /// Returns whether that is a change.

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use haulout_api::GoDuration;
 use haulout_api::work_pod::PodSettings;
-use haulout_core::Settings;
+use haulout_core::{Settings, Taint};
 use jiff::SignedDuration;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -48,6 +48,22 @@ pub struct Options {
     /// How long a work pod that failed is kept. Its stage is then tried afresh.
     #[arg(long, default_value = "24h", value_parser = positive, value_name = "DURATION")]
     pub keep_failed_pods: SignedDuration,
+
+    /// Install every package again after a reboot that no rollout asked for.
+    #[arg(long, env = "REAPPLY_ON_REBOOT")]
+    pub reapply_on_reboot: bool,
+    /// The taint that keeps workloads off a node until its runtimeRequired rollouts are complete.
+    #[arg(
+        long,
+        env = "RUNTIME_REQUIRED_TAINT",
+        default_value = "nodewright.nvidia.com=runtime-required:NoSchedule",
+        value_parser = taint,
+        value_name = "KEY=VALUE:EFFECT"
+    )]
+    pub runtime_required_taint: Taint,
+    /// The namespace that NodeWright ran in, if it is not this one. Its packages' ConfigMaps are read from there.
+    #[arg(long, value_name = "NAMESPACE")]
+    pub nodewright_namespace: Option<String>,
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {
@@ -56,6 +72,21 @@ fn duration(text: &str) -> Result<SignedDuration, String> {
 
 fn positive(text: &str) -> Result<SignedDuration, String> {
     Some(duration(text)?).filter(|duration| duration.as_secs() >= 1).ok_or_else(|| "it must be at least 1s".to_owned())
+}
+
+/// The key becomes part of an annotation's name, after `autoTaint_`.
+fn taint(text: &str) -> Result<Taint, String> {
+    let (pair, effect) = text.split_once(':').unwrap_or((text, ""));
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    if !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {
+        return Err("end it with :NoSchedule, :PreferNoSchedule or :NoExecute".to_owned());
+    }
+    if !(1..=53).contains(&key.len()) || [key, value].iter().any(|part| haulout_api::keys::label_value(part) != *part) {
+        return Err(
+            "use only letters, digits and -_. in the key and value, and 53 of them at most in the key".to_owned()
+        );
+    }
+    Ok(Taint { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() })
 }
 
 fn host_folder(text: &str) -> Result<String, String> {
@@ -73,6 +104,8 @@ impl Options {
             reboot_timeout: self.reboot_timeout,
             keep_succeeded_pods: self.keep_succeeded_pods,
             keep_failed_pods: self.keep_failed_pods,
+            reapply_on_reboot: self.reapply_on_reboot,
+            runtime_taint: self.runtime_required_taint.clone(),
             ..Settings::default()
         }
     }
@@ -80,6 +113,7 @@ impl Options {
     pub(crate) fn pod_settings(&self) -> PodSettings {
         PodSettings {
             namespace: self.namespace.clone(),
+            runtime_taint: self.runtime_required_taint.key.clone(),
             image: self.image.clone(),
             image_pull_secrets: self.image_pull_secret.clone(),
             package_root: self.package_root.clone(),

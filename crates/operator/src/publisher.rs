@@ -1,23 +1,18 @@
-//! Keeps each rollout's status and ConfigMaps up to date, apart from the work on its nodes.
+//! Decides when each rollout's own object needs a write, apart from the work on its nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::rollout::{self, RolloutObject, RolloutStatus};
-use haulout_api::{NodeWright, Skyhook, keys, work_pod};
-use haulout_core::Group;
+use haulout_api::rollout::{RolloutObject, RolloutStatus};
+use haulout_core::{Group, Reason, RolloutKey};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams};
-use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tracing::warn;
 
-use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
+use crate::client::Cluster;
 use crate::index::Index;
-use crate::watch::{Update, Watched};
+use crate::publication::{Chore, Publication};
 
 /// The least time between two writes of one status. A large rollout's is longer, by its size.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -26,8 +21,8 @@ const RETRY: Duration = Duration::from_secs(3);
 
 pub struct Publisher {
     cluster: Cluster,
-    rollouts: BTreeMap<String, Published>,
-    stale: BTreeSet<String>,
+    rollouts: BTreeMap<RolloutKey, Published>,
+    stale: BTreeSet<RolloutKey>,
     pub tasks: JoinSet<Publication>,
 }
 
@@ -35,6 +30,7 @@ pub struct Publisher {
 struct Published {
     busy: bool,
     not_before: Option<Instant>,
+    nodes: u32,
     /// The revision whose ConfigMaps are stored.
     configured: String,
     /// The latest status that we wrote, and the version that it made. Under NodeWright's own CRD the API server drops
@@ -42,13 +38,52 @@ struct Published {
     sent: Option<(String, RolloutStatus)>,
 }
 
-pub struct Publication {
-    rollout: Arc<RolloutObject>,
-    configure: bool,
-    status: Option<RolloutStatus>,
-    interval: Duration,
-    stored: Option<Update>,
-    failed: bool,
+impl Published {
+    fn interval(&self) -> Duration {
+        INTERVAL + INTERVAL_PER_NODE * self.nodes
+    }
+
+    /// What to write, in order. `None` while some nodes have yet to report on this version of the rollout.
+    fn chores(&mut self, object: &RolloutObject, index: &Index, cluster: &Cluster) -> Option<Vec<Chore>> {
+        let (catalog, now) = (&index.catalog, Timestamp::now());
+        let mut object = object.clone();
+        if let Some((_, sent)) =
+            self.sent.as_ref().filter(|(v, _)| object.metadata.resource_version.as_ref() == Some(v))
+        {
+            object.status = sent.clone();
+        }
+        let report = |status: RolloutStatus| (status != object.status).then(|| Chore::Status(status.into()));
+        if let Some(namespace) = catalog.rival() {
+            cluster.metrics.rollouts.forget(object.name());
+            return Some(report(object.status_under_rival(namespace, now)).into_iter().collect());
+        }
+
+        let is_deleted = object.metadata.deletion_timestamp.is_some();
+        let is_guarded = object.metadata.finalizers.iter().flatten().any(|name| *name == object.finalizer());
+        let release = || is_guarded.then_some(Chore::Finalizer(false)).into_iter().collect();
+        if catalog.active(object.name()).is_none_or(|active| active.group != object.group) {
+            return Some(if is_deleted {
+                release()
+            } else {
+                report(object.status_when_shadowed(now)).into_iter().collect()
+            });
+        }
+        if !is_deleted && !is_guarded {
+            return Some(vec![Chore::Finalizer(true)]);
+        }
+
+        let summary = index.fleet.summary(object.name())?;
+        self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
+        cluster.metrics.rollouts.record(&summary);
+        if is_deleted && summary.nodes.iter().all(|node| *node.reason == Reason::Complete) {
+            return Some(release());
+        }
+        // Every node has adopted what NodeWright's ConfigMaps said by now, so they may be overwritten.
+        let configure = self.configured != summary.rollout.revision && summary.rollout.halted.is_none() && !is_deleted;
+        let status = object.status_for(&summary, &catalog.surroundings(&object), now);
+        let events = object.events_for(&summary, &status, now).into_iter().map(|event| Chore::Event(event.into()));
+        Some(configure.then_some(Chore::Config).into_iter().chain(events).chain(report(status)).collect())
+    }
 }
 
 impl Publisher {
@@ -57,127 +92,56 @@ impl Publisher {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        let waiting = self.stale.iter().filter_map(|name| self.rollouts.get(name)).filter(|state| !state.busy);
+        let waiting = self.stale.iter().filter_map(|key| self.rollouts.get(key)).filter(|state| !state.busy);
         waiting.filter_map(|state| state.not_before).min()
     }
 
-    pub fn publish(&mut self, index: &mut Index) {
-        self.stale.append(&mut index.fleet.take_changed_summaries());
-        self.stale.append(&mut index.changed_rollouts);
+    pub fn publish(&mut self, index: &mut Index, changed: BTreeSet<String>) {
+        for name in changed.into_iter().chain(index.fleet.take_changed_summaries()) {
+            if index.catalog.active(&name).is_none() {
+                self.cluster.metrics.rollouts.forget(&name);
+            }
+            self.stale.extend(Group::ALL.map(|group| RolloutKey { group, name: name.clone() }));
+        }
         let now = Instant::now();
-        for name in self.stale.clone() {
-            let state = self.rollouts.entry(name.clone()).or_default();
+        self.stale.retain(|key| {
+            let state = self.rollouts.entry(key.clone()).or_default();
             if state.busy || state.not_before.is_some_and(|time| now < time) {
-                continue;
+                return true;
             }
-            self.stale.remove(&name);
-            let Some(rollout) = index.rollout(&name) else {
-                self.rollouts.remove(&name);
-                continue;
+            let Some(object) = index.catalog.object(key) else {
+                self.rollouts.remove(key);
+                return false;
             };
-            let Some(summary) = index.fleet.summary(&name) else {
-                // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
-                state.not_before = Some(now + INTERVAL / 10);
-                self.stale.insert(name);
-                continue;
-            };
-            let mut current = RolloutObject::clone(rollout);
-            if let Some((_, sent)) =
-                state.sent.as_ref().filter(|(v, _)| current.metadata.resource_version.as_ref() == Some(v))
-            {
-                current.status = sent.clone();
-            }
-            let status =
-                Some(current.status_for(&summary, Timestamp::now())).filter(|status| *status != current.status);
-            let configure = state.configured != summary.rollout.revision && summary.rollout.halted.is_none();
-            let interval = INTERVAL + INTERVAL_PER_NODE * u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
-            state.not_before = Some(now + interval / 5);
-            if status.is_some() || configure {
+            let chores = state.chores(object, index, &self.cluster);
+            // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
+            state.not_before = Some(now + state.interval() / 10);
+            let Some(chores) = chores else { return true };
+            if !chores.is_empty() {
                 state.busy = true;
-                let publication = Publication {
-                    rollout: Arc::clone(rollout),
-                    configure,
-                    status,
-                    interval,
-                    stored: None,
-                    failed: false,
-                };
-                self.tasks.spawn(publication.run(self.cluster.clone()));
+                self.tasks.spawn(Publication::new(Arc::clone(object), chores).run(self.cluster.clone()));
             }
-        }
-    }
-
-    pub fn finished(&mut self, publication: Publication, index: &mut Index) {
-        let Publication { rollout, configure, status, interval, stored, failed } = publication;
-        let state = self.rollouts.entry(rollout.name().to_owned()).or_default();
-        state.busy = false;
-        state.not_before = Some(Instant::now() + if failed { RETRY } else { interval });
-        if configure && !failed {
-            state.configured = rollout.revision();
-        }
-        if let Some((stored, status)) = stored.zip(status) {
-            state.sent = Some((stored.version.to_string(), status));
-            index.learned(stored);
-        }
-        self.stale.insert(rollout.name().to_owned());
-    }
-}
-
-impl Publication {
-    async fn run(mut self, cluster: Cluster) -> Self {
-        let configured = if self.configure { store_config(&cluster, &self.rollout).await } else { Ok(()) };
-        let reported = self.store_status(&cluster).await;
-        for error in [configured, reported].into_iter().filter_map(Result::err) {
-            warn!(rollout = self.rollout.name(), %error, "will try again");
-            self.failed = true;
-        }
-        self
-    }
-
-    /// Guarded by the object's version, so a status never describes a spec that it was not made from.
-    async fn store_status(&mut self, cluster: &Cluster) -> Result<(), Error> {
-        let Some(status) = &self.status else { return Ok(()) };
-        let (rollout, resource) = (&self.rollout, rollout::resource(self.rollout.group));
-        let mut body = DynamicObject::new(rollout.name(), &resource).data(serde_json::json!({"status": status}));
-        body.metadata.resource_version.clone_from(&rollout.metadata.resource_version);
-        let (api, params) = (Api::<DynamicObject>::all_with(cluster.client.clone(), &resource), PostParams::default());
-        let stored =
-            cluster.write("update a rollout's status", api.replace_status(rollout.name(), &params, &body)).await;
-        self.stored = stored.unless(&[CONFLICT, NOT_FOUND])?.and_then(|stored| match rollout.group {
-            Group::NodeWright => stored.try_parse().ok().map(NodeWright::into_update),
-            Group::Skyhook => stored.try_parse().ok().map(Skyhook::into_update),
+            false
         });
-        Ok(())
     }
-}
 
-/// Stores each package's config under NodeWright's name, and deletes the rollout's ConfigMaps that are out of date.
-async fn store_config(cluster: &Cluster, rollout: &RolloutObject) -> Result<(), Error> {
-    let (api, params) = (cluster.own::<ConfigMap>(), PostParams::default());
-    let selector =
-        ListParams::default().labels(&format!("{}={}", keys::prefixed(rollout.group, "name"), rollout.name()));
-    let listed = cluster.read("list a rollout's ConfigMaps", api.list(&selector)).await?;
-    let mut stored: BTreeMap<String, ConfigMap> = listed.into_iter().map(|map| (map.name_any(), map)).collect();
-
-    for (name, package) in rollout.spec.packages.iter().filter(|(_, package)| !package.config_map.is_empty()) {
-        stored.remove(&work_pod::config_revision(&cluster.pods, rollout, name, package).name_any());
-        let wanted = work_pod::config_map(&cluster.pods, rollout, name, package);
-        let name = wanted.name_any();
-        let is_wanted =
-            |map: &ConfigMap| map.data == wanted.data && map.owner_references() == wanted.owner_references();
-        if !stored.remove(&name).is_some_and(|map| is_wanted(&map)) {
-            let created = cluster.write("create a package's ConfigMap", api.create(&params, &wanted)).await;
-            if created.unless(&[CONFLICT])?.is_none() {
-                cluster.write("update a package's ConfigMap", api.replace(&name, &params, &wanted)).await?;
+    pub fn finished(&mut self, Publication { rollout, chores, stored, failed }: Publication, index: &mut Index) {
+        let state = self.rollouts.entry(rollout.key()).or_default();
+        state.busy = false;
+        for chore in chores {
+            match (chore, &stored) {
+                (Chore::Config, _) if !failed => state.configured = rollout.revision(),
+                (Chore::Status(status), Some(stored)) => {
+                    state.sent = Some((stored.version.to_string(), *status));
+                    state.not_before = Some(Instant::now() + state.interval());
+                }
+                _ => {}
             }
         }
-    }
-    for (name, map) in stored {
-        if map.owner_references().iter().any(|owner| owner.uid == rollout.uid()) {
-            let deleted =
-                cluster.write("delete a package's ConfigMap", api.delete(&name, &DeleteParams::default())).await;
-            deleted.unless(&[NOT_FOUND])?;
+        if failed {
+            state.not_before = Some(Instant::now() + RETRY);
         }
+        stored.into_iter().for_each(|stored| index.learned(stored));
+        self.stale.insert(rollout.key());
     }
-    Ok(())
 }

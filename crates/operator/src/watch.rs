@@ -4,11 +4,15 @@ use std::fmt::Debug;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
 use haulout_api::node::Surface;
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::rollout::RolloutObject;
+use haulout_api::work_pod::StoredConfig;
 use haulout_api::{FleetPolicy, Incident, NodeHealth, NodeWright, RebootNode, Skyhook, keys, node, pod};
 use haulout_core::{Group, Node, OpenIncident, Policy, RebootRequest, WorkPod};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as k8s;
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
@@ -31,6 +35,16 @@ pub enum Kind {
     Reboot,
     Policy,
     Rollout(Group),
+    Deployment(Group),
+    Config(Place),
+    Rival,
+}
+
+/// Whose namespace a ConfigMap is in. Ours counts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Ours,
+    NodeWrights,
 }
 
 #[derive(Debug)]
@@ -42,6 +56,10 @@ pub enum Fact {
     Reboot(RebootRequest),
     Policy(Policy),
     Rollout(Box<RolloutObject>),
+    Deployment(Group, Box<DeploymentPolicySpec>),
+    Config(StoredConfig),
+    /// NodeWright's Lease is held until then.
+    Rival(Timestamp),
 }
 
 /// One version of one object.
@@ -75,15 +93,17 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned
     fn content(self) -> Content;
 
     fn into_update(self) -> Update {
-        let header = header::<Self>(&self);
+        let header = header(Self::KIND, &self);
         Update { content: self.content(), ..header }
     }
 }
 
 /// Resource versions of one kind are numbers that only rise.
-fn header<K: Watched>(object: &impl Resource) -> Update {
+fn header(kind: Kind, object: &impl Resource) -> Update {
     let version = object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
-    Update { kind: K::KIND, name: object.name_any(), version, content: Content::Absent }
+    // Every rival's Lease has the same name.
+    let name = object.namespace().filter(|_| kind == Kind::Rival).unwrap_or_else(|| object.name_any());
+    Update { kind, name, version, content: Content::Absent }
 }
 
 macro_rules! watched {
@@ -116,11 +136,32 @@ watched!(FleetPolicy, Kind::Policy, |policy| match policy.to_policy() {
 watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
 watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
 
+watched!(NodeWrightPolicy, Kind::Deployment(Group::NodeWright), |p| Content::Present(
+    None,
+    Fact::Deployment(Group::NodeWright, p.spec.0.into())
+));
+watched!(SkyhookPolicy, Kind::Deployment(Group::Skyhook), |p| Content::Present(
+    None,
+    Fact::Deployment(Group::Skyhook, p.spec.0.into())
+));
+watched!(k8s::ConfigMap, Kind::Config(Place::Ours), |map| {
+    StoredConfig::of(&map).map_or(Content::Absent, |config| Content::Present(None, Fact::Config(config)))
+});
+watched!(Lease, Kind::Rival, |lease| held_until(lease)
+    .map_or(Content::Absent, |t| Content::Present(None, Fact::Rival(t))));
+
+fn held_until(lease: Lease) -> Option<Timestamp> {
+    let spec = lease.spec.filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()))?;
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    spec.renew_time.or(spec.acquire_time)?.0.checked_add(duration).ok()
+}
+
 /// Every watch. Each begins with a consistent list, so a new leader knows all that its predecessor stored.
-pub fn all(cluster: &Cluster) -> Vec<BoxStream<'static, Change>> {
+pub fn all(cluster: &Cluster, nodewright_namespace: Option<&str>) -> Vec<BoxStream<'static, Change>> {
     let everything = || watcher::Config::default().page_size(PAGE_SIZE);
     let work_pods = everything().labels(&format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION));
-    vec![
+    let rivals = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
+    let mut watches = vec![
         changes::<k8s::Node>(cluster.all(), everything()),
         changes::<NodeHealth>(cluster.all(), everything()),
         changes::<k8s::Pod>(cluster.own(), work_pods),
@@ -129,16 +170,33 @@ pub fn all(cluster: &Cluster) -> Vec<BoxStream<'static, Change>> {
         changes::<FleetPolicy>(cluster.all(), everything()),
         changes::<NodeWright>(cluster.all(), everything()),
         changes::<Skyhook>(cluster.all(), everything()),
-    ]
+        changes::<NodeWrightPolicy>(cluster.all(), everything()),
+        changes::<SkyhookPolicy>(cluster.all(), everything()),
+        changes::<k8s::ConfigMap>(cluster.own(), everything()),
+        changes::<Lease>(cluster.all(), rivals),
+    ];
+    watches.extend(nodewright_namespace.map(|namespace| {
+        let api = Api::namespaced(cluster.client.clone(), namespace);
+        changes_as::<k8s::ConfigMap>(Kind::Config(Place::NodeWrights), api, everything())
+    }));
+    watches
 }
 
 fn changes<K: Watched>(api: Api<DeserializeGuard<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
-    let changes = watcher::watcher(api, config).default_backoff().filter_map(async |event| match event {
-        Ok(Event::Init) => Some(Change::ListBegins(K::KIND)),
-        Ok(Event::InitDone) => Some(Change::ListEnds(K::KIND)),
-        Ok(Event::Delete(object)) => Some(Change::Update(header::<K>(&object))),
+    changes_as(K::KIND, api, config)
+}
+
+fn changes_as<K: Watched>(
+    kind: Kind,
+    api: Api<DeserializeGuard<K>>,
+    config: watcher::Config,
+) -> BoxStream<'static, Change> {
+    let changes = watcher::watcher(api, config).default_backoff().map(move |event| match event {
+        Ok(Event::Init) => Some(Change::ListBegins(kind)),
+        Ok(Event::InitDone) => Some(Change::ListEnds(kind)),
+        Ok(Event::Delete(object)) => Some(Change::Update(header(kind, &object))),
         Ok(Event::Apply(object) | Event::InitApply(object)) => {
-            let header = header::<K>(&object);
+            let header = header(kind, &object);
             let content = object.0.map_or_else(|invalid| Content::Unreadable(invalid.error), K::content);
             Some(Change::Update(Update { content, ..header }))
         }
@@ -148,5 +206,5 @@ fn changes<K: Watched>(api: Api<DeserializeGuard<K>>, config: watcher::Config) -
             None
         }
     });
-    changes.boxed()
+    changes.filter_map(std::future::ready).boxed()
 }

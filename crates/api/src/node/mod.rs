@@ -10,7 +10,7 @@ mod rollouts;
 
 use std::collections::BTreeMap;
 
-use haulout_core::{Group, Node, NodeState, Taint};
+use haulout_core::{ClaimId, Group, Node, NodeState, Taint};
 use k8s_openapi::api::core::v1 as k8s;
 
 pub use self::faults::to_health;
@@ -29,7 +29,12 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
 
     let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
     let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
+    let marked = |stem: &str| {
+        let has_key = |group: &Group| annotations.keys().any(|key| key.starts_with(&keys::prefixed(*group, stem)));
+        Group::ALL.into_iter().find(has_key)
+    };
     let mut node = Node {
+        is_new: marked("").is_none(),
         name: metadata.name.unwrap_or_default(),
         created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
@@ -41,6 +46,8 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
             unschedulable: spec.unschedulable.unwrap_or_default(),
             taints: taints.iter().map(taint).collect(),
             resume: annotations.contains_key(keys::RESUME),
+            auto_tainted: marked(keys::AUTO_TAINT),
+            runtime_cordon: marked(keys::RUNTIME_CORDON),
             ..NodeState::default()
         },
         uid,
@@ -54,6 +61,10 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
                 Err(error) => _ = node.unreadable_entries.insert(rollout, error),
             }
         }
+        // Our own cordon marks are stored together with their holds.
+        let is_held = |name: &String| node.state.record.holds.contains_key(&ClaimId::Rollout(name.clone()));
+        let inherited = RolloutMark::Cordon.owner(key).map(|rollout| rollout.name).filter(|name| !is_held(name));
+        node.state.inherited_cordons.extend(inherited);
         node.said_complete.extend(RolloutMark::Status.owner(key).filter(|_| value == "complete"));
     }
 

@@ -39,7 +39,7 @@ pub fn patches(
     if !planned.resume {
         marks.annotate(keys::RESUME, None::<String>);
     }
-    rollouts::project(&mut marks, node, &facts.config, plan);
+    rollouts::project(&mut marks, node, &facts.config, plan, now);
     quarantine::project(&mut marks, node, health, plan, now);
     health.into_iter().for_each(|health| quarantine::project_conditions(&mut marks, health));
 

@@ -1,29 +1,50 @@
 //! From a rollout object to what the planner needs of it.
 
+use std::collections::BTreeMap;
+
 use haulout_core::{
-    Allowance, ConfigDigests, Interrupt, InterruptKind, Package, Reason, Requirement, Rollout, RolloutDrain, Selector,
-    Toleration, Uninstall, digest,
+    Allowance, Deployment, InheritedConfig, Interrupt, InterruptKind, Package, Reason, Requirement, Rollout,
+    RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
 use k8s_openapi::api::core::v1 as k8s;
 
 use super::validate::validate;
 use super::{Budget, InterruptSpec, InterruptType, PackageSpec, RolloutObject, RolloutSpec, Sequencing, UninstallSpec};
+use crate::deployment_policy::DeploymentPolicySpec;
 use crate::keys::{self, RolloutMark};
+use crate::work_pod::StoredConfig;
 use crate::{duration, selector};
+
+/// The other objects that bear on a rollout.
+#[derive(Default)]
+pub struct Surroundings<'a> {
+    /// The policy that it names.
+    pub policy: Option<&'a DeploymentPolicySpec>,
+    /// The namespace in which NodeWright's operator holds its Lease.
+    pub rival: Option<&'a str>,
+    /// By package.
+    pub configs: BTreeMap<&'a str, &'a StoredConfig>,
+}
 
 impl RolloutObject {
     /// A rollout with a fault in it is halted, not dropped, so that it keeps the nodes that it has.
-    pub fn to_rollout(&self) -> Rollout {
+    pub fn to_rollout(&self, surroundings: &Surroundings) -> Rollout {
         let spec = &self.spec;
         let is_set = |name| {
             let annotations = self.metadata.annotations.as_ref();
             annotations.and_then(|all| all.get(&keys::prefixed(self.group, name))).is_some_and(|value| value == "true")
         };
         let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
-        let details = selector.clone().and_then(|_| validate(self)).and_then(|()| Ok((drain(spec)?, packages(spec)?)));
+        let (drain, packages, deployment) = (drain(spec), self.packages(surroundings), self.deployment(surroundings));
+        let invalid =
+            [selector.as_ref().err(), validate(self).as_ref().err(), drain.as_ref().err(), packages.as_ref().err()]
+                .into_iter()
+                .find_map(Option::<&String>::cloned);
+        let rival = surroundings.rival.map(|namespace| Reason::RivalOperator(namespace.to_owned()));
+        let deleting = self.metadata.deletion_timestamp.is_some();
+        // A rollout whose policy was deleted with it still uninstalls, one node at a time.
+        let unpaced = deployment.as_ref().err().filter(|_| !deleting).cloned();
         let marked = || Selector([Requirement::Exists(RolloutMark::Status.key(&self.key()))].into());
-        let halted = details.as_ref().err().cloned().map(Reason::Invalid);
-        let (drain, packages) = details.unwrap_or_default();
         Rollout {
             key: self.key(),
             revision: self.revision(),
@@ -31,15 +52,50 @@ impl RolloutObject {
             priority: spec.priority,
             barrier: spec.sequencing == Sequencing::All,
             serial: spec.serial,
-            budget: spec.interruption_budget.as_ref().map(Budget::allowance).unwrap_or_default(),
+            budget: match &deployment {
+                Ok(_) => spec.interruption_budget.as_ref().map(Budget::allowance).unwrap_or_default(),
+                Err(_) => Allowance::Count(1),
+            },
+            deployment: deployment.ok().flatten(),
+            runtime: spec.runtime_required.then_some(RuntimeRequired {
+                taints_new_nodes: spec.auto_taint_new_nodes,
+                cordons_after: spec.runtime_required_cordon_after,
+            }),
+            interrupted_boots: self.status.interrupted_boots(),
             tolerations: spec.additional_tolerations.iter().map(toleration).collect(),
-            drain,
-            packages,
+            drain: drain.unwrap_or_default(),
+            packages: packages.unwrap_or_default(),
             paused: is_set("pause"),
             disabled: is_set("disable"),
-            deleting: self.metadata.deletion_timestamp.is_some(),
-            halted,
+            deleting,
+            halted: rival.or(invalid.map(Reason::Invalid)).or(unpaced),
         }
+    }
+
+    pub fn policy_name(&self) -> Option<&str> {
+        self.spec.deployment_policy.as_deref().filter(|name| !name.is_empty())
+    }
+
+    fn deployment(&self, surroundings: &Surroundings) -> Result<Option<Deployment>, Reason> {
+        let Some(name) = self.policy_name() else { return Ok(None) };
+        let policy = surroundings.policy.ok_or_else(|| Reason::PolicyMissing(name.to_owned()))?;
+        let invalid = |problem| Reason::Invalid(format!("DeploymentPolicy {name}: {problem}"));
+        let mut deployment = policy.to_deployment(name).map_err(invalid)?;
+        if let Some(options) = &self.spec.deployment_policy_options {
+            deployment.reset_on_completion = options.reset_batch_state_on_completion;
+        }
+        Ok(Some(deployment))
+    }
+
+    fn packages(&self, surroundings: &Surroundings) -> Result<Vec<Package>, String> {
+        let convert = |(name, spec): (&String, _)| {
+            let inherited = surroundings.configs.get(name.as_str()).filter(|stored| !stored.is_ours).map(|stored| {
+                let changed = self.status.config_updates.get(name).into_iter().flatten().cloned().collect();
+                InheritedConfig { config: stored.digests.clone(), changed }
+            });
+            Ok(Package { inherited, ..package(name, spec).map_err(|error| format!("package {name}: {error}"))? })
+        };
+        self.spec.packages.iter().map(convert).collect()
     }
 
     /// Changes with every edit of the spec.
@@ -80,11 +136,6 @@ fn drain(spec: &RolloutSpec) -> Result<RolloutDrain, String> {
     })
 }
 
-fn packages(spec: &RolloutSpec) -> Result<Vec<Package>, String> {
-    let convert = |(name, spec): (&String, _)| package(name, spec).map_err(|error| format!("package {name}: {error}"));
-    spec.packages.iter().map(convert).collect()
-}
-
 fn package(name: &str, spec: &PackageSpec) -> Result<Package, String> {
     duration::parse_optional("gracefulShutdown", spec.graceful_shutdown.as_ref())?;
     let in_pods = (spec.image_reference(), &spec.agent_image_override, &spec.config_map, &spec.env, &spec.resources);
@@ -95,7 +146,7 @@ fn package(name: &str, spec: &PackageSpec) -> Result<Package, String> {
         container_sha: spec.digest().map(str::to_owned),
         interrupt: spec.interrupt.as_ref().map(interrupt),
         depends_on: spec.depends_on.keys().cloned().collect(),
-        config: config_digests(&spec.config_map),
+        config: StoredConfig::digests(&spec.config_map),
         config_interrupts: spec.config_interrupts.iter().map(|(key, spec)| (key.clone(), interrupt(spec))).collect(),
         inherited: None,
         stage_timeout: duration::parse_optional("stageTimeout", spec.stage_timeout.as_ref())?,
@@ -106,10 +157,6 @@ fn package(name: &str, spec: &PackageSpec) -> Result<Package, String> {
         },
         fingerprint: digest([serde_json::to_string(&in_pods).map_err(|error| error.to_string())?]),
     })
-}
-
-pub(crate) fn config_digests(config: &std::collections::BTreeMap<String, String>) -> ConfigDigests {
-    config.iter().map(|(key, content)| (key.clone(), digest([content]))).collect()
 }
 
 fn interrupt(spec: &InterruptSpec) -> Interrupt {

@@ -1,6 +1,10 @@
 //! `NodeWright` and `Skyhook`: two kinds with NodeWright's one schema.
 
+mod batches;
+mod conditions;
 mod convert;
+mod events;
+pub(crate) mod schema;
 mod spec;
 mod status;
 mod validate;
@@ -13,6 +17,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::convert::toleration;
+pub use self::batches::{BatchStatus, CompartmentStatus};
+pub use self::convert::Surroundings;
 pub use self::spec::*;
 pub use self::status::*;
 
@@ -85,6 +91,10 @@ impl RolloutObject {
 
     pub fn key(&self) -> RolloutKey {
         RolloutKey { group: self.group, name: self.name().to_owned() }
+    }
+
+    pub fn finalizer(&self) -> String {
+        crate::keys::prefixed(self.group, &resource(self.group).kind.to_lowercase())
     }
 
     pub fn owner_reference(&self) -> OwnerReference {

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{NodeProgress, Reason, Status, Summary};
+use haulout_core::{NodeProgress, Stage, State, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::RolloutObject;
-use crate::condition::{self, Conditions, truth};
+use super::{CompartmentStatus, RolloutObject, Surroundings};
+use crate::condition::{self, Conditions};
 use crate::keys;
 use crate::node::entries::{self, WireEntry};
 
 /// Above this, the per-node maps give way to counts. The nodes' own annotations are the truth.
 const SIZE_LIMIT: usize = 256 * 1024;
-/// How many nodes a message names, and how many `nodeReasons` explains.
-const NAMED_NODES: usize = 10;
+/// How many nodes `nodeReasons` explains.
 const EXPLAINED_NODES: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,23 +56,31 @@ pub struct RolloutStatus {
     /// Each package as `name:version`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package_list: String,
+    /// The keys that the latest edit of each package's configMap changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub config_updates: BTreeMap<String, Vec<String>>,
+    /// How each compartment stands. Remove this field to start again from the first batch.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub compartment_statuses: BTreeMap<String, CompartmentStatus>,
+    /// `haulout`, once Haulout has written this status.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub operator: String,
 }
 
 fn no_nodes() -> String {
     "0/0".to_owned()
 }
 
-fn count(number: usize) -> i64 {
+pub(super) fn count(number: usize) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
 impl RolloutObject {
     /// The status that `summary` calls for. It equals the stored one until something really changes.
-    pub fn status_for(&self, summary: &Summary, now: Timestamp) -> RolloutStatus {
+    pub fn status_for(&self, summary: &Summary, surroundings: &Surroundings, now: Timestamp) -> RolloutStatus {
         let status = summary.status();
         let of = |status| summary.with_status(status).count();
         let admitted = summary.nodes.iter().filter(|node| summary.hold(node).is_some()).count();
-        let packages = self.spec.packages.iter().map(|(name, package)| format!("{name}:{}", package.version));
         let conditions = Conditions { earlier: &self.status.conditions, generation: self.metadata.generation, now };
 
         let mut worst: Vec<_> = summary.nodes.iter().filter(|node| node.reason.status() != Status::Complete).collect();
@@ -85,18 +92,28 @@ impl RolloutObject {
             (node.node.name.clone(), node.reason.explain(&summary.rollout.claim(), &node.node.name))
         };
 
+        let config_updates = surroundings.configs.iter().filter(|(_, config)| !config.changed.is_empty());
         let brief = RolloutStatus {
             status: status.as_str().to_owned(),
             observed_generation: match status {
                 Status::Complete => self.metadata.generation,
                 _ => self.status.observed_generation,
             },
-            conditions: self.conditions(summary, status, &conditions),
+            conditions: super::conditions::all(summary, &conditions),
             node_reasons: worst.iter().map(explain).collect(),
             node_order_offset: count(usize::try_from(summary.admitted).unwrap_or(usize::MAX).saturating_sub(admitted)),
             nodes_in_progress: count(of(Status::InProgress) + of(Status::Erroring)),
             complete_nodes: format!("{}/{}", of(Status::Complete), summary.nodes.len()),
-            package_list: packages.collect::<Vec<_>>().join(","),
+            package_list: self.package_list(),
+            config_updates: config_updates
+                .map(|(name, config)| ((*name).to_owned(), Vec::from_iter(config.changed.clone())))
+                .collect(),
+            compartment_statuses: match summary.rollout.halted {
+                // What it knew of its batches is kept for when it can go on.
+                Some(_) => self.status.compartment_statuses.clone(),
+                None => summary.compartments.iter().map(|progress| (progress.name.clone(), progress.into())).collect(),
+            },
+            operator: keys::HAULOUT.to_owned(),
             ..RolloutStatus::default()
         };
         // Judged by the size that the maps will reach, so that they do not come and go as the rollout advances.
@@ -113,41 +130,9 @@ impl RolloutObject {
         brief
     }
 
-    fn conditions(&self, summary: &Summary, status: Status, conditions: &Conditions) -> Vec<Condition> {
-        let message = match &summary.rollout.halted {
-            Some(reason) => reason.to_string(),
-            None => overview(summary),
-        };
-        let reason = match status {
-            Status::Complete => "NodesConverged",
-            Status::InProgress => "Progressing",
-            Status::Blocked => "Blocked",
-            Status::Erroring => "Erroring",
-            Status::Paused => "Paused",
-            Status::Waiting => "Waiting",
-            Status::Disabled => "Disabled",
-            Status::Unknown => "Unknown",
-        };
-        let flag = |kind: &'static str, what: &str, applies: fn(&Reason) -> bool| {
-            let nodes: Vec<_> = summary.nodes.iter().filter(|node| applies(node.reason)).collect();
-            (kind, truth(!nodes.is_empty()), kind, tally(&nodes, what))
-        };
-        let standing = [
-            ("Ready", truth(status == Status::Complete), reason, message),
-            flag("TaintNotTolerable", "with a taint that is not tolerated", |r| matches!(r, Reason::Untolerated(_))),
-            flag("NodesIgnored", "ignored", |r| *r == Reason::Ignored),
-        ];
-        let mut all = Vec::new();
-        for (kind, truth, reason, message) in standing {
-            all.push(conditions.make(kind, truth, reason, &message));
-            all.push(conditions.make(&keys::prefixed(self.group, kind), truth, reason, message));
-        }
-        let transition = keys::prefixed(self.group, "Transition");
-        all.push(conditions.make(&transition, truth(status == Status::Complete), status.as_str(), ""));
-        if let Some(reason) = &summary.rollout.halted {
-            all.push(conditions.make("Invalid", "True", "InvalidSpec", reason.to_string()));
-        }
-        all
+    pub fn package_list(&self) -> String {
+        let packages = self.spec.packages.iter().map(|(name, package)| format!("{name}:{}", package.version));
+        packages.collect::<Vec<_>>().join(",")
     }
 }
 
@@ -155,6 +140,14 @@ impl RolloutStatus {
     /// How many nodes the rollout had admitted when this was written.
     pub fn admitted(&self) -> u64 {
         u64::try_from(self.node_order_offset.saturating_add(count(self.node_priority.len()))).unwrap_or_default()
+    }
+
+    /// The boot of each node that NodeWright last saw in mid-interrupt.
+    pub(super) fn interrupted_boots(&self) -> BTreeMap<String, String> {
+        let is_interrupting = |entry: &WireEntry| entry.stage == Stage::Interrupt && entry.state != State::Complete;
+        let nodes =
+            self.node_state.iter().filter(|(_, all)| self.operator.is_empty() && all.values().any(is_interrupting));
+        nodes.filter_map(|(node, _)| Some((node.clone(), self.node_boot_ids.get(node)?.clone()))).collect()
     }
 
     fn with_nodes(mut self, summary: &Summary, nodes: &[&NodeProgress]) -> Self {
@@ -167,27 +160,4 @@ impl RolloutStatus {
         }
         self
     }
-}
-
-/// Such as `2 blocked (a, b)`.
-fn tally(nodes: &[&NodeProgress], what: &str) -> String {
-    let names: Vec<&str> = nodes.iter().map(|progress| progress.node.name.as_str()).collect();
-    match names.len() {
-        count @ 1..=NAMED_NODES => format!("{count} {what} ({})", names.join(", ")),
-        count => format!("{count} {what}"),
-    }
-}
-
-/// Such as `1/3 nodes complete (a), 1 in progress (b), 1 blocked (c)`.
-fn overview(summary: &Summary) -> String {
-    let groups = Status::ALL.into_iter().filter_map(|status| {
-        let nodes: Vec<_> = summary.with_status(status).collect();
-        match status {
-            Status::Complete => {
-                Some(tally(&nodes, "nodes complete").replacen(' ', &format!("/{} ", summary.nodes.len()), 1))
-            }
-            _ => (!nodes.is_empty()).then(|| tally(&nodes, &status.as_str().replace('_', " "))),
-        }
-    });
-    groups.collect::<Vec<_>>().join(", ")
 }

@@ -4,11 +4,13 @@ mod config;
 mod metadata;
 mod stage;
 
+use std::collections::BTreeSet;
+
 use haulout_core::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
-pub use self::config::{config_map, config_revision};
+pub use self::config::{StoredConfig, config_map, config_name, config_revision};
 use crate::keys;
 use crate::rollout::RolloutObject;
 
@@ -19,6 +21,8 @@ const HOST: &str = "/root";
 #[derive(Clone, Debug)]
 pub struct PodSettings {
     pub namespace: String,
+    /// The key of the runtime-required taint.
+    pub runtime_taint: String,
     /// Haulout's own image, which has the step runner.
     pub image: String,
     pub image_pull_secrets: Vec<String>,
@@ -74,6 +78,7 @@ impl WorkPodBuilder<'_> {
         ];
         let secrets =
             self.settings.image_pull_secrets.iter().map(|name| k8s::LocalObjectReference { name: name.clone() });
+        let tolerated = BTreeSet::from_iter(ALWAYS_TOLERATED.into_iter().chain([self.settings.runtime_taint.as_str()]));
         k8s::Pod {
             metadata: ObjectMeta {
                 name: Some(self.name.to_owned()),
@@ -90,7 +95,7 @@ impl WorkPodBuilder<'_> {
                 automount_service_account_token: Some(false),
                 enable_service_links: Some(false),
                 image_pull_secrets: Some(secrets.collect()),
-                tolerations: Some(ALWAYS_TOLERATED.map(|key| toleration(Some(key))).into()),
+                tolerations: Some(tolerated.into_iter().map(Some).map(toleration).collect()),
                 volumes: Some(vec![k8s::Volume {
                     name: "host".to_owned(),
                     host_path: Some(k8s::HostPathVolumeSource { path: "/".to_owned(), type_: None }),

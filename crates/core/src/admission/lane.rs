@@ -1,66 +1,109 @@
 use std::collections::BTreeSet;
 
+use super::batch::{BatchState, Tally};
 use super::{Place, Turn};
-use crate::Allowance;
+use crate::{Allowance, Compartment, CompartmentProgress};
 
-/// The nodes of one rollout, which go in batches. A batch opens when the one before has no node left at work.
+/// The nodes of one compartment, which go in batches. A batch opens when the one before has no node left at work.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lane {
     members: usize,
     done: usize,
     working: usize,
-    /// Nodes that have failed or that the rollout keeps cordoned. They use up budget without holding up a batch.
+    failed: usize,
+    /// Nodes that cannot go on and stay cordoned. They use up budget without holding up a batch.
     stuck: usize,
+    failed_in_service: usize,
     queue: BTreeSet<(Turn, String)>,
     /// Places left in the open batch, for nodes that an earlier rollout lets go late.
     vacancies: usize,
-    pub admitted: u64,
+    results: Tally,
+    state: BatchState,
+    /// The state came from a status, which may predate the latest failures.
+    restored: bool,
 }
 
 impl Lane {
-    fn counter(&mut self, place: Place) -> Option<&mut usize> {
-        match place {
-            Place::Done => Some(&mut self.done),
-            Place::Working => Some(&mut self.working),
-            Place::Aside { failed, out } => (failed || out).then_some(&mut self.stuck),
-            Place::Queued => None,
+    fn count(&mut self, place: Place, change: isize) {
+        let (failed, out) = if let Place::Aside { failed, out } = place { (failed, out) } else { (false, false) };
+        let counters = [
+            (&mut self.members, true),
+            (&mut self.done, place == Place::Done),
+            (&mut self.working, place == Place::Working),
+            (&mut self.failed, failed),
+            (&mut self.stuck, out),
+            (&mut self.failed_in_service, failed && !out),
+        ];
+        for (counter, _) in counters.into_iter().filter(|(_, applies)| *applies) {
+            *counter = counter.saturating_add_signed(change);
         }
     }
 
-    pub fn insert(&mut self, node: &str, turn: Turn, place: Place, order: Option<u64>) {
-        self.members += 1;
-        if let Some(count) = self.counter(place) {
-            *count += 1;
-        }
+    pub fn insert(&mut self, node: &str, turn: Turn, place: Place) {
+        self.count(place, 1);
         if place == Place::Queued {
             self.queue.insert((turn, node.to_owned()));
         }
-        self.admitted = self.admitted.max(order.map_or(0, |order| order.saturating_add(1)));
     }
 
     pub fn remove(&mut self, node: &str, turn: Turn, place: Place) {
-        self.members -= 1;
-        if let Some(count) = self.counter(place) {
-            *count -= 1;
-        }
+        self.count(place, -1);
         if place == Place::Queued {
             self.queue.remove(&(turn, node.to_owned()));
         }
+    }
+
+    /// A node of the open batch has stopped working. One that is only blocked is not scored.
+    pub fn note_result(&mut self, place: Place) {
+        self.results.ok += usize::from(place == Place::Done);
+        self.results.bad += usize::from(matches!(place, Place::Aside { failed: true, .. }));
+    }
+
+    pub fn set_state(&mut self, state: BatchState, restored: bool) {
+        (self.state, self.restored) = (state, restored);
     }
 
     pub fn is_done(&self) -> bool {
         self.done == self.members
     }
 
-    pub fn admit(&mut self, budget: Allowance) -> Vec<(String, u64)> {
-        let ceiling = budget.of(self.members);
-        if self.working == 0 {
-            self.vacancies = ceiling;
+    /// Unless `tolerates_failures`, a failed node keeps its slot: nobody has said how many failures are acceptable.
+    pub fn admit(&mut self, compartment: &Compartment, tolerates_failures: bool) -> Vec<String> {
+        let (ceiling, strategy) = (compartment.budget.of(self.members), compartment.strategy.as_ref());
+        if std::mem::take(&mut self.restored) {
+            self.results.bad = self.failed.saturating_sub(self.state.failed_nodes);
         }
-        let room = self.vacancies.min(ceiling.saturating_sub(self.working + self.stuck));
-        let admitted: Vec<_> =
-            self.queue.iter().take(room).map(|(_, node)| node.clone()).zip(self.admitted..).collect();
+        if self.working == 0 {
+            if self.results.total() > 0 {
+                let totals = Tally { ok: self.done, bad: self.failed };
+                self.state.score(strategy, std::mem::take(&mut self.results), totals, self.members);
+            }
+            self.vacancies = strategy.map_or(ceiling, |strategy| self.state.next_size(strategy, self.members));
+        }
+        let used = self.working + self.stuck + if tolerates_failures { 0 } else { self.failed_in_service };
+        let room = if self.is_stopped(compartment) { 0 } else { self.vacancies.min(ceiling.saturating_sub(used)) };
+        let admitted: Vec<_> = self.queue.iter().take(room).map(|(_, node)| node.clone()).collect();
         self.vacancies -= admitted.len();
         admitted
+    }
+
+    fn is_stopped(&self, compartment: &Compartment) -> bool {
+        self.state.should_stop && compartment.strategy.is_some()
+    }
+
+    pub fn progress(&self, compartment: &Compartment) -> CompartmentProgress {
+        CompartmentProgress {
+            name: compartment.name.clone(),
+            growth: compartment.strategy.map(|strategy| strategy.growth),
+            matched: self.members,
+            ceiling: match compartment.budget {
+                Allowance::Percent(_) if self.members == 0 => 0,
+                budget => budget.of(self.members),
+            },
+            in_progress: self.working,
+            completed: self.done,
+            is_stopped: self.is_stopped(compartment) && !self.is_done(),
+            batches: self.state,
+        }
     }
 }

@@ -3,6 +3,8 @@
 //!
 //! A rollout takes its place in a batch first and its slot in the pool last, so no two claims wait for each other.
 
+mod batch;
+mod campaign;
 mod lane;
 mod pool;
 
@@ -10,9 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use self::lane::Lane;
+pub use self::batch::BatchState;
+use self::campaign::{Campaign, Member};
 use self::pool::Pool;
-use crate::Config;
+use crate::{CompartmentProgress, Config, Rollout};
 
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub struct Standing {
     pub places: BTreeMap<String, Place>,
     /// Its order in the rollouts that have admitted it.
     pub orders: BTreeMap<String, u64>,
+    /// The compartments of each rollout that select it.
+    pub compartments: BTreeMap<String, BTreeSet<String>>,
     pub turn: Turn,
 }
 
@@ -96,7 +101,7 @@ pub(crate) enum Grant {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
     pools: BTreeMap<String, Pool>,
-    lanes: BTreeMap<String, Lane>,
+    campaigns: BTreeMap<String, Campaign>,
 }
 
 impl Ledger {
@@ -107,13 +112,20 @@ impl Ledger {
         if let Some((policy, seat)) = &new.seat {
             self.pools.entry(policy.clone()).or_default().insert(node, new.turn, *seat);
         }
-        for (rollout, place) in &old.places {
-            self.lanes.entry(rollout.clone()).or_default().remove(node, old.turn, *place);
+        for rollout in old.places.keys().filter(|rollout| !new.places.contains_key(*rollout)) {
+            self.campaign(rollout).update(node, None);
         }
         for (rollout, place) in &new.places {
-            let lane = self.lanes.entry(rollout.clone()).or_default();
-            lane.insert(node, new.turn, *place, new.orders.get(rollout).copied());
+            let compartments = new.compartments.get(rollout).cloned().unwrap_or_default();
+            self.campaign(rollout).update(node, Some(Member { turn: new.turn, place: *place, compartments }));
         }
+        for (rollout, order) in &new.orders {
+            self.count_admitted(rollout, order.saturating_add(1));
+        }
+    }
+
+    fn campaign(&mut self, rollout: &str) -> &mut Campaign {
+        self.campaigns.entry(rollout.to_owned()).or_default()
     }
 
     /// The caller must plan each granted node again, and file its new standing, before it asks for more.
@@ -124,9 +136,9 @@ impl Ledger {
                 .extend(pool.admit(config.policies.get(name).map(|policy| policy.max_unavailable).unwrap_or_default()));
         }
         self.pools.retain(|name, _| config.policies.contains_key(name));
-        self.lanes.retain(|name, _| config.rollouts.contains_key(name));
+        self.campaigns.retain(|name, _| config.rollouts.contains_key(name));
         for (name, rollout) in &config.rollouts {
-            let admitted = self.lanes.entry(name.clone()).or_default().admit(rollout.budget);
+            let admitted = self.campaign(name).admit(rollout);
             grants.extend(
                 admitted.into_iter().map(|(node, order)| (node, Grant::Batch { rollout: name.clone(), order })),
             );
@@ -143,18 +155,28 @@ impl Ledger {
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {
         let barriers = config.rollouts.iter().filter(|(_, rollout)| rollout.barrier && rollout.halted.is_none());
         barriers
-            .filter(|(name, _)| self.lanes.get(*name).is_none_or(Lane::is_done))
+            .filter(|(name, _)| self.campaigns.get(*name).is_none_or(Campaign::is_done))
             .map(|(name, _)| name.clone())
             .collect()
     }
 
-    pub fn resume_count(&mut self, rollout: &str, admitted: u64) {
-        let lane = self.lanes.entry(rollout.to_owned()).or_default();
-        lane.admitted = lane.admitted.max(admitted);
+    pub fn count_admitted(&mut self, rollout: &str, at_least: u64) {
+        let campaign = self.campaign(rollout);
+        campaign.admitted = campaign.admitted.max(at_least);
     }
 
-    /// How many nodes the rollout has admitted so far.
-    pub fn admitted(&self, rollout: &str) -> u64 {
-        self.lanes.get(rollout).map_or(0, |lane| lane.admitted)
+    pub fn reset_batches(&mut self, rollout: &str) {
+        self.campaign(rollout).reset();
+    }
+
+    pub fn set_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>, restored: bool) {
+        batches.iter().for_each(|(compartment, state)| self.campaign(rollout).set_state(compartment, *state, restored));
+    }
+
+    /// How many nodes the rollout has admitted so far, and how its compartments stand.
+    pub fn progress(&self, rollout: &Rollout) -> (u64, Vec<CompartmentProgress>) {
+        let empty = Campaign::default();
+        let campaign = self.campaigns.get(rollout.name()).unwrap_or(&empty);
+        (campaign.admitted, campaign.progress(rollout))
     }
 }

@@ -4,6 +4,7 @@ mod fault;
 mod reboot;
 mod rollout;
 
+pub(crate) use self::rollout::guard_new_node;
 use crate::planner::Pass;
 use crate::{ClaimId, Effect, Facts, Reason};
 

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::{Fault, Labels, Node, OpenIncident, PodId, Policy, RebootRequest, Refusal, Rollout, WorkPod, Workload};
+use super::{
+    Fault, Labels, Node, OpenIncident, PodId, Policy, RUNTIME_TAINTS, RebootRequest, Refusal, Rollout, Taint, WorkPod,
+    Workload,
+};
 use crate::Grants;
 
 /// Everything that a plan for one node depends on, but the time.
@@ -55,6 +58,9 @@ pub struct Settings {
     pub reboot_timeout: SignedDuration,
     pub keep_succeeded_pods: SignedDuration,
     pub keep_failed_pods: SignedDuration,
+    /// A reboot that no rollout asked for makes a node install everything again.
+    pub reapply_on_reboot: bool,
+    pub runtime_taint: Taint,
 }
 
 impl Default for Settings {
@@ -68,6 +74,8 @@ impl Default for Settings {
             reboot_timeout: SignedDuration::from_mins(25),
             keep_succeeded_pods: SignedDuration::from_hours(1),
             keep_failed_pods: SignedDuration::from_hours(24),
+            reapply_on_reboot: false,
+            runtime_taint: Taint::runtime_required(RUNTIME_TAINTS[0]),
         }
     }
 }

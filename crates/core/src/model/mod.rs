@@ -1,5 +1,6 @@
 //! The small types that the planner reads and writes. `haulout-api` converts Kubernetes objects to and from them.
 
+mod deployment;
 mod facts;
 mod node;
 mod package;
@@ -11,6 +12,7 @@ mod rollout;
 mod selector;
 mod taint;
 
+pub use deployment::*;
 pub use facts::*;
 pub use node::*;
 pub use package::*;

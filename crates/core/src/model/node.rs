@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Entries, FINISHING_TAINT, Labels, Record, RolloutKey, Taint};
+use super::{Entries, FINISHING_TAINT, Group, Labels, Record, RolloutKey, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -15,6 +15,8 @@ pub struct Node {
     pub boot_id: String,
     /// A person has asked rollouts to pass this node by.
     pub ignored: bool,
+    /// No rollout has ever marked it.
+    pub is_new: bool,
     /// Rollouts that the node's status annotation calls complete.
     pub said_complete: BTreeSet<RolloutKey>,
     /// Why the record cannot be read. The node is then frozen.
@@ -33,6 +35,12 @@ pub struct NodeState {
     pub entries: BTreeMap<RolloutKey, Entries>,
     /// A person has asked for cancelled rollouts to go on. The planner consumes the request.
     pub resume: bool,
+    /// Rollouts for which NodeWright cordoned the node. The planner turns them into holds.
+    pub inherited_cordons: BTreeSet<String>,
+    /// The prefix under which the node is marked as having been given the runtime-required taint.
+    pub auto_tainted: Option<Group>,
+    /// The prefix under which it is marked as cordoned when that taint was removed.
+    pub runtime_cordon: Option<Group>,
 }
 
 impl NodeState {

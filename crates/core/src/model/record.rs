@@ -27,6 +27,9 @@ pub struct Record {
     /// Open fault occurrences that a person has waved through.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub dismissed: BTreeSet<String>,
+    /// The latest boot seen. Kept only where packages are applied again after a reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
     /// By rollout, then by package.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub installed: BTreeMap<String, BTreeMap<String, Installed>>,
@@ -153,6 +156,9 @@ pub struct Installed {
     pub changed: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub post_interrupt_owed: bool,
+    /// It must be uninstalled before it is dropped from the spec or downgraded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uninstallable: bool,
     /// Versions that still have an entry, though another has been installed over them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,

@@ -1,4 +1,6 @@
-use super::{Allowance, ClaimId, Package, PackageId, Selector, Toleration};
+use std::collections::BTreeMap;
+
+use super::{Allowance, ClaimId, Deployment, Package, PackageId, Selector, Toleration};
 use crate::{Reason, RolloutDrain};
 
 /// Which of the two kinds a rollout is, and so which key prefix it uses.
@@ -37,6 +39,11 @@ pub struct Rollout {
     pub barrier: bool,
     pub serial: bool,
     pub budget: Allowance,
+    /// It sets the pace in place of `budget`.
+    pub deployment: Option<Deployment>,
+    pub runtime: Option<RuntimeRequired>,
+    /// The boot of each node that NodeWright left in mid-interrupt.
+    pub interrupted_boots: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     pub drain: RolloutDrain,
     /// In name order.
@@ -48,7 +55,23 @@ pub struct Rollout {
     pub halted: Option<Reason>,
 }
 
+/// Nodes are kept from workloads, by a taint, until the rollout is complete on them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RuntimeRequired {
+    pub taints_new_nodes: bool,
+    pub cordons_after: bool,
+}
+
 impl Rollout {
+    /// Whether NodeWright's own operator is still in charge of it.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.halted, Some(Reason::RivalOperator(_)))
+    }
+
+    pub fn resets_batches(&self) -> bool {
+        self.deployment.as_ref().is_some_and(|deployment| deployment.reset_on_completion)
+    }
+
     pub fn name(&self) -> &str {
         &self.key.name
     }

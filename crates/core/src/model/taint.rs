@@ -4,14 +4,17 @@ use std::fmt;
 pub const FINISHING_TAINT: &str = "haulout.dev/finishing";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
+/// The keys of the runtime-required taint: today's, and the older one.
+pub const RUNTIME_TAINTS: [&str; 2] = ["nodewright.nvidia.com", "skyhook.nvidia.com"];
+
 /// What every work pod tolerates, whatever its rollout says.
 pub const ALWAYS_TOLERATED: [&str; 6] = [
     FINISHING_TAINT,
     UNSCHEDULABLE_TAINT,
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
-    "nodewright.nvidia.com",
-    "skyhook.nvidia.com",
+    RUNTIME_TAINTS[0],
+    RUNTIME_TAINTS[1],
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +35,10 @@ pub struct Toleration {
 impl Taint {
     pub fn no_schedule(key: &str) -> Self {
         Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+    }
+
+    pub fn runtime_required(key: &str) -> Self {
+        Self { value: "runtime-required".to_owned(), ..Self::no_schedule(key) }
     }
 
     pub(crate) fn bars_work(&self, tolerations: &[Toleration]) -> bool {

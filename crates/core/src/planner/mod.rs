@@ -73,5 +73,6 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     claims::conclude(&mut pass);
     pass.wind_down_runs();
     pass.release_holds();
+    claims::guard_new_node(&mut pass);
     pass.finish()
 }

@@ -103,6 +103,14 @@ impl Pass<'_> {
         Err(Reason::Draining(blockers))
     }
 
+    /// Takes over the cordon that another operator placed for `claim`.
+    pub fn inherit_cordon(&mut self, claim: &ClaimId) {
+        let cordon = Cordon { ours: self.plan.state.runtime_cordon.is_none(), since: self.now };
+        let record = self.record_mut();
+        record.holds.entry(claim.clone()).or_insert(Hold { since: cordon.since, ..Hold::default() }).outage = true;
+        record.cordon.get_or_insert(cordon).ours |= cordon.ours;
+    }
+
     /// Accepts a person's uncordon.
     pub(super) fn give_up_cordon(&mut self) {
         let record = self.record_mut();

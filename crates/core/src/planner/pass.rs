@@ -84,6 +84,13 @@ impl<'a> Pass<'a> {
             _ => None,
         });
         self.plan.standing.orders = orders.collect();
+        let rollouts = self.plan.standing.places.keys().filter_map(|name| self.facts.config.rollouts.get(name));
+        let compartments = rollouts.filter_map(|rollout| {
+            let all = rollout.deployment.as_ref()?.compartments.iter();
+            let selecting = all.filter(|compartment| compartment.selector.matches(&self.node.labels));
+            Some((rollout.name().to_owned(), selecting.map(|compartment| compartment.name.clone()).collect()))
+        });
+        self.plan.standing.compartments = compartments.collect();
         self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
         self.plan.standing.turn = (self.settings().own_node.as_ref() == Some(&self.node.name), self.node.created);
         self.plan

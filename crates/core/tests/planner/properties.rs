@@ -136,7 +136,7 @@ fn replay((budget, immediate, moves): (usize, bool, Vec<Move>)) -> World {
 }
 
 /// `PROPTEST_CASES` asks for a longer run.
-fn config() -> ProptestConfig {
+pub fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(0x4841_554c), failure_persistence: None, ..ProptestConfig::default() }
 }
 

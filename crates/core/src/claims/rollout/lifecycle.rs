@@ -40,14 +40,29 @@ impl Host {
         self.versions(&package.name).find(|(id, _)| id.version == package.version).map(|(_, entry)| entry)
     }
 
-    /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done.
-    pub fn adopt(&mut self, package: &Package, said_complete: bool) {
+    /// A package that had to be uninstalled first, and was dropped from `packages` or downgraded without that.
+    pub fn stranded(&self, packages: &[Package]) -> Option<&String> {
+        let is_kept = |name: &String, installed: &Installed| {
+            packages.iter().any(|p| p.name == *name && compare_versions(&p.version, &installed.version).is_ge())
+        };
+        let mut installed = self.installed.iter().filter(|(name, _)| self.versions(name).next().is_some());
+        installed.find(|(name, i)| i.uninstallable && !self.deleting && !is_kept(name, i)).map(|(name, _)| name)
+    }
+
+    /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done. `rebooted` says
+    /// that the node has rebooted since NodeWright began an interrupt on it.
+    pub fn adopt(&mut self, package: &Package, said_complete: bool, rebooted: bool) {
+        if let Some(installed) = self.installed.get_mut(&package.name).filter(|i| i.version == package.version) {
+            installed.uninstallable = package.uninstall != Uninstall::Disabled;
+        }
         let known = self.installed.get(&package.name).is_some_and(|installed| installed.version == package.version);
         let Some(entry) = self.entry(package).filter(|_| !known) else { return };
+        let was_interrupted = rebooted && entry.stage == Stage::Interrupt;
         let inherited = package.inherited.clone();
         let mut installed = Installed {
             version: package.version.clone(),
             config: inherited.as_ref().map_or_else(|| package.config.clone(), |inherited| inherited.config.clone()),
+            uninstallable: package.uninstall != Uninstall::Disabled,
             ..Installed::default()
         };
         if !said_complete && matches!(entry.stage, Stage::Config | Stage::Interrupt) {
@@ -59,6 +74,9 @@ impl Host {
             entry.interrupt_pending |= owed && package.interrupt.is_some();
         }
         self.installed.insert(package.name.clone(), installed);
+        if was_interrupted {
+            self.end_interrupt(&package.id());
+        }
     }
 
     /// The config keys that were added, altered or deleted since the node was last configured.
@@ -149,7 +167,8 @@ impl Host {
             Stage::Apply | Stage::Upgrade | Stage::Uninstall => {
                 entry.interrupt_pending = stage != Stage::Uninstall && package.interrupt.is_some();
                 let (version, config) = (package.version.clone(), package.config.clone());
-                *installed = Installed { version, config, replaced, ..Installed::default() };
+                let uninstallable = package.uninstall != Uninstall::Disabled;
+                *installed = Installed { version, config, replaced, uninstallable, ..Installed::default() };
             }
             Stage::Config => {
                 installed.changed.extend(drift);

@@ -1,12 +1,13 @@
 //! A rollout's claim on a node that it selects.
 
+mod intake;
 mod lifecycle;
 mod results;
+mod runtime;
 mod schedule;
 
-use std::collections::BTreeSet;
-
 use self::lifecycle::{Host, Next};
+pub(crate) use self::runtime::guard_new_node;
 use self::schedule::{Scheduler, has_given_up};
 use super::{Claim, fault};
 use crate::planner::Pass;
@@ -22,42 +23,9 @@ fn selecting<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Rollout> + use<'a>
 }
 
 pub(super) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<RolloutClaim<'a>> {
-    let resume = std::mem::take(&mut pass.plan.state.resume);
     let claims: Vec<_> = selecting(pass).map(|rollout| RolloutClaim { rollout }).collect();
-    for claim in claims.iter().filter(|claim| claim.unreadable(pass).is_none()).collect::<Vec<_>>() {
-        let rollout = claim.rollout;
-        let mut host = claim.host(pass);
-        let said_complete = rollout.key.lineage().any(|key| pass.node.said_complete.contains(&key));
-        if rollout.halted.is_none() {
-            rollout.packages.iter().for_each(|package| host.adopt(package, said_complete));
-        }
-        results::absorb(pass, rollout, &mut host);
-        let edited = pass.record().cancelled.get(&claim.id()).is_some_and(|revision| *revision != rollout.revision);
-        if resume || edited || claim.is_done(&host) {
-            pass.record_mut().cancelled.remove(&claim.id());
-        }
-        claim.store(pass, host);
-    }
-    absorb_orphans(pass, &claims);
+    intake::run(pass, &claims);
     claims
-}
-
-/// Work that ends after its rollout has let go of the node still counts, or it would be done again later.
-fn absorb_orphans(pass: &mut Pass, claims: &[RolloutClaim]) {
-    let runs = pass.record().runs.values();
-    let orphaned: BTreeSet<_> =
-        runs.map(|run| run.claim.clone()).filter(|id| claims.iter().all(|c| c.id() != *id)).collect();
-    for id in orphaned {
-        let ClaimId::Rollout(name) = id else { continue };
-        let Some(key) = pass.node.state.entries.keys().find(|key| key.name == name) else { continue };
-        let deleted = Rollout { key: key.clone(), ..Rollout::default() };
-        let claim = RolloutClaim { rollout: pass.facts.config.rollouts.get(&name).map_or(&deleted, |rollout| rollout) };
-        if claim.unreadable(pass).is_none() {
-            let mut host = claim.host(pass);
-            results::absorb(pass, claim.rollout, &mut host);
-            claim.store(pass, host);
-        }
-    }
 }
 
 pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
@@ -93,17 +61,22 @@ impl RolloutClaim<'_> {
         } else {
             state.record.installed.insert(self.rollout.name().to_owned(), host.installed);
         }
-        if !host.entries.is_empty() || state.entries_of(&self.rollout.key).is_some() {
+        let has_changed =
+            state.entries_of(&self.rollout.key).map_or(!host.entries.is_empty(), |had| *had != host.entries);
+        // Inherited state is copied under the rollout's own prefix, once the rollout is ours to act on.
+        if has_changed || !host.entries.is_empty() && self.rollout.halted.is_none() {
             state.entries.insert(self.rollout.key.clone(), host.entries);
         }
     }
 
     fn is_done(&self, host: &Host) -> bool {
         self.rollout.packages.iter().all(|package| host.next(package) == Next::Done)
+            && host.stranded(&self.rollout.packages).is_none()
     }
 
     fn is_unfinished(&self, pass: &Pass) -> bool {
-        self.unreadable(pass).is_some() || self.rollout.halted.is_some() || !self.is_done(&self.host(pass))
+        let is_halted = self.rollout.halted.is_some() && !self.rollout.deleting;
+        self.unreadable(pass).is_some() || is_halted || !self.is_done(&self.host(pass))
     }
 
     fn failure(&self, pass: &Pass) -> Option<Reason> {
@@ -115,7 +88,8 @@ impl RolloutClaim<'_> {
     /// those that clear themselves, so the answer never depends on where the node is in a queue.
     fn hindrance(&self, pass: &Pass, host: &Host) -> Option<Reason> {
         let (rollout, node) = (self.rollout, pass.node);
-        let untolerated = node.state.taints.iter().find(|taint| taint.bars_work(&rollout.tolerations));
+        let mut taints = node.state.taints.iter().filter(|taint| taint.key != pass.settings().runtime_taint.key);
+        let untolerated = taints.find(|taint| taint.bars_work(&rollout.tolerations));
         let dependency =
             rollout.packages.iter().filter(|package| host.next(package) != Next::Done).find_map(|package| {
                 let mut needed = rollout.packages.iter().filter(|other| package.depends_on.contains(&other.name));
@@ -128,6 +102,7 @@ impl RolloutClaim<'_> {
             rollout.disabled.then_some(Reason::Disabled),
             pass.is_cancelled(&self.id()).then_some(Reason::Cancelled),
             rollout.halted.clone(),
+            host.stranded(&rollout.packages).cloned().map(Reason::StillInstalled),
             node.ignored.then_some(Reason::Ignored),
             untolerated.cloned().map(Reason::Untolerated),
             (!node.ready && !is_out).then_some(Reason::NotReady),

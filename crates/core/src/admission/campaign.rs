@@ -1,0 +1,113 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::discriminant;
+
+use super::lane::Lane;
+use super::{BatchState, Place, Turn};
+use crate::{Compartment, CompartmentProgress, DEFAULT_COMPARTMENT, Growth, Rollout};
+
+/// The nodes of one rollout, each in the lane of its compartment.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Campaign {
+    members: BTreeMap<String, Member>,
+    /// How many members each compartment's selector matches.
+    matches: BTreeMap<String, usize>,
+    /// A node that several compartments select goes to the first of these.
+    ranking: Vec<String>,
+    lanes: BTreeMap<String, Lane>,
+    pub admitted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Member {
+    pub turn: Turn,
+    pub place: Place,
+    pub compartments: BTreeSet<String>,
+}
+
+/// A plain budget is one compartment with no strategy.
+fn compartments(rollout: &Rollout) -> Vec<Compartment> {
+    match &rollout.deployment {
+        Some(deployment) => deployment.compartments.iter().chain([&deployment.default]).cloned().collect(),
+        None => {
+            vec![Compartment { name: DEFAULT_COMPARTMENT.to_owned(), budget: rollout.budget, ..Default::default() }]
+        }
+    }
+}
+
+fn lane<'a>(lanes: &'a mut BTreeMap<String, Lane>, ranking: &[String], member: &Member) -> &'a mut Lane {
+    let name = ranking.iter().find(|name| member.compartments.contains(*name));
+    lanes.entry(name.map_or(DEFAULT_COMPARTMENT, String::as_str).to_owned()).or_default()
+}
+
+impl Campaign {
+    pub fn update(&mut self, node: &str, member: Option<Member>) {
+        let earlier = self.members.remove(node);
+        if let Some(earlier) = &earlier {
+            lane(&mut self.lanes, &self.ranking, earlier).remove(node, earlier.turn, earlier.place);
+            earlier.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() -= 1);
+        }
+        let Some(member) = member else { return };
+        member.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() += 1);
+        let lane = lane(&mut self.lanes, &self.ranking, &member);
+        lane.insert(node, member.turn, member.place);
+        if earlier.is_some_and(|earlier| earlier.place == Place::Working) {
+            lane.note_result(member.place);
+        }
+        self.members.insert(node.to_owned(), member);
+    }
+
+    /// The safest strategy first, then the smaller ceiling, then the first name.
+    fn rank(&mut self, rollout: &Rollout) {
+        let mut named: Vec<_> = rollout.deployment.iter().flat_map(|deployment| &deployment.compartments).collect();
+        named.sort_by_key(|compartment| {
+            let by_safety = [Growth::Fixed, Growth::Linear(0), Growth::Exponential(0)].map(|g| discriminant(&g));
+            let growth = compartment.strategy.map(|strategy| discriminant(&strategy.growth));
+            let risk = by_safety.iter().position(|kind| Some(*kind) == growth).unwrap_or(by_safety.len());
+            let matched = self.matches.get(&compartment.name).copied().unwrap_or_default();
+            (risk, compartment.budget.of(matched), &compartment.name)
+        });
+        let ranking: Vec<_> = named.into_iter().map(|compartment| compartment.name.clone()).collect();
+        if ranking != self.ranking {
+            for (node, member) in &self.members {
+                lane(&mut self.lanes, &self.ranking, member).remove(node, member.turn, member.place);
+                lane(&mut self.lanes, &ranking, member).insert(node, member.turn, member.place);
+            }
+            self.ranking = ranking;
+        }
+    }
+
+    /// The nodes that may join a batch now, each with its order in the rollout.
+    pub fn admit(&mut self, rollout: &Rollout) -> Vec<(String, u64)> {
+        // Nothing is scored or reset by a spec that cannot be acted on.
+        if rollout.halted.is_some() {
+            return Vec::new();
+        }
+        self.rank(rollout);
+        let mut nodes = Vec::new();
+        for compartment in compartments(rollout) {
+            let lane = self.lanes.entry(compartment.name.clone()).or_default();
+            nodes.extend(lane.admit(&compartment, rollout.deployment.is_some()));
+        }
+        if self.is_done() && rollout.resets_batches() {
+            self.reset();
+        }
+        nodes.into_iter().zip(self.admitted..).collect()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.lanes.values().all(Lane::is_done)
+    }
+
+    pub fn reset(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.set_state(BatchState::default(), false));
+    }
+
+    pub fn set_state(&mut self, compartment: &str, state: BatchState, restored: bool) {
+        self.lanes.entry(compartment.to_owned()).or_default().set_state(state, restored);
+    }
+
+    pub fn progress(&self, rollout: &Rollout) -> Vec<CompartmentProgress> {
+        let empty = Lane::default();
+        compartments(rollout).iter().map(|c| self.lanes.get(&c.name).unwrap_or(&empty).progress(c)).collect()
+    }
+}

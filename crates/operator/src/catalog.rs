@@ -1,0 +1,123 @@
+//! Rollout objects and what bears on them, resolved into the rollouts that the fleet acts on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use haulout_api::deployment_policy::DeploymentPolicySpec;
+use haulout_api::rollout::{RolloutObject, Surroundings};
+use haulout_api::work_pod::{StoredConfig, config_name};
+use haulout_core::{Fleet, Group, RolloutKey};
+use jiff::Timestamp;
+use tracing::warn;
+
+use crate::watch::Place;
+
+#[derive(Default)]
+pub struct Catalog {
+    objects: BTreeMap<RolloutKey, Arc<RolloutObject>>,
+    policies: BTreeMap<(Group, String), DeploymentPolicySpec>,
+    configs: BTreeMap<(Place, String), StoredConfig>,
+    /// Until when NodeWright's Lease is held, by namespace.
+    leases: BTreeMap<String, Timestamp>,
+    rival: Option<String>,
+    /// The object that the fleet was last given under each name.
+    given: BTreeMap<String, Arc<RolloutObject>>,
+    changed: BTreeSet<String>,
+}
+
+fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}
+
+impl Catalog {
+    pub fn set_rollout(&mut self, key: RolloutKey, object: Option<RolloutObject>) {
+        self.changed.insert(key.name.clone());
+        put(&mut self.objects, key, object.map(Arc::new));
+    }
+
+    pub fn set_policy(&mut self, group: Group, name: &str, policy: Option<DeploymentPolicySpec>) {
+        put(&mut self.policies, (group, name.to_owned()), policy);
+        self.change_all();
+    }
+
+    pub fn set_config(&mut self, place: Place, name: &str, config: Option<StoredConfig>) {
+        let earlier = put(&mut self.configs, (place, name.to_owned()), config.clone());
+        self.changed.extend(earlier.into_iter().chain(config).map(|config| config.rollout));
+    }
+
+    pub fn set_lease(&mut self, namespace: &str, until: Option<Timestamp>) {
+        put(&mut self.leases, namespace.to_owned(), until);
+    }
+
+    fn change_all(&mut self) {
+        self.changed.extend(self.objects.keys().map(|key| key.name.clone()));
+    }
+
+    pub fn object(&self, key: &RolloutKey) -> Option<&Arc<RolloutObject>> {
+        self.objects.get(key)
+    }
+
+    /// The object that is acted on under `name`.
+    pub fn active(&self, name: &str) -> Option<&Arc<RolloutObject>> {
+        self.given.get(name)
+    }
+
+    pub fn rival(&self) -> Option<&str> {
+        self.rival.as_deref()
+    }
+
+    /// When the rival's Lease runs out, unless it is renewed.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.leases.get(self.rival.as_ref()?).copied()
+    }
+
+    pub fn surroundings<'a>(&'a self, object: &'a RolloutObject) -> Surroundings<'a> {
+        let policy = |name: &str| {
+            [object.group].into_iter().chain(Group::ALL).find_map(|group| self.policies.get(&(group, name.to_owned())))
+        };
+        let configs = object.spec.packages.iter().filter_map(|(name, package)| {
+            let in_place = |place| self.configs.get(&(place, config_name(object, name, package)));
+            Some((name.as_str(), in_place(Place::Ours).or_else(|| in_place(Place::NodeWrights))?))
+        });
+        Surroundings { policy: object.policy_name().and_then(policy), rival: self.rival(), configs: configs.collect() }
+    }
+
+    /// Tells the fleet of every change, and returns the names that were affected.
+    pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) -> BTreeSet<String> {
+        let rival = self.leases.iter().find(|(_, until)| now < **until).map(|(namespace, _)| namespace.clone());
+        if rival != self.rival {
+            if let Some(namespace) = &rival {
+                warn!(namespace, "NodeWright's operator holds its Lease, so no rollout is acted on");
+            }
+            self.rival = rival;
+            self.change_all();
+        }
+        let changed = std::mem::take(&mut self.changed);
+        changed.iter().for_each(|name| self.give(name, fleet));
+        changed
+    }
+
+    fn give(&mut self, name: &str, fleet: &mut Fleet) {
+        // A `NodeWright` wins over a `Skyhook`.
+        let object = Group::ALL.into_iter().find_map(|group| self.object(&RolloutKey { group, name: name.to_owned() }));
+        let object = object.filter(|object| !object.is_superseded()).cloned();
+        let earlier = put(&mut self.given, name.to_owned(), object.clone());
+        let rollout = object.as_ref().map(|object| object.to_rollout(&self.surroundings(object)));
+        let was_foreign = fleet.config().rollouts.get(name).is_some_and(|rollout| rollout.is_foreign());
+        let resets_batches = rollout.as_ref().is_some_and(|rollout| rollout.resets_batches());
+        fleet.set_rollout(name, rollout);
+
+        let Some(object) = object else { return };
+        match earlier.filter(|earlier| earlier.uid() == object.uid() && !was_foreign) {
+            Some(earlier) => fleet.override_batches(name, &object.status.resets_since(&earlier.status)),
+            // A version changed while nobody was leading.
+            None if resets_batches && object.status.package_list != object.package_list() => {
+                fleet.restore(name, object.status.admitted(), &BTreeMap::new());
+            }
+            None => fleet.restore(name, object.status.admitted(), &object.status.batches()),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! NodeWright's gauges, under both of its prefixes.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use haulout_core::{Entry, Stage, State, Status, Summary};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+
+const GAUGES: [(&str, &str); 14] = [
+    ("status", "1 for the rollout's status, and 0 for the others"),
+    ("node_status_count", "Nodes in each status"),
+    ("node_target_count", "Nodes that the rollout selects"),
+    ("package_state_count", "Nodes on which the package is in each state"),
+    ("package_stage_count", "Nodes on which the package is at each stage"),
+    ("package_restarts_count", "Failed attempts of the package, over all nodes"),
+    ("rollout_matched_nodes", "Nodes in the compartment"),
+    ("rollout_ceiling", "Nodes that the compartment's budget allows at once"),
+    ("rollout_in_progress", "Nodes of the compartment that are at work"),
+    ("rollout_completed", "Nodes of the compartment that are complete"),
+    ("rollout_progress_percent", "The share of the compartment that is complete"),
+    ("rollout_current_batch", "The compartment's batch, from 1"),
+    ("rollout_consecutive_failures", "Batches that have failed in a row"),
+    ("rollout_should_stop", "1 if failures have stopped the compartment"),
+];
+
+#[derive(Debug)]
+struct Sample {
+    gauge: &'static str,
+    labels: Vec<(&'static str, String)>,
+    value: usize,
+}
+
+/// The latest samples of each rollout. They are replaced whole, so a series never outlives what it counts.
+#[derive(Clone, Debug, Default)]
+pub struct RolloutMetrics(Arc<Mutex<BTreeMap<String, Vec<Sample>>>>);
+
+impl RolloutMetrics {
+    fn samples(&self) -> MutexGuard<'_, BTreeMap<String, Vec<Sample>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn record(&self, summary: &Summary) {
+        self.samples().insert(summary.rollout.name().to_owned(), measure(summary));
+    }
+
+    pub fn forget(&self, rollout: &str) {
+        self.samples().remove(rollout);
+    }
+}
+
+fn measure(summary: &Summary) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    let mut add = |gauge, labels: &[(&'static str, &str)], value| {
+        samples.push(Sample {
+            gauge,
+            labels: labels.iter().map(|(key, text)| (*key, (*text).to_owned())).collect(),
+            value,
+        });
+    };
+    let overall = summary.status();
+    add("node_target_count", &[], summary.nodes.len());
+    for status in Status::ALL {
+        add("status", &[("status", status.as_str())], usize::from(status == overall));
+        add("node_status_count", &[("status", status.as_str())], summary.with_status(status).count());
+    }
+    for package in &summary.rollout.packages {
+        let (id, name, version) =
+            (package.id(), ("package_name", &*package.name), ("package_version", &*package.version));
+        let entries: Vec<&Entry> = summary.nodes.iter().filter_map(|node| summary.entries(node)?.get(&id)).collect();
+        add("package_restarts_count", &[name, version], entries.iter().map(|entry| entry.restarts as usize).sum());
+        for state in State::ALL {
+            let nodes = entries.iter().filter(|entry| entry.state == state).count();
+            add("package_state_count", &[name, version, ("state", state.as_str())], nodes);
+        }
+        for stage in Stage::ALL {
+            let nodes = entries.iter().filter(|entry| entry.stage == stage).count();
+            add("package_stage_count", &[name, version, ("stage", stage.as_str())], nodes);
+        }
+    }
+    let policy = summary.rollout.deployment.as_ref().map(|deployment| deployment.policy.as_str());
+    for compartment in &summary.compartments {
+        let strategy = compartment.growth.map_or(if policy.is_some() { "unknown" } else { "fixed" }, |g| g.as_str());
+        let labels = [
+            ("policy_name", policy.unwrap_or("legacy")),
+            ("compartment_name", &compartment.name),
+            ("strategy", strategy),
+        ];
+        add("rollout_matched_nodes", &labels, compartment.matched);
+        add("rollout_ceiling", &labels, compartment.ceiling);
+        add("rollout_in_progress", &labels, compartment.in_progress);
+        add("rollout_completed", &labels, compartment.completed);
+        add("rollout_progress_percent", &labels, compartment.percent());
+        add("rollout_current_batch", &labels, compartment.batches.finished.saturating_add(1));
+        add("rollout_consecutive_failures", &labels, compartment.batches.consecutive_failures);
+        add("rollout_should_stop", &labels, usize::from(compartment.batches.should_stop));
+    }
+    samples
+}
+
+impl Collector for RolloutMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        let rollouts = self.samples();
+        for (prefix, name_label) in [("nodewright", "nodewright_name"), ("skyhook", "skyhook_name")] {
+            for (gauge, help) in GAUGES {
+                let name = format!("{prefix}_{gauge}");
+                let mut family = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
+                for (rollout, samples) in rollouts.iter() {
+                    for sample in samples.iter().filter(|sample| sample.gauge == gauge) {
+                        let labels = [vec![(name_label, rollout.clone())], sample.labels.clone()].concat();
+                        family
+                            .encode_family(&labels)?
+                            .encode_gauge(&i64::try_from(sample.value).unwrap_or(i64::MAX))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
