@@ -196,7 +196,8 @@ impl RolloutClaim<'_> {
         let wait = Scheduler { pass, rollout: self.rollout, host }.run();
         match (pass.activity(&claim), wait, failure) {
             (None, Some(timeout @ Reason::DrainTimedOut(_)), _) => aside(pass, timeout),
-            (None, None, Some(failure)) => aside(pass, failure),
+            // The pod of a node that never came back cannot end, and must not hide that the reboot timed out.
+            (None | Some(Reason::Rebooting), None, Some(failure)) => aside(pass, failure),
             (activity, wait, _) => {
                 pass.hold(&claim);
                 (activity.or(wait).unwrap_or(Reason::Cordoned), Place::Working)
