@@ -25,3 +25,32 @@ pub fn policy(mode: Mode, max_unavailable: usize, drain: DrainMode) -> Policy {
     let (name, max_unavailable) = ("default".to_owned(), Allowance::Count(max_unavailable));
     Policy { name, max_unavailable, mode, drain: FaultDrain { mode: drain }, ..Policy::default() }
 }
+
+pub fn service(unit: &str) -> Interrupt {
+    Interrupt { kind: InterruptKind::Service, services: [unit.to_owned()].into() }
+}
+
+pub fn at(version: &str, package: Package) -> Package {
+    Package { version: version.to_owned(), ..package }
+}
+
+pub fn configured(config: &[(&str, &str)], package: Package) -> Package {
+    Package { config: config.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(), ..package }
+}
+
+pub fn removable(package: Package) -> Package {
+    Package { uninstall: Uninstall::Enabled, ..package }
+}
+
+pub fn removed(package: Package) -> Package {
+    Package { uninstall: Uninstall::Requested, ..package }
+}
+
+pub fn needing(dependency: &str, package: Package) -> Package {
+    Package { depends_on: [dependency.to_owned()].into(), ..package }
+}
+
+/// The rollout of the tests that need only one.
+pub fn base(packages: impl IntoIterator<Item = Package>) -> Rollout {
+    rollout("base", packages)
+}

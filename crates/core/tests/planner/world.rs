@@ -22,6 +22,8 @@ pub struct World {
     serial: u32,
     /// Packages whose steps fail, and nodes on which every step does.
     pub broken: BTreeSet<String>,
+    /// Workloads whose eviction a PodDisruptionBudget refuses.
+    pub guarded: BTreeSet<PodId>,
     /// What was done to each node, in order.
     pub log: Vec<(String, String)>,
     pub writes: usize,
@@ -42,6 +44,7 @@ impl World {
             down: BTreeSet::new(),
             serial: 0,
             broken: BTreeSet::new(),
+            guarded: BTreeSet::new(),
             log: Vec::new(),
             writes: 0,
         };
@@ -272,6 +275,11 @@ impl World {
                 Some(pod) if pod.is_live() => pod.leaving = true,
                 _ => _ = facts.work_pods.remove(&name),
             }),
+            Effect::RemoveWorkload { pod, evict: true, .. } if self.guarded.contains(&pod) => {
+                self.note(node, "refused");
+                let refusal = Refusal { at: now, message: "the budget quorum allows no disruption".to_owned() };
+                self.change(node, |facts| _ = facts.refusals.insert(pod, refusal));
+            }
             Effect::RemoveWorkload { pod, evict, .. } => {
                 self.note(node, if evict { "evict" } else { "delete" });
                 self.happened(node, Happening::WorkloadEvicted(pod.name.clone()));
