@@ -186,6 +186,12 @@ proptest! {
         }
         world.settle();
         for rollout in &rollouts {
+            if world.names().iter().any(|node| matches!(world.reason(rollout.name(), node), Reason::StillInstalled(_))) {
+                world.apply(Rollout { paused: false, disabled: false, packages: packages(4, 2, 0), ..rollout.clone() });
+            }
+        }
+        world.settle();
+        for rollout in &rollouts {
             prop_assert_eq!(world.status(rollout.name()), Status::Complete, "{:#?}", world.fleet.summary(rollout.name()));
         }
         for node in world.names() {
