@@ -7,6 +7,7 @@ mod config_edits;
 mod drains;
 mod holding_back;
 mod lifecycles;
+mod mid_flight;
 mod moves;
 mod properties;
 mod reboots;
