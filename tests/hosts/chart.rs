@@ -28,13 +28,12 @@ fn a_first_install_disrupts_nothing() -> Result<()> {
     })
 }
 
-/// This is a debug build that includes the sandbox, so the image that users build is smaller.
+/// This binary is a debug build, whose size says nothing. The release workflow checks the whole image.
 #[test]
 #[ignore = "needs root"]
-fn the_image_is_under_80_megabytes() -> Result<()> {
+fn the_image_adds_under_20_megabytes_to_the_binary() -> Result<()> {
     on_cluster(async |cluster| {
-        println!("the image has {} bytes", cluster.image_size);
-        assert!(cluster.image_size < 80_000_000);
+        assert!(cluster.image_overhead < 20_000_000, "it adds {} bytes", cluster.image_overhead);
         Ok(())
     })
 }

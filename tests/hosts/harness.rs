@@ -67,8 +67,8 @@ pub fn repository(path: &str) -> PathBuf {
 
 pub struct Cluster {
     hosts: Hosts,
-    /// In bytes, uncompressed.
-    pub image_size: u64,
+    /// The image less the binary, in bytes, uncompressed.
+    pub image_overhead: u64,
     has_crds: bool,
     /// Where the timeline and each host's count of boots stood when this test began.
     start: (u64, Vec<usize>),
@@ -77,11 +77,11 @@ pub struct Cluster {
 impl Cluster {
     async fn start() -> Result<Self> {
         let hosts = Hosts::start(2, images::BINARY.as_ref()).await?;
-        let image_size = images::load_haulout(&hosts).await?.size;
+        let image_overhead = images::load_haulout(&hosts).await?;
         for host in hosts.hosts() {
             host.write("/usr/bin/nvidia-smi", "755", include_str!("nvidia-smi.sh")).await?;
         }
-        Ok(Self { hosts, image_size, has_crds: false, start: Default::default() })
+        Ok(Self { hosts, image_overhead, has_crds: false, start: Default::default() })
     }
 
     async fn prepare(&mut self, needs: Needs) -> Result<()> {
@@ -97,7 +97,11 @@ impl Cluster {
 
     /// Removes what a test applied, and waits until the operator has let go of the nodes.
     async fn clear(&self) -> Result<()> {
-        self.kubectl("delete nodewrights,skyhooks,fleetpolicies,rebootnodes --all").await?;
+        // A rollout stays until its packages are uninstalled. Unlike kubectl's wait, ours ends, and with a report.
+        self.kubectl("delete nodewrights,skyhooks,fleetpolicies,rebootnodes --all --wait=false").await?;
+        for kind in [Kind::NODE_WRIGHT, Kind::SKYHOOK] {
+            self.until(&format!("every {kind} is gone"), async || Ok(self.list(kind).await?.is_empty())).await?;
+        }
         self.kubectl("delete pods --all --namespace=default").await?;
         self.kubectl("delete pods --namespace=haulout --selector=app.kubernetes.io/managed-by=haulout").await?;
         for node in NODES {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use haulout_sandbox::hosts::{BASE_IMAGE, Hosts, Image};
+use haulout_sandbox::hosts::{BASE_IMAGE, Hosts};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -15,16 +15,20 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_haulout");
 pub const HAULOUT: (&str, &str) = ("localhost/haulout", "test");
 
 /// Builds the Dockerfile's final stage. This build's binary stands in for the stage that compiles one.
-pub async fn load_haulout(hosts: &Hosts) -> Result<Image> {
+///
+/// Returns the size of all that the image holds besides that binary.
+pub async fn load_haulout(hosts: &Hosts) -> Result<u64> {
     let stage = hosts.folder().join("build-stage");
     fs::create_dir_all(stage.join("out"))?;
     let script = r#"strip -o haulout "$1"; cp "$(cc -print-file-name=libgcc_s.so.1)" ."#;
     let status = Command::new("sh").args(["-ec", script, "sh", BINARY]).current_dir(stage.join("out")).status().await?;
     ensure!(status.success(), "cannot strip {BINARY} and find libgcc_s; install the package build-essential");
+    let binary_size = fs::metadata(stage.join("out/haulout"))?.len();
 
     let (base, stage) =
         (format!("--build-arg=BASE={BASE_IMAGE}"), format!("--build-context=build={}", stage.display()));
-    hosts.load_image(&format!("{}:{}", HAULOUT.0, HAULOUT.1), &repository(""), &[&base, &stage]).await
+    let image = hosts.load_image(&format!("{}:{}", HAULOUT.0, HAULOUT.1), &repository(""), &[&base, &stage]).await?;
+    image.size.checked_sub(binary_size).context("the image is smaller than its binary")
 }
 
 /// Builds the package in `folder`, under the name by which `package`, an entry in a rollout, asks for it.

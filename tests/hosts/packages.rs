@@ -4,6 +4,7 @@ use anyhow::Result;
 use haulout_sandbox::Event::*;
 
 use crate::harness::{NODES, on_cluster};
+use crate::images;
 
 #[test]
 #[ignore = "needs root"]
@@ -36,6 +37,36 @@ fn an_edit_of_the_config_reaches_the_host() -> Result<()> {
         cluster.roll_out(&rollout).await?;
         assert_eq!(cluster.host("gpu-1").run("sysctl -n net.core.somaxconn").await?, "512");
         cluster.history().await?.ensure_none(&[Cordoned])
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_upgrade_is_told_both_versions_and_an_uninstall_removes_the_file() -> Result<()> {
+    const DROP_IN: &str = "/etc/sysctl.d/90-upgraded_sysctl.conf";
+    on_cluster(async |cluster| {
+        let mut rollout = cluster.example("sysctl").await?;
+        rollout["metadata"]["name"] = "upgraded".into();
+        cluster.roll_out(&rollout).await?;
+        let installed = cluster.timeline().await?.revision();
+
+        let package = &mut rollout["spec"]["packages"]["sysctl"];
+        package["version"] = "1.1.0".into();
+        package["configMap"]["sysctl.conf"] = "net.core.somaxconn = 1024".into();
+        images::load_variant(cluster, package, |config| config.replace("1.0.0", "1.1.0")).await?;
+        cluster.roll_out(&rollout).await?;
+        for node in NODES {
+            let output = cluster.logs(node, "sysctl-upgrade").await?;
+            assert!(output.contains("upgrading from 1.0.0 to 1.1.0"), "{output}");
+            assert_eq!(cluster.host(node).run(&format!("cat {DROP_IN}")).await?, "net.core.somaxconn = 1024");
+        }
+
+        rollout["spec"]["packages"]["sysctl"]["uninstall"]["apply"] = true.into();
+        cluster.roll_out(&rollout).await?;
+        for host in cluster.hosts() {
+            host.run(&format!("test ! -e {DROP_IN}")).await?;
+        }
+        cluster.history().await?.since(installed).ensure_none(&[Cordoned, Started("sysctl-apply")])
     })
 }
 
