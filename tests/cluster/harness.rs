@@ -4,9 +4,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use haulout_sandbox::manifests::{self, object};
-use haulout_sandbox::{Kind, Operator, Options, Sandbox, Timeline};
+use haulout_sandbox::{Kind, Object, Operator, Options, Sandbox, Timeline};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -16,6 +16,8 @@ static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new((cores / 2).max(2))
 });
 
+/// The prefix of a `NodeWright`'s keys.
+pub const P: &str = "nodewright.nvidia.com";
 pub const STATE_LABEL: &str = "dgxc.nvidia.com/nvsentinel-state";
 
 pub struct Cluster {
@@ -40,6 +42,69 @@ impl Cluster {
         let _slot = SLOTS.acquire().await?;
         let haulout = Some(env!("CARGO_BIN_EXE_haulout").into());
         Ok(Self { sandbox: Sandbox::start(Options { haulout, nodes, agents }).await?, operator: None, _slot })
+    }
+
+    /// Stops the operator, if one runs, and starts another with these arguments.
+    pub async fn restart_operator(&mut self, arguments: &[&str]) -> Result<()> {
+        if let Some(operator) = self.operator.take() {
+            operator.stop().await?;
+        }
+        self.operator = Some(self.start_operator(arguments).await?);
+        Ok(())
+    }
+
+    pub async fn metrics(&self) -> Result<String> {
+        self.operator.as_ref().context("no operator runs")?.get("/metrics").await
+    }
+
+    /// Waits until a series of the metric `name`, with at least these labels, has `value`.
+    pub async fn until_metric(&self, name: &str, labels: &[(&str, &str)], value: f64) -> Result<()> {
+        let is_it = |line: &str| {
+            line.starts_with(&format!("{name}{{"))
+                && labels.iter().all(|(label, value)| line.contains(&format!("{label}=\"{value}\"")))
+                && line.rsplit(' ').next().and_then(|number| number.parse().ok()) == Some(value)
+        };
+        self.until(&format!("{name} {labels:?} is {value}"), async || Ok(self.metrics().await?.lines().any(is_it)))
+            .await
+    }
+
+    /// Waits until a `NodeWright`'s condition is true for `reason`, and returns its message.
+    pub async fn until_condition(&self, rollout: &str, condition: &str, reason: &str) -> Result<String> {
+        let holds = |it: &Object| it.is(condition) && it.condition(condition).is_some_and(|c| c["reason"] == reason);
+        let rollout =
+            self.until_object(Kind::NODE_WRIGHT, rollout, &format!("is {condition}: {reason}"), holds).await?;
+        Ok(rollout.condition(condition).and_then(|c| c["message"].as_str()).unwrap_or_default().to_owned())
+    }
+
+    /// Waits until there is an Event of this type and reason about a rollout.
+    pub async fn until_reported(&self, rollout: &str, severity: &str, reason: &str) -> Result<()> {
+        let wanted = [rollout, severity, reason];
+        let is_it = |event: &Object| ["/involvedObject/name", "/type", "/reason"].map(|at| event.text(at)) == wanted;
+        let reported = async || Ok(self.list(Kind::new("v1", "Event").within("default")).await?.iter().any(is_it));
+        self.until(&format!("{rollout} has an event {reason}"), reported).await
+    }
+
+    /// Applies a `NodeWright` for these nodes.
+    pub async fn roll_out(&self, name: &str, nodes: &[&str], mut spec: Value) -> Result<()> {
+        spec["nodeSelectors"] = manifests::nodes(nodes);
+        self.apply(&object(Kind::NODE_WRIGHT, name, spec)).await
+    }
+
+    /// Waits until a `NodeWright`'s present spec is complete.
+    pub async fn until_complete(&self, name: &str) -> Result<Object> {
+        let complete =
+            |it: &Object| it.is("Ready") && it["status"]["observedGeneration"] == it["metadata"]["generation"];
+        self.until_object(Kind::NODE_WRIGHT, name, "is complete", complete).await
+    }
+
+    pub async fn until_gone(&self, kind: Kind, name: &str) -> Result<()> {
+        self.until(&format!("{kind} {name} is gone"), async || Ok(self.find(kind, name).await?.is_none())).await
+    }
+
+    /// Merges `status`, which may hold no white space, into the status of `object`, such as `node/gpu-1`.
+    pub async fn patch_status(&self, object: &str, status: Value) -> Result<()> {
+        let patch = json!({"status": status});
+        self.kubectl(&format!("patch {object} --subresource=status --type=merge -p {patch}")).await.map(drop)
     }
 
     async fn with_operator(mut self) -> Result<Self> {

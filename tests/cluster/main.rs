@@ -3,13 +3,19 @@
 //! A sandbox costs seconds to start, so a test may check several related promises, each on a node of its own.
 
 mod agent;
+mod batches;
 mod chart;
+mod deletion;
 mod flapping;
 mod harness;
+mod new_nodes;
 mod operator;
 mod order;
 mod policy;
 mod repair;
+mod replacement;
+mod reporting;
 mod rollouts;
+mod takeover;
 mod uncordon;
 mod validation;

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::harness::Cluster;
 
+/// Field case drain-01.
 #[tokio::test]
 async fn an_interrupting_package_is_applied_only_after_cordon_wait_and_drain() -> Result<()> {
     let cluster = Cluster::start(1).await?;
@@ -66,6 +67,7 @@ async fn an_interrupting_package_is_applied_only_after_cordon_wait_and_drain() -
     Ok(())
 }
 
+/// Field case cordon-01.
 #[tokio::test]
 async fn a_rollout_cordons_only_to_interrupt_and_lifts_only_its_own_cordon() -> Result<()> {
     let cluster = Cluster::start(2).await?;
