@@ -194,5 +194,34 @@ async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     let chained = |index: usize| (names[index].clone(), with(package("any"), json!({"dependsOn": earlier(index)})));
     let rollout = object(Kind::NODE_WRIGHT, "large", json!({"packages": Value::from_iter((0..64).map(chained))}));
     let policy = object(POLICY, "large", compartments(&Vec::from_iter(names.iter().map(|name| (&**name, &**name)))));
-    apply(&cluster, &[rollout, policy], "--dry-run=server").await.map(drop)
+    apply(&cluster, &[rollout, policy], "--dry-run=server").await?;
+
+    let examples = include_str!("../../docs/rollouts.md").split("```yaml").skip(1);
+    let examples = examples.map(|rest| serde_saphyr::from_str(rest.split("```").next().unwrap()).unwrap());
+    apply(&cluster, &Vec::from_iter(examples), "--dry-run=server").await?;
+
+    ensure_a_stored_mistake_is_flagged_and_deletable(&cluster).await
+}
+
+/// A rollout may have been stored before our CRDs replaced NodeWright's. Kubernetes 1.32 refuses it a status.
+async fn ensure_a_stored_mistake_is_flagged_and_deletable(cluster: &Cluster) -> Result<()> {
+    let is_ours = |crd: &Value| crd["spec"]["names"]["kind"] == "Skyhook";
+    let strict = haulout_api::crds().iter().map(|crd| json!(crd)).find(is_ours).unwrap();
+    let mut lax = strict.clone();
+    lax["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let faulty = |name: &str| [object(Kind::SKYHOOK, name, tuning(json!({"configMap": {"etc/a.conf": ""}})))];
+    let name = "b".repeat(54);
+
+    // A schema takes effect a moment after it is stored.
+    cluster.apply(&lax).await?;
+    cluster.until("it is stored", async || Ok(apply(cluster, &faulty(&name), "").await.is_ok())).await?;
+    cluster.apply(&strict).await?;
+    let is_refused = async || Ok(apply(cluster, &faulty("another"), "--dry-run=server").await.is_err());
+    cluster.until("its like is refused", is_refused).await?;
+
+    until_flagged(cluster, Kind::SKYHOOK, &name, "Invalid", "use at most 53 characters").await?;
+    cluster.kubectl(&format!("annotate skyhook {name} skyhook.nvidia.com/pause=true")).await?;
+    cluster.until_rollout(Kind::SKYHOOK, &name, "paused").await?;
+    cluster.kubectl(&format!("delete skyhook {name} --timeout=120s")).await.map(drop)
 }
