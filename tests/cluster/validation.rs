@@ -64,7 +64,8 @@ fn paced(default: Value) -> Value {
 }
 
 fn compartments(all: &[(&str, &str)]) -> Value {
-    let one = |(name, zone): &(&str, &str)| json!({"name": name, "selector": {"matchLabels": {"zone": zone}}, "budget": {"count": 1}});
+    let selector = |zone: &str| json!({"matchLabels": {"zone": zone}});
+    let one = |(name, zone): &(&str, &str)| json!({"name": name, "selector": selector(zone), "budget": {"count": 1}});
     with(paced(json!({})), json!({"compartments": Vec::from_iter(all.iter().map(one))}))
 }
 

@@ -939,8 +939,8 @@ spec:
                   rule: >-
                     self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
                     key)
-                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn"
-                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; mend it, or add them"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
                   rule: >-
                     self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
                     && d in self && self[d].version == self[key].dependsOn[d]))
@@ -2171,8 +2171,8 @@ spec:
                   rule: >-
                     self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
                     key)
-                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn"
-                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; mend it, or add them"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
                   rule: >-
                     self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
                     && d in self && self[d].version == self[key].dependsOn[d]))

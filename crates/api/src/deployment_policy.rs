@@ -9,18 +9,19 @@ use serde_with::skip_serializing_none;
 use crate::selector;
 
 // The derive names the Rust type after the kind unless told otherwise, and both kinds have one name.
+#[rustfmt::skip] // It would indent the attribute further on every run.
 macro_rules! policy_kind {
     ($spec:ident, $group:literal, $root:literal) => {
         #[derive(kube::CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[kube(
-                    group = $group,
-                    version = "v1alpha1",
-                    kind = "DeploymentPolicy",
-                    root = $root,
-                    plural = "deploymentpolicies",
-                    category = "haulout",
-                    doc = "The batches in which a rollout advances over its nodes"
-                )]
+            group = $group,
+            version = "v1alpha1",
+            kind = "DeploymentPolicy",
+            root = $root,
+            plural = "deploymentpolicies",
+            category = "haulout",
+            doc = "The batches in which a rollout advances over its nodes"
+        )]
         #[serde(transparent)]
         pub struct $spec(pub DeploymentPolicySpec);
     };
@@ -88,7 +89,10 @@ pub struct CompartmentSpec {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.percent) != has(self.count)", "message": ONE_BUDGET}]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.percent) != has(self.count)",
+    "message": ONE_BUDGET,
+}]))]
 pub struct BudgetSpec {
     /// A share of the compartment's nodes, rounded down, and at least one node.
     #[schemars(range(min = 1, max = 100))]

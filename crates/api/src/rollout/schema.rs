@@ -73,7 +73,7 @@ fn rollout_rules() -> Vec<(&'static str, ValidationRule)> {
         "self",
         "!has(self[key].dependsOn) \
          || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])",
-        "package %s: dependsOn must name other packages of this rollout, at their versions; add them, or mend dependsOn",
+        "package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them",
     );
     vec![
         ("", ValidationRule { optional_old_self: Some(true), ..name_fits }),

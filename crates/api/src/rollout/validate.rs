@@ -65,7 +65,8 @@ fn check_package(group: Group, spec: &RolloutSpec, name: &str, package: &Package
     for key in package.config_map.keys() {
         require(is_config_key(key), || {
             format!(
-                "configMap key {key:?} is not a file name; use at most 253 letters, digits, dashes, underscores and dots"
+                "configMap key {key:?} is not a file name; \
+                 use at most 253 letters, digits, dashes, underscores and dots"
             )
         })?;
     }
