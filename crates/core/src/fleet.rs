@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::admission::{Grant, Ledger};
 use crate::{
-    BatchState, ClaimId, Config, Facts, NodeProgress, Package, Plan, Policy, Reason, Rollout, Settings, Standing,
-    Status, Summary, Urgency, plan,
+    BatchState, ClaimId, Config, Facts, NodeProgress, Plan, Policy, Reason, Rollout, Settings, Standing, Status,
+    Summary, Urgency, plan,
 };
 
 /// The operator's state machine, without its I/O.
@@ -98,8 +98,7 @@ impl Fleet {
             return;
         }
         if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout)
-            && new.resets_batches()
-            && old.packages.iter().map(Package::id).ne(new.packages.iter().map(Package::id))
+            && new.restarts_batches_of(old)
         {
             self.ledger.reset_batches(name);
         }
@@ -265,7 +264,7 @@ impl Fleet {
         grants.outage &= planned.cordon.is_some() && stored.is_some_and(|record| record.cordon.is_none());
         grants.batches.retain(|rollout, _| {
             let claim = ClaimId::Rollout(rollout.clone());
-            planned.holds.contains_key(&claim) && stored.is_some_and(|record| !record.holds.contains_key(&claim))
+            planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
         });
         if standing != slot.standing {
             self.ledger.replace(node, &slot.standing, &standing);

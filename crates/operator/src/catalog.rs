@@ -113,8 +113,10 @@ impl Catalog {
         let Some(object) = object else { return };
         match earlier.filter(|earlier| earlier.uid() == object.uid() && !was_foreign) {
             Some(earlier) => fleet.override_batches(name, &object.status.resets_since(&earlier.status)),
-            // A version changed while nobody was leading.
-            None if resets_batches && object.status.package_list != object.package_list() => {
+            // It was deleted, or a version changed, while nobody was leading.
+            None if object.metadata.deletion_timestamp.is_some()
+                || resets_batches && object.status.package_list != object.package_list() =>
+            {
                 fleet.restore(name, object.status.admitted(), &BTreeMap::new());
             }
             None => fleet.restore(name, object.status.admitted(), &object.status.batches()),

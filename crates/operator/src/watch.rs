@@ -25,6 +25,8 @@ use crate::client::Cluster;
 
 /// Small pages keep the peak of memory low during a list.
 const PAGE_SIZE: u32 = 200;
+/// How long NodeWright's standby may take to claim a Lease that has run out.
+const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -153,7 +155,7 @@ watched!(Lease, Kind::Rival, |lease| held_until(lease)
 fn held_until(lease: Lease) -> Option<Timestamp> {
     let spec = lease.spec.filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()))?;
     let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-    spec.renew_time.or(spec.acquire_time)?.0.checked_add(duration).ok()
+    spec.renew_time.or(spec.acquire_time)?.0.checked_add(duration + FAILOVER).ok()
 }
 
 /// Every watch. Each begins with a consistent list, so a new leader knows all that its predecessor stored.

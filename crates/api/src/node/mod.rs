@@ -10,13 +10,16 @@ mod rollouts;
 
 use std::collections::BTreeMap;
 
-use haulout_core::{ClaimId, Group, Node, NodeState, Taint};
+use haulout_core::{ClaimId, Group, Node, NodeState, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
 pub use self::faults::to_health;
 pub use self::marks::{NodeCondition, Surface};
 pub use self::patch::{NodePatch, patches};
 use crate::keys::{self, RolloutMark};
+
+/// The first release of NodeWright that writes `interruptPending`.
+const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 
 /// Splits a Node into what the planner needs and what a patch is worked out against.
 pub fn decode(node: k8s::Node) -> (Node, Surface) {
@@ -65,6 +68,8 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         let is_held = |name: &String| node.state.record.holds.contains_key(&ClaimId::Rollout(name.clone()));
         let inherited = RolloutMark::Cordon.owner(key).map(|rollout| rollout.name).filter(|name| !is_held(name));
         node.state.inherited_cordons.extend(inherited);
+        let marks_interrupts = |_: &_| compare_versions(value, FIRST_TO_MARK_INTERRUPTS).is_ge();
+        node.marks_interrupts.extend(RolloutMark::Version.owner(key).filter(marks_interrupts));
         node.said_complete.extend(RolloutMark::Status.owner(key).filter(|_| value == "complete"));
     }
 

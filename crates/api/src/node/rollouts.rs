@@ -20,14 +20,14 @@ pub(super) fn project(marks: &mut Marks, node: &Node, config: &Config, plan: &Pl
             marks.annotate(RolloutMark::NodeState.key(rollout), Some(entries::encode(planned)));
         }
     }
+    if config.rollouts.values().any(|rollout| rollout.is_foreign()) {
+        return;
+    }
     // The rollout may be gone by now, and with it the knowledge of which prefix it used.
     for claim in node.state.record.holds.keys() {
         if let ClaimId::Rollout(name) = claim {
             clear_outage(marks, &RolloutKey { group: Group::NodeWright, name: name.clone() });
         }
-    }
-    if config.rollouts.values().any(|rollout| rollout.is_foreign()) {
-        return;
     }
     let mut statuses = Vec::new();
     // A rollout that cannot start may have a name that makes no valid key.

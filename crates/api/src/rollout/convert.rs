@@ -61,7 +61,7 @@ impl RolloutObject {
                 taints_new_nodes: spec.auto_taint_new_nodes,
                 cordons_after: spec.runtime_required_cordon_after,
             }),
-            interrupted_boots: self.status.interrupted_boots(),
+            inherited_boots: self.status.inherited_boots(),
             tolerations: spec.additional_tolerations.iter().map(toleration).collect(),
             drain: drain.unwrap_or_default(),
             packages: packages.unwrap_or_default(),
@@ -89,9 +89,11 @@ impl RolloutObject {
 
     fn packages(&self, surroundings: &Surroundings) -> Result<Vec<Package>, String> {
         let convert = |(name, spec): (&String, _)| {
-            let inherited = surroundings.configs.get(name.as_str()).filter(|stored| !stored.is_ours).map(|stored| {
-                let changed = self.status.config_updates.get(name).into_iter().flatten().cloned().collect();
-                InheritedConfig { config: stored.digests.clone(), changed }
+            let stored = surroundings.configs.get(name.as_str()).filter(|stored| !stored.is_ours);
+            let changed = self.status.config_updates.get(name).filter(|_| self.status.operator.is_empty());
+            let inherited = (stored.is_some() || changed.is_some()).then(|| InheritedConfig {
+                config: stored.map(|stored| stored.digests.clone()),
+                changed: changed.into_iter().flatten().cloned().collect(),
             });
             Ok(Package { inherited, ..package(name, spec).map_err(|error| format!("package {name}: {error}"))? })
         };

@@ -16,9 +16,9 @@ use kube::api::{ApiResource, ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::convert::toleration;
 pub use self::batches::{BatchStatus, CompartmentStatus};
 pub use self::convert::Surroundings;
+pub(crate) use self::convert::toleration;
 pub use self::spec::*;
 pub use self::status::*;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{NodeProgress, Stage, State, Status, Summary};
+use haulout_core::{NodeProgress, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
@@ -142,12 +142,9 @@ impl RolloutStatus {
         u64::try_from(self.node_order_offset.saturating_add(count(self.node_priority.len()))).unwrap_or_default()
     }
 
-    /// The boot of each node that NodeWright last saw in mid-interrupt.
-    pub(super) fn interrupted_boots(&self) -> BTreeMap<String, String> {
-        let is_interrupting = |entry: &WireEntry| entry.stage == Stage::Interrupt && entry.state != State::Complete;
-        let nodes =
-            self.node_state.iter().filter(|(_, all)| self.operator.is_empty() && all.values().any(is_interrupting));
-        nodes.filter_map(|(node, _)| Some((node.clone(), self.node_boot_ids.get(node)?.clone()))).collect()
+    /// Each node's boot, as NodeWright last saw it.
+    pub(super) fn inherited_boots(&self) -> BTreeMap<String, String> {
+        if self.operator.is_empty() { self.node_boot_ids.clone() } else { BTreeMap::new() }
     }
 
     fn with_nodes(mut self, summary: &Summary, nodes: &[&NodeProgress]) -> Self {

@@ -99,7 +99,7 @@ impl Campaign {
     }
 
     pub fn reset(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.set_state(BatchState::default(), false));
+        self.lanes.values_mut().for_each(Lane::reset);
     }
 
     pub fn set_state(&mut self, compartment: &str, state: BatchState, restored: bool) {

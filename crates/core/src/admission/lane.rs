@@ -61,6 +61,14 @@ impl Lane {
 
     pub fn set_state(&mut self, state: BatchState, restored: bool) {
         (self.state, self.restored) = (state, restored);
+        if !restored {
+            // The failures that a person has waved through are not news to the next leader.
+            self.state.failed_nodes = self.failed;
+        }
+    }
+
+    pub fn reset(&mut self) {
+        (self.state, self.results, self.vacancies) = Default::default();
     }
 
     pub fn is_done(&self) -> bool {
@@ -71,7 +79,15 @@ impl Lane {
     pub fn admit(&mut self, compartment: &Compartment, tolerates_failures: bool) -> Vec<String> {
         let (ceiling, strategy) = (compartment.budget.of(self.members), compartment.strategy.as_ref());
         if std::mem::take(&mut self.restored) {
-            self.results.bad = self.failed.saturating_sub(self.state.failed_nodes);
+            let bad = self.failed.saturating_sub(self.state.failed_nodes);
+            if bad + self.working > 0 {
+                // Nodes that were complete before the batch opened must not pass for its members.
+                let size =
+                    strategy.map_or(ceiling, |strategy| self.state.next_size(strategy, self.members).min(ceiling));
+                let ok =
+                    self.done.saturating_sub(self.state.completed_nodes).min(size.saturating_sub(bad + self.working));
+                self.results = Tally { ok, bad };
+            }
         }
         if self.working == 0 {
             if self.results.total() > 0 {

@@ -42,8 +42,14 @@ pub struct Standing {
     pub turn: Turn,
 }
 
-/// Lower goes first: the operator's own node is last, and otherwise the oldest is first.
-pub type Turn = (bool, Timestamp);
+/// A node's place in any queue. Lower goes first, field by field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    /// False under an inherited cordon: such a node is finished before another is taken out.
+    pub is_in_service: bool,
+    pub hosts_operator: bool,
+    pub created: Timestamp,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {

@@ -19,6 +19,8 @@ pub struct Node {
     pub is_new: bool,
     /// Rollouts that the node's status annotation calls complete.
     pub said_complete: BTreeSet<RolloutKey>,
+    /// Rollouts whose entries come from a NodeWright that marks every interrupt that is owed.
+    pub marks_interrupts: BTreeSet<RolloutKey>,
     /// Why the record cannot be read. The node is then frozen.
     pub unreadable_record: Option<String>,
     /// Why a rollout's package state cannot be read.

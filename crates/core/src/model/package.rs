@@ -28,9 +28,10 @@ pub struct Package {
 }
 
 /// The config that another operator last rolled out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InheritedConfig {
-    pub config: ConfigDigests,
+    /// `None` if its ConfigMap cannot be found.
+    pub config: Option<ConfigDigests>,
     /// The keys that its latest edit changed.
     pub changed: BTreeSet<String>,
 }

@@ -61,6 +61,9 @@ pub struct Hold {
     pub outage: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draining_since: Option<Timestamp>,
+    /// It stands for another operator's cordon, and has yet to be admitted to a batch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: bool,
     /// A rollout's count of the nodes that it admitted before this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u64,
@@ -169,6 +172,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Record {
+    pub fn has_admitted(&self, claim: &ClaimId) -> bool {
+        self.holds.get(claim).is_some_and(|hold| !hold.inherited)
+    }
+
     pub fn keeps_out(&self, claim: &ClaimId) -> bool {
         self.holds.get(claim).is_some_and(|hold| hold.outage)
     }

@@ -42,8 +42,8 @@ pub struct Rollout {
     /// It sets the pace in place of `budget`.
     pub deployment: Option<Deployment>,
     pub runtime: Option<RuntimeRequired>,
-    /// The boot of each node that NodeWright left in mid-interrupt.
-    pub interrupted_boots: BTreeMap<String, String>,
+    /// Each node's boot, as NodeWright last saw it. It tells whether an interrupt that it began has happened.
+    pub inherited_boots: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     pub drain: RolloutDrain,
     /// In name order.
@@ -66,6 +66,12 @@ impl Rollout {
     /// Whether NodeWright's own operator is still in charge of it.
     pub fn is_foreign(&self) -> bool {
         matches!(self.halted, Some(Reason::RivalOperator(_)))
+    }
+
+    /// A deletion does too, or the failures that stopped an install would stop its uninstall.
+    pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
+        let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
+        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
     }
 
     pub fn resets_batches(&self) -> bool {

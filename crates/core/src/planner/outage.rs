@@ -107,7 +107,11 @@ impl Pass<'_> {
     pub fn inherit_cordon(&mut self, claim: &ClaimId) {
         let cordon = Cordon { ours: self.plan.state.runtime_cordon.is_none(), since: self.now };
         let record = self.record_mut();
-        record.holds.entry(claim.clone()).or_insert(Hold { since: cordon.since, ..Hold::default() }).outage = true;
+        record
+            .holds
+            .entry(claim.clone())
+            .or_insert(Hold { since: cordon.since, inherited: true, ..Hold::default() })
+            .outage = true;
         record.cordon.get_or_insert(cordon).ours |= cordon.ours;
     }
 

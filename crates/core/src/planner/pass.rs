@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Plan;
+use crate::admission::Turn;
 use crate::{ClaimId, Facts, Node, Place, Policy, Record, Seat, Settings, Urgency};
 
 /// A plan in the making, and what claims use to shape it.
@@ -80,7 +81,7 @@ impl<'a> Pass<'a> {
             }
         }
         let orders = planned.record.holds.iter().filter_map(|(claim, hold)| match claim {
-            ClaimId::Rollout(name) => Some((name.clone(), hold.order)),
+            ClaimId::Rollout(name) if !hold.inherited => Some((name.clone(), hold.order)),
             _ => None,
         });
         self.plan.standing.orders = orders.collect();
@@ -92,7 +93,11 @@ impl<'a> Pass<'a> {
         });
         self.plan.standing.compartments = compartments.collect();
         self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
-        self.plan.standing.turn = (self.settings().own_node.as_ref() == Some(&self.node.name), self.node.created);
+        self.plan.standing.turn = Turn {
+            is_in_service: !planned.record.holds.values().any(|hold| hold.inherited),
+            hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
+            created: self.node.created,
+        };
         self.plan
     }
 }

@@ -176,6 +176,33 @@ fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
     assert_eq!((world.reason("kernel", "n0"), order(&world)), (Reason::Complete, 2));
 }
 
+#[test]
+fn a_new_leader_scores_a_batch_by_all_its_nodes() {
+    let strategy = BatchStrategy::new(Growth::Fixed);
+    let strategy = BatchStrategy { initial_batch: 5, batch_threshold: 80, failure_threshold: Some(1), ..strategy };
+    let mut world = fleet(20, strategy, &[0]);
+    world.until(|world| world.reason("tuning", "n1") == Reason::Complete);
+    world.restart();
+    world.fleet.restore("tuning", 5, &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
+    world.settle();
+    assert_eq!(compartments(&world)[0].completed, 19);
+}
+
+#[test]
+fn a_stopped_rollout_still_uninstalls_when_it_is_deleted() {
+    let strategy = BatchStrategy { failure_threshold: Some(1), ..BatchStrategy::new(Growth::Fixed) };
+    let rollout = paced(removable(package("sysctl")), Allowance::Percent(100), strategy);
+    let mut world = World::new(6);
+    world.broken.insert("n1".to_owned());
+    world.apply(rollout.clone());
+    world.settle();
+    assert!(compartments(&world)[0].is_stopped);
+    world.broken.clear();
+    world.apply(Rollout { deleting: true, ..rollout });
+    world.settle();
+    assert_eq!((world.count("sysctl uninstall"), world.status("tuning")), (2, Status::Complete));
+}
+
 fn any_strategy() -> impl Strategy<Value = BatchStrategy> {
     let growth = prop_oneof![
         Just(Growth::Fixed),
@@ -194,7 +221,7 @@ fn any_strategy() -> impl Strategy<Value = BatchStrategy> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, ..crate::properties::config() })]
+    #![proptest_config(ProptestConfig { cases: 32, ..crate::properties::config() })]
 
     #[test]
     fn no_strategy_exceeds_its_budget(

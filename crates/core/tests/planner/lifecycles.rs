@@ -301,3 +301,14 @@ fn an_unreadable_node_state_freezes_only_that_node() {
     world.edit("n0", |node| node.unreadable_entries.clear());
     assert_eq!(world.sequel(), with_reboot("apply"));
 }
+
+#[test]
+fn deleting_a_rollout_lets_its_running_step_end() {
+    let mut world = World::new(1);
+    world.apply(base([rebooting("driver")]));
+    world.until_running("driver apply");
+    world.mark(|rollout| rollout.deleting = true);
+    world.operate();
+    assert!(world.is_cordoned("n0") && world.live_pods("n0").iter().all(|pod| !pod.leaving));
+    assert_eq!(world.sequel(), ["uncordon"]);
+}

@@ -15,4 +15,5 @@ mod repairs;
 mod retries;
 mod scheduling;
 mod specs;
+mod takeover;
 mod world;

@@ -170,6 +170,14 @@ impl World {
         }
     }
 
+    /// As NodeWright's operator leaves a node that it has cordoned for `rollout`.
+    pub fn leave_cordoned(&mut self, node: &str, rollout: &str) {
+        self.edit(node, |node| {
+            (node.state.unschedulable, node.state.inherited_cordons) = (true, [rollout.into()].into())
+        });
+        self.happened(node, Happening::Cordoned(Actor::Operator));
+    }
+
     pub fn raise_fault(&mut self, node: &str) {
         let (id, boot_id) = (self.unique("fault"), self.node(node).boot_id.clone());
         let fault = Fault { id: id.clone(), boot_id, remedy: Remedy::Reboot, ..Fault::default() };
@@ -400,7 +408,7 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     let mut facts = facts.clone();
     let Some(node) = &mut facts.node else { return };
     let before = std::mem::replace(&mut node.state, first.state.clone());
-    if !before.unschedulable {
+    if before.record.cordon.is_none() || !before.unschedulable {
         // Workloads count only as listed after the cordon.
         facts.workloads = None;
     }

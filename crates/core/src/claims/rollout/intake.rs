@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::lifecycle::Evidence;
 use super::{Claim, RolloutClaim, results, runtime};
 use crate::planner::Pass;
 use crate::{ClaimId, Entries, Rollout};
@@ -15,10 +16,14 @@ pub(super) fn run(pass: &mut Pass, claims: &[RolloutClaim]) {
     for claim in claims.iter().filter(|claim| claim.unreadable(pass).is_none()).collect::<Vec<_>>() {
         let (rollout, node) = (claim.rollout, pass.node);
         let mut host = claim.host(pass);
-        if rollout.halted.is_none() {
-            let said_complete = rollout.key.lineage().any(|key| node.said_complete.contains(&key));
-            let rebooted = rollout.interrupted_boots.get(&node.name).is_some_and(|boot| *boot != node.boot_id);
-            rollout.packages.iter().for_each(|package| host.adopt(package, said_complete, rebooted));
+        // A halted rollout adopts too: our marks and status are about to replace the evidence.
+        if !rollout.is_foreign() {
+            let evidence = Evidence {
+                said_complete: rollout.key.lineage().any(|key| node.said_complete.contains(&key)),
+                marks_interrupts: rollout.key.lineage().any(|key| node.marks_interrupts.contains(&key)),
+                rebooted: rollout.inherited_boots.get(&node.name).is_some_and(|boot| *boot != node.boot_id),
+            };
+            rollout.packages.iter().for_each(|package| host.adopt(package, evidence));
         }
         results::absorb(pass, rollout, &mut host);
         let edited = pass.record().cancelled.get(&claim.id()).is_some_and(|revision| *revision != rollout.revision);

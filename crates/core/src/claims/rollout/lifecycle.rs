@@ -24,6 +24,16 @@ pub(super) struct Host {
     pub deleting: bool,
 }
 
+/// What else is known of entries that somebody else wrote.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence {
+    pub said_complete: bool,
+    /// The writer sets `interruptPending`, which older releases do not.
+    pub marks_interrupts: bool,
+    /// The node has rebooted since the writer began an interrupt on it.
+    pub rebooted: bool,
+}
+
 impl Host {
     pub fn removes(&self, package: &Package) -> bool {
         package.uninstall == Uninstall::Requested || self.deleting && package.uninstall == Uninstall::Enabled
@@ -49,30 +59,30 @@ impl Host {
         installed.find(|(name, i)| i.uninstallable && !self.deleting && !is_kept(name, i)).map(|(name, _)| name)
     }
 
-    /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done. `rebooted` says
-    /// that the node has rebooted since NodeWright began an interrupt on it.
-    pub fn adopt(&mut self, package: &Package, said_complete: bool, rebooted: bool) {
+    /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done.
+    pub fn adopt(&mut self, package: &Package, Evidence { said_complete, marks_interrupts, rebooted }: Evidence) {
         if let Some(installed) = self.installed.get_mut(&package.name).filter(|i| i.version == package.version) {
             installed.uninstallable = package.uninstall != Uninstall::Disabled;
         }
         let known = self.installed.get(&package.name).is_some_and(|installed| installed.version == package.version);
         let Some(entry) = self.entry(package).filter(|_| !known) else { return };
-        let was_interrupted = rebooted && entry.stage == Stage::Interrupt;
-        let inherited = package.inherited.clone();
+        let was_interrupted = rebooted && matches!(entry.stage, Stage::Interrupt | Stage::UninstallInterrupt);
+        let inherited = package.inherited.clone().unwrap_or_default();
         let mut installed = Installed {
             version: package.version.clone(),
-            config: inherited.as_ref().map_or_else(|| package.config.clone(), |inherited| inherited.config.clone()),
+            config: inherited.config.unwrap_or_else(|| package.config.clone()),
             uninstallable: package.uninstall != Uninstall::Disabled,
             ..Installed::default()
         };
         if !said_complete && matches!(entry.stage, Stage::Config | Stage::Interrupt) {
-            installed.changed = inherited.map(|inherited| inherited.changed).unwrap_or_default();
+            installed.changed = inherited.changed;
         }
-        // Older releases do not write `interruptPending`.
-        let owed = !said_complete && entry.stage <= Stage::Config && installed.changed.is_empty();
+        let owed = !said_complete && !marks_interrupts && entry.stage <= Stage::Config && installed.changed.is_empty();
         if let Some(entry) = self.entries.get_mut(&package.id()) {
             entry.interrupt_pending |= owed && package.interrupt.is_some();
         }
+        // A pattern that is added later must not fire for an edit of long ago.
+        installed.changed.retain(|key| package.config_interrupts.keys().any(|pattern| pattern_matches(pattern, key)));
         self.installed.insert(package.name.clone(), installed);
         if was_interrupted {
             self.end_interrupt(&package.id());

@@ -145,7 +145,8 @@ impl RolloutClaim<'_> {
             if run.failure.is_some() || is_current && !yields && (hindrance.is_none() || pass.has_pod(&pod)) {
                 pass.keep_run(&pod);
             }
-            let overtaken = !is_current && hindrance.is_none() || hindrance == Some(&Reason::Paused);
+            let overtaken =
+                !is_current && hindrance.is_none() && !self.rollout.deleting || hindrance == Some(&Reason::Paused);
             if overtaken && matches!(run.task, Task::Stage { .. }) && !pass.is_cancelled(&self.id()) {
                 pass.stop_pod(&pod);
             }
@@ -185,11 +186,17 @@ impl RolloutClaim<'_> {
                 None => aside(pass, failure.filter(|_| !by_a_person).unwrap_or(hindrance)),
             };
         }
-        if !pass.record().holds.contains_key(&claim) {
+        if !pass.record().has_admitted(&claim) {
             match (failure.clone(), pass.facts.grants.batches.get(self.rollout.name())) {
                 (Some(failure), _) => return aside(pass, failure),
-                (None, Some(order)) => pass.hold(&claim).order = *order,
-                (None, None) => return (Reason::AwaitingBatch, Place::Queued),
+                (None, Some(order)) => {
+                    let hold = pass.hold(&claim);
+                    (hold.order, hold.inherited) = (*order, false);
+                }
+                (None, None) => {
+                    pass.stay_out(&claim);
+                    return (Reason::AwaitingBatch, Place::Queued);
+                }
             }
         }
 

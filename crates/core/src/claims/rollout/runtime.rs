@@ -14,7 +14,8 @@ fn is_runtime_taint(pass: &Pass, taint: &Taint) -> bool {
 
 /// Gives the node the runtime-required taint, if a rollout asks for that.
 pub(super) fn taint(pass: &mut Pass) {
-    let Some((rollout, _)) = required(pass).into_iter().find(|(r, runtime)| runtime.taints_new_nodes && !r.deleting)
+    let Some((rollout, _)) =
+        required(pass).into_iter().find(|(r, runtime)| runtime.taints_new_nodes && !r.deleting && r.halted.is_none())
     else {
         return;
     };
