@@ -34,6 +34,9 @@ pub struct IncidentSpec {
     /// Which Node of that name it was.
     #[serde(rename = "nodeUID")]
     pub node_uid: String,
+    /// The node's provider ID, or else its system UUID. Repairs are counted by it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub machine: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,12 +54,51 @@ pub struct IncidentStatus {
     /// Each change of phase, oldest first.
     #[serde(default)]
     pub timeline: Vec<TimelineEntry>,
+    /// When the node was cordoned, tainted or labelled for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantine_time: Option<Time>,
+    /// When the node was first drained for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_time: Option<Time>,
+    /// The repairs that were tried, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<RepairEntry>,
+    /// When it closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RepairEntry {
+    /// Unique to this attempt.
+    pub id: String,
+    /// The kind of the resource that asked for it.
+    pub kind: String,
+    /// That resource's name.
+    pub name: String,
+    /// The action in the policy.
+    pub action: String,
+    /// The group that it counts against.
+    pub group: String,
+    /// When it was asked for.
+    pub start_time: Time,
+    /// Succeeded, Failed or TimedOut, once that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// When its outcome was seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TimelineEntry {
+    /// Counts up from 0, and is never used twice in an incident.
+    #[serde(default)]
+    pub seq: i64,
     pub time: Time,
     #[schemars(with = "String")]
     pub phase: Phase,
@@ -72,7 +114,10 @@ impl Incident {
     }
 
     pub fn open(name: &str, node: &str, node_uid: &str) -> Self {
-        let mut incident = Self::new(name, IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned() });
+        let mut incident = Self::new(
+            name,
+            IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: String::new() },
+        );
         incident.labels_mut().insert(keys::NODE.to_owned(), keys::label_value(node));
         incident
     }
@@ -87,12 +132,22 @@ impl Incident {
         let time = condition::time(now);
         let mut timeline = self.status.take().map(|status| status.timeline).unwrap_or_default();
         if timeline.last().is_none_or(|last| last.phase != phase) {
-            timeline.push(TimelineEntry { time: time.clone(), phase, message: message.clone() });
+            let seq = timeline.last().map_or(0, |last| last.seq.saturating_add(1));
+            timeline.push(TimelineEntry { seq, time: time.clone(), phase, message: message.clone() });
         }
         if timeline.len() > TIMELINE_LIMIT {
             timeline.remove(1);
         }
         let completion_time = phase.is_closed().then_some(time);
-        self.status = Some(IncidentStatus { phase, message, faults, timeline, completion_time });
+        self.status = Some(IncidentStatus {
+            phase,
+            message,
+            faults,
+            timeline,
+            quarantine_time: None,
+            drain_time: None,
+            repairs: Vec::new(),
+            completion_time,
+        });
     }
 }

@@ -53,3 +53,7 @@ pub(crate) fn schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         },
     })
 }
+
+pub(crate) fn list_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "array", "maxItems": 16, "items": schema(generator)})
+}

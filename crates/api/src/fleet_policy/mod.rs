@@ -1,5 +1,10 @@
 //! `FleetPolicy`: how many nodes of a pool may be out, and what is done about their faults.
 
+mod drain;
+mod events;
+mod provider;
+mod repair;
+
 use haulout_core as core;
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -8,7 +13,11 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{GoDuration, duration, selector};
+pub use self::drain::*;
+pub use self::events::*;
+pub use self::provider::*;
+pub use self::repair::*;
+use crate::{duration, selector};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -47,14 +56,37 @@ fn default_max_unavailable() -> IntOrString {
     IntOrString::String("10%".to_owned())
 }
 
+fn yes() -> bool {
+    true
+}
+
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Faults {
     /// Observe sets node conditions. DryRun also opens an Incident. Quarantine also cordons and drains. Repair also
-    /// reboots.
+    /// repairs.
     pub mode: FaultMode,
+    /// Copy the node's providerID, and some of its labels, into each event's metadata.
+    pub enrichment: Option<Enrichment>,
+    /// The first that matches an unhealthy event rewrites it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub overrides: Vec<Override>,
+    /// What counts as a repeat.
+    pub dedup: Option<Dedup>,
+    /// Every rule that matches a fault applies. Without this field, every fatal fault cordons its node unless the node
+    /// has an opt-out label. With an empty list, none does.
+    #[schemars(length(max = 128))]
+    pub rules: Option<Vec<Rule>>,
+    /// The prefix of the cordon-* and uncordon-* labels. The default is k8saas.nvidia.com/.
+    pub label_prefix: Option<String>,
+    /// Stops new quarantines when too many come at once, until a person resets it.
+    pub breaker: Breaker,
     /// How a faulty node is drained.
     pub drain: Drain,
+    /// How a drained node is repaired.
+    pub repair: Repair,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,28 +98,9 @@ pub enum FaultMode {
     Repair,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Drain {
-    /// AllowCompletion waits for pods to end. Immediate evicts them. DeleteAfterTimeout waits for `deleteAfter`, and
-    /// then deletes them.
-    pub mode: DrainMode,
-    /// How long DeleteAfterTimeout waits, from the start of the drain. The default is 1h.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delete_after: Option<GoDuration>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum DrainMode {
-    #[default]
-    AllowCompletion,
-    Immediate,
-    DeleteAfterTimeout,
-}
-
 impl FleetPolicy {
     pub fn to_policy(&self) -> Result<core::Policy, String> {
-        let Faults { mode, drain } = &self.spec.faults;
+        let Faults { mode, drain, .. } = &self.spec.faults;
         let delete_after = duration::parse_optional("faults.drain.deleteAfter", drain.delete_after.as_ref())?;
         let max_unavailable = match &self.spec.max_unavailable {
             IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
@@ -107,7 +120,7 @@ impl FleetPolicy {
             },
             drain: core::FaultDrain {
                 mode: match drain.mode {
-                    DrainMode::AllowCompletion => core::DrainMode::AllowCompletion,
+                    DrainMode::AllowCompletion | DrainMode::Ignore => core::DrainMode::AllowCompletion,
                     DrainMode::Immediate => core::DrainMode::Immediate,
                     DrainMode::DeleteAfterTimeout => {
                         core::DrainMode::DeleteAfter(delete_after.unwrap_or(SignedDuration::from_hours(1)))

@@ -1,0 +1,1 @@
+//! The part of Haulout's operator that agents call.

@@ -1,0 +1,1 @@
+//! Turns NVSentinel's settings into a Haulout FleetPolicy.

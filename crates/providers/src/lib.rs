@@ -1,0 +1,1 @@
+//! Haulout's providers, which reboot and terminate machines from outside.

@@ -1,0 +1,1 @@
+//! The gRPC protocols between monitors, Haulout's agent and its operator.
