@@ -71,14 +71,43 @@ pub enum Reason {
     Quarantined,
     /// The monitor recommends this action, which is not ours to take.
     ManualRemedy(String),
-    RepairRequested(String),
-    RepairFailed {
-        name: String,
+    /// The fault names no GPU, and its drain or repair is for one.
+    NoGpu,
+    /// Tainted or labelled, with no call for a cordon.
+    Marked,
+    OptedOut,
+    /// The named policy's breaker.
+    BreakerTripped(String),
+    /// This part of NVSentinel is running.
+    RivalRepairer(String),
+    /// A resource of this kind drains the node.
+    CustomDrain(String),
+    CustomDrainFailed {
+        kind: String,
         cause: String,
     },
+    CollectingLogs,
+    Repairing {
+        kind: String,
+        name: String,
+    },
+    /// The repair's result is known, and has yet to be stored.
+    Concluding,
+    RepairsSpent(String),
     AwaitingRecovery,
-    FaultSurvived,
     Recovered,
+
+    ProviderBusy(String),
+    AwaitingActor(ClaimId),
+    Terminating,
+    StoppingServices(Vec<Blocker>),
+    RestoringServices(String),
+    HandedOver {
+        claim: ClaimId,
+        failure: Option<String>,
+    },
+    RequestFailed(String),
+
 }
 
 /// NodeWright's word for how a node or a rollout stands.
@@ -121,16 +150,18 @@ impl Reason {
             Cordoned | Draining(_) | Working(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
                 Status::InProgress
             }
-            RepairRequested(_) | AwaitingRecovery => Status::InProgress,
-            DrainTimedOut(_) | Failed { .. } | WriteRefused(_) | RepairFailed { .. } | FaultSurvived => {
-                Status::Erroring
-            }
+            CustomDrain(_) | CollectingLogs | Repairing { .. } | Concluding | AwaitingRecovery => Status::InProgress,
+            ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Status::InProgress,
+            AwaitingActor(_) | HandedOver { .. } => Status::Waiting,
+            DrainTimedOut(_) | Failed { .. } | WriteRefused(_) => Status::Erroring,
+            CustomDrainFailed { .. } | RepairsSpent(_) | RequestFailed(_) | NoGpu => Status::Erroring,
             Cancelled | NotReady | Ignored | Untolerated(_) | Invalid(_) | DependencyUninstalled { .. } => {
                 Status::Blocked
             }
             UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
             PolicyMissing(_) | RivalOperator(_) | StillInstalled(_) => Status::Blocked,
-            PolicyWithdrawn | Quarantined | ManualRemedy(_) => Status::Blocked,
+            PolicyWithdrawn | Quarantined | ManualRemedy(_) | Marked | OptedOut => Status::Blocked,
+            BreakerTripped(_) | RivalRepairer(_) => Status::Blocked,
             NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
         }
     }
@@ -138,12 +169,14 @@ impl Reason {
     pub fn phase(&self) -> Phase {
         use Reason::*;
         match self {
-            Observed => Phase::Observed,
+            Observed | RivalRepairer(_) => Phase::Observed,
             DryRun => Phase::DryRun,
-            AwaitingBudget(_) | HealthUnknown => Phase::Waiting,
-            Cordoned | Quarantined => Phase::Quarantined,
-            Draining(_) => Phase::Draining,
-            RepairRequested(_) | Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
+            AwaitingBudget(_) | BreakerTripped(_) | HealthUnknown => Phase::Waiting,
+            Cordoned | Quarantined | Marked => Phase::Quarantined,
+            Draining(_) | CustomDrain(_) => Phase::Draining,
+            Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
+            CollectingLogs | Repairing { .. } | Concluding | ProviderBusy(_) | Terminating => Phase::Repairing,
+            StoppingServices(_) | RestoringServices(_) | HandedOver { failure: None, .. } => Phase::Repairing,
             AwaitingRecovery => Phase::AwaitingRecovery,
             Recovered => Phase::Recovered,
             Cancelled => Phase::Cancelled,
@@ -175,11 +208,17 @@ impl Reason {
             AwaitingBudget(_) => "Return a node to service, or raise maxUnavailable".to_owned(),
             Draining(_) | DrainTimedOut(_) => format!("Remove the pods to go on, or cancel with {uncordon}"),
             Failed { .. } => "Delete the pod or edit the spec to try again".to_owned(),
-            RepairFailed { name, .. } => {
-                format!("Try again with `kubectl delete rebootnode {name}`, or return the node with {uncordon}")
-            }
-            PolicyWithdrawn | Quarantined | ManualRemedy(_) | AwaitingRecovery | FaultSurvived => {
+            RepairsSpent(_) => format!(
+                "Try again with `kubectl annotate node {node} haulout.dev/resume=true`, or return the node with {uncordon}"
+            ),
+            PolicyWithdrawn | Quarantined | ManualRemedy(_) | AwaitingRecovery | NoGpu | OptedOut => {
                 format!("A healthy event releases the node, and so does {uncordon}")
+            }
+            Marked => "A healthy event removes the marks, and so does removing one of the taints".to_owned(),
+            BreakerTripped(_) => "Find out why so many nodes failed. The policy's status says how to reset it".to_owned(),
+            RivalRepairer(_) => "Scale it to zero".to_owned(),
+            CustomDrain(_) | CustomDrainFailed { .. } | Repairing { .. } | HandedOver { .. } | AwaitingActor(_) => {
+                format!("Cancel with {uncordon}")
             }
             HealthUnknown => format!("Check the node's agent, or return the node with {uncordon}"),
             _ => return None,
@@ -200,7 +239,7 @@ impl fmt::Display for Reason {
         use Reason::*;
         match self {
             Complete => f.write_str("complete"),
-            Cancelled => f.write_str("cancelled, because a person uncordoned the node"),
+            Cancelled => f.write_str("cancelled, because a person uncordoned or untainted the node"),
             NodeGone => f.write_str("the node no longer exists"),
             UnreadableRecord(error) => write!(f, "frozen, because haulout.dev/record is unreadable: {error}"),
             UnreadableEntries(error) => write!(f, "frozen, because its nodeState annotation is unreadable: {error}"),
@@ -240,10 +279,26 @@ impl fmt::Display for Reason {
             HealthUnknown => f.write_str("the node's health is unknown, because it has no NodeHealth"),
             Quarantined => f.write_str("cordoned and drained; neither the policy nor the monitor asks for a repair"),
             ManualRemedy(action) => write!(f, "cordoned and drained; the monitor's advice, {action}, needs a person"),
-            RepairRequested(name) => write!(f, "drained; requesting a reboot as RebootNode {name}"),
-            RepairFailed { name, cause } => write!(f, "RebootNode {name} failed: {cause}"),
-            AwaitingRecovery => f.write_str("rebooted; waiting for the monitor to report the fault healthy"),
-            FaultSurvived => f.write_str("the node is faulty again after its reboot, and is not rebooted twice"),
+            NoGpu => f.write_str("the fault has no GPU_UUID entity, so the GPU to drain or reset is not known"),
+            Marked => f.write_str("marked as the rules say; nothing calls for a cordon"),
+            OptedOut => f.write_str("left as it is, because the node has an opt-out label"),
+            BreakerTripped(policy) => write!(f, "waiting, because the circuit breaker of FleetPolicy {policy} has tripped"),
+            RivalRepairer(name) => write!(f, "only observed, because NVSentinel's Deployment {name} is running"),
+            CustomDrain(kind) => write!(f, "waiting for the controller of its {kind} to drain the node"),
+            CustomDrainFailed { kind, cause } => write!(f, "the drain by a {kind} is stuck: {cause}"),
+            CollectingLogs => f.write_str("drained; collecting logs before the repair"),
+            Repairing { kind, name } => write!(f, "drained; waiting for {kind} {name}"),
+            Concluding => f.write_str("the repair has ended"),
+            RepairsSpent(why) => write!(f, "no repair is left to try: {why}"),
+            AwaitingRecovery => f.write_str("repaired or rebooted; waiting for the monitor to report the fault healthy"),
+            ProviderBusy(cause) => write!(f, "about to ask the provider again: {cause}"),
+            AwaitingActor(claim) => write!(f, "drained; waiting for somebody to act, and to set SignalSent on {claim}"),
+            Terminating => f.write_str("terminating; waiting for the Node to go"),
+            StoppingServices(pods) => write!(f, "waiting for the GPU Operator's {} to stop", Pods(pods)),
+            RestoringServices(service) => write!(f, "reset; waiting for the GPU Operator's {service} to be Ready"),
+            HandedOver { claim, failure: None } => write!(f, "handed to another system by {claim}"),
+            HandedOver { claim, failure: Some(cause) } => write!(f, "the system that has {claim} reports failure: {cause}"),
+            RequestFailed(cause) => write!(f, "failed: {cause}"),
             Recovered => f.write_str("every fault has been reported healthy"),
         }
     }

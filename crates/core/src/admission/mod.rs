@@ -15,7 +15,8 @@ use jiff::Timestamp;
 pub use self::batch::BatchState;
 use self::campaign::{Campaign, Member};
 use self::pool::Pool;
-use crate::{CompartmentProgress, Config, Rollout};
+pub use self::pool::PoolReport;
+use crate::{CompartmentProgress, Config, Policy, Rollout};
 
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub struct Grants {
 pub struct Standing {
     /// In the pool of the named policy.
     pub seat: Option<(String, Seat)>,
+    pub has_gpus: bool,
     /// In each rollout that selects it.
     pub places: BTreeMap<String, Place>,
     /// Its order in the rollouts that have admitted it.
@@ -67,7 +69,7 @@ pub enum Seat {
     },
     /// Out of service, but not under our cordon.
     Unavailable,
-    /// Under our cordon since then.
+    /// Under our cordon or taint since then.
     Taken(Timestamp),
 }
 
@@ -113,10 +115,10 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) {
         if let Some((policy, seat)) = &old.seat {
-            self.pools.entry(policy.clone()).or_default().remove(node, old.turn, *seat);
+            self.pools.entry(policy.clone()).or_default().remove(node, old, *seat);
         }
         if let Some((policy, seat)) = &new.seat {
-            self.pools.entry(policy.clone()).or_default().insert(node, new.turn, *seat);
+            self.pools.entry(policy.clone()).or_default().insert(node, new, *seat);
         }
         for rollout in old.places.keys().filter(|rollout| !new.places.contains_key(*rollout)) {
             self.campaign(rollout).update(node, None);
@@ -156,6 +158,10 @@ impl Ledger {
     pub fn is_over_budget(&self, standing: &Standing, down: bool, config: &Config) -> bool {
         let pool = standing.seat.as_ref().and_then(|(name, _)| self.pools.get(name).zip(config.policies.get(name)));
         pool.is_some_and(|(pool, policy)| pool.is_over(policy.max_unavailable, down))
+    }
+
+    pub fn pool_report(&self, policy: &Policy) -> PoolReport {
+        self.pools.get(&policy.name).map(|pool| pool.report(policy.max_unavailable)).unwrap_or_default()
     }
 
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {

@@ -2,13 +2,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Grant, Seat, Turn, Urgency};
+use super::{Grant, Seat, Standing, Turn, Urgency};
 use crate::Allowance;
 
 /// The nodes of one `FleetPolicy`, and its `maxUnavailable`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pool {
     members: usize,
+    gpu_members: usize,
     unavailable: usize,
     taken: BTreeSet<(Timestamp, String)>,
     queue: BTreeSet<(Urgency, Turn, String)>,
@@ -17,9 +18,37 @@ pub(super) struct Pool {
     overdrawn: BTreeSet<String>,
 }
 
+/// How a pool stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolReport {
+    pub nodes: usize,
+    pub gpu_nodes: usize,
+    pub allowed_out: usize,
+    pub out: usize,
+    /// Nodes whose fault or request waits for the budget.
+    pub repairs_waiting: usize,
+    /// The quarantines that the breaker counts now, and how many trip it.
+    pub recent_quarantines: usize,
+    pub breaker_threshold: usize,
+}
+
 impl Pool {
-    pub fn insert(&mut self, node: &str, turn: Turn, seat: Seat) {
+    /// All but what concerns the breaker.
+    pub fn report(&self, budget: Allowance) -> PoolReport {
+        let queues = [&self.queue, &self.down_queue].into_iter();
+        PoolReport {
+            nodes: self.members,
+            gpu_nodes: self.gpu_members,
+            allowed_out: budget.of(self.members),
+            out: self.used(false),
+            repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(|it| it.0 == Urgency::Repair)).count(),
+            ..PoolReport::default()
+        }
+    }
+
+    pub fn insert(&mut self, node: &str, &Standing { turn, has_gpus, .. }: &Standing, seat: Seat) {
         self.members += 1;
+        self.gpu_members += usize::from(has_gpus);
         match seat {
             Seat::InService => {}
             Seat::Unavailable => self.unavailable += 1,
@@ -29,8 +58,9 @@ impl Pool {
         }
     }
 
-    pub fn remove(&mut self, node: &str, turn: Turn, seat: Seat) {
+    pub fn remove(&mut self, node: &str, &Standing { turn, has_gpus, .. }: &Standing, seat: Seat) {
         self.members -= 1;
+        self.gpu_members -= usize::from(has_gpus);
         match seat {
             Seat::InService => {}
             Seat::Unavailable => self.unavailable -= 1,

@@ -1,9 +1,10 @@
 //! Whatever wants a node. A new kind of claim is a module here, a variant of [`ClaimId`] and a line in [`derive`].
 
 mod fault;
-mod reboot;
+mod request;
 mod rollout;
 
+pub(crate) use self::fault::adopt_quarantine;
 pub(crate) use self::rollout::guard_new_node;
 use crate::planner::Pass;
 use crate::{ClaimId, Effect, Facts, Reason};
@@ -11,7 +12,7 @@ use crate::{ClaimId, Effect, Facts, Reason};
 pub(crate) trait Claim {
     fn id(&self) -> ClaimId;
 
-    /// A person has uncordoned the node. The claim must leave nothing that makes it ask for the node again.
+    /// A person has uncordoned or untainted the node. The claim must leave nothing that makes it ask for the node again.
     fn cancel(&self, pass: &mut Pass);
 
     /// Asks for all that the claim needs now, and says where it stands.
@@ -24,7 +25,7 @@ pub(crate) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<Box<dyn Claim + 'a>> {
         Box::new(claim)
     }
     let fault = fault::derive(pass);
-    let mut claims: Vec<_> = reboot::derive(pass).map(boxed).collect();
+    let mut claims: Vec<_> = request::derive(pass).into_iter().map(boxed).collect();
     claims.extend(fault.map(boxed));
     claims.extend(rollout::derive(pass).into_iter().map(boxed));
     claims
@@ -33,10 +34,11 @@ pub(crate) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<Box<dyn Claim + 'a>> {
 /// Closes what the claims that have ended leave behind.
 pub(crate) fn conclude(pass: &mut Pass) {
     fault::report(pass);
+    request::conclude(pass);
     let facts = pass.facts;
     pass.record_mut().cancelled.retain(|claim, _| match claim {
         ClaimId::Incident(name) => facts.incidents.contains_key(name),
-        ClaimId::Reboot(name) => facts.reboots.get(name).is_some_and(|request| !request.is_finished()),
+        ClaimId::Request(id) => facts.requests.get(id).is_some_and(|request| !request.is_finished()),
         ClaimId::Rollout(name) => facts.config.rollouts.contains_key(name),
     });
 }
@@ -45,12 +47,12 @@ pub(crate) fn conclude(pass: &mut Pass) {
 pub(crate) fn freeze(pass: &mut Pass, reason: &Reason) {
     rollout::freeze(pass, reason);
     fault::freeze(pass, reason);
-    reboot::freeze(pass, reason);
+    request::freeze(pass, reason);
 }
 
 /// Closes whatever still names a node that no longer exists.
 pub(crate) fn leftovers(facts: &Facts) -> Vec<Effect> {
     let pods = facts.work_pods.iter().filter(|(_, pod)| !pod.leaving);
     let pods = pods.map(|(name, pod)| Effect::DeletePod { name: name.clone(), uid: pod.uid.clone() });
-    pods.chain(fault::leftovers(facts)).chain(reboot::leftovers(facts)).collect()
+    pods.chain(fault::leftovers(facts)).chain(request::leftovers(facts)).collect()
 }

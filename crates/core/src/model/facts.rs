@@ -2,12 +2,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    Fault, Labels, Node, OpenIncident, PodId, Policy, RUNTIME_TAINTS, RebootRequest, Refusal, Rollout, Taint, WorkPod,
-    Workload,
-};
+use super::{Answer, Breaker, Delegate, Fault, Health, Labels, Node, OpenIncident, PastRepair, PodId, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, WorkPod, Workload};
 use crate::Grants;
 
 /// Everything that a plan for one node depends on, but the time.
@@ -23,14 +20,12 @@ pub struct Facts {
     pub workloads: Option<BTreeMap<PodId, Workload>>,
     pub refusals: BTreeMap<PodId, Refusal>,
     pub incidents: BTreeMap<String, OpenIncident>,
-    pub reboots: BTreeMap<String, RebootRequest>,
-}
-
-/// What a node's agent last reported.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Health {
-    pub node_uid: String,
-    pub faults: BTreeMap<String, Fault>,
+    pub past_repairs: Vec<PastRepair>,
+    pub requests: BTreeMap<RequestId, Request>,
+    /// The record's delegated resources, as each comes to be watched.
+    pub delegates: BTreeMap<String, Delegate>,
+    /// By the name of a run, or the id of an attempt or a drain.
+    pub answers: BTreeMap<String, (Timestamp, Answer)>,
 }
 
 /// The facts that all nodes share.
@@ -39,6 +34,10 @@ pub struct Config {
     pub settings: Settings,
     pub rollouts: BTreeMap<String, Arc<Rollout>>,
     pub policies: BTreeMap<String, Policy>,
+    /// By policy.
+    pub breakers: BTreeMap<String, Breaker>,
+    /// A part of NVSentinel that is running, and acts on faults or requests.
+    pub rival_repairer: Option<String>,
     /// The barrier rollouts that are complete on all their nodes.
     pub passed_barriers: BTreeSet<String>,
 }
@@ -96,7 +95,7 @@ impl Config {
 }
 
 impl Facts {
-    /// The node's grave faults. `None` means unknown, which is never taken for healthy.
+    /// The node's open faults. `None` means unknown, which is never taken for healthy.
     pub fn faults(&self) -> Option<&BTreeMap<String, Fault>> {
         let (node, health) = (self.node.as_ref()?, self.health.as_ref()?);
         (health.node_uid == node.uid).then_some(&health.faults)

@@ -2,12 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Entries, FINISHING_TAINT, Group, Labels, Record, RolloutKey, Taint};
+use super::{Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, Record, RolloutKey, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
     pub uid: String,
+    /// What stays the same when the machine registers again.
+    pub machine: String,
     pub created: Timestamp,
     pub labels: Labels,
     pub ready: bool,
@@ -21,6 +23,7 @@ pub struct Node {
     pub said_complete: BTreeSet<RolloutKey>,
     /// Rollouts whose entries come from a NodeWright that marks every interrupt that is owed.
     pub marks_interrupts: BTreeSet<RolloutKey>,
+    pub inherited_quarantine: Option<InheritedQuarantine>,
     /// Why the record cannot be read. The node is then frozen.
     pub unreadable_record: Option<String>,
     /// Why a rollout's package state cannot be read.
@@ -35,7 +38,7 @@ pub struct NodeState {
     pub unschedulable: bool,
     pub taints: BTreeSet<Taint>,
     pub entries: BTreeMap<RolloutKey, Entries>,
-    /// A person has asked for cancelled rollouts to go on. The planner consumes the request.
+    /// A person has asked for cancelled rollouts and spent repairs to go on. The planner consumes the request.
     pub resume: bool,
     /// Rollouts for which NodeWright cordoned the node. The planner turns them into holds.
     pub inherited_cordons: BTreeSet<String>,
@@ -49,6 +52,18 @@ impl NodeState {
     /// The record and the cordon are stored together, so only someone else can have made them differ.
     pub fn uncordoned_by_hand(&self) -> bool {
         self.record.cordon.is_some() && !self.unschedulable
+    }
+
+    pub fn untainted_by_hand(&self) -> bool {
+        self.record.taints.iter().any(|applied| !self.has_taint(&applied.taint))
+    }
+
+    pub fn released_by_hand(&self) -> bool {
+        self.uncordoned_by_hand() || self.untainted_by_hand()
+    }
+
+    pub fn has_taint(&self, wanted: &Taint) -> bool {
+        self.taints.iter().any(|taint| taint.takes_place_of(wanted))
     }
 
     pub fn is_finishing(&self) -> bool {

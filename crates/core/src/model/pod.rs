@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{Labels, Stage};
@@ -51,6 +53,21 @@ pub struct Workload {
     pub has_empty_dir: bool,
     /// For a terminating pod, when its grace period ends.
     pub gone_by: Option<Timestamp>,
+    /// It has been deleted with no grace, so only a finalizer keeps it.
+    pub forced: bool,
+    pub ready: bool,
+    /// Since when its Ready condition has been false.
+    pub unready_since: Option<Timestamp>,
+    pub gpus: Gpus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Gpus {
+    #[default]
+    None,
+    /// It asks for GPUs, and nothing says which it has.
+    Unknown,
+    Held(BTreeSet<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

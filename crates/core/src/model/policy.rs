@@ -1,4 +1,6 @@
-use super::Selector;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{RepairPolicy, Selector};
 use crate::FaultDrain;
 
 /// A `FleetPolicy`: the rules of one pool of nodes.
@@ -8,7 +10,32 @@ pub struct Policy {
     pub selector: Selector,
     pub max_unavailable: Allowance,
     pub mode: Mode,
+    pub breaker: Option<BreakerRule>,
     pub drain: FaultDrain,
+    pub repair: RepairPolicy,
+}
+
+pub const LONGEST_BREAKER_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// How many quarantines a pool may see in a short time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BreakerRule {
+    pub percent: usize,
+    pub window: SignedDuration,
+    pub min_nodes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Breaker {
+    pub tripped: bool,
+    /// When it was last reset. Incidents that were open by then never count towards another trip.
+    pub closed_at: Timestamp,
+}
+
+impl BreakerRule {
+    pub fn threshold(self, nodes: usize) -> usize {
+        nodes.saturating_mul(self.percent).div_ceil(100).max(self.min_nodes).max(1)
+    }
 }
 
 /// What is done about a fatal fault. Each mode does all that the ones before it do.

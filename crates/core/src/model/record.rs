@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigDigests, Interrupt, PackageId, Stage};
+use super::{ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, RequestId, RequestKind, Reset, Stage, Taint, is_default};
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,11 @@ pub struct Record {
     pub cordon: Option<Cordon>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub holds: BTreeMap<ClaimId, Hold>,
+    /// The taints that claims keep on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<AppliedTaint>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, AppliedLabel>,
     /// By pod name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub runs: BTreeMap<String, Run>,
@@ -24,6 +29,13 @@ pub struct Record {
     pub cancelled: BTreeMap<ClaimId, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode: Option<Episode>,
+    /// By the id in the resource's label.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub delegated: BTreeMap<String, Delegation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegated_drain: Option<DelegatedDrain>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<Reset>,
     /// Open fault occurrences that a person has waved through.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub dismissed: BTreeSet<String>,
@@ -40,7 +52,7 @@ pub struct Record {
 #[serde(try_from = "String", into = "String")]
 pub enum ClaimId {
     Incident(String),
-    Reboot(String),
+    Request(RequestId),
     Rollout(String),
 }
 
@@ -49,6 +61,25 @@ pub struct Cordon {
     /// False if the node was already cordoned, in which case we never lift it.
     pub ours: bool,
     pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppliedTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    /// The node had it already, so it outlives our claim.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pre_existing: bool,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppliedLabel {
+    pub value: String,
+    /// What is put back afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
 }
 
 /// An admitted claim.
@@ -69,7 +100,7 @@ pub struct Hold {
     pub order: u64,
 }
 
-/// One pod's worth of work. It is stored before the pod is created, and only its own pod can complete it.
+/// One pod's worth of work, or one signal. It is stored before the pod is created or the signal is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
@@ -103,6 +134,24 @@ pub enum Task {
         interrupt: Interrupt,
     },
     Reboot,
+    ResetGpus(BTreeSet<String>),
+    CollectLogs,
+    /// A reboot or a termination from outside the node. It has no pod.
+    Signal(Signal),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Signal {
+    /// Somebody else sends it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub manual: bool,
+    /// The provider has accepted it under this id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    /// The provider has finished with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finished: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,26 +175,6 @@ pub struct Failure {
     pub pod_kept: bool,
 }
 
-/// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Episode {
-    pub incident: String,
-    /// The occurrences that were open when last we knew.
-    pub faults: BTreeSet<String>,
-    /// The boot in which the latest of them arrived, up to the repair.
-    pub boot: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repair: Option<Repair>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Repair {
-    /// The name of the `RebootNode`.
-    pub name: String,
-    pub action: String,
-    pub since: Timestamp,
-}
-
 /// What NodeWright's entry for a package cannot say.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -167,11 +196,17 @@ pub struct Installed {
     pub replaced: BTreeSet<String>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 impl Record {
+    /// Since when a cordon or taint of our own has kept the node out of service.
+    pub fn taken_since(&self) -> Option<Timestamp> {
+        let taints = self.taints.iter().filter(|applied| applied.taint.bars_pods()).map(|applied| applied.since);
+        taints.chain(self.cordon.filter(|cordon| cordon.ours).map(|cordon| cordon.since)).min()
+    }
+
+    pub fn has_node_out(&self) -> bool {
+        self.cordon.is_some() || self.taken_since().is_some()
+    }
+
     pub fn has_admitted(&self, claim: &ClaimId) -> bool {
         self.holds.get(claim).is_some_and(|hold| !hold.inherited)
     }
@@ -181,17 +216,11 @@ impl Record {
     }
 }
 
-impl Episode {
-    pub fn claim(&self) -> ClaimId {
-        ClaimId::Incident(self.incident.clone())
-    }
-}
-
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Incident(name) => write!(f, "incident/{name}"),
-            Self::Reboot(name) => write!(f, "rebootnode/{name}"),
+            Self::Request(request) => request.fmt(f),
             Self::Rollout(name) => write!(f, "rollout/{name}"),
         }
     }
@@ -209,8 +238,10 @@ impl TryFrom<String> for ClaimId {
     fn try_from(text: String) -> Result<Self, String> {
         match text.split_once('/') {
             Some(("incident", name)) => Ok(Self::Incident(name.to_owned())),
-            Some(("rebootnode", name)) => Ok(Self::Reboot(name.to_owned())),
             Some(("rollout", name)) => Ok(Self::Rollout(name.to_owned())),
+            Some((kind, name)) if let Some(kind) = RequestKind::named(kind) => {
+                Ok(Self::Request(RequestId { kind, name: name.to_owned() }))
+            }
             _ => Err(format!("unknown kind of claim {text:?}")),
         }
     }

@@ -1,70 +1,117 @@
-use jiff::Timestamp;
+//! What a policy says about repairs.
 
-use crate::Phase;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// An open occurrence of a fault that is grave enough to take its node out of service.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Fault {
-    pub id: String,
-    pub boot_id: String,
-    /// The agent has seen the node reboot since.
-    pub from_earlier_boot: bool,
-    pub summary: String,
-    pub remedy: Remedy,
-    /// The monitor's name for the remedy.
-    pub action: String,
-    pub drain: DrainWish,
+use jiff::SignedDuration;
+
+use super::{Labels, RESET_ACTION, RequestKind, Resource, Selector};
+
+pub const RESTART_GROUP: &str = "restart";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RepairPolicy {
+    pub actions: BTreeMap<String, Remedy>,
+    /// Actions, mildest first.
+    pub ladder: Vec<String>,
+    /// How long before an incident the attempts of earlier ones still count.
+    pub window: SignedDuration,
+    pub means: Means,
+    /// A node that is Ready is rebooted by a pod, whatever the means.
+    pub prefer_pod: bool,
+    pub exclude: Vec<Selector>,
+    pub disabled: BTreeSet<RequestKind>,
+    /// If logs are collected before a repair, how long that may take.
+    pub logs_timeout: Option<SignedDuration>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Remedy {
-    /// The monitor asks for nothing.
+/// What reboots and terminates nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Means {
     #[default]
-    None,
-    /// Something that only a person can do.
+    Pod,
     Manual,
-    Reboot,
-}
-
-/// How a monitor wants the node drained. Where faults differ, the later variant wins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DrainWish {
-    Skip,
-    #[default]
-    ByPolicy,
-    Immediate,
-}
-
-/// An `Incident` object that has not been closed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OpenIncident {
-    pub node_uid: String,
-    pub phase: Phase,
-    pub message: String,
-    pub faults: Vec<String>,
-}
-
-/// A `RebootNode` object.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RebootRequest {
-    pub uid: String,
-    pub created: Timestamp,
-    /// The incident that it repairs. Without one, somebody else asked for it.
-    pub incident: Option<String>,
-    pub progress: Option<RebootProgress>,
+    Provider {
+        terminates: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RebootProgress {
-    Waiting(String),
-    Issued,
-    Succeeded,
-    TimedOut,
-    Failed(String),
+pub struct Remedy {
+    pub by: Repairer,
+    pub group: String,
+    pub superseded_by: BTreeSet<String>,
+    pub per_gpu: bool,
+    pub attempts: usize,
 }
 
-impl RebootRequest {
-    pub fn is_finished(&self) -> bool {
-        !matches!(self.progress, None | Some(RebootProgress::Waiting(_) | RebootProgress::Issued))
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Repairer {
+    Us(RequestKind),
+    Other { resource: Resource, timeout: Option<SignedDuration> },
+}
+
+impl Remedy {
+    pub fn by(by: Repairer) -> Self {
+        let group = match &by {
+            Repairer::Us(RequestKind::Reset) => "reset",
+            Repairer::Us(RequestKind::Reboot) => RESTART_GROUP,
+            Repairer::Us(RequestKind::External) => "external",
+            Repairer::Us(RequestKind::Terminate) => "terminate",
+            Repairer::Other { resource, .. } => &resource.kind,
+        };
+        let per_gpu = by == Repairer::Us(RequestKind::Reset);
+        let superseded_by = per_gpu.then(|| RESTART_GROUP.to_owned()).into_iter().collect();
+        Self { group: group.to_owned(), by, superseded_by, per_gpu, attempts: 2 }
+    }
+
+    pub fn kind(&self) -> &str {
+        match &self.by {
+            Repairer::Us(kind) => kind.as_str(),
+            Repairer::Other { resource, .. } => &resource.kind,
+        }
+    }
+
+    /// Whether any reboot does what it would do.
+    pub fn is_done_by_reboot(&self) -> bool {
+        matches!(self.by, Repairer::Us(RequestKind::Reset | RequestKind::Reboot))
+            || self.group == RESTART_GROUP
+            || self.superseded_by.contains(RESTART_GROUP)
+    }
+}
+
+impl Default for RepairPolicy {
+    fn default() -> Self {
+        let actions = [
+            (RESET_ACTION, RequestKind::Reboot),
+            ("RESTART_VM", RequestKind::Reboot),
+            ("RESTART_BM", RequestKind::Reboot),
+            ("REPLACE_VM", RequestKind::Terminate),
+        ];
+        Self {
+            actions: actions.map(|(action, kind)| (action.to_owned(), Remedy::by(Repairer::Us(kind)))).into(),
+            ladder: [RESET_ACTION, "RESTART_BM"].map(str::to_owned).into(),
+            window: SignedDuration::from_hours(24),
+            means: Means::Pod,
+            prefer_pod: false,
+            exclude: Vec::new(),
+            disabled: BTreeSet::new(),
+            logs_timeout: None,
+        }
+    }
+}
+
+impl RepairPolicy {
+    /// Why a request of this kind is not carried out on a node with these labels, if it is not.
+    pub fn refusal(&self, kind: RequestKind, labels: &Labels) -> Option<String> {
+        let terminates = matches!(self.means, Means::Manual | Means::Provider { terminates: true });
+        if self.disabled.contains(&kind) {
+            Some(format!("faults.repair.disabledKinds has {}", kind.as_str()))
+        } else if kind != RequestKind::External && self.exclude.iter().any(|selector| selector.matches(labels)) {
+            Some("faults.repair.exclude selects the node".to_owned())
+        } else if kind == RequestKind::Terminate && !terminates {
+            Some("faults.repair.provider names nothing that can terminate a node".to_owned())
+        } else {
+            None
+        }
     }
 }

@@ -1,7 +1,11 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// Keeps new pods off a node that a person uncordoned while a step or reboot was under way.
 pub const FINISHING_TAINT: &str = "haulout.dev/finishing";
+/// Marks a node that has been handed to another system.
+pub const EXTERNAL_TAINT: &str = "nvsentinel.dgxc.nvidia.com/external-remediation";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// The keys of the runtime-required taint: today's, and the older one.
@@ -17,7 +21,7 @@ pub const ALWAYS_TOLERATED: [&str; 6] = [
     RUNTIME_TAINTS[1],
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
     pub value: String,
@@ -41,8 +45,17 @@ impl Taint {
         Self { value: "runtime-required".to_owned(), ..Self::no_schedule(key) }
     }
 
-    pub(crate) fn bars_work(&self, tolerations: &[Toleration]) -> bool {
+    /// A node has at most one taint of each key and effect.
+    pub fn takes_place_of(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+
+    pub(crate) fn bars_pods(&self) -> bool {
         self.effect != "PreferNoSchedule"
+    }
+
+    pub(crate) fn bars_work(&self, tolerations: &[Toleration]) -> bool {
+        self.bars_pods()
             && !ALWAYS_TOLERATED.contains(&self.key.as_str())
             && !tolerations.iter().any(|toleration| toleration.tolerates(self))
     }

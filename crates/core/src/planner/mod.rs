@@ -3,6 +3,8 @@
 //! On every pass each live claim says again what it needs. Whatever the record holds that no claim asked for is
 //! wound down, which is how claims end and why the record alone never authorises disruption.
 
+mod delegation;
+mod marks;
 mod outage;
 mod pass;
 mod runs;
@@ -13,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::pass::Pass;
 pub(crate) use self::runs::{Job, Progress};
-use crate::{ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RebootProgress, Run, Standing, claims};
+use crate::{Attempt, ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind, RequestProgress, Resource, Run, Standing, claims};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -35,9 +37,24 @@ pub enum Effect {
     CreatePod { name: String, run: Box<Run> },
     DeletePod { name: String, uid: String },
     RemoveWorkload { pod: PodId, evict: bool, grace: Option<SignedDuration> },
-    RequestReboot { name: String, incident: String },
-    ReportReboot { name: String, progress: RebootProgress },
+    RequestRepair(Box<Order>),
+    RequestDrain { id: String, fault: Option<String>, pods: Vec<PodId> },
+    DeleteDelegate { id: String, resource: Resource, name: String, uid: String },
+    /// Sent at most once: only the pass that first records `run` asks for this.
+    SendSignal { run: String, terminate: bool },
+    AskProvider { run: String, terminate: bool, request_id: String },
+    DeleteNode,
+    ReportRequest { id: RequestId, progress: RequestProgress },
     ReportIncident { name: String, incident: OpenIncident },
+}
+
+/// What a repair's resource is made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order {
+    pub attempt: Attempt,
+    pub incident: String,
+    pub fault: String,
+    pub gpu: Option<String>,
 }
 
 impl Plan {
@@ -45,8 +62,13 @@ impl Plan {
     pub fn is_disruptive(&self) -> bool {
         self.effects.iter().any(|effect| match effect {
             Effect::CreatePod { run, .. } => run.outage,
-            Effect::RemoveWorkload { .. } | Effect::RequestReboot { .. } => true,
-            Effect::DeletePod { .. } | Effect::ReportReboot { .. } | Effect::ReportIncident { .. } => false,
+            Effect::RemoveWorkload { .. } | Effect::RequestRepair(_) | Effect::RequestDrain { .. } => true,
+            Effect::SendSignal { .. } | Effect::DeleteNode => true,
+            // These two tell somebody else to go ahead.
+            Effect::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
+            Effect::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
+            Effect::DeletePod { .. } | Effect::DeleteDelegate { .. } | Effect::AskProvider { .. } => false,
+            Effect::ReportRequest { .. } | Effect::ReportIncident { .. } => false,
         })
     }
 }
@@ -61,9 +83,14 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
         return pass.finish();
     }
 
+    // It is stored as it was found. The next pass then treats it like any quarantine of our own.
+    if claims::adopt_quarantine(&mut pass) {
+        return pass.finish();
+    }
+
     pass.note_issued_reboots();
-    if node.state.uncordoned_by_hand() {
-        pass.give_up_cordon();
+    if node.state.released_by_hand() {
+        pass.accept_release();
         claims::derive(&mut pass).iter().for_each(|claim| claim.cancel(&mut pass));
     }
     for claim in claims::derive(&mut pass) {
@@ -72,6 +99,8 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     }
     claims::conclude(&mut pass);
     pass.wind_down_runs();
+    pass.wind_down_delegations();
+    pass.settle_marks();
     pass.release_holds();
     claims::guard_new_node(&mut pass);
     pass.finish()

@@ -1,20 +1,25 @@
 //! Taking a node out of service and putting it back: holds, the cordon and the drain.
 
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 
 use super::{Effect, Pass};
 use crate::drain::{Drain, Occasion, Verdict, after};
-use crate::{Blocker, ClaimId, Cordon, FINISHING_TAINT, Hold, Obstacle, Reason, Taint, Urgency};
+use crate::{Blocker, ClaimId, Cordon, FINISHING_TAINT, Hold, Obstacle, PodId, Reason, Taint, Urgency, Workload};
 
 /// The most pods removed on one decision, and so the most that can still go after a cancel.
 const WAVE: usize = 8;
 const EVICTION_RETRY: SignedDuration = SignedDuration::from_secs(5);
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     /// Whether the node is out of service already, and stays so whatever we do.
     pub(super) fn is_out(&self) -> bool {
         let stored = &self.node.state;
-        stored.unschedulable || stored.is_finishing() || stored.uncordoned_by_hand() && self.has_work_to_shield()
+        if stored.unschedulable || stored.is_finishing() {
+            return true;
+        }
+        if stored.released_by_hand() { self.has_work_to_shield() } else { stored.record.taken_since().is_some() }
     }
 
     /// Keeps `claim`'s hold, or gives it one.
@@ -29,12 +34,24 @@ impl Pass<'_> {
         self.record().keeps_out(claim) && self.hold(claim).outage
     }
 
-    /// Cordons the node for `claim`, if the pool's budget allows.
-    pub fn take_out(&mut self, claim: &ClaimId, urgency: Urgency) -> Result<(), Reason> {
+    /// Succeeds if the pool's budget allows the node to be out. If not, the node queues for a slot.
+    pub fn take_slot(&mut self, urgency: Urgency) -> Result<(), Reason> {
         if let Some(policy) = self.policy.filter(|_| !self.is_out() && !self.facts.grants.outage) {
             self.queued = self.queued.into_iter().chain([urgency]).min();
             return Err(Reason::AwaitingBudget(policy.name.clone()));
         }
+        Ok(())
+    }
+
+    /// The budget is checked again, against what was really stored, before any pod is touched.
+    pub(super) fn check_overdraft(&self) -> Result<(), Reason> {
+        let overdrawn = self.policy.filter(|_| self.facts.grants.overdrawn);
+        overdrawn.map_or(Ok(()), |policy| Err(Reason::AwaitingBudget(policy.name.clone())))
+    }
+
+    /// Cordons the node for `claim`, if the pool's budget allows.
+    pub fn take_out(&mut self, claim: &ClaimId, urgency: Urgency) -> Result<(), Reason> {
+        self.take_slot(urgency)?;
         self.hold(claim).outage = true;
         let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now };
         self.record_mut().cordon.get_or_insert(cordon);
@@ -42,16 +59,23 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Everybody else's pods on the node.
+    pub fn workloads(&mut self) -> Result<&'a BTreeMap<PodId, Workload>, Reason> {
+        self.plan.watches_workloads = true;
+        self.plan.blind |= self.facts.workloads.is_none();
+        self.facts.workloads.as_ref().ok_or(Reason::Cordoned)
+    }
+
+    pub(super) fn cordoned_workloads(&mut self) -> Result<(Cordon, &'a BTreeMap<PodId, Workload>), Reason> {
+        self.plan.watches_workloads = true;
+        let stored = &self.node.state;
+        let cordon = stored.record.cordon.filter(|_| stored.unschedulable && !stored.released_by_hand());
+        Ok((cordon.ok_or(Reason::Cordoned)?, self.workloads()?))
+    }
+
     /// Succeeds once the cordon is stored and the pods that `drain` wants gone are gone.
     pub fn drain(&mut self, claim: &ClaimId, drain: &Drain) -> Result<(), Reason> {
-        self.plan.watches_workloads = true;
-        let Some(cordon) = self.node.state.record.cordon.filter(|_| self.node.state.unschedulable) else {
-            return Err(Reason::Cordoned);
-        };
-        let Some(workloads) = &self.facts.workloads else {
-            self.plan.blind = true;
-            return Err(Reason::Cordoned);
-        };
+        let (cordon, workloads) = self.cordoned_workloads()?;
         let began = self.hold(claim).draining_since.take().unwrap_or(self.now);
         let occasion = Occasion { cordoned: cordon.since, began, now: self.now };
 
@@ -82,9 +106,8 @@ impl Pass<'_> {
             blockers.retain(|blocker| blocker.obstacle == Obstacle::Protected);
             return Err(Reason::Draining(blockers));
         }
-        // The budget is checked again here, against what was really stored, before any pod is touched.
-        if let Some(policy) = self.policy.filter(|_| self.facts.grants.overdrawn && !wave.is_empty()) {
-            return Err(Reason::AwaitingBudget(policy.name.clone()));
+        if !wave.is_empty() {
+            self.check_overdraft()?;
         }
         self.hold(claim).draining_since = Some(began);
         if drain.timeout().is_some_and(|timeout| self.reached(after(began, timeout))) {
@@ -115,10 +138,13 @@ impl Pass<'_> {
         record.cordon.get_or_insert(cordon).ours |= cordon.ours;
     }
 
-    /// Accepts a person's uncordon.
-    pub(super) fn give_up_cordon(&mut self) {
+    /// Accepts a person's uncordon or untaint. After an untaint, our cordon stays until no work needs it.
+    pub(super) fn accept_release(&mut self) {
+        self.lift_taints(&[]);
+        let is_cordoned = self.node.state.unschedulable;
         let record = self.record_mut();
-        record.cordon = None;
+        record.cordon.take_if(|_| !is_cordoned);
+        record.delegated_drain = None;
         for hold in record.holds.values_mut() {
             (hold.outage, hold.draining_since) = (false, None);
         }
@@ -135,6 +161,7 @@ impl Pass<'_> {
         if !is_needed && record.cordon.take().is_some_and(|cordon| cordon.ours) {
             state.unschedulable = false;
         }
+        record.delegated_drain.take_if(|_| !is_needed);
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
         if self.record().cordon.is_none() && self.has_work_to_shield() {
             self.plan.state.taints.insert(Taint::no_schedule(FINISHING_TAINT));

@@ -1,10 +1,13 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
 
 use super::Plan;
 use crate::admission::Turn;
-use crate::{ClaimId, Facts, Node, Place, Policy, Record, Seat, Settings, Urgency};
+use crate::{ClaimId, Episode, Facts, Node, Place, Policy, Record, Seat, Settings, Taint, Urgency};
+
+const GPU_NODE: &str = "nvidia.com/gpu.present";
 
 /// A plan in the making, and what claims use to shape it.
 pub(crate) struct Pass<'a> {
@@ -13,9 +16,14 @@ pub(crate) struct Pass<'a> {
     pub policy: Option<&'a Policy>,
     pub now: Timestamp,
     pub plan: Plan,
-    /// The holds and runs that a live claim has asked for in this pass.
+    /// The episode that has ended in this pass.
+    pub ended: Option<Episode>,
+    /// What a live claim has asked for in this pass.
     pub(super) wanted_holds: BTreeSet<ClaimId>,
     pub(super) wanted_runs: BTreeSet<String>,
+    pub(super) wanted_delegations: BTreeSet<String>,
+    pub(super) wanted_taints: Vec<Taint>,
+    pub(super) wanted_labels: BTreeMap<String, String>,
     /// The most urgent claim that the pool's budget has kept waiting.
     pub(super) queued: Option<Urgency>,
 }
@@ -30,12 +38,22 @@ impl<'a> Pass<'a> {
             plan: Plan { state: node.state.clone(), ..Plan::default() },
             wanted_holds: BTreeSet::new(),
             wanted_runs: BTreeSet::new(),
+            wanted_delegations: BTreeSet::new(),
+            wanted_taints: Vec::new(),
+            wanted_labels: BTreeMap::new(),
+            ended: None,
             queued: None,
         }
     }
 
     pub fn settings(&self) -> &'a Settings {
         &self.facts.config.settings
+    }
+
+    /// The node's policy, or the defaults if it has none.
+    pub fn rules(&self) -> &'a Policy {
+        static DEFAULTS: LazyLock<Policy> = LazyLock::new(Policy::default);
+        self.policy.unwrap_or(&DEFAULTS)
     }
 
     pub fn record(&self) -> &Record {
@@ -66,9 +84,9 @@ impl<'a> Pass<'a> {
     /// A slot counts from the moment it is planned until its release has been stored, so both states matter.
     pub(super) fn finish(mut self) -> Plan {
         let (stored, planned) = (&self.node.state, &self.plan.state);
-        let our_cordon = [planned, stored].into_iter().find_map(|state| state.record.cordon.filter(|c| c.ours));
-        let seat = match (our_cordon, self.queued) {
-            (Some(cordon), _) => Seat::Taken(cordon.since),
+        let taken = [planned, stored].into_iter().find_map(|state| state.record.taken_since());
+        let seat = match (taken, self.queued) {
+            (Some(since), _) => Seat::Taken(since),
             _ if self.is_out() || planned.is_finishing() || self.node.unreadable_record.is_some() => Seat::Unavailable,
             (None, Some(urgency)) => Seat::Queued { urgency, down: !self.node.ready },
             (None, None) if !self.node.ready => Seat::Unavailable,
@@ -93,6 +111,7 @@ impl<'a> Pass<'a> {
         });
         self.plan.standing.compartments = compartments.collect();
         self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
+        self.plan.standing.has_gpus = self.node.labels.get(GPU_NODE).is_some_and(|value| value == "true");
         self.plan.standing.turn = Turn {
             is_in_service: !planned.record.holds.values().any(|hold| hold.inherited),
             hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),

@@ -131,7 +131,20 @@ impl<'a> Pass<'a> {
         if self.node.ready { Ok(()) } else { Err(Reason::NotReady) }
     }
 
+    /// Succeeds if `claim` may act on the node from outside. A pod that a dead node cannot end is not waited for.
+    pub fn await_turn_outside(&self, claim: &ClaimId) -> Result<(), Reason> {
+        let is_abandoned = |name: &str| !self.node.ready && self.pod(name).is_some_and(|pod| pod.leaving);
+        let mut others = self.runs_under_way().filter(|(name, run)| run.claim != *claim && !is_abandoned(name));
+        others.next().map_or(Ok(()), |(_, run)| Err(Reason::Behind(run.claim.clone())))
+    }
+
     pub fn start(&mut self, claim: &ClaimId, job: Job) -> Result<(), Reason> {
+        let (name, run) = self.record_run(claim, job)?;
+        self.create_pod(&name, &run);
+        Ok(())
+    }
+
+    pub fn record_run(&mut self, claim: &ClaimId, job: Job) -> Result<(String, Run), Reason> {
         if job.reboots && self.node.boot_id.is_empty() {
             return Err(Reason::NotReady);
         }
@@ -146,9 +159,13 @@ impl<'a> Pass<'a> {
             reboot: job.reboots.then(|| Reboot { from: self.node.boot_id.clone(), issued: false }),
             failure: None,
         };
-        self.record_mut().runs.insert(name.clone(), run.clone());
-        self.create_pod(&name, &run);
-        Ok(())
+        self.put_run(&name, run.clone());
+        Ok((name, run))
+    }
+
+    pub fn put_run(&mut self, name: &str, run: Run) {
+        self.keep_run(name);
+        self.record_mut().runs.insert(name.to_owned(), run);
     }
 
     /// Creates a recorded run's pod. The name is stored first, so doing this twice is harmless.

@@ -16,7 +16,7 @@ fn matches_entries(run: &Run, host: &Host) -> bool {
         Task::Interrupt { packages, .. } => {
             packages.first().is_some_and(|owner| stands_at(owner, &[Stage::Interrupt, Stage::UninstallInterrupt]))
         }
-        Task::Reboot => false,
+        _ => false,
     }
 }
 
@@ -29,7 +29,7 @@ pub(super) fn is_current(run: &Run, rollout: &Rollout, host: &Host) -> bool {
         Task::Interrupt { packages, .. } => packages
             .iter()
             .all(|id| rollout.package(id).is_some_and(|package| matches!(host.next(package), Next::Interrupt(_)))),
-        Task::Reboot => false,
+        _ => false,
     };
     wanted && matches_entries(run, host)
 }
@@ -45,7 +45,7 @@ pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
                     _ if !counts => {}
                     Task::Stage { package, stage, .. } => host.end_stage(package, rollout.package(package), *stage),
                     Task::Interrupt { packages, .. } => packages.iter().for_each(|id| host.end_interrupt(id)),
-                    Task::Reboot => {}
+                    _ => {}
                 }
                 false
             }
@@ -99,7 +99,7 @@ fn fail(run: &mut Run, host: &mut Host, failed_stage: Option<Stage>, failure: Fa
             host.fail(package, Some(*stage));
         }
         Task::Interrupt { packages, .. } => packages.iter().take(1).for_each(|owner| host.fail(owner, None)),
-        Task::Reboot => {}
+        _ => {}
     }
     run.failure = Some(failure);
 }

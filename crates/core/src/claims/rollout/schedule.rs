@@ -37,7 +37,7 @@ fn concerns(run: &Run, package: &Package) -> bool {
     match &run.task {
         Task::Stage { package: id, .. } => id.name == package.name,
         Task::Interrupt { packages, .. } => packages.iter().any(|id| id.name == package.name),
-        Task::Reboot => false,
+        _ => false,
     }
 }
 

@@ -1,16 +1,16 @@
 //! Which pods must leave a node, and how each of them goes.
 
+mod fault;
+
+use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Owner, PodId, Selector, Workload};
+pub use self::fault::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
+use crate::{DrainWish, Owner, PodId, Selector, Workload};
 
-/// What NVSentinel leaves alone by default, with NodeWright's newer namespace.
-const SYSTEM_NAMESPACES: [&str; 7] =
-    ["gmp-system", "gpu-operator", "kube-system", "network-operator", "nodewright", "nvsentinel", "skyhook"];
-/// The grace period of an eviction for a fault, and how long a pod may then outstay it.
-const FAULT_GRACE: SignedDuration = SignedDuration::from_secs(60);
+const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RolloutDrain {
@@ -38,20 +38,6 @@ impl Default for RolloutDrain {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct FaultDrain {
-    pub mode: DrainMode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DrainMode {
-    #[default]
-    AllowCompletion,
-    Immediate,
-    /// Wait this long from the start of the drain, then delete.
-    DeleteAfter(SignedDuration),
-}
-
 /// What is to become of one pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -63,6 +49,7 @@ pub(crate) enum Verdict {
         obstacle: Obstacle,
         until: Option<Timestamp>,
     },
+    /// A grace of zero drops the pod from the API at once, with its containers still running.
     Remove {
         evict: bool,
         grace: Option<SignedDuration>,
@@ -79,7 +66,7 @@ pub(crate) struct Occasion {
 /// A claim's way of draining. Claims that share a node each keep their own.
 pub(crate) enum Drain<'a> {
     Rollout(&'a RolloutDrain),
-    Fault { drain: FaultDrain, own_namespace: &'a str },
+    Fault { drain: &'a FaultDrain, own_namespace: &'a str, wish: DrainWish, only_gpus: Option<&'a BTreeSet<String>> },
 }
 
 impl Drain<'_> {
@@ -87,7 +74,7 @@ impl Drain<'_> {
         match self {
             Self::Rollout(drain) => drain.verdict(pod),
             Self::Fault { own_namespace, .. } if pod.id.namespace == *own_namespace => Verdict::Stays,
-            Self::Fault { drain, .. } => drain.verdict(pod, occasion),
+            Self::Fault { drain, wish, only_gpus, .. } => drain.verdict(pod, *wish, *only_gpus, occasion),
         }
     }
 
@@ -112,34 +99,7 @@ impl RolloutDrain {
             Workload { gone_by: Some(_), .. } => wait(Obstacle::Terminating),
             Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged),
             Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => wait(Obstacle::EmptyDir),
-            _ => Verdict::Remove { evict: !self.disable_eviction, grace: self.grace },
-        }
-    }
-}
-
-impl FaultDrain {
-    fn verdict(self, pod: &Workload, occasion: &Occasion) -> Verdict {
-        // Removing a pod that was placed in spite of the cordon would only have it placed again, for ever.
-        let came_knowingly =
-            self.mode == DrainMode::Immediate && pod.tolerates_cordon && pod.created > occasion.cordoned;
-        if matches!(pod.owner, Owner::DaemonSet | Owner::Kubelet)
-            || SYSTEM_NAMESPACES.contains(&pod.id.namespace.as_str())
-            || came_knowingly
-        {
-            return Verdict::Stays;
-        }
-        let wait_until = |obstacle, until, afterwards| {
-            if occasion.now < until { Verdict::Wait { obstacle, until: Some(until) } } else { afterwards }
-        };
-        match (pod.gone_by, self.mode) {
-            // A process that hangs on a dead GPU never exits. Its grace is over, and the repair is what ends it.
-            (Some(gone_by), _) => wait_until(Obstacle::Terminating, after(gone_by, FAULT_GRACE), Verdict::Stays),
-            (None, DrainMode::AllowCompletion) => wait(Obstacle::Running),
-            (None, DrainMode::Immediate) => Verdict::Remove { evict: true, grace: Some(FAULT_GRACE) },
-            (None, DrainMode::DeleteAfter(timeout)) => {
-                let delete = Verdict::Remove { evict: false, grace: Some(SignedDuration::from_secs(1)) };
-                wait_until(Obstacle::Running, after(occasion.began, timeout), delete)
-            }
+            _ => Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) },
         }
     }
 }
@@ -163,8 +123,10 @@ pub enum Obstacle {
     Refused(String),
     Unmanaged,
     EmptyDir,
+    UnknownGpus,
     Protected,
     Running,
+    RunningUntil(Timestamp),
     Terminating,
 }
 
@@ -176,6 +138,8 @@ impl fmt::Display for Blocker {
             Obstacle::EmptyDir => "has an emptyDir, and drainConfig.deleteEmptyDirData is false",
             Obstacle::Protected => "matches podNonInterruptLabels",
             Obstacle::Running => "allowed to finish",
+            Obstacle::UnknownGpus => "uses GPUs, and has no dgxc.nvidia.com/devices annotation to say which",
+            Obstacle::RunningUntil(deadline) => &format!("allowed to run until {deadline:.0}"),
             Obstacle::Terminating => "leaving",
         };
         write!(f, "{}/{} ({why})", self.pod.namespace, self.pod.name)

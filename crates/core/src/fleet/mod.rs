@@ -1,15 +1,21 @@
 //! The facts of every node, the ledger, and which node to act on next.
 
+mod breaker;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::admission::{Grant, Ledger};
+use crate::history::History;
 use crate::{
-    BatchState, ClaimId, Config, Facts, NodeProgress, Plan, Policy, Reason, Rollout, Settings, Standing, Status,
+    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Plan, Policy, Reason, Rollout, Settings, Standing, Status,
     Summary, Urgency, plan,
 };
+
+/// Longer than any answer waits to be stored.
+const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
 /// The operator's state machine, without its I/O.
 ///
@@ -21,6 +27,7 @@ pub struct Fleet {
     nodes: BTreeMap<String, Slot>,
     ledger: Ledger,
     ledger_changed: bool,
+    history: History,
     /// Nodes whose standing is out of date.
     dirty: BTreeSet<String>,
     /// Nodes whose plan may call for a write. Faults go first, and otherwise it is first come, first served.
@@ -83,7 +90,7 @@ impl Fleet {
     /// Changes what is known about one node.
     pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
         let slot = self.nodes.entry(node.to_owned()).or_default();
-        let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.uncordoned_by_hand());
+        let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.released_by_hand());
         let was_cancelled = is_cancelled(&slot.facts);
         change(&mut slot.facts);
         // A cancel does not wait out a back-off. The Node has changed, so the write in doubt can no longer land.
@@ -131,9 +138,26 @@ impl Fleet {
 
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
         if self.config.policies.get(name) != policy.as_ref() {
-            put(&mut Arc::make_mut(&mut self.config).policies, name, policy);
-            self.dirty.extend(self.nodes.keys().cloned());
+            put(&mut self.reconfigure().policies, name, policy);
         }
+    }
+
+    pub fn set_rival_repairer(&mut self, rival: Option<String>) {
+        if self.config.rival_repairer != rival {
+            self.reconfigure().rival_repairer = rival;
+        }
+    }
+
+    /// Takes note of an `Incident`, open or closed.
+    pub fn set_past(&mut self, name: &str, incident: Option<PastIncident>) {
+        self.dirty.extend(incident.iter().map(|it| it.node.clone()).filter(|node| self.nodes.contains_key(node)));
+        self.history.set(name, incident);
+    }
+
+    /// The config, for a change that every node must be planned against.
+    fn reconfigure(&mut self) -> &mut Config {
+        self.dirty.extend(self.nodes.keys().cloned());
+        Arc::make_mut(&mut self.config)
     }
 
     /// When [`next_decision`](Self::next_decision) may have more to say, though nothing is observed.
@@ -158,6 +182,9 @@ impl Fleet {
                 self.dirty.insert(node);
             } else {
                 let plan = self.replan(&node, now);
+                if self.trips_breaker(&node, &plan, now) {
+                    continue;
+                }
                 let slot = self.nodes.get_mut(&node)?;
                 slot.turn = Turn::Acting { again: false };
                 return Some(Decision { facts: slot.facts.clone(), node, now, plan, epoch: self.epoch });
@@ -230,8 +257,7 @@ impl Fleet {
             self.ledger_changed = false;
             let passed = self.ledger.passed_barriers(&self.config);
             if passed != self.config.passed_barriers {
-                Arc::make_mut(&mut self.config).passed_barriers = passed;
-                self.dirty.extend(self.nodes.keys().cloned());
+                self.reconfigure().passed_barriers = passed;
                 continue;
             }
             for (node, grant) in self.ledger.admit(&self.config) {
@@ -252,6 +278,10 @@ impl Fleet {
             slot.turn = Turn::Idle;
         }
         slot.facts.config = Arc::clone(&self.config);
+        let facts = &mut slot.facts;
+        let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
+        facts.past_repairs = faulty.map(|node| self.history.repairs_of(&node.machine)).unwrap_or_default();
+        facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
         let plan = plan(&slot.facts, now);
 
         let mut standing = plan.standing.clone();
@@ -261,7 +291,7 @@ impl Fleet {
         // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
         let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
         let grants = &mut slot.facts.grants;
-        grants.outage &= planned.cordon.is_some() && stored.is_some_and(|record| record.cordon.is_none());
+        grants.outage &= planned.has_node_out() && stored.is_some_and(|record| !record.has_node_out());
         grants.batches.retain(|rollout, _| {
             let claim = ClaimId::Rollout(rollout.clone());
             planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
@@ -287,8 +317,8 @@ impl Fleet {
             return;
         }
         let facts = &slot.facts;
-        let is_urgent = facts.faults().is_some_and(|faults| !faults.is_empty())
-            || facts.node.as_ref().is_some_and(|node| node.state.uncordoned_by_hand())
+        let is_urgent = facts.faults().is_some_and(|faults| faults.values().any(|fault| fault.quarantine.is_some()))
+            || facts.node.as_ref().is_some_and(|node| node.state.released_by_hand())
             || !facts.incidents.is_empty();
         let urgency = if is_urgent { Urgency::Repair } else { Urgency::Planned };
         if slot.ticket.is_none_or(|(earlier, _)| urgency < earlier) {

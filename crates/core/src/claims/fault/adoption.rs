@@ -1,0 +1,58 @@
+//! Taking over a quarantine that NVSentinel left.
+
+use super::mode;
+use crate::digest::{digest, object_name};
+use crate::planner::Pass;
+use crate::{AppliedLabel, Attempt, Cordon, Episode, Hold, Mode, Outcome, Quarantined, Sighting, Trial};
+
+/// Records NVSentinel's quarantine as ours, and says whether it did.
+///
+/// It waits for the agent to have taken over the faults: until then, a healthy report would only be an empty one.
+pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
+    let (node, facts, now) = (pass.node, pass.facts, pass.now);
+    let (Some(found), Some(health), Some(faults)) = (&node.inherited_quarantine, &facts.health, facts.faults()) else {
+        return false;
+    };
+    if health.inherited != found.digest || mode(pass) < Mode::Quarantine || pass.record().episode.is_some() {
+        return false;
+    }
+
+    let faults = faults.values().filter(|fault| fault.quarantine.is_some() || found.faults.contains(&fault.id));
+    let sighting = |from_elsewhere| Sighting { boot: node.boot_id.clone(), from_elsewhere };
+    let trials = found.repairs.iter().map(|repair| {
+        let request = facts.requests.keys().find(|id| id.name == repair.name);
+        let remedy = pass.rules().repair.actions.get(&repair.action);
+        let attempt = Attempt {
+            id: repair.name.clone(),
+            kind: request.map(|id| id.kind.as_str()).or(remedy.map(|remedy| remedy.kind())).unwrap_or_default().to_owned(),
+            name: repair.name.clone(),
+            action: repair.action.clone(),
+            group: repair.group.clone(),
+            since: repair.since,
+            // What cannot be looked up may have worked, and is not done twice on a guess.
+            ended: (request.is_none() || Some(repair) != found.repairs.last()).then_some((now, Outcome::Succeeded)),
+        };
+        Trial { attempt, boot: node.boot_id.clone(), covers: found.faults.clone(), seen: true }
+    });
+    let episode = Episode {
+        incident: object_name(&node.name, &digest([&node.uid, &found.digest])),
+        since: now,
+        faults: faults.map(|fault| (fault.id.clone(), sighting(fault.from_elsewhere))).collect(),
+        quarantine: Some(Quarantined { since: now, marks: found.marks.clone() }),
+        trials: trials.collect(),
+        adopted: true,
+        ..Episode::default()
+    };
+
+    let record = pass.record_mut();
+    record.holds.insert(episode.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
+    if found.marks.cordon {
+        record.cordon.get_or_insert(Cordon { ours: false, since: now }).ours |= found.cordon_was_its_own;
+    }
+    record.taints.extend(found.taints.iter().cloned());
+    for (key, label) in &found.marks.labels {
+        record.labels.insert(key.clone(), AppliedLabel { value: label.value.clone(), previous: None });
+    }
+    record.episode = Some(episode);
+    true
+}

@@ -1,0 +1,117 @@
+//! Which repair a node's faults call for next.
+
+use std::collections::BTreeSet;
+
+use super::mode;
+use crate::planner::Pass;
+use crate::{Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, Reason, Remedy, Repairer, RequestKind};
+
+/// A repair to try.
+pub(super) struct Step<'a> {
+    pub action: &'a str,
+    pub remedy: &'a Remedy,
+    /// The remedy's group, with the GPU if it is for one.
+    pub group: String,
+    pub gpu: Option<String>,
+    pub fault: &'a Fault,
+    pub covers: BTreeSet<String>,
+}
+
+/// The repair to try, or why there is none. An unfinished attempt does not count.
+pub(super) fn next<'a>(pass: &Pass<'a>, faults: &[&'a Fault]) -> Result<Step<'a>, Reason> {
+    let Some(episode) = pass.record().episode.as_ref().filter(|_| mode(pass) == Mode::Repair) else {
+        return Err(Reason::Quarantined);
+    };
+    let (mut steps, mut standstills) = (Vec::new(), Vec::new());
+    for fault in faults {
+        match climb(pass, episode, fault) {
+            Ok(step) => steps.push(step),
+            Err(reason) => standstills.push(reason),
+        }
+    }
+
+    let covers = |step: &Step, other: &Step| {
+        step.group == other.group || other.remedy.superseded_by.contains(&step.group)
+    };
+    let rank = |step: &Step| {
+        let kind = if let Repairer::Us(kind) = step.remedy.by { kind } else { RequestKind::Reboot };
+        (steps.iter().all(|other| other.group == step.group || !covers(other, step)), !step.remedy.per_gpu, kind)
+    };
+    if let Some((index, step)) = steps.iter().enumerate().rev().max_by_key(|(_, step)| rank(step)) {
+        let covered = steps.iter().filter(|other| covers(step, other)).map(|other| other.fault.id.clone()).collect();
+        return Ok(Step { covers: covered, ..steps.swap_remove(index) });
+    }
+    let needs_person = |reason: &Reason| match reason {
+        Reason::RepairsSpent(_) => 3,
+        Reason::NoGpu | Reason::ManualRemedy(_) => 2,
+        Reason::AwaitingRecovery => 1,
+        _ => 0,
+    };
+    Err(standstills.into_iter().max_by_key(needs_person).unwrap_or(Reason::Quarantined))
+}
+
+/// The first rung, from the fault's own action up, that has attempts left.
+fn climb<'a>(pass: &Pass<'a>, episode: &Episode, fault: &'a Fault) -> Result<Step<'a>, Reason> {
+    let policy = &pass.rules().repair;
+    let (mut action, mut remedy) = match policy.actions.get_key_value(&fault.action) {
+        Some(entry) => entry,
+        None if fault.action == NO_ACTION => return Err(Reason::Quarantined),
+        None => return Err(Reason::ManualRemedy(fault.action.clone())),
+    };
+    let succeeded = |attempt: &Attempt| matches!(attempt.ended, Some((_, Outcome::Succeeded)));
+    if episode.trials.iter().any(|trial| succeeded(&trial.attempt) && trial.covers.contains(&fault.id))
+        || remedy.is_done_by_reboot() && has_rebooted_since(pass, episode, fault)
+    {
+        return Err(Reason::AwaitingRecovery);
+    }
+
+    let rungs: Vec<_> = policy.ladder.iter().filter_map(|action| policy.actions.get_key_value(action)).collect();
+    loop {
+        let gpu = remedy.per_gpu.then(|| fault.gpu.clone().ok_or(Reason::NoGpu)).transpose()?;
+        let group = gpu.iter().fold(remedy.group.clone(), |group, gpu| format!("{group}-{gpu}"));
+        let Some(why) = why_spent(pass, episode, remedy, &group)? else {
+            return Ok(Step { action, remedy, group, gpu, fault, covers: BTreeSet::new() });
+        };
+        let rung = rungs.iter().rposition(|(_, rung)| rung.group == remedy.group);
+        (action, remedy) = *rung.and_then(|rung| rungs.get(rung + 1)).ok_or(Reason::RepairsSpent(why))?;
+    }
+}
+
+fn has_rebooted_since(pass: &Pass, episode: &Episode, fault: &Fault) -> bool {
+    let boot = &pass.node.boot_id;
+    // The report of a new boot's fault can reach us before the Node that shows the boot.
+    let seen_earlier = episode.faults.get(&fault.id).is_some_and(|sighting| sighting.boot != *boot);
+    fault.from_earlier_boot || seen_earlier && fault.boot_id != *boot
+}
+
+/// Why a rung is not to be tried. An error if nothing above it is either.
+fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
+    let policy = &pass.rules().repair;
+    if let Repairer::Us(kind) = remedy.by
+        && let Some(refusal) = policy.refusal(kind, &pass.node.labels)
+    {
+        return Ok(Some(refusal));
+    }
+    let counts = |since| episode.forgiven.is_none_or(|forgiven| since >= forgiven);
+    // The window ends where the episode began, so that waiting never earns a node another reboot.
+    let earlier = pass.facts.past_repairs.iter().filter(|past| {
+        past.incident != episode.incident
+            && past.group == group
+            && counts(past.since)
+            && episode.since.duration_since(past.since) < policy.window
+    });
+    let attempts = episode.trials.iter().map(|trial| &trial.attempt);
+    let own: Vec<_> = attempts.filter(|it| it.group == group && it.ended.is_some() && counts(it.since)).collect();
+    let tried = earlier.count() + own.len();
+
+    // A pod's reboot that hung is what the provider is there for.
+    let provider_is_next = policy.prefer_pod && policy.means != Means::Pod && !pass.node.ready && remedy.by == Repairer::Us(RequestKind::Reboot);
+    let last = own.last().and_then(|last| Some((format!("{} {}", last.kind, last.name), &last.ended.as_ref()?.1)));
+    Ok(match last {
+        Some((name, Outcome::Deleted)) => return Err(Reason::RepairsSpent(format!("somebody deleted {name}"))),
+        Some((name, Outcome::TimedOut)) if !provider_is_next || tried >= remedy.attempts => Some(format!("{name} timed out")),
+        _ if tried < remedy.attempts => None,
+        Some((name, Outcome::Failed(cause))) => Some(format!("{name} failed: {cause}")),
+        _ => Some(format!("the node is faulty again, and {} has had {tried} of {} attempts", remedy.kind(), remedy.attempts)),
+    })
+}

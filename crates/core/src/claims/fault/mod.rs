@@ -1,0 +1,177 @@
+//! A node's grave faults: quarantine, drain, repair, and release once a monitor reports them healthy.
+
+mod adoption;
+mod episode;
+mod incident;
+mod ladder;
+mod repair;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
+pub(crate) use self::adoption::adopt_quarantine;
+pub(super) use self::incident::{freeze, leftovers, report};
+use super::Claim;
+use crate::drain::Drain;
+use crate::planner::Pass;
+use crate::{
+    ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Taint, Urgency,
+};
+
+pub(super) struct FaultClaim(ClaimId);
+
+pub(super) fn derive(pass: &mut Pass) -> Option<FaultClaim> {
+    episode::update(pass);
+    pass.record().episode.as_ref().map(|episode| FaultClaim(episode.claim()))
+}
+
+fn mode(pass: &Pass) -> Mode {
+    if pass.facts.config.rival_repairer.is_some() { Mode::Observe } else { pass.rules().mode }
+}
+
+/// The claim of a fault that rollouts must wait for.
+pub(super) fn repair_first(pass: &Pass) -> Option<ClaimId> {
+    let episode = pass.record().episode.as_ref()?;
+    (mode(pass) >= Mode::Quarantine || episode.quarantine.is_some()).then(|| episode.claim())
+}
+
+/// `None` unless every one of them is known.
+pub(super) fn open_faults<'a>(pass: &Pass<'a>) -> Option<Vec<&'a Fault>> {
+    let (episode, faults) = (pass.record().episode.as_ref()?, pass.facts.faults()?);
+    episode.faults.keys().map(|id| faults.get(id)).collect()
+}
+
+/// An opt-out label that comes after the quarantine does not release the node, but nothing more is done to it.
+fn is_opted_out(pass: &Pass, faults: &[&Fault]) -> bool {
+    OPT_OUT_LABELS.iter().any(|key| pass.own_label(key) == Some("false"))
+        && faults.iter().all(|fault| fault.quarantine.is_none())
+}
+
+fn wish(faults: &[&Fault]) -> DrainWish {
+    faults.iter().map(|fault| fault.drain).max().unwrap_or_default()
+}
+
+/// Drains as the policy says, unless the monitors of `faults` say otherwise. With `gpus`, the work concerns only those.
+pub(super) fn drain(
+    pass: &mut Pass,
+    claim: &ClaimId,
+    faults: &[&Fault],
+    gpus: Option<&BTreeSet<String>>,
+) -> Result<(), Reason> {
+    let (policy, wish) = (&pass.rules().drain, wish(faults));
+    let only_gpus = gpus.filter(|_| policy.partial);
+    let drain = Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus };
+    match &policy.custom {
+        Some(custom) if wish != DrainWish::Skip && custom.nodes.matches(&pass.node.labels) => {
+            // It may serve a later reboot too, so it is always of the whole node.
+            let whole = Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus: None };
+            pass.delegate_drain(custom, &whole, faults.first().map(|fault| fault.id.as_str()))
+        }
+        _ => pass.drain(claim, &drain),
+    }
+}
+
+fn episode_mut<'p>(pass: &'p mut Pass) -> &'p mut Episode {
+    pass.record_mut().episode.get_or_insert_default()
+}
+
+impl FaultClaim {
+    fn keep_marks(&self, pass: &mut Pass) {
+        let Some(Quarantined { marks, .. }) = episode_mut(pass).quarantine.clone() else { return };
+        pass.hold(&self.0);
+        marks.taints.iter().for_each(|ranked| pass.taint(&ranked.taint));
+        marks.labels.iter().for_each(|(key, label)| pass.label(key, &label.value));
+    }
+
+    /// Puts on the marks that the rules call for, once the breaker and the budget allow.
+    fn quarantine(&self, pass: &mut Pass, faults: &[&Fault], will_disrupt: bool) -> Result<(), Reason> {
+        let mut verdicts: Vec<&Quarantine> = faults.iter().filter_map(|fault| fault.quarantine.as_ref()).collect();
+        verdicts.sort_by_key(|verdict| verdict.forced_by.is_none());
+        let policy = pass.rules();
+        let mut quarantine = match episode_mut(pass).quarantine.clone() {
+            Some(quarantine) => quarantine,
+            None => {
+                let marks = verdicts.first().map(|first| Quarantine::clone(first)).unwrap_or_default();
+                let breaker = policy.breaker.and(pass.facts.config.breakers.get(&policy.name));
+                if marks.forced_by.is_none() && breaker.is_some_and(|breaker| breaker.tripped) {
+                    return Err(Reason::BreakerTripped(policy.name.clone()));
+                }
+                Quarantined { since: pass.now, marks }
+            }
+        };
+        verdicts.iter().for_each(|verdict| quarantine.marks.absorb(verdict));
+
+        if quarantine.marks.cordon || will_disrupt {
+            pass.take_out(&self.0, Urgency::Repair)?;
+        } else if quarantine.marks.taints.iter().map(|ranked| &ranked.taint).any(Taint::bars_pods) {
+            pass.take_slot(Urgency::Repair)?;
+        }
+        episode_mut(pass).quarantine = Some(quarantine);
+        Ok(())
+    }
+
+    fn drain(&self, pass: &mut Pass, faults: &[&Fault], gpus: Option<&BTreeSet<String>>) -> Result<(), Reason> {
+        drain(pass, &self.0, faults, gpus)?;
+        let now = pass.now;
+        episode_mut(pass).drained.get_or_insert(now);
+        Ok(())
+    }
+
+    /// An episode never ends here: `derive` ends it when the faults are gone.
+    fn proceed(&self, pass: &mut Pass) -> Result<Infallible, Reason> {
+        let is_out = pass.stay_out(&self.0);
+        repair::follow(pass)?;
+        match (&pass.facts.config.rival_repairer, mode(pass)) {
+            (Some(rival), _) => return Err(Reason::RivalRepairer(rival.clone())),
+            (_, Mode::Observe | Mode::DryRun) if episode_mut(pass).quarantine.is_some() => {
+                return Err(Reason::PolicyWithdrawn);
+            }
+            (_, Mode::Observe) => return Err(Reason::Observed),
+            (_, Mode::DryRun) => return Err(Reason::DryRun),
+            (_, Mode::Quarantine | Mode::Repair) => {}
+        }
+        let faults = open_faults(pass).ok_or(Reason::HealthUnknown)?;
+        if is_opted_out(pass, &faults) {
+            return Err(Reason::OptedOut);
+        }
+        let next = ladder::next(pass, &faults);
+        let will_disrupt = is_out || next.is_ok() || pass.rules().drain.may_remove(wish(&faults));
+        self.quarantine(pass, &faults, will_disrupt)?;
+
+        match next {
+            Ok(step) => {
+                self.drain(pass, &faults, step.gpu.clone().map(|gpu| [gpu].into()).as_ref())?;
+                repair::begin(pass, &self.0, step)
+            }
+            Err(_) if !pass.record().keeps_out(&self.0) => Err(Reason::Marked),
+            Err(Reason::AwaitingRecovery) if !episode_mut(pass).trials.is_empty() => Err(Reason::AwaitingRecovery),
+            Err(standstill) => {
+                let is_partial = pass.rules().drain.partial && faults.iter().all(|fault| fault.action == RESET_ACTION);
+                let gpus = is_partial.then(|| faults.iter().map(|fault| fault.gpu.clone()).collect::<Option<_>>());
+                self.drain(pass, &faults, gpus.map(|gpus| gpus.ok_or(Reason::NoGpu)).transpose()?.as_ref())?;
+                Err(standstill)
+            }
+        }
+    }
+}
+
+impl Claim for FaultClaim {
+    fn id(&self) -> ClaimId {
+        self.0.clone()
+    }
+
+    fn cancel(&self, pass: &mut Pass) {
+        pass.ended = pass.record_mut().episode.take();
+        // Only the faults that the node showed: one that came since, while the operator was down, is news.
+        if let Some(shown) = &pass.node.state.record.episode {
+            pass.mark_cancelled(shown.claim(), "");
+            pass.record_mut().dismissed.extend(shown.faults.keys().cloned());
+        }
+    }
+
+    fn advance(&self, pass: &mut Pass) -> Reason {
+        let Err(reason) = self.proceed(pass);
+        self.keep_marks(pass);
+        reason
+    }
+}

@@ -1,0 +1,75 @@
+//! What earlier incidents mean for later ones: the repairs that each machine has had, and recent quarantines.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use crate::{LONGEST_BREAKER_WINDOW, PastIncident, PastRepair};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    /// Only those that bear on repairs, by machine and then by name.
+    incidents: BTreeMap<String, BTreeMap<String, PastIncident>>,
+    machines: BTreeMap<String, String>,
+    /// Each node's latest quarantine.
+    latest: BTreeMap<String, Stamp>,
+    by_time: BTreeSet<(Timestamp, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stamp {
+    pub at: Timestamp,
+    /// When its incident opened.
+    pub opened: Timestamp,
+    /// Known for those that this leader made, so that they still count once their node has been terminated.
+    pub pool: Option<String>,
+}
+
+impl History {
+    pub fn set(&mut self, name: &str, incident: Option<PastIncident>) {
+        if let Some(machine) = self.machines.remove(name)
+            && let Some(incidents) = self.incidents.get_mut(&machine)
+        {
+            incidents.remove(name);
+            if incidents.is_empty() {
+                self.incidents.remove(&machine);
+            }
+        }
+        let Some(incident) = incident else { return };
+        if let Some(quarantined) = incident.quarantined {
+            self.note_quarantine(&incident.node, Stamp { at: quarantined, opened: incident.opened, pool: None });
+        }
+        if incident.cancelled || !incident.repairs.is_empty() {
+            self.machines.insert(name.to_owned(), incident.machine.clone());
+            self.incidents.entry(incident.machine.clone()).or_default().insert(name.to_owned(), incident);
+        }
+    }
+
+    /// A person who releases a node wipes its slate.
+    pub fn repairs_of(&self, machine: &str) -> Vec<PastRepair> {
+        let incidents = || self.incidents.get(machine).into_iter().flatten();
+        let wiped = incidents().filter(|(_, incident)| incident.cancelled).map(|(_, incident)| incident.opened).max();
+        let counted = incidents().filter(|(_, it)| !it.cancelled && wiped.is_none_or(|wiped| it.opened >= wiped));
+        let repairs = counted.flat_map(|(name, incident)| incident.repairs.iter().map(move |repair| (name, repair)));
+        repairs.map(|(name, (since, group))| PastRepair { incident: name.clone(), since: *since, group: group.clone() }).collect()
+    }
+
+    pub fn note_quarantine(&mut self, node: &str, stamp: Stamp) {
+        if self.latest.get(node).is_some_and(|latest| latest.at >= stamp.at) {
+            return;
+        }
+        self.by_time.insert((stamp.at, node.to_owned()));
+        let forgotten = stamp.at.checked_sub(LONGEST_BREAKER_WINDOW).unwrap_or(Timestamp::MIN);
+        if let Some(earlier) = self.latest.insert(node.to_owned(), stamp) {
+            self.by_time.remove(&(earlier.at, node.to_owned()));
+        }
+        for (_, node) in self.by_time.extract_if(..(forgotten, String::new()), |_| true) {
+            self.latest.remove(&node);
+        }
+    }
+
+    /// The nodes quarantined from `since` on.
+    pub fn quarantined(&self, since: Timestamp) -> impl Iterator<Item = (&String, &Stamp)> {
+        self.by_time.range((since, String::new())..).filter_map(|(_, node)| self.latest.get_key_value(node))
+    }
+}

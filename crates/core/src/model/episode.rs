@@ -1,0 +1,176 @@
+//! The parts of the node record that concern faults and repairs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ClaimId, Deeds, Quarantine, Resource, is_default};
+
+/// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Episode {
+    pub incident: String,
+    pub since: Timestamp,
+    /// The occurrences that were open when last we knew.
+    pub faults: BTreeMap<String, Sighting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantined>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained: Option<Timestamp>,
+    /// Oldest first. Only the last can be unfinished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
+    /// How many trials there had been when logs were last collected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logs_after: Option<usize>,
+    /// A person has asked for another try, so earlier ones no longer count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forgiven: Option<Timestamp>,
+    /// NVSentinel began it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sighting {
+    /// The node's boot when the operator learned of the fault.
+    pub boot: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_elsewhere: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quarantined {
+    pub since: Timestamp,
+    #[serde(flatten)]
+    pub marks: Quarantine,
+}
+
+/// One try at a repair, as its incident shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The resource that asks for the repair is found by this, since a template may name it as it likes.
+    pub id: String,
+    pub kind: String,
+    pub name: String,
+    pub action: String,
+    pub group: String,
+    pub since: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<(Timestamp, Outcome)>,
+}
+
+/// An attempt, with what the planner must remember about it. It is stored before its resource is created.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    pub boot: String,
+    /// The occurrences that its success answers.
+    pub covers: BTreeSet<String>,
+    /// Its resource has been seen, so it is never created again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seen: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Succeeded,
+    Failed(String),
+    /// It may yet take effect, so it is not tried again.
+    TimedOut,
+    /// Somebody deleted its resource.
+    Deleted,
+}
+
+/// A resource of ours for another controller to act on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Delegation {
+    pub resource: Resource,
+    /// Once it has finished, it is left for people to read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: bool,
+}
+
+/// A drain by another controller. Once done, it serves until the cordon is lifted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DelegatedDrain {
+    pub id: String,
+    pub since: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub done: bool,
+}
+
+/// A GPU reset under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reset {
+    pub claim: ClaimId,
+    pub stage: ResetStage,
+    /// When the stage began.
+    pub since: Timestamp,
+    /// The GPU Operator's services that are stopped for it, and whether each had a pod that must come back.
+    pub services: BTreeMap<String, bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempt: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<(Setback, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ResetStage {
+    Stopping,
+    Resetting,
+    Restoring,
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Setback {
+    Refused,
+    Withdrawn,
+    NodeGone,
+    Work,
+    Stopping,
+    Restoring,
+}
+
+/// `time` without its fraction.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+impl Episode {
+    pub fn claim(&self) -> ClaimId {
+        ClaimId::Incident(self.incident.clone())
+    }
+
+    pub fn open_trial(&self) -> Option<&Trial> {
+        self.trials.last().filter(|trial| trial.attempt.ended.is_none())
+    }
+
+    /// Whether the breaker leaves its quarantine out of the count.
+    pub fn is_exempt(&self) -> bool {
+        self.adopted || self.quarantine.as_ref().is_some_and(|quarantine| quarantine.marks.forced_by.is_some())
+    }
+
+    pub fn deeds(&self) -> Deeds {
+        let attempts = self.trials.iter().map(|Trial { attempt, .. }| Attempt {
+            since: whole_seconds(attempt.since),
+            ended: attempt.ended.clone().map(|(time, outcome)| (whole_seconds(time), outcome)),
+            ..attempt.clone()
+        });
+        Deeds {
+            quarantined: self.quarantine.as_ref().map(|quarantine| whole_seconds(quarantine.since)),
+            exempt: self.is_exempt(),
+            drained: self.drained.map(whole_seconds),
+            attempts: attempts.collect(),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{AppliedTaint, Attempt, Taint, is_default};
+use crate::Phase;
+
+/// With either of these set to `false`, a node is left alone unless a rule says otherwise.
+pub const OPT_OUT_LABELS: [&str; 2] = ["k8saas.nvidia.com/ManagedByNVSentinel", MANAGED_LABEL];
+pub const MANAGED_LABEL: &str = "nvsentinel.dgxc.nvidia.com/managed";
+
+pub const NO_ACTION: &str = "NONE";
+pub const RESET_ACTION: &str = "COMPONENT_RESET";
+
+/// What is wrong with a node, by its agent and by reports from elsewhere.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub node_uid: String,
+    pub faults: BTreeMap<String, Fault>,
+    /// The agent has not reported, so only the faults from elsewhere are known.
+    pub agent_is_silent: bool,
+    /// The digest of NVSentinel's faults, once the agent has taken them over.
+    pub inherited: String,
+}
+
+/// An open occurrence of a fault, as the policy sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fault {
+    pub id: String,
+    pub boot_id: String,
+    /// The agent has seen the node reboot since.
+    pub from_earlier_boot: bool,
+    pub from_elsewhere: bool,
+    pub summary: String,
+    /// The monitor's name for the remedy.
+    pub action: String,
+    /// The UUID of the GPU that it is about.
+    pub gpu: Option<String>,
+    pub drain: DrainWish,
+    /// `None` if no rule matches.
+    pub quarantine: Option<Quarantine>,
+}
+
+/// How a monitor wants the node drained. Where faults differ, the later variant wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DrainWish {
+    Skip,
+    #[default]
+    ByPolicy,
+    Immediate,
+}
+
+/// The marks that rules call for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Quarantine {
+    #[serde(skip_serializing_if = "is_default")]
+    pub cordon: bool,
+    /// Who demanded it, whatever the rules say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_by: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// Of the `cordon-*` labels, if it is not the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_prefix: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<RankedTaint>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, RankedLabel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankedTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    pub priority: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankedLabel {
+    pub value: String,
+    pub priority: i32,
+    /// The rule's place in the policy. Among equal priorities, the later wins.
+    pub order: usize,
+}
+
+impl Quarantine {
+    pub fn cordon() -> Self {
+        Self { cordon: true, ..Self::default() }
+    }
+
+    /// Adds the marks of another rule or fault. Nothing is taken away, and adding the same again changes nothing.
+    pub fn absorb(&mut self, other: &Self) {
+        self.cordon |= other.cordon;
+        if self.reason.is_empty() {
+            self.reason.clone_from(&other.reason);
+        }
+        for new in &other.taints {
+            let is_same = |old: &&mut RankedTaint| old.taint.key == new.taint.key && old.taint.value == new.taint.value;
+            match self.taints.iter_mut().find(is_same) {
+                Some(old) if old.priority < new.priority => *old = new.clone(),
+                Some(_) => {}
+                None => self.taints.push(new.clone()),
+            }
+        }
+        for (key, new) in &other.labels {
+            if self.labels.get(key).is_none_or(|old| (old.priority, old.order) < (new.priority, new.order)) {
+                self.labels.insert(key.clone(), new.clone());
+            }
+        }
+    }
+}
+
+/// A quarantine that NVSentinel's marks on a node tell of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InheritedQuarantine {
+    /// Of its faults. See [`Health::inherited`].
+    pub digest: String,
+    pub faults: BTreeSet<String>,
+    pub cordon_was_its_own: bool,
+    pub marks: Quarantine,
+    pub taints: Vec<AppliedTaint>,
+    pub repairs: Vec<InheritedRepair>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InheritedRepair {
+    pub name: String,
+    pub action: String,
+    pub group: String,
+    pub since: Timestamp,
+}
+
+/// An `Incident` object that has not been closed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenIncident {
+    pub node_uid: String,
+    pub phase: Phase,
+    pub message: String,
+    pub faults: Vec<String>,
+    pub deeds: Deeds,
+}
+
+/// What has been done to a node for an incident. Times are whole seconds, as Kubernetes keeps them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Deeds {
+    pub quarantined: Option<Timestamp>,
+    /// The quarantine was forced or adopted, so the breaker does not count it.
+    pub exempt: bool,
+    pub drained: Option<Timestamp>,
+    pub attempts: Vec<Attempt>,
+}
+
+/// What any `Incident`, open or closed, means for later ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PastIncident {
+    pub node: String,
+    pub machine: String,
+    pub opened: Timestamp,
+    /// Unless it was forced or adopted.
+    pub quarantined: Option<Timestamp>,
+    pub cancelled: bool,
+    /// When each repair began, and its group.
+    pub repairs: BTreeSet<(Timestamp, String)>,
+}
+
+/// A repair of the same machine that counts towards the limit on attempts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PastRepair {
+    pub incident: String,
+    pub since: Timestamp,
+    pub group: String,
+}
