@@ -16,7 +16,6 @@ mod service;
 mod socket;
 mod state_dir;
 mod store;
-pub mod wire;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -137,7 +137,10 @@ impl Publisher {
                 .await?;
         }
         let health = self.store.committed().ledger.health().clone();
-        Ok(NodeHealth::for_node(&self.node, NodeHealthSpec { node_uid, boot_id: self.boot.id(), health }))
+        Ok(NodeHealth::for_node(
+            &self.node,
+            NodeHealthSpec { node_uid, boot_id: self.boot.id(), health, inherited: String::new() },
+        ))
     }
 
     async fn read(&self) -> anyhow::Result<Option<Stored>> {

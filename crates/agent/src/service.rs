@@ -9,8 +9,8 @@ use crate::authority::AnyAuthority;
 use crate::metrics::Metrics;
 use crate::socket::Socket;
 use crate::store::{self, Store};
-use crate::wire::proto;
-use crate::wire::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
+use haulout_wire::proto;
+use haulout_wire::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
 
 const MAX_REQUEST_BYTES: usize = 1024 * 1024;
 const MAX_BATCH_EVENTS: usize = 4096;

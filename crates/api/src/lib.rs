@@ -9,6 +9,7 @@ pub mod incident;
 pub mod keys;
 pub mod node;
 pub mod node_health;
+pub mod node_report;
 pub mod pod;
 pub mod reboot_node;
 pub mod rollout;
@@ -24,6 +25,7 @@ pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
 pub use node_health::NodeHealth;
+pub use node_report::NodeReport;
 pub use reboot_node::RebootNode;
 pub use rollout::{NodeWright, Skyhook};
 
@@ -35,6 +37,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         FleetPolicy::crd(),
         Incident::definition(),
         NodeHealth::crd(),
+        NodeReport::crd(),
         rollout::schema::definition(Group::NodeWright),
         NodeWrightPolicy::crd(),
         rollout::schema::definition(Group::Skyhook),

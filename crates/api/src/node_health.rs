@@ -36,20 +36,28 @@ pub struct NodeHealthSpec {
     pub boot_id: String,
     #[serde(flatten)]
     pub health: Health,
+    /// The digest of the quarantineHealthEvent annotation that NVSentinel left on the Node, once its faults have been
+    /// taken into this report. The operator adopts that quarantine only then.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub inherited: String,
 }
 
 impl NodeHealth {
     /// A report named after `node` and owned by it, so that it is deleted with it.
     pub fn for_node(node: &str, spec: NodeHealthSpec) -> Self {
         let mut report = Self::new(node, spec);
-        // No `blockOwnerDeletion`: setting it needs the right to update the Node's finalizers.
-        report.metadata.owner_references = Some(vec![OwnerReference {
-            api_version: "v1".to_owned(),
-            kind: "Node".to_owned(),
-            name: node.to_owned(),
-            uid: report.spec.node_uid.clone(),
-            ..OwnerReference::default()
-        }]);
+        report.metadata.owner_references = Some(vec![node_owner(node, &report.spec.node_uid)]);
         report
+    }
+}
+
+/// No `blockOwnerDeletion`: setting it needs the right to update the Node's finalizers.
+pub(crate) fn node_owner(name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: "v1".to_owned(),
+        kind: "Node".to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        ..OwnerReference::default()
     }
 }

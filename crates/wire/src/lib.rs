@@ -1,1 +1,18 @@
 //! The gRPC protocols between monitors, Haulout's agent and its operator.
+
+mod convert;
+
+pub use convert::UnknownStrategy;
+
+/// NVSentinel's health event protocol, generated from `proto/health_event.proto`.
+pub mod proto {
+    tonic::include_proto!("datamodels");
+}
+
+/// What agents ask of the operator, generated from `proto/hub.proto`.
+pub mod hub {
+    tonic::include_proto!("haulout");
+}
+
+// The generated code of one package looks for the other by its name.
+use proto as datamodels;

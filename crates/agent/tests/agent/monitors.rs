@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::{env, fs};
 
-use haulout_agent::wire::proto;
 use haulout_health::HealthEvent;
+use haulout_wire::proto;
 use prost::Message;
 use tokio::process::Command;
 

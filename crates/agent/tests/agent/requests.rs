@@ -1,6 +1,6 @@
-use haulout_agent::wire::proto;
-use haulout_agent::wire::proto::platform_connector_client::PlatformConnectorClient;
 use haulout_health::Action;
+use haulout_wire::proto;
+use haulout_wire::proto::platform_connector_client::PlatformConnectorClient;
 use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 

@@ -1,12 +1,9 @@
-//! NVSentinel's protobuf messages, and their conversion to ours.
+//! Between NVSentinel's protobuf messages and our events.
 
 use haulout_health::{Action, Entity, HealthEvent, Overrides, Strategy};
 use jiff::Timestamp;
 
-/// Generated from `proto/health_event.proto`.
-pub mod proto {
-    tonic::include_proto!("datamodels");
-}
+use crate::proto;
 
 #[derive(Debug, thiserror::Error)]
 #[error("processingStrategy {0} is unknown; use EXECUTE_REMEDIATION, STORE_ONLY or STORE_AND_ANALYSE")]
