@@ -3,7 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 /// Kubernetes keeps times to the second, so anything finer would never compare equal to what was stored.
 pub(crate) fn time(now: Timestamp) -> Time {
-    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+    Time(haulout_core::whole_seconds(now))
 }
 
 pub(crate) fn truth(holds: bool) -> &'static str {

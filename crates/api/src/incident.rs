@@ -1,6 +1,6 @@
 //! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
 
-use haulout_core::{OpenIncident, Phase};
+use haulout_core::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -51,12 +51,15 @@ pub struct IncidentStatus {
     /// The faults that are open, or that were when it closed.
     #[serde(default)]
     pub faults: Vec<String>,
-    /// Each change of phase, oldest first.
+    /// Each change of phase and each repair, oldest first.
     #[serde(default)]
     pub timeline: Vec<TimelineEntry>,
     /// When the node was cordoned, tainted or labelled for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quarantine_time: Option<Time>,
+    /// The quarantine was forced or taken over, so the circuit breaker does not count it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exempt_from_breaker: bool,
     /// When the node was first drained for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain_time: Option<Time>,
@@ -83,7 +86,7 @@ pub struct RepairEntry {
     pub group: String,
     /// When it was asked for.
     pub start_time: Time,
-    /// Succeeded, Failed or TimedOut, once that is known.
+    /// Succeeded, Failed, TimedOut or Deleted, once that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<String>,
     /// Why it failed.
@@ -113,41 +116,85 @@ impl Incident {
         crd
     }
 
-    pub fn open(name: &str, node: &str, node_uid: &str) -> Self {
-        let mut incident = Self::new(
-            name,
-            IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: String::new() },
-        );
+    pub fn open(name: &str, node: &str, node_uid: &str, machine: &str) -> Self {
+        let spec = IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: machine.to_owned() };
+        let mut incident = Self::new(name, spec);
         incident.labels_mut().insert(keys::NODE.to_owned(), keys::label_value(node));
         incident
     }
 
     /// `None` once it is closed.
     pub fn to_open(&self) -> Option<OpenIncident> {
-        let IncidentStatus { phase, message, faults, .. } = self.status.clone().filter(|s| !s.phase.is_closed())?;
-        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults })
+        let status = self.status.clone().filter(|status| !status.phase.is_closed())?;
+        let deeds = Deeds {
+            quarantined: status.quarantine_time.map(|time| time.0),
+            exempt: status.exempt_from_breaker,
+            drained: status.drain_time.map(|time| time.0),
+            attempts: status.repairs.into_iter().map(Attempt::from).collect(),
+        };
+        let IncidentStatus { phase, message, faults, .. } = status;
+        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults, deeds })
     }
 
-    pub fn record(&mut self, OpenIncident { phase, message, faults, .. }: OpenIncident, now: Timestamp) {
+    pub fn to_past(&self) -> Option<PastIncident> {
+        let status = self.status.as_ref()?;
+        Some(PastIncident {
+            node: self.spec.node_name.clone(),
+            machine: self.spec.machine.clone(),
+            opened: self.creation_timestamp()?.0,
+            quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
+            cancelled: status.phase == Phase::Cancelled,
+            repairs: status.repairs.iter().map(|repair| (repair.start_time.0, repair.group.clone())).collect(),
+        })
+    }
+
+    pub fn record(&mut self, OpenIncident { phase, message, faults, deeds, .. }: OpenIncident, now: Timestamp) {
         let time = condition::time(now);
-        let mut timeline = self.status.take().map(|status| status.timeline).unwrap_or_default();
-        if timeline.last().is_none_or(|last| last.phase != phase) {
+        let (mut timeline, repairs) = self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
+        let has_new_repair = deeds.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));
+        if timeline.last().is_none_or(|last| last.phase != phase) || has_new_repair {
             let seq = timeline.last().map_or(0, |last| last.seq.saturating_add(1));
             timeline.push(TimelineEntry { seq, time: time.clone(), phase, message: message.clone() });
         }
         if timeline.len() > TIMELINE_LIMIT {
             timeline.remove(1);
         }
-        let completion_time = phase.is_closed().then_some(time);
         self.status = Some(IncidentStatus {
             phase,
             message,
             faults,
             timeline,
-            quarantine_time: None,
-            drain_time: None,
-            repairs: Vec::new(),
-            completion_time,
+            quarantine_time: deeds.quarantined.map(Time),
+            exempt_from_breaker: deeds.exempt,
+            drain_time: deeds.drained.map(Time),
+            repairs: deeds.attempts.into_iter().map(RepairEntry::from).collect(),
+            completion_time: phase.is_closed().then_some(time),
         });
+    }
+}
+
+impl From<Attempt> for RepairEntry {
+    fn from(Attempt { id, kind, name, action, group, since, ended }: Attempt) -> Self {
+        let (completion_time, outcome) = ended.map(|(time, outcome)| (Time(time), outcome)).unzip();
+        let (outcome, message) = match outcome {
+            None => (None, String::new()),
+            Some(Outcome::Succeeded) => (Some("Succeeded"), String::new()),
+            Some(Outcome::TimedOut) => (Some("TimedOut"), String::new()),
+            Some(Outcome::Deleted) => (Some("Deleted"), String::new()),
+            Some(Outcome::Failed(cause)) => (Some("Failed"), cause),
+        };
+        Self { id, kind, name, action, group, start_time: Time(since), outcome: outcome.map(str::to_owned), message, completion_time }
+    }
+}
+
+impl From<RepairEntry> for Attempt {
+    fn from(RepairEntry { id, kind, name, action, group, start_time, outcome, message, completion_time }: RepairEntry) -> Self {
+        let outcome = outcome.map(|outcome| match outcome.as_str() {
+            "Succeeded" => Outcome::Succeeded,
+            "TimedOut" => Outcome::TimedOut,
+            "Deleted" => Outcome::Deleted,
+            _ => Outcome::Failed(message),
+        });
+        Self { id, kind, name, action, group, since: start_time.0, ended: completion_time.map(|time| time.0).zip(outcome) }
     }
 }

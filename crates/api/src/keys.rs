@@ -6,6 +6,7 @@ pub const RECORD: &str = "haulout.dev/record";
 pub const RESUME: &str = "haulout.dev/resume";
 pub const ACTION: &str = "haulout.dev/action";
 pub const INCIDENT: &str = "haulout.dev/incident";
+pub const ATTEMPT: &str = "haulout.dev/attempt";
 pub const CHANGED_KEYS: &str = "haulout.dev/changed-keys";
 pub const NODE: &str = "haulout.dev/node";
 
@@ -79,19 +80,20 @@ impl RolloutMark {
 
 pub mod nvsentinel {
     pub const STATE: &str = "dgxc.nvidia.com/nvsentinel-state";
-    pub const CORDON_BY: &str = "k8saas.nvidia.com/cordon-by";
-    pub const CORDON_REASON: &str = "k8saas.nvidia.com/cordon-reason";
-    pub const CORDON_TIMESTAMP: &str = "k8saas.nvidia.com/cordon-timestamp";
-    pub const UNCORDON_BY: &str = "k8saas.nvidia.com/uncordon-by";
-    pub const UNCORDON_REASON: &str = "k8saas.nvidia.com/uncordon-reason";
-    pub const UNCORDON_TIMESTAMP: &str = "k8saas.nvidia.com/uncordon-timestamp";
+    pub const LABEL_PREFIX: &str = "k8saas.nvidia.com/";
+    pub const NODE_NAME: &str = "nvsentinel.nvidia.com/node-name";
+    /// On a pod.
+    pub const DEVICES: &str = "dgxc.nvidia.com/devices";
 
     pub const EVENTS: &str = "quarantineHealthEvent";
     pub const IS_CORDONED: &str = "quarantineHealthEventIsCordoned";
     pub const CORDON_PRE_EXISTING: &str = "quarantineHealthEventCordonPreExisting";
+    pub const APPLIED_TAINTS: &str = "quarantineHealthEventAppliedTaints";
+    pub const APPLIED_LABELS: &str = "quarantineHealthEventAppliedLabels";
+    pub const UNTAINTED_MANUALLY: &str = "quarantinedNodeUntaintedManually";
     pub const UNCORDONED_MANUALLY: &str = "quarantinedNodeUncordonedManually";
     pub const REMEDIATION: &str = "latestFaultRemediationState";
-    pub const ANNOTATIONS: [&str; 5] = [EVENTS, IS_CORDONED, CORDON_PRE_EXISTING, UNCORDONED_MANUALLY, REMEDIATION];
+    pub const ANNOTATIONS: [&str; 8] = [EVENTS, IS_CORDONED, CORDON_PRE_EXISTING, APPLIED_TAINTS, APPLIED_LABELS, UNTAINTED_MANUALLY, UNCORDONED_MANUALLY, REMEDIATION];
 }
 
 /// `text` as a label value: other characters become `-`, and a long one is shortened with a hash.

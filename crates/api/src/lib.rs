@@ -7,11 +7,12 @@ mod duration;
 pub mod fleet_policy;
 pub mod incident;
 pub mod keys;
+pub mod events;
 pub mod node;
 pub mod node_health;
 pub mod node_report;
 pub mod pod;
-pub mod reboot_node;
+pub mod request;
 pub mod rollout;
 mod selector;
 pub mod work_pod;
@@ -26,7 +27,7 @@ pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
-pub use reboot_node::RebootNode;
+pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use rollout::{NodeWright, Skyhook};
 
 /// Written where NodeWright writes its operator's version.
@@ -43,6 +44,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         rollout::schema::definition(Group::Skyhook),
         SkyhookPolicy::crd(),
         RebootNode::crd(),
+        TerminateNode::crd(),
+        GPUReset::crd(),
+        ExternalRemediationRequest::crd(),
     ]
 }
 
@@ -52,7 +56,7 @@ pub fn crds_yaml() -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
 }
 
 /// At most `limit` characters of text from elsewhere, on one line.
-fn one_line(text: &str, limit: usize) -> String {
+pub fn one_line(text: &str, limit: usize) -> String {
     let words: Vec<&str> =
         text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
     let line = words.join(" ");

@@ -1,10 +1,12 @@
 //! Reading pods: our own for their results, and everybody else's for a drain.
 
-use haulout_core::{Owner, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use std::collections::BTreeMap;
+
+use haulout_core::{Gpus, Owner, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
 use kube::ResourceExt;
 
-use crate::{keys, one_line, rollout};
+use crate::{keys, one_line, rollout, work_pod};
 
 pub(crate) const CANNOT_BE_PULLED: &str = "cannot be pulled";
 /// How much of a container's last words reaches a status.
@@ -44,6 +46,10 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         Some(_) => Owner::Controller,
         None => Owner::Nobody,
     };
+    let gpus = gpus(&pod);
+    let ready = pod.status.iter().flat_map(|status| status.conditions.iter().flatten()).find(|it| it.type_ == "Ready");
+    let unready_since = ready.filter(|ready| ready.status == "False").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
+    let ready = ready.is_some_and(|ready| ready.status == "True");
     let (metadata, spec) = (pod.metadata, pod.spec?);
     let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
     Some(Workload {
@@ -54,7 +60,33 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         tolerates_cordon: spec.tolerations.iter().flatten().any(|t| rollout::toleration(t).tolerates(&cordon)),
         has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
         gone_by: metadata.deletion_timestamp.map(|time| time.0),
+        forced: metadata.deletion_grace_period_seconds == Some(0),
+        ready,
+        unready_since,
+        gpus,
     })
+}
+
+/// Where it cannot be told which GPUs a pod has, as with MIG, shared GPUs or a resource claim, it may have any.
+fn gpus(pod: &Pod) -> Gpus {
+    #[derive(serde::Deserialize)]
+    struct Annotation {
+        devices: BTreeMap<String, Vec<String>>,
+    }
+    let is_gpu = |resource: &str| ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| resource.starts_with(stem));
+    let annotation = pod.annotations().get(keys::nvsentinel::DEVICES).map(|text| serde_json::from_str::<Annotation>(text));
+    let devices = annotation.iter().flatten().flat_map(|annotation| &annotation.devices);
+    let ids: Vec<_> = devices.filter(|(resource, _)| is_gpu(resource)).flat_map(|(_, ids)| ids).collect();
+    if !ids.is_empty() && ids.iter().all(|id| id.starts_with("GPU-")) {
+        // The device plugin names the replicas of a shared GPU `UUID::N`.
+        return Gpus::Held(ids.iter().map(|id| id.split("::").next().unwrap_or(id).to_owned()).collect());
+    }
+    let Some(spec) = &pod.spec else { return Gpus::None };
+    let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    let mut limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
+    let asks = limits.any(|(resource, count)| is_gpu(resource) && count.0 != "0");
+    let has_claims = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
+    if asks || has_claims || !ids.is_empty() || matches!(annotation, Some(Err(_))) { Gpus::Unknown } else { Gpus::None }
 }
 
 pub fn to_work_pod(pod: &Pod) -> WorkPod {
@@ -64,11 +96,16 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten().collect();
     let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
     let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
+    // These hang on a sick GPU and cannot be killed. The reboot that would end them must not wait for them.
+    let is_given_up = pod.metadata.deletion_timestamp.is_some()
+        && pod.labels().get(keys::ACTION).is_some_and(|action| [work_pod::GPU_RESET, work_pod::COLLECT_LOGS].contains(&action.as_str()))
+        && containers.iter().any(|container| has_started(container));
     WorkPod {
         uid: pod.uid().unwrap_or_default(),
         phase: match status.phase.as_deref() {
             Some("Succeeded") => PodPhase::Succeeded,
             Some("Failed") => failure(status, &containers),
+            _ if is_given_up => PodPhase::Failed { stage: None, cause: "it was stopped".to_owned(), killed: true },
             _ if containers.iter().any(|container| has_started(container)) => PodPhase::Running,
             _ => PodPhase::Pending,
         },

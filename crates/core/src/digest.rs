@@ -12,7 +12,7 @@ pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
 }
 
 /// `stem-suffix` in at most 63 bytes, so that it serves as an object name, a host name and a label value.
-pub(crate) fn object_name(stem: &str, suffix: &str) -> String {
+pub fn object_name(stem: &str, suffix: &str) -> String {
     let stem: String = stem.chars().take(62 - suffix.len()).map(|c| if c == '.' { '-' } else { c }).collect();
     format!("{}-{suffix}", stem.trim_end_matches('-'))
 }

@@ -17,7 +17,7 @@ mod reason;
 mod summary;
 
 pub use admission::{BatchState, Grants, Place, PoolReport, Seat, Standing, Urgency};
-pub use digest::digest;
+pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use fleet::{Decision, Fleet};
 pub use model::*;

@@ -78,6 +78,11 @@ fn supersedes(newer: &HealthEvent, older: &HealthEvent) -> bool {
         && codes(newer) == codes(older)
 }
 
+/// One fault in full, as a condition or an Event words it.
+pub fn condition_entry(event: &HealthEvent) -> String {
+    entry(event, usize::MAX)
+}
+
 /// One fault, with its message cut so that what precedes the action takes `width` bytes. Codes and entities stay.
 fn entry(event: &HealthEvent, width: usize) -> String {
     let codes = event.error_code.iter().map(|code| format!("ErrorCode:{code} "));

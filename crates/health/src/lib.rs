@@ -15,7 +15,7 @@ pub mod limits;
 mod text;
 
 pub use annotation::quarantine_annotation;
-pub use condition::{CheckCondition, conditions};
+pub use condition::{CheckCondition, condition_entry, conditions};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};
 pub use ledger::{DEDUP_WINDOW, Ledger};

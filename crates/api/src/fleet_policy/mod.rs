@@ -1,23 +1,26 @@
 //! `FleetPolicy`: how many nodes of a pool may be out, and what is done about their faults.
 
+mod compile;
+mod convert;
 mod drain;
 mod events;
 mod provider;
 mod repair;
+mod status;
 
-use haulout_core as core;
-use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::{CustomResource, ResourceExt};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::compile::CompiledPolicy;
 pub use self::drain::*;
 pub use self::events::*;
 pub use self::provider::*;
 pub use self::repair::*;
-use crate::{duration, selector};
+pub use self::status::{FleetPolicyStatus, PoolNews, StoredBreaker};
+use crate::selector;
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -26,10 +29,13 @@ use crate::{duration, selector};
     kind = "FleetPolicy",
     plural = "fleetpolicies",
     category = "haulout",
+    status = "FleetPolicyStatus",
     doc = "The disruption budget of one pool of nodes, and what is done about their faults",
     printcolumn = r#"{"name": "Mode", "type": "string", "jsonPath": ".spec.faults.mode"}"#,
     printcolumn = r#"{"name": "Max Unavailable", "type": "string", "jsonPath": ".spec.maxUnavailable"}"#,
     printcolumn = r#"{"name": "Drain", "type": "string", "jsonPath": ".spec.faults.drain.mode"}"#,
+    printcolumn = r#"{"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Accepted')].status"}"#,
+    printcolumn = r#"{"name": "Tripped", "type": "string", "jsonPath": ".status.conditions[?(@.type=='BreakerTripped')].status"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -98,35 +104,3 @@ pub enum FaultMode {
     Repair,
 }
 
-impl FleetPolicy {
-    pub fn to_policy(&self) -> Result<core::Policy, String> {
-        let Faults { mode, drain, .. } = &self.spec.faults;
-        let delete_after = duration::parse_optional("faults.drain.deleteAfter", drain.delete_after.as_ref())?;
-        let max_unavailable = match &self.spec.max_unavailable {
-            IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
-            IntOrString::String(text) => {
-                text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent)
-            }
-        };
-        Ok(core::Policy {
-            name: self.name_any(),
-            selector: selector::convert("nodeSelector", self.spec.node_selector.as_ref())?,
-            max_unavailable: max_unavailable.ok_or("maxUnavailable: write a count such as 2, or a percentage")?,
-            mode: match mode {
-                FaultMode::Observe => core::Mode::Observe,
-                FaultMode::DryRun => core::Mode::DryRun,
-                FaultMode::Quarantine => core::Mode::Quarantine,
-                FaultMode::Repair => core::Mode::Repair,
-            },
-            drain: core::FaultDrain {
-                mode: match drain.mode {
-                    DrainMode::AllowCompletion | DrainMode::Ignore => core::DrainMode::AllowCompletion,
-                    DrainMode::Immediate => core::DrainMode::Immediate,
-                    DrainMode::DeleteAfterTimeout => {
-                        core::DrainMode::DeleteAfter(delete_after.unwrap_or(SignedDuration::from_hours(1)))
-                    }
-                },
-            },
-        })
-    }
-}

@@ -1,42 +1,150 @@
-//! From an agent's report to the faults that take a node out of service.
+//! From the reports about a node to its faults, as its policy sees them.
 
-use haulout_core::{DrainWish, Fault, Health, Remedy};
-use haulout_health::{Action, Overrides};
+use std::cell::LazyCell;
 
+use haulout_core::{self as core, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
+use haulout_health::{Action, Fault, Health, HealthEvent, Overrides};
+use serde_json::Value;
+
+use super::Surface;
+use crate::fleet_policy::{CompiledPolicy, Rule};
+use crate::keys::nvsentinel::LABEL_PREFIX;
 use crate::node_health::NodeHealthSpec;
+use crate::node_report::NodeReportSpec;
+use crate::one_line;
 
-pub fn to_health(report: &NodeHealthSpec) -> Health {
-    let grave = report.health.faults.iter().filter(|fault| match fault.event.quarantine_overrides {
-        Some(Overrides { skip: true, .. }) => false,
-        Some(Overrides { force: true, .. }) => true,
-        _ => fault.event.is_fatal,
-    });
-    Health {
-        node_uid: report.node_uid.clone(),
-        faults: grave.map(|f| (f.id.clone(), to_fault(f, &report.boot_id))).collect(),
+/// The reason where a policy has no rules.
+const DEFAULT_REASON: &str = "fatal-health-event";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reports {
+    pub agent: Option<NodeHealthSpec>,
+    pub elsewhere: Option<NodeReportSpec>,
+}
+
+pub struct Assessment {
+    /// For the planner.
+    pub health: core::Health,
+    /// The same faults in full, for conditions, annotations and templates.
+    pub events: Health,
+    /// For each fault, how each of the policy's rules came out.
+    pub evaluations: Vec<(String, Vec<Result<bool, String>>)>,
+}
+
+impl Reports {
+    /// `None` while nothing has been reported about this Node.
+    pub fn assess(&self, node: &Node, surface: &Surface, policy: Option<&CompiledPolicy>) -> Option<Assessment> {
+        let agent = self.agent.as_ref().filter(|report| report.node_uid == node.uid);
+        let elsewhere = self.elsewhere.as_ref().filter(|report| report.node_uid == node.uid);
+        let sources = [(agent.map(|it| &it.health), false), (elsewhere.map(|it| &it.health), true)];
+        let sources: Vec<_> = sources.into_iter().filter_map(|(health, remote)| Some((health?, remote))).collect();
+        sources.first()?;
+
+        let inherited = agent.map(|report| report.inherited.clone()).unwrap_or_default();
+        let health = core::Health { node_uid: node.uid.clone(), agent_is_silent: agent.is_none(), inherited, ..Default::default() };
+        let mut found = Assessment { health, events: Health::default(), evaluations: Vec::new() };
+        let document = LazyCell::new(|| surface.document(node));
+        for (reported, from_elsewhere) in sources {
+            found.events.checks.extend(reported.checks.iter().cloned());
+            for mut fault in reported.faults.iter().filter(|fault| elsewhere.is_none_or(|it| !it.cleared.contains(&fault.id))).cloned() {
+                // An object can name any node, and templates trust this field.
+                fault.event.node_name.clone_from(&node.name);
+                policy.inspect(|policy| policy.judge.refine(&mut fault.event, &surface.provider_id, &node.labels));
+                // An override that has gone must not leave its condition true.
+                if surface.conditions.get(&fault.event.check_name).is_some_and(|it| it.reason.ends_with("Healthy")) {
+                    found.events.checks.insert(fault.event.check_name.clone());
+                }
+                if fault.event.is_healthy {
+                    continue;
+                }
+                let rules = policy.and_then(|policy| Some((policy, policy.spec.faults.rules.as_ref()?)));
+                let by_rules = match rules {
+                    Some((policy, rules)) => {
+                        let results = policy.judge.matches(&HealthEvent { id: fault.id.clone(), ..fault.event.clone() }, &document);
+                        let quarantine = apply(rules, &results);
+                        found.evaluations.push((fault.id.clone(), results));
+                        quarantine
+                    }
+                    None => by_default(&fault.event, node),
+                };
+                let label_prefix = policy.and_then(|it| it.spec.faults.label_prefix.clone()).filter(|it| it != LABEL_PREFIX);
+                let quarantine = with_overrides(by_rules, &fault.event).map(|it| Quarantine { label_prefix, ..it });
+                let boot = agent.filter(|_| !from_elsewhere).map_or("", |report| &report.boot_id);
+                found.health.faults.insert(fault.id.clone(), core::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
+                found.events.faults.push(fault);
+            }
+        }
+        Some(found)
     }
 }
 
-fn to_fault(fault: &haulout_health::Fault, boot_id: &str) -> Fault {
-    let event = &fault.event;
-    Fault {
-        id: fault.id.clone(),
-        boot_id: fault.boot_id.clone(),
-        from_earlier_boot: fault.boot_id != boot_id && !fault.boot_id.is_empty() && !boot_id.is_empty(),
+impl Surface {
+    /// The Node as rules see it.
+    fn document(&self, node: &Node) -> Value {
+        let mut document: Value = serde_json::from_str(&self.remainder).unwrap_or_default();
+        document["metadata"]["labels"] = serde_json::json!(node.labels);
+        for (key, value) in &self.annotations {
+            document["metadata"]["annotations"][key] = value.as_str().into();
+        }
+        document
+    }
+}
+
+fn by_default(event: &HealthEvent, node: &Node) -> Option<Quarantine> {
+    let is_opted_out = OPT_OUT_LABELS.iter().any(|key| node.labels.get(*key).is_some_and(|value| value == "false"));
+    (event.is_fatal && !is_opted_out).then(|| Quarantine { reason: DEFAULT_REASON.to_owned(), ..Quarantine::cordon() })
+}
+
+fn apply(rules: &[Rule], results: &[Result<bool, String>]) -> Option<Quarantine> {
+    let matching = || rules.iter().zip(results).enumerate().filter(|(_, (_, result))| **result == Ok(true)).map(|(order, (rule, _))| (order, rule));
+    let mut quarantine = Quarantine::default();
+    for (order, Rule { cordon, taint, label, priority, .. }) in matching() {
+        let taints = taint.iter().map(|it| RankedTaint {
+            taint: Taint { key: it.key.clone(), value: it.value.clone(), effect: format!("{:?}", it.effect) },
+            priority: *priority,
+        });
+        let labels = label.iter().map(|it| (it.key.clone(), RankedLabel { value: it.value.clone(), priority: *priority, order }));
+        quarantine.absorb(&Quarantine { cordon: *cordon, taints: taints.collect(), labels: labels.collect(), ..Quarantine::default() });
+    }
+    let names: Vec<_> = matching().filter(|(_, rule)| rule.cordon || !quarantine.cordon).map(|(_, rule)| rule.name.as_str()).collect();
+    (quarantine != Quarantine::default()).then(|| Quarantine { reason: label_text(&names.join("-")), ..quarantine })
+}
+
+fn with_overrides(by_rules: Option<Quarantine>, event: &HealthEvent) -> Option<Quarantine> {
+    match event.quarantine_overrides {
+        Some(Overrides { skip: true, .. }) => None,
+        Some(Overrides { force: true, .. }) => {
+            let marks = by_rules.unwrap_or_default();
+            let creator = event.metadata.get("creator_id").map_or("", String::as_str);
+            let forced_by = Some(label_text(&format!("{}-{creator}", event.agent)));
+            Some(Quarantine { cordon: true, forced_by, reason: label_text(&format!("{}-{}", event.message, marks.reason)), ..marks })
+        }
+        _ => by_rules,
+    }
+}
+
+/// As NVSentinel words a label's value: cut, not hashed, so that selectors on it keep matching.
+pub(super) fn label_text(text: &str) -> String {
+    crate::keys::label_value(&text.chars().take(63).collect::<String>())
+}
+
+fn to_fault(Fault { id, boot_id, event, .. }: &Fault, agents_boot: &str) -> core::Fault {
+    let gpu = event.entities_impacted.iter().find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
+    core::Fault {
+        id: id.clone(),
+        boot_id: boot_id.clone(),
+        from_earlier_boot: boot_id != agents_boot && !boot_id.is_empty() && !agents_boot.is_empty(),
         summary: event.summary(),
-        remedy: match event.recommended_action {
-            Action::None => Remedy::None,
-            Action::ComponentReset | Action::RestartVm | Action::RestartBm => Remedy::Reboot,
-            _ => Remedy::Manual,
-        },
         action: match event.recommended_action {
-            Action::Custom => crate::one_line(&event.custom_recommended_action, 64),
+            Action::Custom => one_line(&event.custom_recommended_action, 128),
             action => action.to_string(),
         },
+        gpu: gpu.map(|entity| one_line(&entity.entity_value, 64)),
         drain: match event.drain_overrides {
             Some(Overrides { skip: true, .. }) => DrainWish::Skip,
             Some(Overrides { force: true, .. }) => DrainWish::Immediate,
             _ => DrainWish::ByPolicy,
         },
+        ..core::Fault::default()
     }
 }

@@ -1,6 +1,7 @@
 //! The labels, annotations and conditions that we keep on a Node.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use haulout_core::Group;
 use jiff::Timestamp;
@@ -16,6 +17,10 @@ pub struct Surface {
     pub annotations: BTreeMap<String, String>,
     pub conditions: BTreeMap<String, NodeCondition>,
     pub taints: Vec<k8s::Taint>,
+    pub provider_id: String,
+    pub system_uuid: String,
+    /// The spec and the rest of the metadata, as JSON. Only rules read it.
+    pub remainder: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

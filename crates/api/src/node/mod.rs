@@ -2,6 +2,7 @@
 
 pub mod entries;
 mod faults;
+mod inheritance;
 mod marks;
 mod patch;
 mod quarantine;
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use haulout_core::{ClaimId, Group, Node, NodeState, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
-pub use self::faults::to_health;
+pub use self::faults::{Assessment, Reports};
 pub use self::marks::{NodeCondition, Surface};
 pub use self::patch::{NodePatch, patches};
 use crate::keys::{self, RolloutMark};
@@ -23,12 +24,16 @@ const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 
 /// Splits a Node into what the planner needs and what a patch is worked out against.
 pub fn decode(node: k8s::Node) -> (Node, Surface) {
-    let (metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-    let (labels, conditions) = (metadata.labels.unwrap_or_default(), status.conditions.unwrap_or_default());
-    let mut annotations: BTreeMap<String, String> = metadata.annotations.unwrap_or_default();
-    annotations.retain(|key, _| marks::is_shared_key(key));
-    let taints = spec.taints.unwrap_or_default();
-    let uid = metadata.uid.unwrap_or_default();
+    let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let (labels, conditions) = (metadata.labels.take().unwrap_or_default(), status.conditions.unwrap_or_default());
+    let shared = metadata.annotations.get_or_insert_default().extract_if(.., |key, _| marks::is_shared_key(key));
+    let annotations: BTreeMap<String, String> = shared.collect();
+    let resource_version = metadata.resource_version.take().unwrap_or_default();
+    metadata.managed_fields = None;
+    let remainder = serde_json::json!({"metadata": metadata, "spec": spec}).to_string().into();
+    let (taints, provider_id) = (spec.taints.unwrap_or_default(), spec.provider_id.unwrap_or_default());
+    let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
+    let k8s::NodeSystemInfo { boot_id, system_uuid, .. } = status.node_info.unwrap_or_default();
 
     let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
     let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
@@ -38,10 +43,11 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
     };
     let mut node = Node {
         is_new: marked("").is_none(),
-        name: metadata.name.unwrap_or_default(),
+        machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).clone(),
+        name,
         created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-        boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+        boot_id,
         ignored: Group::ALL.into_iter().any(is_ignored),
         unreadable_record: record.as_ref().err().cloned(),
         state: NodeState {
@@ -57,6 +63,9 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         labels,
         ..Node::default()
     };
+    if node.state.record.episode.is_none() {
+        node.inherited_quarantine = inheritance::read(&node, &annotations);
+    }
     for (key, value) in &annotations {
         if let Some(rollout) = RolloutMark::NodeState.owner(key) {
             match entries::decode(value) {
@@ -75,7 +84,10 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
 
     let conditions = conditions.into_iter().filter(|condition| !is_kubelets(&condition.type_));
     let surface = Surface {
-        resource_version: metadata.resource_version.unwrap_or_default(),
+        resource_version,
+        provider_id,
+        system_uuid,
+        remainder,
         annotations,
         conditions: conditions.map(|condition| (condition.type_.clone(), condition.into())).collect(),
         taints,

@@ -21,8 +21,8 @@ pub enum NodePatch {
 
 /// The patches to send, in order. There are none if the Node already shows the plan.
 ///
-/// The record, the cordon and the taints always go in one, guarded by the Node's version. Conditions need the status subresource, which takes
-/// metadata but no spec, so they cost a second write only when the spec changes too.
+/// The record, the cordon and the taints always go in one, guarded by the Node's version. Conditions need the status
+/// subresource, which takes metadata but no spec, so they cost a second write only when the spec changes too.
 pub fn patches(
     facts: &Facts,
     surface: &Surface,
@@ -39,6 +39,10 @@ pub fn patches(
     if !planned.resume {
         marks.annotate(keys::RESUME, None::<String>);
     }
+    for (key, applied) in stored.record.labels.iter().filter(|(key, it)| node.labels.get(*key) == Some(&it.value)) {
+        marks.label(key, applied.previous.clone());
+    }
+    planned.record.labels.iter().for_each(|(key, applied)| marks.label(key, Some(&applied.value)));
     rollouts::project(&mut marks, node, &facts.config, plan, now);
     quarantine::project(&mut marks, node, health, plan, now);
     health.into_iter().for_each(|health| quarantine::project_conditions(&mut marks, health));

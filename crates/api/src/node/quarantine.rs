@@ -1,16 +1,17 @@
 //! NVSentinel's marks on a Node, as a projection of the plan and the agent's report.
 
-use haulout_core::{Cordon, Episode, Node, Plan, Reason, Record};
+use haulout_core::{AppliedTaint, Cordon, Episode, Node, Plan, Quarantined, RankedLabel, Reason, Record, Taint, whole_seconds};
 use haulout_health::{Health, conditions, quarantine_annotation};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::faults::label_text;
+use super::inheritance::{ListedLabel, ListedRepair, ListedTaint, Remediation};
 use super::marks::Marks;
 use crate::keys::nvsentinel::*;
 
 /// NVSentinel's name stays, because users' tools select by it.
 const ACTOR: &str = "NVSentinel";
-const REASON: &str = "fatal-health-event";
 const NOTHING: Option<&str> = None;
 
 pub(super) fn project_conditions(marks: &mut Marks, health: &Health) {
@@ -19,71 +20,94 @@ pub(super) fn project_conditions(marks: &mut Marks, health: &Health) {
     }
 }
 
+/// The record's episode, if it has quarantined the node.
+fn quarantine(record: &Record) -> Option<(&Episode, &Quarantined)> {
+    let episode = record.episode.as_ref()?;
+    Some((episode, episode.quarantine.as_ref()?))
+}
+
 /// The cordon under which the record's episode has the node, if it has.
-fn quarantine(record: &Record) -> Option<Cordon> {
+fn cordon(record: &Record) -> Option<Cordon> {
     record.cordon.filter(|_| record.episode.as_ref().is_some_and(|episode| record.keeps_out(&episode.claim())))
+}
+
+/// Sets or removes the labels `<verb>-by`, `<verb>-reason` and `<verb>-timestamp`.
+fn sign(marks: &mut Marks, quarantine: &Quarantined, verb: &str, values: Option<[String; 3]>) {
+    let prefix = quarantine.marks.label_prefix.as_deref().unwrap_or(LABEL_PREFIX);
+    for (index, part) in ["by", "reason", "timestamp"].into_iter().enumerate() {
+        marks.label(format!("{prefix}{verb}-{part}"), values.as_ref().map(|values| &values[index]));
+    }
 }
 
 /// Touches nothing on a node for which we have no episode: the marks there may be NVSentinel's own.
 pub(super) fn project(marks: &mut Marks, node: &Node, health: Option<&Health>, plan: &Plan, now: Timestamp) {
     let (stored, planned) = (&node.state.record, &plan.state.record);
-    if stored.episode.is_some() {
-        for key in [IS_CORDONED, CORDON_PRE_EXISTING, REMEDIATION] {
+    if let Some((_, quarantined)) = quarantine(stored) {
+        for key in [IS_CORDONED, CORDON_PRE_EXISTING, APPLIED_TAINTS, APPLIED_LABELS, REMEDIATION] {
             marks.annotate(key, NOTHING);
         }
-        for key in [STATE, CORDON_BY, CORDON_REASON, CORDON_TIMESTAMP] {
-            marks.label(key, NOTHING);
-        }
+        marks.label(STATE, NOTHING);
+        sign(marks, quarantined, "cordon", None);
     }
     match (&planned.episode, health) {
         (Some(episode), Some(health)) => {
-            let faults = health.faults.iter().filter(|fault| episode.faults.contains(&fault.id));
+            let faults = health.faults.iter().filter(|fault| episode.faults.contains_key(&fault.id));
             marks.annotate(EVENTS, Some(quarantine_annotation(faults)));
         }
         (None, _) if stored.episode.is_some() => marks.annotate(EVENTS, NOTHING),
         _ => {}
     }
-    match (quarantine(stored), quarantine(planned), &planned.episode) {
-        (_, Some(cordon), Some(episode)) => project_quarantine(marks, episode, cordon, plan),
-        (Some(_), None, _) if node.state.uncordoned_by_hand() => marks.annotate(UNCORDONED_MANUALLY, Some("True")),
-        (Some(Cordon { ours: true, .. }), None, _) => {
-            marks.label(UNCORDON_BY, Some(ACTOR));
-            marks.label(UNCORDON_REASON, Some(format!("{REASON}-removed")));
-            marks.label(UNCORDON_TIMESTAMP, Some(label_time(now)));
+    match (quarantine(stored), quarantine(planned)) {
+        (_, Some((episode, quarantined))) => project_quarantine(marks, episode, quarantined, plan),
+        (Some(_), None) if node.state.uncordoned_by_hand() => marks.annotate(UNCORDONED_MANUALLY, Some("True")),
+        (Some(_), None) if node.state.untainted_by_hand() => marks.annotate(UNTAINTED_MANUALLY, Some("True")),
+        (Some((_, quarantined)), None) if cordon(stored).is_some_and(|cordon| cordon.ours) => {
+            let reason = label_text(&format!("{:.55}-removed", quarantined.marks.reason));
+            sign(marks, quarantined, "uncordon", Some([ACTOR.to_owned(), reason, label_time(now)]));
         }
         _ => {}
     }
 }
 
-fn project_quarantine(marks: &mut Marks, episode: &Episode, cordon: Cordon, plan: &Plan) {
-    marks.annotate(IS_CORDONED, Some("True"));
-    marks.annotate(CORDON_PRE_EXISTING, (!cordon.ours).then_some("True"));
+fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quarantined, plan: &Plan) {
+    let (record, wanted) = (&plan.state.record, &quarantined.marks);
     marks.annotate(UNCORDONED_MANUALLY, NOTHING);
-    marks.label(STATE, plan.reasons.get(&episode.claim()).map(|reason| state(reason, episode)));
-    if cordon.ours {
-        marks.label(CORDON_BY, Some(ACTOR));
-        marks.label(CORDON_REASON, Some(REASON));
-        marks.label(CORDON_TIMESTAMP, Some(label_time(cordon.since)));
-        for key in [UNCORDON_BY, UNCORDON_REASON, UNCORDON_TIMESTAMP] {
-            marks.label(key, NOTHING);
+    marks.annotate(UNTAINTED_MANUALLY, NOTHING);
+    if let Some(reason) = plan.reasons.get(&episode.claim()) {
+        marks.label(STATE, Some(state(reason, episode)));
+    }
+    if let Some(cordon) = cordon(record) {
+        marks.annotate(IS_CORDONED, Some("True"));
+        marks.annotate(CORDON_PRE_EXISTING, (!cordon.ours).then_some("True"));
+        if cordon.ours {
+            let actor = wanted.forced_by.as_deref().unwrap_or(ACTOR).to_owned();
+            sign(marks, quarantined, "cordon", Some([actor, wanted.reason.clone(), label_time(cordon.since)]));
+            sign(marks, quarantined, "uncordon", None);
         }
     }
-    let remediation = episode.repair.as_ref().map(|repair| {
-        let since = format!("{:.0}", repair.since);
-        let restart = json!({"maintenanceCR": repair.name, "createdAt": since, "actionName": repair.action});
-        json!({"equivalenceGroups": {"restart": restart}}).to_string()
+
+    let taints = record.taints.iter().filter(|applied| wanted.taints.iter().any(|it| it.taint == applied.taint));
+    let taints = taints.cloned().map(|AppliedTaint { taint: Taint { key, value, effect }, pre_existing, .. }| ListedTaint { key, value, effect, pre_existing });
+    let labels = wanted.labels.clone().into_iter().map(|(key, RankedLabel { value, priority, order })| ListedLabel { key, value, priority, order });
+    let repairs = episode.trials.iter().map(|trial| trial.attempt.clone()).map(|attempt| {
+        (attempt.group, ListedRepair { name: attempt.name, created_at: whole_seconds(attempt.since), action_name: attempt.action })
     });
-    marks.annotate(REMEDIATION, remediation);
+    let unless_empty = |list: Value| (list != json!([])).then(|| list.to_string());
+    marks.annotate(APPLIED_TAINTS, unless_empty(json!(taints.collect::<Vec<_>>())));
+    marks.annotate(APPLIED_LABELS, unless_empty(json!(labels.collect::<Vec<_>>())));
+    let remediation = Remediation { equivalence_groups: repairs.collect() };
+    marks.annotate(REMEDIATION, (!episode.trials.is_empty()).then(|| json!(remediation).to_string()));
 }
 
 fn state(reason: &Reason, episode: &Episode) -> &'static str {
     match reason {
         Reason::AwaitingRecovery => "remediation-succeeded",
-        Reason::RepairFailed { .. } | Reason::FaultSurvived | Reason::ManualRemedy(_) => "remediation-failed",
-        Reason::PolicyWithdrawn | Reason::HealthUnknown => "quarantined",
-        _ if episode.repair.is_some() => "remediating",
-        Reason::Draining(_) => "draining",
-        Reason::Quarantined => "drain-succeeded",
+        Reason::NoGpu if episode.drained.is_none() => "drain-failed",
+        Reason::CustomDrainFailed { .. } => "drain-failed",
+        Reason::RepairsSpent(_) | Reason::ManualRemedy(_) | Reason::NoGpu => "remediation-failed",
+        _ if episode.open_trial().is_some() => "remediating",
+        Reason::Draining(_) | Reason::CustomDrain(_) => "draining",
+        Reason::Quarantined | Reason::CollectingLogs => "drain-succeeded",
         _ => "quarantined",
     }
 }

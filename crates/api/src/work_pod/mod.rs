@@ -11,11 +11,16 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
 pub use self::config::{StoredConfig, config_map, config_name, config_revision};
+use crate::fleet_policy::CollectLogs;
 use crate::keys;
 use crate::rollout::RolloutObject;
 
 /// Where a work pod sees the host's root. Packages and NodeWright's agent images rely on it.
 const HOST: &str = "/root";
+
+/// Commands of `haulout step`, and the action labels of their pods.
+pub(crate) const GPU_RESET: &str = "gpu-reset";
+pub(crate) const COLLECT_LOGS: &str = "collect-logs";
 
 /// How this installation runs work pods.
 #[derive(Clone, Debug)]
@@ -39,6 +44,7 @@ pub struct WorkPodBuilder<'a> {
     pub node: &'a ObjectMeta,
     /// The rollout that the run belongs to, and the node's order in it.
     pub rollout: Option<(&'a RolloutObject, u64)>,
+    pub logs: Option<&'a CollectLogs>,
 }
 
 impl WorkPodBuilder<'_> {
@@ -46,12 +52,21 @@ impl WorkPodBuilder<'_> {
     pub fn build(&self) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
         match &self.run.task {
             Task::Reboot => {
-                let mut pod =
-                    self.interrupt_pod(&Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() }, None);
-                // A repair has to reach a faulty node, whatever it has been tainted with.
-                pod.spec.as_mut()?.tolerations = Some(vec![toleration(None)]);
+                let reboot = Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() };
+                Some((for_repair(self.interrupt_pod(&reboot, None)), None))
+            }
+            Task::ResetGpus(gpus) => Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None)),
+            Task::CollectLogs => {
+                let logs = self.logs?;
+                let mut args = vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
+                args.extend(logs.upload_url.iter().map(|url| format!("--upload-url={url}")));
+                args.extend(logs.sos_report.then(|| "--sos-report".to_owned()));
+                let mut pod = self.repair_pod(COLLECT_LOGS, args);
+                // The file server is usually a Service.
+                pod.spec.as_mut()?.dns_policy = Some("ClusterFirstWithHostNet".to_owned());
                 Some((pod, None))
             }
+            Task::Signal(_) => None,
             Task::Interrupt { packages, interrupt } => {
                 let (rollout, _) = self.rollout?;
                 let owner = packages.first()?;
@@ -139,9 +154,20 @@ impl WorkPodBuilder<'_> {
         self.pod(action, vec![self.runner("interrupt".to_owned(), args)])
     }
 
+    fn repair_pod(&self, command: &str, options: impl IntoIterator<Item = String>) -> k8s::Pod {
+        let args = [command.to_owned(), HOST.to_owned()].into_iter().chain(options).collect();
+        for_repair(self.pod(command, vec![self.runner(command.to_owned(), args)]))
+    }
+
     fn runner(&self, name: String, args: Vec<String>) -> k8s::Container {
         container(name, self.settings.image.clone(), std::iter::once("step".to_owned()).chain(args))
     }
+}
+
+/// A repair has to reach a faulty node, whatever it has been tainted with.
+fn for_repair(mut pod: k8s::Pod) -> k8s::Pod {
+    pod.spec.get_or_insert_default().tolerations = Some(vec![toleration(None)]);
+    pod
 }
 
 fn container(name: String, image: String, args: impl IntoIterator<Item = String>) -> k8s::Container {

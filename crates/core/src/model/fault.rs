@@ -118,6 +118,7 @@ impl Quarantine {
 pub struct InheritedQuarantine {
     /// Of its faults. See [`Health::inherited`].
     pub digest: String,
+    /// Their summaries.
     pub faults: BTreeSet<String>,
     pub cordon_was_its_own: bool,
     pub marks: Quarantine,

@@ -17,7 +17,8 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
         return false;
     }
 
-    let faults = faults.values().filter(|fault| fault.quarantine.is_some() || found.faults.contains(&fault.id));
+    let faults = faults.values().filter(|fault| fault.quarantine.is_some() || found.faults.contains(&fault.summary));
+    let faults: Vec<_> = faults.collect();
     let sighting = |from_elsewhere| Sighting { boot: node.boot_id.clone(), from_elsewhere };
     let trials = found.repairs.iter().map(|repair| {
         let request = facts.requests.keys().find(|id| id.name == repair.name);
@@ -32,12 +33,12 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
             // What cannot be looked up may have worked, and is not done twice on a guess.
             ended: (request.is_none() || Some(repair) != found.repairs.last()).then_some((now, Outcome::Succeeded)),
         };
-        Trial { attempt, boot: node.boot_id.clone(), covers: found.faults.clone(), seen: true }
+        Trial { attempt, boot: node.boot_id.clone(), covers: faults.iter().map(|fault| fault.id.clone()).collect(), seen: true }
     });
     let episode = Episode {
         incident: object_name(&node.name, &digest([&node.uid, &found.digest])),
         since: now,
-        faults: faults.map(|fault| (fault.id.clone(), sighting(fault.from_elsewhere))).collect(),
+        faults: faults.iter().map(|fault| (fault.id.clone(), sighting(fault.from_elsewhere))).collect(),
         quarantine: Some(Quarantined { since: now, marks: found.marks.clone() }),
         trials: trials.collect(),
         adopted: true,

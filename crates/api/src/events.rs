@@ -1,0 +1,69 @@
+//! Kubernetes Events about a node's faults and drains, in NVSentinel's form.
+
+use haulout_core::{Blocker, Obstacle, digest};
+use haulout_health::{Fault, condition_entry};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use crate::{condition, one_line};
+
+/// The occurrence that an Event last counted, so that a new leader does not count it again.
+const OCCURRENCE: &str = "haulout.dev/occurrence";
+const NAMED_PODS: usize = 10;
+
+/// `what` is the Event's type, reason, component and message. The same again has the same name.
+fn event(node: &str, what: [&str; 4], occurrence: &str, now: Timestamp) -> Event {
+    let [kind, reason, component, message] = what.map(|text| Some(text.to_owned()));
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{}.{}", format!("{node:.200}").trim_end_matches(['-', '.']), digest(what))),
+            annotations: Some([(OCCURRENCE.to_owned(), occurrence.to_owned())].into()),
+            ..ObjectMeta::default()
+        },
+        // `kubectl describe node` finds Events by a UID that is the node's name.
+        involved_object: ObjectReference {
+            kind: Some("Node".to_owned()),
+            name: Some(node.to_owned()),
+            uid: Some(node.to_owned()),
+            ..ObjectReference::default()
+        },
+        type_: kind,
+        reason,
+        message,
+        source: Some(EventSource { component: component.clone(), host: Some(node.to_owned()) }),
+        reporting_component: component,
+        reporting_instance: Some(node.to_owned()),
+        count: Some(1),
+        first_timestamp: Some(condition::time(now)),
+        last_timestamp: Some(condition::time(now)),
+        ..Event::default()
+    }
+}
+
+pub fn of_fault(node: &str, Fault { id, event: fault, .. }: &Fault, now: Timestamp) -> Event {
+    let reason = format!("{}IsNotHealthy", fault.check_name);
+    event(node, [&fault.check_name, &reason, &one_line(&fault.agent, 128), &condition_entry(fault)], id, now)
+}
+
+/// `None` unless the drain is waiting for pods to finish by themselves.
+pub fn of_drain(node: &str, incident: &str, blockers: &[Blocker], now: Timestamp) -> Option<Event> {
+    let deadline = |blocker: &Blocker| if let Obstacle::RunningUntil(time) = blocker.obstacle { Some(time) } else { None };
+    let running = blockers.iter().filter(|it| it.obstacle == Obstacle::Running || deadline(it).is_some());
+    let pods: Vec<_> = running.take(NAMED_PODS).map(|it| format!("{}/{}", it.pod.namespace, it.pod.name)).collect();
+    let (reason, ending) = match blockers.iter().find_map(deadline) {
+        Some(deadline) => ("WaitingBeforeForceDelete", format!(". Those with a time limit are deleted at {deadline:.0}")),
+        None => ("AwaitingPodCompletion", String::new()),
+    };
+    let message = format!("Waiting for these pods to finish: {}{ending}", pods.join(", "));
+    (!pods.is_empty()).then(|| event(node, ["NodeDraining", reason, "nvsentinel-node-drainer", &message], incident, now))
+}
+
+/// `stored` with `repeat` counted, or `None` if it has been already.
+pub fn counted(mut stored: Event, repeat: &Event) -> Option<Event> {
+    (stored.annotations().get(OCCURRENCE) != repeat.annotations().get(OCCURRENCE)).then(|| {
+        stored.annotations_mut().extend(repeat.annotations().clone());
+        Event { count: Some(stored.count.unwrap_or(1).saturating_add(1)), last_timestamp: repeat.last_timestamp.clone(), ..stored }
+    })
+}

@@ -1,0 +1,116 @@
+//! A policy's status, and the ConfigMap that holds its breaker's latch.
+
+use std::collections::BTreeMap;
+
+use haulout_core::{Breaker, Reason};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{FleetPolicy, FleetPolicySpec};
+use crate::condition::{Conditions, truth};
+use crate::{keys, one_line};
+
+const BREAKER: &str = "circuit-breaker";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FleetPolicyStatus {
+    /// The generation that the conditions are about.
+    pub observed_generation: i64,
+    /// Accepted, BreakerTripped, RepairsWaiting and RivalRunning.
+    pub conditions: Vec<Condition>,
+    /// The last good spec, as JSON. It stays in force while the present one is refused.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub accepted_spec: String,
+}
+
+/// What a policy's status is made from.
+pub struct PoolNews<'a> {
+    /// The last good spec.
+    pub accepted: Option<&'a FleetPolicySpec>,
+    /// What is wrong with the present one.
+    pub problem: Option<&'a str>,
+    pub tripped: bool,
+    pub repairs_waiting: bool,
+    pub rival: Option<&'a str>,
+    pub namespace: &'a str,
+}
+
+impl FleetPolicy {
+    pub fn status_for(&self, news: &PoolNews, now: Timestamp) -> FleetPolicyStatus {
+        let earlier = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let conditions = Conditions { earlier, generation: self.metadata.generation, now };
+        let make = |kind, holds, reasons: [&str; 2], message: Option<String>| {
+            conditions.make(kind, truth(holds), reasons[usize::from(!holds)], message.unwrap_or_default())
+        };
+        let in_force = if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
+        let reset = format!(
+            "Too many nodes were quarantined at once, so no more are. Reset it with \
+             `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
+            news.namespace,
+            StoredBreaker::name(&self.name_any()),
+        );
+        let waiting = "Faulty nodes are still in service, because maxUnavailable is used up. See `kubectl get incidents`";
+        let rival = news.rival.map(|rival| format!("Faults are {}. Scale it to zero", Reason::RivalRepairer(rival.to_owned())));
+        FleetPolicyStatus {
+            observed_generation: self.metadata.generation.unwrap_or_default(),
+            conditions: vec![
+                make("Accepted", news.problem.is_none(), ["Valid", "Invalid"], news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000)))),
+                make("BreakerTripped", news.tripped, ["Tripped", "Closed"], news.tripped.then_some(reset)),
+                make("RepairsWaiting", news.repairs_waiting, ["BudgetUsedUp", "NoneWaiting"], news.repairs_waiting.then(|| waiting.to_owned())),
+                make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
+            ],
+            accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
+        }
+    }
+}
+
+/// A breaker's ConfigMap, in NVSentinel's form with two keys of our own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBreaker {
+    pub resource_version: String,
+    tripped: bool,
+    /// We wrote that it had tripped, so `CLOSED` is a person's reset.
+    latched: bool,
+    closed_at: Option<Timestamp>,
+}
+
+impl StoredBreaker {
+    pub fn name(policy: &str) -> String {
+        if policy == "default" { BREAKER.to_owned() } else { format!("{BREAKER}-{}", keys::label_value(policy)) }
+    }
+
+    pub fn of(map: &ConfigMap) -> Option<Self> {
+        let get = |key| map.data.as_ref()?.get(key);
+        map.name_any().starts_with(BREAKER).then(|| Self {
+            resource_version: map.resource_version().unwrap_or_default(),
+            // A word that we do not know never lets quarantines go on.
+            tripped: get("status").is_some_and(|status| !status.trim().eq_ignore_ascii_case("CLOSED")),
+            latched: get("latched").is_some(),
+            closed_at: get("closedAt").and_then(|time| time.parse().ok()),
+        })
+    }
+
+    /// The breaker, once this version of its ConfigMap is seen. `held` is what the leader had, and may not have stored.
+    pub fn read(stored: Option<&Self>, held: Breaker, now: Timestamp) -> Breaker {
+        match stored {
+            Some(Self { tripped: true, closed_at, .. }) => Breaker { tripped: true, closed_at: closed_at.unwrap_or_default() },
+            Some(Self { latched: false, closed_at: Some(closed_at), .. }) => Breaker { closed_at: held.closed_at.max(*closed_at), ..held },
+            _ => Breaker { tripped: false, closed_at: now },
+        }
+    }
+
+    pub fn shows(&self, breaker: Breaker) -> bool {
+        (self.tripped, self.latched, self.closed_at) == (breaker.tripped, breaker.tripped, Some(breaker.closed_at))
+    }
+
+    pub fn data(breaker: Breaker) -> BTreeMap<String, String> {
+        let status = if breaker.tripped { "TRIPPED" } else { "CLOSED" };
+        let data = [("status", status.to_owned()), ("closedAt", breaker.closed_at.to_string())].into_iter();
+        data.chain(breaker.tripped.then(|| ("latched", "true".to_owned()))).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}
