@@ -1,0 +1,79 @@
+//! OAuth access tokens, kept until shortly before they expire.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use reqwest::{RequestBuilder, StatusCode};
+use serde_json::Value;
+
+use crate::Error;
+use crate::http::{Complaint, Http, Reply, finish, text};
+
+const MARGIN: Duration = Duration::from_secs(120);
+const MAX_LIFETIME: Duration = Duration::from_secs(3600);
+
+pub struct Token {
+    pub secret: String,
+    pub lifetime: Duration,
+}
+
+#[derive(Default)]
+pub struct TokenCache {
+    kept: Mutex<Option<(String, Instant)>>,
+    /// A wave of repairs makes one request.
+    fetching: tokio::sync::Mutex<()>,
+}
+
+impl TokenCache {
+    pub async fn get(&self, cloud: &str, fetch: impl Future<Output = Result<Token, String>>) -> Result<String, Error> {
+        let _turn = self.fetching.lock().await;
+        let now = Instant::now();
+        if let Some((secret, _)) = self.kept().as_ref().filter(|(_, until)| now < *until) {
+            return Ok(secret.clone());
+        }
+        let token = fetch.await.map_err(|why| Error::Busy(format!("cannot get {cloud} credentials: {why}")))?;
+        *self.kept() = Some((token.secret.clone(), now + token.lifetime.min(MAX_LIFETIME).saturating_sub(MARGIN)));
+        Ok(token.secret)
+    }
+
+    pub fn forget_if_rejected(&self, reply: &Reply) {
+        if reply.status == StatusCode::UNAUTHORIZED {
+            *self.kept() = None;
+        }
+    }
+
+    fn kept(&self) -> MutexGuard<'_, Option<(String, Instant)>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Asks a token service, and returns its JSON.
+pub async fn ask(http: &Http, request: RequestBuilder) -> Result<Value, String> {
+    let request = finish(request).map_err(|error| error.to_string())?;
+    let who = request.url().origin().ascii_serialization();
+    let reply = http.read(request).await.map_err(|error| error.to_string())?;
+    let body = reply.json();
+    if reply.status.is_success() {
+        return Ok(body);
+    }
+    // Only the fields that are meant for people, since the rest might echo a credential.
+    let message = [text(&body, "/error_description"), text(&body, "/error/message")].concat();
+    Err(reply.explain(&who, &Complaint { code: text(&body, "/error").to_owned(), message, try_later: false }))
+}
+
+/// Asks for a token in the form of RFC 6749.
+pub async fn fetch(http: &Http, request: RequestBuilder) -> Result<Token, String> {
+    let body = ask(http, request).await?;
+    // Azure's metadata service gives the number as a string.
+    let seconds = body["expires_in"].as_u64().or_else(|| text(&body, "/expires_in").parse().ok());
+    Token::new(text(&body, "/access_token"), Duration::from_secs(seconds.unwrap_or(0)))
+}
+
+impl Token {
+    pub fn new(secret: &str, lifetime: Duration) -> Result<Self, String> {
+        if secret.is_empty() {
+            return Err("the answer holds no access token".to_owned());
+        }
+        Ok(Self { secret: secret.to_owned(), lifetime })
+    }
+}

@@ -1,0 +1,11 @@
+//! Providers against servers that the tests start. Their environment reaches only loopback addresses.
+
+mod aws;
+mod azure;
+mod emulator;
+mod gcp;
+mod harness;
+mod plugin;
+mod redfish;
+mod settings;
+mod transport;
