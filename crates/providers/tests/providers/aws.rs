@@ -147,7 +147,13 @@ async fn each_workload_identity_is_fetched_once_and_signs() {
     assert_fails(denied.send(Reboot, &machine(ID), "a").await, Busy, "the ServiceAccount's role");
     issuer.took::<1>();
 
-    let keys = json!({"Code": "Success", "AccessKeyId": "key", "SecretAccessKey": "dummy", "Token": "session", "Expiration": NEVER});
+    let keys = json!({
+        "Code": "Success",
+        "AccessKeyId": "key",
+        "SecretAccessKey": "dummy",
+        "Token": "session",
+        "Expiration": NEVER,
+    });
     issuer.answer(200, &keys);
     reboot_twice(&[
         ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &issuer.url),

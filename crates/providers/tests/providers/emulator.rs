@@ -18,7 +18,8 @@ impl Emulator {
         let Some(python) = env::var_os("HAULOUT_PYTHON") else {
             let why = "set HAULOUT_PYTHON to an interpreter that has .ci/requirements.txt";
             assert!(env::var_os("CI").is_none(), "{why}");
-            writeln!(std::io::stderr(), "SKIPPED {module}: {why}").unwrap();
+            // Unlike `eprintln!`, this is shown for a test that passes.
+            std::io::stderr().write_all(format!("SKIPPED {module}: {why}\n").as_bytes()).unwrap();
             return None;
         };
         let mut command = Command::new(python);
