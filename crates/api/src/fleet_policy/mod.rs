@@ -2,6 +2,7 @@
 
 mod drain;
 mod events;
+mod judge;
 mod provider;
 mod repair;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::drain::*;
 pub use self::events::*;
+pub use self::judge::Judge;
 pub use self::provider::*;
 pub use self::repair::*;
 use crate::{duration, selector};

@@ -1,0 +1,90 @@
+//! What expressions see, in the shapes that NVSentinel gives them.
+
+use std::collections::HashMap;
+
+use cel::Value;
+use haulout_health::{HealthEvent, Overrides};
+use serde_json::{Value as Json, json};
+
+use super::Scope;
+
+impl Scope {
+    /// Binds any JSON, such as a Kubernetes object. Whole numbers are ints.
+    pub fn with_object(mut self, name: &str, object: &Json) -> Self {
+        self.context.add_variable_from_value(name, convert(object));
+        self
+    }
+
+    /// Binds `event` for a quarantine rule. Enums are numbers, numbers are doubles, and what is empty or unset is null.
+    pub fn with_rule_event(self, event: &HealthEvent) -> Self {
+        let overrides = |wish: Option<Overrides>| wish.map(|wish| json!({"force": wish.force, "skip": wish.skip}));
+        let entities = event.entities_impacted.iter();
+        let entities: Vec<_> =
+            entities.map(|part| json!({"entityType": part.entity_type, "entityValue": part.entity_value})).collect();
+        let timestamp = event
+            .generated_timestamp
+            .map(|time| json!({"seconds": time.as_second() as f64, "nanos": f64::from(time.subsec_nanosecond())}));
+        let fields = json!({
+            "version": f64::from(event.version),
+            "agent": event.agent,
+            "componentClass": event.component_class,
+            "checkName": event.check_name,
+            "isFatal": event.is_fatal,
+            "isHealthy": event.is_healthy,
+            "message": event.message,
+            "recommendedAction": f64::from(event.recommended_action.number()),
+            "errorCode": (!event.error_code.is_empty()).then_some(&event.error_code),
+            "entitiesImpacted": (!entities.is_empty()).then_some(&entities),
+            "metadata": (!event.metadata.is_empty()).then_some(&event.metadata),
+            "generatedTimestamp": timestamp,
+            "nodeName": event.node_name,
+            "quarantineOverrides": overrides(event.quarantine_overrides),
+            "drainOverrides": overrides(event.drain_overrides),
+            "processingStrategy": f64::from(event.processing_strategy.number()),
+            "id": event.id,
+            "customRecommendedAction": event.custom_recommended_action,
+        });
+        self.with_object("event", &fields)
+    }
+
+    /// Binds `event` for an override. The action is a name, and nothing is null.
+    pub fn with_override_event(self, event: &HealthEvent) -> Self {
+        let fields = json!({
+            "agent": event.agent,
+            "checkName": event.check_name,
+            "componentClass": event.component_class,
+            "errorCode": event.error_code,
+            "isFatal": event.is_fatal,
+            "isHealthy": event.is_healthy,
+            "nodeName": event.node_name,
+            "metadata": event.metadata,
+            "message": event.message,
+            "recommendedAction": event.recommended_action,
+        });
+        self.with_object("event", &fields)
+    }
+
+    /// Binds `node`: its metadata, which always has labels, its spec, and an empty status.
+    pub fn with_node(self, node: &Json) -> Self {
+        let part = |name: &str| node[name].as_object().cloned().unwrap_or_default();
+        let mut metadata = part("metadata");
+        if !metadata.get("labels").is_some_and(Json::is_object) {
+            metadata.insert("labels".to_owned(), json!({}));
+        }
+        self.with_object("node", &json!({"metadata": metadata, "spec": part("spec"), "status": {}}))
+    }
+}
+
+/// The library's own conversion makes positive numbers unsigned, so that `n + 1` fails.
+fn convert(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => number.as_i64().map(Value::Int).or(number.as_f64().map(Value::Float)).into(),
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
+        Json::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), convert(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
