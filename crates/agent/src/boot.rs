@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use jiff::Timestamp;
 use tokio::sync::watch;
 
 /// A boot ID is a UUID. This only bounds what a wrong `--host-root` can put in every fault.
@@ -12,6 +13,7 @@ const MAX_BYTES: u64 = 64;
 
 pub(crate) struct Boot {
     path: PathBuf,
+    stat: PathBuf,
     /// What the kubelet says. It lags behind a reboot, so it is only the fallback.
     reported: watch::Sender<String>,
     warning: Once,
@@ -20,7 +22,7 @@ pub(crate) struct Boot {
 impl Boot {
     pub fn new(host_root: &Path) -> Self {
         let path = host_root.join("proc/sys/kernel/random/boot_id");
-        Self { path, reported: watch::Sender::default(), warning: Once::new() }
+        Self { path, stat: host_root.join("proc/stat"), reported: watch::Sender::default(), warning: Once::new() }
     }
 
     /// The boot ID now, or an empty string while neither the host nor the Node has told it.
@@ -32,6 +34,13 @@ impl Boot {
             });
             self.reported.borrow().clone()
         })
+    }
+
+    /// When this boot began, if the host tells.
+    pub fn began(&self) -> Option<Timestamp> {
+        let stat = std::fs::read_to_string(&self.stat).ok()?;
+        let seconds = stat.lines().find_map(|line| line.strip_prefix("btime "))?;
+        Timestamp::from_second(seconds.trim().parse().ok()?).ok()
     }
 
     pub fn node_reports(&self, id: String) {

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! monitors ─► socket ─► service ─► store ─► publisher ─► API server
+//!                          │         └───► exporter ─┐
+//!                          └─ about other nodes ─────┴─► the operator's hub
 //! ```
 //!
 //! An event is acknowledged once its effect is on disk, and not before. Publishing follows from the disk, so monitors
@@ -10,12 +12,17 @@
 mod authority;
 mod boot;
 pub mod client;
+mod exporter;
+mod hub;
+mod inheritance;
+mod journal;
 mod metrics;
 mod publisher;
 mod service;
 mod socket;
 mod state_dir;
 mod store;
+mod surroundings;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -23,17 +30,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use haulout_wire::auth::{MONITOR_AUDIENCE, Reviewer};
 use kube::config::KubeConfigOptions;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::boot::Boot;
+use crate::exporter::Exporter;
+use crate::hub::Hub;
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::publisher::Publisher;
 use crate::service::Service;
 use crate::socket::Socket;
 use crate::state_dir::StateDir;
 use crate::store::Store;
+use crate::surroundings::Surroundings;
 
 /// How long calls in flight get to finish at shutdown. One that is cut off was not acknowledged, and is sent again.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -60,6 +72,18 @@ pub struct Options {
     /// The address that serves /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:2112")]
     pub listen: SocketAddr,
+
+    /// The operator's namespace, where the ConfigMap haulout-hub is
+    #[arg(long, env = "POD_NAMESPACE", default_value = "haulout")]
+    pub namespace: String,
+
+    /// The agent's own ServiceAccount token for the audience hub.haulout.dev
+    #[arg(long, value_name = "PATH", default_value = "/var/run/secrets/haulout/hub/token")]
+    pub hub_token_file: PathBuf,
+
+    /// How much of the state folder the journal of events may take
+    #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub journal_mib: u16,
 }
 
 /// Runs the agent until `shutdown`, against the cluster in `KUBECONFIG` or else the one that it runs in.
@@ -78,7 +102,8 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
 
 /// An agent that holds its state folder and its addresses. Callers queue until it [serves](Self::serve).
 pub struct Agent {
-    node: String,
+    options: Options,
+    metrics: Metrics,
     boot: Arc<Boot>,
     store: Store,
     writer: tokio::task::JoinHandle<()>,
@@ -95,10 +120,12 @@ impl Agent {
             .with_context(|| format!("cannot listen on {}; choose another --listen address", options.listen))?;
         let socket = Socket::bind(&options.socket).await?;
         let boot = Arc::new(Boot::new(&options.host_root));
-        let (store, writer) = Store::spawn(state_dir, ledger, boot.clone());
+        let metrics = Metrics::default();
+        let journal = Journal::open(state_dir.path(), u64::from(options.journal_mib) << 20, metrics.clone());
+        let (store, writer) = Store::spawn(state_dir, ledger, journal, boot.clone());
         let listen = http.local_addr()?;
         tracing::info!(node = options.node, socket = %options.socket.display(), %listen, "agent is listening");
-        Ok(Self { node: options.node, boot, store, writer, socket, http })
+        Ok(Self { options, metrics, boot, store, writer, socket, http })
     }
 
     /// The HTTP address, which tells the port if `listen` left it to the system.
@@ -108,10 +135,34 @@ impl Agent {
 
     /// Serves until `shutdown`. On return the socket is gone and the state folder is free.
     pub async fn serve(self, client: kube::Client, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { node, boot, store, mut writer, socket, http } = self;
-        let metrics = Metrics::default();
-        let service = Service { node: node.clone(), store: store.clone(), metrics: metrics.clone() };
-        let publisher = Publisher::new(client, node, store.clone(), boot, metrics.clone());
+        let Self { options, metrics, boot, store, mut writer, socket, http } = self;
+        let Options { node, namespace, state_dir, hub_token_file, .. } = options;
+        let (hub, surroundings) = (Hub { token_file: hub_token_file }, Surroundings::default());
+        let exporter = Exporter {
+            hub: hub.clone(),
+            directory: surroundings.hub.subscribe(),
+            folder: state_dir.join(journal::FOLDER),
+            segments: store.segments(),
+            metrics: metrics.clone(),
+        };
+        let service = Service {
+            node: node.clone(),
+            store: store.clone(),
+            reviewer: Reviewer::new(client.clone(), MONITOR_AUDIENCE),
+            hub,
+            surroundings: surroundings.clone(),
+            metrics: metrics.clone(),
+        };
+        let publisher =
+            Publisher::new(client.clone(), node.clone(), store.clone(), boot, surroundings.clone(), metrics.clone());
+        let background = async {
+            tokio::select! {
+                () = publisher.run() => {}
+                () = surroundings.follow(client, &namespace, &node, &store) => {}
+                () = exporter.run() => {}
+                () = store.keep_tidy() => {}
+            }
+        };
         let grace_ends = async {
             shutdown.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
@@ -120,7 +171,7 @@ impl Agent {
         let outcome = tokio::select! {
             served = service.serve(&socket, shutdown.cancelled()) => served.context("the health event socket failed"),
             served = metrics.serve(http, store.clone()) => served.context("the HTTP endpoints failed"),
-            () = publisher.run() => Err(anyhow::anyhow!("the watches on the API server ended")),
+            () = background => Err(anyhow::anyhow!("a watch on the API server, or the store, has ended")),
             ended = &mut writer => anyhow::bail!("the store stopped: {ended:?}"),
             () = grace_ends => Ok(()),
         };

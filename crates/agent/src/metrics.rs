@@ -9,6 +9,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -23,6 +24,9 @@ pub(crate) struct Metrics {
     pub refused: Counter,
     pub writes: Counter,
     pub published: Gauge,
+    pub violations: Family<[(&'static str, &'static str); 1], Counter>,
+    pub dropped: Counter,
+    pub backlog: Family<[(&'static str, String); 1], Gauge>,
 }
 
 impl Metrics {
@@ -38,7 +42,8 @@ impl Metrics {
 
 /// Ready means able to acknowledge, which needs the disk and not the API server.
 async fn ready(State((_, store)): State<(Metrics, Store)>) -> (StatusCode, String) {
-    match store.committed().failure {
+    let committed = store.committed();
+    match committed.failure.or(committed.journal_failure) {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, failure + "\n"),
     }
@@ -48,11 +53,14 @@ async fn scrape(State((metrics, store)): State<(Metrics, Store)>) -> Result<impl
     let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
     let mut registry = Registry::default();
     registry.register("platform_connector_health_events_received", "Health events received", metrics.received);
+    registry.register("platform_connector_auth_violations", "Batches whose caller was in doubt", metrics.violations);
     let ours = registry.sub_registry_with_prefix("haulout_agent");
     ours.register("batches_refused", "Batches that were decoded but not acknowledged", metrics.refused);
     ours.register("fatal_faults", "Open fatal faults", fatal);
     ours.register("node_health_writes", "Writes of the NodeHealth", metrics.writes);
     ours.register("node_health_current", "1 if the NodeHealth was up to date at the last look", metrics.published);
+    ours.register("journal_events_dropped", "Events that left the journal for its size or their age", metrics.dropped);
+    ours.register("export_backlog_bytes", "How much of the journal a sink has yet to take", metrics.backlog);
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

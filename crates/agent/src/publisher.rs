@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use futures::StreamExt;
+use haulout_api::QuarantineView;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
-use haulout_health::Health;
+use haulout_health::Ledger;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::core::DeserializeGuard;
@@ -17,8 +18,10 @@ use kube::{Client, Resource};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::boot::Boot;
+use crate::inheritance::{self, Inheritance};
 use crate::metrics::Metrics;
 use crate::store::Store;
+use crate::surroundings::Surroundings;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -34,17 +37,34 @@ pub(crate) struct Publisher {
     node: String,
     store: Store,
     boot: Arc<Boot>,
+    surroundings: Surroundings,
     metrics: Metrics,
     /// `None` while the Node is unknown or absent. A report without an owner would never be collected.
-    node_uid: Option<String>,
+    registered: Option<Registered>,
+    /// The quarantine that the ledger was last told of, and the `inherited` that came of it.
+    inherited: Option<(QuarantineView, String)>,
     /// The report as last seen. It may be stale, so it can spare us a write but is never the basis of one.
     seen: Option<NodeHealth>,
     next_minor_write: Instant,
 }
 
+#[derive(Clone)]
+struct Registered {
+    uid: String,
+    quarantine: QuarantineView,
+}
+
 impl Publisher {
-    pub fn new(client: Client, node: String, store: Store, boot: Arc<Boot>, metrics: Metrics) -> Self {
-        Self { client, node, store, boot, metrics, node_uid: None, seen: None, next_minor_write: Instant::now() }
+    pub fn new(
+        client: Client,
+        node: String,
+        store: Store,
+        boot: Arc<Boot>,
+        surroundings: Surroundings,
+        metrics: Metrics,
+    ) -> Self {
+        let (registered, inherited, seen, next_minor_write) = (None, None, None, Instant::now());
+        Self { client, node, store, boot, surroundings, metrics, registered, inherited, seen, next_minor_write }
     }
 
     /// Publishes after every change of the ledger, the Node or the report. The watches retry for ever.
@@ -52,6 +72,7 @@ impl Publisher {
         let mut nodes = pin!(watch_object(Api::<Node>::all(self.client.clone()), &self.node).default_backoff());
         let mut reports = pin!(watch_object(Api::<Stored>::all(self.client.clone()), &self.node).default_backoff());
         let mut commits = self.store.subscribe();
+        let mut elsewhere = self.surroundings.report.subscribe();
         let mut due = None;
         // The delay that led to `due`, while attempts are failing.
         let mut backoff = None;
@@ -74,6 +95,7 @@ impl Publisher {
                     false
                 }
                 Ok(()) = commits.changed() => false,
+                Ok(()) = elsewhere.changed() => false,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => true,
             };
             // A storm of events must not become a storm of retries.
@@ -94,18 +116,20 @@ impl Publisher {
     fn see_node(&mut self, node: Option<Node>) {
         let Some(node) = node else {
             tracing::warn!(node = self.node, "there is no such Node; faults wait on disk until it registers");
-            self.node_uid = None;
+            self.registered = None;
             return;
         };
-        self.node_uid = node.metadata.uid;
+        let quarantine = QuarantineView::of(&node.metadata);
+        self.registered = node.metadata.uid.map(|uid| Registered { uid, quarantine });
+        self.surroundings.labels.send_replace(Some(node.metadata.labels.unwrap_or_default()));
         self.boot.node_reports(node.status.and_then(|status| status.node_info).unwrap_or_default().boot_id);
     }
 
     /// Brings the report up to date, or says when to come back.
     async fn publish(&mut self) -> anyhow::Result<Option<Instant>> {
         self.metrics.published.set(0);
-        let Some(node_uid) = self.node_uid.clone() else { return Ok(None) };
-        let wanted = self.wanted(node_uid).await?;
+        let Some(registered) = self.registered.clone() else { return Ok(None) };
+        let wanted = self.wanted(registered).await?;
         match &self.seen {
             Some(seen) if is_current(seen, &wanted) => {}
             Some(seen) if is_minor(&seen.spec, &wanted.spec) && Instant::now() < self.next_minor_write => {
@@ -118,29 +142,36 @@ impl Publisher {
     }
 
     /// The report that the ledger calls for, once it has been told what only the API server knows.
-    async fn wanted(&self, node_uid: String) -> anyhow::Result<NodeHealth> {
-        if !self.store.committed().ledger.has_adopted() {
-            let published = inheritance(self.read().await?, &node_uid)?;
-            self.store
-                .commit(|ledger, _, now| {
-                    ledger.adopt(published, now);
-                    Ok(())
-                })
-                .await?;
-        }
-        if self.store.committed().ledger.health().faults.iter().any(|fault| fault.boot_id.is_empty()) {
-            self.store
-                .commit(|ledger, boot_id, _| {
-                    ledger.learn_boot(boot_id);
-                    Ok(())
-                })
-                .await?;
+    async fn wanted(&mut self, node: Registered) -> anyhow::Result<NodeHealth> {
+        let inherited = self.inherit(&node).await?;
+        let cleared = self.surroundings.report.borrow().cleared.clone();
+        let ledger = self.store.committed().ledger;
+        if ledger.health().faults.iter().any(|fault| fault.boot_id.is_empty() || cleared.contains(&fault.id)) {
+            let learn = move |ledger: &mut Ledger, boot_id: &str, _| {
+                ledger.learn_boot(boot_id);
+                ledger.close(&cleared);
+            };
+            self.store.edit(learn).await?;
         }
         let health = self.store.committed().ledger.health().clone();
-        Ok(NodeHealth::for_node(
-            &self.node,
-            NodeHealthSpec { node_uid, boot_id: self.boot.id(), health, inherited: String::new() },
-        ))
+        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited };
+        Ok(NodeHealth::for_node(&self.node, spec))
+    }
+
+    async fn inherit(&mut self, node: &Registered) -> anyhow::Result<String> {
+        if let Some((_, digest)) = self.inherited.as_ref().filter(|(told, _)| *told == node.quarantine) {
+            return Ok(digest.clone());
+        }
+        // Should this attempt be cut short, the ledger may have been told either quarantine.
+        self.inherited = None;
+        let published = match self.store.committed().ledger.has_adopted() {
+            true => None,
+            false => Some(inheritance::published(self.read().await?, &node.uid)?),
+        };
+        let inheritance = Inheritance { published, quarantine: node.quarantine.clone(), booted: self.boot.began() };
+        let digest = self.store.edit(|ledger, boot_id, now| inheritance.apply(ledger, boot_id, now)).await?;
+        self.inherited = Some((node.quarantine.clone(), digest.clone()));
+        Ok(digest)
     }
 
     async fn read(&self) -> anyhow::Result<Option<Stored>> {
@@ -168,25 +199,12 @@ impl Publisher {
     }
 }
 
-/// The faults that an agent with an empty state folder starts from.
-fn inheritance(stored: Option<Stored>, node_uid: &str) -> anyhow::Result<Health> {
-    match stored {
-        Some(DeserializeGuard(Ok(report))) if report.spec.node_uid == node_uid => Ok(report.spec.health),
-        // An earlier Node of this name may have been another machine.
-        Some(DeserializeGuard(Ok(_))) | None => Ok(Health::default()),
-        Some(DeserializeGuard(Err(invalid))) => bail!(
-            "it may hold open faults that this agent cannot read ({}); upgrade the agent, or delete the object",
-            invalid.error
-        ),
-    }
-}
-
 fn is_current(stored: &NodeHealth, wanted: &NodeHealth) -> bool {
     stored.spec == wanted.spec && stored.metadata.owner_references == wanted.metadata.owner_references
 }
 
 /// Whether the change is one that no cordon or release waits for.
 fn is_minor(stored: &NodeHealthSpec, wanted: &NodeHealthSpec) -> bool {
-    (&stored.node_uid, &stored.boot_id) == (&wanted.node_uid, &wanted.boot_id)
+    (&stored.node_uid, &stored.boot_id, &stored.inherited) == (&wanted.node_uid, &wanted.boot_id, &wanted.inherited)
         && stored.health.fatal().eq(wanted.health.fatal())
 }

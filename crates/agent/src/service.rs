@@ -1,23 +1,33 @@
 //! The gRPC method that monitors call.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::TryStreamExt;
-use haulout_health::{HealthEvent, Refusal};
+use haulout_health::HealthEvent;
+use haulout_wire::auth::{Reviewer, Scope, Violation, bearer};
+use haulout_wire::directory::{CONFIG_MAP, Directory};
+use haulout_wire::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
+use haulout_wire::{MAX_REQUEST_BYTES, proto, read_batch, refusal_status};
 use tonic::transport::Server;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::authority::AnyAuthority;
+use crate::hub::Hub;
 use crate::metrics::Metrics;
 use crate::socket::Socket;
 use crate::store::{self, Store};
-use haulout_wire::proto;
-use haulout_wire::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
+use crate::surroundings::{HubState, Surroundings};
 
-const MAX_REQUEST_BYTES: usize = 1024 * 1024;
-const MAX_BATCH_EVENTS: usize = 4096;
+/// How long a call waits for the allow-list, just after the agent has started.
+const ALLOW_LIST_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Service {
     pub node: String,
     pub store: Store,
+    pub reviewer: Reviewer,
+    pub hub: Hub,
+    pub surroundings: Surroundings,
     pub metrics: Metrics,
 }
 
@@ -27,19 +37,76 @@ impl Service {
         Server::builder().serve_with_incoming_shutdown(service, socket.incoming().map_ok(AnyAuthority::new), stop).await
     }
 
-    async fn record(&self, batch: proto::HealthEvents) -> Result<(), Status> {
-        let events = accept(batch, &self.node)?;
-        let recorded = self.store.commit(|ledger, boot_id, now| ledger.record(events, boot_id, now)).await;
-        recorded.map_err(|error| status(&error))
+    async fn take(&self, request: Request<proto::HealthEvents>) -> Result<(), Status> {
+        let (headers, _, batch) = request.into_parts();
+        let token = bearer(&headers).map_err(|violation| self.count(violation))?;
+        let events = read_batch(batch.events)?;
+        let Some(token) = token else { return self.record(events).await };
+
+        let outage = match self.route(token).await {
+            Ok(None) => return self.record(events).await,
+            Ok(Some(directory)) => match self.forward(&directory, token, &events).await {
+                Ok(()) => return self.store.journal(events).await.map_err(status),
+                Err(refusal) if refusal.code() != Code::Unavailable => return Err(refusal),
+                Err(outage) => outage,
+            },
+            Err(unverified @ Violation::Unverified(_)) => self.count(unverified),
+            Err(violation) => return Err(self.count(violation)),
+        };
+        // The caller could have said this much without a token.
+        if events.iter().all(|event| self.can_keep(event)) { self.record(events).await } else { Err(outage) }
+    }
+
+    /// The hub, if the token's owner is allow-listed. All of its batches go there, so that they stay in order.
+    async fn route(&self, token: &str) -> Result<Option<Arc<Directory>>, Violation> {
+        let caller = self.reviewer.review(token).await?;
+        let mut states = self.surroundings.hub.subscribe();
+        let known = tokio::time::timeout(ALLOW_LIST_WAIT, states.wait_for(|hub| !matches!(hub, HubState::Unknown)));
+        let known = known.await.ok().and_then(Result::ok).map(|hub| hub.directory().cloned());
+        let allowed = known.iter().flatten().next().map_or(&[][..], |hub| &hub.cross_node_service_accounts);
+        let scope = caller.scope(&self.node, allowed)?;
+        let directory = known.ok_or_else(|| Violation::Unverified(format!("the ConfigMap {CONFIG_MAP} is unread")))?;
+        Ok(directory.filter(|_| scope == Scope::AnyNode))
+    }
+
+    async fn forward(&self, directory: &Directory, token: &str, events: &[HealthEvent]) -> Result<(), Status> {
+        match events.iter().position(|event| event.node_name.is_empty()) {
+            Some(index) => Err(self.count(Violation::MissingNodeName(index))),
+            None => self.hub.report(directory, token, events.to_vec()).await,
+        }
+    }
+
+    /// Whether the ledger can do all that the hub would. It cannot end a fault of the `NodeReport`.
+    fn can_keep(&self, event: &HealthEvent) -> bool {
+        let report = self.surroundings.report.borrow();
+        (event.node_name.is_empty() || event.node_name == self.node)
+            && !(event.is_actionable() && report.health.faults.iter().any(|fault| event.clears(&fault.event)))
+    }
+
+    /// Takes the batch as events about this node. The socket is open to every pod that mounts it.
+    async fn record(&self, mut events: Vec<HealthEvent>) -> Result<(), Status> {
+        for (index, event) in events.iter_mut().enumerate() {
+            if event.node_name.is_empty() {
+                self.node.clone_into(&mut event.node_name);
+            } else if event.node_name != self.node {
+                let named = event.node_name.chars().take(253).collect();
+                return Err(self.count(Violation::NodeMismatch { index, named, own: self.node.clone() }));
+            }
+        }
+        self.store.record(events).await.map_err(status)
+    }
+
+    fn count(&self, violation: Violation) -> Status {
+        self.metrics.violations.get_or_create(&[("reason", violation.reason())]).inc();
+        violation.status()
     }
 }
 
 #[tonic::async_trait]
 impl PlatformConnector for Service {
     async fn health_event_occurred_v1(&self, request: Request<proto::HealthEvents>) -> Result<Response<()>, Status> {
-        let batch = request.into_inner();
-        self.metrics.received.inc_by(batch.events.len() as u64);
-        self.record(batch).await.map(Response::new).inspect_err(|status| {
+        self.metrics.received.inc_by(request.get_ref().events.len() as u64);
+        self.take(request).await.map(Response::new).inspect_err(|status| {
             // A monitor that retries in a loop must not fill the node's disk with our log.
             let refused = self.metrics.refused.inc() + 1;
             if refused <= 16 || refused.is_power_of_two() {
@@ -49,35 +116,9 @@ impl PlatformConnector for Service {
     }
 }
 
-/// The batch as events about `node`. The socket is open to every pod that mounts it, so it speaks for no other.
-fn accept(batch: proto::HealthEvents, node: &str) -> Result<Vec<HealthEvent>, Status> {
-    let count = batch.events.len();
-    if count > MAX_BATCH_EVENTS {
-        let message = format!("the batch has {count} events, and the limit is {MAX_BATCH_EVENTS}; split it");
-        return Err(Status::out_of_range(message));
-    }
-    let convert = |(index, mut event): (usize, proto::HealthEvent)| {
-        if event.node_name.is_empty() {
-            node.clone_into(&mut event.node_name);
-        } else if event.node_name != node {
-            let other: String = event.node_name.chars().take(253).collect();
-            return Err(Status::permission_denied(format!(
-                "events[{index}]: node_mismatch: it is about node {other:?}, and this socket speaks only for {node:?}; \
-                 send it to the agent on that node, or leave nodeName empty"
-            )));
-        }
-        HealthEvent::try_from(event).map_err(|cause| Status::invalid_argument(format!("events[{index}]: {cause}")))
-    };
-    batch.events.into_iter().enumerate().map(convert).collect()
-}
-
-/// Stock Go monitors retry only on `UNAVAILABLE`, so that is the code for whatever passes without their help.
-fn status(error: &store::Error) -> Status {
-    use store::Error::{Closed, Disk, Refused};
-    let message = error.to_string();
+fn status(error: store::Error) -> Status {
     match error {
-        Refused(Refusal::Invalid { .. }) => Status::invalid_argument(message),
-        Refused(Refusal::TooManyFaults { .. } | Refusal::TooManyChecks { .. }) => Status::resource_exhausted(message),
-        Refused(Refusal::TooManyRecoveries) | Disk(_) | Closed => Status::unavailable(message),
+        store::Error::Refused(refusal) => refusal_status(&refusal),
+        store::Error::Disk(_) | store::Error::Closed => Status::unavailable(error.to_string()),
     }
 }

@@ -1,4 +1,4 @@
-//! The state folder: a lock, and one file that is replaced whole.
+//! The state folder: a lock, and the ledger in one file that is replaced whole.
 //!
 //! The ledger is bounded, so a snapshot costs no more than an append would, and there is no log to replay or compact.
 
@@ -102,13 +102,13 @@ fn decode(bytes: &[u8], node: &str) -> anyhow::Result<Ledger> {
 }
 
 /// A new folder survives a power cut only once its parent is synced.
-fn create_durably(path: &Path) -> io::Result<()> {
+pub(crate) fn create_durably(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let parents: Vec<_> = path.ancestors().take_while(|dir| !dir.exists()).filter_map(Path::parent).collect();
     fs::create_dir_all(&path)?;
     parents.into_iter().try_for_each(sync_dir)
 }
 
-fn sync_dir(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }

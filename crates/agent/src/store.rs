@@ -1,15 +1,18 @@
-//! The ledger's one writer. Changes that arrive during a commit share the next one.
+//! The one writer of the ledger and the journal. Changes that arrive during a commit share the next one.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use haulout_health::{Ledger, Refusal};
+use haulout_health::{HealthEvent, Ledger, Refusal, Repeats};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::boot::Boot;
+use crate::journal::{Entry, Journal, Segment};
 use crate::state_dir::StateDir;
 
+const TIDY_INTERVAL: Duration = Duration::from_hours(1);
 /// Changes that may wait for a commit. Further callers wait for room.
 const QUEUE: usize = 256;
 
@@ -23,8 +26,9 @@ pub(crate) enum Error {
     Closed,
 }
 
-/// An edit of the ledger, given the boot ID and the time of its commit. One that fails must change nothing.
-type Change = Box<dyn FnOnce(&mut Ledger, &str, Timestamp) -> Result<(), Refusal> + Send>;
+/// An edit of the ledger, given the boot ID and the time of its commit. It returns the events to journal. One that
+/// fails must change nothing.
+type Change = Box<dyn FnOnce(&mut Ledger, &str, Timestamp) -> Result<Vec<HealthEvent>, Refusal> + Send>;
 
 enum Request {
     Commit(Change, oneshot::Sender<Result<(), Error>>),
@@ -35,33 +39,59 @@ enum Request {
 #[derive(Clone)]
 pub(crate) struct Committed {
     pub ledger: Arc<Ledger>,
-    /// Why the last commit failed, if it did.
+    /// Why the last write of the ledger failed, if it did.
     pub failure: Option<String>,
+    pub journal_failure: Option<String>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Store {
     requests: mpsc::Sender<Request>,
     committed: watch::Receiver<Committed>,
+    segments: watch::Receiver<Vec<Segment>>,
 }
 
 impl Store {
     /// Starts the writer. It ends, and unlocks the folder, when the store is closed or its last handle is dropped.
-    pub fn spawn(dir: StateDir, ledger: Ledger, boot: Arc<Boot>) -> (Self, JoinHandle<()>) {
+    pub fn spawn(dir: StateDir, ledger: Ledger, journal: Journal, boot: Arc<Boot>) -> (Self, JoinHandle<()>) {
         let (requests, queue) = mpsc::channel(QUEUE);
-        let (announce, committed) = watch::channel(Committed { ledger: Arc::new(ledger), failure: None });
-        let writer = Writer { dir, boot, committed: announce };
-        (Self { requests, committed }, tokio::task::spawn_blocking(move || writer.run(queue)))
+        let committed =
+            watch::Sender::new(Committed { ledger: Arc::new(ledger), failure: None, journal_failure: None });
+        let segments = watch::Sender::new(journal.segments().to_vec());
+        let store = Self { requests, committed: committed.subscribe(), segments: segments.subscribe() };
+        let writer = Writer { dir, journal, repeats: Repeats::default(), boot, committed, segments };
+        (store, tokio::task::spawn_blocking(move || writer.run(queue)))
     }
 
-    /// Applies `change`, and returns once the result is on disk.
-    pub async fn commit(
+    /// Folds a batch into the ledger and journals it, and returns once both are on disk.
+    pub async fn record(&self, events: Vec<HealthEvent>) -> Result<(), Error> {
+        self.commit(Box::new(|ledger, boot_id, now| ledger.record(events.clone(), boot_id, now).map(|()| events))).await
+    }
+
+    /// Journals a batch that the hub has taken.
+    pub async fn journal(&self, events: Vec<HealthEvent>) -> Result<(), Error> {
+        self.commit(Box::new(|_, _, _| Ok(events))).await
+    }
+
+    /// Applies `edit`, and returns its result once the ledger is on disk.
+    pub async fn edit<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&mut Ledger, &str, Timestamp) -> Result<(), Refusal> + Send + 'static,
-    ) -> Result<(), Error> {
-        let (reply, outcome) = oneshot::channel();
-        self.requests.send(Request::Commit(Box::new(change), reply)).await.map_err(|_| Error::Closed)?;
-        outcome.await.map_err(|_| Error::Closed)?
+        edit: impl FnOnce(&mut Ledger, &str, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reply, result) = oneshot::channel();
+        let change: Change = Box::new(|ledger, boot_id, now| {
+            let _ = reply.send(edit(ledger, boot_id, now));
+            Ok(Vec::new())
+        });
+        self.commit(change).await?;
+        result.await.map_err(|_| Error::Closed)
+    }
+
+    /// Every commit trims the journal. This makes one now and then on a node that has nothing to report.
+    pub async fn keep_tidy(&self) {
+        while !matches!(self.edit(|_, _, _| ()).await, Err(Error::Closed)) {
+            tokio::time::sleep(TIDY_INTERVAL).await;
+        }
     }
 
     pub fn committed(&self) -> Committed {
@@ -72,35 +102,57 @@ impl Store {
         self.committed.clone()
     }
 
+    /// The part of the journal that is on disk.
+    pub fn segments(&self) -> watch::Receiver<Vec<Segment>> {
+        self.segments.clone()
+    }
+
     pub async fn close(&self) {
         // An error means that the writer has ended already.
         let _ = self.requests.send(Request::Close).await;
+    }
+
+    async fn commit(&self, change: Change) -> Result<(), Error> {
+        let (reply, outcome) = oneshot::channel();
+        self.requests.send(Request::Commit(change, reply)).await.map_err(|_| Error::Closed)?;
+        outcome.await.map_err(|_| Error::Closed)?
     }
 }
 
 struct Writer {
     dir: StateDir,
+    journal: Journal,
+    repeats: Repeats,
     boot: Arc<Boot>,
     committed: watch::Sender<Committed>,
+    segments: watch::Sender<Vec<Segment>>,
 }
 
 impl Writer {
-    fn run(self, mut queue: mpsc::Receiver<Request>) {
+    fn run(mut self, mut queue: mpsc::Receiver<Request>) {
         let mut group = Vec::new();
         while queue.blocking_recv_many(&mut group, QUEUE) > 0 {
             let mut ledger = Ledger::clone(&self.committed.borrow().ledger);
             let (boot_id, now) = (self.boot.id(), Timestamp::now());
-            let mut replies = Vec::new();
+            let (mut replies, mut events) = (Vec::new(), Vec::new());
             for request in group.drain(..) {
                 match request {
-                    Request::Commit(change, reply) => replies.push((reply, change(&mut ledger, &boot_id, now))),
+                    Request::Commit(change, reply) => {
+                        let outcome = change(&mut ledger, &boot_id, now);
+                        let has_events = outcome.as_ref().is_ok_and(|batch| !batch.is_empty());
+                        replies.push((reply, has_events, outcome.map(|batch| events.extend(batch))));
+                    }
                     Request::Close => queue.close(),
                 }
             }
+            // The ledger goes first: a fault is acted on even while the journal cannot be written.
             let saved = self.save(ledger);
-            for (reply, outcome) in replies {
+            let journaled = saved.clone().and_then(|()| self.append(events, now));
+            self.trim();
+            for (reply, has_events, outcome) in replies {
+                let stored = if has_events { &journaled } else { &saved };
                 // A caller that gave up was not acknowledged, and will send again.
-                let _ = reply.send(outcome.map_err(Error::from).and(saved.clone()));
+                let _ = reply.send(outcome.map_err(Error::from).and(stored.clone()));
             }
         }
     }
@@ -120,8 +172,39 @@ impl Writer {
             return Err(Error::Disk(failure));
         }
         log_fatal_faults(&before.ledger, &ledger);
-        self.committed.send_replace(Committed { ledger: Arc::new(ledger), failure: None });
+        self.committed.send_replace(Committed { ledger: Arc::new(ledger), failure: None, ..before });
         Ok(())
+    }
+
+    fn append(&mut self, events: Vec<HealthEvent>, now: Timestamp) -> Result<(), Error> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let before = self.committed.borrow().clone();
+        let entry = |mut event| {
+            self.repeats.mark(&mut event, before.ledger.dedup(), now);
+            Entry { id: uuid::Uuid::new_v4().to_string(), received: now, event }
+        };
+        let entries: Vec<_> = events.into_iter().map(entry).collect();
+        let failure = self.journal.append(&entries, now.into()).err().map(|error| {
+            // What is sent again must not pass for a repeat of what was never kept.
+            self.repeats = Repeats::default();
+            format!("cannot write to {}: {error}; free or mend that disk", self.journal.folder().display())
+        });
+        if failure != before.journal_failure {
+            failure.iter().for_each(|failure| tracing::error!("not acknowledging health events: {failure}"));
+            self.committed.send_modify(|committed| committed.journal_failure.clone_from(&failure));
+        }
+        failure.map_or(Ok(()), |failure| Err(Error::Disk(failure)))
+    }
+
+    fn trim(&mut self) {
+        if let Err(error) = self.journal.trim(SystemTime::now()) {
+            tracing::warn!(%error, "cannot drop the journal's oldest segment");
+        }
+        if *self.segments.borrow() != self.journal.segments() {
+            self.segments.send_replace(self.journal.segments().to_vec());
+        }
     }
 }
 

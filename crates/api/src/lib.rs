@@ -5,12 +5,15 @@ mod condition;
 pub mod deployment_policy;
 mod duration;
 pub mod fleet_policy;
+pub mod governing;
 pub mod incident;
 pub mod keys;
+pub mod maintenance_request;
 pub mod node;
 pub mod node_health;
 pub mod node_report;
 pub mod pod;
+mod quarantine_view;
 pub mod reboot_node;
 pub mod rollout;
 mod selector;
@@ -24,8 +27,10 @@ pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
+pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
+pub use quarantine_view::QuarantineView;
 pub use reboot_node::RebootNode;
 pub use rollout::{NodeWright, Skyhook};
 
@@ -36,6 +41,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         FleetPolicy::crd(),
         Incident::definition(),
+        MaintenanceRequest::crd(),
         NodeHealth::crd(),
         NodeReport::crd(),
         rollout::schema::definition(Group::NodeWright),

@@ -1,8 +1,9 @@
 //! The `quarantineHealthEvent` annotation, which users' scripts read.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::Fault;
+use crate::{Action, Fault, HealthEvent, Strategy};
 
 /// All of a Node's annotations share 256 KiB.
 const MAX_BYTES: usize = 64 * 1024;
@@ -16,6 +17,32 @@ pub fn quarantine_annotation<'a>(faults: impl IntoIterator<Item = &'a Fault>) ->
         .filter(|entry| room.checked_sub(entry.len() + ",".len()).map(|left| room = left).is_some())
         .collect();
     format!("[{}]", entries.join(","))
+}
+
+/// The events in an annotation that we or NVSentinel wrote: an array, or one bare object.
+pub fn read_quarantine_annotation(text: &str) -> Result<Vec<HealthEvent>, String> {
+    match serde_json::from_str(text).map_err(|error| error.to_string())? {
+        Value::Array(entries) => entries.into_iter().map(read_entry).collect(),
+        entry => Ok(vec![read_entry(entry)?]),
+    }
+}
+
+fn read_entry(entry: Value) -> Result<HealthEvent, String> {
+    let Value::Object(mut fields) = entry else { return Err("an entry is not a JSON object".to_owned()) };
+    fields.retain(|_, value| !value.is_null());
+    let number = |value: &Value| value.as_i64().map(|number| i32::try_from(number).unwrap_or(-1));
+    for (name, value) in &mut fields {
+        match (name.as_str(), number(value)) {
+            ("recommendedAction", Some(action)) => *value = json!(Action::from_number(action)),
+            ("processingStrategy", Some(strategy)) => *value = json!(Strategy::from_number(strategy)),
+            ("generatedTimestamp", _) if value.is_object() => {
+                let (seconds, nanos) = (value["seconds"].as_i64(), number(&value["nanos"]));
+                *value = json!(Timestamp::new(seconds.unwrap_or(0), nanos.unwrap_or(0)).ok());
+            }
+            _ => {}
+        }
+    }
+    serde_json::from_value(fields.into()).map_err(|error| error.to_string())
 }
 
 /// Go's plain JSON of the message. It differs from protobuf's JSON in its enums and its timestamp.

@@ -1,20 +1,20 @@
 //! Folding events into faults.
 
-use std::collections::BTreeMap;
+mod inherit;
 
-use jiff::{SignedDuration, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use self::inherit::Witness;
 use crate::limits::{
     self, MAX_CHECKS, MAX_EARLY_RECOVERIES, MAX_FATAL_FAULTS, MAX_FAULTS_BYTES, MAX_HEALTHY_CHECKS,
     MAX_NON_FATAL_FAULTS, Refusal,
 };
 use crate::text::json_len;
-use crate::{Fault, Health, HealthEvent};
-
-/// A fault that is reported again after this much silence is a new occurrence.
-pub const DEDUP_WINDOW: SignedDuration = SignedDuration::from_mins(3);
+use crate::{Dedup, Fault, Health, HealthEvent};
 
 /// One node's [`Health`], and the private notes needed to fold further events into it.
 ///
@@ -33,6 +33,15 @@ pub struct Ledger {
     adopted: bool,
     /// Healthy events that came before adoption, and may clear faults that we have not seen yet.
     early_recoveries: Vec<HealthEvent>,
+    /// Kept here so that a policy's window holds through a restart while the API server is down.
+    #[serde(default)]
+    dedup: Dedup,
+    /// The faults that keep the node quarantined, although they may not be fatal.
+    #[serde(default)]
+    held: BTreeSet<String>,
+    /// The entries of NVSentinel's annotation that have been taken in, whether or not they are still open.
+    #[serde(default)]
+    inherited: BTreeMap<String, Witness>,
 }
 
 impl Ledger {
@@ -42,6 +51,14 @@ impl Ledger {
 
     pub fn has_adopted(&self) -> bool {
         self.adopted
+    }
+
+    pub fn dedup(&self) -> &Dedup {
+        &self.dedup
+    }
+
+    pub fn set_dedup(&mut self, dedup: Dedup) {
+        self.dedup = dedup;
     }
 
     /// Folds in a batch in timestamp order: all of it, or on refusal none.
@@ -108,8 +125,9 @@ impl Ledger {
     }
 
     fn raise(&mut self, event: HealthEvent, boot_id: &str, now: Timestamp) -> Result<(), Refusal> {
-        if let Some(fault) = self.repeated(&event, boot_id, now) {
-            self.last_seen.insert(fault.id.clone(), now);
+        if let Some(id) = self.repeated(&event, boot_id, now).map(|fault| fault.id.clone()) {
+            self.inherited.entry(id.clone()).and_modify(|witness| *witness = Witness::Monitor);
+            self.last_seen.insert(id, now);
             return Ok(());
         }
 
@@ -137,7 +155,7 @@ impl Ledger {
         // Only two known IDs prove a reboot.
         let same_boot = fault.boot_id == boot_id || fault.boot_id.is_empty() || boot_id.is_empty();
         let silence = now.duration_since(*self.last_seen.get(&fault.id)?);
-        let is_same = same_boot && silence < DEDUP_WINDOW && fault.event.verdict() == event.verdict();
+        let is_same = same_boot && silence < self.dedup.window && fault.event.verdict() == event.verdict();
         // Only a healthy event ends a fatal fault: a milder report must not release the node.
         (is_same || fault.event.is_fatal && !event.is_fatal).then_some(fault)
     }
@@ -150,13 +168,17 @@ impl Ledger {
     }
 
     fn shed_non_fatal(&mut self) {
-        while let Some(oldest) = self.health.faults.iter().position(|fault| !fault.event.is_fatal) {
-            let non_fatal = self.health.faults.len() - self.health.fatal().count();
+        while let Some(oldest) = self.health.faults.iter().position(|fault| self.may_shed(fault)) {
+            let non_fatal = self.health.faults.iter().filter(|fault| self.may_shed(fault)).count();
             if non_fatal <= MAX_NON_FATAL_FAULTS && !self.is_oversized() {
                 break;
             }
             self.health.faults.remove(oldest);
         }
+    }
+
+    fn may_shed(&self, fault: &Fault) -> bool {
+        !fault.event.is_fatal && !self.held.contains(&fault.id)
     }
 
     fn is_oversized(&self) -> bool {
@@ -169,6 +191,9 @@ impl Ledger {
 }
 
 fn occurrence_id(event: &HealthEvent, boot_id: &str, now: Timestamp, serial: u64) -> String {
-    let identity = serde_json::json!([event.node_name, event.key(), boot_id, now, serial]);
+    short_hash(&serde_json::json!([event.node_name, event.key(), boot_id, now, serial]))
+}
+
+fn short_hash(identity: &serde_json::Value) -> String {
     hex::encode(&Sha256::digest(identity.to_string())[..6])
 }

@@ -8,15 +8,17 @@
 
 mod annotation;
 mod condition;
+mod dedup;
 mod event;
 mod fault;
 mod ledger;
 pub mod limits;
 mod text;
 
-pub use annotation::quarantine_annotation;
+pub use annotation::{quarantine_annotation, read_quarantine_annotation};
 pub use condition::{CheckCondition, conditions};
+pub use dedup::{DEDUP_WINDOW, Dedup, Repeats};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};
-pub use ledger::{DEDUP_WINDOW, Ledger};
+pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};

@@ -3,6 +3,8 @@
 //! Whatever identifies a fault is kept whole or refused, because a shortened name would never match its recovery.
 //! Whatever only describes it is shortened.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use crate::text::{json_len, one_line, shorten};
@@ -26,6 +28,8 @@ pub const MAX_IDENTITY_BYTES: usize = 8 * 1024;
 pub const MAX_MESSAGE_BYTES: usize = 1024;
 /// Metadata entries that do not fit are left out.
 pub const MAX_METADATA_BYTES: usize = 1024;
+/// The message of an exported event, and likewise its metadata.
+pub const MAX_EXPORTED_TEXT_BYTES: usize = 16 * 1024;
 /// Distinct recoveries that a new ledger holds until it has seen what was published before it.
 pub const MAX_EARLY_RECOVERIES: usize = 1024;
 
@@ -71,15 +75,31 @@ pub enum Invalid {
     TooLarge(usize),
 }
 
+/// The form in which a batch is exported. It is refused for whatever would make a ledger call it invalid.
+pub fn for_export(batch: Vec<HealthEvent>) -> Result<Vec<HealthEvent>, Refusal> {
+    let bound = |(index, event)| {
+        bounded(event, MAX_EXPORTED_TEXT_BYTES, MAX_EXPORTED_TEXT_BYTES)
+            .map_err(|cause| Refusal::Invalid { index, cause })
+    };
+    batch.into_iter().enumerate().map(bound).collect()
+}
+
 /// The form in which `event` is kept, or `None` if it is not to be acted on.
-pub(crate) fn admit(mut event: HealthEvent) -> Result<Option<HealthEvent>, Invalid> {
+pub(crate) fn admit(event: HealthEvent) -> Result<Option<HealthEvent>, Invalid> {
+    let mut event = bounded(event, MAX_MESSAGE_BYTES, MAX_METADATA_BYTES)?;
+    if event.is_healthy {
+        (event.message, event.metadata) = (String::new(), BTreeMap::new());
+    }
+    Ok(event.is_actionable().then_some(event))
+}
+
+fn bounded(mut event: HealthEvent, message_bytes: usize, metadata_bytes: usize) -> Result<HealthEvent, Invalid> {
     if event.recommended_action == Action::Custom && event.custom_recommended_action.is_empty() {
         return Err(Invalid::UnnamedAction);
     }
-    if !event.is_actionable() {
-        return Ok(None);
+    if event.is_actionable() {
+        validate_check(&event.check_name)?;
     }
-    validate_check(&event.check_name)?;
 
     event.id.clear();
     // The API server rejects a negative year, and with it every other fault in the object.
@@ -91,13 +111,9 @@ pub(crate) fn admit(mut event: HealthEvent) -> Result<Option<HealthEvent>, Inval
         return Err(Invalid::TooLarge(size));
     }
 
-    if !event.is_healthy {
-        let mut room = MAX_METADATA_BYTES;
-        metadata.retain(|key, value| room.checked_sub(json_len(&(key, value))).map(|left| room = left).is_some());
-        event.metadata = metadata;
-        event.message = shorten(&message, MAX_MESSAGE_BYTES);
-    }
-    Ok(Some(event))
+    let mut room = metadata_bytes;
+    metadata.retain(|key, value| room.checked_sub(json_len(&(key, value))).map(|left| room = left).is_some());
+    Ok(HealthEvent { metadata, message: shorten(&message, message_bytes), ..event })
 }
 
 /// A condition type is a Kubernetes qualified name: `[dns.prefix/]Name`.

@@ -1,7 +1,11 @@
-//! The gRPC protocols between monitors, Haulout's agent and its operator.
+//! The gRPC protocols between monitors, Haulout's agent and its operator, and who may speak them.
 
+pub mod auth;
+mod batch;
 mod convert;
+pub mod directory;
 
+pub use batch::{MAX_REQUEST_BYTES, read_batch, refusal_status};
 pub use convert::UnknownStrategy;
 
 /// NVSentinel's health event protocol, generated from `proto/health_event.proto`.

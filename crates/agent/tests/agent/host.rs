@@ -31,6 +31,9 @@ pub fn options(root: &Path) -> Options {
         state_dir: root.join("state"),
         host_root: root.into(),
         listen: ([127, 0, 0, 1], 0).into(),
+        namespace: "haulout".into(),
+        hub_token_file: root.join("token"),
+        journal_mib: 1,
     }
 }
 

@@ -1,0 +1,104 @@
+//! What the operator's objects tell the agent: where the hub is, what was reported elsewhere, and what a repeat is.
+//!
+//! The last word of each stands while the API server is away. None of them is needed to take a fault.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use haulout_api::governing::{self, Policies};
+use haulout_api::node_report::NodeReportSpec;
+use haulout_api::{FleetPolicy, NodeReport};
+use haulout_wire::directory::{CONFIG_MAP, Directory};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::DeserializeGuard;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, watch_object};
+use kube::{Api, Client};
+use tokio::sync::watch;
+
+use crate::store::Store;
+
+const DISK_RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub(crate) enum HubState {
+    #[default]
+    Unknown,
+    Off,
+    At(Arc<Directory>),
+}
+
+impl HubState {
+    pub fn directory(&self) -> Option<&Arc<Directory>> {
+        if let Self::At(directory) = self { Some(directory) } else { None }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Surroundings {
+    pub hub: watch::Sender<HubState>,
+    pub report: watch::Sender<NodeReportSpec>,
+    /// The Node's, once the publisher has seen it.
+    pub labels: watch::Sender<Option<BTreeMap<String, String>>>,
+}
+
+impl Surroundings {
+    /// The watches retry for ever.
+    pub async fn follow(&self, client: Client, namespace: &str, node: &str, store: &Store) {
+        tokio::select! {
+            () = self.follow_hub(Api::namespaced(client.clone(), namespace)) => {}
+            () = self.follow_report(Api::all(client.clone()), node) => {}
+            () = self.follow_policies(Api::all(client), store) => {}
+        }
+    }
+
+    async fn follow_hub(&self, api: Api<ConfigMap>) {
+        let mut versions = pin!(watch_object(api, CONFIG_MAP).default_backoff());
+        while let Some(version) = versions.next().await {
+            match version.map(|stored| stored.as_ref().map(Directory::from_config_map)) {
+                Ok(None) => drop(self.hub.send_replace(HubState::Off)),
+                Ok(Some(Ok(directory))) => drop(self.hub.send_replace(HubState::At(Arc::new(directory)))),
+                Ok(Some(Err(cause))) => tracing::warn!("cannot use the ConfigMap {CONFIG_MAP}: {cause}"),
+                Err(error) => tracing::warn!(%error, "cannot watch the ConfigMap {CONFIG_MAP}; check --namespace"),
+            }
+        }
+    }
+
+    async fn follow_report(&self, api: Api<DeserializeGuard<NodeReport>>, node: &str) {
+        let mut versions = pin!(watch_object(api, node).default_backoff());
+        while let Some(version) = versions.next().await {
+            match version {
+                Ok(stored) => {
+                    self.report.send_replace(stored.and_then(|stored| Some(stored.0.ok()?.spec)).unwrap_or_default());
+                }
+                Err(error) => tracing::warn!(%error, "cannot watch the NodeReport"),
+            }
+        }
+    }
+
+    async fn follow_policies(&self, api: Api<DeserializeGuard<FleetPolicy>>, store: &Store) {
+        let mut events = pin!(watcher::watcher(api, watcher::Config::default().any_semantic()).default_backoff());
+        let mut labels = self.labels.subscribe();
+        let mut policies = Policies::default();
+        let mut is_unsaved = false;
+        loop {
+            tokio::select! {
+                event = events.next() => match event {
+                    Some(Ok(event)) => policies.see(event, governing::dedup),
+                    Some(Err(error)) => tracing::warn!(%error, "cannot watch FleetPolicies"),
+                    None => return,
+                },
+                Ok(()) = labels.changed() => {}
+                () = tokio::time::sleep(DISK_RETRY), if is_unsaved => {}
+            }
+            let wanted = labels.borrow().as_ref().map(|labels| policies.governing(labels).cloned().unwrap_or_default());
+            is_unsaved = false;
+            if let Some(dedup) = wanted.filter(|it| policies.is_complete() && it != store.committed().ledger.dedup()) {
+                is_unsaved = store.edit(move |ledger, _, _| ledger.set_dedup(dedup)).await.is_err();
+            }
+        }
+    }
+}
