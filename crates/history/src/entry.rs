@@ -1,0 +1,119 @@
+//! What sinks are sent.
+
+use haulout_health::{HealthEvent, Overrides, Strategy};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+/// The start of year 1. Neither RFC 3339 nor PostgreSQL reads the way in which earlier times are printed.
+const EARLIEST: Timestamp = Timestamp::constant(-62_135_596_800, 0);
+
+/// One fact of history. Its id is the same in every resend.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most entries are of the large kind")]
+pub enum Entry {
+    /// A monitor's report. The id is a UUID.
+    Health {
+        id: String,
+        received: Timestamp,
+        event: HealthEvent,
+    },
+    Work(Work),
+}
+
+/// Something that Haulout did in an incident.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Work {
+    pub id: String,
+    pub kind: WorkKind,
+    pub time: Timestamp,
+    pub incident: String,
+    pub incident_uid: String,
+    pub node_name: String,
+    pub node_uid: String,
+    /// An object whose members depend on the kind.
+    pub details: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkKind {
+    Phase,
+    Quarantined,
+    Drained,
+    RepairStarted,
+    RepairFinished,
+    Closed,
+}
+
+impl WorkKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Phase => "incident.phase",
+            Self::Quarantined => "node.quarantined",
+            Self::Drained => "node.drained",
+            Self::RepairStarted => "repair.started",
+            Self::RepairFinished => "repair.finished",
+            Self::Closed => "incident.closed",
+        }
+    }
+}
+
+impl Entry {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Health { id, .. } | Self::Work(Work { id, .. }) => id,
+        }
+    }
+
+    pub(crate) fn time(&self) -> Timestamp {
+        match self {
+            Self::Health { received, event, .. } => {
+                event.generated_timestamp.filter(|time| *time >= EARLIEST).unwrap_or(*received)
+            }
+            Self::Work(work) => work.time,
+        }
+    }
+}
+
+/// NVSentinel stores an unspecified strategy as what it means, so its consumers never see one.
+pub(crate) fn effective_strategy(event: &HealthEvent) -> Strategy {
+    match event.processing_strategy {
+        Strategy::Unspecified => Strategy::ExecuteRemediation,
+        strategy => strategy,
+    }
+}
+
+/// A health event as NVSentinel's exporter writes it. Unlike protobuf's JSON, it keeps zero values.
+pub(crate) fn health_json(event: &HealthEvent, time: Timestamp) -> Value {
+    let entities = event.entities_impacted.iter();
+    let entities: Vec<_> =
+        entities.map(|entity| json!({"entityType": entity.entity_type, "entityValue": entity.entity_value})).collect();
+    let mut json = json!({
+        "version": event.version,
+        "agent": event.agent,
+        "componentClass": event.component_class,
+        "checkName": event.check_name,
+        "isFatal": event.is_fatal,
+        "isHealthy": event.is_healthy,
+        "message": event.message,
+        "recommendedAction": event.recommended_action,
+        "processingStrategy": effective_strategy(event),
+        "errorCode": event.error_code,
+        "entitiesImpacted": entities,
+        "generatedTimestamp": time,
+        "nodeName": event.node_name,
+    });
+    if !event.metadata.is_empty() {
+        json["metadata"] = json!(event.metadata);
+    }
+    if !event.custom_recommended_action.is_empty() {
+        json["customRecommendedAction"] = json!(event.custom_recommended_action);
+    }
+    for (name, overrides) in
+        [("quarantineOverrides", event.quarantine_overrides), ("drainOverrides", event.drain_overrides)]
+    {
+        if let Some(Overrides { force, skip }) = overrides {
+            json[name] = json!({"force": force, "skip": skip});
+        }
+    }
+    json
+}

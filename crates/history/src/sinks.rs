@@ -1,0 +1,108 @@
+//! The configured sinks, by name.
+
+mod cloudevents;
+mod grpc;
+mod oauth;
+mod postgres;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+
+use crate::{Entry, Options};
+
+type BySink = Family<[(&'static str, &'static str); 1], Counter>;
+
+#[derive(Clone)]
+pub struct Sinks {
+    sinks: Arc<[(Sink, Tally)]>,
+    published: BySink,
+    refused: BySink,
+    errors: BySink,
+}
+
+enum Sink {
+    CloudEvents(Box<cloudevents::CloudEvents>),
+    Grpc(Box<grpc::Grpc>),
+    Postgres(Box<postgres::Postgres>),
+}
+
+/// What became of the entries for one sink.
+struct Tally {
+    sink: &'static str,
+    published: Counter,
+    refused: Counter,
+    errors: Counter,
+}
+
+impl Sinks {
+    /// Checks the options and the files that they name. Connects lazily.
+    pub fn new(options: &Options) -> Result<Self> {
+        let cloudevents = cloudevents::CloudEvents::new(options).context("cannot set up the CloudEvents sink")?;
+        let grpc = grpc::Grpc::new(options).context("cannot set up the gRPC sink")?;
+        let postgres = postgres::Postgres::new(options).context("cannot set up the PostgreSQL sink")?;
+        let configured = [
+            ("cloudevents", cloudevents.map(Box::new).map(Sink::CloudEvents)),
+            ("grpc", grpc.map(Box::new).map(Sink::Grpc)),
+            ("postgres", postgres.map(Box::new).map(Sink::Postgres)),
+        ];
+        let [published, refused, errors]: [BySink; 3] = Default::default();
+        let tally = |sink| {
+            let counter = |family: &BySink| family.get_or_create(&[("sink", sink)]).clone();
+            Tally { sink, published: counter(&published), refused: counter(&refused), errors: counter(&errors) }
+        };
+        let sinks = configured.into_iter().filter_map(|(name, sink)| Some((sink?, tally(name)))).collect();
+        Ok(Self { sinks, published, refused, errors })
+    }
+
+    pub fn names(&self) -> Vec<&'static str> {
+        self.sinks.iter().map(|(_, tally)| tally.sink).collect()
+    }
+
+    /// The gRPC protocol has no message for our own work.
+    pub(crate) fn names_for_work(&self) -> Vec<&'static str> {
+        self.sinks.iter().filter(|(sink, _)| !matches!(sink, Sink::Grpc(_))).map(|(_, tally)| tally.sink).collect()
+    }
+
+    /// Makes one bounded try. After an error, send all of the entries again, with back-off.
+    ///
+    /// `Ok` means that none need be sent again: the sink has each, or has refused it for good, which is counted.
+    pub async fn send(&self, sink: &str, entries: &[Entry]) -> Result<()> {
+        let found = self.sinks.iter().find(|(_, tally)| tally.sink == sink);
+        let (target, tally) = found.with_context(|| format!("no sink named {sink:?} is configured"))?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let sent = match target {
+            Sink::CloudEvents(target) => target.send(entries, tally).await,
+            Sink::Grpc(target) => target.send(entries, tally).await,
+            Sink::Postgres(target) => target.send(entries, tally).await,
+        };
+        if sent.is_err() {
+            tally.errors.inc();
+        }
+        sent.with_context(|| format!("cannot export to the {sink} sink"))
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let registry = registry.sub_registry_with_prefix("health_events_exporter");
+        registry.register("events_published", "Entries that a sink accepted", self.published.clone());
+        registry.register("events_refused", "Entries that a sink refused for good", self.refused.clone());
+        registry.register("publish_errors", "Tries that failed, and will be repeated", self.errors.clone());
+    }
+}
+
+impl Tally {
+    fn accept(&self, count: usize) {
+        self.published.inc_by(count as u64);
+    }
+
+    fn refuse(&self, id: &str, cause: impl Display) {
+        self.refused.inc();
+        tracing::warn!(sink = self.sink, id, %cause, "the sink refused an entry for good, so its history lacks it");
+    }
+}
