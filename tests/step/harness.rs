@@ -15,6 +15,7 @@ use tempfile::TempDir;
 pub const HAULOUT: &str = env!("CARGO_BIN_EXE_haulout");
 pub const STATE: &str = "/var/lib/skyhook/fleet";
 pub const LOGS: &str = "/var/log/skyhook/fleet";
+pub const DRIVER: &str = "/run/nvidia/driver";
 pub const UID: &str = "0b5c1f1e-7a52-4c0e-9d0a-3f6f1f0c2b11";
 
 /// The options with which `unshare` may change root here: in a user namespace, or else as root.
@@ -106,9 +107,20 @@ impl Pod {
 
     /// Gives the host a stand-in for a program.
     pub fn tool(&self, name: &str, script: &str) {
-        let path = format!("/usr/sbin/{name}");
-        self.write(&path, &format!("#!/bin/sh\n{script}\n"));
-        fs::set_permissions(self.host(&path), fs::Permissions::from_mode(0o755)).unwrap();
+        self.program(&format!("/usr/sbin/{name}"), script);
+    }
+
+    /// Gives the host a driver container's root, with a stand-in for one of its programs.
+    pub fn driver_tool(&self, name: &str, script: &str) {
+        install(&self.host(DRIVER), Path::new("/bin/sh"), "bin/sh");
+        self.write(&format!("{DRIVER}/dev/null"), "");
+        fs::create_dir_all(self.host(&format!("{DRIVER}/var/tmp"))).unwrap();
+        self.program(&format!("{DRIVER}/usr/bin/{name}"), script);
+    }
+
+    fn program(&self, path: &str, script: &str) {
+        self.write(path, &format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(self.host(path), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     /// Lets a script that reads `/gate` go on.

@@ -13,7 +13,9 @@ macro_rules! pod {
 }
 
 mod authors;
+mod diagnostics;
 mod examples;
+mod gpu_resets;
 mod harness;
 mod host_files;
 mod interrupts;

@@ -10,6 +10,9 @@ use std::time::Duration;
 use anyhow::Context;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+/// Where the host's own programs are looked for.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Proof that the process's root is the host's, so that the host's absolute links resolve inside it.
 pub struct Host {
     /// Where the container sees the host.
@@ -38,6 +41,15 @@ impl Host {
     /// Does `work` with the container's root as `/`.
     pub fn in_container<T>(&self, work: impl FnOnce() -> T) -> anyhow::Result<T> {
         change_root(&self.container_root).context("cannot return to the container's root")?;
+        let result = work();
+        change_root(&self.root).context("cannot return to the host's root")?;
+        Ok(result)
+    }
+
+    /// Does `work` with a folder of the host as `/`.
+    pub fn within<T>(&self, folder: &Path, work: impl FnOnce() -> T) -> anyhow::Result<T> {
+        let entered = File::open(folder).and_then(|folder| change_root(&folder));
+        entered.with_context(|| format!("cannot make {} the root", folder.display()))?;
         let result = work();
         change_root(&self.root).context("cannot return to the host's root")?;
         Ok(result)

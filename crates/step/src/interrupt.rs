@@ -11,13 +11,12 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::host::{Host, Stop};
+use crate::host::{Host, PATH, Stop};
 use crate::process::{self, Ended};
 use crate::{Stopped, files, log, say};
 
 /// Read on the host: a container's own `/proc` may tell of another boot.
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(clap::Args, Debug)]
 pub struct Options {

@@ -1,13 +1,15 @@
-//! The program inside a work pod: it runs one mode of a package, or one interrupt, on the host.
+//! The program inside a work pod: it runs one mode of a package, an interrupt or a part of a repair, on the host.
 //!
 //! The operator reads its exit code: 0 is done, 1 is failed, and 143 is stopped with work left. The runner changes
 //! its process's root, so nothing else may share that process.
 
 pub mod author;
 pub mod config;
+mod diagnostics;
 mod directories;
 mod files;
 mod flags;
+mod gpu_reset;
 mod history;
 mod host;
 mod interrupt;
@@ -17,6 +19,7 @@ mod overlay;
 mod package;
 mod process;
 mod stage;
+mod tool;
 
 use std::fmt::Display;
 use std::fs::OpenOptions;
@@ -43,6 +46,10 @@ pub struct Options {
 enum Command {
     /// Reboot the host, restart its services or reload its sysctls.
     Interrupt(interrupt::Options),
+    /// Reset GPUs, check them, and report their recovery in the host's kernel log.
+    GpuReset(gpu_reset::Options),
+    /// Gather the host's diagnostics, keep them there and upload them.
+    CollectLogs(diagnostics::Options),
 }
 
 /// The runner was told to stop while it had work left.
@@ -55,8 +62,10 @@ pub fn run(options: Options) -> ExitCode {
     let termination_log = OpenOptions::new().write(true).truncate(true).open(TERMINATION_LOG);
     let result = host::Stop::on_signal().and_then(|stop| match (&options.command, &options.stage) {
         (Some(Command::Interrupt(interrupt)), _) => interrupt::run(interrupt, &stop),
+        (Some(Command::GpuReset(reset)), _) => gpu_reset::run(reset, &stop),
+        (Some(Command::CollectLogs(collection)), _) => diagnostics::run(collection, &stop),
         (None, Some(stage)) => stage::run(stage, &stop),
-        (None, None) => anyhow::bail!("name a mode, or interrupt"),
+        (None, None) => anyhow::bail!("name a mode, or interrupt, gpu-reset or collect-logs"),
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
     say(format_args!("{error:#}"));

@@ -71,6 +71,13 @@ fn forward(bytes: &[u8], log: &mut Option<File>) {
     }
 }
 
+impl Ended {
+    /// For a program whose output was not passed on as it came.
+    pub fn new(status: ExitStatus, output: &[u8]) -> Self {
+        Self { status, last_line: last_line(output) }
+    }
+}
+
 fn last_line(tail: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(tail);
     let line = text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
