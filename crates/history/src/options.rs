@@ -62,7 +62,7 @@ pub struct Options {
     pub audit_log_max_backups: u8,
 
     /// Delete an Incident this long after it closed.
-    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = retention)]
     pub incident_retention: SignedDuration,
     /// Delete the oldest closed Incidents beyond this many, but none within 24 hours of closing.
     #[arg(long, value_name = "COUNT", default_value_t = 10_000)]
@@ -94,10 +94,16 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 /// Zero is refused, since some would mean "at once" by it and others "never".
+fn retention(text: &str) -> Result<SignedDuration, String> {
+    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "write a positive duration".to_owned())
+}
+
 pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
-    let duration = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+    let duration = text
+        .parse::<kube::core::Duration>()
+        .ok()
+        .filter(|duration| !duration.is_negative() && !text.trim_start_matches('+').is_empty());
     duration
         .and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok())
-        .filter(SignedDuration::is_positive)
-        .ok_or_else(|| "write a positive duration, like 336h or 1h30m".to_owned())
+        .ok_or_else(|| "write a duration like 336h or 1h30m".to_owned())
 }

@@ -15,14 +15,13 @@ use prometheus_client::registry::Registry;
 
 use crate::{Entry, Options};
 
-type BySink = Family<[(&'static str, &'static str); 1], Counter>;
+type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
 #[derive(Clone)]
 pub struct Sinks {
     sinks: Arc<[(Sink, Tally)]>,
-    published: BySink,
-    refused: BySink,
-    errors: BySink,
+    published: Counters<2>,
+    errors: Counters<1>,
 }
 
 enum Sink {
@@ -34,7 +33,7 @@ enum Sink {
 /// What became of the entries for one sink.
 struct Tally {
     sink: &'static str,
-    published: Counter,
+    accepted: Counter,
     refused: Counter,
     errors: Counter,
 }
@@ -50,13 +49,15 @@ impl Sinks {
             ("grpc", grpc.map(Box::new).map(Sink::Grpc)),
             ("postgres", postgres.map(Box::new).map(Sink::Postgres)),
         ];
-        let [published, refused, errors]: [BySink; 3] = Default::default();
+        let (published, errors) = (Counters::default(), Counters::default());
         let tally = |sink| {
-            let counter = |family: &BySink| family.get_or_create(&[("sink", sink)]).clone();
-            Tally { sink, published: counter(&published), refused: counter(&refused), errors: counter(&errors) }
+            // NVSentinel's dashboards select on these statuses.
+            let with_status = |status| published.get_or_create(&[("sink", sink), ("status", status)]).clone();
+            let errors = errors.get_or_create(&[("sink", sink)]).clone();
+            Tally { sink, accepted: with_status("success"), refused: with_status("failure"), errors }
         };
         let sinks = configured.into_iter().filter_map(|(name, sink)| Some((sink?, tally(name)))).collect();
-        Ok(Self { sinks, published, refused, errors })
+        Ok(Self { sinks, published, errors })
     }
 
     pub fn names(&self) -> Vec<&'static str> {
@@ -90,15 +91,18 @@ impl Sinks {
 
     pub fn register_metrics(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("health_events_exporter");
-        registry.register("events_published", "Entries that a sink accepted", self.published.clone());
-        registry.register("events_refused", "Entries that a sink refused for good", self.refused.clone());
+        registry.register(
+            "events_published",
+            "Entries that a sink accepted, or refused for good",
+            self.published.clone(),
+        );
         registry.register("publish_errors", "Tries that failed, and will be repeated", self.errors.clone());
     }
 }
 
 impl Tally {
     fn accept(&self, count: usize) {
-        self.published.inc_by(count as u64);
+        self.accepted.inc_by(count as u64);
     }
 
     fn refuse(&self, id: &str, cause: impl Display) {

@@ -57,6 +57,8 @@ fn expiry(annotations: &BTreeMap<String, String>, finished: Timestamp) -> Result
     let ttl = annotations.get(TTL).map_or(Ok(DEFAULT_TTL), |ttl| options::duration(ttl));
     let ttl = ttl.map_err(|remedy| unreadable(TTL, &remedy))?;
     match annotations.get(EXPIRY) {
+        // As in NVSentinel, a TTL of zero turns expiry off.
+        _ if ttl.is_zero() => Ok(None),
         Some(time) => time.parse().map(Some).map_err(|_| unreadable(EXPIRY, "write a time like 2027-01-31T12:00:00Z")),
         None => Ok(finished.checked_add(ttl).ok()),
     }
@@ -95,7 +97,8 @@ mod tests {
         assert_eq!(read(&[ttl, at_five]), Ok(Some(START + hours(5))));
         assert_eq!(read(&[ttl, at_five, (PRESERVE, "true")]), Ok(None));
         assert_eq!(read(&[(TTL, "999999999h")]), Ok(None));
-        for bad in [(TTL, "14d"), (TTL, ""), (TTL, "0"), (TTL, "-1h"), (EXPIRY, "soon"), (PRESERVE, "True")] {
+        assert_eq!(read(&[(TTL, "0s"), at_five]), Ok(None));
+        for bad in [(TTL, "14d"), (TTL, ""), (TTL, "-1h"), (EXPIRY, "soon"), (PRESERVE, "True")] {
             assert!(read(&[bad]).unwrap_err().contains(bad.0), "{bad:?}");
         }
     }

@@ -55,10 +55,11 @@ pub fn counts(sinks: &Sinks, sink: &str) -> [u64; 3] {
     let (mut registry, mut text) = (Registry::default(), String::new());
     sinks.register_metrics(&mut registry);
     prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
-    ["events_published", "events_refused", "publish_errors"].map(|name| {
-        let series = format!("health_events_exporter_{name}_total{{sink=\"{sink}\"}} ");
-        text.lines().find_map(|line| line.strip_prefix(&series)).expect(&text).parse().unwrap()
-    })
+    [("events_published", r#",status="success""#), ("events_published", r#",status="failure""#), ("publish_errors", "")]
+        .map(|(name, status)| {
+            let series = format!("health_events_exporter_{name}_total{{sink=\"{sink}\"{status}}} ");
+            text.lines().find_map(|line| line.strip_prefix(&series)).expect(&text).parse().unwrap()
+        })
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
