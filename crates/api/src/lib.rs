@@ -5,14 +5,17 @@ mod condition;
 pub mod deployment_policy;
 mod duration;
 pub mod fleet_policy;
+pub mod governing;
 pub mod incident;
 pub mod keys;
 pub mod events;
+pub mod maintenance_request;
 pub mod node;
 pub mod node_health;
 pub mod node_report;
 pub mod pod;
 pub mod request;
+mod quarantine_view;
 pub mod rollout;
 mod selector;
 pub mod work_pod;
@@ -25,9 +28,11 @@ pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
+pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
 pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
+pub use quarantine_view::QuarantineView;
 pub use rollout::{NodeWright, Skyhook};
 
 /// Written where NodeWright writes its operator's version.
@@ -37,6 +42,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         FleetPolicy::crd(),
         Incident::definition(),
+        MaintenanceRequest::crd(),
         NodeHealth::crd(),
         NodeReport::crd(),
         rollout::schema::definition(Group::NodeWright),
