@@ -5,16 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use haulout_core::{ClaimId, Decision, Effect, Fleet, Urgency};
-use jiff::Timestamp;
+use haulout_api::events;
+use haulout_core::{ClaimId, Decision, Delegate, Effect, Fleet, Urgency};
+use haulout_providers::Providers;
+use jiff::{SignedDuration, Timestamp};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::announcer::Announcer;
 use crate::client::Cluster;
+use crate::delegates::DelegateWatches;
 use crate::executor::{Ending, Execution, Findings};
 use crate::index::Index;
+use crate::pools::PoolPublisher;
 use crate::publisher::Publisher;
 use crate::workloads::WorkloadWatches;
 use crate::{Options, watch};
@@ -27,12 +32,17 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// How many changes are taken in before the next plans are made.
 const BURST: usize = 256;
+/// An older fault gets no Event from a new leader: the one that it had may have expired.
+const EVENT_LIFETIME: SignedDuration = SignedDuration::from_mins(30);
 
 pub struct Engine {
     cluster: Cluster,
     nodewright_namespace: Option<String>,
     index: Index,
     publisher: Publisher,
+    pool_publisher: PoolPublisher,
+    announcer: Announcer,
+    providers: Providers,
     executions: JoinSet<(Execution, Ending)>,
     /// The latest wait of each node whose requests are failing.
     backoff: BTreeMap<String, Duration>,
@@ -50,8 +60,12 @@ fn instant(time: Timestamp) -> Instant {
 
 impl Engine {
     pub fn new(cluster: Cluster, options: &Options) -> Self {
+        let audit = cluster.audit.clone();
         Self {
+            providers: Providers::new(cluster.own(), Arc::new(move |method, url, status| audit.record(method, url, status))),
             publisher: Publisher::new(cluster.clone()),
+            pool_publisher: PoolPublisher::new(cluster.clone()),
+            announcer: Announcer::new(cluster.clone()),
             cluster,
             nodewright_namespace: options.nodewright_namespace.clone(),
             index: Index::new(Fleet::new(options.settings())),
@@ -62,7 +76,7 @@ impl Engine {
 
     pub async fn run(mut self, shutdown: &CancellationToken) {
         shutdown.run_until_cancelled(self.lead()).await;
-        let in_flight = async { tokio::join!(self.executions.join_all(), self.publisher.tasks.join_all()) };
+        let in_flight = async { tokio::join!(self.executions.join_all(), self.publisher.tasks.join_all(), self.pool_publisher.tasks.join_all()) };
         if timeout(SHUTDOWN_GRACE, in_flight).await.is_err() {
             warn!("stopping with requests unanswered; the next leader resumes from what was stored");
         }
@@ -79,17 +93,26 @@ impl Engine {
         info!(nodes = self.index.surfaces.len(), "listed the cluster");
 
         let (mut workloads, mut snapshots) = WorkloadWatches::new(self.cluster.clone());
+        let (mut delegates, mut sightings) = DelegateWatches::new(self.cluster.clone());
         loop {
+            self.assess();
+            self.index.pools.flush(&mut self.index.fleet, Timestamp::now());
             let changed = self.index.catalog.flush(&mut self.index.fleet, Timestamp::now());
-            let timers = [self.dispatch(&mut workloads), self.index.catalog.wake_at()];
+            let timers = [self.dispatch(&mut workloads, &mut delegates), self.index.catalog.wake_at()];
             self.publisher.publish(&mut self.index, changed);
-            let wake_at = timers.into_iter().flatten().map(instant).chain(self.publisher.wake_at()).min();
+            self.pool_publisher.publish(&self.index.pools, &self.index.fleet);
+            let publishers = [self.publisher.wake_at(), self.pool_publisher.wake_at()].into_iter().flatten();
+            let wake_at = timers.into_iter().flatten().map(instant).chain(publishers).min();
             tokio::select! {
                 Some(change) = changes.next() => {
                     let ready = std::iter::from_fn(|| changes.next().now_or_never().flatten()).take(BURST);
                     std::iter::once(change).chain(ready).for_each(|change| self.index.watched(change));
                 }
                 Some(snapshot) = snapshots.recv() => workloads.deliver(snapshot, &mut self.index.fleet),
+                Some(sighting) = sightings.recv() => delegates.deliver(sighting, &mut self.index.fleet),
+                Some(result) = self.pool_publisher.tasks.join_next() => {
+                    self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| self.index.learned(stored));
+                }
                 Some(result) = self.executions.join_next() => self.executed(joined(result)),
                 Some(result) = self.publisher.tasks.join_next() => self.publisher.finished(joined(result), &mut self.index),
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
@@ -97,8 +120,29 @@ impl Engine {
         }
     }
 
+    fn assess(&mut self) {
+        let now = Timestamp::now();
+        for news in self.index.assess() {
+            self.cluster.metrics.repairs.count_fault(&news);
+            if !news.fault.event.is_fatal && now.duration_since(news.fault.first_seen) < EVENT_LIFETIME {
+                self.announcer.announce(events::of_fault(&news.node, &news.fault, now));
+            }
+        }
+    }
+
+    fn announce_drains(&self, Decision { node, plan, now, .. }: &Decision) {
+        for effect in &plan.effects {
+            if let Effect::ReportIncident { name, .. } = effect
+                && let Some(reason) = plan.reasons.get(&ClaimId::Incident(name.clone()))
+                && let Some(event) = events::of_drain(node, name, reason.blockers(), *now)
+            {
+                self.announcer.announce(event);
+            }
+        }
+    }
+
     /// Starts as many decisions as there is room for, and says when time alone will bring another.
-    fn dispatch(&mut self, workloads: &mut WorkloadWatches) -> Option<Timestamp> {
+    fn dispatch(&mut self, workloads: &mut WorkloadWatches, delegates: &mut DelegateWatches) -> Option<Timestamp> {
         while self.executions.len() < CONCURRENCY {
             let floor = if self.executions.len() < CONCURRENCY / 2 { Urgency::Planned } else { Urgency::Repair };
             let Some(decision) = self.index.fleet.next_decision(Timestamp::now(), floor) else {
@@ -112,6 +156,7 @@ impl Engine {
             if !decision.plan.watches_workloads {
                 workloads.stop(&decision.node, &mut self.index.fleet);
             }
+            delegates.sync(&decision, &mut self.index.fleet);
             let execution = self.prepare(decision);
             if execution.decision.plan.effects.is_empty() && execution.patches().is_empty() {
                 self.executed((execution, Ending::Applied));
@@ -131,7 +176,10 @@ impl Engine {
         Execution {
             cluster: self.cluster.clone(),
             surface: self.index.surfaces.get(&decision.node).cloned().unwrap_or_default(),
-            health: self.index.reports.get(&decision.node).cloned(),
+            providers: self.providers.clone(),
+            policy: self.index.policy_of(&decision.node).cloned(),
+            reports: self.index.reports.get(&decision.node).cloned(),
+            health: self.index.events.get(&decision.node).cloned(),
             rollouts: rollouts.collect(),
             findings: Findings::default(),
             decision,
@@ -141,9 +189,22 @@ impl Engine {
     fn executed(&mut self, (Execution { decision, findings, .. }, ending): (Execution, Ending)) {
         let node = decision.node.clone();
         findings.updates.into_iter().for_each(|update| self.index.learned(update));
-        let fleet = &mut self.index.fleet;
-        if !findings.refusals.is_empty() {
-            fleet.observe(&node, |facts| facts.refusals.extend(findings.refusals));
+        if matches!(ending, Ending::Applied) {
+            self.cluster.metrics.repairs.record(&decision);
+            self.announce_drains(&decision);
+        }
+        let (fleet, now) = (&mut self.index.fleet, Timestamp::now());
+        if !(findings.refusals.is_empty() && findings.answers.is_empty() && findings.delegates.is_empty()) {
+            fleet.observe(&node, |facts| {
+                facts.refusals.extend(findings.refusals);
+                facts.answers.extend(findings.answers.into_iter().map(|(id, answer)| (id, (now, answer))));
+                for (id, found) in findings.delegates {
+                    // What the watch has shown of a new resource is at least as fresh as the reply that created it.
+                    if let Some(known) = facts.delegates.get_mut(&id).filter(|known| [&**known, &found].contains(&&Delegate::Absent)) {
+                        *known = found;
+                    }
+                }
+            });
         }
         let last_wait = self.backoff.remove(&node);
         match ending {

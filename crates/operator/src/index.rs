@@ -3,20 +3,37 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_api::node::{self, Surface};
-use haulout_core::{Facts, Fleet, RolloutKey};
-use haulout_health::Health;
+use haulout_api::FleetPolicy;
+use haulout_api::fleet_policy::CompiledPolicy;
+use haulout_api::node::{Assessment, Reports, Surface};
+use haulout_core::{Facts, Fleet, RequestId, RolloutKey};
+use haulout_health::{Fault, Health};
 use tracing::warn;
 
 use crate::catalog::Catalog;
+use crate::pools::Pools;
 use crate::watch::{Change, Content, Fact, Kind, Place, Update};
 
 pub struct Index {
     pub fleet: Fleet,
     pub surfaces: BTreeMap<String, Surface>,
-    pub reports: BTreeMap<String, Arc<Health>>,
+    pub reports: BTreeMap<String, Arc<Reports>>,
+    /// Each node's faults in full, as its policy sees them.
+    pub events: BTreeMap<String, Arc<Health>>,
+    /// Nodes whose reports, policy or Node have changed since.
+    unassessed: BTreeSet<String>,
+    pub pools: Pools,
+    rival_repairers: BTreeSet<String>,
     pub catalog: Catalog,
     mirrors: BTreeMap<Kind, Mirror>,
+}
+
+/// An occurrence that the index did not have before.
+pub struct NewFault {
+    pub node: String,
+    pub fault: Fault,
+    /// Each of its policy's rules, by name.
+    pub evaluations: Vec<(String, Result<bool, String>)>,
 }
 
 #[derive(Default)]
@@ -40,6 +57,10 @@ impl Index {
             fleet,
             surfaces: BTreeMap::new(),
             reports: BTreeMap::new(),
+            events: BTreeMap::new(),
+            unassessed: BTreeSet::new(),
+            pools: Pools::default(),
+            rival_repairers: BTreeSet::new(),
             catalog: Catalog::default(),
             mirrors: BTreeMap::new(),
         }
@@ -108,6 +129,61 @@ impl Index {
         }
     }
 
+    pub fn policy_of(&self, node: &str) -> Option<&Arc<CompiledPolicy>> {
+        let labels = &self.fleet.facts(node)?.node.as_ref()?.labels;
+        self.pools.in_force(&self.fleet.config().policy_for(labels)?.name)
+    }
+
+    /// Puts every changed report before its node's policy. No plan may be made while one is outstanding.
+    pub fn assess(&mut self) -> Vec<NewFault> {
+        let mut news = Vec::new();
+        for name in std::mem::take(&mut self.unassessed) {
+            let (node, policy) = (self.fleet.facts(&name).and_then(|facts| facts.node.as_ref()), self.policy_of(&name));
+            let known = node.zip(self.surfaces.get(&name)).zip(self.reports.get(&name));
+            let found = known.and_then(|((node, surface), reports)| reports.assess(node, surface, policy.map(Arc::as_ref)));
+            let rules = policy.and_then(|policy| policy.spec.faults.rules.as_ref()).into_iter().flatten();
+            let rules: Vec<_> = rules.map(|rule| rule.name.clone()).collect();
+
+            let earlier = self.events.remove(&name).unwrap_or_default();
+            let health = found.map(|Assessment { health, events, mut evaluations }| {
+                for fault in events.faults.iter().filter(|fault| earlier.faults.iter().all(|known| known.id != fault.id)) {
+                    let evaluations = rules.iter().cloned().zip(evaluations.remove(&fault.id).into_iter().flatten()).collect();
+                    news.push(NewFault { node: name.clone(), fault: fault.clone(), evaluations });
+                }
+                self.events.insert(name.clone(), Arc::new(events));
+                health
+            });
+            if self.fleet.facts(&name).is_some_and(|facts| facts.health != health) {
+                self.fleet.observe(&name, |facts| facts.health = health);
+            }
+            if self.reports.get(&name).is_some_and(|reports| **reports == Reports::default()) {
+                self.reports.remove(&name);
+            }
+        }
+        news
+    }
+
+    fn reports_mut(&mut self, node: &str) -> &mut Reports {
+        self.unassessed.insert(node.to_owned());
+        Arc::make_mut(self.reports.entry(node.to_owned()).or_default())
+    }
+
+    fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>) {
+        if self.pools.set_policy(name, object) {
+            self.fleet.set_policy(name, self.pools.in_force(name).map(|compiled| compiled.policy.clone()));
+            self.unassessed.extend(self.reports.keys().cloned());
+        }
+    }
+
+    fn set_rival_repairer(&mut self, name: String, is_running: bool) {
+        if !is_running {
+            self.rival_repairers.remove(&name);
+        } else if self.rival_repairers.insert(name.clone()) {
+            warn!(deployment = name, "NVSentinel is running, so faults are only observed; scale it to zero");
+        }
+        self.fleet.set_rival_repairer(self.rival_repairers.first().cloned());
+    }
+
     fn observe(&mut self, node: Option<&str>, change: impl FnOnce(&mut Facts)) {
         if let Some(node) = node {
             self.fleet.observe(node, change);
@@ -118,17 +194,27 @@ impl Index {
         match fact {
             Fact::Node(decoded) => {
                 let (decoded, surface) = *decoded;
-                self.surfaces.insert(name, surface);
                 self.observe(node, |facts| facts.node = Some(decoded));
+                self.surfaces.insert(name.clone(), surface);
+                self.unassessed.insert(name);
             }
-            Fact::Health(report) => {
-                self.observe(node, |facts| facts.health = Some(node::to_health(&report)));
-                self.reports.insert(name, Arc::new(report.health));
-            }
+            Fact::Health(report) => self.reports_mut(&name).agent = Some(report),
+            Fact::Report(report) => self.reports_mut(&name).elsewhere = Some(report),
             Fact::WorkPod(pod) => self.observe(node, |facts| _ = facts.work_pods.insert(name, pod)),
-            Fact::Incident(incident) => self.observe(node, |facts| _ = facts.incidents.insert(name, incident)),
-            Fact::Reboot(request) => self.observe(node, |facts| _ = facts.reboots.insert(name, request)),
-            Fact::Policy(policy) => self.fleet.set_policy(&name, Some(policy)),
+            Fact::Incident(open, past) => {
+                self.fleet.set_past(&name, past);
+                // A closed incident is no reason to keep the facts of a node that has gone.
+                let node = node.filter(|node| open.is_some() || self.fleet.facts(node).is_some());
+                self.observe(node, |facts| match open {
+                    Some(open) => _ = facts.incidents.insert(name, *open),
+                    None => _ = facts.incidents.remove(&name),
+                });
+            }
+            Fact::Request(kind, request) => self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request)),
+            Fact::Policy(policy) => self.set_policy(&name, Some(*policy)),
+            Fact::Breaker(breaker) if kind == Kind::Config(Place::Ours) => self.pools.set_latch(&name, Some(breaker)),
+            Fact::Breaker(_) => {}
+            Fact::RivalRepairer => self.set_rival_repairer(name, true),
             Fact::Rollout(rollout) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
             Fact::Deployment(group, policy) => self.catalog.set_policy(group, &name, Some(*policy)),
             Fact::Config(config) => {
@@ -143,19 +229,27 @@ impl Index {
         match kind {
             Kind::Node => {
                 self.surfaces.remove(name);
+                self.unassessed.insert(name.to_owned());
                 self.observe(node, |facts| facts.node = None);
             }
-            Kind::Health => {
-                self.reports.remove(name);
-                self.observe(node, |facts| facts.health = None);
-            }
+            Kind::Health => self.reports_mut(name).agent = None,
+            Kind::Report => self.reports_mut(name).elsewhere = None,
             Kind::WorkPod => self.observe(node, |facts| _ = facts.work_pods.remove(name)),
-            Kind::Incident => self.observe(node, |facts| _ = facts.incidents.remove(name)),
-            Kind::Reboot => self.observe(node, |facts| _ = facts.reboots.remove(name)),
-            Kind::Policy => self.fleet.set_policy(name, None),
+            Kind::Incident => {
+                self.fleet.set_past(name, None);
+                self.observe(node, |facts| _ = facts.incidents.remove(name));
+            }
+            Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name: name.to_owned() })),
+            Kind::Policy => self.set_policy(name, None),
+            Kind::RivalRepairer => self.set_rival_repairer(name.to_owned(), false),
             Kind::Rollout(group) => self.catalog.set_rollout(RolloutKey { group, name: name.to_owned() }, None),
             Kind::Deployment(group) => self.catalog.set_policy(group, name, None),
-            Kind::Config(place) => self.catalog.set_config(place, name, None),
+            Kind::Config(place) => {
+                self.catalog.set_config(place, name, None);
+                if place == Place::Ours {
+                    self.pools.set_latch(name, None);
+                }
+            }
             Kind::Rival => self.catalog.set_lease(name, None),
         }
     }

@@ -3,16 +3,20 @@
 //! Watches feed an index, the index feeds the fleet, and the fleet's decisions go to the executor. One task owns all
 //! the state; only requests to the API server run beside it.
 
+mod announcer;
 mod catalog;
 mod client;
+mod delegates;
 mod engine;
 mod executor;
 mod index;
 mod leader;
 mod metrics;
 mod options;
+mod pools;
 mod publication;
 mod publisher;
+mod repair_metrics;
 mod rollout_metrics;
 mod server;
 mod watch;

@@ -5,6 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::repair_metrics::RepairMetrics;
 use crate::rollout_metrics::RolloutMetrics;
 
 /// What the health and metrics endpoints show.
@@ -13,6 +14,7 @@ pub struct Metrics {
     ready: AtomicBool,
     pub leader: Gauge,
     pub rollouts: RolloutMetrics,
+    pub repairs: RepairMetrics,
     writes: Family<[(&'static str, &'static str); 2], Counter>,
 }
 
@@ -22,9 +24,10 @@ impl Metrics {
         let (leader, writes) = (Gauge::default(), Family::default());
         registry.register("haulout_leader", "Whether this replica holds the Lease", Gauge::clone(&leader));
         registry.register("haulout_api_writes", "Writes sent to the API server", Family::clone(&writes));
+        let repairs = RepairMetrics::new(&mut registry);
         let rollouts = RolloutMetrics::default();
         registry.register_collector(Box::new(rollouts.clone()));
-        Self { registry, rollouts, ready: AtomicBool::new(false), leader, writes }
+        Self { registry, rollouts, repairs, ready: AtomicBool::new(false), leader, writes }
     }
 
     /// Returns whether that is a change.

@@ -5,13 +5,17 @@ use std::fmt::Debug;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
+use haulout_api::fleet_policy::StoredBreaker;
 use haulout_api::node::Surface;
+use haulout_api::node_report::NodeReportSpec;
+use haulout_api::request::RequestObject;
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::StoredConfig;
-use haulout_api::{FleetPolicy, Incident, NodeHealth, NodeWright, RebootNode, Skyhook, keys, node, pod};
-use haulout_core::{Group, Node, OpenIncident, Policy, RebootRequest, WorkPod};
+use haulout_api::{ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, keys, node, pod};
+use haulout_core::{Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as k8s;
 use kube::core::DeserializeGuard;
@@ -28,18 +32,23 @@ const PAGE_SIZE: u32 = 200;
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
+/// The names of NVSentinel's charts that cordon nodes or carry out requests.
+const RIVAL_REPAIRERS: &str = "fault-quarantine,fault-quarantine-module,janitor";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Node,
     Health,
+    Report,
     WorkPod,
     Incident,
-    Reboot,
+    Request(RequestKind),
     Policy,
     Rollout(Group),
     Deployment(Group),
     Config(Place),
     Rival,
+    RivalRepairer,
 }
 
 /// Whose namespace a ConfigMap is in. Ours counts first.
@@ -54,9 +63,13 @@ pub enum Fact {
     Node(Box<(Node, Surface)>),
     Health(NodeHealthSpec),
     WorkPod(WorkPod),
-    Incident(OpenIncident),
-    Reboot(RebootRequest),
-    Policy(Policy),
+    Report(NodeReportSpec),
+    Incident(Option<Box<OpenIncident>>, Option<PastIncident>),
+    Request(RequestKind, Request),
+    Policy(Box<FleetPolicy>),
+    Breaker(StoredBreaker),
+    /// A part of NVSentinel that has pods, or is about to.
+    RivalRepairer,
     Rollout(Box<RolloutObject>),
     Deployment(Group, Box<DeploymentPolicySpec>),
     Config(StoredConfig),
@@ -103,8 +116,12 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned
 /// Resource versions of one kind are numbers that only rise.
 fn header(kind: Kind, object: &impl Resource) -> Update {
     let version = object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
-    // Every rival's Lease has the same name.
-    let name = object.namespace().filter(|_| kind == Kind::Rival).unwrap_or_else(|| object.name_any());
+    let name = match (kind, object.namespace()) {
+        // Every rival's Lease has the same name.
+        (Kind::Rival, Some(namespace)) => namespace,
+        (Kind::RivalRepairer, Some(namespace)) => format!("{namespace}/{}", object.name_any()),
+        _ => object.name_any(),
+    };
     Update { kind, name, version, content: Content::Absent }
 }
 
@@ -126,14 +143,18 @@ watched!(NodeHealth, Kind::Health, |health| Content::Present(Some(health.name_an
 watched!(k8s::Pod, Kind::WorkPod, |p| {
     Content::Present(pod::node_of(&p).map(str::to_owned), Fact::WorkPod(pod::to_work_pod(&p)))
 });
-watched!(Incident, Kind::Incident, |incident| match incident.to_open() {
-    Some(open) => Content::Present(Some(incident.spec.node_name), Fact::Incident(open)),
-    None => Content::Absent,
+watched!(NodeReport, Kind::Report, |report| Content::Present(Some(report.name_any()), Fact::Report(report.spec)));
+watched!(Incident, Kind::Incident, |incident| {
+    let fact = Fact::Incident(incident.to_open().map(Box::new), incident.to_past());
+    Content::Present(Some(incident.spec.node_name), fact)
 });
-watched!(RebootNode, Kind::Reboot, |r| Content::Present(Some(r.spec.node_name.clone()), Fact::Reboot(r.to_request())));
-watched!(FleetPolicy, Kind::Policy, |policy| match policy.to_policy() {
-    Ok(policy) => Content::Present(None, Fact::Policy(policy)),
-    Err(error) => Content::Unreadable(error),
+watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&object));
+watched!(TerminateNode, Kind::Request(RequestKind::Terminate), |object| request(&object));
+watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object));
+watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |object| request(&object));
+watched!(FleetPolicy, Kind::Policy, |policy| Content::Present(None, Fact::Policy(Box::new(policy))));
+watched!(Deployment, Kind::RivalRepairer, |deployment| {
+    if is_rival_repairer(&deployment) { Content::Present(None, Fact::RivalRepairer) } else { Content::Absent }
 });
 watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
 watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
@@ -147,10 +168,26 @@ watched!(SkyhookPolicy, Kind::Deployment(Group::Skyhook), |p| Content::Present(
     Fact::Deployment(Group::Skyhook, p.spec.0.into())
 ));
 watched!(k8s::ConfigMap, Kind::Config(Place::Ours), |map| {
-    StoredConfig::of(&map).map_or(Content::Absent, |config| Content::Present(None, Fact::Config(config)))
+    let fact = StoredConfig::of(&map).map(Fact::Config).or_else(|| StoredBreaker::of(&map).map(Fact::Breaker));
+    fact.map_or(Content::Absent, |fact| Content::Present(None, fact))
 });
 watched!(Lease, Kind::Rival, |lease| held_until(lease)
     .map_or(Content::Absent, |t| Content::Present(None, Fact::Rival(t))));
+
+fn request<R: RequestObject>(object: &R) -> Content {
+    Content::Present(Some(object.node_name().to_owned()), Fact::Request(R::KIND, object.to_request()))
+}
+
+/// `janitor` is a common name, so the image must be NVSentinel's too.
+fn is_rival_repairer(deployment: &Deployment) -> bool {
+    let Some(spec) = &deployment.spec else { return false };
+    let mut containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
+    let is_nvsentinel = deployment.labels().get(keys::APP_NAME).is_some_and(|name| name != "janitor")
+        || deployment.labels().get("app.kubernetes.io/instance").is_some_and(|release| release.contains("nvsentinel"))
+        || containers.any(|container| container.image.as_ref().is_some_and(|image| image.contains("nvsentinel")));
+    let pods = deployment.status.as_ref().and_then(|status| status.replicas).unwrap_or_default();
+    is_nvsentinel && (spec.replicas != Some(0) || pods > 0)
+}
 
 fn held_until(lease: Lease) -> Option<Timestamp> {
     let spec = lease.spec.filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()))?;
@@ -168,7 +205,12 @@ pub fn all(cluster: &Cluster, nodewright_namespace: Option<&str>) -> Vec<BoxStre
         changes::<NodeHealth>(cluster.all(), everything()),
         changes::<k8s::Pod>(cluster.own(), work_pods),
         changes::<Incident>(cluster.all(), everything()),
+        changes::<NodeReport>(cluster.all(), everything()),
         changes::<RebootNode>(cluster.all(), everything()),
+        changes::<TerminateNode>(cluster.all(), everything()),
+        changes::<GPUReset>(cluster.all(), everything()),
+        changes::<ExternalRemediationRequest>(cluster.all(), everything()),
+        changes::<Deployment>(cluster.all(), everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME))),
         changes::<FleetPolicy>(cluster.all(), everything()),
         changes::<NodeWright>(cluster.all(), everything()),
         changes::<Skyhook>(cluster.all(), everything()),

@@ -1,6 +1,7 @@
 //! From the reports about a node to its faults, as its policy sees them.
 
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 use haulout_core::{self as core, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
 use haulout_health::{Action, Fault, Health, HealthEvent, Overrides};
@@ -28,7 +29,7 @@ pub struct Assessment {
     /// The same faults in full, for conditions, annotations and templates.
     pub events: Health,
     /// For each fault, how each of the policy's rules came out.
-    pub evaluations: Vec<(String, Vec<Result<bool, String>>)>,
+    pub evaluations: BTreeMap<String, Vec<Result<bool, String>>>,
 }
 
 impl Reports {
@@ -42,7 +43,7 @@ impl Reports {
 
         let inherited = agent.map(|report| report.inherited.clone()).unwrap_or_default();
         let health = core::Health { node_uid: node.uid.clone(), agent_is_silent: agent.is_none(), inherited, ..Default::default() };
-        let mut found = Assessment { health, events: Health::default(), evaluations: Vec::new() };
+        let mut found = Assessment { health, events: Health::default(), evaluations: BTreeMap::new() };
         let document = LazyCell::new(|| surface.document(node));
         for (reported, from_elsewhere) in sources {
             found.events.checks.extend(reported.checks.iter().cloned());
@@ -62,7 +63,7 @@ impl Reports {
                     Some((policy, rules)) => {
                         let results = policy.judge.matches(&HealthEvent { id: fault.id.clone(), ..fault.event.clone() }, &document);
                         let quarantine = apply(rules, &results);
-                        found.evaluations.push((fault.id.clone(), results));
+                        found.evaluations.insert(fault.id.clone(), results);
                         quarantine
                     }
                     None => by_default(&fault.event, node),

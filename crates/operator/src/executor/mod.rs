@@ -1,14 +1,19 @@
 //! Carries out one decision: confirm it if it disrupts, store the node's state, and only then act.
 
+mod requests;
+mod signals;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use haulout_api::node::{self, NodePatch, Surface};
+use haulout_api::fleet_policy::CompiledPolicy;
+use haulout_api::node::{self, NodePatch, Reports, Surface};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::WorkPodBuilder;
-use haulout_api::{Incident, NodeHealth, RebootNode, pod};
-use haulout_core::{ClaimId, Decision, Effect, OpenIncident, PodId, RebootProgress, Refusal, Run, plan};
+use haulout_api::{Incident, NodeHealth, NodeReport, pod};
+use haulout_core::{Answer, ClaimId, Decision, Delegate, Effect, OpenIncident, PodId, Refusal, Run, plan};
 use haulout_health::Health;
+use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::api::{DeleteParams, EvictParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
@@ -21,7 +26,10 @@ use crate::workloads::on_node;
 
 pub struct Execution {
     pub cluster: Cluster,
+    pub providers: Providers,
     pub decision: Decision,
+    pub policy: Option<Arc<CompiledPolicy>>,
+    pub reports: Option<Arc<Reports>>,
     pub surface: Surface,
     pub health: Option<Arc<Health>>,
     /// The rollouts that the plan starts pods for, as they were when it was made.
@@ -34,6 +42,8 @@ pub struct Execution {
 pub struct Findings {
     pub updates: Vec<Update>,
     pub refusals: Vec<(PodId, Refusal)>,
+    pub answers: Vec<(String, Answer)>,
+    pub delegates: Vec<(String, Delegate)>,
     /// All of the Node's metadata, of which the index keeps only part.
     node_metadata: Option<ObjectMeta>,
 }
@@ -66,8 +76,10 @@ impl Execution {
         if self.decision.plan.is_disruptive() && !self.confirm().await? {
             return Ok(Ending::Overtaken);
         }
-        if !self.store_state().await? {
-            return Ok(Ending::Overtaken);
+        let stored = self.store_state().await;
+        if !matches!(stored, Ok(true)) {
+            self.disown_signals();
+            return stored.map(|_| Ending::Overtaken);
         }
         // One refused effect does not hold up the others.
         let mut failure = None;
@@ -103,13 +115,8 @@ impl Execution {
         let pods = cluster
             .read("list the node's pods", cluster.all::<Pod>().list(&ListParams::default().fields(&on_node(&name))))
             .await?;
+        self.reread_reports().await?;
         let facts = &mut self.decision.facts;
-        if facts.health.is_some() {
-            let report = cluster.read("read the node's health", cluster.all::<NodeHealth>().get_opt(&name)).await?;
-            facts.health = report.as_ref().map(|report| node::to_health(&report.spec));
-            self.health = report.as_ref().map(|report| Arc::new(report.spec.health.clone()));
-            self.findings.updates.extend(report.map(Watched::into_update));
-        }
         let namespace = &cluster.pods.namespace;
         let (ours, theirs): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod::is_work_pod(pod, namespace));
         facts.work_pods = ours.iter().map(|pod| (pod.name_any(), pod::to_work_pod(pod))).collect();
@@ -118,6 +125,25 @@ impl Execution {
         self.decision.plan = plan(facts, self.decision.now);
         self.findings.updates.extend(ours.into_iter().map(Watched::into_update));
         self.reread_node().await
+    }
+
+    async fn reread_reports(&mut self) -> Result<(), Error> {
+        let (cluster, name) = (self.cluster.clone(), self.decision.node.clone());
+        let Some(mut reports) = self.reports.as_deref().cloned() else { return Ok(()) };
+        if reports.agent.is_some() {
+            let report = cluster.read("read the node's health", cluster.all::<NodeHealth>().get_opt(&name)).await?;
+            reports.agent = report.as_ref().map(|report| report.spec.clone());
+            self.learn(report);
+        }
+        if reports.elsewhere.is_some() {
+            let report = cluster.read("read the node's report", cluster.all::<NodeReport>().get_opt(&name)).await?;
+            reports.elsewhere = report.as_ref().map(|report| report.spec.clone());
+            self.learn(report);
+        }
+        let facts = &mut self.decision.facts;
+        let found = facts.node.as_ref().and_then(|node| reports.assess(node, &self.surface, self.policy.as_deref()));
+        (facts.health, self.health) = found.map(|found| (found.health, Arc::new(found.events))).unzip();
+        Ok(())
     }
 
     /// Returns false if the Node has changed since the plan was made.
@@ -146,7 +172,7 @@ impl Execution {
         let Decision { facts, plan, .. } = &self.decision;
         let claims = || plan.state.record.holds.keys().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         match facts.node.as_ref().filter(|node| node.state != plan.state).map(|node| &node.state) {
-            Some(stored) if stored.uncordoned_by_hand() => info!("a person uncordoned the node; cancelled its claims"),
+            Some(stored) if stored.released_by_hand() => info!("a person released the node; cancelled its claims"),
             Some(stored) if !stored.unschedulable && plan.state.unschedulable => info!(claims = claims(), "cordoned"),
             Some(stored) if stored.unschedulable && !plan.state.unschedulable => info!("uncordoned"),
             _ => {}
@@ -162,15 +188,13 @@ impl Execution {
                 self.learn(deleted.unless(&[NOT_FOUND, CONFLICT])?.and_then(|answer| answer.left()));
             }
             Effect::RemoveWorkload { pod, evict, grace } => self.remove_workload(pod, evict, grace).await?,
-            Effect::RequestReboot { name, incident } => {
-                let Some(node) = &self.decision.facts.node else { return Ok(()) };
-                let request = RebootNode::for_incident(&name, &incident, node);
-                let created =
-                    cluster.write("create a RebootNode", cluster.all().create(&PostParams::default(), &request)).await;
-                self.learn(created.unless(&[CONFLICT])?);
-                info!(name, "requested a reboot");
-            }
-            Effect::ReportReboot { name, progress } => self.report_reboot(&name, &progress).await?,
+            Effect::RequestRepair(order) => self.request_repair(&order).await?,
+            Effect::RequestDrain { id, fault, pods } => self.request_drain(&id, fault.as_deref(), &pods).await?,
+            Effect::DeleteDelegate { id, resource, name, uid } => self.delete_delegate(id, &resource, &name, &uid).await?,
+            Effect::SendSignal { run, terminate } => self.send_signal(run, terminate).await,
+            Effect::AskProvider { run, terminate, request_id } => self.ask_provider(run, terminate, &request_id).await,
+            Effect::DeleteNode => self.delete_node().await?,
+            Effect::ReportRequest { id, progress } => self.report_request(&id, &progress).await?,
             Effect::ReportIncident { name, incident } => self.report_incident(&name, incident).await?,
         }
         Ok(())
@@ -184,7 +208,8 @@ impl Execution {
         let order = self.decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
         let rollout = self.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
         let node = self.findings.node_metadata.as_ref();
-        let built = node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout }.build());
+        let logs = self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.collect_logs.as_ref());
+        let built = node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, logs }.build());
         // The run is stored, so the next pass creates its pod.
         let Some((pod, config)) = built else { return Ok(()) };
 
@@ -205,8 +230,7 @@ impl Execution {
 
     async fn remove_workload(&mut self, pod: PodId, evict: bool, grace: Option<SignedDuration>) -> Result<(), Error> {
         let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
-        // Zero would drop the pod from the API at once, with its containers still running.
-        let seconds = grace.map(|grace| u32::try_from(grace.as_secs().max(1)).unwrap_or(u32::MAX));
+        let seconds = grace.map(|grace| u32::try_from(grace.as_secs()).unwrap_or(u32::MAX));
         let options = DeleteParams { grace_period_seconds: seconds, ..only(&pod.uid) };
         let result = if evict {
             let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
@@ -227,19 +251,6 @@ impl Execution {
         Ok(())
     }
 
-    async fn report_reboot(&mut self, name: &str, progress: &RebootProgress) -> Result<(), Error> {
-        let (cluster, known) = (self.cluster.clone(), self.decision.facts.reboots.get(name));
-        let api = cluster.all::<RebootNode>();
-        let mut reboot = cluster.read("read a RebootNode", api.get_opt(name)).await?;
-        if let Some(stored) = reboot.as_mut().filter(|stored| Some(&stored.to_request()) == known) {
-            stored.record(progress, Timestamp::now());
-            *stored =
-                cluster.write("update a RebootNode", api.replace_status(name, &PostParams::default(), stored)).await?;
-        }
-        self.learn(reboot);
-        Ok(())
-    }
-
     async fn report_incident(&mut self, name: &str, report: OpenIncident) -> Result<(), Error> {
         let (cluster, params) = (self.cluster.clone(), PostParams::default());
         let api = cluster.all::<Incident>();
@@ -253,8 +264,9 @@ impl Execution {
             return Ok(());
         }
         info!(incident = name, phase = ?report.phase, reason = report.message, "incident");
+        let machine = self.decision.facts.node.as_ref().map_or("", |node| &node.machine);
         let mut incident =
-            stored.clone().unwrap_or_else(|| Incident::open(name, &self.decision.node, &report.node_uid));
+            stored.clone().unwrap_or_else(|| Incident::open(name, &self.decision.node, &report.node_uid, machine));
         incident.record(report, Timestamp::now());
         let written = match stored {
             Some(_) => cluster.write("update an Incident", api.replace(name, &params, &incident)).await?,

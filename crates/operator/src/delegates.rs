@@ -1,0 +1,128 @@
+//! Other controllers' resources are watched one by one, and only while a node's record names them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use haulout_api::{keys, one_line};
+use haulout_core::{Decision, Delegate, Fleet, Resource};
+use kube::api::{DynamicObject, GroupVersionKind};
+use kube::discovery::{Scope, pinned_kind};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, ResourceExt};
+use tokio::sync::mpsc;
+use tokio::task;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::client::{Cluster, Error};
+
+const DISCOVERY_RETRY: Duration = Duration::from_secs(5);
+
+pub async fn api(cluster: &Cluster, resource: &Resource) -> Result<Api<DynamicObject>, Error> {
+    let (group, version) = resource.api_version.split_once('/').unwrap_or(("", &resource.api_version));
+    let kind = GroupVersionKind::gvk(group, version, &resource.kind);
+    let (found, capabilities) = cluster.read("look up the kind", pinned_kind(&cluster.client, &kind)).await?;
+    let client = cluster.client.clone();
+    match (capabilities.scope, &resource.namespace) {
+        (Scope::Cluster, _) => Ok(Api::all_with(client, &found)),
+        (Scope::Namespaced, Some(namespace)) => Ok(Api::namespaced_with(client, namespace, &found)),
+        (Scope::Namespaced, None) => Ok(Api::namespaced_with(client, &cluster.pods.namespace, &found)),
+    }
+}
+
+pub fn read(object: &DynamicObject, resource: &Resource) -> Delegate {
+    let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    let condition = conditions.find(|condition| condition["type"] == resource.condition.as_str());
+    let text = |field: &str| condition.and_then(|condition| condition[field].as_str()).unwrap_or_default();
+    Delegate::Present {
+        name: object.name_any(),
+        uid: object.uid().unwrap_or_default(),
+        leaving: object.metadata.deletion_timestamp.is_some(),
+        status: one_line(text("status"), 64),
+        message: one_line(&format!("{} {}", text("reason"), text("message")), 300),
+    }
+}
+
+pub struct Sighting {
+    node: String,
+    id: String,
+    watcher: task::Id,
+    delegate: Delegate,
+}
+
+pub struct DelegateWatches {
+    cluster: Cluster,
+    /// By node, then by id.
+    watchers: BTreeMap<String, BTreeMap<String, AbortOnDropHandle<()>>>,
+    sightings: mpsc::Sender<Sighting>,
+}
+
+impl DelegateWatches {
+    pub fn new(cluster: Cluster) -> (Self, mpsc::Receiver<Sighting>) {
+        let (sightings, receiver) = mpsc::channel(64);
+        (Self { cluster, watchers: BTreeMap::new(), sightings }, receiver)
+    }
+
+    /// Watches what the node's record names, as stored or as planned, and nothing else.
+    pub fn sync(&mut self, Decision { node, facts, plan, .. }: &Decision, fleet: &mut Fleet) {
+        let stored = facts.node.iter().flat_map(|node| &node.state.record.delegated);
+        let mut earlier = self.watchers.remove(node).unwrap_or_default();
+        for (id, delegation) in stored.chain(&plan.state.record.delegated) {
+            self.watchers.entry(node.clone()).or_default().entry(id.clone()).or_insert_with(|| {
+                earlier.remove(id).unwrap_or_else(|| {
+                    let (cluster, resource) = (self.cluster.clone(), delegation.resource.clone());
+                    AbortOnDropHandle::new(tokio::spawn(follow(cluster, node.clone(), id.clone(), resource, self.sightings.clone())))
+                })
+            });
+        }
+        if !earlier.is_empty() {
+            fleet.observe(node, |facts| facts.delegates.retain(|id, _| !earlier.contains_key(id)));
+        }
+    }
+
+    pub fn deliver(&self, Sighting { node, id, watcher, delegate }: Sighting, fleet: &mut Fleet) {
+        let current = self.watchers.get(&node).and_then(|watchers| watchers.get(&id));
+        if current.is_some_and(|current| current.abort_handle().id() == watcher) {
+            fleet.observe(&node, |facts| _ = facts.delegates.insert(id, delegate));
+        }
+    }
+}
+
+async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, sightings: mpsc::Sender<Sighting>) {
+    let tell = async |delegate| {
+        // The engine has stopped if nobody listens, and this task goes with it.
+        _ = sightings.send(Sighting { node: node.clone(), id: id.clone(), watcher: task::id(), delegate }).await;
+    };
+    let unwatchable = |error: &dyn std::fmt::Display| {
+        let Resource { kind, api_version, .. } = &resource;
+        let error = one_line(&error.to_string(), 300);
+        Delegate::Unwatchable(format!("cannot watch {kind} in {api_version} ({error}); install its CRD, and allow it in operator.extraRules"))
+    };
+    let api = loop {
+        match api(&cluster, &resource).await {
+            Ok(api) => break api,
+            Err(error) => tell(unwatchable(&error)).await,
+        }
+        tokio::time::sleep(DISCOVERY_RETRY).await;
+    };
+
+    let config = watcher::Config::default().labels(&format!("{}={id}", keys::ATTEMPT));
+    let mut events = watcher::watcher(api, config).default_backoff().boxed();
+    let (mut listed, mut has_listed) = (Delegate::Absent, false);
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed = Delegate::Absent,
+            Ok(Event::InitApply(object)) => listed = read(&object, &resource),
+            Ok(Event::InitDone) => {
+                has_listed = true;
+                tell(listed.clone()).await;
+            }
+            Ok(Event::Apply(object)) => tell(read(&object, &resource)).await,
+            Ok(Event::Delete(_)) => tell(Delegate::Absent).await,
+            // A watch that resumes repeats nothing, so a passing error must not replace what it has shown.
+            Err(error) if has_listed => tracing::warn!(node, kind = resource.kind, %error, "cannot watch a delegated resource"),
+            Err(error) => tell(unwatchable(&error)).await,
+        }
+    }
+}

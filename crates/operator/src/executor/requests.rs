@@ -1,0 +1,115 @@
+//! Creating, updating and withdrawing the resources that ask for a drain or a repair.
+
+use haulout_api::request::RequestObject;
+use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys, one_line};
+use haulout_core::{Answer, Delegate, Order, PodId, RequestId, RequestKind, RequestProgress, Resource};
+use haulout_health::HealthEvent;
+use jiff::Timestamp;
+use kube::api::{DynamicObject, PostParams};
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use tracing::{info, warn};
+
+use super::{Execution, only};
+use crate::client::{CONFLICT, Error, NOT_FOUND, Outcome};
+use crate::delegates;
+use crate::watch::Watched;
+
+/// Refusals that sending the same again would not change: a bad request, no right, no such kind, an invalid object.
+const FINAL: [u16; 5] = [400, 403, NOT_FOUND, 413, 422];
+
+type Made = Result<(DynamicObject, Resource), String>;
+
+impl Execution {
+    /// A request that a person made has no fault, so its templates get an event that only names the node.
+    fn event(&self, fault: Option<&str>) -> HealthEvent {
+        let mut faults = self.health.iter().flat_map(|health| &health.faults);
+        match faults.find(|open| Some(open.id.as_str()) == fault) {
+            Some(open) => HealthEvent { id: open.id.clone(), ..open.event.clone() },
+            None => HealthEvent { node_name: self.decision.node.clone(), ..HealthEvent::default() },
+        }
+    }
+
+    pub(super) async fn request_repair(&mut self, order: &Order) -> Result<(), Error> {
+        let (Some(policy), Some(node)) = (&self.policy, &self.decision.facts.node) else { return Ok(()) };
+        let made = policy.repair(order, node, &self.event(Some(&order.fault)), &haulout_history::trace_ids());
+        self.create(&order.attempt.id, made).await
+    }
+
+    pub(super) async fn request_drain(&mut self, id: &str, fault: Option<&str>, pods: &[PodId]) -> Result<(), Error> {
+        let (Some(policy), Some(node)) = (&self.policy, &self.decision.facts.node) else { return Ok(()) };
+        let made = policy.drain(id, node, &self.event(fault), pods);
+        self.create(id, made).await
+    }
+
+    fn refused(&mut self, id: &str, cause: &str) {
+        warn!(cause, "cannot create the resource");
+        self.findings.answers.push((id.to_owned(), Answer::Refused(one_line(cause, 400))));
+    }
+
+    async fn create(&mut self, id: &str, made: Made) -> Result<(), Error> {
+        let Ok((mut object, resource)) = made.inspect_err(|cause| self.refused(id, cause)) else { return Ok(()) };
+        let (cluster, name) = (self.cluster.clone(), object.name_any());
+        let is_delegated = self.decision.plan.state.record.delegated.contains_key(id);
+        let own_kind = RequestKind::named(&resource.kind).filter(|_| !is_delegated);
+        let api = match own_kind {
+            Some(kind) => Api::all_with(cluster.client.clone(), &haulout_api::request::resource(kind)),
+            None => delegates::api(&cluster, &resource).await?,
+        };
+        object.metadata.namespace = api.namespace().map(str::to_owned);
+
+        let created = cluster.write("create a request", api.create(&PostParams::default(), &object)).await;
+        let stored = match created.unless(&[CONFLICT]) {
+            Ok(Some(created)) => created,
+            Ok(None) => cluster.read("read a request", api.get(&name)).await?,
+            Err(Error::Refused { status, .. }) if FINAL.contains(&status.code) => {
+                self.refused(id, &status.message);
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
+        if stored.labels().get(keys::ATTEMPT).is_none_or(|label| label != id) {
+            self.refused(id, &format!("another {} is named {name}; delete it, or put the event's id in the name", resource.kind));
+            return Ok(());
+        }
+        info!(kind = resource.kind, name, "made a request");
+        match own_kind {
+            None => self.findings.delegates.push((id.to_owned(), delegates::read(&stored, &resource))),
+            Some(RequestKind::Reset) => self.learn(stored.try_parse::<GPUReset>().ok()),
+            Some(RequestKind::Reboot) => self.learn(stored.try_parse::<RebootNode>().ok()),
+            Some(RequestKind::External) => self.learn(stored.try_parse::<ExternalRemediationRequest>().ok()),
+            Some(RequestKind::Terminate) => self.learn(stored.try_parse::<TerminateNode>().ok()),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_delegate(&mut self, id: String, resource: &Resource, name: &str, uid: &str) -> Result<(), Error> {
+        let api = delegates::api(&self.cluster, resource).await?;
+        self.cluster.write("delete a request", api.delete(name, &only(uid))).await.unless(&[NOT_FOUND, CONFLICT])?;
+        info!(kind = resource.kind, name, "deleted a request");
+        self.findings.delegates.push((id, Delegate::Absent));
+        Ok(())
+    }
+
+    pub(super) async fn report_request(&mut self, id: &RequestId, progress: &RequestProgress) -> Result<(), Error> {
+        match id.kind {
+            RequestKind::Reset => self.report::<GPUReset>(id, progress).await,
+            RequestKind::Reboot => self.report::<RebootNode>(id, progress).await,
+            RequestKind::External => self.report::<ExternalRemediationRequest>(id, progress).await,
+            RequestKind::Terminate => self.report::<TerminateNode>(id, progress).await,
+        }
+    }
+
+    /// Writes only over the version that the plan knew, so that what somebody else has set is read first.
+    async fn report<R: RequestObject + Watched + Serialize>(&mut self, id: &RequestId, progress: &RequestProgress) -> Result<(), Error> {
+        let (cluster, known) = (self.cluster.clone(), self.decision.facts.requests.get(id));
+        let api = cluster.all::<R>();
+        let mut object = cluster.read("read a request", api.get_opt(&id.name)).await?;
+        if let Some(stored) = object.as_mut().filter(|stored| Some(&stored.to_request()) == known) {
+            stored.record(progress, &cluster.pods.namespace, Timestamp::now());
+            *stored = cluster.write("update a request", api.replace_status(&id.name, &PostParams::default(), stored)).await?;
+        }
+        self.learn(object);
+        Ok(())
+    }
+}

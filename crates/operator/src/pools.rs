@@ -1,0 +1,188 @@
+//! `FleetPolicy` objects: which version of each is in force, its breaker's latch, and its status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use haulout_api::FleetPolicy;
+use haulout_api::fleet_policy::{CompiledPolicy, PoolNews, StoredBreaker};
+use haulout_core::{Breaker, Fleet, Mode};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Resource, ResourceExt};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
+use crate::watch::{Update, Watched};
+
+/// The least time between two looks at the pools, and the most while a breaker's count is running down.
+const INTERVAL: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Pools {
+    pools: BTreeMap<String, Pool>,
+    /// By the name of the ConfigMap.
+    latches: BTreeMap<String, StoredBreaker>,
+    /// Policies whose latch the fleet has yet to be told of.
+    unread: BTreeSet<String>,
+}
+
+struct Pool {
+    object: FleetPolicy,
+    in_force: Option<Arc<CompiledPolicy>>,
+    /// Whether that is a version that was good as a whole.
+    was_accepted: bool,
+    problem: Option<String>,
+}
+
+impl Pools {
+    pub fn in_force(&self, name: &str) -> Option<&Arc<CompiledPolicy>> {
+        self.pools.get(name)?.in_force.as_ref()
+    }
+
+    /// Says whether what is in force may have changed.
+    pub fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>) -> bool {
+        let earlier = self.pools.remove(name).filter(|pool| Some(pool.object.uid()) == object.as_ref().map(ResourceExt::uid));
+        if earlier.is_none() {
+            self.unread.insert(name.to_owned());
+        }
+        let Some(object) = object else { return true };
+        let (pool, has_changed) = match earlier {
+            Some(earlier) if earlier.object.spec == object.spec => (Pool { object, ..earlier }, false),
+            earlier => {
+                let (compiled, problem) = match object.compile() {
+                    Ok(compiled) => (Some(Arc::new(compiled)), None),
+                    Err(problem) => {
+                        warn!(policy = name, problem, "refused this version of the FleetPolicy");
+                        let remembered = earlier.filter(|pool| pool.was_accepted).and_then(|pool| pool.in_force);
+                        (remembered.or_else(|| object.as_accepted()?.compile().ok().map(Arc::new)), Some(problem))
+                    }
+                };
+                let was_accepted = compiled.is_some();
+                let in_force = compiled.or_else(|| object.as_budget_only().map(Arc::new));
+                (Pool { object, in_force, was_accepted, problem }, true)
+            }
+        };
+        self.pools.insert(name.to_owned(), pool);
+        has_changed
+    }
+
+    pub fn set_latch(&mut self, name: &str, latch: Option<StoredBreaker>) {
+        match latch {
+            Some(latch) => self.latches.insert(name.to_owned(), latch),
+            None => self.latches.remove(name),
+        };
+        self.unread.extend(self.pools.keys().filter(|policy| StoredBreaker::name(policy) == name).cloned());
+    }
+
+    /// Tells the fleet of every latch that was set or reset.
+    pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
+        for policy in std::mem::take(&mut self.unread) {
+            let latch = self.latches.get(&StoredBreaker::name(&policy));
+            let breaker = self.pools.contains_key(&policy).then(|| StoredBreaker::read(latch, fleet.breaker(&policy), now));
+            fleet.set_breaker(&policy, breaker);
+        }
+    }
+}
+
+/// Writes each policy's latch and status, one write a policy at a time.
+pub struct PoolPublisher {
+    cluster: Cluster,
+    busy: BTreeSet<String>,
+    next_look: Instant,
+    /// Something may have changed since the last look, or will with time alone.
+    is_due: bool,
+    pub tasks: JoinSet<(String, Result<Option<Update>, Error>)>,
+}
+
+impl PoolPublisher {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, busy: BTreeSet::new(), next_look: Instant::now(), is_due: false, tasks: JoinSet::new() }
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.is_due.then_some(self.next_look)
+    }
+
+    pub fn publish(&mut self, pools: &Pools, fleet: &Fleet) {
+        self.is_due = Instant::now() < self.next_look;
+        if self.is_due {
+            return;
+        }
+        self.next_look = Instant::now() + INTERVAL;
+        let (config, now) = (fleet.config(), Timestamp::now());
+        let reports = config.policies.iter().map(|(name, policy)| (name.clone(), (fleet.pool_report(policy, now), fleet.breaker(name).tripped && policy.breaker.is_some())));
+        let reports: BTreeMap<_, _> = reports.collect();
+        self.is_due = reports.values().any(|(report, _)| report.recent_quarantines > 0);
+
+        for (name, pool) in pools.pools.iter().filter(|(name, _)| !self.busy.contains(*name)).collect::<Vec<_>>() {
+            let (report, tripped) = reports.get(name).copied().unwrap_or_default();
+            let (breaker, latch) = (fleet.breaker(name), pools.latches.get(&StoredBreaker::name(name)));
+            let is_armed = config.rival_repairer.is_none()
+                && config.policies.get(name).is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::Quarantine);
+            let news = PoolNews {
+                accepted: pool.in_force.as_ref().filter(|_| pool.was_accepted).map(|compiled| &compiled.spec),
+                problem: pool.problem.as_deref(),
+                tripped,
+                repairs_waiting: report.repairs_waiting > 0,
+                rival: config.rival_repairer.as_deref(),
+                namespace: &self.cluster.pods.namespace,
+            };
+            let status = Some(pool.object.status_for(&news, now));
+            let (cluster, policy) = (self.cluster.clone(), name.clone());
+            if is_armed && latch.is_none_or(|latch| !latch.shows(breaker)) {
+                let map = latch_map(&pool.object, latch, breaker);
+                self.tasks.spawn(async move { (policy, store_latch(&cluster, map).await) });
+            } else if status != pool.object.status {
+                let object = FleetPolicy { status, ..pool.object.clone() };
+                self.tasks.spawn(async move { (policy, store_status(&cluster, &object).await) });
+            } else {
+                continue;
+            }
+            self.busy.insert(name.clone());
+        }
+        self.cluster.metrics.repairs.set_pools(reports);
+    }
+
+    pub fn finished(&mut self, (policy, result): (String, Result<Option<Update>, Error>)) -> Option<Update> {
+        self.busy.remove(&policy);
+        result.unwrap_or_else(|error| {
+            warn!(policy, %error, "will try again");
+            self.next_look = Instant::now() + RETRY;
+            None
+        })
+    }
+}
+
+fn latch_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: Breaker) -> ConfigMap {
+    if breaker.tripped {
+        error!(policy = policy.name_any(), "the circuit breaker has tripped; no node is quarantined until it is reset");
+    }
+    let metadata = ObjectMeta {
+        name: Some(StoredBreaker::name(&policy.name_any())),
+        resource_version: stored.map(|stored| stored.resource_version.clone()),
+        owner_references: policy.owner_ref(&()).map(|owner| vec![owner]),
+        ..ObjectMeta::default()
+    };
+    ConfigMap { metadata, data: Some(StoredBreaker::data(breaker)), ..ConfigMap::default() }
+}
+
+/// Guarded by the version that was read, so that it never undoes a person's reset.
+async fn store_latch(cluster: &Cluster, map: ConfigMap) -> Result<Option<Update>, Error> {
+    let (api, params) = (cluster.own::<ConfigMap>(), PostParams::default());
+    let stored = match map.resource_version() {
+        Some(_) => cluster.write("store a circuit breaker", api.replace(&map.name_any(), &params, &map)).await,
+        None => cluster.write("store a circuit breaker", api.create(&params, &map)).await,
+    };
+    Ok(stored.unless(&[CONFLICT])?.map(Watched::into_update))
+}
+
+async fn store_status(cluster: &Cluster, policy: &FleetPolicy) -> Result<Option<Update>, Error> {
+    let (api, params) = (cluster.all::<FleetPolicy>(), PostParams::default());
+    let stored = cluster.write("update a policy's status", api.replace_status(&policy.name_any(), &params, policy)).await;
+    Ok(stored.unless(&[CONFLICT, NOT_FOUND])?.map(Watched::into_update))
+}

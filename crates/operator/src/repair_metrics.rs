@@ -1,0 +1,241 @@
+//! NVSentinel's metrics, read off the plans that were carried out. A node's series go when the node does.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use haulout_core::{
+    Decision, Effect, Episode, Obstacle, Outcome, PodPhase, PoolReport, Reason, Record, RequestKind, RequestProgress, Task,
+};
+use jiff::Timestamp;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::index::NewFault;
+
+type Labels = Vec<(&'static str, String)>;
+type Series = BTreeMap<(&'static str, Labels), f64>;
+type Durations = Family<Labels, Histogram, fn() -> Histogram>;
+
+#[derive(Clone, Debug)]
+pub struct RepairMetrics {
+    samples: Samples,
+    to_quarantine: Durations,
+    to_release: Durations,
+    to_drain: Durations,
+    to_repair: Durations,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Samples(Arc<Mutex<Stored>>);
+
+#[derive(Debug, Default)]
+struct Stored {
+    counts: Series,
+    by_node: BTreeMap<String, NodeSeries>,
+    pools: Series,
+}
+
+#[derive(Debug, Default)]
+struct NodeSeries {
+    counts: Series,
+    gauges: Series,
+    is_draining: bool,
+    /// So that standing still is counted once.
+    unsupported: Option<String>,
+}
+
+fn add(series: &mut Series, name: &'static str, labels: &[(&'static str, &str)], amount: f64) {
+    // The encoder escapes nothing, and these values come from users and monitors.
+    let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    *series.entry((name, labels.iter().map(|(label, value)| (*label, escape(value))).collect())).or_default() += amount;
+}
+
+fn held(record: &Record) -> Option<&Episode> {
+    record.episode.as_ref().filter(|episode| episode.quarantine.is_some())
+}
+
+fn observe(durations: &Durations, labels: &[(&'static str, &str)], from: Timestamp, to: Timestamp) {
+    let labels = labels.iter().map(|(label, value)| (*label, haulout_api::keys::label_value(value))).collect();
+    durations.get_or_create(&labels).observe(to.duration_since(from).as_secs_f64());
+}
+
+impl RepairMetrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let samples = Samples::default();
+        registry.register_collector(Box::new(samples.clone()));
+        let mut durations = |name: &str, help: &str| {
+            let family = Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.1, 3.0, 14)));
+            registry.register(name, help, family.clone());
+            family
+        };
+        Self {
+            samples,
+            to_quarantine: durations("fault_quarantine_node_quarantine_duration_seconds", "From a fault to its quarantine"),
+            to_release: durations("fault_quarantine_node_remediation_duration_seconds", "From a fault to the node's release"),
+            to_drain: durations("node_drainer_pod_eviction_duration_seconds", "From a quarantine to the end of its drain"),
+            to_repair: durations("janitor_action_mttr_seconds", "From a request to its success"),
+        }
+    }
+
+    pub fn count_fault(&self, news: &NewFault) {
+        let counts = &mut self.samples.lock().counts;
+        add(counts, "fault_quarantine_events_received_total", &[], 1.0);
+        for (rule, result) in &news.evaluations {
+            let status = result.as_ref().map_or("error", |matched| if *matched { "passed" } else { "failed" });
+            add(counts, "fault_quarantine_ruleset_evaluations_total", &[("ruleset", rule), ("status", status)], 1.0);
+        }
+    }
+
+    /// Each pool's report, and whether its breaker has tripped.
+    pub fn set_pools(&self, pools: BTreeMap<String, (PoolReport, bool)>) {
+        let mut series = Series::new();
+        for (name, (report, tripped)) in &pools {
+            let pool = ("policy", name.as_str());
+            let share = report.recent_quarantines as f64 / report.breaker_threshold.max(1) as f64;
+            add(&mut series, "haulout_pool_nodes", &[pool], report.nodes as f64);
+            add(&mut series, "haulout_pool_nodes_out", &[pool], report.out as f64);
+            add(&mut series, "haulout_pool_max_unavailable", &[pool], report.allowed_out as f64);
+            add(&mut series, "fault_quarantine_event_backlog_count", &[pool], report.repairs_waiting as f64);
+            add(&mut series, "fault_quarantine_breaker_utilization", &[pool], share);
+            add(&mut series, "fault_quarantine_breaker_state", &[pool, ("state", "TRIPPED")], f64::from(*tripped));
+            add(&mut series, "fault_quarantine_breaker_state", &[pool, ("state", "CLOSED")], f64::from(!tripped));
+        }
+        self.samples.lock().pools = series;
+    }
+
+    pub fn record(&self, decision: &Decision) {
+        let Decision { node: name, facts, plan, now, .. } = decision;
+        let mut stored = self.samples.lock();
+        let mut own = stored.by_node.remove(name).unwrap_or_default();
+        self.record_requests(decision, if facts.node.is_some() { &mut own.counts } else { &mut stored.counts });
+        let Some(node) = &facts.node else { return };
+        let (before, after) = (&node.state.record, &plan.state.record);
+        let (on_node, by_name) = (("node", name.as_str()), ("node_name", name.as_str()));
+        let mut count = |metric, labels: &[(&'static str, &str)]| add(&mut own.counts, metric, labels, 1.0);
+
+        let is_same = held(before).zip(held(after)).is_some_and(|(old, new)| old.incident == new.incident);
+        if let Some(ended) = held(before).filter(|_| !is_same) {
+            if node.state.released_by_hand() {
+                count("fault_quarantine_nodes_manually_uncordoned_total", &[on_node]);
+            } else {
+                count("fault_quarantine_nodes_unquarantined_total", &[on_node]);
+                let action = ended.trials.last().map_or("NONE", |trial| &trial.attempt.action);
+                observe(&self.to_release, &[("recommended_action", action)], ended.since, *now);
+            }
+            if ended.drained.is_none() {
+                count("node_drainer_events_processed_total", &[("drain_status", "cancelled"), on_node]);
+            }
+            add(&mut stored.counts, "fault_quarantine_cordons_removed_total", &[], f64::from(node.state.unschedulable && !plan.state.unschedulable));
+        }
+        let reason = after.episode.as_ref().and_then(|episode| plan.reasons.get(&episode.claim()));
+        if let Some(episode) = held(after) {
+            let earlier = held(before).filter(|_| is_same);
+            if earlier.is_none() {
+                count("fault_quarantine_nodes_quarantined_total", &[on_node]);
+                observe(&self.to_quarantine, &[], episode.since, *now);
+            }
+            if let Some(quarantine) = episode.quarantine.as_ref().filter(|_| episode.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none())) {
+                count("node_drainer_events_processed_total", &[("drain_status", "drained"), on_node]);
+                observe(&self.to_drain, &[], quarantine.since, *now);
+            }
+            for attempt in episode.trials.iter().map(|trial| &trial.attempt) {
+                let status = match &attempt.ended {
+                    _ if earlier.is_some_and(|it| it.trials.iter().any(|trial| trial.attempt.id == attempt.id && trial.attempt.ended == attempt.ended)) => continue,
+                    None => "created",
+                    Some((_, Outcome::Succeeded)) => "succeeded",
+                    Some(_) => "failed",
+                };
+                count("fault_remediation_events_processed_total", &[("cr_status", status), by_name]);
+            }
+            add(&mut stored.counts, "fault_quarantine_cordons_applied_total", &[], f64::from(!node.state.unschedulable && plan.state.unschedulable));
+            for taint in plan.state.taints.difference(&node.state.taints) {
+                add(&mut stored.counts, "fault_quarantine_taints_applied_total", &[("taint_key", &taint.key), ("taint_effect", &taint.effect)], 1.0);
+            }
+            for effect in &plan.effects {
+                if let Effect::RemoveWorkload { pod, evict: false, .. } = effect {
+                    count("node_drainer_force_delete_pods_after_timeout", &[on_node, ("namespace", &pod.namespace)]);
+                }
+            }
+        }
+        let logs = before.runs.iter().filter(|(pod, run)| run.task == Task::CollectLogs && !after.runs.contains_key(*pod));
+        for (pod, _) in logs {
+            let succeeded = facts.work_pods.get(pod).is_some_and(|pod| pod.phase == PodPhase::Succeeded);
+            count("fault_remediation_log_collector_jobs_total", &[by_name, ("status", if succeeded { "success" } else { "failure" })]);
+        }
+        let unsupported = if let Some(Reason::ManualRemedy(action)) = reason { Some(action.clone()) } else { None };
+        if let Some(action) = unsupported.as_ref().filter(|_| unsupported != own.unsupported) {
+            count("fault_remediation_unsupported_actions_total", &[("action", action), by_name]);
+        }
+
+        (own.unsupported, own.gauges) = (unsupported, Series::new());
+        own.is_draining = matches!(reason, Some(Reason::Draining(_) | Reason::CustomDrain(_)));
+        if held(after).is_some() || !own.counts.is_empty() {
+            let waits = reason.into_iter().flat_map(Reason::blockers).any(|it| matches!(it.obstacle, Obstacle::RunningUntil(_)));
+            add(&mut own.gauges, "fault_quarantine_current_quarantined_nodes", &[on_node], f64::from(held(after).is_some()));
+            add(&mut own.gauges, "node_drainer_waiting_for_timeout", &[on_node], f64::from(waits));
+            stored.by_node.insert(name.clone(), own);
+        }
+    }
+
+    fn record_requests(&self, Decision { node, facts, plan, now, .. }: &Decision, counts: &mut Series) {
+        for effect in &plan.effects {
+            let Effect::ReportRequest { id, progress } = effect else { continue };
+            let Some(request) = facts.requests.get(id) else { continue };
+            let action = match id.kind {
+                RequestKind::Reset => "reset",
+                RequestKind::Reboot => "reboot",
+                RequestKind::External => "external",
+                RequestKind::Terminate => "terminate",
+            };
+            let status = match progress {
+                RequestProgress::Succeeded => "succeeded",
+                _ if progress.is_final() => "failed",
+                _ if request.progress.is_none() => "started",
+                _ => continue,
+            };
+            // Without its node, a series would never be removed.
+            let node = if facts.node.is_some() { node } else { "" };
+            add(counts, "janitor_actions_count", &[("action_type", action), ("status", status), ("node", node)], 1.0);
+            if status == "succeeded" {
+                observe(&self.to_repair, &[("action_type", action)], request.created, *now);
+            }
+        }
+    }
+}
+
+impl Samples {
+    fn lock(&self) -> MutexGuard<'_, Stored> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Collector for Samples {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        let stored = self.lock();
+        let draining = stored.by_node.values().filter(|node| node.is_draining).count();
+        let queue = Series::from([(("node_drainer_queue_depth", Labels::new()), draining as f64)]);
+        let of_nodes = stored.by_node.values().flat_map(|node| [&node.counts, &node.gauges]);
+        let mut families = BTreeMap::<&str, Vec<(&Labels, f64)>>::new();
+        for ((name, labels), value) in [&stored.counts, &stored.pools, &queue].into_iter().chain(of_nodes).flatten() {
+            families.entry(name).or_default().push((labels, *value));
+        }
+        for (name, samples) in families {
+            // The format would add `_total` to the counters that NVSentinel names without it, so those are gauges.
+            let stem = name.strip_suffix("_total");
+            let kind = if stem.is_some() { MetricType::Counter } else { MetricType::Gauge };
+            let mut family = encoder.encode_descriptor(stem.unwrap_or(name), "See docs/metrics.md", None, kind)?;
+            for (labels, value) in samples {
+                let mut sample = family.encode_family(labels)?;
+                match stem {
+                    Some(_) => sample.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&value, None)?,
+                    None => sample.encode_gauge(&value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
