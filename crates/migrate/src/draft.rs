@@ -41,14 +41,21 @@ impl<'a> Draft<'a> {
         &mut self,
         user: &Source,
         table: &Table,
-        name: &str,
+        (name, kind): (&str, &str),
         render: impl FnOnce(&Template, HealthEvent) -> Result<serde_json::Value, String>,
     ) -> Result<Option<String>, String> {
         let about = |text: String| table.about("templateFileName", text);
         let Some(text) = self.sources.template(user, name).map_err(about)? else { return Ok(None) };
         let template = Template::parse(text).map_err(|error| about(format!("{name}: {error}")))?;
-        if let Err(error) = render(&template, sample_fault()) {
-            self.notes.push(about(format!("{name} fails on a made-up fault, and may on real ones: {error}")));
+        match render(&template, sample_fault()) {
+            Ok(resource) if resource.get("kind").is_some_and(|made| made != kind) => {
+                let made = &resource["kind"];
+                return Err(table.about("kind", format!("it is {kind:?}, but {name} makes a {made}; make them agree")));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                self.notes.push(about(format!("{name} fails on a made-up fault, and may on real ones: {error}")));
+            }
         }
         self.templates.insert(name.to_owned());
         Ok(Some(text.to_owned()))

@@ -132,6 +132,9 @@ impl Sources {
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let names = [text("/metadata/namespace"), text("/metadata/name")];
         let owner = format!("{} {}", text("/kind"), names.join("/").trim_start_matches('/'));
+        if !matches!(text("/kind"), "ConfigMap" | "Deployment") {
+            return Err(format!("{owner}: {:?} is not a kind that has data; write ConfigMap", text("/kind")));
+        }
         for (key, value) in object["data"].as_object().into_iter().flatten() {
             let text = value.as_str().map_or_else(|| value.to_string(), |text| text.replace("\r\n", "\n"));
             self.add(format!("{owner} ({key})"), (owner.clone(), key.clone()), &text, false)?;
@@ -199,6 +202,10 @@ fn collect_objects(document: &Value, objects: &mut Vec<Value>) {
         }
         Some(items) => items.iter().for_each(|item| collect_objects(item, objects)),
         None if matches!(kind, "ConfigMap" | "Deployment") => objects.push(document.clone()),
+        // Most likely a ConfigMap whose kind is mistyped.
+        None if document["apiVersion"] == "v1" && document["data"].is_object() && kind != "Secret" => {
+            objects.push(document.clone());
+        }
         None => {}
     }
 }

@@ -130,9 +130,9 @@ fn custom(mut table: Table, source: &Source, draft: &mut Draft) -> Result<Option
     }
     // The policy holds the template itself.
     table.take::<String>("templateMountPath")?;
-    let name = table.text("templateFileName")?;
+    let (name, kind) = (table.text("templateFileName")?, table.text("kind")?);
     let pods = BTreeMap::from([("default".to_owned(), vec!["pod".to_owned()])]);
-    let template = draft.template(source, &table, &name, |template, event| {
+    let template = draft.template(source, &table, (&name, &kind), |template, event| {
         template.drain(&DrainValues { event: &event, id: "0123456789abcdef01234567", pods: &pods })
     })?;
     let missing = format!("{name} was not given; put it beside this file, or add its ConfigMap");
@@ -140,7 +140,7 @@ fn custom(mut table: Table, source: &Source, draft: &mut Draft) -> Result<Option
         template: template.ok_or_else(|| table.about("templateFileName", missing))?,
         node_selector: labels(&mut table, "nodeSelector")?,
         api_version: format!("{}/{}", table.text("apiGroup")?, table.text("version")?),
-        kind: table.text("kind")?,
+        kind,
         namespace: table.given("namespace")?,
         condition: table.text("statusConditionType")?,
         status: table.given("statusConditionStatus")?,

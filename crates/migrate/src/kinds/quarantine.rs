@@ -42,6 +42,9 @@ fn rule(mut set: Table, notes: &mut Vec<String>) -> Result<Option<Rule>, String>
     set.take::<serde_json::Value>("version")?;
     let [mut tests, mut cordon, mut taint, mut label] =
         [set.table("match")?, set.table("cordon")?, set.table("taint")?, set.table("label")?];
+    if name.is_empty() {
+        return Err(set.about("name", "it is missing or empty; set it, since it becomes the cordon's reason"));
+    }
     let rule = Rule {
         name,
         priority: set.or_zero("priority")?,

@@ -72,7 +72,7 @@ fn action(name: &str, mut table: Table, source: &Source, draft: &mut Draft) -> R
         draft.notes.push(table.about("", format!("this is a custom action, and does not handle {meant}")));
     }
     let file = table.text("templateFileName")?;
-    let template = draft.template(source, &table, &file, |template, event| {
+    let template = draft.template(source, &table, (&file, &kind), |template, event| {
         let recommended_action = standard(name).unwrap_or(Action::Custom);
         template.repair(&RepairValues {
             event: &HealthEvent { recommended_action, custom_recommended_action: name.to_owned(), ..event },

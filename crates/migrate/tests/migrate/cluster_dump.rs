@@ -89,3 +89,11 @@ fn the_provider_follows_the_janitors_mode_and_the_cloud() {
         assert!(!migration.yaml().unwrap().contains("hush"));
     }
 }
+
+#[test]
+fn a_mistyped_config_map_is_not_passed_over() {
+    let mut objects = objects();
+    objects[3]["kind"] = json!("Configmap");
+    let error = try_convert(&[("a.json", &json!(objects).to_string())]).unwrap_err();
+    assert!(error.starts_with("Configmap ns/fault-quarantine:"), "{error}");
+}

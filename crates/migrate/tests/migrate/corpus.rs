@@ -16,11 +16,9 @@ fn corpus() -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/breakfix/config");
     if !folder.is_dir() {
         // Unlike eprintln!, this is not captured.
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED chart settings: there is no ../shared/corpus/breakfix/config beside the workspace"
-        )
-        .unwrap();
+        std::io::stderr()
+            .write_all(b"SKIPPED chart settings: there is no ../shared/corpus/breakfix/config beside the workspace\n")
+            .unwrap();
     }
     folder.is_dir().then_some(folder)
 }

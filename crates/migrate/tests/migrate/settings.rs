@@ -99,6 +99,12 @@ fn an_action_takes_none_of_haulouts_defaults() {
 }
 
 #[test]
+fn a_template_must_make_its_actions_kind() {
+    let error = try_convert(&[("a.toml", RESET), ("t.yaml", "kind: RebootNode")]).unwrap_err();
+    assert!(error.contains("it is \"GPUReset\", but t.yaml makes a \"RebootNode\""), "{error}");
+}
+
+#[test]
 fn overrides_need_their_switch() {
     let rules = "rules = [{name = 'a', when = 'true', override = {isHealthy = false}}]";
     let (off, on) = (convert(rules), convert(&format!("enabled = true\n{rules}")));
@@ -115,7 +121,7 @@ fn an_empty_list_of_checks_still_means_all() {
 
 #[test]
 fn errors_name_the_file_and_the_key() {
-    let set = |body: &str| format!("[[rule-sets]]\nenabled = true\n{body}");
+    let set = |body: &str| format!("[[rule-sets]]\nname = 'a'\nenabled = true\n{body}");
     for (text, expected) in [
         (set("match.all = [{kind = 'Pod', expression = 'true'}]"), "rule-sets[0].match.all[0].kind: \"Pod\""),
         (set("match.any = [{kind = 'Node', expression = 'event.isFatal'}]"), "rule-sets[0]: any[0].node: event is not"),
