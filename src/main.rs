@@ -2,6 +2,7 @@
 
 #[cfg(feature = "demo")]
 mod demo;
+mod migrate;
 mod package;
 
 use std::io::{IsTerminal, Write};
@@ -11,8 +12,10 @@ use anyhow::Context;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer};
 
 /// Takes GPU nodes out of service, works on them and puts them back.
 #[derive(Parser)]
@@ -33,6 +36,9 @@ enum Command {
     Operator(Box<haulout_operator::Options>),
     /// Run the node agent, which takes health events from monitors.
     Agent(haulout_agent::Options),
+    /// Turn another operator's settings into Haulout's.
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// Start or check a package.
     #[command(subcommand)]
     Package(package::Command),
@@ -54,6 +60,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds => print(&haulout_api::crds_yaml().map_err(anyhow::Error::from_boxed)?),
         Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),
         Command::Agent(options) => serve(LevelFilter::INFO, |shutdown| haulout_agent::run(options, shutdown)),
+        Command::Migrate(command) => migrate::run(command),
         Command::Package(command) => package::run(command),
         Command::Step(options) => return Ok(haulout_step::run(options)),
     };
@@ -73,15 +80,18 @@ fn serve<F: Future<Output = anyhow::Result<()>>>(
     level: LevelFilter,
     command: impl FnOnce(CancellationToken) -> F,
 ) -> anyhow::Result<()> {
-    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    if std::io::stderr().is_terminal() {
-        logs.init();
-    } else {
-        logs.json().flatten_event(true).with_span_list(false).init();
-    }
     #[expect(deprecated, reason = "ring needs only a C compiler to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+
+    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let logs = match std::io::stderr().is_terminal() {
+        true => logs.boxed(),
+        false => logs.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    // The guard outlives the runtime, and sends the last spans.
+    let (traces, _guard) = haulout_history::traces()?.unzip();
+    tracing_subscriber::registry().with(filter).with(logs).with(traces).init();
 
     // Two threads, whatever the host: a GPU node has hundreds of cores, and each thread costs memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

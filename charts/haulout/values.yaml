@@ -45,6 +45,69 @@ operator:
   affinity: {}
   priorityClassName: ""
   podAnnotations: {}
+  # For a cloud's workload identity: the pod's labels, its ServiceAccount's annotations, and variables and files.
+  podLabels: {}
+  serviceAccountAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  # The audience of the token for a provider plug-in, at /var/run/secrets/haulout/plugin/token. "" mounts none.
+  pluginTokenAudience: nvsentinel-csp-provider
+  # More rules for the operator's ClusterRole, for the kinds that a FleetPolicy's repairs or custom drain create.
+  extraRules: []
+
+# Where agents reach the leader, at its pod's address. Reports about other nodes and the export of events need it.
+hub:
+  enabled: true
+  port: 50051
+  # Each of these may have any node cordoned, drained and rebooted. NVSentinel allows the following without being told.
+  # Here, list those that you run:
+  #   - system:serviceaccount:nvsentinel:csp-health-monitor
+  #   - system:serviceaccount:nvsentinel:kubernetes-object-monitor
+  #   - system:serviceaccount:nvsentinel:slurm-drain-monitor
+  #   - system:serviceaccount:nvsentinel:health-events-analyzer
+  #   - system:serviceaccount:nvsentinel:lifecycle-manager
+  crossNodeServiceAccounts: []
+
+# Each Secret named here is in the release's namespace, and is mounted as files.
+history:
+  # Names this cluster in what is exported. CloudEvents need it.
+  clusterName: ""
+  # Closed Incidents are deleted after this long, or beyond this many.
+  incidentRetention: 720h
+  maxIncidents: 10000
+  cloudEvents:
+    url: ""
+    # Added to each event's data.metadata.
+    metadata: {}
+    # Has ca.crt, to trust instead of the system's certificates.
+    caSecret: ""
+    # OAuth2 client credentials. The Secret has the key client-secret.
+    tokenURL: ""
+    clientID: ""
+    credentialsSecret: ""
+    scope: ""
+  grpc:
+    # http://HOST:PORT, or https:// for TLS.
+    url: ""
+    # Has ca.crt.
+    caSecret: ""
+    # Has a Bearer token under the key token.
+    tokenSecret: ""
+  postgres:
+    # Has a postgresql:// URL under the key url. Its other keys, such as a ca.crt, appear in /etc/haulout/postgres.
+    secret: ""
+  audit:
+    enabled: false
+    # "-" is standard output. A file needs a writable volume from operator.extraVolumes.
+    path: "-"
+    bodies: false
+    # A file is rotated at this many MiB, and this many old ones are kept.
+    maxSize: 100
+    maxBackups: 7
+  traces:
+    # An OTLP/HTTP collector, such as http://collector.monitoring:4318. Other OTEL_ variables go in operator.extraEnv.
+    endpoint: ""
 
 agent:
   enabled: true
@@ -52,6 +115,8 @@ agent:
   socketDir: /var/run/nvsentinel
   # A host folder that survives a reboot.
   stateDir: /var/lib/haulout/agent
+  # How much of it the journal of events may take. It bounds how long a sink may be down without missing any.
+  journalMiB: 64
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
@@ -62,6 +127,7 @@ agent:
   affinity: {}
   priorityClassName: ""
   podAnnotations: {}
+  podLabels: {}
 
 # An agent may write only its own node's NodeHealth, and a kubelet may not alter Haulout's annotations.
 admissionPolicies:

@@ -1,15 +1,16 @@
 //! The agent between a monitor and the API server.
 
 use anyhow::Result;
-use haulout_sandbox::manifests::fault;
+use haulout_sandbox::manifests::{fault, recovery};
 use haulout_sandbox::{Kind, Object};
+use serde_json::{Value, json};
 
 use crate::harness::Cluster;
 
 const NODE: &str = "gpu-1";
 
 #[tokio::test]
-async fn an_acknowledged_event_survives_kill_9_before_it_was_published() -> Result<()> {
+async fn an_acknowledged_event_survives_kill_9_and_an_outage_and_nvsentinels_faults_are_inherited() -> Result<()> {
     let cluster = Cluster::with_agents(1).await?;
     cluster.agent_socket(NODE).await?;
 
@@ -32,5 +33,83 @@ async fn an_acknowledged_event_survives_kill_9_before_it_was_published() -> Resu
         .kubectl("create clusterrolebinding haulout-agents --clusterrole cluster-admin --group haulout-agents")
         .await?;
     let shows_all = |node: &Object| checks.iter().all(|check| node.is(check));
-    cluster.until_object(Kind::NODE, NODE, "shows every acknowledged fault", shows_all).await.map(drop)
+    cluster.until_object(Kind::NODE, NODE, "shows every acknowledged fault", shows_all).await?;
+
+    a_restart_is_no_recovery_and_a_storm_is_no_write(&cluster).await?;
+    too_much_to_say_is_stored_and_cleared(&cluster).await?;
+    nvsentinels_annotation_is_followed(&cluster).await
+}
+
+fn faults(health: &Object) -> &[Value] {
+    health["spec"]["faults"].as_array().map_or(&[], Vec::as_slice)
+}
+
+async fn send_all(cluster: &Cluster, events: Vec<Value>) -> Result<()> {
+    let socket = cluster.agent_socket(NODE).await?;
+    Ok(haulout_agent::client::report(&socket, serde_json::from_value(events.into())?).await?)
+}
+
+/// Field cases state-02 and scale-01.
+async fn a_restart_is_no_recovery_and_a_storm_is_no_write(cluster: &Cluster) -> Result<()> {
+    cluster.report_fault(NODE).await?;
+    let before = cluster.until_object(Kind::NODE_HEALTH, NODE, "has four faults", |it| faults(it).len() == 4).await?;
+    cluster.node(NODE).kill_agent();
+    cluster.node(NODE).start_agent()?;
+    for _ in 0..4 {
+        send_all(cluster, vec![fault(NODE); 500]).await?;
+    }
+
+    // One more fault shows that the agent has published all that came before it.
+    let mut last = fault(NODE);
+    last["errorCode"] = json!(["48"]);
+    cluster.send(NODE, last).await?;
+    let after = cluster.until_object(Kind::NODE_HEALTH, NODE, "has five faults", |it| faults(it).len() == 5).await?;
+    assert_eq!(&faults(&after)[..4], faults(&before));
+    let generation = |it: &Object| it["metadata"]["generation"].as_u64();
+    assert_eq!(generation(&after), generation(&before).map(|earlier| earlier + 1));
+    cluster.report_recovery(NODE).await
+}
+
+/// Field case scale-02.
+async fn too_much_to_say_is_stored_and_cleared(cluster: &Cluster) -> Result<()> {
+    const CHECK: &str = "Verbose";
+    let each_gpu = |template: Value| {
+        let about = |gpu: usize| {
+            let mut event = template.clone();
+            (event["checkName"], event["message"]) = (CHECK.into(), "é; long ".repeat(500).into());
+            event["entitiesImpacted"] = json!([{"entityType": "GPU", "entityValue": gpu.to_string()}]);
+            event
+        };
+        (0..64).map(about).collect()
+    };
+    send_all(cluster, each_gpu(fault(NODE))).await?;
+    cluster.until_object(Kind::NODE, NODE, "shows the faults", |node| node.is(CHECK)).await?;
+    send_all(cluster, each_gpu(recovery(NODE))).await?;
+    cluster.until_object(Kind::NODE, NODE, "is rid of them", |node| !node.is(CHECK)).await.map(drop)
+}
+
+async fn nvsentinels_annotation_is_followed(cluster: &Cluster) -> Result<()> {
+    let annotate = async |text: &str| {
+        cluster.kubectl(&format!("annotate node {NODE} --overwrite quarantineHealthEvent={text}")).await
+    };
+    let inherited = |it: &Object| it.text("/spec/inherited").to_owned();
+    let entry = |check: &str| json!({"checkName": check, "isFatal": true, "recommendedAction": 24, "generatedTimestamp": {"seconds": 1000}});
+    let listed = |it: &Object| -> Vec<Value> {
+        let from_nvsentinel = faults(it).iter().filter(|fault| fault["event"]["agent"].is_null());
+        from_nvsentinel.map(|fault| json!([fault["event"]["checkName"], fault["bootID"]])).collect()
+    };
+    std::fs::write(cluster.node(NODE).host_root().join("proc/stat"), "cpu 1 2\nbtime 2000\n")?;
+
+    annotate(&json!([entry("A"), entry("B")]).to_string()).await?;
+    let both = cluster.until_object(Kind::NODE_HEALTH, NODE, "has inherited", |it| !inherited(it).is_empty()).await?;
+    assert_eq!(listed(&both), [json!(["A", "earlier"]), json!(["B", "earlier"])]);
+
+    annotate(&entry("B").to_string()).await?;
+    let one = cluster.until_object(Kind::NODE_HEALTH, NODE, "follows", |it| inherited(it) != inherited(&both)).await?;
+    assert_eq!(listed(&one), [json!(["B", "earlier"])]);
+
+    annotate("[oops").await?;
+    let kept = cluster.until_object(Kind::NODE_HEALTH, NODE, "vouches for none", |it| inherited(it).is_empty()).await?;
+    assert_eq!(faults(&kept), faults(&one));
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The Helm chart, on a control plane without nodes. `tests/hosts` runs its pods.
 
 use anyhow::Result;
-use haulout_api::NodeHealth;
+use haulout_api::{NodeHealth, NodeReport};
 use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Options, Sandbox};
 use k8s_openapi::api::core::v1::Node;
@@ -47,15 +47,77 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
 
     // Without a token that is bound to a node, an agent has no node of its own.
     let agent = cluster.identity("system:serviceaccount:haulout:haulout-agent", "system:serviceaccounts")?;
-    let (reports, report) = (Api::all(agent.client), NodeHealth::new("gpu-1", Default::default()));
+    let (reports, report) = (Api::all(agent.client.clone()), NodeHealth::new("gpu-1", Default::default()));
     let params = PostParams { dry_run: true, ..PostParams::default() };
     let create = async || Ok(reports.create(&params, &report).await.err());
     let refusal = cluster.wait_for("the report is refused", create).await?;
     assert!(refusal.to_string().contains("only its own node's"), "{refusal}");
 
+    // Nor may it write a NodeReport, even where RBAC would let it.
+    cluster
+        .kubectl("create clusterrolebinding lax --clusterrole cluster-admin --serviceaccount haulout:haulout-agent")
+        .await?;
+    let (reports, report) = (Api::all(agent.client), NodeReport::new("gpu-1", Default::default()));
+    let is_refused = |error: kube::Error| error.to_string().contains("no kind of Haulout's but NodeHealth");
+    cluster
+        .until("the NodeReport is refused", async || Ok(reports.create(&params, &report).await.is_err_and(is_refused)))
+        .await?;
+
+    every_setting_reaches_an_operator_that_accepts_it(&cluster, &install).await?;
+
     cluster.apply(&object(Kind::NODE_WRIGHT, "kept", json!({}))).await?;
     cluster.helm(&install).await?;
     cluster.helm(&["uninstall", "haulout", "--namespace=haulout"]).await?;
     assert!(cluster.get(Kind::NODE_WRIGHT, "kept").await?["metadata"]["deletionTimestamp"].is_null());
+    Ok(())
+}
+
+async fn every_setting_reaches_an_operator_that_accepts_it(cluster: &Sandbox, install: &[&str]) -> Result<()> {
+    let values = json!({
+        "hub": {"crossNodeServiceAccounts": ["system:serviceaccount:nvsentinel:csp-health-monitor"]},
+        "history": {
+            "clusterName": "prod-1",
+            "maxIncidents": 2_000_000,
+            "cloudEvents": {
+                "url": "https://events.invalid", "metadata": {"site": "a: b"}, "caSecret": "ca",
+                "tokenURL": "https://login.invalid", "clientID": "id", "credentialsSecret": "oauth", "scope": "write",
+            },
+            "grpc": {"url": "https://grpc.invalid", "caSecret": "ca", "tokenSecret": "token"},
+            "postgres": {"secret": "database"},
+            "audit": {"enabled": true, "bodies": true},
+            "traces": {"endpoint": "http://collector.invalid:4318"},
+        },
+        "operator": {
+            "podLabels": {"azure.workload.identity/use": "true"},
+            "serviceAccountAnnotations": {"example.com/role": "repairs"},
+            "extraEnv": [{"name": "AWS_REGION", "value": "eu-west-1"}],
+            "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+            "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+            "extraRules": [{"apiGroups": ["example.com"], "resources": ["repairs"], "verbs": ["create"]}],
+        },
+    });
+    let file = cluster.folder().join("values.json");
+    std::fs::write(&file, values.to_string())?;
+    cluster.helm(&[install, &[&format!("--values={}", file.display())]].concat()).await?;
+
+    let deployment = cluster.get(Kind::new("apps/v1", "Deployment").within("haulout"), "haulout-operator").await?;
+    let template = &deployment["spec"]["template"];
+    assert_eq!(template["metadata"]["labels"]["azure.workload.identity/use"], "true");
+    let container = &template["spec"]["containers"][0];
+    let arguments: Vec<String> = serde_json::from_value(container["args"].clone())?;
+    let mounts = container["volumeMounts"].as_array().into_iter().flatten();
+    let folders: Vec<_> = mounts.filter_map(|mount| mount["mountPath"].as_str()).collect();
+    let files: Vec<_> = arguments.iter().filter_map(|it| it.split_once("-file=")?.1.rsplit_once('/')).collect();
+    assert_eq!(files.len(), 5);
+    assert!(files.iter().all(|(folder, _)| folders.contains(folder)), "{files:?} are not all in {folders:?}");
+
+    #[derive(clap::Parser)]
+    struct Operator {
+        #[command(flatten)]
+        _options: haulout_operator::Options,
+    }
+    <Operator as clap::Parser>::try_parse_from(arguments)?;
+    let role = cluster.get(Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole"), "haulout-operator").await?;
+    assert!(role["rules"].as_array().is_some_and(|rules| rules.contains(&values["operator"]["extraRules"][0])));
     Ok(())
 }

@@ -8,6 +8,7 @@ mod chart;
 mod deletion;
 mod flapping;
 mod harness;
+mod hub;
 mod new_nodes;
 mod operator;
 mod order;

@@ -40,7 +40,7 @@ roleRef:
 
 {{- define "haulout.podMetadata" -}}
 labels:
-  {{- include "haulout.labels" . | nindent 2 }}
+  {{- merge (include "haulout.labels" . | fromYaml) (get (first .).Values (last .)).podLabels | toYaml | nindent 2 }}
 {{- with (get (first .).Values (last .)).podAnnotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
@@ -72,6 +72,17 @@ env:
     valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
   - name: RUST_LOG
     value: {{ $root.Values.logLevel | quote }}
+  {{- if eq (last .) "operator" }}
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- with $root.Values.history.traces.endpoint }}
+  - name: OTEL_EXPORTER_OTLP_ENDPOINT
+    value: {{ . | quote }}
+  {{- end }}
+  {{- with $root.Values.operator.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- end }}
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   timeoutSeconds: 5

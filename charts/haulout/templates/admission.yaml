@@ -16,6 +16,10 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
   validations:
+    # Whatever RBAC allows. A NodeReport has its node's name too.
+    - expression: request.resource.resource == 'nodehealths'
+      reason: Forbidden
+      message: an agent may write no kind of Haulout's but NodeHealth
     - expression: variables.node != '' && variables.node == object.metadata.name
       reason: Forbidden
       message: an agent may write only its own node's NodeHealth

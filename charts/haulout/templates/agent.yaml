@@ -34,12 +34,16 @@ spec:
             - --state-dir=/var/lib/haulout/agent
             - --host-root=/host
             - --listen=0.0.0.0:2112
+            - --namespace={{ .Release.Namespace }}
+            - --journal-mib={{ int $values.journalMiB }}
           ports:
             - {name: metrics, containerPort: 2112}
           volumeMounts:
             - {name: socket, mountPath: /run/nvsentinel}
             - {name: state, mountPath: /var/lib/haulout/agent}
             - {name: boot-id, mountPath: /host/proc/sys/kernel/random/boot_id, readOnly: true}
+            - {name: boot-time, mountPath: /host/proc/stat, readOnly: true}
+            - {name: hub-token, mountPath: /var/run/secrets/haulout/hub, readOnly: true}
       volumes:
         - name: socket
           hostPath: {path: {{ $values.socketDir | quote }}, type: DirectoryOrCreate}
@@ -47,6 +51,12 @@ spec:
           hostPath: {path: {{ $values.stateDir | quote }}, type: DirectoryOrCreate}
         - name: boot-id
           hostPath: {path: /proc/sys/kernel/random/boot_id}
+        - name: boot-time
+          hostPath: {path: /proc/stat}
+        - name: hub-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: hub.haulout.dev, expirationSeconds: 3600}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -61,6 +71,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   # RBAC cannot say "its own node's". The admission policy does.
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [haulout.dev], resources: [nodereports, fleetpolicies], verbs: [list, watch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -68,4 +80,18 @@ metadata:
   {{- include "haulout.metadata" $this | nindent 2 }}
 {{ include "haulout.binding" $this }}
   kind: ClusterRole
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [haulout-hub], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+{{ include "haulout.binding" $this }}
+  kind: Role
 {{- end }}

@@ -3,31 +3,56 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
+  {{- with .Values.operator.serviceAccountAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "haulout.metadata" $this | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  # A terminated node is deleted.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # For drains. Some policies delete pods instead of evicting them.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [list, watch]}
+  - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [haulout.dev], resources: [fleetpolicies/status], verbs: [update]}
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
-  - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update]}
-  - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes], verbs: [get, list, watch, create]}
-  - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes/status], verbs: [update]}
+  - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update, patch, delete]}
+  - apiGroups: [janitor.dgxc.nvidia.com]
+    resources: [rebootnodes, terminatenodes, gpuresets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [janitor.dgxc.nvidia.com]
+    resources: [rebootnodes/status, terminatenodes/status, gpuresets/status]
+    verbs: [update]
+  - apiGroups: [nvsentinel.dgxc.nvidia.com]
+    resources: [externalremediationrequests]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [externalremediationrequests/status], verbs: [update]}
   # The patch is for finalizers.
+  - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests], verbs: [list, watch, patch]}
+  - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests/status], verbs: [patch]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights/status], verbs: [update]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [list, watch, patch]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [update]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [deploymentpolicies], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [get, create, update]}
+  # To see whether NVSentinel's quarantine module is running.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+  {{- if .Values.hub.enabled }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- end }}
   # To see whether NodeWright's own operator is running.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [3c22c1ae.nvidia.com], verbs: [list, watch]}
+  {{- with .Values.operator.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,6 +68,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
+  # Providers' credentials.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [haulout], verbs: [get, update]}
 ---

@@ -1,5 +1,11 @@
 {{- $this := list . "operator" -}}
 {{- $values := .Values.operator -}}
+{{- $secrets := include "haulout.historySecrets" . | fromYaml -}}
+{{- with .Values.history -}}
+{{- if and (not $.Values.hub.enabled) (or $.Values.hub.crossNodeServiceAccounts .grpc.url) -}}
+{{- fail "hub.crossNodeServiceAccounts and history.grpc.url need hub.enabled" -}}
+{{- end -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -68,8 +74,46 @@ spec:
             {{- with $values.nodewrightNamespace }}
             - {{ printf "--nodewright-namespace=%s" . | quote }}
             {{- end }}
+            {{- if .Values.hub.enabled }}
+            - --hub-listen=0.0.0.0:{{ int .Values.hub.port }}
+            {{- range .Values.hub.crossNodeServiceAccounts }}
+            - {{ printf "--cross-node-service-account=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- include "haulout.historyArgs" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- if .Values.hub.enabled }}
+            - {name: hub, containerPort: {{ int .Values.hub.port }}}
+            {{- end }}
+          volumeMounts:
+            {{- if $values.pluginTokenAudience }}
+            - {name: plugin-token, mountPath: /var/run/secrets/haulout/plugin, readOnly: true}
+            {{- end }}
+            {{- range $folder, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: history-{{ $folder }}, mountPath: /etc/haulout/{{ $folder }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- with $values.pluginTokenAudience }}
+        - name: plugin-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: {{ . | quote }}, expirationSeconds: 3600}
+        {{- end }}
+        {{- range $folder, $secret := $secrets }}
+        {{- if $secret }}
+        - name: history-{{ $folder }}
+          secret: {secretName: {{ $secret | quote }}}
+        {{- end }}
+        {{- end }}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

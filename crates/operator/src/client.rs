@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use haulout_api::work_pod::PodSettings;
+use haulout_history::Audit;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
 use kube::{Api, Client, Config, Resource};
@@ -14,7 +15,7 @@ use crate::metrics::Metrics;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn connect() -> anyhow::Result<Client> {
+pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
     // Never `~/.kube/config` by accident: this program reboots whatever cluster it finds.
     let mut config = match std::env::var_os("KUBECONFIG") {
         Some(_) => Config::from_kubeconfig(&Default::default()).await.context("cannot read $KUBECONFIG")?,
@@ -22,7 +23,7 @@ pub async fn connect() -> anyhow::Result<Client> {
     };
     // A PodDisruptionBudget refuses with 429, and a retried eviction could land after a cancel.
     config.default_retry = false;
-    Ok(Client::try_from(config)?)
+    audit.client(config)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +68,8 @@ pub struct Cluster {
     pub tenure: Tenure,
     pub metrics: Arc<Metrics>,
     pub pods: Arc<PodSettings>,
+    #[allow(dead_code, reason = "providers will log their calls here")]
+    pub audit: Audit,
 }
 
 impl Cluster {

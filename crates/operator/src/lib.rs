@@ -21,6 +21,9 @@ mod workloads;
 use std::sync::Arc;
 
 use anyhow::Context;
+use haulout_history::{Audit, Sinks};
+use haulout_hub::{Hub, Reports};
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -38,18 +41,32 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         .await
         .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
     info!(address = %listener.local_addr()?, namespace = options.namespace, version = haulout_api::VERSION, "starting");
-    let metrics = Arc::new(Metrics::new());
+    let (audit, sinks) = (Audit::open(&options.history)?, Sinks::new(&options.history)?);
+    let hub = Hub::bind(options.hub.clone(), &options.namespace, sinks.clone()).await?;
+    let mut registry = Registry::default();
+    sinks.register_metrics(&mut registry);
+    hub.register_metrics(&mut registry);
+    let metrics = Arc::new(Metrics::new(registry));
     let _server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, Arc::clone(&metrics))));
 
-    let client = client::connect().await?;
+    let client = client::connect(&audit).await?;
     let mut election = Election::new(client.clone(), &options, Arc::clone(&metrics));
     let Some(tenure) = shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
 
-    let cluster = Cluster { client, tenure, metrics, pods: Arc::new(options.pod_settings()) };
+    // Tasks of their own, so that neither they nor the engine wait for the other.
+    let leading = tenure.clone();
+    let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(Reports::new(client.clone(), move || leading.holds()))));
+    let mut history =
+        AbortOnDropHandle::new(tokio::spawn(haulout_history::run(client.clone(), options.history.clone(), sinks)));
+
+    let cluster = Cluster { client, tenure, metrics, pods: Arc::new(options.pod_settings()), audit };
     tokio::select! {
         () = Engine::new(cluster, &options).run(&shutdown) => {}
         lost = election.keep() => return Err(lost),
+        failed = &mut hub => return Err(failed?),
+        ended = &mut history => anyhow::bail!("the export of history stopped: {ended:?}"),
     }
+    drop((hub, history));
     election.resign().await;
     info!("stopped");
     Ok(())

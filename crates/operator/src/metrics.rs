@@ -17,8 +17,8 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
-        let mut registry = Registry::default();
+    /// `registry` holds the metrics of other crates.
+    pub fn new(mut registry: Registry) -> Self {
         let (leader, writes) = (Gauge::default(), Family::default());
         registry.register("haulout_leader", "Whether this replica holds the Lease", Gauge::clone(&leader));
         registry.register("haulout_api_writes", "Writes sent to the API server", Family::clone(&writes));

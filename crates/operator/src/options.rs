@@ -64,6 +64,11 @@ pub struct Options {
     /// The namespace that NodeWright ran in, if it is not this one. Its packages' ConfigMaps are read from there.
     #[arg(long, value_name = "NAMESPACE")]
     pub nodewright_namespace: Option<String>,
+
+    #[command(flatten)]
+    pub hub: haulout_hub::Options,
+    #[command(flatten)]
+    pub history: haulout_history::Options,
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {

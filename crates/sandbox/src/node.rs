@@ -102,6 +102,11 @@ impl SimulatedNode {
         self.shared.machine.root()
     }
 
+    /// Where the agent looks for the token that it shows to the hub. There is none until the caller writes one.
+    pub fn hub_token_file(&self) -> PathBuf {
+        self.shared.machine.hub_token_file()
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
         self.shared.machine.socket()
     }

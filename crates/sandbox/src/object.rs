@@ -25,6 +25,8 @@ impl Kind {
     pub const FLEET_POLICY: Self = Self::new("haulout.dev/v1alpha1", "FleetPolicy");
     pub const INCIDENT: Self = Self::new("haulout.dev/v1alpha1", "Incident");
     pub const NODE_HEALTH: Self = Self::new("haulout.dev/v1alpha1", "NodeHealth");
+    pub const NODE_REPORT: Self = Self::new("haulout.dev/v1alpha1", "NodeReport");
+    pub const MAINTENANCE_REQUEST: Self = Self::new("nvsentinel.dgxc.nvidia.com/v1", "MaintenanceRequest");
     pub const NODE_WRIGHT: Self = Self::new("nodewright.nvidia.com/v1alpha1", "NodeWright");
     pub const SKYHOOK: Self = Self::new("skyhook.nvidia.com/v1alpha1", "Skyhook");
     pub const REBOOT_NODE: Self = Self::new("janitor.dgxc.nvidia.com/v1alpha1", "RebootNode");

@@ -184,9 +184,10 @@ impl Sandbox {
         self.wait_for("the timeline catches up", async || self.recorder.up_to(&mark)).await
     }
 
-    /// What the operators have tried to write so far, their Lease aside.
+    /// What the operators have tried to write so far, aside from what says who leads: their Lease, and the hub's address.
     pub fn writes(&self) -> Result<Vec<Write>> {
-        Ok(self.operator_log()?.into_iter().filter(|write| !write.is_lease()).collect())
+        let is_address = |write: &Write| write.resource == "configmaps" && write.name == "haulout-hub";
+        Ok(self.operator_log()?.into_iter().filter(|write| !write.is_lease() && !is_address(write)).collect())
     }
 
     /// What the agents have tried to write so far.

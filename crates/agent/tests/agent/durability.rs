@@ -47,12 +47,17 @@ async fn acknowledged_faults_survive_kill_9_with_their_ids() {
     }
     assert!(acknowledged.len() >= 10);
     let survived = host.on_disk();
+    let journal = host.journal();
+    for gpu in acknowledged.iter().map(usize::to_string) {
+        assert!(journal.iter().any(|entry| entry["event"]["entitiesImpacted"][0]["entityValue"] == gpu));
+    }
     assert!(host.options.socket.exists(), "a killed agent leaves its socket behind");
 
     // Had any been lost, reporting it again would add it.
     let _agent = host.start().await;
     host.report(acknowledged.into_iter().map(fatal)).await.unwrap();
     assert_eq!(host.on_disk(), survived);
+    assert_eq!(host.journal()[..journal.len()], journal);
 }
 
 #[tokio::test]

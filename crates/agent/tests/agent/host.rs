@@ -68,6 +68,15 @@ impl Host {
         self.options.state_dir.join("state.json")
     }
 
+    /// The journal's whole entries, oldest first.
+    pub fn journal(&self) -> Vec<serde_json::Value> {
+        let files = fs::read_dir(self.options.state_dir.join("journal")).unwrap();
+        let mut segments: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+        segments.sort();
+        let texts: Vec<_> = segments.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+        texts.iter().flat_map(|text| text.lines().skip(1)).filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     pub fn on_disk(&self) -> Health {
         let state: serde_json::Value = serde_json::from_slice(&fs::read(self.state_file()).unwrap()).unwrap();
         serde_json::from_value::<Ledger>(state["ledger"].clone()).unwrap().health().clone()

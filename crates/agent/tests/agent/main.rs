@@ -2,6 +2,7 @@
 
 mod durability;
 mod host;
+mod journal;
 mod monitors;
 mod requests;
 

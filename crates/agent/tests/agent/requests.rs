@@ -1,4 +1,5 @@
-use haulout_health::Action;
+use haulout_agent::client::{Error, report_as};
+use haulout_health::{Action, HealthEvent};
 use haulout_wire::proto;
 use haulout_wire::proto::platform_connector_client::PlatformConnectorClient;
 use tonic::Code;
@@ -75,4 +76,17 @@ async fn metrics_count_events_and_faults() {
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line:?} in {metrics}");
     }
+}
+
+#[tokio::test]
+async fn while_no_token_can_be_checked_only_this_nodes_events_are_taken() {
+    let host = Host::new();
+    let agent = host.start().await;
+    let send = |event| report_as(&host.options.socket, &["Bearer unverifiable"], vec![event]);
+    let (own, other) = tokio::join!(send(fatal(0)), send(HealthEvent { node_name: "gpu-node-2".into(), ..fatal(1) }));
+    own.unwrap();
+    assert!(matches!(&other, Err(Error::Refused(status)) if status.code() == Code::Unavailable), "{other:?}");
+    assert_eq!(host.on_disk().faults.len(), 1);
+    let line = r#"platform_connector_auth_violations_total{reason="validator_unavailable"} 2"#;
+    assert!(agent.get("/metrics").await.contains(line));
 }

@@ -1,4 +1,6 @@
+mod dedup;
 mod folding;
+mod inheriting;
 mod limits;
 mod properties;
 mod views;

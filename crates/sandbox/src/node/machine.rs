@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 
 use crate::process::{Launcher, Process};
-use crate::{ControlPlane, audit};
+use crate::{ControlPlane, NAMESPACE, audit};
 
 const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
 const KERNEL_LOG: &str = "dev/kmsg";
@@ -51,6 +51,10 @@ impl Machine {
         self.folder.join("agent.sock")
     }
 
+    pub fn hub_token_file(&self) -> PathBuf {
+        self.folder.join("hub-token")
+    }
+
     /// Begins a new boot, and returns its ID.
     pub fn boot(&self) -> Result<String> {
         let id = uuid::Uuid::new_v4().to_string();
@@ -69,6 +73,7 @@ impl Machine {
             command.args(["agent", "--node", &self.name, "--listen", "127.0.0.1:0"]);
             command.arg("--socket").arg(self.socket());
             command.arg("--state-dir").arg(self.folder.join("state"));
+            command.args(["--namespace", NAMESPACE, "--hub-token-file"]).arg(self.hub_token_file());
             command.arg("--host-root").arg(self.root());
             *process = Some(self.launcher.spawn(&format!("agent-{}", self.name), &mut command)?);
         }

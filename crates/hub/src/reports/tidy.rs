@@ -1,0 +1,83 @@
+//! Prunes each report's `cleared`, and forgets the reports that have gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use haulout_api::NodeReport;
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Error, Reports};
+
+/// A live agent drops a cleared fault at once. Looking again a few times spares a second watch of every `NodeHealth`.
+const FIRST_LOOK: Duration = Duration::from_millis(500);
+const LAST_LOOK: Duration = Duration::from_mins(5);
+
+impl Reports {
+    pub(crate) async fn keep_tidy(&self) {
+        let (api, config) = (self.session.all::<DeserializeGuard<NodeReport>>(), watcher::Config::default());
+        let mut events = pin!(watcher::watcher(api, config.page_size(200)).default_backoff());
+        // When to look at a node next, and the wait that led there.
+        let mut pending = BTreeMap::<String, (Instant, Duration)>::new();
+        let mut listed = BTreeSet::new();
+        loop {
+            let next = pending.iter().map(|(node, (due, wait))| (*due, *wait, node)).min();
+            let next = next.map(|(due, wait, node)| (due, wait, node.clone()));
+            let event = tokio::select! {
+                event = events.next() => event,
+                (wait, node) = wait_for(next) => {
+                    let pruned = self.prune(&node).await;
+                    if pruned.inspect_err(|error| tracing::warn!(node, %error, "cannot prune")).unwrap_or(false) {
+                        pending.remove(&node);
+                    } else {
+                        let wait = LAST_LOOK.min(wait * 2);
+                        pending.insert(node, (Instant::now() + wait, wait));
+                    }
+                    continue;
+                }
+            };
+            if let Some(Ok(Event::InitApply(report))) = &event {
+                listed.insert(report.name_any());
+            }
+            match event {
+                Some(Ok(Event::Apply(report) | Event::InitApply(report))) => {
+                    if report.0.as_ref().is_ok_and(|report| !report.spec.cleared.is_empty()) {
+                        pending.insert(report.name_any(), (Instant::now() + FIRST_LOOK, FIRST_LOOK));
+                    }
+                }
+                Some(Ok(Event::Delete(report))) => drop(self.memories().remove(&report.name_any())),
+                Some(Ok(Event::Init)) => listed.clear(),
+                Some(Ok(Event::InitDone)) => self.memories().retain(|node, _| listed.contains(node)),
+                Some(Err(error)) => tracing::warn!(%error, "the hub cannot watch NodeReports"),
+                None => return,
+            }
+        }
+    }
+
+    /// Returns whether nothing is left to prune.
+    async fn prune(&self, node: &str) -> Result<bool, Error> {
+        let _lock = self.lock(node).lock().await;
+        let Some(report) = self.read(node).await? else { return Ok(true) };
+        let mut spec = report.spec.clone();
+        // A NodeHealth that was deleted comes back from the agent's disk, with the same faults.
+        if let Some(own) = self.read_health(node).await? {
+            spec.cleared.retain(|id| own.health.faults.iter().any(|fault| fault.id == *id));
+        }
+        let is_done = spec.cleared.is_empty();
+        if spec != report.spec {
+            self.write(node, Some(report), spec).await?;
+        }
+        Ok(is_done)
+    }
+}
+
+async fn wait_for(next: Option<(Instant, Duration, String)>) -> (Duration, String) {
+    let Some((due, wait, node)) = next else { return std::future::pending().await };
+    sleep_until(due).await;
+    (wait, node)
+}

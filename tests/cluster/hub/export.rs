@@ -1,0 +1,114 @@
+//! From a monitor to a CloudEvents server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use haulout_sandbox::Kind;
+use haulout_sandbox::manifests::{fault, recovery};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{HOME, Stage};
+
+#[derive(Default)]
+struct Log {
+    is_down: bool,
+    /// The ids of the events that came while it was down.
+    refused: BTreeSet<String>,
+    taken: BTreeMap<String, Value>,
+}
+
+pub struct Sink {
+    pub url: String,
+    log: Arc<Mutex<Log>>,
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Sink {
+    pub async fn start() -> Result<Self> {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let (url, log) = (format!("http://{}/", listener.local_addr()?), Arc::<Mutex<Log>>::default());
+        let shared = log.clone();
+        let take = move |body: String| async move {
+            let (mut log, event) = (shared.lock().unwrap(), serde_json::from_str::<Value>(&body).unwrap());
+            let (id, event) = (event["id"].as_str().unwrap().to_owned(), event["data"]["healthEvent"].clone());
+            if log.is_down {
+                log.refused.extend(is_ours(&event).then_some(id));
+                return StatusCode::SERVICE_UNAVAILABLE;
+            }
+            log.taken.insert(id, event);
+            StatusCode::OK
+        };
+        let routes = axum::Router::new().route("/", axum::routing::post(take));
+        Ok(Self {
+            url,
+            log,
+            _server: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future())),
+        })
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.log.lock().unwrap().is_down = is_down;
+    }
+
+    /// Health events by their CloudEvent's id.
+    pub fn taken(&self, is_wanted: impl Fn(&Value) -> bool) -> BTreeMap<String, Value> {
+        self.log.lock().unwrap().taken.clone().into_iter().filter(|(_, event)| is_wanted(event)).collect()
+    }
+}
+
+fn is_ours(event: &Value) -> bool {
+    event["checkName"] == "Exported"
+}
+
+fn event(mut event: Value, message: &str) -> Value {
+    (event["checkName"], event["message"]) = ("Exported".into(), message.into());
+    event
+}
+
+pub async fn an_outage_of_the_sink_loses_nothing_and_keeps_ids(stage: &mut Stage) -> Result<()> {
+    // What came before must be out of the way, or ours would never be offered during the outage.
+    stage.sink.set_down(false);
+    stage.report(vec![event(recovery("gpu-2"), "before")]).await?;
+    stage.cluster.until("the sink has caught up", async || Ok(!stage.sink.taken(is_ours).is_empty())).await?;
+    stage.sink.set_down(true);
+
+    let mut stored = event(fault(HOME), "stored");
+    stored["processingStrategy"] = "STORE_ONLY".into();
+    let local =
+        [event(fault(HOME), "override me"), event(fault(HOME), "repeat"), stored, event(recovery(HOME), "healthy")];
+    assert!(stage.attempt(&[], local.into()).await?.is_none());
+    stage.report(vec![event(fault("gpu-2"), "forwarded")]).await?;
+    stage
+        .cluster
+        .until("the sink has refused one", async || Ok(!stage.sink.log.lock().unwrap().refused.is_empty()))
+        .await?;
+
+    stage.cluster.node(HOME).kill_agent();
+    stage.cluster.node(HOME).start_agent()?;
+    stage.restart_operator().await?;
+    stage.sink.set_down(false);
+    stage.cluster.until("the sink has them all", async || Ok(stage.sink.taken(is_ours).len() >= 6)).await?;
+    stage.cluster.until_gone(Kind::MAINTENANCE_REQUEST, "second").await?;
+
+    let taken = stage.sink.taken(is_ours);
+    assert!(stage.sink.log.lock().unwrap().refused.iter().all(|id| taken.contains_key(id)));
+    let summary = |it: &Value| {
+        let (host, via) = (&it["metadata"]["kubernetes.io/hostname"], &it["metadata"]["haulout.dev/via"]);
+        json!([it["message"], it["processingStrategy"], it["isFatal"], host, via]).to_string()
+    };
+    let mut found: Vec<_> = taken.values().map(summary).collect();
+    found.sort();
+    let expected = [
+        json!(["before", "EXECUTE_REMEDIATION", false, "gpu-2", HOME]),
+        json!(["forwarded", "EXECUTE_REMEDIATION", true, "gpu-2", HOME]),
+        json!(["healthy", "EXECUTE_REMEDIATION", false, HOME, null]),
+        json!(["override me", "EXECUTE_REMEDIATION", false, HOME, null]),
+        json!(["repeat", "STORE_AND_ANALYSE", true, HOME, null]),
+        json!(["stored", "STORE_ONLY", true, HOME, null]),
+    ];
+    assert_eq!(found, expected.map(|row| row.to_string()));
+    Ok(())
+}
