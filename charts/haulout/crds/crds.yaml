@@ -23,6 +23,12 @@ spec:
     - jsonPath: .spec.faults.drain.mode
       name: Drain
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Accepted')].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='BreakerTripped')].status
+      name: Tripped
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -35,16 +41,154 @@ spec:
             properties:
               faults:
                 default:
+                  breaker:
+                    enabled: true
+                    minNodes: 5
+                    percent: 50
                   drain:
                     mode: AllowCompletion
                   mode: Observe
+                  repair: {}
                 description: What is done about fatal faults.
                 properties:
+                  breaker:
+                    default:
+                      enabled: true
+                      minNodes: 5
+                      percent: 50
+                    description: Stops new quarantines when too many come at once, until a person resets it.
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether there is a breaker.
+                        type: boolean
+                      minNodes:
+                        default: 5
+                        description: It never trips on fewer quarantines than this.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      percent:
+                        default: 50
+                        description: |-
+                          It trips when this share of the pool's GPU nodes, rounded up, has been quarantined within the window and
+                          another is due. In a pool with no GPU node, all nodes count.
+                        format: int32
+                        maximum: 100.0
+                        minimum: 1.0
+                        type: integer
+                      window:
+                        description: The default is 5m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  dedup:
+                    description: What counts as a repeat.
+                    nullable: true
+                    properties:
+                      checks:
+                        description: >-
+                          The checks whose repeats are exported as STORE_AND_ANALYSE. An empty list means
+                          all. The default is none.
+                        items:
+                          type: string
+                        maxItems: 256
+                        nullable: true
+                        type: array
+                      window:
+                        description: >-
+                          A fault that is reported again after this much silence is a new occurrence. The
+                          default is 3m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
                   drain:
                     default:
                       mode: AllowCompletion
                     description: How a faulty node is drained.
                     properties:
+                      custom:
+                        description: Hand the drain to another controller, through a resource of its own.
+                        nullable: true
+                        properties:
+                          apiVersion:
+                            description: The resource's group and version.
+                            type: string
+                          condition:
+                            description: The type of the condition that says that the node is drained.
+                            type: string
+                          kind:
+                            description: The resource's kind.
+                            type: string
+                          namespace:
+                            description: Its namespace, if it has one.
+                            nullable: true
+                            type: string
+                          nodeSelector:
+                            description: The nodes that are drained in this way. The default is all of the pool.
+                            properties:
+                              matchExpressions:
+                                items:
+                                  properties:
+                                    key:
+                                      maxLength: 317
+                                      pattern: >-
+                                        ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                      type: string
+                                    operator:
+                                      enum:
+                                      - In
+                                      - NotIn
+                                      - Exists
+                                      - DoesNotExist
+                                      type: string
+                                    values:
+                                      items:
+                                        maxLength: 63
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                    rule: >-
+                                      (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                      0)
+                                maxItems: 64
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  maxLength: 63
+                                  type: string
+                                maxProperties: 64
+                                type: object
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          status:
+                            description: The status that it then has, in any letter case. The default is True.
+                            nullable: true
+                            type: string
+                          template:
+                            description: A Go template that gives the resource as YAML.
+                            type: string
+                          timeout:
+                            description: After this long the incident asks for a person. The default is 1h.
+                            maxLength: 64
+                            nullable: true
+                            pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                            type: string
+                        required:
+                        - apiVersion
+                        - condition
+                        - kind
+                        - template
+                        type: object
                       deleteAfter:
                         description: >-
                           How long DeleteAfterTimeout waits, from the start of the drain. The default is
@@ -53,28 +197,575 @@ spec:
                         nullable: true
                         pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
+                      gpuPodsOnly:
+                        description: Drain only the pods that use a GPU.
+                        type: boolean
+                      gracePeriod:
+                        description: >-
+                          The grace period of an eviction, and how long a pod may then outstay it. The
+                          default is 60s.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
                       mode:
                         default: AllowCompletion
                         description: |-
-                          AllowCompletion waits for pods to end. Immediate evicts them. DeleteAfterTimeout waits for `deleteAfter`, and
-                          then deletes them.
+                          For pods that match no rule. AllowCompletion waits for them to end. Immediate evicts them. DeleteAfterTimeout
+                          waits for `deleteAfter`, and then deletes them. Ignore leaves them on the node, through any repair.
                         enum:
                         - AllowCompletion
                         - Immediate
                         - DeleteAfterTimeout
+                        - Ignore
+                        type: string
+                      notReadyTimeout:
+                        description: >-
+                          A full drain does not wait for a pod that has not been Ready for this long. The
+                          default is 5m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      partial:
+                        description: For the reset of a GPU, drain only the pods that hold it.
+                        type: boolean
+                      rules:
+                        description: The first rule that matches a pod gives its mode.
+                        items:
+                          properties:
+                            mode:
+                              description: What is done with the pods that match.
+                              enum:
+                              - AllowCompletion
+                              - Immediate
+                              - DeleteAfterTimeout
+                              - Ignore
+                              type: string
+                            namespace:
+                              description: A pattern in which `*` and `?` are wildcards. The default is every namespace.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                            podSelector:
+                              description: The default is every pod.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        maxLength: 317
+                                        pattern: >-
+                                          ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                      rule: >-
+                                        (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - mode
+                          type: object
+                        maxItems: 128
+                        type: array
+                      systemNamespaces:
+                        description: |-
+                          A regular expression for the namespaces that are never drained, besides the operator's. The default matches
+                          kube-system, gpu-operator, network-operator, gmp-system, nvsentinel, nodewright and skyhook.
+                        maxLength: 4096
+                        nullable: true
                         type: string
                     type: object
+                  enrichment:
+                    description: Copy the node's providerID, and some of its labels, into each event's metadata.
+                    nullable: true
+                    properties:
+                      nodeLabels:
+                        default: []
+                        description: The node labels to copy.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                    type: object
+                  labelPrefix:
+                    description: >-
+                      The prefix of the cordon-* and uncordon-* labels. The default is
+                      k8saas.nvidia.com/.
+                    nullable: true
+                    type: string
                   mode:
                     default: Observe
                     description: |-
                       Observe sets node conditions. DryRun also opens an Incident. Quarantine also cordons and drains. Repair also
-                      reboots.
+                      repairs.
                     enum:
                     - Observe
                     - DryRun
                     - Quarantine
                     - Repair
                     type: string
+                  overrides:
+                    description: The first that matches an unhealthy event rewrites it.
+                    items:
+                      properties:
+                        isFatal:
+                          description: Replaces the event's isFatal.
+                          nullable: true
+                          type: boolean
+                        isHealthy:
+                          description: True hides the fault. It clears no other.
+                          nullable: true
+                          type: boolean
+                        name:
+                          description: Names it in errors.
+                          type: string
+                        recommendedAction:
+                          description: Replaces the event's action.
+                          enum:
+                          - NONE
+                          - COMPONENT_RESET
+                          - CONTACT_SUPPORT
+                          - RUN_FIELDDIAG
+                          - RESTART_VM
+                          - RESTART_BM
+                          - REPLACE_VM
+                          - RUN_DCGMEUD
+                          - CUSTOM
+                          - UNKNOWN
+                          - null
+                          nullable: true
+                          type: string
+                        when:
+                          description: A CEL expression over `event`, in which recommendedAction is a name.
+                          type: string
+                      required:
+                      - name
+                      - when
+                      type: object
+                    maxItems: 128
+                    type: array
+                  repair:
+                    default: {}
+                    description: How a drained node is repaired.
+                    properties:
+                      actions:
+                        additionalProperties:
+                          properties:
+                            apiVersion:
+                              description: The resource's group and version.
+                              nullable: true
+                              type: string
+                            attempts:
+                              description: How often it is tried on one machine within the window. The default is 2.
+                              format: int32
+                              maximum: 16.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            condition:
+                              description: The type of the condition that is True on success and False on failure.
+                              nullable: true
+                              type: string
+                            group:
+                              description: |-
+                                Actions of one group stand in for each other, and share their attempts. Haulout's own kinds default to restart,
+                                terminate, reset and external, and others to the kind.
+                              nullable: true
+                              type: string
+                            kind:
+                              description: |-
+                                RebootNode, TerminateNode, GPUReset or ExternalRemediationRequest, which Haulout carries out itself. Any other
+                                kind needs apiVersion, template and condition.
+                              type: string
+                            namespace:
+                              description: Its namespace, if it has one.
+                              nullable: true
+                              type: string
+                            perGPU:
+                              description: >-
+                                The repair is for the fault's GPU_UUID alone. The default is true only for a
+                                GPUReset.
+                              nullable: true
+                              type: boolean
+                            supersededBy:
+                              description: >-
+                                Groups whose repair also cures what this one does. The default for a GPUReset
+                                is restart.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                            template:
+                              description: A Go template that gives the resource as YAML.
+                              nullable: true
+                              type: string
+                            timeout:
+                              description: >-
+                                For another controller's kind, how long it may take before it counts as failed.
+                                The default is no limit.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                        description: |-
+                          The repair for each recommended or custom action. One that is not listed needs a person. By default
+                          COMPONENT_RESET, RESTART_VM and RESTART_BM make a RebootNode, and REPLACE_VM a TerminateNode.
+                        maxProperties: 64
+                        nullable: true
+                        type: object
+                      collectLogs:
+                        description: Collect logs from the node before each repair.
+                        nullable: true
+                        properties:
+                          sosReport:
+                            description: Also run the host's `sos report`.
+                            type: boolean
+                          timeout:
+                            description: The repair goes ahead after this long in any case. The default is 10m.
+                            maxLength: 64
+                            nullable: true
+                            pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                            type: string
+                          uploadURL:
+                            description: >-
+                              Each file is sent by HTTP PUT to URL/NODE/TIME/FILE. Without it, the files only
+                              stay on the host.
+                            nullable: true
+                            type: string
+                        type: object
+                      disabledKinds:
+                        description: Kinds of request that are refused, whoever makes them.
+                        items:
+                          enum:
+                          - RebootNode
+                          - TerminateNode
+                          - GPUReset
+                          - ExternalRemediationRequest
+                          type: string
+                        type: array
+                      exclude:
+                        description: Nodes that are never rebooted, reset or terminated on request, whoever asks.
+                        items:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    maxLength: 317
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              maxProperties: 64
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        maxItems: 16
+                        type: array
+                      ladder:
+                        description: |-
+                          Actions, mildest first. When the attempts of one's group are spent, the next is tried, and after the last a
+                          person is asked. The default is COMPONENT_RESET and RESTART_BM, if they are in `actions`.
+                        items:
+                          type: string
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                      preferPod:
+                        description: >-
+                          Reboot a node that is Ready by a pod, and use the provider only for one that is
+                          not.
+                        type: boolean
+                      provider:
+                        description: >-
+                          What reboots and terminates nodes. The default is a pod on the node, which can
+                          only reboot.
+                        maxProperties: 1
+                        nullable: true
+                        properties:
+                          aws:
+                            description: Amazon EC2.
+                            nullable: true
+                            properties:
+                              endpoint:
+                                description: The URL of the EC2 API. The default is the region's.
+                                nullable: true
+                                type: string
+                              region:
+                                description: A node in another region is refused. The default is the operator's AWS_REGION.
+                                nullable: true
+                                type: string
+                            type: object
+                          azure:
+                            description: Azure virtual machines, alone or in scale sets.
+                            nullable: true
+                            properties:
+                              clientID:
+                                description: >-
+                                  The client ID of the identity to use. The default is the operator's
+                                  AZURE_CLIENT_ID.
+                                nullable: true
+                                type: string
+                              endpoint:
+                                description: >-
+                                  The URL of Azure Resource Manager. The default is
+                                  `https://management.azure.com`.
+                                nullable: true
+                                type: string
+                              resourceGroup:
+                                description: A node in another resource group is refused.
+                                nullable: true
+                                type: string
+                              subscription:
+                                description: A subscription ID. A node in another subscription is refused.
+                                nullable: true
+                                type: string
+                            type: object
+                          gcp:
+                            description: Google Compute Engine.
+                            nullable: true
+                            properties:
+                              endpoint:
+                                description: >-
+                                  The URL of the Compute Engine API. The default is
+                                  `https://compute.googleapis.com`.
+                                nullable: true
+                                type: string
+                              project:
+                                description: A project ID. A node in another project is refused.
+                                nullable: true
+                                type: string
+                              region:
+                                description: A node in another region is refused.
+                                nullable: true
+                                type: string
+                            type: object
+                          manual:
+                            description: Somebody else acts, and then sets the request's SignalSent condition.
+                            nullable: true
+                            type: object
+                          plugin:
+                            description: A gRPC server that speaks NVSentinel's CSPProviderService.
+                            nullable: true
+                            properties:
+                              caSecret:
+                                description: |-
+                                  A Secret in the operator's namespace whose ca.crt signs the server's certificate. The default is the system's
+                                  authorities.
+                                nullable: true
+                                type: string
+                              endpoint:
+                                description: |-
+                                  `https://HOST:PORT`, or `http://HOST:PORT` for plaintext, which sends no token. The default is
+                                  `https://janitor-provider.nvsentinel.svc.cluster.local:50051`.
+                                nullable: true
+                                type: string
+                              tokenFile:
+                                description: |-
+                                  A file in the operator's pod that holds the Bearer token. It is read for each call. The default is
+                                  /var/run/secrets/haulout/plugin/token.
+                                nullable: true
+                                type: string
+                            type: object
+                          redfish:
+                            description: >-
+                              Each node's BMC. It can reboot a node that is too dead to run a pod, but cannot
+                              terminate one.
+                            nullable: true
+                            properties:
+                              endpoint:
+                                description: |-
+                                  The BMC's URL, in which `{node}` stands for the node's name, such as `https://{node}.bmc.example.com`. Where a
+                                  BMC has several systems, add the path of one. The Secret's NODE.endpoint comes first.
+                                nullable: true
+                                type: string
+                              insecure:
+                                description: >-
+                                  Accept any certificate, and plain HTTP. Whoever is on the path can then read
+                                  the password.
+                                type: boolean
+                              resetType:
+                                description: >-
+                                  How a node that is on is reset. The default is PowerCycle where the BMC offers
+                                  it, and otherwise ForceRestart.
+                                enum:
+                                - PowerCycle
+                                - FullPowerCycle
+                                - ForceRestart
+                                - GracefulRestart
+                                - null
+                                nullable: true
+                                type: string
+                              secret:
+                                description: |-
+                                  A Secret in the operator's namespace with the keys username, password and, for a private authority, ca.crt. A
+                                  key such as NODE.password or NODE.endpoint applies to that node alone.
+                                type: string
+                            required:
+                            - secret
+                            type: object
+                        type: object
+                      window:
+                        description: >-
+                          How long the attempts of a machine's earlier incidents count. The default is
+                          24h.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  rules:
+                    description: |-
+                      Every rule that matches a fault applies. Without this field, every fatal fault cordons its node unless the node
+                      has an opt-out label. With an empty list, none does.
+                    items:
+                      properties:
+                        all:
+                          description: The rule matches if all of these hold.
+                          items:
+                            properties:
+                              event:
+                                description: >-
+                                  A CEL expression over `event`, in which enums are numbers and empty lists are
+                                  null.
+                                nullable: true
+                                type: string
+                              node:
+                                description: A CEL expression over `node`, which has the Node's metadata and spec.
+                                nullable: true
+                                type: string
+                            type: object
+                          maxItems: 32
+                          type: array
+                        any:
+                          description: It also matches if any of these holds.
+                          items:
+                            properties:
+                              event:
+                                description: >-
+                                  A CEL expression over `event`, in which enums are numbers and empty lists are
+                                  null.
+                                nullable: true
+                                type: string
+                              node:
+                                description: A CEL expression over `node`, which has the Node's metadata and spec.
+                                nullable: true
+                                type: string
+                            type: object
+                          maxItems: 32
+                          type: array
+                        cordon:
+                          default: true
+                          description: >-
+                            Whether to cordon. A node is cordoned in any case before a pod is removed or a
+                            repair starts.
+                          type: boolean
+                        label:
+                          description: A label to add.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            value:
+                              default: ""
+                              description: The label's value.
+                              type: string
+                          required:
+                          - key
+                          type: object
+                        name:
+                          description: It goes into the cordon-reason label.
+                          type: string
+                        priority:
+                          default: 0
+                          description: The highest decides a label's value and a taint's effect.
+                          format: int32
+                          type: integer
+                        taint:
+                          description: A taint to add. Removing it cancels, as an uncordon does.
+                          nullable: true
+                          properties:
+                            effect:
+                              description: The taint's effect.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            value:
+                              default: ""
+                              description: The taint's value.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 128
+                    nullable: true
+                    type: array
                 type: object
               maxUnavailable:
                 default: 10%
@@ -131,12 +822,75 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
             type: object
+          status:
+            nullable: true
+            properties:
+              acceptedSpec:
+                description: The last good spec, as JSON. It stays in force while the present one is refused.
+                type: string
+              conditions:
+                default: []
+                description: Accepted, BreakerTripped, RepairsWaiting and RivalRunning.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation that the conditions are about.
+                format: int64
+                type: integer
+            type: object
         required:
         - spec
         title: FleetPolicy
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -176,6 +930,9 @@ spec:
         properties:
           spec:
             properties:
+              machine:
+                description: The node's provider ID, or else its system UUID. Repairs are counted by it.
+                type: string
               nodeName:
                 type: string
               nodeUID:
@@ -189,13 +946,20 @@ spec:
             nullable: true
             properties:
               completionTime:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When it closed.
                 format: date-time
                 nullable: true
                 type: string
+              drainTime:
+                description: When the node was first drained for it.
+                format: date-time
+                nullable: true
+                type: string
+              exemptFromBreaker:
+                description: >-
+                  The quarantine was forced or taken over, so the circuit breaker does not count
+                  it.
+                type: boolean
               faults:
                 default: []
                 description: The faults that are open, or that were when it closed.
@@ -210,15 +974,69 @@ spec:
                   Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery or NeedsPerson while it is open.
                   Recovered, Cancelled or NodeGone once it is closed.
                 type: string
+              quarantineTime:
+                description: When the node was cordoned, tainted or labelled for it.
+                format: date-time
+                nullable: true
+                type: string
+              repairs:
+                description: The repairs that were tried, oldest first.
+                items:
+                  properties:
+                    action:
+                      description: The action in the policy.
+                      type: string
+                    completionTime:
+                      description: When its outcome was seen.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    group:
+                      description: The group that it counts against.
+                      type: string
+                    id:
+                      description: Unique to this attempt.
+                      type: string
+                    kind:
+                      description: The kind of the resource that asked for it.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    name:
+                      description: That resource's name.
+                      type: string
+                    outcome:
+                      description: Succeeded, Failed, TimedOut or Deleted, once that is known.
+                      nullable: true
+                      type: string
+                    startTime:
+                      description: When it was asked for.
+                      format: date-time
+                      type: string
+                  required:
+                  - action
+                  - group
+                  - id
+                  - kind
+                  - name
+                  - startTime
+                  type: object
+                type: array
               timeline:
                 default: []
-                description: Each change of phase, oldest first.
+                description: Each change of phase and each repair, oldest first.
                 items:
                   properties:
                     message:
                       type: string
                     phase:
                       type: string
+                    seq:
+                      default: 0
+                      description: Counts up from 0, and is never used twice in an incident.
+                      format: int64
+                      type: integer
                     time:
                       description: >-
                         Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -244,6 +1062,232 @@ spec:
     - jsonPath: .spec.nodeName
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: maintenancerequests.nvsentinel.dgxc.nvidia.com
+spec:
+  group: nvsentinel.dgxc.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: MaintenanceRequest
+    plural: maintenancerequests
+    singular: maintenancerequest
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.healthEvent.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.healthEvent.recommendedAction
+      name: Action
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='HealthEventEmitted')].status
+      name: Emitted
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A fault that is open on one node for as long as this object exists
+        properties:
+          spec:
+            properties:
+              healthEvent:
+                description: The event to publish.
+                properties:
+                  agent:
+                    description: The monitor's name.
+                    type: string
+                  checkName:
+                    description: The check that ran. It is also the type of the Node condition.
+                    type: string
+                  componentClass:
+                    description: The kind of part, such as GPU or NIC.
+                    type: string
+                  customRecommendedAction:
+                    description: Names the action when recommendedAction is CUSTOM.
+                    type: string
+                  drainOverrides:
+                    description: Forces or skips the drain.
+                    nullable: true
+                    properties:
+                      force:
+                        type: boolean
+                      skip:
+                        type: boolean
+                    type: object
+                  entitiesImpacted:
+                    description: The parts concerned.
+                    items:
+                      description: A part of a node, such as one GPU.
+                      properties:
+                        entityType:
+                          description: How the part is named, such as PCI or GPU_UUID.
+                          type: string
+                        entityValue:
+                          description: Its name.
+                          type: string
+                      type: object
+                    type: array
+                  errorCode:
+                    description: The monitor's codes, such as an Xid number.
+                    items:
+                      type: string
+                    type: array
+                  generatedTimestamp:
+                    description: When the monitor saw it, by the monitor's clock.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  id:
+                    description: "The sender's own id. It is not kept: the fault's id takes its place."
+                    type: string
+                  isFatal:
+                    description: Whether the node is unfit for work.
+                    type: boolean
+                  isHealthy:
+                    description: Whether this reports a recovery. It wins over isFatal.
+                    type: boolean
+                  message:
+                    description: What happened, for people.
+                    type: string
+                  metadata:
+                    additionalProperties:
+                      type: string
+                    description: Whatever else the monitor knows.
+                    type: object
+                  nodeName:
+                    description: The node concerned.
+                    type: string
+                  processingStrategy:
+                    description: Whether an event is to be acted on. UNSPECIFIED means EXECUTE_REMEDIATION.
+                    enum:
+                    - UNSPECIFIED
+                    - EXECUTE_REMEDIATION
+                    - STORE_ONLY
+                    - STORE_AND_ANALYSE
+                    type: string
+                  quarantineOverrides:
+                    description: Forces or skips the quarantine.
+                    nullable: true
+                    properties:
+                      force:
+                        type: boolean
+                      skip:
+                        type: boolean
+                    type: object
+                  recommendedAction:
+                    description: The repair that a monitor recommends.
+                    enum:
+                    - NONE
+                    - COMPONENT_RESET
+                    - CONTACT_SUPPORT
+                    - RUN_FIELDDIAG
+                    - RESTART_VM
+                    - RESTART_BM
+                    - REPLACE_VM
+                    - RUN_DCGMEUD
+                    - CUSTOM
+                    - UNKNOWN
+                    type: string
+                  version:
+                    description: The monitor's event version, normally 1.
+                    format: int64
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: healthEvent cannot change; create another MaintenanceRequest
+                  rule: self == oldSelf
+                - message: give a nodeName
+                  rule: has(self.nodeName) && self.nodeName != ''
+                - message: give a checkName
+                  rule: has(self.checkName) && self.checkName != ''
+                - message: give a version, normally 1
+                  rule: has(self.version) && self.version > 0 && self.version <= 4294967295
+                - message: isHealthy must be false; delete the request to end it
+                  rule: "!has(self.isHealthy) || !self.isHealthy"
+                - message: name the CUSTOM action in customRecommendedAction
+                  rule: "!has(self.recommendedAction) || self.recommendedAction != 'CUSTOM' || has(self.customRecommendedAction) && self.customRecommendedAction != ''"
+              startTime:
+                description: |-
+                  When the maintenance begins. It delays nothing: the event is published at once, so that the node is ready by
+                  then. A request that is created after this time is not published.
+                format: date-time
+                nullable: true
+                type: string
+            required:
+            - healthEvent
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: HealthEventEmitted.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              exported:
+                description: Which sinks have taken which event, as SINK/opened or SINK/cleared.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: MaintenanceRequest
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -429,6 +1473,11 @@ spec:
                   - id
                   type: object
                 type: array
+              inherited:
+                description: |-
+                  The digest of the quarantineHealthEvent annotation that NVSentinel left on the Node, once its faults have been
+                  taken into this report. The operator adopts that quarantine only then.
+                type: string
               nodeUID:
                 description: >-
                   The Node that this is about. It says nothing about a later Node of the same
@@ -441,6 +1490,200 @@ spec:
         required:
         - spec
         title: NodeHealth
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodereports.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: NodeReport
+    plural: nodereports
+    singular: nodereport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - description: The check of the oldest fault
+      jsonPath: .spec.faults[0].event.checkName
+      name: Check
+      type: string
+    - jsonPath: .spec.faults[0].event.recommendedAction
+      name: Action
+      type: string
+    - jsonPath: .spec.faults[0].firstSeen
+      name: Since
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The open faults of one node, as reported from elsewhere
+        properties:
+          spec:
+            description: >-
+              The open faults that were reported from elsewhere about the node with the same
+              name. Only the operator writes it.
+            properties:
+              checks:
+                default: []
+                description: >-
+                  The checks that have reported a fatal fault or a recovery. Each has a Node
+                  condition.
+                items:
+                  type: string
+                type: array
+              cleared:
+                description: |-
+                  The ids of faults in the node's NodeHealth that a healthy event from elsewhere has cleared. Each is removed once
+                  its fault has left the NodeHealth.
+                items:
+                  type: string
+                type: array
+              faults:
+                default: []
+                description: The open faults, fatal or not, oldest first.
+                items:
+                  description: "One open occurrence of a fault. Only a healthy event clears it: neither silence nor a reboot does."
+                  properties:
+                    bootID:
+                      description: The boot in which it occurred.
+                      type: string
+                    event:
+                      description: The event that opened it.
+                      properties:
+                        agent:
+                          description: The monitor's name.
+                          type: string
+                        checkName:
+                          description: The check that ran. It is also the type of the Node condition.
+                          type: string
+                        componentClass:
+                          description: The kind of part, such as GPU or NIC.
+                          type: string
+                        customRecommendedAction:
+                          description: Names the action when recommendedAction is CUSTOM.
+                          type: string
+                        drainOverrides:
+                          description: Forces or skips the drain.
+                          nullable: true
+                          properties:
+                            force:
+                              type: boolean
+                            skip:
+                              type: boolean
+                          type: object
+                        entitiesImpacted:
+                          description: The parts concerned.
+                          items:
+                            description: A part of a node, such as one GPU.
+                            properties:
+                              entityType:
+                                description: How the part is named, such as PCI or GPU_UUID.
+                                type: string
+                              entityValue:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                        errorCode:
+                          description: The monitor's codes, such as an Xid number.
+                          items:
+                            type: string
+                          type: array
+                        generatedTimestamp:
+                          description: When the monitor saw it, by the monitor's clock.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        id:
+                          description: "The sender's own id. It is not kept: the fault's id takes its place."
+                          type: string
+                        isFatal:
+                          description: Whether the node is unfit for work.
+                          type: boolean
+                        isHealthy:
+                          description: Whether this reports a recovery. It wins over isFatal.
+                          type: boolean
+                        message:
+                          description: What happened, for people.
+                          type: string
+                        metadata:
+                          additionalProperties:
+                            type: string
+                          description: Whatever else the monitor knows.
+                          type: object
+                        nodeName:
+                          description: The node concerned.
+                          type: string
+                        processingStrategy:
+                          description: Whether an event is to be acted on. UNSPECIFIED means EXECUTE_REMEDIATION.
+                          enum:
+                          - UNSPECIFIED
+                          - EXECUTE_REMEDIATION
+                          - STORE_ONLY
+                          - STORE_AND_ANALYSE
+                          type: string
+                        quarantineOverrides:
+                          description: Forces or skips the quarantine.
+                          nullable: true
+                          properties:
+                            force:
+                              type: boolean
+                            skip:
+                              type: boolean
+                          type: object
+                        recommendedAction:
+                          description: The repair that a monitor recommends.
+                          enum:
+                          - NONE
+                          - COMPONENT_RESET
+                          - CONTACT_SUPPORT
+                          - RUN_FIELDDIAG
+                          - RESTART_VM
+                          - RESTART_BM
+                          - REPLACE_VM
+                          - RUN_DCGMEUD
+                          - CUSTOM
+                          - UNKNOWN
+                          type: string
+                        version:
+                          description: The monitor's event version, normally 1.
+                          format: int64
+                          type: integer
+                      type: object
+                    firstSeen:
+                      description: When the agent first heard of it, by the node's clock.
+                      format: date-time
+                      type: string
+                    id:
+                      description: Unique to this occurrence.
+                      type: string
+                  required:
+                  - bootID
+                  - event
+                  - firstSeen
+                  - id
+                  type: object
+                type: array
+              nodeUID:
+                description: >-
+                  The Node that this is about. It says nothing about a later Node of the same
+                  name.
+                type: string
+            required:
+            - nodeUID
+            type: object
+        required:
+        - spec
+        title: NodeReport
         type: object
     served: true
     storage: true
@@ -2950,11 +4193,12 @@ spec:
                 description: Accepted for NVSentinel's sake. It has no effect.
                 type: boolean
               nodeName:
+                description: The node to work on.
                 maxLength: 253
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: nodeName cannot change; create another RebootNode
+                - message: nodeName cannot change; create another request
                   rule: self == oldSelf
             required:
             - nodeName
@@ -2968,7 +4212,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: SignalSent and NodeReady.
+                description: How far it has come.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3015,11 +4259,11 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               startTime:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When it was first seen.
                 format: date-time
                 nullable: true
                 type: string
@@ -3027,6 +4271,419 @@ spec:
         required:
         - spec
         title: RebootNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: terminatenodes.janitor.dgxc.nvidia.com
+spec:
+  group: janitor.dgxc.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: TerminateNode
+    plural: terminatenodes
+    singular: terminatenode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='SignalSent')].status
+      name: SignalSent
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='NodeTerminated')].status
+      name: NodeTerminated
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A request to cordon, drain and terminate one node
+        properties:
+          spec:
+            properties:
+              force:
+                default: false
+                description: Accepted for NVSentinel's sake. It has no effect.
+                type: boolean
+              nodeName:
+                description: The node to work on.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another request
+                  rule: self == oldSelf
+            required:
+            - nodeName
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: Set once it has finished, well or badly.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: How far it has come.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              startTime:
+                description: When it was first seen.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: TerminateNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuresets.janitor.dgxc.nvidia.com
+spec:
+  group: janitor.dgxc.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: GPUReset
+    plural: gpuresets
+    singular: gpureset
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A request to cordon and drain one node, and to reset some or all of its GPUs
+        properties:
+          spec:
+            properties:
+              nodeName:
+                description: The node to work on.
+                maxLength: 253
+                minLength: 1
+                type: string
+              selector:
+                description: The GPUs to reset. With none, all are.
+                nullable: true
+                properties:
+                  pciBusIDs:
+                    description: Each is like 0000:3b:00.0.
+                    items:
+                      maxLength: 16
+                      pattern: ^[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-9a-fA-F]$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  uuids:
+                    description: Each is GPU- and a UUID.
+                    items:
+                      maxLength: 40
+                      pattern: ^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+            required:
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - message: the node and the GPUs cannot change; create another GPUReset
+              rule: self == oldSelf
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: Set once it has finished, well or badly.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: How far it has come.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              jobRef:
+                description: The pod that resets the GPUs.
+                nullable: true
+                properties:
+                  kind:
+                    default: ""
+                    description: Always Pod.
+                    type: string
+                  name:
+                    default: ""
+                    description: The pod's name.
+                    type: string
+                  namespace:
+                    default: ""
+                    description: The operator's.
+                    type: string
+                type: object
+              phase:
+                default: ""
+                description: >-
+                  Pending, InProgress, Succeeded or Failed. The condition Complete is True for
+                  both of the last.
+                type: string
+              startTime:
+                description: When it was first seen.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: GPUReset
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: externalremediationrequests.nvsentinel.dgxc.nvidia.com
+spec:
+  group: nvsentinel.dgxc.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: ExternalRemediationRequest
+    plural: externalremediationrequests
+    shortNames:
+    - extrr
+    singular: externalremediationrequest
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.healthEvent.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='NVSentinelOwnershipReleased')].status
+      name: Released
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='ExternalRemediationComplete')].status
+      name: Complete
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A request to cordon and drain one node, and to hand it to another system
+        properties:
+          spec:
+            properties:
+              healthEvent:
+                description: >-
+                  The health event that it is for. Only nodeName is read; the rest is kept for
+                  the other system.
+                properties:
+                  nodeName:
+                    description: The node to hand over.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: nodeName cannot change; create another request
+                      rule: self == oldSelf
+                required:
+                - nodeName
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - healthEvent
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: Set once it has finished, well or badly.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: How far it has come.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              startTime:
+                description: When it was first seen.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: ExternalRemediationRequest
         type: object
     served: true
     storage: true

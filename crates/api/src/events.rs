@@ -49,21 +49,29 @@ pub fn of_fault(node: &str, Fault { id, event: fault, .. }: &Fault, now: Timesta
 
 /// `None` unless the drain is waiting for pods to finish by themselves.
 pub fn of_drain(node: &str, incident: &str, blockers: &[Blocker], now: Timestamp) -> Option<Event> {
-    let deadline = |blocker: &Blocker| if let Obstacle::RunningUntil(time) = blocker.obstacle { Some(time) } else { None };
+    let deadline =
+        |blocker: &Blocker| if let Obstacle::RunningUntil(time) = blocker.obstacle { Some(time) } else { None };
     let running = blockers.iter().filter(|it| it.obstacle == Obstacle::Running || deadline(it).is_some());
     let pods: Vec<_> = running.take(NAMED_PODS).map(|it| format!("{}/{}", it.pod.namespace, it.pod.name)).collect();
     let (reason, ending) = match blockers.iter().find_map(deadline) {
-        Some(deadline) => ("WaitingBeforeForceDelete", format!(". Those with a time limit are deleted at {deadline:.0}")),
+        Some(deadline) => {
+            ("WaitingBeforeForceDelete", format!(". Those with a time limit are deleted at {deadline:.0}"))
+        }
         None => ("AwaitingPodCompletion", String::new()),
     };
     let message = format!("Waiting for these pods to finish: {}{ending}", pods.join(", "));
-    (!pods.is_empty()).then(|| event(node, ["NodeDraining", reason, "nvsentinel-node-drainer", &message], incident, now))
+    (!pods.is_empty())
+        .then(|| event(node, ["NodeDraining", reason, "nvsentinel-node-drainer", &message], incident, now))
 }
 
 /// `stored` with `repeat` counted, or `None` if it has been already.
 pub fn counted(mut stored: Event, repeat: &Event) -> Option<Event> {
     (stored.annotations().get(OCCURRENCE) != repeat.annotations().get(OCCURRENCE)).then(|| {
         stored.annotations_mut().extend(repeat.annotations().clone());
-        Event { count: Some(stored.count.unwrap_or(1).saturating_add(1)), last_timestamp: repeat.last_timestamp.clone(), ..stored }
+        Event {
+            count: Some(stored.count.unwrap_or(1).saturating_add(1)),
+            last_timestamp: repeat.last_timestamp.clone(),
+            ..stored
+        }
     })
 }

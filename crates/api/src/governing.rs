@@ -37,7 +37,8 @@ impl<T> Policies<T> {
             Event::Apply(stored) | Event::InitApply(stored) => {
                 let name = stored.name_any();
                 self.listing.insert(name.clone());
-                if let Ok(stored) = &stored.0
+                let good = stored.0.ok().and_then(|it| if it.compile().is_ok() { Some(it) } else { it.as_accepted() });
+                if let Some(stored) = &good
                     && let (Ok(policy), Ok(prepared)) = (stored.to_policy(), prepare(stored))
                 {
                     self.config.policies.insert(name.clone(), policy);

@@ -117,7 +117,8 @@ impl Incident {
     }
 
     pub fn open(name: &str, node: &str, node_uid: &str, machine: &str) -> Self {
-        let spec = IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: machine.to_owned() };
+        let spec =
+            IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: machine.to_owned() };
         let mut incident = Self::new(name, spec);
         incident.labels_mut().insert(keys::NODE.to_owned(), keys::label_value(node));
         incident
@@ -150,7 +151,8 @@ impl Incident {
 
     pub fn record(&mut self, OpenIncident { phase, message, faults, deeds, .. }: OpenIncident, now: Timestamp) {
         let time = condition::time(now);
-        let (mut timeline, repairs) = self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
+        let (mut timeline, repairs) =
+            self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
         let has_new_repair = deeds.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));
         if timeline.last().is_none_or(|last| last.phase != phase) || has_new_repair {
             let seq = timeline.last().map_or(0, |last| last.seq.saturating_add(1));
@@ -183,18 +185,38 @@ impl From<Attempt> for RepairEntry {
             Some(Outcome::Deleted) => (Some("Deleted"), String::new()),
             Some(Outcome::Failed(cause)) => (Some("Failed"), cause),
         };
-        Self { id, kind, name, action, group, start_time: Time(since), outcome: outcome.map(str::to_owned), message, completion_time }
+        Self {
+            id,
+            kind,
+            name,
+            action,
+            group,
+            start_time: Time(since),
+            outcome: outcome.map(str::to_owned),
+            message,
+            completion_time,
+        }
     }
 }
 
 impl From<RepairEntry> for Attempt {
-    fn from(RepairEntry { id, kind, name, action, group, start_time, outcome, message, completion_time }: RepairEntry) -> Self {
+    fn from(
+        RepairEntry { id, kind, name, action, group, start_time, outcome, message, completion_time }: RepairEntry,
+    ) -> Self {
         let outcome = outcome.map(|outcome| match outcome.as_str() {
             "Succeeded" => Outcome::Succeeded,
             "TimedOut" => Outcome::TimedOut,
             "Deleted" => Outcome::Deleted,
             _ => Outcome::Failed(message),
         });
-        Self { id, kind, name, action, group, since: start_time.0, ended: completion_time.map(|time| time.0).zip(outcome) }
+        Self {
+            id,
+            kind,
+            name,
+            action,
+            group,
+            since: start_time.0,
+            ended: completion_time.map(|time| time.0).zip(outcome),
+        }
     }
 }

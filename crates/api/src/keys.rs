@@ -93,7 +93,16 @@ pub mod nvsentinel {
     pub const UNTAINTED_MANUALLY: &str = "quarantinedNodeUntaintedManually";
     pub const UNCORDONED_MANUALLY: &str = "quarantinedNodeUncordonedManually";
     pub const REMEDIATION: &str = "latestFaultRemediationState";
-    pub const ANNOTATIONS: [&str; 8] = [EVENTS, IS_CORDONED, CORDON_PRE_EXISTING, APPLIED_TAINTS, APPLIED_LABELS, UNTAINTED_MANUALLY, UNCORDONED_MANUALLY, REMEDIATION];
+    pub const ANNOTATIONS: [&str; 8] = [
+        EVENTS,
+        IS_CORDONED,
+        CORDON_PRE_EXISTING,
+        APPLIED_TAINTS,
+        APPLIED_LABELS,
+        UNTAINTED_MANUALLY,
+        UNCORDONED_MANUALLY,
+        REMEDIATION,
+    ];
 }
 
 /// `text` as a label value: other characters become `-`, and a long one is shortened with a hash.

@@ -4,18 +4,18 @@
 mod condition;
 pub mod deployment_policy;
 mod duration;
+pub mod events;
 pub mod fleet_policy;
 pub mod governing;
 pub mod incident;
 pub mod keys;
-pub mod events;
 pub mod maintenance_request;
 pub mod node;
 pub mod node_health;
 pub mod node_report;
 pub mod pod;
-pub mod request;
 mod quarantine_view;
+pub mod request;
 pub mod rollout;
 mod selector;
 pub mod work_pod;
@@ -31,8 +31,8 @@ pub use incident::Incident;
 pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
-pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use quarantine_view::QuarantineView;
+pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use rollout::{NodeWright, Skyhook};
 
 /// Written where NodeWright writes its operator's version.

@@ -48,7 +48,8 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
     };
     let gpus = gpus(&pod);
     let ready = pod.status.iter().flat_map(|status| status.conditions.iter().flatten()).find(|it| it.type_ == "Ready");
-    let unready_since = ready.filter(|ready| ready.status == "False").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
+    let unready_since =
+        ready.filter(|ready| ready.status == "False").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
     let ready = ready.is_some_and(|ready| ready.status == "True");
     let (metadata, spec) = (pod.metadata, pod.spec?);
     let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
@@ -73,8 +74,11 @@ fn gpus(pod: &Pod) -> Gpus {
     struct Annotation {
         devices: BTreeMap<String, Vec<String>>,
     }
-    let is_gpu = |resource: &str| ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| resource.starts_with(stem));
-    let annotation = pod.annotations().get(keys::nvsentinel::DEVICES).map(|text| serde_json::from_str::<Annotation>(text));
+    let is_gpu = |resource: &str| {
+        ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| resource.starts_with(stem))
+    };
+    let annotation =
+        pod.annotations().get(keys::nvsentinel::DEVICES).map(|text| serde_json::from_str::<Annotation>(text));
     let devices = annotation.iter().flatten().flat_map(|annotation| &annotation.devices);
     let ids: Vec<_> = devices.filter(|(resource, _)| is_gpu(resource)).flat_map(|(_, ids)| ids).collect();
     if !ids.is_empty() && ids.iter().all(|id| id.starts_with("GPU-")) {
@@ -98,7 +102,10 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
     let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
     // These hang on a sick GPU and cannot be killed. The reboot that would end them must not wait for them.
     let is_given_up = pod.metadata.deletion_timestamp.is_some()
-        && pod.labels().get(keys::ACTION).is_some_and(|action| [work_pod::GPU_RESET, work_pod::COLLECT_LOGS].contains(&action.as_str()))
+        && pod
+            .labels()
+            .get(keys::ACTION)
+            .is_some_and(|action| [work_pod::GPU_RESET, work_pod::COLLECT_LOGS].contains(&action.as_str()))
         && containers.iter().any(|container| has_started(container));
     WorkPod {
         uid: pod.uid().unwrap_or_default(),

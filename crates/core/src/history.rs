@@ -51,7 +51,9 @@ impl History {
         let wiped = incidents().filter(|(_, incident)| incident.cancelled).map(|(_, incident)| incident.opened).max();
         let counted = incidents().filter(|(_, it)| !it.cancelled && wiped.is_none_or(|wiped| it.opened >= wiped));
         let repairs = counted.flat_map(|(name, incident)| incident.repairs.iter().map(move |repair| (name, repair)));
-        repairs.map(|(name, (since, group))| PastRepair { incident: name.clone(), since: *since, group: group.clone() }).collect()
+        repairs
+            .map(|(name, (since, group))| PastRepair { incident: name.clone(), since: *since, group: group.clone() })
+            .collect()
     }
 
     pub fn note_quarantine(&mut self, node: &str, stamp: Stamp) {

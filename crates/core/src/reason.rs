@@ -107,7 +107,6 @@ pub enum Reason {
         failure: Option<String>,
     },
     RequestFailed(String),
-
 }
 
 /// NodeWright's word for how a node or a rollout stands.
@@ -215,7 +214,9 @@ impl Reason {
                 format!("A healthy event releases the node, and so does {uncordon}")
             }
             Marked => "A healthy event removes the marks, and so does removing one of the taints".to_owned(),
-            BreakerTripped(_) => "Find out why so many nodes failed. The policy's status says how to reset it".to_owned(),
+            BreakerTripped(_) => {
+                "Find out why so many nodes failed. The policy's status says how to reset it".to_owned()
+            }
             RivalRepairer(_) => "Scale it to zero".to_owned(),
             CustomDrain(_) | CustomDrainFailed { .. } | Repairing { .. } | HandedOver { .. } | AwaitingActor(_) => {
                 format!("Cancel with {uncordon}")
@@ -282,7 +283,9 @@ impl fmt::Display for Reason {
             NoGpu => f.write_str("the fault has no GPU_UUID entity, so the GPU to drain or reset is not known"),
             Marked => f.write_str("marked as the rules say; nothing calls for a cordon"),
             OptedOut => f.write_str("left as it is, because the node has an opt-out label"),
-            BreakerTripped(policy) => write!(f, "waiting, because the circuit breaker of FleetPolicy {policy} has tripped"),
+            BreakerTripped(policy) => {
+                write!(f, "waiting, because the circuit breaker of FleetPolicy {policy} has tripped")
+            }
             RivalRepairer(name) => write!(f, "only observed, because NVSentinel's Deployment {name} is running"),
             CustomDrain(kind) => write!(f, "waiting for the controller of its {kind} to drain the node"),
             CustomDrainFailed { kind, cause } => write!(f, "the drain by a {kind} is stuck: {cause}"),
@@ -290,14 +293,18 @@ impl fmt::Display for Reason {
             Repairing { kind, name } => write!(f, "drained; waiting for {kind} {name}"),
             Concluding => f.write_str("the repair has ended"),
             RepairsSpent(why) => write!(f, "no repair is left to try: {why}"),
-            AwaitingRecovery => f.write_str("repaired or rebooted; waiting for the monitor to report the fault healthy"),
+            AwaitingRecovery => {
+                f.write_str("repaired or rebooted; waiting for the monitor to report the fault healthy")
+            }
             ProviderBusy(cause) => write!(f, "about to ask the provider again: {cause}"),
             AwaitingActor(claim) => write!(f, "drained; waiting for somebody to act, and to set SignalSent on {claim}"),
             Terminating => f.write_str("terminating; waiting for the Node to go"),
             StoppingServices(pods) => write!(f, "waiting for the GPU Operator's {} to stop", Pods(pods)),
             RestoringServices(service) => write!(f, "reset; waiting for the GPU Operator's {service} to be Ready"),
             HandedOver { claim, failure: None } => write!(f, "handed to another system by {claim}"),
-            HandedOver { claim, failure: Some(cause) } => write!(f, "the system that has {claim} reports failure: {cause}"),
+            HandedOver { claim, failure: Some(cause) } => {
+                write!(f, "the system that has {claim} reports failure: {cause}")
+            }
             RequestFailed(cause) => write!(f, "failed: {cause}"),
             Recovered => f.write_str("every fault has been reported healthy"),
         }

@@ -15,8 +15,8 @@ mod ledger;
 pub mod limits;
 mod text;
 
-pub use condition::{CheckCondition, condition_entry, conditions};
 pub use annotation::{quarantine_annotation, read_quarantine_annotation};
+pub use condition::{CheckCondition, condition_entry, conditions};
 pub use dedup::{DEDUP_WINDOW, Dedup, Repeats};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};

@@ -36,7 +36,8 @@ impl Announcer {
 }
 
 async fn store(cluster: &Cluster, event: &Event) -> Result<(), Error> {
-    let (api, params, name) = (Api::<Event>::namespaced(cluster.client.clone(), "default"), PostParams::default(), event.name_any());
+    let (api, params, name) =
+        (Api::<Event>::namespaced(cluster.client.clone(), "default"), PostParams::default(), event.name_any());
     match cluster.read("read an event", api.get_opt(&name)).await?.map(|stored| events::counted(stored, event)) {
         None => cluster.write("create an event", api.create(&params, event)).await.map(drop),
         Some(Some(counted)) => cluster.write("update an event", api.replace(&name, &params, &counted)).await.map(drop),

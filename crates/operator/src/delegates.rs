@@ -72,7 +72,13 @@ impl DelegateWatches {
             self.watchers.entry(node.clone()).or_default().entry(id.clone()).or_insert_with(|| {
                 earlier.remove(id).unwrap_or_else(|| {
                     let (cluster, resource) = (self.cluster.clone(), delegation.resource.clone());
-                    AbortOnDropHandle::new(tokio::spawn(follow(cluster, node.clone(), id.clone(), resource, self.sightings.clone())))
+                    AbortOnDropHandle::new(tokio::spawn(follow(
+                        cluster,
+                        node.clone(),
+                        id.clone(),
+                        resource,
+                        self.sightings.clone(),
+                    )))
                 })
             });
         }
@@ -97,7 +103,9 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
     let unwatchable = |error: &dyn std::fmt::Display| {
         let Resource { kind, api_version, .. } = &resource;
         let error = one_line(&error.to_string(), 300);
-        Delegate::Unwatchable(format!("cannot watch {kind} in {api_version} ({error}); install its CRD, and allow it in operator.extraRules"))
+        Delegate::Unwatchable(format!(
+            "cannot watch {kind} in {api_version} ({error}); install its CRD, and allow it in operator.extraRules"
+        ))
     };
     let api = loop {
         match api(&cluster, &resource).await {
@@ -121,7 +129,9 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
             Ok(Event::Apply(object)) => tell(read(&object, &resource)).await,
             Ok(Event::Delete(_)) => tell(Delegate::Absent).await,
             // A watch that resumes repeats nothing, so a passing error must not replace what it has shown.
-            Err(error) if has_listed => tracing::warn!(node, kind = resource.kind, %error, "cannot watch a delegated resource"),
+            Err(error) if has_listed => {
+                tracing::warn!(node, kind = resource.kind, %error, "cannot watch a delegated resource")
+            }
             Err(error) => tell(unwatchable(&error)).await,
         }
     }

@@ -62,7 +62,10 @@ impl Engine {
     pub fn new(cluster: Cluster, options: &Options) -> Self {
         let audit = cluster.audit.clone();
         Self {
-            providers: Providers::new(cluster.own(), Arc::new(move |method, url, status| audit.record(method, url, status))),
+            providers: Providers::new(
+                cluster.own(),
+                Arc::new(move |method, url, status| audit.record(method, url, status)),
+            ),
             publisher: Publisher::new(cluster.clone()),
             pool_publisher: PoolPublisher::new(cluster.clone()),
             announcer: Announcer::new(cluster.clone()),
@@ -76,7 +79,13 @@ impl Engine {
 
     pub async fn run(mut self, shutdown: &CancellationToken) {
         shutdown.run_until_cancelled(self.lead()).await;
-        let in_flight = async { tokio::join!(self.executions.join_all(), self.publisher.tasks.join_all(), self.pool_publisher.tasks.join_all()) };
+        let in_flight = async {
+            tokio::join!(
+                self.executions.join_all(),
+                self.publisher.tasks.join_all(),
+                self.pool_publisher.tasks.join_all()
+            )
+        };
         if timeout(SHUTDOWN_GRACE, in_flight).await.is_err() {
             warn!("stopping with requests unanswered; the next leader resumes from what was stored");
         }
@@ -200,7 +209,9 @@ impl Engine {
                 facts.answers.extend(findings.answers.into_iter().map(|(id, answer)| (id, (now, answer))));
                 for (id, found) in findings.delegates {
                     // What the watch has shown of a new resource is at least as fresh as the reply that created it.
-                    if let Some(known) = facts.delegates.get_mut(&id).filter(|known| [&**known, &found].contains(&&Delegate::Absent)) {
+                    if let Some(known) =
+                        facts.delegates.get_mut(&id).filter(|known| [&**known, &found].contains(&&Delegate::Absent))
+                    {
                         *known = found;
                     }
                 }

@@ -140,14 +140,18 @@ impl Index {
         for name in std::mem::take(&mut self.unassessed) {
             let (node, policy) = (self.fleet.facts(&name).and_then(|facts| facts.node.as_ref()), self.policy_of(&name));
             let known = node.zip(self.surfaces.get(&name)).zip(self.reports.get(&name));
-            let found = known.and_then(|((node, surface), reports)| reports.assess(node, surface, policy.map(Arc::as_ref)));
+            let found =
+                known.and_then(|((node, surface), reports)| reports.assess(node, surface, policy.map(Arc::as_ref)));
             let rules = policy.and_then(|policy| policy.spec.faults.rules.as_ref()).into_iter().flatten();
             let rules: Vec<_> = rules.map(|rule| rule.name.clone()).collect();
 
             let earlier = self.events.remove(&name).unwrap_or_default();
             let health = found.map(|Assessment { health, events, mut evaluations }| {
-                for fault in events.faults.iter().filter(|fault| earlier.faults.iter().all(|known| known.id != fault.id)) {
-                    let evaluations = rules.iter().cloned().zip(evaluations.remove(&fault.id).into_iter().flatten()).collect();
+                for fault in
+                    events.faults.iter().filter(|fault| earlier.faults.iter().all(|known| known.id != fault.id))
+                {
+                    let evaluations =
+                        rules.iter().cloned().zip(evaluations.remove(&fault.id).into_iter().flatten()).collect();
                     news.push(NewFault { node: name.clone(), fault: fault.clone(), evaluations });
                 }
                 self.events.insert(name.clone(), Arc::new(events));
@@ -210,7 +214,9 @@ impl Index {
                     None => _ = facts.incidents.remove(&name),
                 });
             }
-            Fact::Request(kind, request) => self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request)),
+            Fact::Request(kind, request) => {
+                self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request))
+            }
             Fact::Policy(policy) => self.set_policy(&name, Some(*policy)),
             Fact::Breaker(breaker) if kind == Kind::Config(Place::Ours) => self.pools.set_latch(&name, Some(breaker)),
             Fact::Breaker(_) => {}
@@ -239,7 +245,9 @@ impl Index {
                 self.fleet.set_past(name, None);
                 self.observe(node, |facts| _ = facts.incidents.remove(name));
             }
-            Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name: name.to_owned() })),
+            Kind::Request(kind) => {
+                self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name: name.to_owned() }))
+            }
             Kind::Policy => self.set_policy(name, None),
             Kind::RivalRepairer => self.set_rival_repairer(name.to_owned(), false),
             Kind::Rollout(group) => self.catalog.set_rollout(RolloutKey { group, name: name.to_owned() }, None),

@@ -46,7 +46,8 @@ impl Pools {
 
     /// Says whether what is in force may have changed.
     pub fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>) -> bool {
-        let earlier = self.pools.remove(name).filter(|pool| Some(pool.object.uid()) == object.as_ref().map(ResourceExt::uid));
+        let earlier =
+            self.pools.remove(name).filter(|pool| Some(pool.object.uid()) == object.as_ref().map(ResourceExt::uid));
         if earlier.is_none() {
             self.unread.insert(name.to_owned());
         }
@@ -83,7 +84,8 @@ impl Pools {
     pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
         for policy in std::mem::take(&mut self.unread) {
             let latch = self.latches.get(&StoredBreaker::name(&policy));
-            let breaker = self.pools.contains_key(&policy).then(|| StoredBreaker::read(latch, fleet.breaker(&policy), now));
+            let breaker =
+                self.pools.contains_key(&policy).then(|| StoredBreaker::read(latch, fleet.breaker(&policy), now));
             fleet.set_breaker(&policy, breaker);
         }
     }
@@ -115,7 +117,9 @@ impl PoolPublisher {
         }
         self.next_look = Instant::now() + INTERVAL;
         let (config, now) = (fleet.config(), Timestamp::now());
-        let reports = config.policies.iter().map(|(name, policy)| (name.clone(), (fleet.pool_report(policy, now), fleet.breaker(name).tripped && policy.breaker.is_some())));
+        let reports = config.policies.iter().map(|(name, policy)| {
+            (name.clone(), (fleet.pool_report(policy, now), fleet.breaker(name).tripped && policy.breaker.is_some()))
+        });
         let reports: BTreeMap<_, _> = reports.collect();
         self.is_due = reports.values().any(|(report, _)| report.recent_quarantines > 0);
 
@@ -123,7 +127,10 @@ impl PoolPublisher {
             let (report, tripped) = reports.get(name).copied().unwrap_or_default();
             let (breaker, latch) = (fleet.breaker(name), pools.latches.get(&StoredBreaker::name(name)));
             let is_armed = config.rival_repairer.is_none()
-                && config.policies.get(name).is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::Quarantine);
+                && config
+                    .policies
+                    .get(name)
+                    .is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::Quarantine);
             let news = PoolNews {
                 accepted: pool.in_force.as_ref().filter(|_| pool.was_accepted).map(|compiled| &compiled.spec),
                 problem: pool.problem.as_deref(),
@@ -183,6 +190,7 @@ async fn store_latch(cluster: &Cluster, map: ConfigMap) -> Result<Option<Update>
 
 async fn store_status(cluster: &Cluster, policy: &FleetPolicy) -> Result<Option<Update>, Error> {
     let (api, params) = (cluster.all::<FleetPolicy>(), PostParams::default());
-    let stored = cluster.write("update a policy's status", api.replace_status(&policy.name_any(), &params, policy)).await;
+    let stored =
+        cluster.write("update a policy's status", api.replace_status(&policy.name_any(), &params, policy)).await;
     Ok(stored.unless(&[CONFLICT, NOT_FOUND])?.map(Watched::into_update))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use haulout_core::{
-    Decision, Effect, Episode, Obstacle, Outcome, PodPhase, PoolReport, Reason, Record, RequestKind, RequestProgress, Task,
+    Decision, Effect, Episode, Obstacle, Outcome, PodPhase, PoolReport, Reason, Record, RequestKind, RequestProgress,
+    Task,
 };
 use jiff::Timestamp;
 use prometheus_client::collector::Collector;
@@ -74,9 +75,18 @@ impl RepairMetrics {
         };
         Self {
             samples,
-            to_quarantine: durations("fault_quarantine_node_quarantine_duration_seconds", "From a fault to its quarantine"),
-            to_release: durations("fault_quarantine_node_remediation_duration_seconds", "From a fault to the node's release"),
-            to_drain: durations("node_drainer_pod_eviction_duration_seconds", "From a quarantine to the end of its drain"),
+            to_quarantine: durations(
+                "fault_quarantine_node_quarantine_duration_seconds",
+                "From a fault to its quarantine",
+            ),
+            to_release: durations(
+                "fault_quarantine_node_remediation_duration_seconds",
+                "From a fault to the node's release",
+            ),
+            to_drain: durations(
+                "node_drainer_pod_eviction_duration_seconds",
+                "From a quarantine to the end of its drain",
+            ),
             to_repair: durations("janitor_action_mttr_seconds", "From a request to its success"),
         }
     }
@@ -129,7 +139,12 @@ impl RepairMetrics {
             if ended.drained.is_none() {
                 count("node_drainer_events_processed_total", &[("drain_status", "cancelled"), on_node]);
             }
-            add(&mut stored.counts, "fault_quarantine_cordons_removed_total", &[], f64::from(node.state.unschedulable && !plan.state.unschedulable));
+            add(
+                &mut stored.counts,
+                "fault_quarantine_cordons_removed_total",
+                &[],
+                f64::from(node.state.unschedulable && !plan.state.unschedulable),
+            );
         }
         let reason = after.episode.as_ref().and_then(|episode| plan.reasons.get(&episode.claim()));
         if let Some(episode) = held(after) {
@@ -138,22 +153,43 @@ impl RepairMetrics {
                 count("fault_quarantine_nodes_quarantined_total", &[on_node]);
                 observe(&self.to_quarantine, &[], episode.since, *now);
             }
-            if let Some(quarantine) = episode.quarantine.as_ref().filter(|_| episode.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none())) {
+            if let Some(quarantine) = episode
+                .quarantine
+                .as_ref()
+                .filter(|_| episode.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none()))
+            {
                 count("node_drainer_events_processed_total", &[("drain_status", "drained"), on_node]);
                 observe(&self.to_drain, &[], quarantine.since, *now);
             }
             for attempt in episode.trials.iter().map(|trial| &trial.attempt) {
                 let status = match &attempt.ended {
-                    _ if earlier.is_some_and(|it| it.trials.iter().any(|trial| trial.attempt.id == attempt.id && trial.attempt.ended == attempt.ended)) => continue,
+                    _ if earlier.is_some_and(|it| {
+                        it.trials
+                            .iter()
+                            .any(|trial| trial.attempt.id == attempt.id && trial.attempt.ended == attempt.ended)
+                    }) =>
+                    {
+                        continue;
+                    }
                     None => "created",
                     Some((_, Outcome::Succeeded)) => "succeeded",
                     Some(_) => "failed",
                 };
                 count("fault_remediation_events_processed_total", &[("cr_status", status), by_name]);
             }
-            add(&mut stored.counts, "fault_quarantine_cordons_applied_total", &[], f64::from(!node.state.unschedulable && plan.state.unschedulable));
+            add(
+                &mut stored.counts,
+                "fault_quarantine_cordons_applied_total",
+                &[],
+                f64::from(!node.state.unschedulable && plan.state.unschedulable),
+            );
             for taint in plan.state.taints.difference(&node.state.taints) {
-                add(&mut stored.counts, "fault_quarantine_taints_applied_total", &[("taint_key", &taint.key), ("taint_effect", &taint.effect)], 1.0);
+                add(
+                    &mut stored.counts,
+                    "fault_quarantine_taints_applied_total",
+                    &[("taint_key", &taint.key), ("taint_effect", &taint.effect)],
+                    1.0,
+                );
             }
             for effect in &plan.effects {
                 if let Effect::RemoveWorkload { pod, evict: false, .. } = effect {
@@ -161,10 +197,14 @@ impl RepairMetrics {
                 }
             }
         }
-        let logs = before.runs.iter().filter(|(pod, run)| run.task == Task::CollectLogs && !after.runs.contains_key(*pod));
+        let logs =
+            before.runs.iter().filter(|(pod, run)| run.task == Task::CollectLogs && !after.runs.contains_key(*pod));
         for (pod, _) in logs {
             let succeeded = facts.work_pods.get(pod).is_some_and(|pod| pod.phase == PodPhase::Succeeded);
-            count("fault_remediation_log_collector_jobs_total", &[by_name, ("status", if succeeded { "success" } else { "failure" })]);
+            count(
+                "fault_remediation_log_collector_jobs_total",
+                &[by_name, ("status", if succeeded { "success" } else { "failure" })],
+            );
         }
         let unsupported = if let Some(Reason::ManualRemedy(action)) = reason { Some(action.clone()) } else { None };
         if let Some(action) = unsupported.as_ref().filter(|_| unsupported != own.unsupported) {
@@ -174,8 +214,16 @@ impl RepairMetrics {
         (own.unsupported, own.gauges) = (unsupported, Series::new());
         own.is_draining = matches!(reason, Some(Reason::Draining(_) | Reason::CustomDrain(_)));
         if held(after).is_some() || !own.counts.is_empty() {
-            let waits = reason.into_iter().flat_map(Reason::blockers).any(|it| matches!(it.obstacle, Obstacle::RunningUntil(_)));
-            add(&mut own.gauges, "fault_quarantine_current_quarantined_nodes", &[on_node], f64::from(held(after).is_some()));
+            let waits = reason
+                .into_iter()
+                .flat_map(Reason::blockers)
+                .any(|it| matches!(it.obstacle, Obstacle::RunningUntil(_)));
+            add(
+                &mut own.gauges,
+                "fault_quarantine_current_quarantined_nodes",
+                &[on_node],
+                f64::from(held(after).is_some()),
+            );
             add(&mut own.gauges, "node_drainer_waiting_for_timeout", &[on_node], f64::from(waits));
             stored.by_node.insert(name.clone(), own);
         }
@@ -231,7 +279,9 @@ impl Collector for Samples {
             for (labels, value) in samples {
                 let mut sample = family.encode_family(labels)?;
                 match stem {
-                    Some(_) => sample.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&value, None)?,
+                    Some(_) => {
+                        sample.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&value, None)?
+                    }
                     None => sample.encode_gauge(&value)?,
                 }
             }

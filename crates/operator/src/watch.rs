@@ -7,12 +7,15 @@ use futures::stream::BoxStream;
 use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
 use haulout_api::fleet_policy::StoredBreaker;
 use haulout_api::node::Surface;
+use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::request::RequestObject;
-use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::StoredConfig;
-use haulout_api::{ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, keys, node, pod};
+use haulout_api::{
+    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeReport, NodeWright, RebootNode,
+    Skyhook, TerminateNode, keys, node, pod,
+};
 use haulout_core::{Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -210,7 +213,10 @@ pub fn all(cluster: &Cluster, nodewright_namespace: Option<&str>) -> Vec<BoxStre
         changes::<TerminateNode>(cluster.all(), everything()),
         changes::<GPUReset>(cluster.all(), everything()),
         changes::<ExternalRemediationRequest>(cluster.all(), everything()),
-        changes::<Deployment>(cluster.all(), everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME))),
+        changes::<Deployment>(
+            cluster.all(),
+            everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME)),
+        ),
         changes::<FleetPolicy>(cluster.all(), everything()),
         changes::<NodeWright>(cluster.all(), everything()),
         changes::<Skyhook>(cluster.all(), everything()),

@@ -25,7 +25,8 @@ pub struct CompiledPolicy {
 impl FleetPolicy {
     pub fn compile(&self) -> Result<CompiledPolicy, String> {
         let faults = &self.spec.faults;
-        let parse = |field: &str, text| Template::parse(text).map_err(|error| format!("faults.{field}.template: {error}"));
+        let parse =
+            |field: &str, text| Template::parse(text).map_err(|error| format!("faults.{field}.template: {error}"));
         let templates = faults.repair.actions.iter().flatten().filter_map(|(name, action)| {
             let template = parse(&format!("repair.actions.{}", one_line(name, 64)), action.template.as_deref()?);
             Some(template.map(|template| (name.clone(), template)))
@@ -37,7 +38,12 @@ impl FleetPolicy {
             policy: self.to_policy()?,
             judge: Judge::new(faults)?,
             repair_templates: templates.collect::<Result<_, _>>()?,
-            drain_template: faults.drain.custom.as_ref().map(|custom| parse("drain.custom", &custom.template)).transpose()?,
+            drain_template: faults
+                .drain
+                .custom
+                .as_ref()
+                .map(|custom| parse("drain.custom", &custom.template))
+                .transpose()?,
             spec: self.spec.clone(),
         })
     }
@@ -57,7 +63,13 @@ impl FleetPolicy {
 
 impl CompiledPolicy {
     /// The resource that asks for a repair, and its kind if that is another controller's.
-    pub fn repair(&self, order: &Order, node: &Node, event: &HealthEvent, trace: &(String, String)) -> Result<(DynamicObject, Resource), String> {
+    pub fn repair(
+        &self,
+        order: &Order,
+        node: &Node,
+        event: &HealthEvent,
+        trace: &(String, String),
+    ) -> Result<(DynamicObject, Resource), String> {
         let attempt = &order.attempt;
         let remedy = self.policy.repair.actions.get(&attempt.action).ok_or("the policy no longer has its action")?;
         let (resource, own_kind) = match &remedy.by {
@@ -94,11 +106,23 @@ impl CompiledPolicy {
     }
 
     /// The resource that asks another controller to drain the node.
-    pub fn drain(&self, id: &str, node: &Node, event: &HealthEvent, pods: &[PodId]) -> Result<(DynamicObject, Resource), String> {
-        let (template, custom) = self.drain_template.as_ref().zip(self.policy.drain.custom.as_ref()).ok_or("the policy no longer has a custom drain")?;
+    pub fn drain(
+        &self,
+        id: &str,
+        node: &Node,
+        event: &HealthEvent,
+        pods: &[PodId],
+    ) -> Result<(DynamicObject, Resource), String> {
+        let (template, custom) = self
+            .drain_template
+            .as_ref()
+            .zip(self.policy.drain.custom.as_ref())
+            .ok_or("the policy no longer has a custom drain")?;
         let mut by_namespace = BTreeMap::<String, Vec<String>>::new();
         pods.iter().for_each(|pod| by_namespace.entry(pod.namespace.clone()).or_default().push(pod.name.clone()));
-        let body = template.drain(&DrainValues { event, id, pods: &by_namespace }).map_err(|error| format!("its template failed: {error}"))?;
+        let body = template
+            .drain(&DrainValues { event, id, pods: &by_namespace })
+            .map_err(|error| format!("its template failed: {error}"))?;
         let mut object = finish(body, &custom.resource, node, id)?;
         object.metadata.name = Some(core::object_name(&format!("drain-{}", node.name), id));
         object.labels_mut().insert(keys::nvsentinel::NODE_NAME.to_owned(), keys::label_value(&node.name));

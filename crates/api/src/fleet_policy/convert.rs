@@ -17,7 +17,9 @@ impl FleetPolicy {
     fn to_pool(&self) -> Result<core::Policy, String> {
         let max_unavailable = match &self.spec.max_unavailable {
             IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
-            IntOrString::String(text) => text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent),
+            IntOrString::String(text) => {
+                text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent)
+            }
         };
         Ok(core::Policy {
             name: self.name_any(),
@@ -52,14 +54,19 @@ impl Breaker {
             return Err("faults.breaker.window: give more than 0 and at most 168h, or set enabled to false".to_owned());
         }
         let count = |number: i32| usize::try_from(number).unwrap_or_default();
-        Ok(self.enabled.then_some(core::BreakerRule { percent: count(self.percent), window, min_nodes: count(self.min_nodes) }))
+        Ok(self.enabled.then_some(core::BreakerRule {
+            percent: count(self.percent),
+            window,
+            min_nodes: count(self.min_nodes),
+        }))
     }
 }
 
 impl Drain {
     fn convert(&self) -> Result<core::FaultDrain, String> {
         let defaults = core::FaultDrain::default();
-        let delete_after = duration_or("faults.drain.deleteAfter", self.delete_after.as_ref(), SignedDuration::from_hours(1))?;
+        let delete_after =
+            duration_or("faults.drain.deleteAfter", self.delete_after.as_ref(), SignedDuration::from_hours(1))?;
         let mode = |mode| match mode {
             DrainMode::AllowCompletion => core::DrainMode::AllowCompletion,
             DrainMode::Immediate => core::DrainMode::Immediate,
@@ -69,8 +76,11 @@ impl Drain {
         let rules = self.rules.iter().enumerate().map(|(index, rule)| {
             let (field, namespace) = (format!("faults.drain.rules[{index}]"), rule.namespace.as_deref().unwrap_or("*"));
             // A pattern that can match nothing would leave its pods to a harsher mode.
-            if namespace.is_empty() || !namespace.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*' | '?')) {
-                return Err(format!("{field}.namespace: use only lowercase letters, digits, '-' and the wildcards * and ?"));
+            if namespace.is_empty() || !namespace.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*' | '?'))
+            {
+                return Err(format!(
+                    "{field}.namespace: use only lowercase letters, digits, '-' and the wildcards * and ?"
+                ));
             }
             let pods = selector::convert(&format!("{field}.podSelector"), rule.pod_selector.as_ref())?;
             Ok(core::DrainRule { namespace: namespace.to_owned(), pods, mode: mode(rule.mode) })
@@ -79,14 +89,21 @@ impl Drain {
             None => defaults.system_namespaces,
             Some("") => None,
             Some(pattern) => Some(core::Namespaces::matching(pattern).map_err(|error| {
-                format!("faults.drain.systemNamespaces: {}; write it like ^(kube-system|monitoring)$", one_line(&error, 200))
+                format!(
+                    "faults.drain.systemNamespaces: {}; write it like ^(kube-system|monitoring)$",
+                    one_line(&error, 200)
+                )
             })?),
         };
         Ok(core::FaultDrain {
             rules: rules.collect::<Result<_, String>>()?,
             mode: mode(self.mode),
             grace: duration_or("faults.drain.gracePeriod", self.grace_period.as_ref(), defaults.grace)?,
-            not_ready_timeout: duration_or("faults.drain.notReadyTimeout", self.not_ready_timeout.as_ref(), defaults.not_ready_timeout)?,
+            not_ready_timeout: duration_or(
+                "faults.drain.notReadyTimeout",
+                self.not_ready_timeout.as_ref(),
+                defaults.not_ready_timeout,
+            )?,
             system_namespaces,
             gpu_pods_only: self.gpu_pods_only,
             partial: self.partial,
@@ -96,22 +113,44 @@ impl Drain {
 }
 
 /// These become parts of a URL.
-fn resource(field: &str, api_version: &str, kind: &str, namespace: Option<&String>, condition: &str) -> Result<Resource, String> {
+fn resource(
+    field: &str,
+    api_version: &str,
+    kind: &str,
+    namespace: Option<&String>,
+    condition: &str,
+) -> Result<Resource, String> {
     let is_name = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     };
     let namespace = namespace.filter(|namespace| !namespace.is_empty());
-    if !api_version.splitn(2, '/').chain([kind]).chain(namespace.map(String::as_str)).all(is_name) || condition.is_empty() {
-        return Err(format!("{field}: give an apiVersion such as example.com/v1, a kind, a condition, and a namespace if the kind has one"));
+    if !api_version.splitn(2, '/').chain([kind]).chain(namespace.map(String::as_str)).all(is_name)
+        || condition.is_empty()
+    {
+        return Err(format!(
+            "{field}: give an apiVersion such as example.com/v1, a kind, a condition, and a namespace if the kind has one"
+        ));
     }
-    Ok(Resource { api_version: api_version.to_owned(), kind: kind.to_owned(), namespace: namespace.cloned(), condition: condition.to_owned() })
+    Ok(Resource {
+        api_version: api_version.to_owned(),
+        kind: kind.to_owned(),
+        namespace: namespace.cloned(),
+        condition: condition.to_owned(),
+    })
 }
 
 impl CustomDrain {
     fn convert(&self) -> Result<core::CustomDrain, String> {
         Ok(core::CustomDrain {
             nodes: selector::convert("faults.drain.custom.nodeSelector", self.node_selector.as_ref())?,
-            resource: resource("faults.drain.custom", &self.api_version, &self.kind, self.namespace.as_ref(), &self.condition)?,
+            resource: resource(
+                "faults.drain.custom",
+                &self.api_version,
+                &self.kind,
+                self.namespace.as_ref(),
+                &self.condition,
+            )?,
             // An empty status is what a resource without the condition has.
             status: self.status.clone().filter(|status| !status.is_empty()).unwrap_or_else(|| "True".to_owned()),
             timeout: duration_or("faults.drain.custom.timeout", self.timeout.as_ref(), SignedDuration::from_hours(1))?,
@@ -123,16 +162,23 @@ impl Repair {
     fn convert(&self) -> Result<core::RepairPolicy, String> {
         let defaults = core::RepairPolicy::default();
         let actions = match &self.actions {
-            Some(actions) => actions.iter().map(|(name, action)| Ok((name.clone(), action.convert(name)?))).collect::<Result<_, String>>()?,
+            Some(actions) => actions
+                .iter()
+                .map(|(name, action)| Ok((name.clone(), action.convert(name)?)))
+                .collect::<Result<_, String>>()?,
             None => defaults.actions,
         };
         if let Some(unknown) = self.ladder.iter().flatten().find(|rung| !actions.contains_key(*rung)) {
-            return Err(format!("faults.repair.ladder: {:?} is not in faults.repair.actions; add it there", one_line(unknown, 64)));
+            return Err(format!(
+                "faults.repair.ladder: {:?} is not in faults.repair.actions; add it there",
+                one_line(unknown, 64)
+            ));
         }
         let provider = self.provider.clone().unwrap_or_default();
         provider.validate()?;
         let logs_timeout = self.collect_logs.as_ref().map(|logs| {
-            let timeout = duration_or("faults.repair.collectLogs.timeout", logs.timeout.as_ref(), SignedDuration::from_mins(10))?;
+            let timeout =
+                duration_or("faults.repair.collectLogs.timeout", logs.timeout.as_ref(), SignedDuration::from_mins(10))?;
             if logs.upload_url.as_ref().is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://")) {
                 return Err("faults.repair.collectLogs.uploadURL: begin it with http:// or https://".to_owned());
             }
@@ -154,7 +200,11 @@ impl Repair {
                 _ => Means::Provider { terminates: provider.can_terminate() },
             },
             prefer_pod: self.prefer_pod,
-            exclude: self.exclude.iter().map(|it| selector::convert("faults.repair.exclude", Some(it))).collect::<Result<_, _>>()?,
+            exclude: self
+                .exclude
+                .iter()
+                .map(|it| selector::convert("faults.repair.exclude", Some(it)))
+                .collect::<Result<_, _>>()?,
             disabled: disabled.collect(),
             logs_timeout: logs_timeout.transpose()?,
         })
@@ -166,7 +216,8 @@ impl RepairAction {
         let field = format!("faults.repair.actions.{}", one_line(name, 64));
         let group = |api_version: &str| api_version.split('/').next().unwrap_or_default().to_owned();
         let is_ours = |kind: &core::RequestKind| {
-            kind.as_str() == self.kind && self.api_version.as_ref().is_none_or(|given| group(given) == request::resource(*kind).group)
+            kind.as_str() == self.kind
+                && self.api_version.as_ref().is_none_or(|given| group(given) == request::resource(*kind).group)
         };
         let by = match core::RequestKind::ALL.into_iter().find(is_ours) {
             Some(kind) => Repairer::Us(kind),
@@ -178,17 +229,22 @@ impl RepairAction {
                 ));
             }
             None => {
-                let [api_version, condition] = [&self.api_version, &self.condition].map(|text| text.as_deref().unwrap_or_default());
+                let [api_version, condition] =
+                    [&self.api_version, &self.condition].map(|text| text.as_deref().unwrap_or_default());
                 Repairer::Other {
                     resource: resource(&field, api_version, &self.kind, self.namespace.as_ref(), condition)?,
-                    timeout: duration::parse_optional(&format!("{field}.timeout"), self.timeout.as_ref())?.filter(|it| !it.is_zero()),
+                    timeout: duration::parse_optional(&format!("{field}.timeout"), self.timeout.as_ref())?
+                        .filter(|it| !it.is_zero()),
                 }
             }
         };
         let defaults = Remedy::by(by);
         Ok(Remedy {
             group: self.group.clone().unwrap_or(defaults.group),
-            superseded_by: self.superseded_by.clone().map_or(defaults.superseded_by, |groups| groups.into_iter().collect()),
+            superseded_by: self
+                .superseded_by
+                .clone()
+                .map_or(defaults.superseded_by, |groups| groups.into_iter().collect()),
             per_gpu: self.per_gpu.unwrap_or(defaults.per_gpu),
             attempts: self.attempts.and_then(|attempts| usize::try_from(attempts).ok()).unwrap_or(defaults.attempts),
             by: defaults.by,

@@ -105,4 +105,3 @@ pub enum FaultMode {
     Quarantine,
     Repair,
 }
-

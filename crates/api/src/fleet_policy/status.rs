@@ -47,21 +47,34 @@ impl FleetPolicy {
         let make = |kind, holds, reasons: [&str; 2], message: Option<String>| {
             conditions.make(kind, truth(holds), reasons[usize::from(!holds)], message.unwrap_or_default())
         };
-        let in_force = if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
+        let in_force =
+            if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
         let reset = format!(
             "Too many nodes were quarantined at once, so no more are. Reset it with \
              `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
             news.namespace,
             StoredBreaker::name(&self.name_any()),
         );
-        let waiting = "Faulty nodes are still in service, because maxUnavailable is used up. See `kubectl get incidents`";
-        let rival = news.rival.map(|rival| format!("Faults are {}. Scale it to zero", Reason::RivalRepairer(rival.to_owned())));
+        let waiting =
+            "Faulty nodes are still in service, because maxUnavailable is used up. See `kubectl get incidents`";
+        let rival =
+            news.rival.map(|rival| format!("Faults are {}. Scale it to zero", Reason::RivalRepairer(rival.to_owned())));
         FleetPolicyStatus {
             observed_generation: self.metadata.generation.unwrap_or_default(),
             conditions: vec![
-                make("Accepted", news.problem.is_none(), ["Valid", "Invalid"], news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000)))),
+                make(
+                    "Accepted",
+                    news.problem.is_none(),
+                    ["Valid", "Invalid"],
+                    news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000))),
+                ),
                 make("BreakerTripped", news.tripped, ["Tripped", "Closed"], news.tripped.then_some(reset)),
-                make("RepairsWaiting", news.repairs_waiting, ["BudgetUsedUp", "NoneWaiting"], news.repairs_waiting.then(|| waiting.to_owned())),
+                make(
+                    "RepairsWaiting",
+                    news.repairs_waiting,
+                    ["BudgetUsedUp", "NoneWaiting"],
+                    news.repairs_waiting.then(|| waiting.to_owned()),
+                ),
                 make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
             ],
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
@@ -98,8 +111,12 @@ impl StoredBreaker {
     /// The breaker, once this version of its ConfigMap is seen. `held` is what the leader had, and may not have stored.
     pub fn read(stored: Option<&Self>, held: Breaker, now: Timestamp) -> Breaker {
         match stored {
-            Some(Self { tripped: true, closed_at, .. }) => Breaker { tripped: true, closed_at: closed_at.unwrap_or_default() },
-            Some(Self { latched: false, closed_at: Some(closed_at), .. }) => Breaker { closed_at: held.closed_at.max(*closed_at), ..held },
+            Some(Self { tripped: true, closed_at, .. }) => {
+                Breaker { tripped: true, closed_at: closed_at.unwrap_or_default() }
+            }
+            Some(Self { latched: false, closed_at: Some(closed_at), .. }) => {
+                Breaker { closed_at: held.closed_at.max(*closed_at), ..held }
+            }
             _ => Breaker { tripped: false, closed_at: now },
         }
     }
@@ -111,6 +128,8 @@ impl StoredBreaker {
     pub fn data(breaker: Breaker) -> BTreeMap<String, String> {
         let status = if breaker.tripped { "TRIPPED" } else { "CLOSED" };
         let data = [("status", status.to_owned()), ("closedAt", breaker.closed_at.to_string())].into_iter();
-        data.chain(breaker.tripped.then(|| ("latched", "true".to_owned()))).map(|(key, value)| (key.to_owned(), value)).collect()
+        data.chain(breaker.tripped.then(|| ("latched", "true".to_owned())))
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect()
     }
 }

@@ -42,12 +42,22 @@ impl Reports {
         sources.first()?;
 
         let inherited = agent.map(|report| report.inherited.clone()).unwrap_or_default();
-        let health = core::Health { node_uid: node.uid.clone(), agent_is_silent: agent.is_none(), inherited, ..Default::default() };
+        let health = core::Health {
+            node_uid: node.uid.clone(),
+            agent_is_silent: agent.is_none(),
+            inherited,
+            ..Default::default()
+        };
         let mut found = Assessment { health, events: Health::default(), evaluations: BTreeMap::new() };
         let document = LazyCell::new(|| surface.document(node));
         for (reported, from_elsewhere) in sources {
             found.events.checks.extend(reported.checks.iter().cloned());
-            for mut fault in reported.faults.iter().filter(|fault| elsewhere.is_none_or(|it| !it.cleared.contains(&fault.id))).cloned() {
+            for mut fault in reported
+                .faults
+                .iter()
+                .filter(|fault| elsewhere.is_none_or(|it| !it.cleared.contains(&fault.id)))
+                .cloned()
+            {
                 // An object can name any node, and templates trust this field.
                 fault.event.node_name.clone_from(&node.name);
                 policy.inspect(|policy| policy.judge.refine(&mut fault.event, &surface.provider_id, &node.labels));
@@ -61,17 +71,23 @@ impl Reports {
                 let rules = policy.and_then(|policy| Some((policy, policy.spec.faults.rules.as_ref()?)));
                 let by_rules = match rules {
                     Some((policy, rules)) => {
-                        let results = policy.judge.matches(&HealthEvent { id: fault.id.clone(), ..fault.event.clone() }, &document);
+                        let results = policy
+                            .judge
+                            .matches(&HealthEvent { id: fault.id.clone(), ..fault.event.clone() }, &document);
                         let quarantine = apply(rules, &results);
                         found.evaluations.insert(fault.id.clone(), results);
                         quarantine
                     }
                     None => by_default(&fault.event, node),
                 };
-                let label_prefix = policy.and_then(|it| it.spec.faults.label_prefix.clone()).filter(|it| it != LABEL_PREFIX);
+                let label_prefix =
+                    policy.and_then(|it| it.spec.faults.label_prefix.clone()).filter(|it| it != LABEL_PREFIX);
                 let quarantine = with_overrides(by_rules, &fault.event).map(|it| Quarantine { label_prefix, ..it });
                 let boot = agent.filter(|_| !from_elsewhere).map_or("", |report| &report.boot_id);
-                found.health.faults.insert(fault.id.clone(), core::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
+                found
+                    .health
+                    .faults
+                    .insert(fault.id.clone(), core::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
                 found.events.faults.push(fault);
             }
         }
@@ -97,17 +113,32 @@ fn by_default(event: &HealthEvent, node: &Node) -> Option<Quarantine> {
 }
 
 fn apply(rules: &[Rule], results: &[Result<bool, String>]) -> Option<Quarantine> {
-    let matching = || rules.iter().zip(results).enumerate().filter(|(_, (_, result))| **result == Ok(true)).map(|(order, (rule, _))| (order, rule));
+    let matching = || {
+        rules
+            .iter()
+            .zip(results)
+            .enumerate()
+            .filter(|(_, (_, result))| **result == Ok(true))
+            .map(|(order, (rule, _))| (order, rule))
+    };
     let mut quarantine = Quarantine::default();
     for (order, Rule { cordon, taint, label, priority, .. }) in matching() {
         let taints = taint.iter().map(|it| RankedTaint {
             taint: Taint { key: it.key.clone(), value: it.value.clone(), effect: format!("{:?}", it.effect) },
             priority: *priority,
         });
-        let labels = label.iter().map(|it| (it.key.clone(), RankedLabel { value: it.value.clone(), priority: *priority, order }));
-        quarantine.absorb(&Quarantine { cordon: *cordon, taints: taints.collect(), labels: labels.collect(), ..Quarantine::default() });
+        let labels = label
+            .iter()
+            .map(|it| (it.key.clone(), RankedLabel { value: it.value.clone(), priority: *priority, order }));
+        quarantine.absorb(&Quarantine {
+            cordon: *cordon,
+            taints: taints.collect(),
+            labels: labels.collect(),
+            ..Quarantine::default()
+        });
     }
-    let names: Vec<_> = matching().filter(|(_, rule)| rule.cordon || !quarantine.cordon).map(|(_, rule)| rule.name.as_str()).collect();
+    let names: Vec<_> =
+        matching().filter(|(_, rule)| rule.cordon || !quarantine.cordon).map(|(_, rule)| rule.name.as_str()).collect();
     (quarantine != Quarantine::default()).then(|| Quarantine { reason: label_text(&names.join("-")), ..quarantine })
 }
 
@@ -118,7 +149,12 @@ fn with_overrides(by_rules: Option<Quarantine>, event: &HealthEvent) -> Option<Q
             let marks = by_rules.unwrap_or_default();
             let creator = event.metadata.get("creator_id").map_or("", String::as_str);
             let forced_by = Some(label_text(&format!("{}-{creator}", event.agent)));
-            Some(Quarantine { cordon: true, forced_by, reason: label_text(&format!("{}-{}", event.message, marks.reason)), ..marks })
+            Some(Quarantine {
+                cordon: true,
+                forced_by,
+                reason: label_text(&format!("{}-{}", event.message, marks.reason)),
+                ..marks
+            })
         }
         _ => by_rules,
     }
@@ -130,7 +166,10 @@ pub(super) fn label_text(text: &str) -> String {
 }
 
 fn to_fault(Fault { id, boot_id, event, .. }: &Fault, agents_boot: &str) -> core::Fault {
-    let gpu = event.entities_impacted.iter().find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
+    let gpu = event
+        .entities_impacted
+        .iter()
+        .find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
     core::Fault {
         id: id.clone(),
         boot_id: boot_id.clone(),

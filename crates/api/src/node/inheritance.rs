@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{AppliedTaint, InheritedQuarantine, InheritedRepair, Node, Quarantine, RankedLabel, RankedTaint, Taint, digest};
+use haulout_core::{
+    AppliedTaint, InheritedQuarantine, InheritedRepair, Node, Quarantine, RankedLabel, RankedTaint, Taint, digest,
+};
 use haulout_health::read_quarantine_annotation;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -71,13 +73,23 @@ pub(super) fn read(node: &Node, annotations: &BTreeMap<String, String>) -> Optio
     let marks = Quarantine {
         cordon: is_set(IS_CORDONED),
         forced_by: None,
-        reason: prefix.and_then(|prefix| node.labels.get(&format!("{prefix}cordon-reason"))).cloned().unwrap_or_default(),
+        reason: prefix
+            .and_then(|prefix| node.labels.get(&format!("{prefix}cordon-reason")))
+            .cloned()
+            .unwrap_or_default(),
         label_prefix: prefix.filter(|prefix| *prefix != LABEL_PREFIX).map(str::to_owned),
         taints: taints.iter().map(|applied| RankedTaint { taint: applied.taint.clone(), priority: 0 }).collect(),
-        labels: labels.map(|it| (it.key, RankedLabel { value: it.value, priority: it.priority, order: it.order })).collect(),
+        labels: labels
+            .map(|it| (it.key, RankedLabel { value: it.value, priority: it.priority, order: it.order }))
+            .collect(),
     };
     let groups = parse::<Remediation>(annotations.get(REMEDIATION))?.equivalence_groups.into_iter();
-    let repairs = groups.map(|(group, it)| InheritedRepair { name: it.name, action: it.action_name, group, since: it.created_at });
+    let repairs = groups.map(|(group, it)| InheritedRepair {
+        name: it.name,
+        action: it.action_name,
+        group,
+        since: it.created_at,
+    });
     let mut repairs: Vec<_> = repairs.collect();
     repairs.sort_by_key(|repair| repair.since);
     (marks.cordon || !marks.taints.is_empty() || !marks.labels.is_empty()).then(|| InheritedQuarantine {

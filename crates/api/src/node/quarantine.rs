@@ -1,6 +1,8 @@
 //! NVSentinel's marks on a Node, as a projection of the plan and the agent's report.
 
-use haulout_core::{AppliedTaint, Cordon, Episode, Node, Plan, Quarantined, RankedLabel, Reason, Record, Taint, whole_seconds};
+use haulout_core::{
+    AppliedTaint, Cordon, Episode, Node, Plan, Quarantined, RankedLabel, Reason, Record, Taint, whole_seconds,
+};
 use haulout_health::{Health, conditions, quarantine_annotation};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -87,10 +89,20 @@ fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quaran
     }
 
     let taints = record.taints.iter().filter(|applied| wanted.taints.iter().any(|it| it.taint == applied.taint));
-    let taints = taints.cloned().map(|AppliedTaint { taint: Taint { key, value, effect }, pre_existing, .. }| ListedTaint { key, value, effect, pre_existing });
-    let labels = wanted.labels.clone().into_iter().map(|(key, RankedLabel { value, priority, order })| ListedLabel { key, value, priority, order });
+    let taints = taints.cloned().map(|AppliedTaint { taint: Taint { key, value, effect }, pre_existing, .. }| {
+        ListedTaint { key, value, effect, pre_existing }
+    });
+    let labels = wanted.labels.clone().into_iter().map(|(key, RankedLabel { value, priority, order })| ListedLabel {
+        key,
+        value,
+        priority,
+        order,
+    });
     let repairs = episode.trials.iter().map(|trial| trial.attempt.clone()).map(|attempt| {
-        (attempt.group, ListedRepair { name: attempt.name, created_at: whole_seconds(attempt.since), action_name: attempt.action })
+        (
+            attempt.group,
+            ListedRepair { name: attempt.name, created_at: whole_seconds(attempt.since), action_name: attempt.action },
+        )
     });
     let unless_empty = |list: Value| (list != json!([])).then(|| list.to_string());
     marks.annotate(APPLIED_TAINTS, unless_empty(json!(taints.collect::<Vec<_>>())));

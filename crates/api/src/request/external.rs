@@ -68,7 +68,11 @@ impl RequestObject for ExternalRemediationRequest {
         let Some(status) = &self.status else { return request(&self.metadata, None) };
         let progress = status.condition(RELEASED).map(|released| match released.status.as_str() {
             "False" => RequestProgress::Failed(Setback::Work, released.message.clone()),
-            _ if status.completion_time.is_some() && status.holds(COMPLETE) => RequestProgress::Succeeded,
+            _ if status.completion_time.is_some()
+                && status.condition(COMPLETE).is_none_or(|it| it.status != "False") =>
+            {
+                RequestProgress::Succeeded
+            }
             "True" => RequestProgress::Issued(String::new()),
             _ => RequestProgress::Waiting(released.message.clone()),
         });

@@ -45,11 +45,17 @@ pub struct GPUResetSpec {
 pub struct GPUSelector {
     /// Each is GPU- and a UUID.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 40), pattern(r"^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 40), pattern(r"^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"))
+    )]
     pub uuids: Vec<String>,
     /// Each is like 0000:3b:00.0.
     #[serde(default, rename = "pciBusIDs", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 16), pattern(r"^[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-9a-fA-F]$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 16), pattern(r"^[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-9a-fA-F]$"))
+    )]
     pub pci_bus_ids: Vec<String>,
 }
 
@@ -106,23 +112,37 @@ impl RequestObject for GPUReset {
         let gpus = self.spec.selector.iter().flat_map(|selector| selector.uuids.iter().chain(&selector.pci_bus_ids));
         // Pods name their GPUs as the driver does, and a match that was missed would leave one undrained.
         let gpus = gpus.map(|gpu| gpu.to_ascii_lowercase().replacen("gpu-", "GPU-", 1));
-        Request { gpus: gpus.collect(), ..request(&self.metadata, self.status.as_ref().and_then(GPUResetStatus::progress)) }
+        Request {
+            gpus: gpus.collect(),
+            ..request(&self.metadata, self.status.as_ref().and_then(GPUResetStatus::progress))
+        }
     }
 
     fn record(&mut self, progress: &RequestProgress, namespace: &str, now: Timestamp) {
         let steps = |done: usize| {
             let steps = [READY, TORN_DOWN, CREATED, COMPLETED, RESTORED].into_iter().enumerate();
-            let steps = steps.map(|(at, step)| if at < done { [step, "True", "Succeeded", ""] } else { [step, "False", "Pending", ""] });
+            let steps =
+                steps.map(
+                    |(at, step)| {
+                        if at < done { [step, "True", "Succeeded", ""] } else { [step, "False", "Pending", ""] }
+                    },
+                );
             steps.collect::<Vec<_>>()
         };
         let (phase, wanted) = match progress {
             RequestProgress::Waiting(why) => ("Pending", [steps(0), vec![[READY, "False", "Waiting", why]]].concat()),
             RequestProgress::AwaitingActor | RequestProgress::Issued(_) => ("Pending", steps(0)),
             RequestProgress::Resetting(ResetStage::Stopping, _) => ("InProgress", steps(1)),
-            RequestProgress::Resetting(ResetStage::Resetting, pod) => ("InProgress", steps(2 + usize::from(pod.is_some()))),
+            RequestProgress::Resetting(ResetStage::Resetting, pod) => {
+                ("InProgress", steps(2 + usize::from(pod.is_some())))
+            }
             RequestProgress::Resetting(ResetStage::Restoring, _) => ("InProgress", steps(4)),
-            RequestProgress::Succeeded => ("Succeeded", [steps(5), vec![[COMPLETE, "True", "GPUResetSucceeded", ""]]].concat()),
-            RequestProgress::TimedOut => ("Failed", vec![[COMPLETE, "True", "Timeout", "The node was not Ready in time"]]),
+            RequestProgress::Succeeded => {
+                ("Succeeded", [steps(5), vec![[COMPLETE, "True", "GPUResetSucceeded", ""]]].concat())
+            }
+            RequestProgress::TimedOut => {
+                ("Failed", vec![[COMPLETE, "True", "Timeout", "The node was not Ready in time"]])
+            }
             RequestProgress::Failed(setback, cause) => {
                 let reason = match setback {
                     Setback::Refused => "Refused",
@@ -139,7 +159,8 @@ impl RequestObject for GPUReset {
         status.common.update(progress, &wanted, &self.metadata, now);
         phase.clone_into(&mut status.phase);
         if let RequestProgress::Resetting(_, Some(pod)) = progress {
-            status.job_ref = Some(PodReference { kind: "Pod".to_owned(), namespace: namespace.to_owned(), name: pod.clone() });
+            status.job_ref =
+                Some(PodReference { kind: "Pod".to_owned(), namespace: namespace.to_owned(), name: pod.clone() });
         }
     }
 }

@@ -133,8 +133,17 @@ mod tests {
         for end in [Succeeded, failed()] {
             let pod = |name: &str| Resetting(ResetStage::Resetting, Some(name.into()));
             let bare = |stage| Resetting(stage, None);
-            let stages = [bare(ResetStage::Stopping), pod("a"), bare(ResetStage::Resetting), pod("b"), bare(ResetStage::Restoring)];
-            reads_back(GPUReset::new("r", Default::default()), &[&[waiting()][..], &stages, std::slice::from_ref(&end)].concat());
+            let stages = [
+                bare(ResetStage::Stopping),
+                pod("a"),
+                bare(ResetStage::Resetting),
+                pod("b"),
+                bare(ResetStage::Restoring),
+            ];
+            reads_back(
+                GPUReset::new("r", Default::default()),
+                &[&[waiting()][..], &stages, std::slice::from_ref(&end)].concat(),
+            );
             let story = [waiting(), Issued(String::new()), end];
             reads_back(ExternalRemediationRequest::new("r", Default::default()), &story);
         }

@@ -95,8 +95,12 @@ impl Goal {
             }
             RequestProgress::Issued(id) => vec![[SIGNAL_SENT, "True", "Succeeded", id], pending],
             RequestProgress::Succeeded => vec![[SIGNAL_SENT, "True", "Succeeded", ""], [goal, "True", "Succeeded", ""]],
-            RequestProgress::TimedOut => vec![[SIGNAL_SENT, "False", "Failed", &late], [goal, "False", "Timeout", &late]],
-            RequestProgress::Failed(_, cause) => vec![[SIGNAL_SENT, "False", "Failed", cause], [goal, "False", "Failed", cause]],
+            RequestProgress::TimedOut => {
+                vec![[SIGNAL_SENT, "False", "Failed", &late], [goal, "False", "Timeout", &late]]
+            }
+            RequestProgress::Failed(_, cause) => {
+                vec![[SIGNAL_SENT, "False", "Failed", cause], [goal, "False", "Failed", cause]]
+            }
         };
         if progress.is_final() && status.holds(SIGNAL_SENT) {
             wanted.remove(0);

@@ -115,7 +115,7 @@ fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
         Obstacle::Refused(_) => Some("PodDisruptionBudget"),
         Obstacle::Unmanaged => Some("UnmanagedPod"),
         Obstacle::EmptyDir => Some("EmptyDirData"),
-        Obstacle::Protected | Obstacle::Running | Obstacle::Terminating => None,
+        _ => None,
     })
 }
 

@@ -55,10 +55,13 @@ impl WorkPodBuilder<'_> {
                 let reboot = Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() };
                 Some((for_repair(self.interrupt_pod(&reboot, None)), None))
             }
-            Task::ResetGpus(gpus) => Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None)),
+            Task::ResetGpus(gpus) => {
+                Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None))
+            }
             Task::CollectLogs => {
                 let logs = self.logs?;
-                let mut args = vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
+                let mut args =
+                    vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
                 args.extend(logs.upload_url.iter().map(|url| format!("--upload-url={url}")));
                 args.extend(logs.sos_report.then(|| "--sos-report".to_owned()));
                 let mut pod = self.repair_pod(COLLECT_LOGS, args);

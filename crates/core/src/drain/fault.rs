@@ -99,7 +99,8 @@ impl FaultDrain {
             DrainWish::Skip => false,
             DrainWish::Immediate => true,
             DrainWish::ByPolicy => {
-                self.custom.is_some() || modes.any(|mode| matches!(mode, DrainMode::Immediate | DrainMode::DeleteAfter(_)))
+                self.custom.is_some()
+                    || modes.any(|mode| matches!(mode, DrainMode::Immediate | DrainMode::DeleteAfter(_)))
             }
         }
     }
@@ -113,7 +114,8 @@ impl FaultDrain {
             return DrainMode::Ignore;
         }
         let mut rules = self.rules.iter();
-        let rule = rules.find(|rule| WildMatch::new(&rule.namespace).matches(namespace) && rule.pods.matches(&pod.labels));
+        let rule =
+            rules.find(|rule| WildMatch::new(&rule.namespace).matches(namespace) && rule.pods.matches(&pod.labels));
         match (rule.map_or(self.mode, |rule| rule.mode), wish) {
             (DrainMode::Ignore, _) | (_, DrainWish::Skip) => DrainMode::Ignore,
             (_, DrainWish::Immediate) => DrainMode::Immediate,

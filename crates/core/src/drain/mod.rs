@@ -99,7 +99,9 @@ impl RolloutDrain {
             Workload { gone_by: Some(_), .. } => wait(Obstacle::Terminating),
             Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged),
             Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => wait(Obstacle::EmptyDir),
-            _ => Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) },
+            _ => {
+                Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) }
+            }
         }
     }
 }

@@ -21,7 +21,8 @@ impl Fleet {
         let mut report = self.ledger.pool_report(policy);
         if let Some(rule) = policy.breaker {
             report.recent_quarantines = self.recently_quarantined(policy, now).count();
-            report.breaker_threshold = rule.threshold(if report.gpu_nodes > 0 { report.gpu_nodes } else { report.nodes });
+            report.breaker_threshold =
+                rule.threshold(if report.gpu_nodes > 0 { report.gpu_nodes } else { report.nodes });
         }
         report
     }

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::admission::{Grant, Ledger};
 use crate::history::History;
 use crate::{
-    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Plan, Policy, Reason, Rollout, Settings, Standing, Status,
-    Summary, Urgency, plan,
+    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Plan, Policy, Reason, Rollout, Settings, Standing,
+    Status, Summary, Urgency, plan,
 };
 
 /// Longer than any answer waits to be stored.

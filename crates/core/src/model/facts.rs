@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Answer, Breaker, Delegate, Fault, Health, Labels, Node, OpenIncident, PastRepair, PodId, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, WorkPod, Workload};
+use super::{
+    Answer, Breaker, Delegate, Fault, Health, Labels, Node, OpenIncident, PastRepair, PodId, Policy, RUNTIME_TAINTS,
+    Refusal, Request, RequestId, Rollout, Taint, WorkPod, Workload,
+};
 use crate::Grants;
 
 /// Everything that a plan for one node depends on, but the time.

@@ -6,7 +6,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, RequestId, RequestKind, Reset, Stage, Taint, is_default};
+use super::{
+    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, RequestId, RequestKind, Reset, Stage,
+    Taint, is_default,
+};
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,8 @@ impl<'a> Pass<'a> {
     /// Succeeds once the other controller has said that the node is drained. `drain` picks the pods that it is told of.
     pub fn delegate_drain(&mut self, custom: &CustomDrain, drain: &Drain, fault: Option<&str>) -> Result<(), Reason> {
         let (cordon, workloads) = self.cordoned_workloads()?;
-        let fresh = DelegatedDrain { id: digest([&self.node.uid, &self.now.to_string()]), since: self.now, done: false };
+        let fresh =
+            DelegatedDrain { id: digest([&self.node.uid, &self.now.to_string()]), since: self.now, done: false };
         let DelegatedDrain { id, since, done } = self.record_mut().delegated_drain.get_or_insert(fresh).clone();
         let is_done = matches!(self.facts.delegates.get(&id),
             Some(Delegate::Present { status, .. }) if status.eq_ignore_ascii_case(&custom.status));

@@ -15,7 +15,10 @@ use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::pass::Pass;
 pub(crate) use self::runs::{Job, Progress};
-use crate::{Attempt, ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind, RequestProgress, Resource, Run, Standing, claims};
+use crate::{
+    Attempt, ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind, RequestProgress, Resource,
+    Run, Standing, claims,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -34,18 +37,50 @@ pub struct Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    CreatePod { name: String, run: Box<Run> },
-    DeletePod { name: String, uid: String },
-    RemoveWorkload { pod: PodId, evict: bool, grace: Option<SignedDuration> },
+    CreatePod {
+        name: String,
+        run: Box<Run>,
+    },
+    DeletePod {
+        name: String,
+        uid: String,
+    },
+    RemoveWorkload {
+        pod: PodId,
+        evict: bool,
+        grace: Option<SignedDuration>,
+    },
     RequestRepair(Box<Order>),
-    RequestDrain { id: String, fault: Option<String>, pods: Vec<PodId> },
-    DeleteDelegate { id: String, resource: Resource, name: String, uid: String },
+    RequestDrain {
+        id: String,
+        fault: Option<String>,
+        pods: Vec<PodId>,
+    },
+    DeleteDelegate {
+        id: String,
+        resource: Resource,
+        name: String,
+        uid: String,
+    },
     /// Sent at most once: only the pass that first records `run` asks for this.
-    SendSignal { run: String, terminate: bool },
-    AskProvider { run: String, terminate: bool, request_id: String },
+    SendSignal {
+        run: String,
+        terminate: bool,
+    },
+    AskProvider {
+        run: String,
+        terminate: bool,
+        request_id: String,
+    },
     DeleteNode,
-    ReportRequest { id: RequestId, progress: RequestProgress },
-    ReportIncident { name: String, incident: OpenIncident },
+    ReportRequest {
+        id: RequestId,
+        progress: RequestProgress,
+    },
+    ReportIncident {
+        name: String,
+        incident: OpenIncident,
+    },
 }
 
 /// What a repair's resource is made from.

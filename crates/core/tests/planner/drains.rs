@@ -150,7 +150,10 @@ fn the_grace_period_is_the_pods_own_unless_one_is_set() {
         world.run(draining(protecting()));
         world.apply(draining(RolloutDrain { grace, ..RolloutDrain::default() }));
         let effects = world.fleet.next_decision(world.now, Urgency::Planned).expect("an eviction").plan.effects;
-        assert!(matches!(effects[..], [Effect::RemoveWorkload { grace: given, .. }] if given == grace), "{effects:?}");
+        assert!(
+            matches!(effects[..], [Effect::RemoveWorkload { grace: given, .. }] if given == grace.map(|grace| grace.max(SignedDuration::from_secs(1)))),
+            "{effects:?}"
+        );
     }
 }
 
@@ -209,7 +212,7 @@ fn cordon_02_a_node_is_never_schedulable_between_two_holders() {
     let mut world = World::new(1);
     world.apply(draining(RolloutDrain::default()));
     world.until_running("driver apply");
-    world.request_reboot("n0", "by-hand", None);
+    world.request("n0", RequestKind::Reboot, "by-hand", Request::default());
     world.apply(rollout("kernel", [rebooting("kernel")]));
     world.settle();
     assert_eq!((world.count("cordon"), world.count("uncordon"), world.status("kernel")), (1, 1, Status::Complete));

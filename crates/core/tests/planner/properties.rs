@@ -108,7 +108,9 @@ fn play(world: &mut World, step: Move) {
         Move::Break(on) => world.broken = on.then(|| "driver".to_owned()).into_iter().collect(),
         Move::Fault(node) => world.raise_fault(&name(node)),
         Move::Recover(node) => world.clear_faults(&name(node)),
-        Move::AskReboot(node) => world.request_reboot(&name(node), &format!("asked-{}", world.now), None),
+        Move::AskReboot(node) => {
+            world.request(&name(node), RequestKind::Reboot, &format!("asked-{}", world.now), Request::default())
+        }
         Move::Cordon(node, on) => world.set_cordon(&name(node), on),
         Move::Resume(node) => world.edit(&name(node), |node| node.state.resume = true),
         Move::Reset(node) => world.edit(&name(node), |node| node.state.entries.clear()),

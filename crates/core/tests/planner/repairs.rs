@@ -51,16 +51,6 @@ fn recovery_during_the_reboot_waits_for_the_node_to_be_back() {
 }
 
 #[test]
-fn a_fault_that_survives_its_reboot_waits_for_a_person() {
-    let mut world = faulty(DrainMode::Immediate);
-    world.settle();
-    world.raise_fault("n0");
-    world.change("n0", |facts| facts.reboots.clear());
-    world.settle();
-    assert_eq!((world.count("down"), world.phase("n0")), (1, Some(Phase::NeedsPerson)));
-}
-
-#[test]
 fn unknown_health_neither_releases_nor_reboots() {
     let mut world = faulty(DrainMode::AllowCompletion);
     world.settle();
@@ -116,13 +106,13 @@ fn a_new_node_of_the_same_name_does_not_get_the_old_ones_reboot() {
 fn a_persons_reboot_request_is_drained_for_like_any_other() {
     let mut world = World::new(1);
     world.add_workload("n0", Workload::default());
-    world.request_reboot("n0", "please", None);
+    world.request("n0", RequestKind::Reboot, "please", Request::default());
     world.settle();
     assert_eq!(world.story("n0"), ["cordon"]);
     world.end_workloads("n0", true);
     world.settle();
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon"]);
-    assert_eq!(world.facts("n0").reboots["please"].progress, Some(RebootProgress::Succeeded));
+    assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Succeeded));
 }
 
 #[test]

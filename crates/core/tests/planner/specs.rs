@@ -23,7 +23,13 @@ pub fn rollout(name: &str, packages: impl IntoIterator<Item = Package>) -> Rollo
 
 pub fn policy(mode: Mode, max_unavailable: usize, drain: DrainMode) -> Policy {
     let (name, max_unavailable) = ("default".to_owned(), Allowance::Count(max_unavailable));
-    Policy { name, max_unavailable, mode, drain: FaultDrain { mode: drain }, ..Policy::default() }
+    Policy {
+        name,
+        max_unavailable,
+        mode,
+        drain: FaultDrain { mode: drain, ..FaultDrain::default() },
+        ..Policy::default()
+    }
 }
 
 pub fn service(unit: &str) -> Interrupt {

@@ -190,7 +190,9 @@ impl Execution {
             Effect::RemoveWorkload { pod, evict, grace } => self.remove_workload(pod, evict, grace).await?,
             Effect::RequestRepair(order) => self.request_repair(&order).await?,
             Effect::RequestDrain { id, fault, pods } => self.request_drain(&id, fault.as_deref(), &pods).await?,
-            Effect::DeleteDelegate { id, resource, name, uid } => self.delete_delegate(id, &resource, &name, &uid).await?,
+            Effect::DeleteDelegate { id, resource, name, uid } => {
+                self.delete_delegate(id, &resource, &name, &uid).await?
+            }
             Effect::SendSignal { run, terminate } => self.send_signal(run, terminate).await,
             Effect::AskProvider { run, terminate, request_id } => self.ask_provider(run, terminate, &request_id).await,
             Effect::DeleteNode => self.delete_node().await?,
@@ -209,7 +211,8 @@ impl Execution {
         let rollout = self.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
         let node = self.findings.node_metadata.as_ref();
         let logs = self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.collect_logs.as_ref());
-        let built = node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, logs }.build());
+        let built =
+            node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, logs }.build());
         // The run is stored, so the next pass creates its pod.
         let Some((pod, config)) = built else { return Ok(()) };
 

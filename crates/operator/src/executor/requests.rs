@@ -69,7 +69,10 @@ impl Execution {
             Err(error) => return Err(error),
         };
         if stored.labels().get(keys::ATTEMPT).is_none_or(|label| label != id) {
-            self.refused(id, &format!("another {} is named {name}; delete it, or put the event's id in the name", resource.kind));
+            self.refused(
+                id,
+                &format!("another {} is named {name}; delete it, or put the event's id in the name", resource.kind),
+            );
             return Ok(());
         }
         info!(kind = resource.kind, name, "made a request");
@@ -83,7 +86,13 @@ impl Execution {
         Ok(())
     }
 
-    pub(super) async fn delete_delegate(&mut self, id: String, resource: &Resource, name: &str, uid: &str) -> Result<(), Error> {
+    pub(super) async fn delete_delegate(
+        &mut self,
+        id: String,
+        resource: &Resource,
+        name: &str,
+        uid: &str,
+    ) -> Result<(), Error> {
         let api = delegates::api(&self.cluster, resource).await?;
         self.cluster.write("delete a request", api.delete(name, &only(uid))).await.unless(&[NOT_FOUND, CONFLICT])?;
         info!(kind = resource.kind, name, "deleted a request");
@@ -101,13 +110,18 @@ impl Execution {
     }
 
     /// Writes only over the version that the plan knew, so that what somebody else has set is read first.
-    async fn report<R: RequestObject + Watched + Serialize>(&mut self, id: &RequestId, progress: &RequestProgress) -> Result<(), Error> {
+    async fn report<R: RequestObject + Watched + Serialize>(
+        &mut self,
+        id: &RequestId,
+        progress: &RequestProgress,
+    ) -> Result<(), Error> {
         let (cluster, known) = (self.cluster.clone(), self.decision.facts.requests.get(id));
         let api = cluster.all::<R>();
         let mut object = cluster.read("read a request", api.get_opt(&id.name)).await?;
         if let Some(stored) = object.as_mut().filter(|stored| Some(&stored.to_request()) == known) {
             stored.record(progress, &cluster.pods.namespace, Timestamp::now());
-            *stored = cluster.write("update a request", api.replace_status(&id.name, &PostParams::default(), stored)).await?;
+            *stored =
+                cluster.write("update a request", api.replace_status(&id.name, &PostParams::default(), stored)).await?;
         }
         self.learn(object);
         Ok(())

@@ -19,27 +19,39 @@ fn signal(terminate: bool) -> Signal {
 
 impl Execution {
     async fn provider(&self) -> Result<(Arc<dyn Provider>, Machine), ProviderError> {
-        let settings = self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.provider.clone()).unwrap_or_default();
+        let settings =
+            self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.provider.clone()).unwrap_or_default();
         let (provider_id, system_uuid) = (self.surface.provider_id.clone(), self.surface.system_uuid.clone());
-        Ok((self.providers.get(&settings).await?, Machine { node: self.decision.node.clone(), provider_id, system_uuid }))
+        Ok((
+            self.providers.get(&settings).await?,
+            Machine { node: self.decision.node.clone(), provider_id, system_uuid },
+        ))
     }
 
     /// The write that records a signal may have landed though it failed. This says that the signal was never sent.
     pub(super) fn disown_signals(&mut self) {
         for effect in &self.decision.plan.effects {
             if let Effect::SendSignal { run, .. } = effect {
-                self.findings.answers.push((run.clone(), Answer::NotTaken("its intent could not be stored".to_owned())));
+                self.findings
+                    .answers
+                    .push((run.clone(), Answer::NotTaken("its intent could not be stored".to_owned())));
             }
         }
     }
 
     pub(super) async fn send_signal(&mut self, run: String, terminate: bool) {
         let sent = match self.provider().await {
-            Ok(_) if !self.cluster.tenure.holds() => Err(ProviderError::Busy("the Lease was not renewed in time".to_owned())),
+            Ok(_) if !self.cluster.tenure.holds() => {
+                Err(ProviderError::Busy("the Lease was not renewed in time".to_owned()))
+            }
             Ok((provider, machine)) => provider.send(signal(terminate), &machine, &run).await,
             Err(error) => Err(error),
         };
-        let is_plugin = self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.provider.as_ref()?.plugin.as_ref()).is_some();
+        let is_plugin = self
+            .policy
+            .as_ref()
+            .and_then(|policy| policy.spec.faults.repair.provider.as_ref()?.plugin.as_ref())
+            .is_some();
         let answer = match sent {
             Ok(request_id) => Answer::Accepted(request_id),
             Err(ProviderError::Busy(cause)) => Answer::NotTaken(one_line(&cause, CAUSE_LIMIT)),
@@ -78,7 +90,10 @@ impl Execution {
     pub(super) async fn delete_node(&mut self) -> Result<(), Error> {
         let Some(node) = &self.decision.facts.node else { return Ok(()) };
         let api = self.cluster.all::<Node>();
-        self.cluster.write("delete the node", api.delete(&node.name, &only(&node.uid))).await.unless(&[NOT_FOUND, CONFLICT])?;
+        self.cluster
+            .write("delete the node", api.delete(&node.name, &only(&node.uid)))
+            .await
+            .unless(&[NOT_FOUND, CONFLICT])?;
         info!("deleted the Node of a terminated machine");
         Ok(())
     }

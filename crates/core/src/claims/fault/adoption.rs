@@ -25,7 +25,11 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
         let remedy = pass.rules().repair.actions.get(&repair.action);
         let attempt = Attempt {
             id: repair.name.clone(),
-            kind: request.map(|id| id.kind.as_str()).or(remedy.map(|remedy| remedy.kind())).unwrap_or_default().to_owned(),
+            kind: request
+                .map(|id| id.kind.as_str())
+                .or(remedy.map(|remedy| remedy.kind()))
+                .unwrap_or_default()
+                .to_owned(),
             name: repair.name.clone(),
             action: repair.action.clone(),
             group: repair.group.clone(),
@@ -33,7 +37,12 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
             // What cannot be looked up may have worked, and is not done twice on a guess.
             ended: (request.is_none() || Some(repair) != found.repairs.last()).then_some((now, Outcome::Succeeded)),
         };
-        Trial { attempt, boot: node.boot_id.clone(), covers: faults.iter().map(|fault| fault.id.clone()).collect(), seen: true }
+        Trial {
+            attempt,
+            boot: node.boot_id.clone(),
+            covers: faults.iter().map(|fault| fault.id.clone()).collect(),
+            seen: true,
+        }
     });
     let episode = Episode {
         incident: object_name(&node.name, &digest([&node.uid, &found.digest])),

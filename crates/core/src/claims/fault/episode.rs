@@ -19,7 +19,8 @@ pub(super) fn update(pass: &mut Pass) {
         repair::reconsider(pass, wanted.as_ref());
     }
     // A repair that has begun is seen to its end, even if the monitor is quicker.
-    let ended = pass.record_mut().episode.take_if(|episode| episode.faults.is_empty() && episode.open_trial().is_none());
+    let ended =
+        pass.record_mut().episode.take_if(|episode| episode.faults.is_empty() && episode.open_trial().is_none());
     pass.ended = ended.or(pass.ended.take());
 }
 

@@ -19,7 +19,11 @@ fn update(facts: &Facts, name: &str, node_uid: &str, reason: &Reason, news: News
         phase: reason.phase(),
         message: reason.explain(&ClaimId::Incident(name.to_owned()), node),
         faults: news.faults.or_else(|| stored.map(|stored| stored.faults.clone())).unwrap_or_default(),
-        deeds: news.episode.map(Episode::deeds).or_else(|| stored.map(|stored| stored.deeds.clone())).unwrap_or_default(),
+        deeds: news
+            .episode
+            .map(Episode::deeds)
+            .or_else(|| stored.map(|stored| stored.deeds.clone()))
+            .unwrap_or_default(),
     };
     (stored != Some(&incident)).then(|| Effect::ReportIncident { name: name.to_owned(), incident })
 }

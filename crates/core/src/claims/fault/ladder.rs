@@ -30,9 +30,8 @@ pub(super) fn next<'a>(pass: &Pass<'a>, faults: &[&'a Fault]) -> Result<Step<'a>
         }
     }
 
-    let covers = |step: &Step, other: &Step| {
-        step.group == other.group || other.remedy.superseded_by.contains(&step.group)
-    };
+    let covers =
+        |step: &Step, other: &Step| step.group == other.group || other.remedy.superseded_by.contains(&step.group);
     let rank = |step: &Step| {
         let kind = if let Repairer::Us(kind) = step.remedy.by { kind } else { RequestKind::Reboot };
         (steps.iter().all(|other| other.group == step.group || !covers(other, step)), !step.remedy.per_gpu, kind)
@@ -105,13 +104,22 @@ fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Re
     let tried = earlier.count() + own.len();
 
     // A pod's reboot that hung is what the provider is there for.
-    let provider_is_next = policy.prefer_pod && policy.means != Means::Pod && !pass.node.ready && remedy.by == Repairer::Us(RequestKind::Reboot);
+    let provider_is_next = policy.prefer_pod
+        && policy.means != Means::Pod
+        && !pass.node.ready
+        && remedy.by == Repairer::Us(RequestKind::Reboot);
     let last = own.last().and_then(|last| Some((format!("{} {}", last.kind, last.name), &last.ended.as_ref()?.1)));
     Ok(match last {
         Some((name, Outcome::Deleted)) => return Err(Reason::RepairsSpent(format!("somebody deleted {name}"))),
-        Some((name, Outcome::TimedOut)) if !provider_is_next || tried >= remedy.attempts => Some(format!("{name} timed out")),
+        Some((name, Outcome::TimedOut)) if !provider_is_next || tried >= remedy.attempts => {
+            Some(format!("{name} timed out"))
+        }
         _ if tried < remedy.attempts => None,
         Some((name, Outcome::Failed(cause))) => Some(format!("{name} failed: {cause}")),
-        _ => Some(format!("the node is faulty again, and {} has had {tried} of {} attempts", remedy.kind(), remedy.attempts)),
+        _ => Some(format!(
+            "the node is faulty again, and {} has had {tried} of {} attempts",
+            remedy.kind(),
+            remedy.attempts
+        )),
     })
 }

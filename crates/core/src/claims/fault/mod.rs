@@ -15,7 +15,8 @@ use super::Claim;
 use crate::drain::Drain;
 use crate::planner::Pass;
 use crate::{
-    ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Taint, Urgency,
+    ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Taint,
+    Urgency,
 };
 
 pub(super) struct FaultClaim(ClaimId);
@@ -64,7 +65,8 @@ pub(super) fn drain(
     match &policy.custom {
         Some(custom) if wish != DrainWish::Skip && custom.nodes.matches(&pass.node.labels) => {
             // It may serve a later reboot too, so it is always of the whole node.
-            let whole = Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus: None };
+            let whole =
+                Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus: None };
             pass.delegate_drain(custom, &whole, faults.first().map(|fault| fault.id.as_str()))
         }
         _ => pass.drain(claim, &drain),

@@ -90,14 +90,22 @@ fn has_begun(pass: &Pass, trial: &Trial) -> bool {
     };
     request.is_issued()
         || pass.runs_of(&claim).iter().any(has_started)
-        || pass.record().reset.as_ref().is_some_and(|reset| reset.claim == claim && reset.stage == ResetStage::Restoring)
+        || pass
+            .record()
+            .reset
+            .as_ref()
+            .is_some_and(|reset| reset.claim == claim && reset.stage == ResetStage::Restoring)
 }
 
 /// Drops an attempt that has not begun and is no longer what the faults call for. Its request is then withdrawn.
 pub(super) fn reconsider(pass: &mut Pass, wanted: Option<&Step>) {
     let Some(trial) = open_trial(pass).filter(|trial| !has_begun(pass, trial)) else { return };
     let is_same = |step: &&Step| step.group == trial.attempt.group && step.remedy.kind() == trial.attempt.kind;
-    let kept = wanted.filter(is_same).map(|step| Trial { covers: step.covers.clone(), boot: pass.node.boot_id.clone(), ..trial.clone() });
+    let kept = wanted.filter(is_same).map(|step| Trial {
+        covers: step.covers.clone(),
+        boot: pass.node.boot_id.clone(),
+        ..trial.clone()
+    });
     replace_open_trial(pass, kept);
 }
 
@@ -171,7 +179,8 @@ fn record_trial(pass: &mut Pass, step: &Step) -> Trial {
 /// Succeeds once the pod has ended in any way, or cannot run.
 fn collect_logs(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
     let trials = episode_mut(pass).trials.len();
-    let Some(timeout) = pass.rules().repair.logs_timeout.filter(|_| episode_mut(pass).logs_after != Some(trials)) else {
+    let Some(timeout) = pass.rules().repair.logs_timeout.filter(|_| episode_mut(pass).logs_after != Some(trials))
+    else {
         return Ok(());
     };
     let run = pass.runs_of(claim).pop();
@@ -181,7 +190,10 @@ fn collect_logs(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
         None if pass.node.ready => {
             pass.await_turn(claim)?;
             let stem = format!("logs-{}", pass.node.name);
-            pass.start(claim, Job { stem, task: Task::CollectLogs, outage: false, reboots: false, attempt: 0, timeout })?;
+            pass.start(
+                claim,
+                Job { stem, task: Task::CollectLogs, outage: false, reboots: false, attempt: 0, timeout },
+            )?;
         }
         _ => {
             episode_mut(pass).logs_after = Some(trials);

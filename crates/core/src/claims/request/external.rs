@@ -14,7 +14,8 @@ impl RequestClaim<'_> {
     }
 
     pub(super) fn has_handed_over(&self, pass: &Pass) -> bool {
-        self.id.kind == RequestKind::External && pass.record().taints.iter().any(|applied| applied.taint == self.taint())
+        self.id.kind == RequestKind::External
+            && pass.record().taints.iter().any(|applied| applied.taint == self.taint())
     }
 
     pub(super) fn hand_over(&self, pass: &mut Pass) -> Standing {

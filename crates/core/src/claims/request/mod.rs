@@ -9,7 +9,9 @@ mod signal;
 pub(super) use self::reset::conclude;
 use super::{Claim, fault};
 use crate::planner::Pass;
-use crate::{ClaimId, Effect, Facts, Means, Reason, Request, RequestId, RequestKind, RequestProgress, Setback, Task, Urgency};
+use crate::{
+    ClaimId, Effect, Facts, Means, Reason, Request, RequestId, RequestKind, RequestProgress, Setback, Task, Urgency,
+};
 
 pub(super) struct RequestClaim<'a> {
     id: &'a RequestId,
@@ -61,7 +63,8 @@ pub(super) fn leftovers(facts: &Facts) -> impl Iterator<Item = Effect> {
 
 impl RequestClaim<'_> {
     fn report(&self, progress: RequestProgress) -> Option<Effect> {
-        (self.request.progress.as_ref() != Some(&progress)).then(|| Effect::ReportRequest { id: self.id.clone(), progress })
+        (self.request.progress.as_ref() != Some(&progress))
+            .then(|| Effect::ReportRequest { id: self.id.clone(), progress })
     }
 
     fn waiting(&self, pass: &Pass, reason: Reason) -> Standing {
@@ -89,7 +92,9 @@ impl RequestClaim<'_> {
         let trial = pass.record().episode.as_ref().and_then(|episode| episode.open_trial());
         let is_repeat = self.request.attempt.is_none()
             && self.ahead.is_some_and(|(id, ahead)| {
-                let apart = !ahead.gpus.is_empty() && !self.request.gpus.is_empty() && ahead.gpus.is_disjoint(&self.request.gpus);
+                let apart = !ahead.gpus.is_empty()
+                    && !self.request.gpus.is_empty()
+                    && ahead.gpus.is_disjoint(&self.request.gpus);
                 id.kind == self.id.kind && !apart
             });
         if pass.is_cancelled(&self.id()) {

@@ -54,7 +54,8 @@ impl RequestClaim<'_> {
         let standing = match self.carry_on(pass, &mut reset) {
             Ok(standing) => standing,
             Err(reason) => {
-                let pod = pass.runs_of(&claim).pop().map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
+                let pod =
+                    pass.runs_of(&claim).pop().map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
                 (RequestProgress::Resetting(reset.stage, pod), reason)
             }
         };
@@ -67,15 +68,25 @@ impl RequestClaim<'_> {
         pass.await_turn(&self.id())?;
         let pods = pass.workloads()?;
         let running = SERVICES.iter().filter(|(service, _)| pass.own_label(&switch(service)) == Some("true"));
-        let services = running.map(|(service, _)| ((*service).to_owned(), pods.values().any(|pod| is_pod_of(service, pod))));
+        let services =
+            running.map(|(service, _)| ((*service).to_owned(), pods.values().any(|pod| is_pod_of(service, pod))));
         let services = services.collect();
-        Ok(Reset { claim: self.id(), stage: ResetStage::Stopping, since: pass.now, services, attempt: 0, failure: None })
+        Ok(Reset {
+            claim: self.id(),
+            stage: ResetStage::Stopping,
+            since: pass.now,
+            services,
+            attempt: 0,
+            failure: None,
+        })
     }
 
     /// Goes through as many stages as it can, and succeeds with the reset's result.
     fn carry_on(&self, pass: &mut Pass, reset: &mut Reset) -> Result<Standing, Reason> {
         let now = pass.now;
-        let restore = |reset: &mut Reset, failure| (reset.stage, reset.since, reset.failure) = (ResetStage::Restoring, now, failure);
+        let restore = |reset: &mut Reset, failure| {
+            (reset.stage, reset.since, reset.failure) = (ResetStage::Restoring, now, failure)
+        };
         let withdrawal = match self.withdrawal(pass) {
             Some((RequestProgress::Failed(setback, cause), _)) => Some((setback, cause)),
             _ => None,
@@ -115,7 +126,8 @@ impl RequestClaim<'_> {
             return Ok(failed(*setback, cause));
         }
         let pods = pass.workloads()?;
-        let is_back = |service: &str| pods.values().any(|pod| is_pod_of(service, pod) && pod.ready && pod.gone_by.is_none());
+        let is_back =
+            |service: &str| pods.values().any(|pod| is_pod_of(service, pod) && pod.ready && pod.gone_by.is_none());
         match reset.services.iter().find(|(service, had_pod)| **had_pod && !is_back(service)) {
             None => Ok(succeeded()),
             Some((service, _)) if pass.reached(after(reset.since, RESTORE_TIMEOUT)) => {
@@ -133,7 +145,8 @@ impl RequestClaim<'_> {
             pass.await_turn(&claim)?;
             let pods = pass.workloads()?.values();
             let left = pods.filter(|pod| reset.services.keys().any(|service| is_pod_of(service, pod)));
-            let left: Vec<_> = left.map(|pod| Blocker { obstacle: Obstacle::Terminating, pod: pod.id.clone() }).collect();
+            let left: Vec<_> =
+                left.map(|pod| Blocker { obstacle: Obstacle::Terminating, pod: pod.id.clone() }).collect();
             if !left.is_empty() {
                 return Err(Reason::StoppingServices(left));
             }
@@ -143,7 +156,10 @@ impl RequestClaim<'_> {
                 return Ok(());
             }
             let (stem, task) = (format!("reset-{}", pass.node.name), Task::ResetGpus(self.request.gpus.clone()));
-            pass.start(&claim, Job { stem, task, outage: true, reboots: false, attempt: reset.attempt, timeout: RESET_TIMEOUT })
+            pass.start(
+                &claim,
+                Job { stem, task, outage: true, reboots: false, attempt: reset.attempt, timeout: RESET_TIMEOUT },
+            )
         };
         start().err().or_else(|| pass.activity(&claim)).unwrap_or(Reason::Cordoned)
     }

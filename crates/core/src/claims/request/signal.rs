@@ -26,11 +26,15 @@ impl RequestClaim<'_> {
         let claim = self.id();
         let mut attempt = 0;
         let mut runs = pass.runs_of(&claim).into_iter();
-        match runs.find_map(|(name, run)| if let Task::Signal(it) = run.task.clone() { Some((name, run, it)) } else { None }) {
+        match runs
+            .find_map(|(name, run)| if let Task::Signal(it) = run.task.clone() { Some((name, run, it)) } else { None })
+        {
             Some((name, run, signal)) => {
                 let (run, signal) = self.absorb_answer(pass, &name, run, signal);
                 pass.stay_out(&claim);
-                let Some(Failure { at, cause, .. }) = &run.failure else { return self.follow(pass, &name, &run, &signal) };
+                let Some(Failure { at, cause, .. }) = &run.failure else {
+                    return self.follow(pass, &name, &run, &signal);
+                };
                 if run.attempt + 1 >= TRIES {
                     return failed(Setback::Work, cause);
                 }
@@ -40,7 +44,10 @@ impl RequestClaim<'_> {
                 attempt = run.attempt + 1;
             }
             // Somebody else has sent it, as NVSentinel's janitor may have before it was stopped.
-            None if self.request.is_issued() && self.request.created >= pass.node.created && self.withdrawal(pass).is_none() => {
+            None if self.request.is_issued()
+                && self.request.created >= pass.node.created
+                && self.withdrawal(pass).is_none() =>
+            {
                 return self.send(pass, true, 0).unwrap_or_else(|reason| self.waiting(pass, reason));
             }
             None => {}
@@ -49,7 +56,10 @@ impl RequestClaim<'_> {
             return withdrawn;
         }
         let manual = pass.rules().repair.means == Means::Manual;
-        let sent = self.prepare(pass).and_then(|()| pass.await_turn_outside(&claim)).and_then(|()| self.send(pass, manual, attempt));
+        let sent = self
+            .prepare(pass)
+            .and_then(|()| pass.await_turn_outside(&claim))
+            .and_then(|()| self.send(pass, manual, attempt));
         sent.unwrap_or_else(|reason| self.waiting(pass, reason))
     }
 
@@ -71,7 +81,8 @@ impl RequestClaim<'_> {
         if let Some(reboot) = run.reboot.as_mut().filter(|reboot| is_issued && !reboot.issued) {
             (reboot.issued, run.deadline) = (true, Some(after(pass.now, pass.settings().reboot_timeout)));
         }
-        let failure = |at, cause: &String| Failure { at, cause: cause.clone(), revision: String::new(), pod_kept: false };
+        let failure =
+            |at, cause: &String| Failure { at, cause: cause.clone(), revision: String::new(), pod_kept: false };
         match pass.facts.answers.get(name) {
             Some((_, Answer::Accepted(id))) => signal.request_id = Some(id.clone()),
             Some((_, Answer::Finished)) => signal.finished = true,
@@ -87,7 +98,8 @@ impl RequestClaim<'_> {
     fn follow(&self, pass: &mut Pass, name: &str, run: &Run, signal: &Signal) -> Standing {
         let node = pass.node;
         let is_issued = run.reboot.as_ref().is_some_and(|reboot| reboot.issued);
-        let has_rebooted = run.reboot.as_ref().is_some_and(|reboot| !node.boot_id.is_empty() && reboot.from != node.boot_id);
+        let has_rebooted =
+            run.reboot.as_ref().is_some_and(|reboot| !node.boot_id.is_empty() && reboot.from != node.boot_id);
         let is_back = !self.terminates() && has_rebooted && node.ready;
         let is_overdue = run.deadline.is_some_and(|deadline| pass.reached(deadline));
         let awaited = signal.request_id.as_ref().filter(|_| !signal.finished);
@@ -108,7 +120,8 @@ impl RequestClaim<'_> {
 
         if let Some(request_id) = awaited {
             let pause = if is_back || self.terminates() { QUICK_POLL } else { SLOW_POLL };
-            if !matches!(pass.facts.answers.get(name), Some((at, Answer::Unfinished)) if !pass.reached(after(*at, pause))) {
+            if !matches!(pass.facts.answers.get(name), Some((at, Answer::Unfinished)) if !pass.reached(after(*at, pause)))
+            {
                 let (run, request_id) = (name.to_owned(), request_id.clone());
                 pass.plan.effects.push(Effect::AskProvider { run, terminate: self.terminates(), request_id });
             }
@@ -118,7 +131,9 @@ impl RequestClaim<'_> {
         let reason = if self.terminates() { Reason::Terminating } else { Reason::Rebooting };
         match (&signal.request_id, &self.request.progress) {
             (Some(id), _) | (None, Some(RequestProgress::Issued(id))) => (RequestProgress::Issued(id.clone()), reason),
-            (None, _) => (RequestProgress::Waiting("the provider has not answered, and is not asked twice".to_owned()), reason),
+            (None, _) => {
+                (RequestProgress::Waiting("the provider has not answered, and is not asked twice".to_owned()), reason)
+            }
         }
     }
 }

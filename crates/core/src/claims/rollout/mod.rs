@@ -91,9 +91,14 @@ impl RolloutClaim<'_> {
         // A quarantine's own taint goes with it, so the repair is what the rollout waits for.
         let is_quarantines = |taint: &Taint| {
             let mut recorded = node.state.record.taints.iter();
-            taint.key != EXTERNAL_TAINT && recorded.any(|applied| !applied.pre_existing && applied.taint.takes_place_of(taint))
+            taint.key != EXTERNAL_TAINT
+                && recorded.any(|applied| !applied.pre_existing && applied.taint.takes_place_of(taint))
         };
-        let mut taints = node.state.taints.iter().filter(|taint| taint.key != pass.settings().runtime_taint.key && !is_quarantines(taint));
+        let mut taints = node
+            .state
+            .taints
+            .iter()
+            .filter(|taint| taint.key != pass.settings().runtime_taint.key && !is_quarantines(taint));
         let untolerated = taints.find(|taint| taint.bars_work(&rollout.tolerations));
         let dependency =
             rollout.packages.iter().filter(|package| host.next(package) != Next::Done).find_map(|package| {

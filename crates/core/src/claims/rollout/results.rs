@@ -65,7 +65,11 @@ pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
                 true
             }
             (Progress::TimedOut, None) if is_current(&run, rollout, host) => {
-                let cause = if run.reboot.is_some() { "the node did not come back Ready with a new boot ID in time" } else { "it ran out of time" };
+                let cause = if run.reboot.is_some() {
+                    "the node did not come back Ready with a new boot ID in time"
+                } else {
+                    "it ran out of time"
+                };
                 let cause = match pass.trouble(&pod) {
                     Some(trouble) => format!("it could not start in time: {trouble}"),
                     None => cause.to_owned(),

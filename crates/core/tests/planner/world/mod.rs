@@ -1,6 +1,8 @@
 //! A cluster as plain values, with the real `Fleet` as its operator and the shared checker watching.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod repairs;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use haulout_core::invariants::{Actor, Checker, Happening};
 use haulout_core::*;
@@ -20,7 +22,16 @@ pub struct World {
     watched: BTreeSet<String>,
     down: BTreeSet<String>,
     serial: u32,
-    /// Packages whose steps fail, and nodes on which every step does.
+    /// Every `Incident`, open or closed.
+    pub incidents: BTreeMap<String, PastIncident>,
+    /// What the provider says to the next signals. After these, it accepts. `None` is a lost reply to one that lands.
+    pub provider: VecDeque<Option<Answer>>,
+    /// Other controllers' resources by id, each with its node.
+    pub delegated: BTreeMap<String, (String, Delegate)>,
+    watched_delegates: BTreeSet<String>,
+    /// Nodes whose machine the provider has been told to reboot, by the named run.
+    signalled: BTreeMap<String, String>,
+    /// Packages whose steps fail, nodes on which every step does, and the pods `reset` and `logs`.
     pub broken: BTreeSet<String>,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
     pub guarded: BTreeSet<PodId>,
@@ -43,6 +54,11 @@ impl World {
             watched: BTreeSet::new(),
             down: BTreeSet::new(),
             serial: 0,
+            incidents: BTreeMap::new(),
+            provider: VecDeque::new(),
+            delegated: BTreeMap::new(),
+            watched_delegates: BTreeSet::new(),
+            signalled: BTreeMap::new(),
             broken: BTreeSet::new(),
             guarded: BTreeSet::new(),
             log: Vec::new(),
@@ -60,7 +76,15 @@ impl World {
     pub fn register(&mut self, name: &str) {
         let (uid, boot_id) = (self.unique("uid"), self.unique("boot"));
         let health = Health { node_uid: uid.clone(), ..Health::default() };
-        let node = Node { name: name.to_owned(), uid, boot_id, ready: true, created: self.now, ..Node::default() };
+        let node = Node {
+            name: name.to_owned(),
+            machine: name.to_owned(),
+            uid,
+            boot_id,
+            ready: true,
+            created: self.now,
+            ..Node::default()
+        };
         self.change(name, |facts| {
             (facts.node, facts.workloads) = (Some(node), Some(BTreeMap::new()));
             facts.health.get_or_insert(health);
@@ -107,9 +131,11 @@ impl World {
     pub fn change(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
         change(self.stored.entry(node.to_owned()).or_default());
         let (stored, is_watched) = (self.stored[node].clone(), self.watched.contains(node));
+        let delegates = self.delegates_seen(node);
         self.fleet.observe(node, |facts| {
             let workloads = stored.workloads.filter(|_| is_watched);
-            *facts = Facts { grants: facts.grants.clone(), workloads, ..stored };
+            *facts =
+                Facts { grants: facts.grants.clone(), answers: facts.answers.clone(), workloads, delegates, ..stored };
         });
     }
 
@@ -178,10 +204,21 @@ impl World {
         self.happened(node, Happening::Cordoned(Actor::Operator));
     }
 
+    /// A fault that asks for a reboot, in place of any other.
     pub fn raise_fault(&mut self, node: &str) {
+        self.clear_faults(node);
+        self.raise(
+            node,
+            Fault { action: "RESTART_BM".to_owned(), quarantine: Some(Quarantine::cordon()), ..Fault::default() },
+        );
+    }
+
+    /// Adds a new occurrence, in the node's present boot.
+    pub fn raise(&mut self, node: &str, fault: Fault) -> String {
         let (id, boot_id) = (self.unique("fault"), self.node(node).boot_id.clone());
-        let fault = Fault { id: id.clone(), boot_id, remedy: Remedy::Reboot, ..Fault::default() };
-        self.change(node, |facts| facts.health.get_or_insert_default().faults = [(id, fault)].into());
+        let fault = Fault { id: id.clone(), boot_id, ..fault };
+        self.change(node, |facts| _ = facts.health.get_or_insert_default().faults.insert(id.clone(), fault));
+        id
     }
 
     pub fn clear_faults(&mut self, node: &str) {
@@ -214,8 +251,13 @@ impl World {
         let policy = self.policy.clone().map(|policy| -> Feed { Box::new(|world| world.set_policy(policy)) });
         let mut feeds: Vec<_> = nodes.chain(rollouts).chain(policy).enumerate().collect();
         feeds.sort_by_key(|(index, _)| key(*index));
-        self.fleet = Fleet::new(self.fleet.config().settings.clone());
+        let Config { settings, breakers, rival_repairer, .. } = self.fleet.config().clone();
+        self.fleet = Fleet::new(settings);
+        self.fleet.set_rival_repairer(rival_repairer);
+        breakers.into_iter().for_each(|(policy, breaker)| self.fleet.set_breaker(&policy, Some(breaker)));
+        self.incidents.iter().for_each(|(name, incident)| self.fleet.set_past(name, Some(incident.clone())));
         self.watched.clear();
+        self.watched_delegates.clear();
         feeds.into_iter().for_each(|(_, feed)| feed(self));
     }
 
@@ -237,6 +279,9 @@ impl World {
         if !plan.watches_workloads && self.watched.remove(&node) {
             self.change(&node, |_| {});
         }
+        if plan.state.record.delegated.keys().filter(|id| self.watched_delegates.insert((*id).clone())).count() > 0 {
+            self.change(&node, |_| {});
+        }
         if self.facts(&node).node.as_ref().is_some_and(|stored| stored.state != plan.state) {
             self.store(&node, plan.state);
         }
@@ -256,7 +301,15 @@ impl World {
             let happening = if state.unschedulable { Happening::Cordoned } else { Happening::Uncordoned };
             self.happened(node, happening(Actor::Operator));
         }
-        self.edit(node, |node| node.state = state);
+        self.edit(node, |node| {
+            for (key, applied) in &node.state.record.labels {
+                node.labels.remove(key);
+                node.labels.extend(applied.previous.clone().map(|value| (key.clone(), value)));
+            }
+            node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
+            node.inherited_quarantine.take_if(|_| state.record.episode.is_some());
+            node.state = state;
+        });
     }
 
     fn act(&mut self, node: &str, effect: Effect) {
@@ -270,6 +323,9 @@ impl World {
                         Task::Stage { package, stage, .. } => format!("{} {stage}", package.name),
                         Task::Interrupt { packages, interrupt } => format!("{} {:?}", packages[0].name, interrupt.kind),
                         Task::Reboot => "repair".to_owned(),
+                        Task::ResetGpus(_) => "reset".to_owned(),
+                        Task::CollectLogs => "logs".to_owned(),
+                        Task::Signal(_) => panic!("a signal has no pod"),
                     },
                 );
                 if run.outage {
@@ -288,6 +344,11 @@ impl World {
                 let refusal = Refusal { at: now, message: "the budget quorum allows no disruption".to_owned() };
                 self.change(node, |facts| _ = facts.refusals.insert(pod, refusal));
             }
+            Effect::RemoveWorkload { pod, grace: Some(SignedDuration::ZERO), .. } => {
+                self.note(node, "force");
+                self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(&pod));
+                self.happened(node, Happening::WorkloadGone(pod.name));
+            }
             Effect::RemoveWorkload { pod, evict, .. } => {
                 self.note(node, if evict { "evict" } else { "delete" });
                 self.happened(node, Happening::WorkloadEvicted(pod.name.clone()));
@@ -296,27 +357,16 @@ impl World {
                     workload.expect("the pod exists").gone_by = Some(now + SignedDuration::from_hours(1000));
                 });
             }
-            Effect::RequestReboot { name, incident } => self.request_reboot(node, &name, Some(incident)),
-            Effect::ReportReboot { name, progress } => {
-                self.change(node, |facts| facts.reboots.entry(name).or_default().progress = Some(progress));
-            }
-            Effect::ReportIncident { name, incident } if incident.phase.is_closed() => {
-                self.note(node, format!("{:?}", incident.phase));
-                self.change(node, |facts| _ = facts.incidents.remove(&name));
-            }
-            Effect::ReportIncident { name, incident } => {
-                self.change(node, |facts| _ = facts.incidents.insert(name, incident));
-            }
+            effect => self.act_on_repair(node, effect),
         }
-    }
-
-    pub fn request_reboot(&mut self, node: &str, name: &str, incident: Option<String>) {
-        let request = RebootRequest { uid: self.unique("uid"), created: self.now, incident, progress: None };
-        self.change(node, |facts| _ = facts.reboots.entry(name.to_owned()).or_insert(request));
     }
 
     /// Moves each work pod of the node on by one phase, or brings the node back up. False if there was nothing to do.
     pub fn kubelet(&mut self, node: &str) -> bool {
+        if let Some(run) = self.signalled.remove(node) {
+            self.go_down(node, run);
+            return true;
+        }
         let was_down = self.down.remove(node);
         if was_down {
             for pod in self.runs.keys().cloned().collect::<Vec<_>>() {
@@ -328,17 +378,18 @@ impl World {
         let live: Vec<_> = self.facts(node).work_pods.clone().into_iter().filter(|(_, pod)| pod.is_live()).collect();
         for (name, pod) in &live {
             let run = self.runs[name].clone();
-            let fails = matches!(&run.task, Task::Stage { package, .. }
-                if self.broken.contains(&package.name) || self.broken.contains(node));
+            let fails = match &run.task {
+                Task::Stage { package, .. } => self.broken.contains(&package.name) || self.broken.contains(node),
+                Task::ResetGpus(_) => self.broken.contains("reset"),
+                Task::CollectLogs => self.broken.contains("logs"),
+                _ => false,
+            };
             let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };
             let phase = match &run.reboot {
                 _ if pod.leaving => None,
                 Some(reboot) if reboot.from != self.node(node).boot_id => Some(failed(true)),
                 Some(_) => {
-                    self.note(node, "down");
-                    self.happened(node, Happening::Rebooted(name.clone()));
-                    self.down.insert(node.to_owned());
-                    self.edit(node, |node| node.ready = false);
+                    self.go_down(node, name.clone());
                     Some(PodPhase::Running)
                 }
                 None if pod.is_pending() => Some(PodPhase::Running),
@@ -356,6 +407,13 @@ impl World {
         }
         self.edit(node, |_| {});
         was_down || !live.is_empty()
+    }
+
+    fn go_down(&mut self, node: &str, by: String) {
+        self.note(node, "down");
+        self.happened(node, Happening::Rebooted(by));
+        self.down.insert(node.to_owned());
+        self.edit(node, |node| node.ready = false);
     }
 
     pub fn wait(&mut self, duration: SignedDuration) {
@@ -407,8 +465,12 @@ impl World {
 fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     let mut facts = facts.clone();
     let Some(node) = &mut facts.node else { return };
+    // An adoption only stores what it found.
+    if node.inherited_quarantine.is_some() && first.state.record.episode.is_some() {
+        return;
+    }
     let before = std::mem::replace(&mut node.state, first.state.clone());
-    if before.record.cordon.is_none() || !before.unschedulable {
+    if before.record.cordon.is_none() || !before.unschedulable || before.released_by_hand() {
         // Workloads count only as listed after the cordon.
         facts.workloads = None;
     }
