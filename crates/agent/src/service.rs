@@ -46,7 +46,7 @@ impl Service {
         let outage = match self.route(token).await {
             Ok(None) => return self.record(events).await,
             Ok(Some(directory)) => match self.forward(&directory, token, &events).await {
-                Ok(()) => return self.store.journal(events).await.map_err(status),
+                Ok(()) => return self.store.journal(events, self.node.clone()).await.map_err(status),
                 Err(refusal) if refusal.code() != Code::Unavailable => return Err(refusal),
                 Err(outage) => outage,
             },

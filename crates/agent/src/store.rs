@@ -69,8 +69,17 @@ impl Store {
     }
 
     /// Journals a batch that the hub has taken.
-    pub async fn journal(&self, events: Vec<HealthEvent>) -> Result<(), Error> {
-        self.commit(Box::new(|_, _, _| Ok(events))).await
+    ///
+    /// Its recoveries on `node` apply here too: the hub cannot see a fault that we have not published yet.
+    pub async fn journal(&self, events: Vec<HealthEvent>, node: String) -> Result<(), Error> {
+        let change: Change = Box::new(move |ledger, _, _| {
+            let recoveries: Vec<_> = events.iter().filter(|it| it.node_name == node && it.is_actionable()).collect();
+            let ended =
+                ledger.health().faults.iter().filter(|it| recoveries.iter().any(|event| event.clears(&it.event)));
+            ledger.close(&ended.map(|fault| fault.id.clone()).collect::<Vec<_>>());
+            Ok(events)
+        });
+        self.commit(change).await
     }
 
     /// Applies `edit`, and returns its result once the ledger is on disk.

@@ -90,6 +90,27 @@ async fn each_commit_reads_the_boot_id() {
 }
 
 #[tokio::test]
+async fn a_state_file_of_format_1_is_read_and_written_back_whole() {
+    const STATE: &str = r#"{"format": 1, "node": "gpu-node-1", "ledger": {
+        "health": {
+            "faults": [{"id": "a", "bootID": "earlier", "firstSeen": "2026-01-01T00:00:00Z", "event": {"checkName": "Xid"}}],
+            "checks": []
+        },
+        "lastSeen": {"a": "2026-01-01T00:00:00Z"}, "opened": 0, "adopted": true, "earlyRecoveries": [],
+        "dedup": {"window": "PT1H", "checks": ["Xid"]}, "held": ["a"], "inherited": {"a": "annotation", "b": "monitor"}
+    }}"#;
+    let host = Host::new();
+    fs::create_dir_all(&host.options.state_dir).unwrap();
+    fs::write(host.state_file(), STATE).unwrap();
+    let _agent = host.start().await;
+    host.report([haulout_health::HealthEvent { is_healthy: true, ..fatal(0) }]).await.unwrap();
+
+    let mut expected: serde_json::Value = serde_json::from_str(STATE).unwrap();
+    expected["ledger"]["health"]["checks"] = ["SysLogsXIDError"].into();
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&fs::read(host.state_file()).unwrap()).unwrap(), expected);
+}
+
+#[tokio::test]
 async fn a_corrupt_newer_or_foreign_state_file_stops_the_agent_and_is_left_alone() {
     let host = Host::new();
     host.start().await.stop().await;
