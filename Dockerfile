@@ -11,10 +11,12 @@ COPY . .
 # Without the default features there is no sandbox code.
 RUN cargo build --release --locked --no-default-features \
     && mkdir /out \
-    && cp target/release/haulout "$(cc -print-file-name=libgcc_s.so.1)" /out
+    && cp target/release/haulout "$(cc -print-file-name=libgcc_s.so.1)" /etc/ssl/certs/ca-certificates.crt /out
 
 FROM ${BASE}
 COPY --from=build /out/libgcc_s.so.1 /lib/libgcc_s.so.1
+# For cloud providers, sinks and log uploads.
+COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /out/haulout /usr/local/bin/haulout
 # Numeric, so that a kubelet can verify `runAsNonRoot`. Pods that need root ask for it.
 USER 65532:65532
