@@ -20,7 +20,8 @@ pub const HAULOUT: (&str, &str) = ("localhost/haulout", "test");
 pub async fn load_haulout(hosts: &Hosts) -> Result<u64> {
     let stage = hosts.folder().join("build-stage");
     fs::create_dir_all(stage.join("out"))?;
-    let script = r#"strip -o haulout "$1"; cp "$(cc -print-file-name=libgcc_s.so.1)" /etc/ssl/certs/ca-certificates.crt ."#;
+    let script =
+        r#"strip -o haulout "$1"; cp "$(cc -print-file-name=libgcc_s.so.1)" /etc/ssl/certs/ca-certificates.crt ."#;
     let status = Command::new("sh").args(["-ec", script, "sh", BINARY]).current_dir(stage.join("out")).status().await?;
     ensure!(status.success(), "cannot strip {BINARY} or find its files; install build-essential and ca-certificates");
     let binary_size = fs::metadata(stage.join("out/haulout"))?.len();
