@@ -144,7 +144,7 @@ impl Publisher {
     /// The report that the ledger calls for, once it has been told what only the API server knows.
     async fn wanted(&mut self, node: Registered) -> anyhow::Result<NodeHealth> {
         let inherited = self.inherit(&node).await?;
-        let cleared = self.surroundings.report.borrow().cleared.clone();
+        let cleared = self.surroundings.report.borrow().as_ref().map(|it| it.cleared.clone()).unwrap_or_default();
         let ledger = self.store.committed().ledger;
         if ledger.health().faults.iter().any(|fault| fault.boot_id.is_empty() || cleared.contains(&fault.id)) {
             let learn = move |ledger: &mut Ledger, boot_id: &str, _| {

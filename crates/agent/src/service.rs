@@ -79,8 +79,10 @@ impl Service {
     /// Whether the ledger can do all that the hub would. It cannot end a fault of the `NodeReport`.
     fn can_keep(&self, event: &HealthEvent) -> bool {
         let report = self.surroundings.report.borrow();
-        (event.node_name.is_empty() || event.node_name == self.node)
-            && !(event.is_actionable() && report.health.faults.iter().any(|fault| event.clears(&fault.event)))
+        let may_clear = report
+            .as_ref()
+            .map_or(event.is_healthy, |it| it.health.faults.iter().any(|fault| event.clears(&fault.event)));
+        (event.node_name.is_empty() || event.node_name == self.node) && !(event.is_actionable() && may_clear)
     }
 
     /// Takes the batch as events about this node. The socket is open to every pod that mounts it.

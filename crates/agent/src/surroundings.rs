@@ -40,7 +40,8 @@ impl HubState {
 #[derive(Clone, Default)]
 pub(crate) struct Surroundings {
     pub hub: watch::Sender<HubState>,
-    pub report: watch::Sender<NodeReportSpec>,
+    /// `None` until it has been read. An absent one is empty.
+    pub report: watch::Sender<Option<NodeReportSpec>>,
     /// The Node's, once the publisher has seen it.
     pub labels: watch::Sender<Option<BTreeMap<String, String>>>,
 }
@@ -72,7 +73,8 @@ impl Surroundings {
         while let Some(version) = versions.next().await {
             match version {
                 Ok(stored) => {
-                    self.report.send_replace(stored.and_then(|stored| Some(stored.0.ok()?.spec)).unwrap_or_default());
+                    let spec = stored.and_then(|stored| Some(stored.0.ok()?.spec));
+                    self.report.send_replace(Some(spec.unwrap_or_default()));
                 }
                 Err(error) => tracing::warn!(%error, "cannot watch the NodeReport"),
             }

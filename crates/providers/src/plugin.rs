@@ -124,17 +124,8 @@ impl Provider for Plugin {
             };
             match answered(&status) {
                 Some(Code::Unimplemented) => Ok(true),
-                None
-                | Some(
-                    Code::Unavailable
-                    | Code::DeadlineExceeded
-                    | Code::Cancelled
-                    | Code::ResourceExhausted
-                    | Code::Unauthenticated
-                    | Code::PermissionDenied,
-                ) => Err(Error::Busy(explain(&status))),
-                // An error is the only way in which a plug-in can say that the reboot failed.
-                Some(_) => Err(Error::Refused(explain(&status))),
+                // A Go server gives UNKNOWN for any error at all, so none proves that the reboot will not land.
+                _ => Err(Error::Busy(explain(&status))),
             }
         };
         self.environment.reading("asking the plug-in", ask).await

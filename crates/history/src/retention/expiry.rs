@@ -22,6 +22,8 @@ pub struct Finished {
     pub version: String,
     pub time: Timestamp,
     pub is_exported: bool,
+    /// It had repairs, or a cancel that wiped the count of them.
+    pub bears_on_repairs: bool,
     /// What a maintenance resource's annotations say. `None` is never.
     pub expiry: Result<Option<Timestamp>, String>,
 }
@@ -42,6 +44,8 @@ impl Finished {
             version: object.resource_version()?,
             time,
             is_exported: object.annotations().contains_key(EXPORTED),
+            bears_on_repairs: object.data["status"]["repairs"].is_array()
+                || object.data["status"]["phase"] == "Cancelled",
             expiry: expiry(object.annotations(), time),
         })
     }
@@ -71,7 +75,10 @@ pub fn expired_incidents(mut closed: Vec<Finished>, limits: &Limits, now: Timest
     let is_expired = |(rank, incident): &(usize, Finished)| {
         let age = now.duration_since(incident.time);
         let awaits_export = limits.is_exporting && !incident.is_exported;
-        if age < GRACE { age >= limits.age && !awaits_export } else { age >= limits.age || *rank < surplus }
+        let is_recent = age < GRACE;
+        // A flapping monitor makes incidents without end, so being recent alone protects none from the count.
+        age >= limits.age && !(is_recent && awaits_export)
+            || *rank < surplus && !(is_recent && incident.bears_on_repairs)
     };
     closed.into_iter().enumerate().filter(is_expired).map(|(_, incident)| incident).collect()
 }
@@ -104,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn incidents_go_by_age_and_then_oldest_first_but_recent_ones_stay() {
+    fn incidents_go_by_age_and_then_oldest_first_but_recent_repairs_stay() {
         let expired = |age, count, is_exporting| {
             let closed = [30, 2, 800, 23, 100].map(|age| Finished {
                 name: age.to_string(),
@@ -112,6 +119,7 @@ mod tests {
                 version: String::new(),
                 time: START - hours(age),
                 is_exported: age == 2,
+                bears_on_repairs: age != 23,
                 expiry: Ok(None),
             });
             let expired = expired_incidents(closed.into(), &Limits { age: hours(age), count, is_exporting }, START);
@@ -119,7 +127,7 @@ mod tests {
         };
         assert_eq!(expired(720, 10, false), ["800"]);
         assert_eq!(expired(720, 3, false), ["800", "100"]);
-        assert_eq!(expired(720, 0, false), ["800", "100", "30"]);
+        assert_eq!(expired(720, 0, false), ["800", "100", "30", "23"]);
         assert_eq!(expired(1, 10, false), ["800", "100", "30", "23", "2"]);
         assert_eq!(expired(1, 10, true), ["800", "100", "30", "2"]);
     }

@@ -126,8 +126,8 @@ async fn codes_say_whether_the_plugin_can_have_acted() {
         (Code::ResourceExhausted, "slow down", Busy, Busy),
         (Code::Unauthenticated, "expired", Busy, Busy),
         (Code::DeadlineExceeded, "late", Unknown, Busy),
-        (Code::Internal, "broken", Unknown, Refused),
-        (Code::NotFound, "no such node", Refused, Refused),
+        (Code::Internal, "broken", Unknown, Busy),
+        (Code::NotFound, "no such node", Refused, Busy),
     ] {
         server.answer(Err(Status::new(code, message))).answer(Err(Status::new(code, message)));
         assert_fails(plugin.send(Reboot, &node, "a").await, sent, message);
