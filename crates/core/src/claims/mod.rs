@@ -36,9 +36,10 @@ pub(crate) fn conclude(pass: &mut Pass) {
     fault::report(pass);
     request::conclude(pass);
     let facts = pass.facts;
-    pass.record_mut().cancelled.retain(|claim, _| match claim {
-        ClaimId::Incident(name) => facts.incidents.contains_key(name),
-        ClaimId::Request(id) => facts.requests.get(id).is_some_and(|request| !request.is_finished()),
+    let at_work: Vec<_> = pass.runs_under_way().map(|(_, run)| run.claim.clone()).collect();
+    pass.record_mut().cancelled.retain(|claim, uid| match claim {
+        ClaimId::Incident(name) => facts.incidents.contains_key(name) || at_work.contains(claim),
+        ClaimId::Request(id) => facts.requests.get(id).is_some_and(|it| it.uid == *uid && !it.is_finished()),
         ClaimId::Rollout(name) => facts.config.rollouts.contains_key(name),
     });
 }

@@ -74,6 +74,9 @@ pub struct Trial {
     /// Its resource has been seen, so it is never created again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub seen: bool,
+    /// It went to the provider or a person, and not to a pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signalled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

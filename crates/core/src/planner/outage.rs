@@ -16,10 +16,8 @@ impl<'a> Pass<'a> {
     /// Whether the node is out of service already, and stays so whatever we do.
     pub(super) fn is_out(&self) -> bool {
         let stored = &self.node.state;
-        if stored.unschedulable || stored.is_finishing() {
-            return true;
-        }
-        if stored.released_by_hand() { self.has_work_to_shield() } else { stored.record.taken_since().is_some() }
+        let is_taken = stored.record.taken_since().is_some() && !stored.released_by_hand();
+        stored.unschedulable || stored.is_finishing() || is_taken || self.has_work_to_shield()
     }
 
     /// Keeps `claim`'s hold, or gives it one.

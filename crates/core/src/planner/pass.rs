@@ -18,6 +18,8 @@ pub(crate) struct Pass<'a> {
     pub plan: Plan,
     /// The episode that has ended in this pass.
     pub ended: Option<Episode>,
+    /// The request that has told somebody else to work on the node.
+    pub lent: Option<ClaimId>,
     /// What a live claim has asked for in this pass.
     pub(super) wanted_holds: BTreeSet<ClaimId>,
     pub(super) wanted_runs: BTreeSet<String>,
@@ -42,6 +44,7 @@ impl<'a> Pass<'a> {
             wanted_taints: Vec::new(),
             wanted_labels: BTreeMap::new(),
             ended: None,
+            lent: None,
             queued: None,
         }
     }

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Effect, Pass};
 use crate::digest::{digest, object_name};
 use crate::drain::after;
-use crate::{ClaimId, PodPhase, Reason, Reboot, Run, Stage, Task, WorkPod};
+use crate::{ClaimId, Episode, PodPhase, Reason, Reboot, Run, Stage, Task, Trial, WorkPod};
 
 /// Work that a claim wants started.
 pub(crate) struct Job {
@@ -119,11 +119,30 @@ impl<'a> Pass<'a> {
         (!pods.is_empty()).then_some(Reason::Working(pods))
     }
 
+    /// The claim for which somebody else may be working on the node.
+    fn lender(&self) -> Option<ClaimId> {
+        let record = self.record();
+        let is_delegated = |trial: &Trial| trial.seen && record.delegated.contains_key(&trial.attempt.id);
+        let episode = record.episode.as_ref().filter(|episode| episode.open_trial().is_some_and(is_delegated));
+        self.lent.clone().or_else(|| episode.map(Episode::claim))
+    }
+
+    /// A tool that hangs on a dead GPU cannot be killed. Only the next repair ends it.
+    fn is_hung(&self, run: &Run) -> bool {
+        matches!(run.task, Task::CollectLogs | Task::ResetGpus(_)) && run.deadline.is_some_and(|it| self.now >= it)
+    }
+
+    /// Succeeds if no other claim has work on the node, apart from the pods that are `abandoned`.
+    fn await_others(&self, claim: &ClaimId, abandoned: impl Fn(&str) -> bool) -> Result<(), Reason> {
+        let is_repair = !matches!(claim, ClaimId::Rollout(_));
+        let runs = self.runs_under_way().filter(|(name, run)| !(is_repair && self.is_hung(run) || abandoned(name)));
+        let mut claims = runs.map(|(_, run)| run.claim.clone()).chain(self.lender());
+        claims.find(|other| other != claim).map_or(Ok(()), |other| Err(Reason::Behind(other)))
+    }
+
     /// Succeeds if `claim` may start a pod: the node is up, and nobody else is working on it.
     pub fn await_turn(&self, claim: &ClaimId) -> Result<(), Reason> {
-        if let Some((_, run)) = self.runs_under_way().find(|(_, run)| run.claim != *claim) {
-            return Err(Reason::Behind(run.claim.clone()));
-        }
+        self.await_others(claim, |_| false)?;
         let stray = |(name, pod): &(&String, &WorkPod)| pod.is_live() && !self.record().runs.contains_key(*name);
         if let Some((name, _)) = self.facts.work_pods.iter().find(stray) {
             return Err(Reason::Working(vec![name.clone()]));
@@ -133,9 +152,7 @@ impl<'a> Pass<'a> {
 
     /// Succeeds if `claim` may act on the node from outside. A pod that a dead node cannot end is not waited for.
     pub fn await_turn_outside(&self, claim: &ClaimId) -> Result<(), Reason> {
-        let is_abandoned = |name: &str| !self.node.ready && self.pod(name).is_some_and(|pod| pod.leaving);
-        let mut others = self.runs_under_way().filter(|(name, run)| run.claim != *claim && !is_abandoned(name));
-        others.next().map_or(Ok(()), |(_, run)| Err(Reason::Behind(run.claim.clone())))
+        self.await_others(claim, |name| !self.node.ready && self.pod(name).is_some_and(|pod| pod.leaving))
     }
 
     pub fn start(&mut self, claim: &ClaimId, job: Job) -> Result<(), Reason> {

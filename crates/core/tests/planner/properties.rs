@@ -9,6 +9,7 @@ use crate::specs::*;
 use crate::world::World;
 
 const NODES: usize = 4;
+const ACTIONS: [&str; 7] = [REBOOT, REBOOT, RESET_ACTION, REPLACE, HAND_OVER, REFLASH, NO_ACTION];
 const ROLLOUTS: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone, Debug)]
@@ -23,9 +24,18 @@ enum Move {
     Disable(usize, bool),
     Remove(usize),
     Break(bool),
-    Fault(usize),
+    Fault { node: usize, action: usize, marks: u8, gpu: u8, alone: bool },
     Recover(usize),
-    AskReboot(usize),
+    Ask(usize, usize),
+    DeleteRequests(usize),
+    Provider(u8),
+    OthersAct(usize),
+    FailRepairs(bool),
+    Untaint(usize),
+    ResetBreaker,
+    Rival(bool),
+    Govern(Mode),
+    WaitLong,
     Cordon(usize, bool),
     Resume(usize),
     Reset(usize),
@@ -50,9 +60,20 @@ fn any_move() -> impl Strategy<Value = Move> {
         1 => (rollout(), flag()).prop_map(|(r, on)| Move::Disable(r, on)),
         1 => rollout().prop_map(Move::Remove),
         1 => flag().prop_map(Move::Break),
-        3 => node().prop_map(Move::Fault),
+        6 => (node(), 0..ACTIONS.len(), 0..5_u8, 0..2_u8, flag()).prop_map(
+            |(node, action, marks, gpu, alone)| Move::Fault { node, action, marks, gpu, alone }
+        ),
         2 => node().prop_map(Move::Recover),
-        1 => node().prop_map(Move::AskReboot),
+        3 => (node(), 0..RequestKind::ALL.len()).prop_map(|(node, kind)| Move::Ask(node, kind)),
+        1 => node().prop_map(Move::DeleteRequests),
+        2 => (0..3_u8).prop_map(Move::Provider),
+        4 => node().prop_map(Move::OthersAct),
+        1 => flag().prop_map(Move::FailRepairs),
+        2 => node().prop_map(Move::Untaint),
+        1 => Just(Move::ResetBreaker),
+        1 => proptest::bool::weighted(0.2).prop_map(Move::Rival),
+        1 => proptest::sample::select(&[Mode::DryRun, Mode::Quarantine, Mode::Repair, Mode::Repair]).prop_map(Move::Govern),
+        1 => Just(Move::WaitLong),
         4 => (node(), proptest::bool::weighted(0.2)).prop_map(|(n, on)| Move::Cordon(n, on)),
         1 => node().prop_map(Move::Resume),
         1 => node().prop_map(Move::Reset),
@@ -106,10 +127,37 @@ fn play(world: &mut World, step: Move) {
         Move::Disable(index, on) => annotate(world, index, &|rollout| rollout.disabled = on),
         Move::Remove(index) => world.remove_rollout(ROLLOUTS[index]),
         Move::Break(on) => world.broken = on.then(|| "driver".to_owned()).into_iter().collect(),
-        Move::Fault(node) => world.raise_fault(&name(node)),
+        Move::Fault { node, action, marks, gpu, alone } => {
+            if alone {
+                world.clear_faults(&name(node));
+            }
+            let quarantine = Some(match marks {
+                0 => tainting("PreferNoSchedule", 0),
+                1 => tainting("NoSchedule", 1),
+                2 => Quarantine { cordon: true, ..tainting("NoSchedule", 1) },
+                3 => Quarantine { cordon: true, ..labelling("bad", 0) },
+                _ => Quarantine::cordon(),
+            });
+            world.raise(&name(node), Fault { quarantine, gpu: Some(format!("GPU-{gpu}")), ..fault(ACTIONS[action]) });
+        }
         Move::Recover(node) => world.clear_faults(&name(node)),
-        Move::AskReboot(node) => {
-            world.request(&name(node), RequestKind::Reboot, &format!("asked-{}", world.now), Request::default())
+        Move::Ask(node, kind) => world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{}", world.now)),
+        Move::DeleteRequests(node) => world.change(&name(node), |facts| facts.requests.clear()),
+        Move::Provider(0) => world.provider.push_back(None),
+        Move::Provider(1) => world.provider.push_back(Some(Answer::NotTaken("busy".to_owned()))),
+        Move::Provider(_) => world.provider.push_back(Some(Answer::Refused("no".to_owned()))),
+        Move::OthersAct(node) => _ = world.others_act(&name(node)),
+        Move::FailRepairs(on) => {
+            world.broken = ["reset", "logs"].map(String::from).into_iter().filter(|_| on).collect()
+        }
+        Move::Untaint(node) => world.untaint(&name(node)),
+        Move::ResetBreaker => world.reset_breaker(),
+        Move::Rival(on) => world.fleet.set_rival_repairer(on.then(|| "janitor".to_owned())),
+        Move::Govern(mode) => world.amend(|policy| policy.mode = mode),
+        Move::WaitLong => {
+            // Hosts do not stand still for so long.
+            world.step();
+            world.now += SignedDuration::from_mins(13);
         }
         Move::Cordon(node, on) => world.set_cordon(&name(node), on),
         Move::Resume(node) => world.edit(&name(node), |node| node.state.resume = true),
@@ -119,22 +167,68 @@ fn play(world: &mut World, step: Move) {
             node.state.taints.extend(on.then(|| Taint::no_schedule("reserved")));
         }),
         Move::Ignore(node, on) => world.edit(&name(node), |node| node.ignored = on),
-        Move::Job(node) if !world.is_cordoned(&name(node)) => _ = world.add_workload(&name(node), Workload::default()),
+        Move::Job(node) if !world.is_cordoned(&name(node)) => {
+            _ = world.add_workload(&name(node), holding(&["GPU-0", "GPU-1"]))
+        }
         Move::Job(_) => {}
         Move::EndJobs(node) => world.end_workloads(&name(node), true),
     }
+    replace_terminated(world);
 }
 
-fn any_world() -> impl Strategy<Value = (usize, bool, Vec<Move>)> {
-    (1..4_usize, any::<bool>(), proptest::collection::vec(any_move(), 0..120))
+fn replace_terminated(world: &mut World) {
+    for node in world.names() {
+        if world.facts(&node).node.is_none() {
+            world.now += SignedDuration::from_millis(1);
+            world.register(&node);
+        }
+    }
 }
 
-fn replay((budget, immediate, moves): (usize, bool, Vec<Move>)) -> World {
+/// A budget, a means of repair, and switches for the rest of the policy.
+type Setup = (usize, Means, [bool; 6]);
+
+fn any_world() -> impl Strategy<Value = (Setup, Vec<Move>)> {
+    let means = proptest::sample::select(&[Means::Pod, Means::Manual, PROVIDER]);
+    ((1..4_usize, means, any::<[bool; 6]>()), proptest::collection::vec(any_move(), 0..120))
+}
+
+fn replay(((budget, means, switches), moves): (Setup, Vec<Move>)) -> World {
+    let [immediate, prefer_pod, logs, partial, custom, breaker] = switches;
     let mut world = World::new(NODES);
-    let drain = if immediate { DrainMode::Immediate } else { DrainMode::AllowCompletion };
-    world.set_policy(policy(Mode::Repair, budget, drain));
+    let mut policy =
+        policy(Mode::Repair, budget, if immediate { DrainMode::Immediate } else { DrainMode::AllowCompletion });
+    policy.repair = RepairPolicy { means, prefer_pod, logs_timeout: logs.then_some(minutes(10)), ..every_repair() };
+    (policy.drain.partial, policy.drain.custom) = (partial, (custom && !immediate).then(custom_drain));
+    policy.breaker = breaker.then_some(BreakerRule { percent: 50, window: minutes(5), min_nodes: 1 });
+    world.set_policy(policy);
     moves.into_iter().for_each(|step| play(&mut world, step));
     world
+}
+
+/// Settles, with everybody else doing their part and every deadline of a lost signal passing.
+fn see_through(world: &mut World) {
+    for _ in 0..100 {
+        world.settle();
+        let writes = world.writes;
+        replace_terminated(world);
+        let acted = world.names().iter().filter(|node| world.others_act(node)).count();
+        let is_signalling =
+            |node: &String| world.node(node).state.record.runs.values().any(|run| matches!(run.task, Task::Signal(_)));
+        if acted == 0 && world.names().iter().any(is_signalling) {
+            world.wait(minutes(26));
+        }
+        // A machine that was terminated without a word comes back, or its pool would be short for ever.
+        for node in world.names() {
+            if acted == 0 && world.facts(&node).node.as_ref().is_some_and(|node| !node.ready) {
+                world.edit(&node, |node| node.ready = true);
+            }
+        }
+        if !world.step() && acted == 0 && world.writes == writes {
+            return;
+        }
+    }
+    panic!("it never ends: {:#?}", world.log);
 }
 
 /// `PROPTEST_CASES` asks for a longer run.
@@ -146,18 +240,9 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn planning_again_changes_nothing_and_a_settled_fleet_gets_no_writes(history in any_world()) {
-        let mut world = replay(history);
-        world.settle();
-        let writes = world.writes;
-        world.restart();
-        world.operate();
-        prop_assert_eq!(world.writes, writes);
-    }
-
-    #[test]
     fn plans_do_not_depend_on_the_order_of_their_inputs(history in any_world(), keys in any::<[u64; 8]>()) {
-        let mut worlds = [replay(history.clone()), replay(history)];
+        let world = replay(history);
+        let mut worlds = [world.clone(), world];
         worlds[0].restart();
         worlds[1].restart_by(|index| keys[index]);
         let [in_order, shuffled] = worlds.map(|mut world| {
@@ -169,10 +254,19 @@ proptest! {
     }
 
     #[test]
-    fn once_disturbances_stop_every_claim_ends(history in any_world()) {
+    fn a_settled_fleet_gets_no_writes_and_once_disturbances_stop_every_claim_ends(history in any_world()) {
         let mut world = replay(history);
+        let mut settled = world.clone();
+        settled.settle();
+        let writes = settled.writes;
+        settled.restart();
+        settled.operate();
+        prop_assert_eq!(settled.writes, writes);
+
         world.broken.clear();
+        world.fleet.set_rival_repairer(None);
         world.operate();
+        replace_terminated(&mut world);
         for node in 0..NODES {
             for step in [Move::Recover(node), Move::EndJobs(node), Move::Taint(node, false), Move::Ignore(node, false)] {
                 play(&mut world, step);
@@ -186,19 +280,20 @@ proptest! {
         for rollout in &rollouts {
             world.apply(Rollout { paused: false, disabled: false, ..rollout.clone() });
         }
-        world.settle();
+        see_through(&mut world);
         for rollout in &rollouts {
             if world.names().iter().any(|node| matches!(world.reason(rollout.name(), node), Reason::StillInstalled(_))) {
                 world.apply(Rollout { paused: false, disabled: false, packages: packages(4, 2, 0), ..rollout.clone() });
             }
         }
-        world.settle();
+        see_through(&mut world);
         for rollout in &rollouts {
             prop_assert_eq!(world.status(rollout.name()), Status::Complete, "{:#?}", world.fleet.summary(rollout.name()));
         }
         for node in world.names() {
             let NodeState { record, unschedulable, taints, .. } = world.node(&node).state.clone();
-            prop_assert!(!unschedulable && taints.is_empty() && world.phase(&node).is_none());
+            prop_assert!(!unschedulable && taints.is_empty() && world.phase(&node).is_none(), "{:#?}", world.facts(&node));
+            prop_assert!(world.facts(&node).requests.values().all(Request::is_finished) && !world.has_open_delegate(&node));
             prop_assert_eq!(Record { installed: Default::default(), ..record }, Record::default());
         }
     }

@@ -28,6 +28,7 @@ fn a_crash_between_any_two_writes_still_gives_one_reboot() {
     }
 }
 
+// drain-04
 #[test]
 fn recovery_during_the_drain_drops_the_reboot() {
     let mut world = faulty(DrainMode::AllowCompletion);

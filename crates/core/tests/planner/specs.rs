@@ -1,6 +1,7 @@
-//! Short ways to write rollouts and policies.
+//! Short ways to write rollouts, policies and faults.
 
 use haulout_core::*;
+use jiff::SignedDuration;
 
 pub fn package(name: &str) -> Package {
     Package { name: name.to_owned(), version: "1.0.0".to_owned(), ..Package::default() }
@@ -59,4 +60,69 @@ pub fn needing(dependency: &str, package: Package) -> Package {
 /// The rollout of the tests that need only one.
 pub fn base(packages: impl IntoIterator<Item = Package>) -> Rollout {
     rollout("base", packages)
+}
+
+pub const REBOOT: &str = "RESTART_BM";
+pub const REPLACE: &str = "REPLACE_VM";
+pub const HAND_OVER: &str = "HAND_OVER";
+/// Carried out by another controller's kind, `Reflash`.
+pub const REFLASH: &str = "REFLASH";
+pub const FAULT_TAINT: &str = "fault";
+pub const PROVIDER: Means = Means::Provider { terminates: true };
+
+pub fn minutes(count: i64) -> SignedDuration {
+    SignedDuration::from_mins(count)
+}
+
+fn resource(kind: &str) -> Resource {
+    Resource { kind: kind.to_owned(), ..Resource::default() }
+}
+
+/// An action for each kind of repair, and a ladder of reset, reboot and replace.
+pub fn every_repair() -> RepairPolicy {
+    let actions = [
+        (RESET_ACTION, Repairer::Us(RequestKind::Reset)),
+        (REBOOT, Repairer::Us(RequestKind::Reboot)),
+        (REPLACE, Repairer::Us(RequestKind::Terminate)),
+        (HAND_OVER, Repairer::Us(RequestKind::External)),
+        (REFLASH, Repairer::Other { resource: resource("Reflash"), timeout: Some(minutes(60)) }),
+    ];
+    RepairPolicy {
+        actions: actions.map(|(action, by)| (action.to_owned(), Remedy::by(by))).into(),
+        ladder: [RESET_ACTION, REBOOT, REPLACE].map(str::to_owned).into(),
+        ..RepairPolicy::default()
+    }
+}
+
+pub fn custom_drain() -> CustomDrain {
+    let (nodes, status) = (Selector::default(), "true".to_owned());
+    CustomDrain { nodes, resource: resource("DrainRequest"), status, timeout: minutes(60) }
+}
+
+pub fn fault(action: &str) -> Fault {
+    Fault { action: action.to_owned(), quarantine: Some(Quarantine::cordon()), ..Fault::default() }
+}
+
+pub fn gpu_fault(gpu: &str) -> Fault {
+    Fault { gpu: Some(gpu.to_owned()), ..fault(RESET_ACTION) }
+}
+
+/// A fault that asks for no repair.
+pub fn marking(marks: Quarantine) -> Fault {
+    Fault { quarantine: Some(marks), ..fault(NO_ACTION) }
+}
+
+pub fn tainting(effect: &str, priority: i32) -> Quarantine {
+    let taint = Taint { effect: effect.to_owned(), ..Taint::no_schedule(FAULT_TAINT) };
+    Quarantine { taints: vec![RankedTaint { taint, priority }], ..Quarantine::default() }
+}
+
+/// Sets the label `health`.
+pub fn labelling(value: &str, priority: i32) -> Quarantine {
+    let label = RankedLabel { value: value.to_owned(), priority, order: 0 };
+    Quarantine { labels: [("health".to_owned(), label)].into(), ..Quarantine::default() }
+}
+
+pub fn holding(gpus: &[&str]) -> Workload {
+    Workload { gpus: Gpus::Held(gpus.iter().map(|gpu| gpu.to_string()).collect()), ..Workload::default() }
 }

@@ -100,13 +100,15 @@ fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Re
             && episode.since.duration_since(past.since) < policy.window
     });
     let attempts = episode.trials.iter().map(|trial| &trial.attempt);
-    let own: Vec<_> = attempts.filter(|it| it.group == group && it.ended.is_some() && counts(it.since)).collect();
+    let is_own = |it: &Attempt| it.group == group && it.ended.is_some() && counts(it.since);
+    let own: Vec<_> = attempts.filter(|it| is_own(it)).collect();
     let tried = earlier.count() + own.len();
 
     // A pod's reboot that hung is what the provider is there for.
     let provider_is_next = policy.prefer_pod
         && policy.means != Means::Pod
         && !pass.node.ready
+        && !episode.trials.iter().rfind(|trial| is_own(&trial.attempt)).is_some_and(|trial| trial.signalled)
         && remedy.by == Repairer::Us(RequestKind::Reboot);
     let last = own.last().and_then(|last| Some((format!("{} {}", last.kind, last.name), &last.ended.as_ref()?.1)));
     Ok(match last {

@@ -15,8 +15,8 @@ use super::Claim;
 use crate::drain::Drain;
 use crate::planner::Pass;
 use crate::{
-    ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Taint,
-    Urgency,
+    ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Repairer,
+    RequestKind, Taint, Urgency,
 };
 
 pub(super) struct FaultClaim(ClaimId);
@@ -142,7 +142,9 @@ impl FaultClaim {
 
         match next {
             Ok(step) => {
-                self.drain(pass, &faults, step.gpu.clone().map(|gpu| [gpu].into()).as_ref())?;
+                // A reboot, a termination or a hand-over takes the whole node, however it is counted.
+                let is_whole = matches!(step.remedy.by, Repairer::Us(kind) if kind != RequestKind::Reset);
+                self.drain(pass, &faults, step.gpu.clone().filter(|_| !is_whole).map(|gpu| [gpu].into()).as_ref())?;
                 repair::begin(pass, &self.0, step)
             }
             Err(_) if !pass.record().keeps_out(&self.0) => Err(Reason::Marked),

@@ -36,6 +36,7 @@ fn request_of<'a>(pass: &Pass<'a>, attempt: &Attempt) -> Option<(&'a RequestId, 
 /// Records what has become of the open attempt's resource.
 pub(super) fn absorb(pass: &mut Pass) {
     let Some(mut trial) = open_trial(pass) else { return };
+    let runs = request_of(pass, &trial.attempt).map(|(id, _)| pass.runs_of(&id.claim())).unwrap_or_default();
     let attempt = &trial.attempt;
     let (name, outcome) = match (pass.record().delegated.contains_key(&attempt.id), request_of(pass, attempt)) {
         (true, _) => match pass.facts.delegates.get(&attempt.id) {
@@ -64,6 +65,8 @@ pub(super) fn absorb(pass: &mut Pass) {
         (None, Some((_, Answer::Refused(cause)))) => Some(Outcome::Failed(cause.clone())),
         (None, _) => None,
     };
+    // A signal's run is still recorded in the first pass that sees its result.
+    trial.signalled |= outcome.is_some() && runs.iter().any(|(_, run)| matches!(run.task, Task::Signal(_)));
     trial.attempt.ended = outcome.map(|outcome| (pass.now, outcome));
     replace_open_trial(pass, Some(trial));
 }
@@ -85,7 +88,7 @@ fn has_begun(pass: &Pass, trial: &Trial) -> bool {
     };
     let claim = request_id.claim();
     let has_started = |(name, run): &(String, crate::Run)| match &run.reboot {
-        Some(reboot) => reboot.issued && run.failure.is_none() || reboot.from != pass.node.boot_id,
+        Some(reboot) => run.failure.is_none() && (reboot.issued || reboot.from != pass.node.boot_id),
         None => pass.facts.work_pods.get(name).is_some_and(|pod| !pod.is_pending()),
     };
     request.is_issued()
@@ -94,7 +97,7 @@ fn has_begun(pass: &Pass, trial: &Trial) -> bool {
             .record()
             .reset
             .as_ref()
-            .is_some_and(|reset| reset.claim == claim && reset.stage == ResetStage::Restoring)
+            .is_some_and(|reset| reset.claim == claim && (reset.attempt > 0 || reset.stage == ResetStage::Restoring))
 }
 
 /// Drops an attempt that has not begun and is no longer what the faults call for. Its request is then withdrawn.
@@ -165,7 +168,7 @@ fn record_trial(pass: &mut Pass, step: &Step) -> Trial {
         since: now,
         ended: None,
     };
-    let trial = Trial { attempt, boot: node.boot_id.clone(), covers: step.covers.clone(), seen: false };
+    let trial = Trial { attempt, boot: node.boot_id.clone(), covers: step.covers.clone(), ..Trial::default() };
     // The record must stay small, and an occurrence that has closed never opens again.
     episode.trials.iter_mut().for_each(|trial| trial.covers.retain(|id| episode.faults.contains_key(id)));
     if episode.trials.len() >= KEPT_TRIALS {

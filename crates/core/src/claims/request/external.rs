@@ -21,7 +21,7 @@ impl RequestClaim<'_> {
     pub(super) fn hand_over(&self, pass: &mut Pass) -> Standing {
         let (claim, taint) = (self.id(), self.taint());
         // NVSentinel handed it over before it was stopped, so its marks are ours to remove.
-        if !self.has_handed_over(pass) && !pass.is_cancelled(&claim) && pass.plan.state.taints.contains(&taint) {
+        if !self.has_handed_over(pass) && !self.is_cancelled(pass) && pass.plan.state.taints.contains(&taint) {
             let since = pass.now;
             let record = pass.record_mut();
             record.taints.push(AppliedTaint { taint: taint.clone(), pre_existing: false, since });
@@ -39,6 +39,7 @@ impl RequestClaim<'_> {
             }
         }
         pass.stay_out(&claim);
+        pass.lent = Some(claim.clone());
         pass.taint(&taint);
         pass.label(MANAGED_LABEL, "false");
         let failure = self.request.verdict.clone().and_then(Result::err);

@@ -87,6 +87,11 @@ impl RequestClaim<'_> {
             || self.has_handed_over(pass)
     }
 
+    /// A new request of the same name is not cancelled with the old.
+    fn is_cancelled(&self, pass: &Pass) -> bool {
+        pass.record().cancelled.get(&self.id()) == Some(&self.request.uid)
+    }
+
     /// How it ends if it is no longer to be started.
     fn withdrawal(&self, pass: &Pass) -> Option<Standing> {
         let trial = pass.record().episode.as_ref().and_then(|episode| episode.open_trial());
@@ -97,7 +102,7 @@ impl RequestClaim<'_> {
                     && ahead.gpus.is_disjoint(&self.request.gpus);
                 id.kind == self.id.kind && !apart
             });
-        if pass.is_cancelled(&self.id()) {
+        if self.is_cancelled(pass) {
             Some(failed(Setback::Withdrawn, "withdrawn, because a person released the node"))
         } else if self.request.created < pass.node.created {
             Some(self.without_node())
@@ -125,7 +130,8 @@ impl RequestClaim<'_> {
         }
         // Pods say which GPUs they hold by UUID alone.
         let gpus = &self.request.gpus;
-        let are_known = !gpus.is_empty() && gpus.iter().all(|gpu| gpu.starts_with("GPU-"));
+        let are_known =
+            self.id.kind == RequestKind::Reset && !gpus.is_empty() && gpus.iter().all(|gpu| gpu.starts_with("GPU-"));
         fault::drain(pass, &claim, &faults, are_known.then_some(gpus))
     }
 

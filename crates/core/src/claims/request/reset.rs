@@ -41,14 +41,14 @@ pub(in crate::claims) fn conclude(pass: &mut Pass) {
 impl RequestClaim<'_> {
     pub(super) fn reset(&self, pass: &mut Pass) -> Standing {
         let claim = self.id();
-        let mut reset = match pass.record().reset.clone().filter(|reset| reset.claim == claim) {
-            Some(reset) => reset,
-            None => match self.withdrawal(pass).ok_or_else(|| self.open(pass)) {
-                Ok(withdrawn) => return withdrawn,
-                Err(Ok(reset)) => reset,
-                Err(Err(Reason::NotReady)) if self.has_waited_out(pass) => return timed_out(),
-                Err(Err(reason)) => return self.waiting(pass, reason),
-            },
+        let recorded = pass.record().reset.clone().filter(|reset| reset.claim == claim);
+        if let Some(withdrawn) = self.withdrawal(pass).filter(|_| recorded.is_none()) {
+            return withdrawn;
+        }
+        let mut reset = match recorded.map_or_else(|| self.open(pass), Ok) {
+            Ok(reset) => reset,
+            Err(Reason::NotReady) if self.has_waited_out(pass) => return timed_out(),
+            Err(reason) => return self.waiting(pass, reason),
         };
         pass.stay_out(&claim);
         let standing = match self.carry_on(pass, &mut reset) {
@@ -95,7 +95,9 @@ impl RequestClaim<'_> {
         let progress = run.as_ref().map(|(pod, run)| (pod, pass.progress(pod, run)));
         match progress.filter(|_| reset.stage == ResetStage::Resetting) {
             Some((pod, Progress::UnderWay)) => {
-                withdrawal.is_none().then(|| pass.keep_run(pod));
+                if withdrawal.is_none() {
+                    pass.keep_run(pod);
+                }
                 return Err(pass.activity(&reset.claim).unwrap_or(Reason::Cordoned));
             }
             Some((_, Progress::Succeeded)) => restore(reset, None),
@@ -111,16 +113,19 @@ impl RequestClaim<'_> {
         }
 
         if reset.stage != ResetStage::Restoring {
-            match withdrawal.ok_or_else(|| self.start_reset(pass, reset)) {
-                Ok(withdrawn) => restore(reset, Some(withdrawn)),
-                Err(reason @ Reason::StoppingServices(_)) if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
-                    restore(reset, Some((Setback::Stopping, format!("timed out {reason}"))));
-                }
-                Err(Reason::NotReady) if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
-                    restore(reset, Some((Setback::Stopping, "the node is not Ready".to_owned())));
-                }
-                Err(reason) => return Err(reason),
-            }
+            let failure = match withdrawal {
+                Some(withdrawn) => withdrawn,
+                None => match self.start_reset(pass, reset) {
+                    reason @ Reason::StoppingServices(_) if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
+                        (Setback::Stopping, format!("timed out {reason}"))
+                    }
+                    Reason::NotReady if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
+                        (Setback::Stopping, "the node is not Ready".to_owned())
+                    }
+                    reason => return Err(reason),
+                },
+            };
+            restore(reset, Some(failure));
         }
         if let Some((setback, cause)) = &reset.failure {
             return Ok(failed(*setback, cause));

@@ -25,10 +25,11 @@ impl RequestClaim<'_> {
     pub(super) fn signal(&self, pass: &mut Pass) -> Standing {
         let claim = self.id();
         let mut attempt = 0;
-        let mut runs = pass.runs_of(&claim).into_iter();
-        match runs
-            .find_map(|(name, run)| if let Task::Signal(it) = run.task.clone() { Some((name, run, it)) } else { None })
-        {
+        let recorded = pass.runs_of(&claim).into_iter().find_map(|(name, run)| match run.task.clone() {
+            Task::Signal(signal) => Some((name, run, signal)),
+            _ => None,
+        });
+        match recorded {
             Some((name, run, signal)) => {
                 let (run, signal) = self.absorb_answer(pass, &name, run, signal);
                 pass.stay_out(&claim);
@@ -44,11 +45,11 @@ impl RequestClaim<'_> {
                 attempt = run.attempt + 1;
             }
             // Somebody else has sent it, as NVSentinel's janitor may have before it was stopped.
-            None if self.request.is_issued()
-                && self.request.created >= pass.node.created
+            // The object must go on saying so even if the run cannot be recorded yet.
+            None if let Some(issued @ RequestProgress::Issued(_)) = &self.request.progress
                 && self.withdrawal(pass).is_none() =>
             {
-                return self.send(pass, true, 0).unwrap_or_else(|reason| self.waiting(pass, reason));
+                return self.send(pass, true, 0).unwrap_or_else(|reason| (issued.clone(), reason));
             }
             None => {}
         }
@@ -95,6 +96,18 @@ impl RequestClaim<'_> {
         (run, signal)
     }
 
+    /// Somebody else may act at any moment, so the node must stay drained and idle for as long as we say that it is.
+    fn await_actor(&self, pass: &mut Pass) -> Standing {
+        if let Some(withdrawn) = self.withdrawal(pass) {
+            return withdrawn;
+        }
+        pass.lent = Some(self.id());
+        match self.prepare(pass) {
+            Ok(()) => (RequestProgress::AwaitingActor, Reason::AwaitingActor(self.id())),
+            Err(reason) => self.waiting(pass, reason),
+        }
+    }
+
     fn follow(&self, pass: &mut Pass, name: &str, run: &Run, signal: &Signal) -> Standing {
         let node = pass.node;
         let is_issued = run.reboot.as_ref().is_some_and(|reboot| reboot.issued);
@@ -110,12 +123,7 @@ impl RequestClaim<'_> {
             return timed_out();
         }
         if !is_issued {
-            // Somebody else may act at any moment, so the node must stay drained for as long as we say that it is.
-            return match self.withdrawal(pass).ok_or_else(|| self.prepare(pass)) {
-                Ok(withdrawn) => withdrawn,
-                Err(Ok(())) => (RequestProgress::AwaitingActor, Reason::AwaitingActor(self.id())),
-                Err(Err(reason)) => self.waiting(pass, reason),
-            };
+            return self.await_actor(pass);
         }
 
         if let Some(request_id) = awaited {

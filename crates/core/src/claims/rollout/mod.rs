@@ -11,7 +11,7 @@ pub(crate) use self::runtime::guard_new_node;
 use self::schedule::{Scheduler, has_given_up};
 use super::{Claim, fault};
 use crate::planner::Pass;
-use crate::{ClaimId, EXTERNAL_TAINT, Place, Reason, Rollout, Status, Taint, Task};
+use crate::{ClaimId, Place, Reason, Rollout, Status, Taint, Task};
 
 pub(super) struct RolloutClaim<'a> {
     rollout: &'a Rollout,
@@ -88,17 +88,13 @@ impl RolloutClaim<'_> {
     /// those that clear themselves, so the answer never depends on where the node is in a queue.
     fn hindrance(&self, pass: &Pass, host: &Host) -> Option<Reason> {
         let (rollout, node) = (self.rollout, pass.node);
-        // A quarantine's own taint goes with it, so the repair is what the rollout waits for.
-        let is_quarantines = |taint: &Taint| {
-            let mut recorded = node.state.record.taints.iter();
-            taint.key != EXTERNAL_TAINT
-                && recorded.any(|applied| !applied.pre_existing && applied.taint.takes_place_of(taint))
+        // A claim's own taint goes with it, so that claim is what the rollout waits for.
+        let is_ours = |taint: &Taint| {
+            let mut recorded = node.state.record.taints.iter().chain(&pass.record().taints);
+            recorded.any(|applied| !applied.pre_existing && applied.taint.takes_place_of(taint))
         };
-        let mut taints = node
-            .state
-            .taints
-            .iter()
-            .filter(|taint| taint.key != pass.settings().runtime_taint.key && !is_quarantines(taint));
+        let mut taints =
+            node.state.taints.iter().filter(|taint| taint.key != pass.settings().runtime_taint.key && !is_ours(taint));
         let untolerated = taints.find(|taint| taint.bars_work(&rollout.tolerations));
         let dependency =
             rollout.packages.iter().filter(|package| host.next(package) != Next::Done).find_map(|package| {
@@ -117,7 +113,7 @@ impl RolloutClaim<'_> {
             untolerated.cloned().map(Reason::Untolerated),
             (!node.ready && !is_out).then_some(Reason::NotReady),
             dependency.filter(|_| schedule::ready(rollout, host).is_empty()),
-            fault::repair_first(pass).map(Reason::Behind),
+            fault::repair_first(pass).or_else(|| pass.lent.clone()).map(Reason::Behind),
         ]
         .into_iter()
         .flatten()

@@ -1,5 +1,6 @@
 //! A cluster as plain values, with the real `Fleet` as its operator and the shared checker watching.
 
+mod faults;
 mod repairs;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -33,6 +34,8 @@ pub struct World {
     signalled: BTreeMap<String, String>,
     /// Packages whose steps fail, nodes on which every step does, and the pods `reset` and `logs`.
     pub broken: BTreeSet<String>,
+    /// Whether the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
+    pub hangs: bool,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
     pub guarded: BTreeSet<PodId>,
     /// What was done to each node, in order.
@@ -60,6 +63,7 @@ impl World {
             watched_delegates: BTreeSet::new(),
             signalled: BTreeMap::new(),
             broken: BTreeSet::new(),
+            hangs: false,
             guarded: BTreeSet::new(),
             log: Vec::new(),
             writes: 0,
@@ -124,10 +128,6 @@ impl World {
         summary.nodes.iter().find(|progress| progress.node.name == node).expect("it selects the node").reason.clone()
     }
 
-    pub fn phase(&self, node: &str) -> Option<Phase> {
-        self.facts(node).incidents.values().next().map(|incident| incident.phase)
-    }
-
     pub fn change(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
         change(self.stored.entry(node.to_owned()).or_default());
         let (stored, is_watched) = (self.stored[node].clone(), self.watched.contains(node));
@@ -148,7 +148,11 @@ impl World {
     /// A cancelled node keeps its slot from the uncordon until its work has ended.
     fn is_unavailable(&self, node: &str) -> bool {
         let Facts { node: Some(Node { ready, state, .. }), work_pods, .. } = self.facts(node) else { return false };
-        !ready || state.is_finishing() || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live)
+        let bars = |it: &AppliedTaint| it.taint.effect != "PreferNoSchedule" && state.has_taint(&it.taint);
+        !ready
+            || state.record.taints.iter().any(bars)
+            || state.is_finishing()
+            || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live)
     }
 
     fn happened(&mut self, node: &str, happening: Happening) {
@@ -202,45 +206,6 @@ impl World {
             (node.state.unschedulable, node.state.inherited_cordons) = (true, [rollout.into()].into())
         });
         self.happened(node, Happening::Cordoned(Actor::Operator));
-    }
-
-    /// A fault that asks for a reboot, in place of any other.
-    pub fn raise_fault(&mut self, node: &str) {
-        self.clear_faults(node);
-        self.raise(
-            node,
-            Fault { action: "RESTART_BM".to_owned(), quarantine: Some(Quarantine::cordon()), ..Fault::default() },
-        );
-    }
-
-    /// Adds a new occurrence, in the node's present boot.
-    pub fn raise(&mut self, node: &str, fault: Fault) -> String {
-        let (id, boot_id) = (self.unique("fault"), self.node(node).boot_id.clone());
-        let fault = Fault { id: id.clone(), boot_id, ..fault };
-        self.change(node, |facts| _ = facts.health.get_or_insert_default().faults.insert(id.clone(), fault));
-        id
-    }
-
-    pub fn clear_faults(&mut self, node: &str) {
-        self.change(node, |facts| facts.health.get_or_insert_default().faults.clear());
-    }
-
-    pub fn add_workload(&mut self, node: &str, mut pod: Workload) -> PodId {
-        let name = self.unique("job");
-        pod.id = PodId { namespace: "default".to_owned(), name: name.clone(), uid: name.clone() };
-        let id = pod.id.clone();
-        self.change(node, |facts| _ = facts.workloads.get_or_insert_default().insert(pod.id.clone(), pod));
-        self.happened(node, Happening::WorkloadArrived(name));
-        id
-    }
-
-    /// Ends the node's workloads: all of them, or only those that are terminating.
-    pub fn end_workloads(&mut self, node: &str, all: bool) {
-        let pods = self.facts(node).workloads.iter().flatten();
-        for id in pods.filter(|(_, pod)| all || pod.gone_by.is_some()).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(&id));
-            self.happened(node, Happening::WorkloadGone(id.name));
-        }
     }
 
     /// A new leader, which is told of the objects in the order given by `key`.
@@ -375,7 +340,12 @@ impl World {
             let boot_id = self.unique("boot");
             self.edit(node, |node| (node.ready, node.boot_id) = (true, boot_id));
         }
-        let live: Vec<_> = self.facts(node).work_pods.clone().into_iter().filter(|(_, pod)| pod.is_live()).collect();
+        let is_hung = |name: &str, pod: &WorkPod| {
+            let touches_gpus = matches!(self.runs[name].task, Task::ResetGpus(_) | Task::CollectLogs);
+            self.hangs && touches_gpus && !pod.is_pending() && !was_down
+        };
+        let pods = self.facts(node).work_pods.clone().into_iter();
+        let live: Vec<_> = pods.filter(|(name, pod)| pod.is_live() && !is_hung(name, pod)).collect();
         for (name, pod) in &live {
             let run = self.runs[name].clone();
             let fails = match &run.task {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::invariants::Happening;
+use haulout_core::invariants::{Actor, Happening};
 use haulout_core::*;
 
 use super::World;
@@ -45,9 +45,14 @@ impl World {
             Effect::AskProvider { run, .. } => self.answer(node, &run, Answer::Finished),
             Effect::DeleteNode => {
                 self.note(node, "delete node");
-                self.change(node, |facts| facts.node = None);
+                self.delete_node(node);
             }
             Effect::ReportRequest { id, progress } => {
+                let is_handed_over = id.kind == RequestKind::External && matches!(progress, RequestProgress::Issued(_));
+                if is_handed_over || progress == RequestProgress::AwaitingActor {
+                    self.note(node, "go ahead");
+                    self.disrupt(node, &id.name);
+                }
                 self.change(node, |facts| facts.requests.entry(id).or_default().progress = Some(progress));
             }
             Effect::ReportIncident { name, incident } => self.report_incident(node, name, incident),
@@ -91,6 +96,56 @@ impl World {
 
     pub fn progress(&self, node: &str, name: &str) -> Option<&RequestProgress> {
         self.facts(node).requests.iter().find(|(id, _)| id.name == name)?.1.progress.as_ref()
+    }
+
+    /// The kinds of the node's requests, oldest first.
+    pub fn requested(&self, node: &str) -> Vec<RequestKind> {
+        let mut requests: Vec<_> = self.facts(node).requests.iter().map(|(id, it)| (it.created, id.kind)).collect();
+        requests.sort();
+        requests.into_iter().map(|(_, kind)| kind).collect()
+    }
+
+    pub fn delete_node(&mut self, node: &str) {
+        self.end_workloads(node, true);
+        self.signalled.remove(node);
+        self.down.remove(node);
+        self.happened(node, Happening::Uncordoned(Actor::Person));
+        self.happened(node, Happening::Unavailable(false));
+        self.change(node, |facts| (facts.node, facts.health) = (None, None));
+    }
+
+    /// People and other controllers do what they have been asked to, and succeed. False if there was nothing to do.
+    pub fn others_act(&mut self, node: &str) -> bool {
+        let mut acted = false;
+        for (id, mut request) in self.facts(node).requests.clone() {
+            match (id.kind, &request.progress) {
+                (RequestKind::External, Some(RequestProgress::Issued(_))) if request.verdict != Some(Ok(())) => {
+                    request.verdict = Some(Ok(()));
+                }
+                (kind, Some(RequestProgress::AwaitingActor)) => {
+                    request.progress = Some(RequestProgress::Issued("by hand".to_owned()));
+                    if kind == RequestKind::Terminate {
+                        self.edit(node, |node| node.ready = false);
+                    } else {
+                        self.signalled.insert(node.to_owned(), id.name.clone());
+                    }
+                }
+                _ => continue,
+            }
+            self.change(node, |facts| _ = facts.requests.insert(id, request));
+            acted = true;
+        }
+        if self.has_open_delegate(node) {
+            self.end_workloads(node, true);
+            self.finish_delegates(node, "True");
+            acted = true;
+        }
+        acted
+    }
+
+    pub fn has_open_delegate(&self, node: &str) -> bool {
+        let is_open = |delegate: &Delegate| matches!(delegate, Delegate::Present { status, .. } if status.is_empty());
+        self.delegated.values().any(|(owner, delegate)| owner == node && is_open(delegate))
     }
 
     fn create_delegate(&mut self, node: &str, id: String, kind: &str) {

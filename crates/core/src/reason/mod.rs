@@ -1,0 +1,117 @@
+//! Why a claim stands where it does. Every status, label, condition and message is derived from a [`Reason`].
+
+mod status;
+mod words;
+
+pub use self::status::{Phase, Status};
+use crate::{Blocker, ClaimId, Taint};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Complete,
+    Cancelled,
+    NodeGone,
+
+    UnreadableRecord(String),
+    UnreadableEntries(String),
+    /// The API server refused a write that the plan needed.
+    WriteRefused(String),
+    NotReady,
+    Ignored,
+    Untolerated(Taint),
+
+    Paused,
+    Disabled,
+    Invalid(String),
+    /// No `DeploymentPolicy` has this name.
+    PolicyMissing(String),
+    /// NodeWright's operator holds its Lease in this namespace.
+    RivalOperator(String),
+    /// This package was dropped or downgraded without being uninstalled.
+    StillInstalled(String),
+    DependencyUninstalled {
+        package: String,
+        dependency: String,
+    },
+
+    /// Another claim goes first.
+    Behind(ClaimId),
+    AwaitingBatch,
+    /// The named policy's `maxUnavailable` is used up.
+    AwaitingBudget(String),
+
+    Cordoned,
+    Draining(Vec<Blocker>),
+    DrainTimedOut(Vec<Blocker>),
+    /// These pods are at work.
+    Working(Vec<String>),
+    CannotStart {
+        pod: String,
+        trouble: String,
+    },
+    Rebooting,
+    Retrying {
+        pod: String,
+        cause: String,
+    },
+    Failed {
+        pod: String,
+        cause: String,
+    },
+
+    Observed,
+    DryRun,
+    /// The node was taken out by a policy that no longer acts on faults.
+    PolicyWithdrawn,
+    HealthUnknown,
+    /// Drained, with no repair to come.
+    Quarantined,
+    /// The monitor recommends this action, which is not ours to take.
+    ManualRemedy(String),
+    /// The fault names no GPU, and its drain or repair is for one.
+    NoGpu,
+    /// Tainted or labelled, with no call for a cordon.
+    Marked,
+    OptedOut,
+    /// The named policy's breaker.
+    BreakerTripped(String),
+    /// This part of NVSentinel is running.
+    RivalRepairer(String),
+    /// A resource of this kind drains the node.
+    CustomDrain(String),
+    CustomDrainFailed {
+        kind: String,
+        cause: String,
+    },
+    CollectingLogs,
+    Repairing {
+        kind: String,
+        name: String,
+    },
+    /// The repair's result is known, and has yet to be stored.
+    Concluding,
+    RepairsSpent(String),
+    AwaitingRecovery,
+    Recovered,
+
+    ProviderBusy(String),
+    AwaitingActor(ClaimId),
+    Terminating,
+    StoppingServices(Vec<Blocker>),
+    RestoringServices(String),
+    HandedOver {
+        claim: ClaimId,
+        failure: Option<String>,
+    },
+    RequestFailed(String),
+}
+
+impl Reason {
+    /// The pods that a drain is waiting for.
+    pub fn blockers(&self) -> &[Blocker] {
+        match self {
+            Self::Draining(blockers) | Self::DrainTimedOut(blockers) => blockers,
+            _ => &[],
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The coarse words for a reason: a rollout's status, and an incident's phase.
+
+use serde::{Deserialize, Serialize};
+
+use super::Reason;
+
+/// NodeWright's word for how a node or a rollout stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Complete,
+    InProgress,
+    Erroring,
+    Blocked,
+    Waiting,
+    Paused,
+    Disabled,
+    Unknown,
+}
+
+/// How an incident stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Observed,
+    DryRun,
+    Waiting,
+    Quarantined,
+    Draining,
+    Repairing,
+    AwaitingRecovery,
+    NeedsPerson,
+    Recovered,
+    Cancelled,
+    NodeGone,
+}
+
+impl Reason {
+    pub fn status(&self) -> Status {
+        use Reason::*;
+        match self {
+            Complete | Recovered => Status::Complete,
+            Paused => Status::Paused,
+            Disabled => Status::Disabled,
+            Behind(_) | AwaitingBatch | AwaitingBudget(_) => Status::Waiting,
+            Cordoned | Draining(_) | Working(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
+                Status::InProgress
+            }
+            CustomDrain(_) | CollectingLogs | Repairing { .. } | Concluding | AwaitingRecovery => Status::InProgress,
+            ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Status::InProgress,
+            AwaitingActor(_) | HandedOver { .. } => Status::Waiting,
+            DrainTimedOut(_) | Failed { .. } | WriteRefused(_) => Status::Erroring,
+            CustomDrainFailed { .. } | RepairsSpent(_) | RequestFailed(_) | NoGpu => Status::Erroring,
+            Cancelled | NotReady | Ignored | Untolerated(_) | Invalid(_) | DependencyUninstalled { .. } => {
+                Status::Blocked
+            }
+            UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
+            PolicyMissing(_) | RivalOperator(_) | StillInstalled(_) => Status::Blocked,
+            PolicyWithdrawn | Quarantined | ManualRemedy(_) | Marked | OptedOut => Status::Blocked,
+            BreakerTripped(_) | RivalRepairer(_) => Status::Blocked,
+            NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        use Reason::*;
+        match self {
+            Observed | RivalRepairer(_) => Phase::Observed,
+            DryRun => Phase::DryRun,
+            AwaitingBudget(_) | BreakerTripped(_) | HealthUnknown => Phase::Waiting,
+            Cordoned | Quarantined | Marked => Phase::Quarantined,
+            Draining(_) | CustomDrain(_) => Phase::Draining,
+            Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
+            CollectingLogs | Repairing { .. } | Concluding | ProviderBusy(_) | Terminating => Phase::Repairing,
+            StoppingServices(_) | RestoringServices(_) | HandedOver { failure: None, .. } => Phase::Repairing,
+            AwaitingRecovery => Phase::AwaitingRecovery,
+            Recovered => Phase::Recovered,
+            Cancelled => Phase::Cancelled,
+            NodeGone => Phase::NodeGone,
+            _ => Phase::NeedsPerson,
+        }
+    }
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Complete,
+        Self::InProgress,
+        Self::Erroring,
+        Self::Blocked,
+        Self::Waiting,
+        Self::Paused,
+        Self::Disabled,
+        Self::Unknown,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::InProgress => "in_progress",
+            Self::Erroring => "erroring",
+            Self::Blocked => "blocked",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+            Self::Disabled => "disabled",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Phase {
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Recovered | Self::Cancelled | Self::NodeGone)
+    }
+}
