@@ -1,6 +1,6 @@
 //! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
 
-use haulout_core::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase};
+use haulout_core::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -149,8 +149,13 @@ impl Incident {
         })
     }
 
-    pub fn record(&mut self, OpenIncident { phase, message, faults, deeds, .. }: OpenIncident, now: Timestamp) {
+    pub fn record(&mut self, OpenIncident { phase, message, faults, mut deeds, .. }: OpenIncident, now: Timestamp) {
         let time = condition::time(now);
+        // A termination succeeds when its Node goes, which takes along the record that would have said so.
+        let is_termination = |attempt: &&mut Attempt| attempt.kind == RequestKind::Terminate.as_str();
+        if let Some(attempt) = deeds.attempts.last_mut().filter(is_termination).filter(|_| phase == Phase::NodeGone) {
+            attempt.ended.get_or_insert((time.0, Outcome::Succeeded));
+        }
         let (mut timeline, repairs) =
             self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
         let has_new_repair = deeds.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));

@@ -50,9 +50,8 @@ struct NodeSeries {
 }
 
 fn add(series: &mut Series, name: &'static str, labels: &[(&'static str, &str)], amount: f64) {
-    // The encoder escapes nothing, and these values come from users and monitors.
-    let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    *series.entry((name, labels.iter().map(|(label, value)| (*label, escape(value))).collect())).or_default() += amount;
+    *series.entry((name, labels.iter().map(|(label, value)| (*label, (*value).to_owned())).collect())).or_default() +=
+        amount;
 }
 
 fn held(record: &Record) -> Option<&Episode> {
