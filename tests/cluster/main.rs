@@ -4,6 +4,7 @@
 
 mod agent;
 mod batches;
+mod breakfix;
 mod chart;
 mod deletion;
 mod flapping;

@@ -1,0 +1,102 @@
+//! Kubernetes Events, and monitors that say too much.
+
+use anyhow::Result;
+use haulout_sandbox::manifests::{CHECK, fault, recovery};
+use haulout_sandbox::{Kind, Object, Write};
+use serde_json::{Value, json};
+
+use super::{of_condition, with};
+use crate::harness::Cluster;
+
+const EVENTS: Kind = Kind::new("v1", "Event").within("default");
+
+async fn until_announced(cluster: &Cluster, node: &str, reason: &str, count: usize) -> Result<Object> {
+    let is_it = |it: &Object| it.text("/involvedObject/name") == node && it["reason"] == reason && it["count"] == count;
+    let probe = async || Ok(cluster.list(EVENTS).await?.into_iter().find(is_it));
+    cluster.wait_for(&format!("{node} has {count} of the Event {reason}"), probe).await
+}
+
+async fn send_all(cluster: &Cluster, node: &str, events: impl IntoIterator<Item = Value>) -> Result<()> {
+    let events = events.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?;
+    Ok(haulout_agent::client::report(&cluster.agent_socket(node).await?, events).await?)
+}
+
+/// The API server's counts of requests to list Events.
+async fn event_lists(cluster: &Cluster) -> Result<Vec<String>> {
+    let wanted = ["apiserver_request_total{", r#"resource="events""#, r#"verb="LIST""#];
+    let metrics = cluster.kubectl("get --raw /metrics").await?;
+    Ok(metrics.lines().filter(|line| wanted.iter().all(|part| line.contains(part))).map(str::to_owned).collect())
+}
+
+/// No other scenario may list Events meanwhile.
+pub async fn is_reported_at_a_bounded_cost(cluster: &Cluster, node: &str) -> Result<()> {
+    a_waiting_drain_is_an_event(cluster, node).await?;
+    let mild = with(fault(node), json!({"isFatal": false, "errorCode": ["13"], "recommendedAction": "NONE"}));
+    cluster.send(node, mild.clone()).await?;
+    let event = until_announced(cluster, node, "SysLogsXIDErrorIsNotHealthy", 1).await?;
+    let fields = ["/type", "/source/component", "/source/host", "/involvedObject/uid", "/reportingInstance"];
+    assert_eq!(fields.map(|at| event.text(at)), [CHECK, "syslog-health-monitor", node, node, node]);
+    assert_eq!(event["message"], "ErrorCode:13 PCI:0000:3b:00 GPU has fallen off the bus Recommended Action=NONE;");
+
+    // Field case scale-01. The recovery and the new occurrence show that everything before them has been dealt with.
+    let writes = || {
+        let all = [cluster.writes()?, cluster.agent_writes()?].concat();
+        anyhow::Ok(all.into_iter().filter(|write| write.name.starts_with(node)).collect::<Vec<Write>>())
+    };
+    let (lists, before) = (event_lists(cluster).await?, writes()?.len());
+    for _ in 0..30 {
+        send_all(cluster, node, vec![mild.clone(); 100]).await?;
+    }
+    send_all(cluster, node, [recovery(node), mild]).await?;
+    cluster.until_object(EVENTS, event.name(), "counts the new occurrence", |it| it["count"] == 2).await?;
+    let after = writes()?;
+    assert!(after.len() - before <= 6, "{before} writes became {after:#?}");
+    assert!(!lists.is_empty());
+    assert_eq!(event_lists(cluster).await?, lists);
+    Ok(())
+}
+
+async fn a_waiting_drain_is_an_event(cluster: &Cluster, node: &str) -> Result<()> {
+    let drain = |mode, after| json!({"mode": "Quarantine", "drain": {"mode": mode, "deleteAfter": after}});
+    cluster.run_workload("slow", node).await?;
+    cluster.report_fault(node).await?;
+    for (mode, reason) in
+        [("AllowCompletion", "AwaitingPodCompletion"), ("DeleteAfterTimeout", "WaitingBeforeForceDelete")]
+    {
+        cluster.enact_for(node, drain(mode, "1h")).await?;
+        let event = until_announced(cluster, node, reason, 1).await?;
+        assert_eq!(
+            ["/type", "/source/component"].map(|at| event.text(at)),
+            ["NodeDraining", "nvsentinel-node-drainer"]
+        );
+        assert!(event.text("/message").contains("default/slow"), "{event:?}");
+    }
+    cluster.until_metric("node_drainer_waiting_for_timeout", &[("node", node)], 1.0).await?;
+    cluster.enact_for(node, drain("DeleteAfterTimeout", "1s")).await?;
+    cluster.until_state(node, "drain-succeeded").await?;
+    cluster.until_metric("node_drainer_force_delete_pods_after_timeout", &[("namespace", "default")], 1.0).await?;
+    cluster.recover(node).await.map(drop)
+}
+
+/// Field case scale-02.
+pub async fn more_faults_than_a_condition_holds_all_clear(cluster: &Cluster, node: &str) -> Result<()> {
+    let about = |event: Value, number: usize| {
+        let entities = json!([{"entityType": "PCI", "entityValue": format!("0000:{number:02}:00")}]);
+        with(event, json!({"entitiesImpacted": entities, "message": "ü;".repeat(300)}))
+    };
+    send_all(cluster, node, (0..40).map(|number| about(fault(node), number))).await?;
+    let is_cut = |it: &Object| it.is_cordoned() && of_condition(it, CHECK, "message").ends_with(";...");
+    let shown = cluster.until_object(Kind::NODE, node, "shows some of its faults", is_cut).await?;
+    assert!(of_condition(&shown, CHECK, "message").len() <= 1024);
+
+    send_all(cluster, node, (0..39).map(|number| about(recovery(node), number))).await?;
+    let has_last = |it: &Object| of_condition(it, CHECK, "message").starts_with("ErrorCode:79 PCI:0000:39:00");
+    assert!(cluster.until_object(Kind::NODE, node, "shows the fault that was cut", has_last).await?.is_cordoned());
+    cluster.send(node, about(recovery(node), 39)).await?;
+    cluster.until_unmarked(node).await?;
+    cluster.until_object(Kind::NODE, node, "is healthy", |it| !it.is(CHECK)).await?;
+    let mut writes = [cluster.writes()?, cluster.agent_writes()?].concat();
+    writes.retain(|write| write.name.starts_with(node) && write.code >= 400 && write.code != 409);
+    assert_eq!(writes, []);
+    Ok(())
+}
