@@ -203,7 +203,11 @@ impl Record {
     /// Since when a cordon or taint of our own has kept the node out of service.
     pub fn taken_since(&self) -> Option<Timestamp> {
         let taints = self.taints.iter().filter(|applied| applied.taint.bars_pods()).map(|applied| applied.since);
-        taints.chain(self.cordon.filter(|cordon| cordon.ours).map(|cordon| cordon.since)).min()
+        match self.cordon {
+            // It is out whatever we do, and lifting that cordon lifts our taints too.
+            Some(Cordon { ours: false, .. }) => None,
+            cordon => taints.chain(cordon.map(|cordon| cordon.since)).min(),
+        }
     }
 
     pub fn has_node_out(&self) -> bool {

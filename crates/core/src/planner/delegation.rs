@@ -33,12 +33,11 @@ impl<'a> Pass<'a> {
         let kind = custom.resource.kind.clone();
         let failed = |cause: &String| Reason::CustomDrainFailed { kind: kind.clone(), cause: cause.clone() };
         match self.delegate(&id, &custom.resource, false) {
-            None => {}
             Some(Delegate::Unwatchable(cause)) => return Err(failed(cause)),
-            Some(Delegate::Present { name, .. }) if self.reached(after(since, custom.timeout)) => {
-                return Err(failed(&format!("{name} has not finished within {:#}", custom.timeout)));
+            None | Some(Delegate::Present { .. }) if self.reached(after(since, custom.timeout)) => {
+                return Err(failed(&format!("it has not finished within {:#}", custom.timeout)));
             }
-            Some(Delegate::Present { .. }) => {}
+            None | Some(Delegate::Present { .. }) => {}
             Some(Delegate::Absent) => {
                 self.check_overdraft()?;
                 let refusal = match self.facts.answers.get(&id) {

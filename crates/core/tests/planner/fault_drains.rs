@@ -125,6 +125,7 @@ fn a_custom_drain_that_is_late_asks_for_a_person_and_may_still_finish_once_for_a
     world.restart();
     world.wait(minutes(61));
     world.assert_incident("n0", Phase::NeedsPerson, "has not finished within");
+    world.assert_restart_writes_nothing();
     world.others_act("n0");
     world.settle();
     world.suffer(fault(REBOOT));

@@ -81,11 +81,8 @@ fn one_reboot_cures_two_faults_and_a_restart_replays_nothing() {
     world.suffer(fault(REBOOT));
     world.recover("n0");
     world.add_workload("n0", Workload::default());
-    let writes = world.writes;
-    world.restart();
-    world.settle();
+    world.assert_restart_writes_nothing();
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon", "Recovered"]);
-    assert_eq!(world.writes, writes);
 }
 
 #[test]

@@ -112,3 +112,19 @@ fn a_dry_run_marks_nothing() {
     assert!(world.log.is_empty() && world.taints("n0").is_empty() && world.node("n0").labels.is_empty());
     assert_eq!(world.phase("n0"), Some(Phase::DryRun));
 }
+
+#[test]
+fn a_taint_under_a_persons_cordon_takes_no_slot_and_goes_with_that_cordon() {
+    for (mode, evictions) in [(DrainMode::AllowCompletion, 0), (DrainMode::Immediate, 1)] {
+        let mut world = World::repairing(2, |policy| policy.drain.mode = mode);
+        world.suffer(fault(NO_ACTION));
+        world.add_workload("n1", Workload::default());
+        world.set_cordon("n1", true);
+        world.raise("n1", marking(tainting("NoSchedule", 0)));
+        world.settle();
+        assert_eq!((world.taints("n1").len(), world.count("evict")), (1, evictions));
+        world.set_cordon("n1", false);
+        world.settle();
+        assert_eq!((world.taints("n1").len(), world.phase("n1")), (0, None));
+    }
+}

@@ -237,7 +237,7 @@ pub fn config() -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(ProptestConfig { cases: 128, ..config() })]
 
     #[test]
     fn plans_do_not_depend_on_the_order_of_their_inputs(history in any_world(), keys in any::<[u64; 8]>()) {
@@ -258,10 +258,7 @@ proptest! {
         let mut world = replay(history);
         let mut settled = world.clone();
         settled.settle();
-        let writes = settled.writes;
-        settled.restart();
-        settled.operate();
-        prop_assert_eq!(settled.writes, writes);
+        settled.assert_restart_writes_nothing();
 
         world.broken.clear();
         world.fleet.set_rival_repairer(None);

@@ -165,3 +165,12 @@ fn a_rollout_waits_for_a_hand_over_even_if_it_tolerates_every_taint() {
     world.settle();
     assert_eq!(world.status("base"), Status::Complete);
 }
+
+#[test]
+fn another_controllers_repair_that_waits_its_turn_says_the_same_after_a_restart() {
+    let mut world = World::repairing(1, |policy| policy.repair.means = Means::Manual);
+    world.ask("n0", Reboot, "please");
+    world.suffer(fault(REFLASH));
+    world.assert_incident("n0", Phase::Repairing, "waiting for rebootnode/please");
+    world.assert_restart_writes_nothing();
+}

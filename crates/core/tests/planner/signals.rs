@@ -167,3 +167,16 @@ fn a_reboot_by_hand_that_crosses_an_uncordon_is_shielded_and_needs_no_second_slo
     world.settle();
     assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Succeeded));
 }
+
+#[test]
+fn a_signal_that_was_not_taken_is_not_sent_again_to_a_node_that_has_recovered() {
+    let mut world = answering([busy()]);
+    world.raise_fault("n0");
+    while world.count("signal") == 0 {
+        assert!(world.decide(false));
+    }
+    world.clear_faults("n0");
+    world.now += minutes(1);
+    world.settle();
+    assert_eq!((world.count("signal"), world.is_cordoned("n0")), (1, false));
+}

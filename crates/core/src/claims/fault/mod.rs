@@ -103,9 +103,12 @@ impl FaultClaim {
         };
         verdicts.iter().for_each(|verdict| quarantine.marks.absorb(verdict));
 
-        if quarantine.marks.cordon || will_disrupt {
+        let bars_pods = quarantine.marks.taints.iter().map(|ranked| &ranked.taint).any(Taint::bars_pods);
+        // A taint that needed no slot, because somebody else had cordoned the node, must not outlast that cordon.
+        let shares_cordon = bars_pods && pass.node.state.unschedulable && pass.record().taken_since().is_none();
+        if quarantine.marks.cordon || will_disrupt || shares_cordon {
             pass.take_out(&self.0, Urgency::Repair)?;
-        } else if quarantine.marks.taints.iter().map(|ranked| &ranked.taint).any(Taint::bars_pods) {
+        } else if bars_pods {
             pass.take_slot(Urgency::Repair)?;
         }
         episode_mut(pass).quarantine = Some(quarantine);
@@ -122,7 +125,7 @@ impl FaultClaim {
     /// An episode never ends here: `derive` ends it when the faults are gone.
     fn proceed(&self, pass: &mut Pass) -> Result<Infallible, Reason> {
         let is_out = pass.stay_out(&self.0);
-        repair::follow(pass)?;
+        repair::follow(pass, &self.0)?;
         match (&pass.facts.config.rival_repairer, mode(pass)) {
             (Some(rival), _) => return Err(Reason::RivalRepairer(rival.clone())),
             (_, Mode::Observe | Mode::DryRun) if episode_mut(pass).quarantine.is_some() => {

@@ -88,6 +88,7 @@ fn has_begun(pass: &Pass, trial: &Trial) -> bool {
     };
     let claim = request_id.claim();
     let has_started = |(name, run): &(String, crate::Run)| match &run.reboot {
+        Some(_) if matches!(pass.facts.answers.get(name), Some((_, Answer::NotTaken(_) | Answer::Refused(_)))) => false,
         Some(reboot) => run.failure.is_none() && (reboot.issued || reboot.from != pass.node.boot_id),
         None => pass.facts.work_pods.get(name).is_some_and(|pod| !pod.is_pending()),
     };
@@ -113,13 +114,15 @@ pub(super) fn reconsider(pass: &mut Pass, wanted: Option<&Step>) {
 }
 
 /// Succeeds if no attempt has a resource that is at work.
-pub(super) fn follow(pass: &mut Pass) -> Result<(), Reason> {
+pub(super) fn follow(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
     let Some(Trial { attempt, seen, .. }) = open_trial(pass) else { return Ok(()) };
     let requested = Reason::Repairing { kind: attempt.kind.clone(), name: attempt.name.clone() };
     if let Some(delegation) = pass.record().delegated.get(&attempt.id).cloned() {
         return match pass.delegate(&attempt.id, &delegation.resource, true) {
             Some(Delegate::Unwatchable(cause)) => Err(Reason::WriteRefused(cause.clone())),
             Some(Delegate::Absent) => Ok(()),
+            // A new leader says what the last one said, while its watch starts.
+            None if !seen => pass.await_turn_outside(claim).and(Err(requested)),
             None | Some(Delegate::Present { .. }) => Err(requested),
         };
     }

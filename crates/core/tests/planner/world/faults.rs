@@ -32,6 +32,14 @@ impl World {
         assert!(incident.phase == phase && incident.message.contains(words), "{incident:#?}\n{:?}", self.log);
     }
 
+    #[track_caller]
+    pub fn assert_restart_writes_nothing(&mut self) {
+        let writes = self.writes;
+        self.restart();
+        self.operate();
+        assert_eq!(self.writes, writes);
+    }
+
     pub fn cordoned(&self) -> usize {
         self.names().iter().filter(|node| self.is_cordoned(node)).count()
     }
