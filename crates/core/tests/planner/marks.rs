@@ -128,3 +128,15 @@ fn a_taint_under_a_persons_cordon_takes_no_slot_and_goes_with_that_cordon() {
         assert_eq!((world.taints("n1").len(), world.phase("n1")), (0, None));
     }
 }
+
+#[test]
+fn a_released_node_counts_as_out_until_our_taint_is_off_it() {
+    let mut world = patient(2);
+    world.set_cordon("n1", true);
+    world.raise("n1", marking(tainting("NoSchedule", 0)));
+    world.settle();
+    world.raise_fault("n0");
+    world.set_cordon("n1", false);
+    world.until(|world| world.is_cordoned("n0"));
+    assert_eq!(world.log[0], ("n1".to_owned(), "Cancelled".to_owned()));
+}
