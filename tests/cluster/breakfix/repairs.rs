@@ -34,6 +34,8 @@ async fn each_kind_of_request_is_carried_out_and_attempts_are_limited() -> Resul
     )?;
     cluster.restart_operator(WITH_HUB).await?;
     tokio::try_join!(
+        resets::a_persons_reset_returns_the_node_when_it_ends(&cluster, "gpu-1"),
+        resets::a_reset_that_the_api_server_refuses_escalates_too(&cluster, "gpu-2"),
         a_person_hands_a_node_over(&cluster, "gpu-3"),
         a_monitor_elsewhere_has_a_node_repaired_and_released(&cluster, "gpu-4", "gpu-5"),
         a_reboot_seems_to_cure(&cluster, incurable),

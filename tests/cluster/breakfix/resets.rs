@@ -6,7 +6,7 @@ use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::{Value, json};
 
-use super::{GPU_RESET, GPUS, needs_reset, of_condition, repairs};
+use super::{GPU_RESET, GPUS, needs_reset, of_condition, repairs, with};
 use crate::harness::Cluster;
 
 const DAEMON_SETS: Kind = Kind::new("apps/v1", "DaemonSet").within("default");
@@ -71,4 +71,25 @@ pub async fn a_failed_reset_escalates_to_a_full_drain_and_a_reboot(cluster: &Clu
     let reset = cluster.until_made(GPU_RESET, node).await?;
     assert_eq!([reset.text("/status/phase"), of_condition(&reset, "Complete", "reason")], ["Failed", "ResetJobFailed"]);
     cluster.recover(node).await.map(drop)
+}
+
+pub async fn a_reset_that_the_api_server_refuses_escalates_too(cluster: &Cluster, node: &str) -> Result<()> {
+    let entities = json!([{"entityType": "GPU_UUID", "entityValue": "unknown"}]);
+    cluster.report_edited(node, with(needs_reset(), json!({"entitiesImpacted": entities}))).await?;
+    let incident = cluster.until_incident(node, "AwaitingRecovery").await?;
+    assert_eq!(repairs(&incident), [["GPUReset", "Failed"], ["RebootNode", "Succeeded"]]);
+    assert!(incident.text("/status/repairs/0/message").contains("spec.selector.uuids"), "{incident:?}");
+    cluster.recover(node).await.map(drop)
+}
+
+pub async fn a_persons_reset_returns_the_node_when_it_ends(cluster: &Cluster, node: &str) -> Result<()> {
+    for (name, target, reason) in [("mistyped", "gpu-99", "NodeNotFound"), ("every-gpu", node, "GPUResetSucceeded")] {
+        cluster.apply(&object(GPU_RESET, name, json!({"nodeName": target}))).await?;
+        let reset = cluster.until_object(GPU_RESET, name, "is complete", |it| it.is("Complete")).await?;
+        assert_eq!(of_condition(&reset, "Complete", "reason"), reason);
+    }
+    assert_eq!(cluster.until_unmarked(node).await?.label(SWITCH), Some("true"));
+    // The earlier reset left it running, but this one is of its GPU too.
+    assert_eq!(cluster.find(Kind::WORKLOAD, &format!("sound-{node}")).await?, None);
+    Ok(())
 }
