@@ -215,7 +215,7 @@ impl Index {
                 });
             }
             Fact::Request(kind, request) => {
-                self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request))
+                self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, *request))
             }
             Fact::Policy(policy) => self.set_policy(&name, Some(*policy)),
             Fact::Breaker(breaker) if kind == Kind::Config(Place::Ours) => self.pools.set_latch(&name, Some(breaker)),

@@ -68,7 +68,7 @@ pub enum Fact {
     WorkPod(WorkPod),
     Report(NodeReportSpec),
     Incident(Option<Box<OpenIncident>>, Option<PastIncident>),
-    Request(RequestKind, Request),
+    Request(RequestKind, Box<Request>),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
     /// A part of NVSentinel that has pods, or is about to.
@@ -178,7 +178,7 @@ watched!(Lease, Kind::Rival, |lease| held_until(lease)
     .map_or(Content::Absent, |t| Content::Present(None, Fact::Rival(t))));
 
 fn request<R: RequestObject>(object: &R) -> Content {
-    Content::Present(Some(object.node_name().to_owned()), Fact::Request(R::KIND, object.to_request()))
+    Content::Present(Some(object.node_name().to_owned()), Fact::Request(R::KIND, Box::new(object.to_request())))
 }
 
 /// `janitor` is a common name, so the image must be NVSentinel's too.
