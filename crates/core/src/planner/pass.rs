@@ -88,11 +88,10 @@ impl<'a> Pass<'a> {
     pub(super) fn finish(mut self) -> Plan {
         let (stored, planned) = (&self.node.state, &self.plan.state);
         let taken = [planned, stored].into_iter().find_map(|state| state.record.taken_since());
-        let is_tainted = stored.record.taints.iter().any(|applied| applied.taint.bars_pods());
         let is_frozen = self.node.unreadable_record.is_some();
         let seat = match (taken, self.queued) {
             (Some(since), _) => Seat::Taken(since),
-            _ if self.is_out() || is_tainted || planned.is_finishing() || is_frozen => Seat::Unavailable,
+            _ if self.is_out() || stored.released_by_hand() || planned.is_finishing() || is_frozen => Seat::Unavailable,
             (None, Some(urgency)) => Seat::Queued { urgency, down: !self.node.ready },
             (None, None) if !self.node.ready => Seat::Unavailable,
             (None, None) => Seat::InService,

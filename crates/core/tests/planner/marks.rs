@@ -140,3 +140,16 @@ fn a_released_node_counts_as_out_until_our_taint_is_off_it() {
     world.until(|world| world.is_cordoned("n0"));
     assert_eq!(world.log[0], ("n1".to_owned(), "Cancelled".to_owned()));
 }
+
+#[test]
+fn a_node_that_recovers_as_a_person_uncordons_it_counts_as_out_until_that_is_stored() {
+    let mut world = World::repairing(2, |policy| policy.repair.logs_timeout = Some(minutes(10)));
+    world.set_cordon("n1", true);
+    world.raise_fault("n1");
+    world.operate();
+    world.raise_fault("n0");
+    world.clear_faults("n1");
+    world.set_cordon("n1", false);
+    world.operate();
+    assert_eq!(world.log[1..3], [("n1".into(), "Recovered".into()), ("n0".into(), "cordon".into())]);
+}
