@@ -117,6 +117,9 @@ agent:
   stateDir: /var/lib/haulout/agent
   # How much of it the journal of events may take. It bounds how long a sink may be down without missing any.
   journalMiB: 64
+  # The built-in monitors need a privileged container, with the host's files mounted read-only. With false the agent
+  # has no capabilities, and takes faults only from outside monitors.
+  hostAccess: true
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}

@@ -94,9 +94,13 @@ readinessProbe:
 resources:
   {{- toYaml (get $root.Values (last .)).resources | nindent 2 }}
 securityContext:
-  allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
+  {{- if and (eq (last .) "agent") $root.Values.agent.hostAccess }}
+  privileged: true
+  {{- else }}
+  allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}
   seccompProfile: {type: RuntimeDefault}
+  {{- end }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end -}}

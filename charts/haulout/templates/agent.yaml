@@ -16,7 +16,7 @@ spec:
       {{- include "haulout.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "haulout.pod" $this | nindent 6 }}
-      # Root owns the host folders. It has no capabilities here.
+      # Root owns the host folders. Without hostAccess it has no capabilities.
       securityContext: {runAsUser: 0, runAsGroup: 0}
       {{- with $values.tolerations }}
       tolerations:
@@ -41,18 +41,27 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /run/nvsentinel}
             - {name: state, mountPath: /var/lib/haulout/agent}
+            {{- if $values.hostAccess }}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            {{- else }}
             - {name: boot-id, mountPath: /host/proc/sys/kernel/random/boot_id, readOnly: true}
             - {name: boot-time, mountPath: /host/proc/stat, readOnly: true}
+            {{- end }}
             - {name: hub-token, mountPath: /var/run/secrets/haulout/hub, readOnly: true}
       volumes:
         - name: socket
           hostPath: {path: {{ $values.socketDir | quote }}, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ $values.stateDir | quote }}, type: DirectoryOrCreate}
+        {{- if $values.hostAccess }}
+        - name: host
+          hostPath: {path: /}
+        {{- else }}
         - name: boot-id
           hostPath: {path: /proc/sys/kernel/random/boot_id}
         - name: boot-time
           hostPath: {path: /proc/stat}
+        {{- end }}
         - name: hub-token
           projected:
             sources:

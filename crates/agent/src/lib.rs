@@ -17,6 +17,7 @@ mod hub;
 mod inheritance;
 mod journal;
 mod metrics;
+mod monitors;
 mod publisher;
 mod service;
 mod socket;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use haulout_monitor::Host;
 use haulout_wire::auth::{MONITOR_AUDIENCE, Reviewer};
 use kube::config::KubeConfigOptions;
 use tokio::net::TcpListener;
@@ -40,6 +42,7 @@ use crate::exporter::Exporter;
 use crate::hub::Hub;
 use crate::journal::Journal;
 use crate::metrics::Metrics;
+use crate::monitors::Supervisor;
 use crate::publisher::Publisher;
 use crate::service::Service;
 use crate::socket::Socket;
@@ -136,7 +139,7 @@ impl Agent {
     /// Serves until `shutdown`. On return the socket is gone and the state folder is free.
     pub async fn serve(self, client: kube::Client, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self { options, metrics, boot, store, mut writer, socket, http } = self;
-        let Options { node, namespace, state_dir, hub_token_file, .. } = options;
+        let Options { node, namespace, state_dir, hub_token_file, host_root, .. } = options;
         let (hub, surroundings) = (Hub { token_file: hub_token_file }, Surroundings::default());
         let exporter = Exporter {
             hub: hub.clone(),
@@ -153,6 +156,12 @@ impl Agent {
             surroundings: surroundings.clone(),
             metrics: metrics.clone(),
         };
+        let monitors = Supervisor {
+            host: Arc::new(Host { node: node.clone(), root: host_root }),
+            boot: boot.clone(),
+            store: store.clone(),
+            surroundings: surroundings.clone(),
+        };
         let publisher =
             Publisher::new(client.clone(), node.clone(), store.clone(), boot, surroundings.clone(), metrics.clone());
         let background = async {
@@ -160,6 +169,7 @@ impl Agent {
                 () = publisher.run() => {}
                 () = surroundings.follow(client, &namespace, &node, &store) => {}
                 () = exporter.run() => {}
+                () = monitors.run() => {}
                 () = store.keep_tidy() => {}
             }
         };

@@ -73,6 +73,7 @@ impl Publisher {
         let mut reports = pin!(watch_object(Api::<Stored>::all(self.client.clone()), &self.node).default_backoff());
         let mut commits = self.store.subscribe();
         let mut elsewhere = self.surroundings.report.subscribe();
+        let mut sights = self.surroundings.sights.subscribe();
         let mut due = None;
         // The delay that led to `due`, while attempts are failing.
         let mut backoff = None;
@@ -96,6 +97,7 @@ impl Publisher {
                 }
                 Ok(()) = commits.changed() => false,
                 Ok(()) = elsewhere.changed() => false,
+                Ok(()) = sights.changed() => false,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => true,
             };
             // A storm of events must not become a storm of retries.
@@ -121,7 +123,8 @@ impl Publisher {
         };
         let quarantine = QuarantineView::of(&node.metadata);
         self.registered = node.metadata.uid.map(|uid| Registered { uid, quarantine });
-        self.surroundings.labels.send_replace(Some(node.metadata.labels.unwrap_or_default()));
+        let labels = Some(node.metadata.labels.unwrap_or_default());
+        self.surroundings.labels.send_if_modified(|known| std::mem::replace(known, labels.clone()) != labels);
         self.boot.node_reports(node.status.and_then(|status| status.node_info).unwrap_or_default().boot_id);
     }
 
@@ -154,7 +157,10 @@ impl Publisher {
             self.store.edit(learn).await?;
         }
         let health = self.store.committed().ledger.health().clone();
-        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited };
+        // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing.
+        let mut monitors = self.seen.as_ref().map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
+        monitors.extend(self.surroundings.sights.borrow().clone());
+        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited, monitors };
         Ok(NodeHealth::for_node(&self.node, spec))
     }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use haulout_health::{HealthEvent, Ledger, Refusal, Repeats};
+use haulout_health::{HealthEvent, Ledger, Monitor, Refusal, Repeats};
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
@@ -66,6 +67,25 @@ impl Store {
     /// Folds a batch into the ledger and journals it, and returns once both are on disk.
     pub async fn record(&self, events: Vec<HealthEvent>) -> Result<(), Error> {
         self.commit(Box::new(|ledger, boot_id, now| ledger.record(events.clone(), boot_id, now).map(|()| events))).await
+    }
+
+    /// The same for a built-in monitor, with its notes. It has nobody to refuse, so what does not fit is left out.
+    pub async fn record_own(
+        &self,
+        monitor: Monitor,
+        mut events: Vec<HealthEvent>,
+        notes: Arc<Value>,
+    ) -> Result<(), Error> {
+        let change: Change = Box::new(move |ledger, boot_id, now| {
+            ledger.set_notes(&monitor.to_string(), notes);
+            if let Err(refusal) = ledger.record(events.clone(), boot_id, now) {
+                tracing::warn!(%monitor, "leaving out some events: {refusal}");
+                events.sort_by_key(|event| event.generated_timestamp.unwrap_or(now));
+                events.retain(|event| ledger.record(vec![event.clone()], boot_id, now).is_ok());
+            }
+            Ok(events)
+        });
+        self.commit(change).await
     }
 
     /// Journals a batch that the hub has taken.

@@ -1,4 +1,4 @@
-//! What the operator's objects tell the agent: where the hub is, what was reported elsewhere, and what a repeat is.
+//! What the operator's objects tell the agent: where the hub is, what was reported elsewhere, and its policy's settings.
 //!
 //! The last word of each stands while the API server is away. None of them is needed to take a fault.
 
@@ -11,6 +11,7 @@ use futures::StreamExt;
 use haulout_api::governing::{self, Policies};
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
+use haulout_health::{Ledger, Sight};
 use haulout_wire::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;
@@ -21,6 +22,8 @@ use tokio::sync::watch;
 
 use crate::store::Store;
 
+/// The owner of the ledger's notes that hold the monitors' settings, so that they apply while the API server is down.
+pub(crate) const SETTINGS: &str = "settings";
 const DISK_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
@@ -44,6 +47,8 @@ pub(crate) struct Surroundings {
     pub report: watch::Sender<Option<NodeReportSpec>>,
     /// The Node's, once the publisher has seen it.
     pub labels: watch::Sender<Option<BTreeMap<String, String>>>,
+    /// What the built-in monitors say of themselves.
+    pub sights: watch::Sender<BTreeMap<String, Sight>>,
 }
 
 impl Surroundings {
@@ -89,7 +94,7 @@ impl Surroundings {
         loop {
             tokio::select! {
                 event = events.next() => match event {
-                    Some(Ok(event)) => policies.see(event, governing::dedup),
+                    Some(Ok(event)) => policies.see(event, |it| Ok((governing::dedup(it)?, it.spec.monitors.clone()))),
                     Some(Err(error)) => tracing::warn!(%error, "cannot watch FleetPolicies"),
                     None => return,
                 },
@@ -98,8 +103,12 @@ impl Surroundings {
             }
             let wanted = labels.borrow().as_ref().map(|labels| policies.governing(labels).cloned().unwrap_or_default());
             is_unsaved = false;
-            if let Some(dedup) = wanted.filter(|it| policies.is_complete() && it != store.committed().ledger.dedup()) {
-                is_unsaved = store.edit(move |ledger, _, _| ledger.set_dedup(dedup)).await.is_err();
+            if let Some((dedup, monitors)) = wanted.filter(|_| policies.is_complete()) {
+                let save = move |ledger: &mut Ledger, _: &str, _| {
+                    ledger.set_dedup(dedup);
+                    ledger.set_notes(SETTINGS, Arc::new(serde_json::json!(monitors)));
+                };
+                is_unsaved = store.edit(save).await.is_err();
             }
         }
     }

@@ -1,6 +1,8 @@
 //! `NodeHealth`: what a node's agent says is wrong with it.
 
-use haulout_health::Health;
+use std::collections::BTreeMap;
+
+use haulout_health::{Health, Sight};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -40,6 +42,9 @@ pub struct NodeHealthSpec {
     /// taken into this report. The operator adopts that quarantine only then.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub inherited: String,
+    /// Whether each of the agent's own monitors can see, by its name in a FleetPolicy's monitors.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub monitors: BTreeMap<String, Sight>,
 }
 
 impl NodeHealth {

@@ -3,8 +3,10 @@
 mod inherit;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -42,6 +44,9 @@ pub struct Ledger {
     /// The entries of NVSentinel's annotation that have been taken in, whether or not they are still open.
     #[serde(default)]
     inherited: BTreeMap<String, Witness>,
+    /// What others must store in the same write as their events, such as a place in the kernel log.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    notes: BTreeMap<String, Arc<serde_json::Value>>,
 }
 
 impl Ledger {
@@ -59,6 +64,15 @@ impl Ledger {
 
     pub fn set_dedup(&mut self, dedup: Dedup) {
         self.dedup = dedup;
+    }
+
+    /// `None` if `owner` has stored nothing, or no `T`.
+    pub fn notes<T: DeserializeOwned>(&self, owner: &str) -> Option<T> {
+        T::deserialize(&**self.notes.get(owner)?).ok()
+    }
+
+    pub fn set_notes(&mut self, owner: &str, notes: Arc<serde_json::Value>) {
+        self.notes.insert(owner.to_owned(), notes);
     }
 
     /// Folds in a batch in timestamp order: all of it, or on refusal none.

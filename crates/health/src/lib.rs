@@ -13,6 +13,7 @@ mod event;
 mod fault;
 mod ledger;
 pub mod limits;
+mod monitor;
 mod text;
 
 pub use annotation::{quarantine_annotation, read_quarantine_annotation};
@@ -22,3 +23,4 @@ pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};
 pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};
+pub use monitor::{Monitor, Sight, Vision};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::text::{json_len, one_line, shorten};
-use crate::{Action, HealthEvent};
+use crate::{Action, HealthEvent, Monitor};
 
 /// Open fatal faults per node. One more is refused.
 pub const MAX_FATAL_FAULTS: usize = 128;
@@ -105,6 +105,7 @@ fn bounded(mut event: HealthEvent, message_bytes: usize, metadata_bytes: usize) 
     // The API server rejects a negative year, and with it every other fault in the object.
     event.generated_timestamp.take_if(|at| *at < Timestamp::UNIX_EPOCH);
     let message = std::mem::take(&mut event.message);
+    let monitor = Monitor::of(&event);
     let mut metadata = std::mem::take(&mut event.metadata);
     let size = json_len(&event);
     if size > MAX_IDENTITY_BYTES {
@@ -113,7 +114,10 @@ fn bounded(mut event: HealthEvent, message_bytes: usize, metadata_bytes: usize) 
 
     let mut room = metadata_bytes;
     metadata.retain(|key, value| room.checked_sub(json_len(&(key, value))).map(|left| room = left).is_some());
-    Ok(HealthEvent { metadata, message: shorten(&message, message_bytes), ..event })
+    event = HealthEvent { metadata, message: shorten(&message, message_bytes), ..event };
+    // Without it, the fault of a monitor that may only report would be acted on.
+    monitor.inspect(|monitor| monitor.sign(&mut event));
+    Ok(event)
 }
 
 /// A condition type is a Kubernetes qualified name: `[dns.prefix/]Name`.

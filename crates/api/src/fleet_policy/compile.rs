@@ -32,6 +32,7 @@ impl FleetPolicy {
             Some(template.map(|template| (name.clone(), template)))
         });
         governing::dedup(self)?;
+        self.spec.monitors.check()?;
         let longest_key = format!("{}uncordon-timestamp", faults.label_prefix.as_deref().unwrap_or_default());
         super::judge::check_mark("faults.labelPrefix", &longest_key, "")?;
         Ok(CompiledPolicy {
@@ -56,7 +57,7 @@ impl FleetPolicy {
 
     /// For a policy that has never been good: its budget holds, and its faults are only observed.
     pub fn as_budget_only(&self) -> Option<CompiledPolicy> {
-        let spec = FleetPolicySpec { faults: super::Faults::default(), ..self.spec.clone() };
+        let spec = FleetPolicySpec { faults: Default::default(), monitors: Default::default(), ..self.spec.clone() };
         Self { spec, metadata: self.metadata.clone(), status: None }.compile().ok()
     }
 }

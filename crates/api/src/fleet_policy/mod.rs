@@ -5,6 +5,7 @@ mod convert;
 mod drain;
 mod events;
 mod judge;
+mod monitors;
 mod provider;
 mod repair;
 mod status;
@@ -19,6 +20,7 @@ pub use self::compile::CompiledPolicy;
 pub use self::drain::*;
 pub use self::events::*;
 pub use self::judge::Judge;
+pub use self::monitors::*;
 pub use self::provider::*;
 pub use self::repair::*;
 pub use self::status::{FleetPolicyStatus, PoolNews, StoredBreaker};
@@ -58,6 +60,9 @@ pub struct FleetPolicySpec {
     /// What is done about fatal faults.
     #[serde(default)]
     pub faults: Faults,
+    /// What the built-in monitors look for on the pool's nodes.
+    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    pub monitors: Monitors,
 }
 
 fn default_max_unavailable() -> IntOrString {

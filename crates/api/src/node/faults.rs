@@ -82,7 +82,9 @@ impl Reports {
                 };
                 let label_prefix =
                     policy.and_then(|it| it.spec.faults.label_prefix.clone()).filter(|it| it != LABEL_PREFIX);
-                let quarantine = with_overrides(by_rules, &fault.event).map(|it| Quarantine { label_prefix, ..it });
+                let quarantine = with_overrides(by_rules, &fault.event)
+                    .filter(|_| policy.is_none_or(|it| it.spec.monitors.may_act_on(&fault.event)))
+                    .map(|it| Quarantine { label_prefix, ..it });
                 let boot = agent.filter(|_| !from_elsewhere).map_or("", |report| &report.boot_id);
                 found
                     .health

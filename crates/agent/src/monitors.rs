@@ -1,0 +1,90 @@
+//! Runs the built-in monitors as the node's policy sets them.
+
+mod desk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use haulout_api::fleet_policy::{MonitorMode, Monitors};
+use haulout_health::{Ledger, Monitor, Sight};
+use haulout_monitor::{Desk, Host};
+
+use self::desk::AgentDesk;
+use crate::boot::Boot;
+use crate::store::Store;
+use crate::surroundings::{SETTINGS, Surroundings};
+
+/// How long an agent that has never seen its policy waits for it, before it starts with the defaults.
+const POLICY_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) struct Supervisor {
+    pub host: Arc<Host>,
+    pub boot: Arc<Boot>,
+    pub store: Store,
+    pub surroundings: Surroundings,
+}
+
+impl Supervisor {
+    /// Ends only with the store.
+    pub async fn run(self) {
+        let mut commits = self.store.subscribe();
+        let has_settings = commits.wait_for(|it| it.ledger.notes::<Monitors>(SETTINGS).is_some());
+        drop(tokio::time::timeout(POLICY_WAIT, has_settings).await);
+        tokio::select! {
+            () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_kernel_log::watch) => {}
+            () = self.keep(Monitor::Gpu, |it| it.gpu, haulout_gpu::watch) => {}
+            () = self.keep(Monitor::Nic, |it| it.nic, haulout_nic::watch) => {}
+        }
+    }
+
+    /// Runs one monitor, and starts it again whenever its settings change.
+    async fn keep<S: Clone + PartialEq, F: Future<Output = ()> + Send + 'static>(
+        &self,
+        monitor: Monitor,
+        pick: fn(Monitors) -> S,
+        watch: impl Fn(AgentDesk, S) -> F,
+    ) {
+        let desk = AgentDesk { monitor, agent: self.clone() };
+        let read = |ledger: &Ledger| {
+            let all: Monitors = ledger.notes(SETTINGS).unwrap_or_default();
+            (all.mode(monitor) != MonitorMode::Off).then(|| pick(all))
+        };
+        let mut commits = self.store.subscribe();
+        loop {
+            let settings = read(&commits.borrow().ledger);
+            // A task of its own, so that neither a busy monitor nor its panic takes the others along.
+            let mut task = tokio::task::JoinSet::new();
+            match settings.clone() {
+                Some(settings) => drop(task.spawn(watch(desk.clone(), settings))),
+                None => self.retire(&desk).await,
+            }
+            let changed = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() };
+            let report_end = async {
+                if let Some(Err(error)) = task.join_next().await {
+                    desk.see(Sight::blind(&format!("it failed ({error}); restart the agent, and report this"), []));
+                }
+                std::future::pending().await
+            };
+            let goes_on = tokio::select! { open = changed => open, never = report_end => never };
+            task.shutdown().await;
+            // Its last report may still be queued, and the next run must read the notes that come with it.
+            if !goes_on || matches!(self.store.edit(|_, _, _| ()).await, Err(crate::store::Error::Closed)) {
+                return;
+            }
+        }
+    }
+
+    /// Turning a monitor off says nothing about its faults. Nothing else would end them, so a reboot does.
+    async fn retire(&self, desk: &AgentDesk) {
+        desk.see(Sight::OFF);
+        let monitor = desk.monitor;
+        let close = move |ledger: &mut Ledger, boot_id: &str, _| {
+            let faults = ledger.health().faults.iter().filter(|fault| Monitor::of(&fault.event) == Some(monitor));
+            let earlier = faults.filter(|it| !boot_id.is_empty() && !it.boot_id.is_empty() && it.boot_id != boot_id);
+            ledger.close(&earlier.map(|fault| fault.id.clone()).collect::<Vec<_>>());
+        };
+        // The store reports a failing disk, and the next start tries again.
+        let _ = self.store.edit(close).await;
+    }
+}

@@ -1,0 +1,20 @@
+//! `monitors.cloudNotices`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::MonitorMode;
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CloudNoticeMonitor {
+    /// The default is Act.
+    pub mode: Option<MonitorMode>,
+}
+
+impl CloudNoticeMonitor {
+    pub(super) fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The settings of the built-in monitors.
+
+mod cloud_notices;
+mod gpu;
+mod kernel_log;
+mod nic;
+mod objects;
+mod patterns;
+mod slurm;
+
+use haulout_health::{HealthEvent, Monitor};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::cloud_notices::*;
+pub use self::gpu::*;
+pub use self::kernel_log::*;
+pub use self::nic::*;
+pub use self::objects::*;
+pub use self::patterns::*;
+pub use self::slurm::*;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Monitors {
+    /// Xid, SXid and NIC driver errors in the kernel log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kernel_log: KernelLogMonitor,
+    /// The state of the GPUs, through NVML.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu: GpuMonitor,
+    /// The link state and counters of InfiniBand and RoCE ports.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nic: NicMonitor,
+    /// Faults that recur.
+    #[serde(skip_serializing_if = "is_default")]
+    pub patterns: PatternMonitor,
+    /// Kubernetes objects that a CEL expression finds unhealthy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub objects: ObjectMonitor,
+    /// The reasons for which Slurm drains a node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slurm: SlurmMonitor,
+    /// A cloud's notices of maintenance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cloud_notices: CloudNoticeMonitor,
+}
+
+/// Act lets a monitor's faults quarantine the node. Report only shows and exports them. Off stops the monitor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MonitorMode {
+    Act,
+    Report,
+    Off,
+}
+
+impl Monitors {
+    pub fn mode(&self, monitor: Monitor) -> MonitorMode {
+        use MonitorMode::{Act, Report};
+        match monitor {
+            Monitor::KernelLog => self.kernel_log.mode.unwrap_or(Act),
+            Monitor::Gpu => self.gpu.mode.unwrap_or(Act),
+            Monitor::Nic => self.nic.mode.unwrap_or(Report),
+            Monitor::Patterns => self.patterns.mode.unwrap_or(Report),
+            Monitor::Objects => self.objects.mode.unwrap_or(Act),
+            Monitor::Slurm => self.slurm.mode.unwrap_or(Act),
+            Monitor::CloudNotices => self.cloud_notices.mode.unwrap_or(Act),
+        }
+    }
+
+    /// False for the events of a built-in monitor that may not quarantine.
+    pub fn may_act_on(&self, event: &HealthEvent) -> bool {
+        Monitor::of(event).is_none_or(|monitor| self.mode(monitor) == MonitorMode::Act)
+    }
+
+    /// An error names the field, the cause and the remedy.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let checks = [
+            (Monitor::KernelLog, self.kernel_log.check()),
+            (Monitor::Gpu, self.gpu.check()),
+            (Monitor::Nic, self.nic.check()),
+            (Monitor::Patterns, self.patterns.check()),
+            (Monitor::Objects, self.objects.check()),
+            (Monitor::Slurm, self.slurm.check()),
+            (Monitor::CloudNotices, self.cloud_notices.check()),
+        ];
+        checks.into_iter().try_for_each(|(name, check)| check.map_err(|error| format!("monitors.{name}.{error}")))
+    }
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,78 @@
+//! The built-in monitors, and whether each can see.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::HealthEvent;
+use crate::text::one_line;
+
+/// In an event's metadata. It tells a built-in monitor from NVSentinel's of the same agent name.
+const MONITOR_KEY: &str = "haulout.dev/monitor";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Monitor {
+    KernelLog,
+    Gpu,
+    Nic,
+    Patterns,
+    Objects,
+    Slurm,
+    CloudNotices,
+}
+
+impl Monitor {
+    /// The built-in monitor that `event` is from.
+    pub fn of(event: &HealthEvent) -> Option<Self> {
+        let name = event.metadata.get(MONITOR_KEY)?.as_str();
+        Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+    }
+
+    pub fn sign(self, event: &mut HealthEvent) {
+        event.metadata.insert(MONITOR_KEY.to_owned(), self.to_string());
+    }
+}
+
+impl fmt::Display for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Whether a monitor can see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sight {
+    /// Absent means that the node has nothing for it to watch. Blind means that it has, and its health is unknown.
+    pub state: Vision,
+    /// The cause, and the remedy.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The checks that a blind monitor cannot answer for. Their Node conditions are Unknown, unless a fault is open.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub checks: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Vision {
+    Watching,
+    Blind,
+    Absent,
+    Off,
+}
+
+impl Sight {
+    pub const WATCHING: Self = Self { state: Vision::Watching, reason: String::new(), checks: BTreeSet::new() };
+    pub const OFF: Self = Self { state: Vision::Off, reason: String::new(), checks: BTreeSet::new() };
+
+    pub fn absent(reason: &str) -> Self {
+        Self { state: Vision::Absent, reason: one_line(reason, 512), checks: BTreeSet::new() }
+    }
+
+    pub fn blind<'a>(reason: &str, checks: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { state: Vision::Blind, checks: checks.into_iter().map(str::to_owned).collect(), ..Self::absent(reason) }
+    }
+}

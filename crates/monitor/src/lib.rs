@@ -1,0 +1,47 @@
+//! What a built-in monitor gets from the agent, and how it answers.
+//!
+//! A monitor is a future that runs until it is dropped, which happens when its settings change or the agent stops. What
+//! it must remember goes in its notes, which are stored in the same write as its events.
+
+mod bench;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use haulout_health::{Fault, HealthEvent, Sight};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::bench::{Bench, State};
+
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    /// The Node's name.
+    pub node: String,
+    /// A monitor reads the host only below this.
+    pub root: PathBuf,
+}
+
+pub trait Desk: Clone + Send + Sync + 'static {
+    fn host(&self) -> &Host;
+
+    /// Empty while it is unknown.
+    fn boot_id(&self) -> String;
+
+    /// The Node's. `None` until the API server has been reached.
+    fn labels(&self) -> Option<BTreeMap<String, String>>;
+
+    /// The open faults of the node, whoever reported them.
+    fn open_faults(&self) -> Vec<Fault>;
+
+    /// What this monitor last stored. `None` if that is nothing, or is no `T`.
+    fn notes<T: DeserializeOwned>(&self) -> Option<T>;
+
+    /// Returns once both are on disk, however long the disk takes. The agent fills in `node_name`.
+    ///
+    /// Events are folded in the order of their timestamps. One that the ledger has no room for is logged and left out.
+    fn report<T: Serialize + Sync>(&self, events: Vec<HealthEvent>, notes: &T) -> impl Future<Output = ()> + Send;
+
+    /// Says whether the monitor can see. Saying the same again costs nothing.
+    fn see(&self, sight: Sight);
+}
