@@ -71,6 +71,7 @@ impl Monitors {
     /// False for the events of a built-in monitor that may not quarantine.
     pub fn may_act_on(&self, event: &HealthEvent) -> bool {
         Monitor::of(event).is_none_or(|monitor| self.mode(monitor) == MonitorMode::Act)
+            && self.kernel_log.may_act_on(event)
     }
 
     /// An error names the field, the cause and the remedy.
