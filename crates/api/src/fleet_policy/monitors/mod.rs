@@ -70,7 +70,10 @@ impl Monitors {
 
     /// False for the events of a built-in monitor that may not quarantine.
     pub fn may_act_on(&self, event: &HealthEvent) -> bool {
-        Monitor::of(event).is_none_or(|monitor| self.mode(monitor) == MonitorMode::Act)
+        Monitor::of(event).is_none_or(|monitor| {
+            self.mode(monitor) == MonitorMode::Act
+                && (monitor != Monitor::Gpu || self.gpu.may_act_on(&event.check_name))
+        })
             && self.kernel_log.may_act_on(event)
     }
 
