@@ -115,7 +115,12 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
         tokio::time::sleep(DISCOVERY_RETRY).await;
     };
 
-    let config = watcher::Config::default().labels(&format!("{}={id}", keys::ATTEMPT));
+    let config = watcher::Config::default().labels(&format!(
+        "{}={id},{}={}",
+        keys::ATTEMPT,
+        keys::NODE,
+        keys::label_value(&node)
+    ));
     let mut events = watcher::watcher(api, config).default_backoff().boxed();
     let (mut listed, mut has_listed) = (Delegate::Absent, false);
     while let Some(event) = events.next().await {

@@ -182,9 +182,14 @@ impl Engine {
             ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.index.catalog.active(name)?))),
             _ => None,
         });
+        let surface = self.index.surfaces.get(&decision.node).cloned().unwrap_or_default();
+        let signals = decision.plan.effects.iter().any(|effect| matches!(effect, Effect::SendSignal { .. }));
+        let mut others = self.index.surfaces.iter().take_while(|_| signals && !surface.provider_id.is_empty());
+        let twin = others.find(|(name, other)| **name != decision.node && other.provider_id == surface.provider_id);
         Execution {
             cluster: self.cluster.clone(),
-            surface: self.index.surfaces.get(&decision.node).cloned().unwrap_or_default(),
+            twin: twin.map(|(name, _)| name.clone()),
+            surface,
             providers: self.providers.clone(),
             policy: self.index.policy_of(&decision.node).cloned(),
             reports: self.index.reports.get(&decision.node).cloned(),

@@ -130,7 +130,7 @@ impl PoolPublisher {
                 && config
                     .policies
                     .get(name)
-                    .is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::Quarantine);
+                    .is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::DryRun);
             let news = PoolNews {
                 accepted: pool.in_force.as_ref().filter(|_| pool.was_accepted).map(|compiled| &compiled.spec),
                 problem: pool.problem.as_deref(),

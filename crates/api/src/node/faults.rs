@@ -1,7 +1,7 @@
 //! From the reports about a node to its faults, as its policy sees them.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_core::{self as core, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
 use haulout_health::{Action, Fault, Health, HealthEvent, Overrides};
@@ -85,7 +85,7 @@ impl Reports {
                 let quarantine = with_overrides(by_rules, &fault.event)
                     .filter(|_| policy.is_none_or(|it| it.spec.monitors.may_act_on(&fault.event)))
                     .map(|it| Quarantine { label_prefix, ..it });
-                let boot = agent.filter(|_| !from_elsewhere).map_or("", |report| &report.boot_id);
+                let boot = agent.filter(|_| !from_elsewhere).map_or(&node.boot_id, |report| &report.boot_id);
                 found
                     .health
                     .faults
@@ -168,15 +168,25 @@ pub(super) fn label_text(text: &str) -> String {
     crate::keys::label_value(&text.chars().take(63).collect::<String>())
 }
 
-fn to_fault(Fault { id, boot_id, event, .. }: &Fault, agents_boot: &str) -> core::Fault {
+fn key(event: &HealthEvent) -> String {
+    let parts = event.entities_impacted.iter().map(ToString::to_string).chain(event.error_code.iter().cloned());
+    core::digest(
+        [&event.agent, &event.component_class, &event.check_name].into_iter().chain(&BTreeSet::from_iter(parts)),
+    )
+}
+
+fn to_fault(Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> core::Fault {
     let gpu = event
         .entities_impacted
         .iter()
         .find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
     core::Fault {
         id: id.clone(),
+        key: key(event),
+        check: event.check_name.clone(),
+        codes: event.error_code.clone(),
         boot_id: boot_id.clone(),
-        from_earlier_boot: boot_id != agents_boot && !boot_id.is_empty() && !agents_boot.is_empty(),
+        from_earlier_boot: boot_id != present_boot && !boot_id.is_empty() && !present_boot.is_empty(),
         summary: event.summary(),
         action: match event.recommended_action {
             Action::Custom => one_line(&event.custom_recommended_action, 128),

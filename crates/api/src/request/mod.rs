@@ -53,16 +53,20 @@ pub(crate) fn node_in(kind: RequestKind, body: &Value) -> Option<&str> {
 }
 
 fn request(metadata: &ObjectMeta, progress: Option<RequestProgress>) -> Request {
+    let attempt = metadata.labels.as_ref().and_then(|labels| labels.get(keys::ATTEMPT)).cloned();
+    let is_deleted = metadata.deletion_timestamp.is_some() && !progress.as_ref().is_some_and(RequestProgress::is_final);
     Request {
+        is_inherited: attempt.is_none()
+            && metadata.name.as_ref().is_some_and(|name| name.starts_with("maintenance-"))
+            && metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Node"),
+        is_deleted,
         uid: metadata.uid.clone().unwrap_or_default(),
         created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-        attempt: metadata.labels.as_ref().and_then(|labels| labels.get(keys::ATTEMPT)).cloned(),
+        attempt,
         // Deleting one withdraws it, even while a finalizer keeps the object.
-        progress: match metadata.deletion_timestamp {
-            Some(_) if !progress.as_ref().is_some_and(RequestProgress::is_final) => {
-                Some(RequestProgress::Failed(haulout_core::Setback::Withdrawn, "it was deleted".to_owned()))
-            }
-            _ => progress,
+        progress: match is_deleted {
+            true => Some(RequestProgress::Failed(haulout_core::Setback::Withdrawn, "it was deleted".to_owned())),
+            false => progress,
         },
         ..Request::default()
     }

@@ -132,7 +132,8 @@ impl FaultDrain {
     ) -> Verdict {
         let mode = self.mode_for(pod, wish);
         // Removing a pod that was placed in spite of the cordon would only have it placed again, for ever.
-        let came_knowingly = mode == DrainMode::Immediate && pod.tolerates_cordon && pod.created > occasion.cordoned;
+        let came_knowingly =
+            mode != DrainMode::AllowCompletion && pod.tolerates_cordon && pod.created > occasion.cordoned;
         match (only_gpus, &pod.gpus) {
             _ if mode == DrainMode::Ignore || came_knowingly => return Verdict::Stays,
             (Some(_), Gpus::None) => return Verdict::Stays,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimId, Deeds, Quarantine, Resource, is_default};
+use super::{ClaimId, Deeds, Fault, Quarantine, Resource, is_default};
 
 /// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,14 @@ pub struct Sighting {
     pub boot: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub from_elsewhere: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: String,
+}
+
+impl Sighting {
+    pub fn of(fault: &Fault, boot: &str) -> Self {
+        Self { boot: boot.to_owned(), from_elsewhere: fault.from_elsewhere, key: fault.key.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +164,11 @@ impl Episode {
 
     pub fn open_trial(&self) -> Option<&Trial> {
         self.trials.last().filter(|trial| trial.attempt.ended.is_none())
+    }
+
+    /// Whether what happened at `time` still counts against the node.
+    pub fn counts(&self, time: Timestamp) -> bool {
+        self.forgiven.is_none_or(|forgiven| time >= forgiven)
     }
 
     /// Whether the breaker leaves its quarantine out of the count.

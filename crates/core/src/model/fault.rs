@@ -28,6 +28,10 @@ pub struct Health {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fault {
     pub id: String,
+    /// The same for every occurrence of this fault.
+    pub key: String,
+    pub check: String,
+    pub codes: Vec<String>,
     pub boot_id: String,
     /// The agent has seen the node reboot since.
     pub from_earlier_boot: bool,

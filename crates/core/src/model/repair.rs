@@ -101,13 +101,17 @@ impl Default for RepairPolicy {
 }
 
 impl RepairPolicy {
+    pub fn exclusion(&self, labels: &Labels) -> Option<String> {
+        self.exclude.iter().any(|it| it.matches(labels)).then(|| "faults.repair.exclude selects the node".to_owned())
+    }
+
     /// Why a request of this kind is not carried out on a node with these labels, if it is not.
     pub fn refusal(&self, kind: RequestKind, labels: &Labels) -> Option<String> {
         let terminates = matches!(self.means, Means::Manual | Means::Provider { terminates: true });
         if self.disabled.contains(&kind) {
             Some(format!("faults.repair.disabledKinds has {}", kind.as_str()))
-        } else if kind != RequestKind::External && self.exclude.iter().any(|selector| selector.matches(labels)) {
-            Some("faults.repair.exclude selects the node".to_owned())
+        } else if let Some(exclusion) = self.exclusion(labels).filter(|_| kind != RequestKind::External) {
+            Some(exclusion)
         } else if kind == RequestKind::Terminate && !terminates {
             Some("faults.repair.provider names nothing that can terminate a node".to_owned())
         } else {

@@ -29,6 +29,10 @@ pub struct Request {
     pub created: Timestamp,
     /// The attempt that it carries out. Without one, somebody else asked for it.
     pub attempt: Option<String>,
+    /// NVSentinel made it for a quarantine of its own.
+    pub is_inherited: bool,
+    /// It was deleted before it finished, and a finalizer keeps it.
+    pub is_deleted: bool,
     /// What a reset is for, by UUID or PCI address. None means every GPU.
     pub gpus: BTreeSet<String>,
     /// What the system that was handed the node has said.

@@ -210,3 +210,59 @@ fn a_fault_from_elsewhere_is_repaired_and_recovers_though_the_agent_is_silent() 
     world.recover("n0");
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon", "Recovered"]);
 }
+
+#[test]
+fn a_reboot_that_never_happened_does_not_lead_to_a_termination() {
+    let refusals: [fn(&mut World); 2] = [
+        |world| world.provider.extend(vec![Some(Answer::Refused("no such right".to_owned())); 2]),
+        |world| world.amend(|policy| policy.repair.disabled = [Reboot].into()),
+    ];
+    for refuse in refusals {
+        let mut world = World::repairing(1, |policy| policy.repair.means = PROVIDER);
+        refuse(&mut world);
+        world.suffer(fault(REBOOT));
+        assert!(!world.requested("n0").contains(&Terminate));
+        world.assert_incident("n0", Phase::NeedsPerson, "no repair is left");
+    }
+}
+
+#[test]
+fn an_excluded_node_gets_no_other_controllers_repair() {
+    let mut world = World::repairing(1, |policy| policy.repair.exclude = vec![Selector::default()]);
+    world.suffer(fault(REFLASH));
+    assert_eq!(world.story("n0"), ["cordon"]);
+}
+
+#[test]
+fn a_new_occurrence_that_matches_no_rule_is_no_recovery() {
+    let mut world = World::repairing(1, |_| {});
+    world.suffer(Fault { key: "same".to_owned(), ..fault(NO_ACTION) });
+    world.clear_faults("n0");
+    world.suffer(Fault { key: "same".to_owned(), quarantine: None, ..fault(NO_ACTION) });
+    assert_eq!(world.story("n0"), ["cordon"]);
+}
+
+#[test]
+fn a_deleted_request_that_a_finalizer_keeps_is_not_made_again() {
+    let mut world = World::repairing(1, |_| {});
+    world.raise_fault("n0");
+    world.operate();
+    world.change("n0", |facts| {
+        for request in facts.requests.values_mut() {
+            (request.is_deleted, request.progress) =
+                (true, Some(RequestProgress::Failed(Setback::Withdrawn, "".into())));
+        }
+    });
+    world.settle();
+    assert_eq!((world.requested("n0"), world.count("down")), (vec![Reboot], 0));
+    world.assert_incident("n0", Phase::NeedsPerson, "somebody deleted");
+}
+
+#[test]
+fn a_request_that_nvsentinel_left_behind_reboots_no_healthy_node() {
+    let mut world = World::repairing(1, |_| {});
+    world.request("n0", Reboot, "maintenance-n0-1", Request { is_inherited: true, ..Request::default() });
+    world.settle();
+    assert_eq!(world.story("n0"), [""; 0]);
+    assert!(matches!(world.progress("n0", "maintenance-n0-1"), Some(RequestProgress::Failed(Setback::Withdrawn, _))));
+}

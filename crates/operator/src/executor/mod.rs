@@ -31,6 +31,8 @@ pub struct Execution {
     pub policy: Option<Arc<CompiledPolicy>>,
     pub reports: Option<Arc<Reports>>,
     pub surface: Surface,
+    /// Another Node with this one's provider ID, if the plan signals the provider.
+    pub twin: Option<String>,
     pub health: Option<Arc<Health>>,
     /// The rollouts that the plan starts pods for, as they were when it was made.
     pub rollouts: BTreeMap<ClaimId, Arc<RolloutObject>>,
@@ -116,6 +118,9 @@ impl Execution {
             .read("list the node's pods", cluster.all::<Pod>().list(&ListParams::default().fields(&on_node(&name))))
             .await?;
         self.reread_reports().await?;
+        if !self.reread_requests().await? {
+            return Ok(false);
+        }
         let facts = &mut self.decision.facts;
         let namespace = &cluster.pods.namespace;
         let (ours, theirs): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod::is_work_pod(pod, namespace));

@@ -2,7 +2,7 @@
 
 use haulout_api::request::RequestObject;
 use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys, one_line};
-use haulout_core::{Answer, Delegate, Order, PodId, RequestId, RequestKind, RequestProgress, Resource};
+use haulout_core::{Answer, Delegate, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource};
 use haulout_health::HealthEvent;
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};
@@ -98,6 +98,27 @@ impl Execution {
         info!(kind = resource.kind, name, "deleted a request");
         self.findings.delegates.push((id, Delegate::Absent));
         Ok(())
+    }
+
+    /// Says whether every unfinished request is as the plan knew it. If one is not, its watch is about to say so.
+    pub(super) async fn reread_requests(&mut self) -> Result<bool, Error> {
+        for (id, known) in self.decision.facts.requests.iter().filter(|(_, request)| !request.is_finished()) {
+            let stored = match id.kind {
+                RequestKind::Reset => self.read::<GPUReset>(id).await?,
+                RequestKind::Reboot => self.read::<RebootNode>(id).await?,
+                RequestKind::External => self.read::<ExternalRemediationRequest>(id).await?,
+                RequestKind::Terminate => self.read::<TerminateNode>(id).await?,
+            };
+            if stored.as_ref() != Some(known) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn read<R: RequestObject + Watched>(&self, id: &RequestId) -> Result<Option<Request>, Error> {
+        let stored = self.cluster.read("read a request", self.cluster.all::<R>().get_opt(&id.name)).await?;
+        Ok(stored.map(|stored| stored.to_request()))
     }
 
     pub(super) async fn report_request(&mut self, id: &RequestId, progress: &RequestProgress) -> Result<(), Error> {

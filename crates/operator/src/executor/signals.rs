@@ -41,6 +41,10 @@ impl Execution {
 
     pub(super) async fn send_signal(&mut self, run: String, terminate: bool) {
         let sent = match self.provider().await {
+            // A kubelet sets its own provider ID, and could name a machine that has not been drained.
+            _ if let Some(twin) = &self.twin => Err(ProviderError::Refused(format!(
+                "the Node {twin} has the same provider ID; delete whichever Node is stale"
+            ))),
             Ok(_) if !self.cluster.tenure.holds() => {
                 Err(ProviderError::Busy("the Lease was not renewed in time".to_owned()))
             }

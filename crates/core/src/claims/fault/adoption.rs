@@ -19,7 +19,6 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
 
     let faults = faults.values().filter(|fault| fault.quarantine.is_some() || found.faults.contains(&fault.summary));
     let faults: Vec<_> = faults.collect();
-    let sighting = |from_elsewhere| Sighting { boot: node.boot_id.clone(), from_elsewhere };
     let trials = found.repairs.iter().map(|repair| {
         let request = facts.requests.keys().find(|id| id.name == repair.name);
         let remedy = pass.rules().repair.actions.get(&repair.action);
@@ -48,7 +47,7 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
     let episode = Episode {
         incident: object_name(&node.name, &digest([&node.uid, &found.digest])),
         since: now,
-        faults: faults.iter().map(|fault| (fault.id.clone(), sighting(fault.from_elsewhere))).collect(),
+        faults: faults.iter().map(|fault| (fault.id.clone(), Sighting::of(fault, &node.boot_id))).collect(),
         quarantine: Some(Quarantined { since: now, marks: found.marks.clone() }),
         trials: trials.collect(),
         adopted: true,

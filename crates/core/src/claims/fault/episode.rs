@@ -40,10 +40,14 @@ fn fold_faults(pass: &mut Pass) {
             None => health.agent_is_silent && !sighting.from_elsewhere,
         });
         open.extend(still_open.map(|(id, sighting)| (id.clone(), sighting.clone())));
+        // Nor does a new occurrence that takes its place.
+        let is_known = |key: &str| !key.is_empty() && episode.faults.values().any(|sighting| sighting.key == key);
+        for fault in faults.values().filter(|fault| is_held && is_known(&fault.key)) {
+            open.entry(fault.id.clone()).or_insert_with(|| Sighting::of(fault, &node.boot_id));
+        }
     }
     for fault in faults.values().filter(|fault| fault.quarantine.is_some() && !record.dismissed.contains(&fault.id)) {
-        let sighting = Sighting { boot: node.boot_id.clone(), from_elsewhere: fault.from_elsewhere };
-        open.entry(fault.id.clone()).or_insert(sighting);
+        open.entry(fault.id.clone()).or_insert_with(|| Sighting::of(fault, &node.boot_id));
     }
 
     match &mut record.episode {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::mode;
 use crate::planner::Pass;
-use crate::{Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, Reason, Remedy, Repairer, RequestKind};
+use crate::{
+    Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, PastRepair, Reason, Remedy, Repairer, RequestKind, Trial,
+};
 
 /// A repair to try.
 pub(super) struct Step<'a> {
@@ -72,8 +74,37 @@ fn climb<'a>(pass: &Pass<'a>, episode: &Episode, fault: &'a Fault) -> Result<Ste
             return Ok(Step { action, remedy, group, gpu, fault, covers: BTreeSet::new() });
         };
         let rung = rungs.iter().rposition(|(_, rung)| rung.group == remedy.group);
-        (action, remedy) = *rung.and_then(|rung| rungs.get(rung + 1)).ok_or(Reason::RepairsSpent(why))?;
+        // A reboot that was refused says nothing about the machine, and is no reason to destroy it.
+        let may_climb = |next: &Remedy| next.is_done_by_reboot() || was_carried_out(pass, episode, remedy, &group);
+        let next = rung.and_then(|rung| rungs.get(rung + 1)).filter(|(_, next)| may_climb(next));
+        (action, remedy) = *next.ok_or(Reason::RepairsSpent(why))?;
     }
+}
+
+fn was_carried_out(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> bool {
+    let is_reboot = remedy.by == Repairer::Us(RequestKind::Reboot);
+    let reached_the_machine = |trial: &Trial| match &trial.attempt.ended {
+        Some((_, Outcome::Succeeded)) => true,
+        Some((_, Outcome::TimedOut)) => !is_reboot || !pass.node.ready,
+        Some((_, Outcome::Failed(_))) => !is_reboot && trial.seen,
+        Some((_, Outcome::Deleted)) | None => false,
+    };
+    let mut own = episode.trials.iter().filter(|trial| trial.attempt.group == group).peekable();
+    match own.peek() {
+        Some(_) => own.any(reached_the_machine),
+        None => earlier_attempts(pass, episode, group) > 0,
+    }
+}
+
+/// The window ends where the episode began, so that waiting never earns a node another reboot.
+fn earlier_attempts(pass: &Pass, episode: &Episode, group: &str) -> usize {
+    let counts = |past: &&PastRepair| {
+        past.incident != episode.incident
+            && past.group == group
+            && episode.counts(past.since)
+            && episode.since.duration_since(past.since) < pass.rules().repair.window
+    };
+    pass.facts.past_repairs.iter().filter(counts).count()
 }
 
 fn has_rebooted_since(pass: &Pass, episode: &Episode, fault: &Fault) -> bool {
@@ -86,23 +117,17 @@ fn has_rebooted_since(pass: &Pass, episode: &Episode, fault: &Fault) -> bool {
 /// Why a rung is not to be tried. An error if nothing above it is either.
 fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
     let policy = &pass.rules().repair;
-    if let Repairer::Us(kind) = remedy.by
-        && let Some(refusal) = policy.refusal(kind, &pass.node.labels)
-    {
-        return Ok(Some(refusal));
+    let refusal = match remedy.by {
+        Repairer::Us(kind) => policy.refusal(kind, &pass.node.labels),
+        Repairer::Other { .. } => policy.exclusion(&pass.node.labels),
+    };
+    if refusal.is_some() {
+        return Ok(refusal);
     }
-    let counts = |since| episode.forgiven.is_none_or(|forgiven| since >= forgiven);
-    // The window ends where the episode began, so that waiting never earns a node another reboot.
-    let earlier = pass.facts.past_repairs.iter().filter(|past| {
-        past.incident != episode.incident
-            && past.group == group
-            && counts(past.since)
-            && episode.since.duration_since(past.since) < policy.window
-    });
     let attempts = episode.trials.iter().map(|trial| &trial.attempt);
-    let is_own = |it: &Attempt| it.group == group && it.ended.is_some() && counts(it.since);
+    let is_own = |it: &Attempt| it.group == group && it.ended.is_some() && episode.counts(it.since);
     let own: Vec<_> = attempts.filter(|it| is_own(it)).collect();
-    let tried = earlier.count() + own.len();
+    let tried = earlier_attempts(pass, episode, group) + own.len();
 
     // A pod's reboot that hung is what the provider is there for.
     let provider_is_next = policy.prefer_pod

@@ -49,6 +49,7 @@ pub(super) fn absorb(pass: &mut Pass) {
             },
         },
         (false, None) => (None, None),
+        (false, Some((id, request))) if request.is_deleted => (Some(&id.name), Some(Outcome::Deleted)),
         (false, Some((id, request))) => match &request.progress {
             Some(RequestProgress::Succeeded) => (Some(&id.name), Some(Outcome::Succeeded)),
             Some(RequestProgress::TimedOut) => (Some(&id.name), Some(Outcome::TimedOut)),
@@ -110,6 +111,12 @@ pub(super) fn reconsider(pass: &mut Pass, wanted: Option<&Step>) {
         boot: pass.node.boot_id.clone(),
         ..trial.clone()
     });
+    // One of NVSentinel's has no label that would tell it from a person's.
+    if let Some((id, request)) =
+        request_of(pass, &trial.attempt).filter(|(_, it)| kept.is_none() && it.attempt.is_none())
+    {
+        pass.mark_cancelled(id.claim(), &request.uid);
+    }
     replace_open_trial(pass, kept);
 }
 

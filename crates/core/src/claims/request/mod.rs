@@ -71,10 +71,10 @@ impl RequestClaim<'_> {
         (RequestProgress::Waiting(reason.explain(&self.id(), &pass.node.name)), reason)
     }
 
-    /// How it ends when the Node that it was meant for is gone. One with no progress may never have had a Node.
+    /// How it ends when the Node that it was meant for is gone.
     fn without_node(&self) -> Standing {
         match (self.id.kind, &self.request.progress) {
-            (RequestKind::Terminate, Some(_)) => succeeded(),
+            (RequestKind::Terminate, Some(RequestProgress::Issued(_))) => succeeded(),
             _ => failed(Setback::NodeGone, "the node that it was meant for does not exist"),
         }
     }
@@ -102,11 +102,18 @@ impl RequestClaim<'_> {
                     && ahead.gpus.is_disjoint(&self.request.gpus);
                 id.kind == self.id.kind && !apart
             });
+        let is_orphan = match &self.request.attempt {
+            Some(id) => trial.is_none_or(|trial| trial.attempt.id != *id),
+            None if self.request.is_inherited && pass.node.inherited_quarantine.is_none() => {
+                trial.is_none_or(|trial| trial.attempt.name != self.id.name)
+            }
+            None => false,
+        };
         if self.is_cancelled(pass) {
-            Some(failed(Setback::Withdrawn, "withdrawn, because a person released the node"))
+            Some(failed(Setback::Withdrawn, "withdrawn, because a person released the node, or its incident ended"))
         } else if self.request.created < pass.node.created {
             Some(self.without_node())
-        } else if self.request.attempt.as_ref().is_some_and(|id| trial.is_none_or(|trial| trial.attempt.id != *id)) {
+        } else if is_orphan {
             Some(failed(Setback::Withdrawn, "withdrawn, because its incident no longer calls for it"))
         } else if let Some((ahead, _)) = self.ahead.filter(|_| is_repeat) {
             Some(failed(Setback::Refused, format!("refused, because {ahead} asks for the same and has not finished")))

@@ -47,7 +47,7 @@ impl RequestClaim<'_> {
             // Somebody else has sent it, as NVSentinel's janitor may have before it was stopped.
             // The object must go on saying so even if the run cannot be recorded yet.
             None if let Some(issued @ RequestProgress::Issued(_)) = &self.request.progress
-                && self.withdrawal(pass).is_none() =>
+                && self.request.created >= pass.node.created =>
             {
                 return self.send(pass, true, 0).unwrap_or_else(|reason| (issued.clone(), reason));
             }
