@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::{LONGEST_BREAKER_WINDOW, PastIncident, PastRepair};
+use crate::{LONGEST_BREAKER_WINDOW, Offence, PastIncident, PastRepair};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
-    /// Only those that bear on repairs, by machine and then by name.
+    /// Only those that bear on later ones, by machine and then by name.
     incidents: BTreeMap<String, BTreeMap<String, PastIncident>>,
     machines: BTreeMap<String, String>,
     /// Each node's latest quarantine.
@@ -39,20 +39,30 @@ impl History {
         if let Some(quarantined) = incident.quarantined {
             self.note_quarantine(&incident.node, Stamp { at: quarantined, opened: incident.opened, pool: None });
         }
-        if incident.cancelled || !incident.repairs.is_empty() {
+        if incident.cancelled || incident.quarantined.is_some() || !incident.repairs.is_empty() {
             self.machines.insert(name.to_owned(), incident.machine.clone());
             self.incidents.entry(incident.machine.clone()).or_default().insert(name.to_owned(), incident);
         }
     }
 
     /// A person who releases a node wipes its slate.
+    fn slate(&self, machine: &str) -> impl Iterator<Item = (&String, &PastIncident)> {
+        let incidents = self.incidents.get(machine).into_iter().flatten();
+        let wiped = incidents.clone().filter(|(_, it)| it.cancelled).map(|(_, it)| it.opened).max();
+        incidents.filter(move |(_, it)| !it.cancelled && wiped.is_none_or(|wiped| it.opened >= wiped))
+    }
+
     pub fn repairs_of(&self, machine: &str) -> Vec<PastRepair> {
-        let incidents = || self.incidents.get(machine).into_iter().flatten();
-        let wiped = incidents().filter(|(_, incident)| incident.cancelled).map(|(_, incident)| incident.opened).max();
-        let counted = incidents().filter(|(_, it)| !it.cancelled && wiped.is_none_or(|wiped| it.opened >= wiped));
-        let repairs = counted.flat_map(|(name, incident)| incident.repairs.iter().map(move |repair| (name, repair)));
+        let repairs = self.slate(machine).flat_map(|(name, it)| it.repairs.iter().map(move |repair| (name, repair)));
         repairs
             .map(|(name, (since, group))| PastRepair { incident: name.clone(), since: *since, group: group.clone() })
+            .collect()
+    }
+
+    pub fn offences_of(&self, machine: &str) -> Vec<Offence> {
+        let quarantined = self.slate(machine).filter(|(_, it)| it.quarantined.is_some());
+        quarantined
+            .map(|(name, it)| Offence { incident: name.clone(), opened: it.opened, summary: it.summary.clone() })
             .collect()
     }
 

@@ -16,7 +16,7 @@ mod planner;
 mod reason;
 mod summary;
 
-pub use admission::{BatchState, Grants, Place, PoolReport, Seat, Standing, Urgency};
+pub use admission::{BatchState, Grants, Place, PoolReport, Seat, Standing, Turn, Urgency};
 pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use fleet::{Decision, Fleet};

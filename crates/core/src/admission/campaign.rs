@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
 use super::lane::Lane;
-use super::{BatchState, Place, Turn};
+use super::{BatchState, Grant, Place, Turn};
 use crate::{Compartment, CompartmentProgress, DEFAULT_COMPARTMENT, Growth, Rollout};
 
 /// The nodes of one rollout, each in the lane of its compartment.
@@ -43,13 +43,13 @@ impl Campaign {
     pub fn update(&mut self, node: &str, member: Option<Member>) {
         let earlier = self.members.remove(node);
         if let Some(earlier) = &earlier {
-            lane(&mut self.lanes, &self.ranking, earlier).remove(node, earlier.turn, earlier.place);
+            lane(&mut self.lanes, &self.ranking, earlier).remove(node, &earlier.turn, earlier.place);
             earlier.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() -= 1);
         }
         let Some(member) = member else { return };
         member.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() += 1);
         let lane = lane(&mut self.lanes, &self.ranking, &member);
-        lane.insert(node, member.turn, member.place);
+        lane.insert(node, &member.turn, member.place);
         if earlier.is_some_and(|earlier| earlier.place == Place::Working) {
             lane.note_result(member.place);
         }
@@ -69,29 +69,36 @@ impl Campaign {
         let ranking: Vec<_> = named.into_iter().map(|compartment| compartment.name.clone()).collect();
         if ranking != self.ranking {
             for (node, member) in &self.members {
-                lane(&mut self.lanes, &self.ranking, member).remove(node, member.turn, member.place);
-                lane(&mut self.lanes, &ranking, member).insert(node, member.turn, member.place);
+                lane(&mut self.lanes, &self.ranking, member).remove(node, &member.turn, member.place);
+                lane(&mut self.lanes, &ranking, member).insert(node, &member.turn, member.place);
             }
             self.ranking = ranking;
         }
     }
 
-    /// The nodes that may join a batch now, each with its order in the rollout.
-    pub fn admit(&mut self, rollout: &Rollout) -> Vec<(String, u64)> {
+    /// The nodes that may join a batch now, and those that lose their place in one.
+    pub fn admit(&mut self, rollout: &Rollout) -> Vec<(String, Grant)> {
         // Nothing is scored or reset by a spec that cannot be acted on.
         if rollout.halted.is_some() {
             return Vec::new();
         }
         self.rank(rollout);
-        let mut nodes = Vec::new();
+        let (mut nodes, mut yields) = (Vec::new(), Vec::new());
         for compartment in compartments(rollout) {
             let lane = self.lanes.entry(compartment.name.clone()).or_default();
-            nodes.extend(lane.admit(&compartment, rollout.deployment.is_some()));
+            let admitted = lane.admit(&compartment, rollout.deployment.is_some());
+            if admitted.is_empty() {
+                yields.extend(lane.yields(&compartment));
+            }
+            nodes.extend(admitted);
         }
         if self.is_done() && rollout.resets_batches() {
             self.reset();
         }
-        nodes.into_iter().zip(self.admitted..).collect()
+        let name = || rollout.name().to_owned();
+        let joins =
+            nodes.into_iter().zip(self.admitted..).map(|(node, order)| (node, Grant::Batch { rollout: name(), order }));
+        joins.chain(yields.into_iter().map(|(node, heir)| (node, Grant::Yield { rollout: name(), heir }))).collect()
     }
 
     pub fn is_done(&self) -> bool {

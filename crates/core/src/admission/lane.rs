@@ -14,7 +14,10 @@ pub(super) struct Lane {
     /// Nodes that cannot go on and stay cordoned. They use up budget without holding up a batch.
     stuck: usize,
     failed_in_service: usize,
+    unhealthy: usize,
     queue: BTreeSet<(Turn, String)>,
+    /// They count as working.
+    reserved: BTreeSet<(Turn, String)>,
     /// Places left in the open batch, for nodes that an earlier rollout lets go late.
     vacancies: usize,
     results: Tally,
@@ -25,11 +28,13 @@ pub(super) struct Lane {
 
 impl Lane {
     fn count(&mut self, place: Place, change: isize) {
-        let (failed, out) = if let Place::Aside { failed, out } = place { (failed, out) } else { (false, false) };
+        let (failed, out) =
+            if let Place::Aside { failed, out } = place { (failed, out) } else { (place == Place::Unhealthy, false) };
         let counters = [
             (&mut self.members, true),
             (&mut self.done, place == Place::Done),
-            (&mut self.working, place == Place::Working),
+            (&mut self.working, matches!(place, Place::Working | Place::Reserved)),
+            (&mut self.unhealthy, place == Place::Unhealthy),
             (&mut self.failed, failed),
             (&mut self.stuck, out),
             (&mut self.failed_in_service, failed && !out),
@@ -39,24 +44,28 @@ impl Lane {
         }
     }
 
-    pub fn insert(&mut self, node: &str, turn: Turn, place: Place) {
-        self.count(place, 1);
-        if place == Place::Queued {
-            self.queue.insert((turn, node.to_owned()));
+    fn list(&mut self, place: Place) -> Option<&mut BTreeSet<(Turn, String)>> {
+        match place {
+            Place::Queued => Some(&mut self.queue),
+            Place::Reserved => Some(&mut self.reserved),
+            _ => None,
         }
     }
 
-    pub fn remove(&mut self, node: &str, turn: Turn, place: Place) {
+    pub fn insert(&mut self, node: &str, turn: &Turn, place: Place) {
+        self.count(place, 1);
+        self.list(place).map(|list| list.insert((turn.clone(), node.to_owned())));
+    }
+
+    pub fn remove(&mut self, node: &str, turn: &Turn, place: Place) {
         self.count(place, -1);
-        if place == Place::Queued {
-            self.queue.remove(&(turn, node.to_owned()));
-        }
+        self.list(place).map(|list| list.remove(&(turn.clone(), node.to_owned())));
     }
 
     /// A node of the open batch has stopped working. One that is only blocked is not scored.
     pub fn note_result(&mut self, place: Place) {
         self.results.ok += usize::from(place == Place::Done);
-        self.results.bad += usize::from(matches!(place, Place::Aside { failed: true, .. }));
+        self.results.bad += usize::from(matches!(place, Place::Aside { failed: true, .. } | Place::Unhealthy));
     }
 
     pub fn set_state(&mut self, state: BatchState, restored: bool) {
@@ -87,6 +96,8 @@ impl Lane {
                 let ok =
                     self.done.saturating_sub(self.state.completed_nodes).min(size.saturating_sub(bad + self.working));
                 self.results = Tally { ok, bad };
+                // The last leader's reservations were never stored.
+                self.vacancies = size.saturating_sub(ok + bad + self.working);
             }
         }
         if self.working == 0 {
@@ -97,10 +108,38 @@ impl Lane {
             self.vacancies = strategy.map_or(ceiling, |strategy| self.state.next_size(strategy, self.members));
         }
         let used = self.working + self.stuck + if tolerates_failures { 0 } else { self.failed_in_service };
-        let room = if self.is_stopped(compartment) { 0 } else { self.vacancies.min(ceiling.saturating_sub(used)) };
-        let admitted: Vec<_> = self.queue.iter().take(room).map(|(_, node)| node.clone()).collect();
-        self.vacancies -= admitted.len();
+        let free = if self.is_halted(compartment) { 0 } else { ceiling.saturating_sub(used) };
+        // A node that is out already need not wait for a plain budget's next batch.
+        let out =
+            self.queue.iter().take(free).take_while(|(turn, _)| strategy.is_none() && !turn.is_in_service).count();
+        let admitted = self.heads(free.min(self.vacancies.max(out)));
+        self.vacancies = self.vacancies.saturating_sub(admitted.len());
         admitted
+    }
+
+    /// Up to `room` nodes. A unit that the batch would cut in two is left for the next, unless it is all there is.
+    fn heads(&self, room: usize) -> Vec<String> {
+        let mut heads: Vec<_> = self.queue.iter().take(room).collect();
+        if let Some((next, _)) = self.queue.iter().nth(room) {
+            let uncut = heads.iter().take_while(|(turn, _)| !turn.goes_with(next)).count();
+            heads.truncate(if uncut + self.working > 0 { uncut } else { room });
+        }
+        heads.into_iter().map(|(_, node)| node.clone()).collect()
+    }
+
+    /// The reserved nodes that must give up their place, each with the node that has a better claim to it.
+    pub fn yields(&self, compartment: &Compartment) -> Vec<(String, Option<String>)> {
+        if self.is_halted(compartment) {
+            return self.reserved.iter().map(|(_, node)| (node.clone(), None)).collect();
+        }
+        let swaps = self.reserved.iter().rev().zip(&self.queue).take_while(|(worst, best)| best < worst);
+        swaps.map(|((_, node), (_, heir))| (node.clone(), Some(heir.clone()))).collect()
+    }
+
+    /// One unhealthy node is enough, unless a strategy says how many failures are.
+    fn is_halted(&self, compartment: &Compartment) -> bool {
+        self.is_stopped(compartment)
+            || self.unhealthy > 0 && compartment.strategy.is_none_or(|strategy| strategy.failure_threshold.is_none())
     }
 
     fn is_stopped(&self, compartment: &Compartment) -> bool {

@@ -9,6 +9,7 @@ mod lane;
 mod pool;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -34,6 +35,10 @@ pub struct Grants {
 pub struct Standing {
     /// In the pool of the named policy.
     pub seat: Option<(String, Seat)>,
+    /// What we have it out for, if we have.
+    pub purpose: Option<Urgency>,
+    /// Its turn depends on what runs where.
+    pub wants_survey: bool,
     pub has_gpus: bool,
     /// In each rollout that selects it.
     pub places: BTreeMap<String, Place>,
@@ -45,17 +50,34 @@ pub struct Standing {
 }
 
 /// A node's place in any queue. Lower goes first, field by field.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
-    /// False under an inherited cordon: such a node is finished before another is taken out.
+    /// False under a cordon that we hold: such a node is finished before another is taken out.
     pub is_in_service: bool,
     pub hosts_operator: bool,
+    pub domain: Option<Arc<str>>,
+    pub is_busy: bool,
+    pub job: Option<Arc<str>>,
     pub created: Timestamp,
+    /// Its domain leaves as one.
+    pub whole: bool,
+}
+
+impl Turn {
+    /// Whether two nodes should leave service together. Such nodes are next to each other in a queue.
+    fn goes_with(&self, other: &Self) -> bool {
+        self.is_in_service
+            && other.is_in_service
+            && self.domain == other.domain
+            && (self.whole || self.job.is_some() && self.job == other.job)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Repair,
+    /// A person has asked for it.
+    Requested,
     Planned,
 }
 
@@ -76,7 +98,11 @@ pub enum Seat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Queued,
+    /// In the open batch, and waiting for its pool. It has stored nothing, so its place can be taken back.
+    Reserved,
     Working,
+    /// The rollout is to blame for a fault or a failed validation here.
+    Unhealthy,
     /// Unfinished, and unable to go on. `out` if the rollout keeps it cordoned.
     Aside {
         failed: bool,
@@ -89,10 +115,10 @@ impl Standing {
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
     pub(crate) fn retain(&mut self, earlier: &Self) {
         if let (Some((_, seat)), Some((_, taken @ Seat::Taken(_)))) = (&mut self.seat, &earlier.seat) {
-            *seat = *taken;
+            (*seat, self.purpose) = (*taken, earlier.purpose);
         }
         for (rollout, place) in &mut self.places {
-            if earlier.places.get(rollout) == Some(&Place::Working) {
+            if earlier.places.get(rollout) == Some(&Place::Working) && *place != Place::Unhealthy {
                 *place = Place::Working;
             }
         }
@@ -102,7 +128,15 @@ impl Standing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Grant {
     Outage,
-    Batch { rollout: String, order: u64 },
+    Batch {
+        rollout: String,
+        order: u64,
+    },
+    /// It loses its reserved place, to `heir` if there is one.
+    Yield {
+        rollout: String,
+        heir: Option<String>,
+    },
     Overdrawn(bool),
 }
 
@@ -110,10 +144,13 @@ pub(crate) enum Grant {
 pub(crate) struct Ledger {
     pools: BTreeMap<String, Pool>,
     campaigns: BTreeMap<String, Campaign>,
+    /// How many nodes want a survey.
+    pub surveyors: usize,
 }
 
 impl Ledger {
     pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) {
+        self.surveyors = self.surveyors + usize::from(new.wants_survey) - usize::from(old.wants_survey);
         if let Some((policy, seat)) = &old.seat {
             self.pools.entry(policy.clone()).or_default().remove(node, old, *seat);
         }
@@ -125,7 +162,7 @@ impl Ledger {
         }
         for (rollout, place) in &new.places {
             let compartments = new.compartments.get(rollout).cloned().unwrap_or_default();
-            self.campaign(rollout).update(node, Some(Member { turn: new.turn, place: *place, compartments }));
+            self.campaign(rollout).update(node, Some(Member { turn: new.turn.clone(), place: *place, compartments }));
         }
         for (rollout, order) in &new.orders {
             self.count_admitted(rollout, order.saturating_add(1));
@@ -141,15 +178,12 @@ impl Ledger {
         let mut grants = Vec::new();
         for (name, pool) in &mut self.pools {
             grants
-                .extend(pool.admit(config.policies.get(name).map(|policy| policy.max_unavailable).unwrap_or_default()));
+                .extend(config.policies.get(name).map(|policy| pool.admit(policy)).unwrap_or_else(|| pool.dissolve()));
         }
         self.pools.retain(|name, _| config.policies.contains_key(name));
         self.campaigns.retain(|name, _| config.rollouts.contains_key(name));
         for (name, rollout) in &config.rollouts {
-            let admitted = self.campaign(name).admit(rollout);
-            grants.extend(
-                admitted.into_iter().map(|(node, order)| (node, Grant::Batch { rollout: name.clone(), order })),
-            );
+            grants.extend(self.campaign(name).admit(rollout));
         }
         grants
     }
@@ -161,7 +195,7 @@ impl Ledger {
     }
 
     pub fn pool_report(&self, policy: &Policy) -> PoolReport {
-        self.pools.get(&policy.name).map(|pool| pool.report(policy.max_unavailable)).unwrap_or_default()
+        self.pools.get(&policy.name).map(|pool| pool.report(policy)).unwrap_or_default()
     }
 
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {

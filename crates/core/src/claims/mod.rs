@@ -1,6 +1,8 @@
 //! Whatever wants a node. A new kind of claim is a module here, a variant of [`ClaimId`] and a line in [`derive`].
 
+mod ask;
 mod fault;
+mod new_node;
 mod request;
 mod rollout;
 
@@ -28,6 +30,8 @@ pub(crate) fn derive<'a>(pass: &mut Pass<'a>) -> Vec<Box<dyn Claim + 'a>> {
     let mut claims: Vec<_> = request::derive(pass).into_iter().map(boxed).collect();
     claims.extend(fault.map(boxed));
     claims.extend(rollout::derive(pass).into_iter().map(boxed));
+    claims.extend(ask::derive(pass).into_iter().map(boxed));
+    claims.extend(new_node::derive(pass).map(boxed));
     claims
 }
 
@@ -41,6 +45,10 @@ pub(crate) fn conclude(pass: &mut Pass) {
         ClaimId::Incident(name) => facts.incidents.contains_key(name) || at_work.contains(claim),
         ClaimId::Request(id) => facts.requests.get(id).is_some_and(|it| it.uid == *uid && !it.is_finished()),
         ClaimId::Rollout(name) => facts.config.rollouts.contains_key(name),
+        ClaimId::Hold(_) | ClaimId::Validation(_) => {
+            facts.asks.get(claim).is_some_and(|it| it.uid == *uid && !it.is_finished())
+        }
+        ClaimId::NewNode => false,
     });
 }
 
@@ -49,11 +57,12 @@ pub(crate) fn freeze(pass: &mut Pass, reason: &Reason) {
     rollout::freeze(pass, reason);
     fault::freeze(pass, reason);
     request::freeze(pass, reason);
+    ask::freeze(pass, reason);
 }
 
 /// Closes whatever still names a node that no longer exists.
 pub(crate) fn leftovers(facts: &Facts) -> Vec<Effect> {
     let pods = facts.work_pods.iter().filter(|(_, pod)| !pod.leaving);
     let pods = pods.map(|(name, pod)| Effect::DeletePod { name: name.clone(), uid: pod.uid.clone() });
-    pods.chain(fault::leftovers(facts)).chain(request::leftovers(facts)).collect()
+    pods.chain(fault::leftovers(facts)).chain(request::leftovers(facts)).chain(ask::leftovers(facts)).collect()
 }

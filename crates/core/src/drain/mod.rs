@@ -78,6 +78,10 @@ impl Drain<'_> {
         }
     }
 
+    pub fn is_of_whole_node(&self) -> bool {
+        !matches!(self, Self::Fault { only_gpus: Some(_), .. } | Self::Fault { wish: DrainWish::Skip, .. })
+    }
+
     pub fn timeout(&self) -> Option<SignedDuration> {
         match self {
             Self::Rollout(drain) => drain.timeout,
@@ -129,6 +133,8 @@ pub enum Obstacle {
     Protected,
     Running,
     RunningUntil(Timestamp),
+    /// It has been given notice.
+    Checkpointing(Timestamp),
     Terminating,
 }
 
@@ -142,6 +148,7 @@ impl fmt::Display for Blocker {
             Obstacle::Running => "allowed to finish",
             Obstacle::UnknownGpus => "uses GPUs, and has no dgxc.nvidia.com/devices annotation to say which",
             Obstacle::RunningUntil(deadline) => &format!("allowed to run until {deadline:.0}"),
+            Obstacle::Checkpointing(deadline) => &format!("given until {deadline:.0} to checkpoint"),
             Obstacle::Terminating => "leaving",
         };
         write!(f, "{}/{} ({why})", self.pod.namespace, self.pod.name)

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::admission::{Grant, Ledger};
 use crate::history::History;
 use crate::{
-    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Plan, Policy, Reason, Rollout, Settings, Standing,
-    Status, Summary, Urgency, plan,
+    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Place, Plan, Policy, Reason, Rollout, Settings,
+    Standing, Status, Summary, Urgency, plan,
 };
 
 /// Longer than any answer waits to be stored.
@@ -115,7 +115,8 @@ impl Fleet {
         config.passed_barriers.remove(name);
         put(&mut self.rollout_epochs, name, rollout.is_some().then_some(self.epoch));
         put(&mut config.rollouts, name, rollout.map(Arc::new));
-        for slot in self.nodes.values_mut().filter(|slot| slot.turn == Turn::Idle) {
+        let is_reserved = |slot: &Slot| slot.standing.places.get(name) == Some(&Place::Reserved);
+        for slot in self.nodes.values_mut().filter(|slot| slot.turn == Turn::Idle && !is_reserved(slot)) {
             slot.facts.grants.batches.remove(name);
         }
         self.changed_summaries.insert(name.to_owned());
@@ -145,6 +146,18 @@ impl Fleet {
     pub fn set_rival_repairer(&mut self, rival: Option<String>) {
         if self.config.rival_repairer != rival {
             self.reconfigure().rival_repairer = rival;
+        }
+    }
+
+    /// Whether some node's turn depends on what runs where.
+    pub fn wants_survey(&self) -> bool {
+        self.ledger.surveyors > 0
+    }
+
+    /// Says that every node's tenancy has been observed, or that it no longer is.
+    pub fn set_has_survey(&mut self, has_survey: bool) {
+        if self.config.has_survey != has_survey {
+            self.reconfigure().has_survey = has_survey;
         }
     }
 
@@ -265,6 +278,11 @@ impl Fleet {
                 match grant {
                     Grant::Outage => grants.outage = true,
                     Grant::Batch { rollout, order } => _ = grants.batches.insert(rollout, order),
+                    Grant::Yield { rollout, heir } => {
+                        if let Some((order, heir)) = grants.batches.remove(&rollout).zip(heir) {
+                            self.observe(&heir, |facts| _ = facts.grants.batches.insert(rollout, order));
+                        }
+                    }
                     Grant::Overdrawn(overdrawn) => grants.overdrawn = overdrawn,
                 }
                 self.dirty.insert(node);
@@ -280,7 +298,9 @@ impl Fleet {
         slot.facts.config = Arc::clone(&self.config);
         let facts = &mut slot.facts;
         let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
-        facts.past_repairs = faulty.map(|node| self.history.repairs_of(&node.machine)).unwrap_or_default();
+        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.episode.is_some()));
+        let past = faulty.map(|node| (self.history.repairs_of(&node.machine), self.history.offences_of(&node.machine)));
+        (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
         let plan = plan(&slot.facts, now);
 
@@ -294,7 +314,8 @@ impl Fleet {
         grants.outage &= planned.has_node_out() && stored.is_some_and(|record| !record.has_node_out());
         grants.batches.retain(|rollout, _| {
             let claim = ClaimId::Rollout(rollout.clone());
-            planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
+            plan.standing.places.get(rollout) == Some(&Place::Reserved)
+                || planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
         });
         if standing != slot.standing {
             self.ledger.replace(node, &slot.standing, &standing);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimId, Deeds, Fault, Quarantine, Resource, is_default};
+use super::{ClaimId, Deeds, FailedTest, Fault, Quarantine, Resource, is_default};
 
 /// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub struct Episode {
     /// A person has asked for another try, so earlier ones no longer count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forgiven: Option<Timestamp>,
+    /// The node recovered and then failed its validation. This stands for a fault until a repair has answered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relapse: Option<Relapse>,
+    /// The earlier incidents that make the node a repeat offender.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offences: Vec<String>,
     /// NVSentinel began it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: bool,
@@ -42,6 +48,13 @@ pub struct Sighting {
     pub from_elsewhere: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relapse {
+    pub id: String,
+    pub action: String,
+    pub failure: FailedTest,
 }
 
 impl Sighting {

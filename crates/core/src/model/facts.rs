@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Answer, Breaker, Delegate, Fault, Health, Labels, Node, OpenIncident, PastRepair, PodId, Policy, RUNTIME_TAINTS,
-    Refusal, Request, RequestId, Rollout, Taint, WorkPod, Workload,
+    Answer, Ask, Breaker, ClaimId, Delegate, Fault, Health, Labels, Node, Offence, OpenIncident, PastRepair, PodId,
+    Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, Tenancy, WorkPod, Workload,
 };
 use crate::Grants;
 
@@ -25,6 +25,11 @@ pub struct Facts {
     pub incidents: BTreeMap<String, OpenIncident>,
     pub past_repairs: Vec<PastRepair>,
     pub requests: BTreeMap<RequestId, Request>,
+    /// The machine's other incidents.
+    pub offences: Vec<Offence>,
+    pub asks: BTreeMap<ClaimId, Ask>,
+    /// Known only while [`Config::has_survey`].
+    pub tenancy: Tenancy,
     /// The record's delegated resources, as each comes to be watched.
     pub delegates: BTreeMap<String, Delegate>,
     /// By the name of a run, or the id of an attempt or a drain.
@@ -43,6 +48,8 @@ pub struct Config {
     pub rival_repairer: Option<String>,
     /// The barrier rollouts that are complete on all their nodes.
     pub passed_barriers: BTreeSet<String>,
+    /// Every node's [`Facts::tenancy`] is known.
+    pub has_survey: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -36,6 +36,8 @@ pub struct Fault {
     /// The agent has seen the node reboot since.
     pub from_earlier_boot: bool,
     pub from_elsewhere: bool,
+    /// It announces maintenance, so nothing is to blame for it.
+    pub is_planned: bool,
     pub summary: String,
     /// The monitor's name for the remedy.
     pub action: String,
@@ -167,8 +169,18 @@ pub struct PastIncident {
     /// Unless it was forced or adopted.
     pub quarantined: Option<Timestamp>,
     pub cancelled: bool,
+    /// Its first fault.
+    pub summary: String,
     /// When each repair began, and its group.
     pub repairs: BTreeSet<(Timestamp, String)>,
+}
+
+/// An incident for which a machine was quarantined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offence {
+    pub incident: String,
+    pub opened: Timestamp,
+    pub summary: String,
 }
 
 /// A repair of the same machine that counts towards the limit on attempts.

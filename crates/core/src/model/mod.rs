@@ -1,5 +1,6 @@
 //! The small types that the planner reads and writes. `haulout-api` converts Kubernetes objects to and from them.
 
+mod ask;
 mod deployment;
 mod episode;
 mod facts;
@@ -8,13 +9,17 @@ mod node;
 mod package;
 mod pod;
 mod policy;
+mod proof;
 mod record;
 mod repair;
 mod request;
 mod rollout;
 mod selector;
+mod sharing;
 mod taint;
+mod window;
 
+pub use ask::*;
 pub use deployment::*;
 pub use episode::*;
 pub use facts::*;
@@ -23,12 +28,15 @@ pub use node::*;
 pub use package::*;
 pub use pod::*;
 pub use policy::*;
+pub use proof::*;
 pub use record::*;
 pub use repair::*;
 pub use request::*;
 pub use rollout::*;
 pub use selector::*;
+pub use sharing::*;
 pub use taint::*;
+pub use window::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

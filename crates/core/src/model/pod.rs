@@ -13,6 +13,8 @@ pub struct WorkPod {
     pub leaving: bool,
     /// When it ended, or when it was created if it has not.
     pub changed: Timestamp,
+    /// It failed before any container started, as when the kubelet has no GPU to give it yet.
+    pub was_rejected: bool,
     /// Why its next container cannot start, if it cannot.
     pub trouble: Option<String>,
 }
@@ -59,6 +61,8 @@ pub struct Workload {
     /// Since when its Ready condition has been false.
     pub unready_since: Option<Timestamp>,
     pub gpus: Gpus,
+    /// When it has been told that it will be removed.
+    pub notice: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

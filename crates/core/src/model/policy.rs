@@ -1,6 +1,6 @@
 use jiff::{SignedDuration, Timestamp};
 
-use super::{RepairPolicy, Selector};
+use super::{Calendar, JobRules, Neighbours, OffenderRule, RepairPolicy, Selector, Symptoms, Topology, Validation};
 use crate::FaultDrain;
 
 /// A `FleetPolicy`: the rules of one pool of nodes.
@@ -9,10 +9,28 @@ pub struct Policy {
     pub name: String,
     pub selector: Selector,
     pub max_unavailable: Allowance,
+    /// The part of it that only repairs may use.
+    pub reserve: Option<Allowance>,
+    pub topology: Option<Topology>,
+    pub jobs: JobRules,
+    pub calendar: Option<Calendar>,
+    pub symptoms: Symptoms,
+    pub validation: Validation,
+    /// For how long after an update a fault is that rollout's failure.
+    pub soak: Option<SignedDuration>,
+    pub offenders: Option<OffenderRule>,
+    pub neighbours: Neighbours,
     pub mode: Mode,
     pub breaker: Option<BreakerRule>,
     pub drain: FaultDrain,
     pub repair: RepairPolicy,
+}
+
+impl Policy {
+    /// How many of `limit` slots are kept for repairs. One is always left, or no rollout could ever run.
+    pub fn reserved(&self, limit: usize) -> usize {
+        self.reserve.map_or(0, |reserve| reserve.of(limit).min(limit.saturating_sub(1)))
+    }
 }
 
 pub const LONGEST_BREAKER_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, RequestId, RequestKind, Reset, Stage,
-    Taint, is_default,
+    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, Proof, RequestId, RequestKind, Reset,
+    Stage, Taint, Update, Vetting, is_default,
 };
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
@@ -45,6 +45,17 @@ pub struct Record {
     /// The latest boot seen. Kept only where packages are applied again after a reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot: Option<String>,
+    /// The whole node has been drained under this cordon.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drained: bool,
+    /// The annotations against scale-down that we set.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub shields: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vetting: Option<Vetting>,
+    /// By rollout. Kept only under a policy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub updates: BTreeMap<String, Update>,
     /// By rollout, then by package.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub installed: BTreeMap<String, BTreeMap<String, Installed>>,
@@ -57,6 +68,9 @@ pub enum ClaimId {
     Incident(String),
     Request(RequestId),
     Rollout(String),
+    Hold(String),
+    Validation(String),
+    NewNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +115,11 @@ pub struct Hold {
     /// A rollout's count of the nodes that it admitted before this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u64,
+    /// Another claim is rebooting the node out of this boot, and that will serve for this one's interrupt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rides: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proof: Proof,
 }
 
 /// One pod's worth of work, or one signal. It is stored before the pod is created or the signal is sent.
@@ -139,6 +158,8 @@ pub enum Task {
     Reboot,
     ResetGpus(BTreeSet<String>),
     CollectLogs,
+    /// With the test's name.
+    Validate(String),
     /// A reboot or a termination from outside the node. It has no pod.
     Signal(Signal),
 }
@@ -199,6 +220,13 @@ pub struct Installed {
     pub replaced: BTreeSet<String>,
 }
 
+impl Task {
+    /// Whether it may change the host, and so cause symptoms.
+    pub fn changes_host(&self) -> bool {
+        !matches!(self, Self::CollectLogs | Self::Validate(_))
+    }
+}
+
 impl Record {
     /// Since when a cordon or taint of our own has kept the node out of service.
     pub fn taken_since(&self) -> Option<Timestamp> {
@@ -229,6 +257,9 @@ impl fmt::Display for ClaimId {
             Self::Incident(name) => write!(f, "incident/{name}"),
             Self::Request(request) => request.fmt(f),
             Self::Rollout(name) => write!(f, "rollout/{name}"),
+            Self::Hold(name) => write!(f, "nodehold/{name}"),
+            Self::Validation(name) => write!(f, "validationrequest/{name}"),
+            Self::NewNode => f.write_str("validation/new-node"),
         }
     }
 }
@@ -246,6 +277,9 @@ impl TryFrom<String> for ClaimId {
         match text.split_once('/') {
             Some(("incident", name)) => Ok(Self::Incident(name.to_owned())),
             Some(("rollout", name)) => Ok(Self::Rollout(name.to_owned())),
+            Some(("nodehold", name)) => Ok(Self::Hold(name.to_owned())),
+            Some(("validationrequest", name)) => Ok(Self::Validation(name.to_owned())),
+            Some(("validation", "new-node")) => Ok(Self::NewNode),
             Some((kind, name)) if let Some(kind) = RequestKind::named(kind) => {
                 Ok(Self::Request(RequestId { kind, name: name.to_owned() }))
             }

@@ -38,6 +38,7 @@ pub struct Request {
     /// What the system that was handed the node has said.
     pub verdict: Option<Result<(), String>>,
     pub progress: Option<RequestProgress>,
+    pub finished: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

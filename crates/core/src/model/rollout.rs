@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{Allowance, ClaimId, Deployment, Package, PackageId, Selector, Toleration};
+use super::{Allowance, ClaimId, Deployment, FaultPattern, Package, PackageId, Selector, Toleration};
 use crate::{Reason, RolloutDrain};
 
 /// Which of the two kinds a rollout is, and so which key prefix it uses.
@@ -48,6 +48,10 @@ pub struct Rollout {
     pub drain: RolloutDrain,
     /// In name order.
     pub packages: Vec<Package>,
+    /// The faults that it mends, so that it goes ahead of their repair.
+    pub cures: Vec<FaultPattern>,
+    /// What it may cause, beyond the policy's symptoms.
+    pub expects: Vec<FaultPattern>,
     pub paused: bool,
     pub disabled: bool,
     pub deleting: bool,

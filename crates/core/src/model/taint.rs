@@ -57,6 +57,7 @@ impl Taint {
     pub(crate) fn bars_work(&self, tolerations: &[Toleration]) -> bool {
         self.bars_pods()
             && !ALWAYS_TOLERATED.contains(&self.key.as_str())
+            && self.key != super::UNVALIDATED_TAINT
             && !tolerations.iter().any(|toleration| toleration.tolerates(self))
     }
 }

@@ -27,6 +27,7 @@ impl<'a> Pass<'a> {
             Some(Delegate::Present { status, .. }) if status.eq_ignore_ascii_case(&custom.status));
         if done || is_done {
             self.record_mut().delegated_drain = Some(DelegatedDrain { id, since, done: true });
+            self.record_mut().drained = true;
             return Ok(());
         }
 

@@ -4,10 +4,14 @@
 //! wound down, which is how claims end and why the record alone never authorises disruption.
 
 mod delegation;
+mod draining;
 mod marks;
+mod neighbours;
 mod outage;
 mod pass;
 mod runs;
+mod symptoms;
+mod validation;
 
 use std::collections::BTreeMap;
 
@@ -16,8 +20,8 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use self::pass::Pass;
 pub(crate) use self::runs::{Job, Progress};
 use crate::{
-    Attempt, ClaimId, Facts, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind, RequestProgress, Resource,
-    Run, Standing, claims,
+    AskPhase, Attempt, ClaimId, Facts, Lifecycle, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind,
+    RequestProgress, Resource, Run, Standing, claims,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,6 +31,7 @@ pub struct Plan {
     pub effects: Vec<Effect>,
     pub reasons: BTreeMap<ClaimId, Reason>,
     pub standing: Standing,
+    pub lifecycle: Lifecycle,
     /// The plan looked for the node's workloads, or soon will: keep [`Facts::workloads`] up to date.
     pub watches_workloads: bool,
     /// It needed the workloads and did not have them. Fetch them and plan again instead of acting on this.
@@ -49,6 +54,11 @@ pub enum Effect {
         pod: PodId,
         evict: bool,
         grace: Option<SignedDuration>,
+    },
+    /// Tells a pod when it will be removed, or that it no longer will.
+    Notify {
+        pod: PodId,
+        at: Option<Timestamp>,
     },
     RequestRepair(Box<Order>),
     RequestDrain {
@@ -77,6 +87,11 @@ pub enum Effect {
         id: RequestId,
         progress: RequestProgress,
     },
+    ReportAsk {
+        claim: ClaimId,
+        phase: AskPhase,
+        message: String,
+    },
     ReportIncident {
         name: String,
         incident: OpenIncident,
@@ -103,7 +118,10 @@ impl Plan {
             Effect::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
             Effect::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
             Effect::DeletePod { .. } | Effect::DeleteDelegate { .. } | Effect::AskProvider { .. } => false,
-            Effect::ReportRequest { .. } | Effect::ReportIncident { .. } => false,
+            Effect::ReportRequest { .. }
+            | Effect::ReportIncident { .. }
+            | Effect::ReportAsk { .. }
+            | Effect::Notify { .. } => false,
         })
     }
 }
@@ -124,6 +142,8 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     }
 
     pass.note_issued_reboots();
+    pass.absorb_validations();
+    pass.excuse_symptoms();
     if node.state.released_by_hand() {
         pass.accept_release();
         claims::derive(&mut pass).iter().for_each(|claim| claim.cancel(&mut pass));
@@ -137,6 +157,7 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     pass.wind_down_delegations();
     pass.settle_marks();
     pass.release_holds();
+    pass.tell_neighbours();
     claims::guard_new_node(&mut pass);
     pass.finish()
 }

@@ -1,20 +1,11 @@
-//! Taking a node out of service and putting it back: holds, the cordon and the drain.
+//! Taking a node out of service and putting it back: holds, what they wait for, and the cordon.
 
-use std::collections::BTreeMap;
+use super::Pass;
+use crate::{ClaimId, Cordon, FINISHING_TAINT, Hold, Opening, RUNTIME_TAINTS, Reason, Taint, Urgency};
 
-use jiff::SignedDuration;
-
-use super::{Effect, Pass};
-use crate::drain::{Drain, Occasion, Verdict, after};
-use crate::{Blocker, ClaimId, Cordon, FINISHING_TAINT, Hold, Obstacle, PodId, Reason, Taint, Urgency, Workload};
-
-/// The most pods removed on one decision, and so the most that can still go after a cancel.
-const WAVE: usize = 8;
-const EVICTION_RETRY: SignedDuration = SignedDuration::from_secs(5);
-
-impl<'a> Pass<'a> {
+impl Pass<'_> {
     /// Whether the node is out of service already, and stays so whatever we do.
-    pub(super) fn is_out(&self) -> bool {
+    pub fn is_out(&self) -> bool {
         let stored = &self.node.state;
         let is_taken = stored.record.taken_since().is_some() && !stored.released_by_hand();
         stored.unschedulable || stored.is_finishing() || is_taken || self.has_work_to_shield()
@@ -32,13 +23,54 @@ impl<'a> Pass<'a> {
         self.record().keeps_out(claim) && self.hold(claim).outage
     }
 
+    /// Succeeds if the policy's windows and freezes let work begin now.
+    pub fn await_window(&mut self, urgency: Urgency) -> Result<(), Reason> {
+        let policy = self.rules();
+        // A node that is kept from workloads until a rollout has run has nothing to interrupt.
+        let binds = |binds_repairs| if urgency == Urgency::Planned { !self.awaits_runtime() } else { binds_repairs };
+        let Some(calendar) = policy.calendar.as_ref().filter(|calendar| binds(calendar.binds_repairs)) else {
+            return Ok(());
+        };
+        let opening = calendar.at(self.now);
+        let (Opening::Open { until } | Opening::Closed { until, .. }) = opening;
+        until.map(|until| self.reached(until));
+        let Opening::Closed { freeze, .. } = opening else { return Ok(()) };
+        Err(Reason::OutsideWindow { policy: policy.name.clone(), until, freeze: freeze.map(|it| it.reason.clone()) })
+    }
+
+    pub fn awaits_runtime(&self) -> bool {
+        let is_runtime_key = |key: &str| key == self.settings().runtime_taint.key || RUNTIME_TAINTS.contains(&key);
+        self.node.state.taints.iter().any(|taint| is_runtime_key(&taint.key))
+    }
+
+    /// Succeeds once it is known which nodes should go first.
+    pub fn await_survey(&mut self) -> Result<(), Reason> {
+        let is_needed = self.rules().jobs.need_survey() && !self.is_out();
+        self.plan.standing.wants_survey |= is_needed;
+        if is_needed && !self.facts.config.has_survey { Err(Reason::Surveying) } else { Ok(()) }
+    }
+
     /// Succeeds if the pool's budget allows the node to be out. If not, the node queues for a slot.
     pub fn take_slot(&mut self, urgency: Urgency) -> Result<(), Reason> {
-        if let Some(policy) = self.policy.filter(|_| !self.is_out() && !self.facts.grants.outage) {
-            self.queued = self.queued.into_iter().chain([urgency]).min();
-            return Err(Reason::AwaitingBudget(policy.name.clone()));
+        let Some(policy) = self.policy.filter(|_| !self.is_out()) else { return Ok(()) };
+        self.plan.lifecycle.planned = true;
+        if urgency == Urgency::Planned {
+            self.await_window(urgency)?;
+            self.await_survey()?;
         }
-        Ok(())
+        if self.facts.grants.outage {
+            return Ok(());
+        }
+        self.queued = self.queued.into_iter().chain([urgency]).min();
+        let turn = Some(self.turn()).filter(|_| urgency == Urgency::Planned).unwrap_or_default();
+        let domain =
+            policy.topology.as_ref().zip(turn.domain).map(|(topology, name)| format!("{}={name}", topology.key));
+        let (job, has_reserve) =
+            (turn.job.as_deref().map(str::to_owned), urgency != Urgency::Repair && policy.reserve.is_some());
+        Err(match domain.is_some() || job.is_some() || has_reserve {
+            true => Reason::AwaitingTurn { policy: policy.name.clone(), domain, job, has_reserve },
+            false => Reason::AwaitingBudget(policy.name.clone()),
+        })
     }
 
     /// The budget is checked again, against what was really stored, before any pod is touched.
@@ -55,73 +87,6 @@ impl<'a> Pass<'a> {
         self.record_mut().cordon.get_or_insert(cordon);
         self.plan.state.unschedulable = true;
         Ok(())
-    }
-
-    /// Everybody else's pods on the node.
-    pub fn workloads(&mut self) -> Result<&'a BTreeMap<PodId, Workload>, Reason> {
-        self.plan.watches_workloads = true;
-        self.plan.blind |= self.facts.workloads.is_none();
-        self.facts.workloads.as_ref().ok_or(Reason::Cordoned)
-    }
-
-    pub(super) fn cordoned_workloads(&mut self) -> Result<(Cordon, &'a BTreeMap<PodId, Workload>), Reason> {
-        self.plan.watches_workloads = true;
-        let stored = &self.node.state;
-        let cordon = stored.record.cordon.filter(|_| stored.unschedulable && !stored.released_by_hand());
-        Ok((cordon.ok_or(Reason::Cordoned)?, self.workloads()?))
-    }
-
-    /// Succeeds once the cordon is stored and the pods that `drain` wants gone are gone.
-    pub fn drain(&mut self, claim: &ClaimId, drain: &Drain) -> Result<(), Reason> {
-        let (cordon, workloads) = self.cordoned_workloads()?;
-        let began = self.hold(claim).draining_since.take().unwrap_or(self.now);
-        let occasion = Occasion { cordoned: cordon.since, began, now: self.now };
-
-        let (mut blockers, mut wave) = (Vec::new(), Vec::new());
-        for (id, pod) in workloads {
-            let obstacle = match drain.verdict(pod, &occasion) {
-                Verdict::Stays => continue,
-                Verdict::Protected => Obstacle::Protected,
-                Verdict::Wait { obstacle, until } => {
-                    until.map(|until| self.reached(until));
-                    obstacle
-                }
-                Verdict::Remove { evict, grace } => {
-                    let refusal = self.facts.refusals.get(id);
-                    if refusal.is_none_or(|refusal| self.reached(after(refusal.at, EVICTION_RETRY))) {
-                        wave.push((refusal.map(|refusal| refusal.at), id, evict, grace));
-                    }
-                    refusal.map_or(Obstacle::Terminating, |refusal| Obstacle::Refused(refusal.message.clone()))
-                }
-            };
-            blockers.push(Blocker { obstacle, pod: id.clone() });
-        }
-        if blockers.is_empty() {
-            return Ok(());
-        }
-        blockers.sort();
-        if blockers.iter().any(|blocker| blocker.obstacle == Obstacle::Protected) {
-            blockers.retain(|blocker| blocker.obstacle == Obstacle::Protected);
-            return Err(Reason::Draining(blockers));
-        }
-        if !wave.is_empty() {
-            self.check_overdraft()?;
-        }
-        self.hold(claim).draining_since = Some(began);
-        if drain.timeout().is_some_and(|timeout| self.reached(after(began, timeout))) {
-            return Err(Reason::DrainTimedOut(blockers));
-        }
-        // One wave a pass, whichever claim asks. Pods that have not been refused go first.
-        if !self.plan.effects.iter().any(|effect| matches!(effect, Effect::RemoveWorkload { .. })) {
-            wave.sort();
-            let removals = wave.into_iter().take(WAVE);
-            self.plan.effects.extend(removals.map(|(_, id, evict, grace)| Effect::RemoveWorkload {
-                pod: id.clone(),
-                evict,
-                grace,
-            }));
-        }
-        Err(Reason::Draining(blockers))
     }
 
     /// Takes over the cordon that another operator placed for `claim`.
@@ -142,7 +107,7 @@ impl<'a> Pass<'a> {
         let is_cordoned = self.node.state.unschedulable;
         let record = self.record_mut();
         record.cordon.take_if(|_| !is_cordoned);
-        record.delegated_drain = None;
+        (record.delegated_drain, record.drained) = (None, false);
         for hold in record.holds.values_mut() {
             (hold.outage, hold.draining_since) = (false, None);
         }
@@ -160,7 +125,9 @@ impl<'a> Pass<'a> {
             state.unschedulable = false;
         }
         record.delegated_drain.take_if(|_| !is_needed);
+        record.drained &= record.cordon.is_some();
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
+        self.withdraw_notices();
         if self.record().cordon.is_none() && self.has_work_to_shield() {
             self.plan.state.taints.insert(Taint::no_schedule(FINISHING_TAINT));
         }

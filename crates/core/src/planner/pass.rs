@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 
 use super::Plan;
 use crate::admission::Turn;
-use crate::{ClaimId, Episode, Facts, Node, Place, Policy, Record, Seat, Settings, Taint, Urgency};
+use crate::{ClaimId, Episode, Facts, Fault, Node, NodeState, Place, Policy, Record, Seat, Settings, Taint, Urgency};
 
 const GPU_NODE: &str = "nvidia.com/gpu.present";
 
@@ -20,6 +20,8 @@ pub(crate) struct Pass<'a> {
     pub ended: Option<Episode>,
     /// The request that has told somebody else to work on the node.
     pub lent: Option<ClaimId>,
+    /// The open faults that our own work explains, for now.
+    pub excused: Vec<&'a Fault>,
     /// What a live claim has asked for in this pass.
     pub(super) wanted_holds: BTreeSet<ClaimId>,
     pub(super) wanted_runs: BTreeSet<String>,
@@ -45,6 +47,7 @@ impl<'a> Pass<'a> {
             wanted_labels: BTreeMap::new(),
             ended: None,
             lent: None,
+            excused: Vec::new(),
             queued: None,
         }
     }
@@ -87,10 +90,12 @@ impl<'a> Pass<'a> {
     /// A slot counts from the moment it is planned until its release has been stored, so both states matter.
     pub(super) fn finish(mut self) -> Plan {
         let (stored, planned) = (&self.node.state, &self.plan.state);
-        let taken = [planned, stored].into_iter().find_map(|state| state.record.taken_since());
+        let turn = self.turn();
+        let taken = [planned, stored].into_iter().find_map(|state| Some((state.record.taken_since()?, purpose(state))));
+        self.plan.standing.purpose = taken.map(|(_, purpose)| purpose);
         let is_frozen = self.node.unreadable_record.is_some();
         let seat = match (taken, self.queued) {
-            (Some(since), _) => Seat::Taken(since),
+            (Some((since, _)), _) => Seat::Taken(since),
             _ if self.is_out() || stored.released_by_hand() || planned.is_finishing() || is_frozen => Seat::Unavailable,
             (None, Some(urgency)) => Seat::Queued { urgency, down: !self.node.ready },
             (None, None) if !self.node.ready => Seat::Unavailable,
@@ -98,7 +103,8 @@ impl<'a> Pass<'a> {
         };
         for (rollout, place) in &mut self.plan.standing.places {
             let claim = ClaimId::Rollout(rollout.clone());
-            if stored.record.holds.contains_key(&claim) && !planned.record.holds.contains_key(&claim) {
+            let is_leaving = stored.record.holds.contains_key(&claim) && !planned.record.holds.contains_key(&claim);
+            if is_leaving && *place != Place::Unhealthy {
                 *place = Place::Working;
             }
         }
@@ -106,7 +112,9 @@ impl<'a> Pass<'a> {
             ClaimId::Rollout(name) if !hold.inherited => Some((name.clone(), hold.order)),
             _ => None,
         });
-        self.plan.standing.orders = orders.collect();
+        let reserved = self.facts.grants.batches.clone().into_iter();
+        let reserved = reserved.filter(|(name, _)| self.plan.standing.places.get(name) == Some(&Place::Reserved));
+        self.plan.standing.orders = orders.chain(reserved).collect();
         let rollouts = self.plan.standing.places.keys().filter_map(|name| self.facts.config.rollouts.get(name));
         let compartments = rollouts.filter_map(|rollout| {
             let all = rollout.deployment.as_ref()?.compartments.iter();
@@ -116,11 +124,35 @@ impl<'a> Pass<'a> {
         self.plan.standing.compartments = compartments.collect();
         self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
         self.plan.standing.has_gpus = self.node.labels.get(GPU_NODE).is_some_and(|value| value == "true");
-        self.plan.standing.turn = Turn {
-            is_in_service: !planned.record.holds.values().any(|hold| hold.inherited),
-            hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
-            created: self.node.created,
-        };
+        self.plan.standing.turn = turn;
         self.plan
+    }
+
+    pub(super) fn turn(&self) -> Turn {
+        let (stored, policy, tenancy) = (&self.node.state, self.rules(), &self.facts.tenancy);
+        let is_cordoned = stored.record.cordon.is_some() && !stored.released_by_hand();
+        let whole = policy.topology.as_ref().is_some_and(|topology| topology.whole);
+        let domain = policy.topology.as_ref().map(|it| self.node.labels.get(&it.key).unwrap_or(&self.node.name));
+        Turn {
+            is_in_service: !is_cordoned && !self.record().holds.values().any(|hold| hold.inherited),
+            hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
+            domain: domain.map(|domain| Arc::from(domain.as_str())),
+            is_busy: !whole && policy.jobs.prefer_idle && tenancy.is_busy,
+            job: tenancy.job.clone().filter(|_| !whole && policy.jobs.together),
+            created: self.node.created,
+            whole,
+        }
+    }
+}
+
+/// What a node that we have taken is out for.
+fn purpose(state: &NodeState) -> Urgency {
+    let record = &state.record;
+    if record.episode.as_ref().is_some_and(|episode| episode.quarantine.is_some()) {
+        Urgency::Repair
+    } else if record.holds.iter().any(|(claim, hold)| hold.outage && matches!(claim, ClaimId::Rollout(_))) {
+        Urgency::Planned
+    } else {
+        Urgency::Requested
     }
 }

@@ -129,7 +129,8 @@ impl<'a> Pass<'a> {
 
     /// A tool that hangs on a dead GPU cannot be killed. Only the next repair ends it.
     fn is_hung(&self, run: &Run) -> bool {
-        matches!(run.task, Task::CollectLogs | Task::ResetGpus(_)) && run.deadline.is_some_and(|it| self.now >= it)
+        matches!(run.task, Task::CollectLogs | Task::ResetGpus(_) | Task::Validate(_))
+            && run.deadline.is_some_and(|it| self.now >= it)
     }
 
     /// Succeeds if no other claim has work on the node, apart from the pods that are `abandoned`.
@@ -202,7 +203,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn delete_pod(&mut self, name: &str, pod: &WorkPod) {
+    pub(super) fn delete_pod(&mut self, name: &str, pod: &WorkPod) {
         let effect = Effect::DeletePod { name: name.to_owned(), uid: pod.uid.clone() };
         if !(pod.leaving && pod.is_live() || self.plan.effects.contains(&effect)) {
             self.plan.effects.push(effect);
@@ -222,8 +223,11 @@ impl<'a> Pass<'a> {
                 _ => self.settings().keep_succeeded_pods,
             };
             let overdue = run.and_then(|run| run.deadline).is_some_and(|deadline| self.now >= deadline);
+            // A test changes nothing on the host, so it need not be let end.
+            let is_test = run.is_some_and(|run| matches!(run.task, Task::Validate(_)));
+            let is_dropped = !self.wanted_runs.contains(name);
             let unwanted =
-                pod.is_pending() && (outlived || !self.wanted_runs.contains(name)) || pod.is_live() && overdue;
+                pod.is_pending() && (outlived || is_dropped) || pod.is_live() && (overdue || is_test && is_dropped);
             // A pod's result is read before it goes, and a run that is still recorded has not been read.
             let read = run.is_none_or(|run| run.failure.is_some());
             if unwanted || !pod.is_live() && read && self.reached(after(pod.changed, keep_for)) {

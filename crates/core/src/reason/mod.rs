@@ -3,8 +3,10 @@
 mod status;
 mod words;
 
+use jiff::Timestamp;
+
 pub use self::status::{Phase, Status};
-use crate::{Blocker, ClaimId, Taint};
+use crate::{Blocker, ClaimId, FailedTest, Taint};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -39,6 +41,23 @@ pub enum Reason {
     AwaitingBatch,
     /// The named policy's `maxUnavailable` is used up.
     AwaitingBudget(String),
+    /// The policy has no room for this work, by one of the limits that are set here.
+    AwaitingTurn {
+        policy: String,
+        /// As `label=value`.
+        domain: Option<String>,
+        job: Option<String>,
+        has_reserve: bool,
+    },
+    /// The order of work depends on where jobs run, which is not known yet.
+    Surveying,
+    OutsideWindow {
+        policy: String,
+        until: Option<Timestamp>,
+        freeze: Option<String>,
+    },
+    /// A person's hold pauses it.
+    PausedBy(ClaimId),
 
     Cordoned,
     Draining(Vec<Blocker>),
@@ -104,9 +123,29 @@ pub enum Reason {
         failure: Option<String>,
     },
     RequestFailed(String),
+
+    Held {
+        reason: String,
+        until: Option<Timestamp>,
+    },
+    Expired,
+    /// The work has ended, and this symptom of it has not.
+    Settling(String),
+    Validating(String),
+    ValidationFailed(FailedTest),
+    Soaking(Timestamp),
+    /// The rollout is to blame for this.
+    Unhealthy(String),
+    /// With the earlier incidents.
+    RepeatOffender(Vec<String>),
 }
 
 impl Reason {
+    /// Whether the claim waits for its pool to let the node out.
+    pub fn awaits_pool(&self) -> bool {
+        matches!(self, Self::AwaitingBudget(_) | Self::AwaitingTurn { .. })
+    }
+
     /// The pods that a drain is waiting for.
     pub fn blockers(&self) -> &[Blocker] {
         match self {

@@ -27,6 +27,7 @@ pub enum Phase {
     Draining,
     Repairing,
     AwaitingRecovery,
+    Validating,
     NeedsPerson,
     Recovered,
     Cancelled,
@@ -37,10 +38,13 @@ impl Reason {
     pub fn status(&self) -> Status {
         use Reason::*;
         match self {
-            Complete | Recovered => Status::Complete,
+            Complete | Recovered | Expired => Status::Complete,
             Paused => Status::Paused,
             Disabled => Status::Disabled,
-            Behind(_) | AwaitingBatch | AwaitingBudget(_) => Status::Waiting,
+            Behind(_) | AwaitingBatch | AwaitingBudget(_) | AwaitingTurn { .. } => Status::Waiting,
+            Surveying | OutsideWindow { .. } | PausedBy(_) | Held { .. } => Status::Waiting,
+            Settling(_) | Validating(_) | Soaking(_) => Status::InProgress,
+            ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) => Status::Erroring,
             Cordoned | Draining(_) | Working(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
                 Status::InProgress
             }
@@ -65,13 +69,16 @@ impl Reason {
         match self {
             Observed | RivalRepairer(_) => Phase::Observed,
             DryRun => Phase::DryRun,
-            AwaitingBudget(_) | BreakerTripped(_) | HealthUnknown => Phase::Waiting,
+            AwaitingBudget(_) | BreakerTripped(_) | HealthUnknown | OutsideWindow { .. } | PausedBy(_) => {
+                Phase::Waiting
+            }
+            Validating(_) => Phase::Validating,
             Cordoned | Quarantined | Marked => Phase::Quarantined,
             Draining(_) | CustomDrain(_) => Phase::Draining,
             Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
             CollectingLogs | Repairing { .. } | Concluding | ProviderBusy(_) | Terminating => Phase::Repairing,
             StoppingServices(_) | RestoringServices(_) | HandedOver { failure: None, .. } => Phase::Repairing,
-            AwaitingRecovery => Phase::AwaitingRecovery,
+            AwaitingRecovery | Settling(_) => Phase::AwaitingRecovery,
             Recovered => Phase::Recovered,
             Cancelled => Phase::Cancelled,
             NodeGone => Phase::NodeGone,

@@ -3,20 +3,29 @@
 use std::fmt;
 
 use super::Reason;
-use crate::ClaimId;
+use crate::{ClaimId, FailedTest};
 
 /// How many pods a message names.
 const NAMED_PODS: usize = 3;
 
 impl Reason {
     /// What a person can do about it, where that is not plain.
-    fn advice(&self, claim: &ClaimId, node: &str) -> Option<String> {
+    pub fn advice(&self, claim: &ClaimId, node: &str) -> Option<String> {
         use Reason::*;
         let uncordon = format!("`kubectl uncordon {node}`");
+        let resume = format!("`kubectl annotate node {node} haulout.dev/resume=true`");
         Some(match self {
             Cancelled if matches!(claim, ClaimId::Rollout(_)) => {
-                format!("Edit the rollout, or resume it with `kubectl annotate node {node} haulout.dev/resume=true`")
+                format!("Edit the rollout, or resume it with {resume}")
             }
+            Unhealthy(_) => format!("Mend the rollout's spec, or let it go on with {resume}"),
+            ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
+                format!("Delete {claim} to return the node, or use {uncordon}")
+            }
+            AwaitingTurn { .. } => "Return a node to service, or relax the policy".to_owned(),
+            OutsideWindow { .. } => "Edit the policy's windows to go sooner".to_owned(),
+            PausedBy(hold) => format!("Delete {hold} to go on"),
+            Held { .. } => format!("Delete {claim} to end it"),
             UnreadableRecord(_) => "Run the Haulout release that wrote it, or remove the annotation".to_owned(),
             UnreadableEntries(_) => "Mend the annotation, or remove it to install again".to_owned(),
             StillInstalled(_) => "Put it back as it was, and set uninstall.apply first".to_owned(),
@@ -24,9 +33,9 @@ impl Reason {
             AwaitingBudget(_) => "Return a node to service, or raise maxUnavailable".to_owned(),
             Draining(_) | DrainTimedOut(_) => format!("Remove the pods to go on, or cancel with {uncordon}"),
             Failed { .. } => "Delete the pod or edit the spec to try again".to_owned(),
-            RepairsSpent(_) => format!(
-                "Try again with `kubectl annotate node {node} haulout.dev/resume=true`, or return the node with {uncordon}"
-            ),
+            RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => {
+                format!("Try again with {resume}, or return the node with {uncordon}")
+            }
             PolicyWithdrawn | Quarantined | ManualRemedy(_) | AwaitingRecovery | NoGpu | OptedOut => {
                 format!("A healthy event releases the node, and so does {uncordon}")
             }
@@ -83,6 +92,30 @@ impl fmt::Display for Reason {
             Behind(claim) => write!(f, "waiting for {claim}"),
             AwaitingBatch => f.write_str("waiting for a place in a batch"),
             AwaitingBudget(policy) => write!(f, "waiting, because FleetPolicy {policy} allows no more nodes out"),
+            AwaitingTurn { policy, domain, job, has_reserve } => {
+                write!(f, "waiting until FleetPolicy {policy} has room")?;
+                domain.iter().try_for_each(|domain| write!(f, ", and it is the turn of {domain}"))?;
+                job.iter().try_for_each(|job| write!(f, ", to go with the other nodes of the job {job}"))?;
+                f.write_str(if *has_reserve { "; some of its room is kept for repairs" } else { "" })
+            }
+            Surveying => f.write_str("waiting for the list of pods, to see which nodes are idle"),
+            OutsideWindow { policy, until, freeze } => {
+                match freeze {
+                    Some(why) => write!(f, "waiting, because FleetPolicy {policy} has a freeze ({why})")?,
+                    None => write!(f, "waiting for a window of FleetPolicy {policy}")?,
+                }
+                until.iter().try_for_each(|until| write!(f, "; work may begin at {until:.0}"))
+            }
+            PausedBy(hold) => write!(f, "waiting, because {hold} pauses work on the node"),
+            Held { reason, until: None } => write!(f, "held by a person: {reason}"),
+            Held { reason, until: Some(until) } => write!(f, "held by a person until {until:.0}: {reason}"),
+            Expired => f.write_str("its time has run out"),
+            Settling(symptom) => write!(f, "the work has ended; waiting for what it caused to clear: {symptom}"),
+            Validating(test) => write!(f, "running the validation {test}"),
+            ValidationFailed(failure) => failure.fmt(f),
+            Soaking(until) => write!(f, "updated, and watched for faults until {until:.0}"),
+            Unhealthy(cause) => write!(f, "the node is unhealthy after the update: {cause}"),
+            RepeatOffender(earlier) => write!(f, "kept out as a repeat offender, after {}", earlier.join("; ")),
             Cordoned => f.write_str("cordoned"),
             Draining(blockers) => write!(f, "waiting for {}", Pods(blockers)),
             DrainTimedOut(blockers) => write!(f, "the drain timed out waiting for {}", Pods(blockers)),
@@ -125,6 +158,18 @@ impl fmt::Display for Reason {
             RequestFailed(cause) => write!(f, "failed: {cause}"),
             Recovered => f.write_str("every fault has been reported healthy"),
         }
+    }
+}
+
+impl fmt::Display for FailedTest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the validation {} {}: {}",
+            self.test,
+            if self.started { "failed" } else { "could not run" },
+            self.cause
+        )
     }
 }
 

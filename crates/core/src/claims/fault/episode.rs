@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{is_opted_out, ladder, mode, open_faults, repair};
+use super::{is_opted_out, ladder, mode, offender, open_faults, proof, repair};
 use crate::digest::{digest, object_name};
 use crate::planner::Pass;
 use crate::{Episode, Mode, Reason, Sighting};
@@ -10,6 +10,8 @@ use crate::{Episode, Mode, Reason, Sighting};
 pub(super) fn update(pass: &mut Pass) {
     fold_faults(pass);
     repair::absorb(pass);
+    offender::update(pass);
+    proof::update(pass);
     if let Some(faults) = open_faults(pass) {
         let is_stuck = matches!(ladder::next(pass, &faults), Err(Reason::RepairsSpent(_)));
         if let Some(episode) = pass.plan.state.record.episode.as_mut().filter(|_| is_stuck && pass.node.state.resume) {
@@ -19,8 +21,9 @@ pub(super) fn update(pass: &mut Pass) {
         repair::reconsider(pass, wanted.as_ref());
     }
     // A repair that has begun is seen to its end, even if the monitor is quicker.
-    let ended =
-        pass.record_mut().episode.take_if(|episode| episode.faults.is_empty() && episode.open_trial().is_none());
+    let is_kept = offender::keeps_node(pass) || proof::keeps_node(pass);
+    let is_over = |episode: &mut Episode| episode.faults.is_empty() && episode.open_trial().is_none() && !is_kept;
+    let ended = pass.record_mut().episode.take_if(is_over);
     pass.ended = ended.or(pass.ended.take());
 }
 
@@ -28,6 +31,7 @@ pub(super) fn update(pass: &mut Pass) {
 fn fold_faults(pass: &mut Pass) {
     let (Some(faults), Some(health)) = (pass.facts.faults(), &pass.facts.health) else { return };
     let (node, now, mode) = (pass.node, pass.now, mode(pass));
+    let news: Vec<_> = faults.values().filter(|fault| fault.quarantine.is_some() && !pass.is_excused(fault)).collect();
     let record = pass.record_mut();
     record.dismissed.retain(|id| faults.contains_key(id) || health.agent_is_silent);
 
@@ -46,7 +50,7 @@ fn fold_faults(pass: &mut Pass) {
             open.entry(fault.id.clone()).or_insert_with(|| Sighting::of(fault, &node.boot_id));
         }
     }
-    for fault in faults.values().filter(|fault| fault.quarantine.is_some() && !record.dismissed.contains(&fault.id)) {
+    for fault in news.into_iter().filter(|fault| !record.dismissed.contains(&fault.id)) {
         open.entry(fault.id.clone()).or_insert_with(|| Sighting::of(fault, &node.boot_id));
     }
 

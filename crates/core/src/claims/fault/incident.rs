@@ -47,7 +47,7 @@ pub(in crate::claims) fn report(pass: &mut Pass) {
         && let Some(reason) = pass.plan.reasons.get(&episode.claim()).filter(|reason| **reason != Reason::Concluding)
     {
         let faults = open_faults(pass).filter(|faults| !faults.is_empty());
-        let faults = faults.map(|faults| faults.iter().map(|fault| fault.summary.clone()).collect());
+        let faults = faults.map(|faults| faults.into_iter().map(|fault| fault.summary).collect());
         effects.extend(update(facts, &episode.incident, uid, reason, News { episode: Some(episode), faults }));
     }
     pass.plan.effects.extend(effects);

@@ -20,9 +20,11 @@ pub(super) struct Step<'a> {
 }
 
 /// The repair to try, or why there is none. An unfinished attempt does not count.
-pub(super) fn next<'a>(pass: &Pass<'a>, faults: &[&'a Fault]) -> Result<Step<'a>, Reason> {
-    let Some(episode) = pass.record().episode.as_ref().filter(|_| mode(pass) == Mode::Repair) else {
-        return Err(Reason::Quarantined);
+pub(super) fn next<'a>(pass: &Pass<'a>, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
+    let episode = match &pass.record().episode {
+        Some(episode) if !episode.offences.is_empty() => return Err(Reason::RepeatOffender(episode.offences.clone())),
+        Some(episode) if mode(pass) == Mode::Repair => episode,
+        _ => return Err(Reason::Quarantined),
     };
     let (mut steps, mut standstills) = (Vec::new(), Vec::new());
     for fault in faults {

@@ -4,6 +4,8 @@ mod adoption;
 mod episode;
 mod incident;
 mod ladder;
+mod offender;
+mod proof;
 mod repair;
 
 use std::collections::BTreeSet;
@@ -11,7 +13,7 @@ use std::convert::Infallible;
 
 pub(crate) use self::adoption::adopt_quarantine;
 pub(super) use self::incident::{freeze, leftovers, report};
-use super::Claim;
+use super::{Claim, ask, rollout};
 use crate::drain::Drain;
 use crate::planner::Pass;
 use crate::{
@@ -37,18 +39,19 @@ pub(super) fn repair_first(pass: &Pass) -> Option<ClaimId> {
 }
 
 /// `None` unless every one of them is known.
-pub(super) fn open_faults<'a>(pass: &Pass<'a>) -> Option<Vec<&'a Fault>> {
+pub(super) fn open_faults(pass: &Pass) -> Option<Vec<Fault>> {
     let (episode, faults) = (pass.record().episode.as_ref()?, pass.facts.faults()?);
-    episode.faults.keys().map(|id| faults.get(id)).collect()
+    let reported = episode.faults.keys().map(|id| faults.get(id).cloned());
+    reported.chain(episode.relapse.iter().map(|relapse| Some(proof::as_fault(relapse)))).collect()
 }
 
 /// An opt-out label that comes after the quarantine does not release the node, but nothing more is done to it.
-fn is_opted_out(pass: &Pass, faults: &[&Fault]) -> bool {
+fn is_opted_out(pass: &Pass, faults: &[Fault]) -> bool {
     OPT_OUT_LABELS.iter().any(|key| pass.own_label(key) == Some("false"))
         && faults.iter().all(|fault| fault.quarantine.is_none())
 }
 
-fn wish(faults: &[&Fault]) -> DrainWish {
+fn wish(faults: &[Fault]) -> DrainWish {
     faults.iter().map(|fault| fault.drain).max().unwrap_or_default()
 }
 
@@ -56,10 +59,21 @@ fn wish(faults: &[&Fault]) -> DrainWish {
 pub(super) fn drain(
     pass: &mut Pass,
     claim: &ClaimId,
-    faults: &[&Fault],
+    faults: &[Fault],
     gpus: Option<&BTreeSet<String>>,
 ) -> Result<(), Reason> {
-    let (policy, wish) = (&pass.rules().drain, wish(faults));
+    drain_as(pass, claim, wish(faults), faults.first().map(|fault| fault.id.as_str()), gpus)
+}
+
+/// `fault` is the one that a custom drain is told of.
+pub(super) fn drain_as(
+    pass: &mut Pass,
+    claim: &ClaimId,
+    wish: DrainWish,
+    fault: Option<&str>,
+    gpus: Option<&BTreeSet<String>>,
+) -> Result<(), Reason> {
+    let policy = &pass.rules().drain;
     let only_gpus = gpus.filter(|_| policy.partial);
     let drain = Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus };
     match &policy.custom {
@@ -67,7 +81,7 @@ pub(super) fn drain(
             // It may serve a later reboot too, so it is always of the whole node.
             let whole =
                 Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus: None };
-            pass.delegate_drain(custom, &whole, faults.first().map(|fault| fault.id.as_str()))
+            pass.delegate_drain(custom, &whole, fault)
         }
         _ => pass.drain(claim, &drain),
     }
@@ -86,7 +100,7 @@ impl FaultClaim {
     }
 
     /// Puts on the marks that the rules call for, once the breaker and the budget allow.
-    fn quarantine(&self, pass: &mut Pass, faults: &[&Fault], will_disrupt: bool) -> Result<(), Reason> {
+    fn quarantine(&self, pass: &mut Pass, faults: &[Fault], will_disrupt: bool) -> Result<(), Reason> {
         let mut verdicts: Vec<&Quarantine> = faults.iter().filter_map(|fault| fault.quarantine.as_ref()).collect();
         verdicts.sort_by_key(|verdict| verdict.forced_by.is_none());
         let policy = pass.rules();
@@ -115,11 +129,16 @@ impl FaultClaim {
         Ok(())
     }
 
-    fn drain(&self, pass: &mut Pass, faults: &[&Fault], gpus: Option<&BTreeSet<String>>) -> Result<(), Reason> {
+    fn drain(&self, pass: &mut Pass, faults: &[Fault], gpus: Option<&BTreeSet<String>>) -> Result<(), Reason> {
         drain(pass, &self.0, faults, gpus)?;
         let now = pass.now;
         episode_mut(pass).drained.get_or_insert(now);
         Ok(())
+    }
+
+    fn is_draining(&self, pass: &Pass) -> bool {
+        pass.record().delegated_drain.is_some()
+            || pass.record().holds.get(&self.0).is_some_and(|hold| hold.draining_since.is_some())
     }
 
     /// An episode never ends here: `derive` ends it when the faults are gone.
@@ -136,6 +155,9 @@ impl FaultClaim {
             (_, Mode::Quarantine | Mode::Repair) => {}
         }
         let faults = open_faults(pass).ok_or(Reason::HealthUnknown)?;
+        if faults.is_empty() && episode_mut(pass).open_trial().is_none() && episode_mut(pass).offences.is_empty() {
+            proof::advance(pass, &self.0)?;
+        }
         if is_opted_out(pass, &faults) {
             return Err(Reason::OptedOut);
         }
@@ -143,11 +165,25 @@ impl FaultClaim {
         let will_disrupt = is_out || next.is_ok() || pass.rules().drain.may_remove(wish(&faults));
         self.quarantine(pass, &faults, will_disrupt)?;
 
+        ask::await_release(pass)?;
+        if episode_mut(pass).drained.is_none() && pass.record().keeps_out(&self.0) && !self.is_draining(pass) {
+            pass.await_window(Urgency::Repair)?;
+        }
+        if let Some(cure) = rollout::cure(pass) {
+            if pass.record().keeps_out(&self.0) {
+                self.drain(pass, &faults, None)?;
+            }
+            return Err(Reason::Behind(cure));
+        }
+
         match next {
             Ok(step) => {
                 // A reboot, a termination or a hand-over takes the whole node, however it is counted.
                 let is_whole = matches!(step.remedy.by, Repairer::Us(kind) if kind != RequestKind::Reset);
                 self.drain(pass, &faults, step.gpu.clone().filter(|_| !is_whole).map(|gpu| [gpu].into()).as_ref())?;
+                if episode_mut(pass).open_trial().is_none() {
+                    pass.await_window(Urgency::Repair)?;
+                }
                 repair::begin(pass, &self.0, step)
             }
             Err(_) if !pass.record().keeps_out(&self.0) => Err(Reason::Marked),
@@ -156,7 +192,13 @@ impl FaultClaim {
                 let is_partial = pass.rules().drain.partial && faults.iter().all(|fault| fault.action == RESET_ACTION);
                 let gpus = is_partial.then(|| faults.iter().map(|fault| fault.gpu.clone()).collect::<Option<_>>());
                 self.drain(pass, &faults, gpus.map(|gpus| gpus.ok_or(Reason::NoGpu)).transpose()?.as_ref())?;
-                Err(standstill)
+                match (standstill, episode_mut(pass).relapse.clone()) {
+                    (offender @ Reason::RepeatOffender(_), _) => repair::collect_logs(pass, &self.0).and(Err(offender)),
+                    (Reason::Quarantined | Reason::ManualRemedy(_), Some(it)) => {
+                        Err(Reason::ValidationFailed(it.failure))
+                    }
+                    (standstill, _) => Err(standstill),
+                }
             }
         }
     }

@@ -190,7 +190,7 @@ fn record_trial(pass: &mut Pass, step: &Step) -> Trial {
 }
 
 /// Succeeds once the pod has ended in any way, or cannot run.
-fn collect_logs(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
+pub(super) fn collect_logs(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
     let trials = episode_mut(pass).trials.len();
     let Some(timeout) = pass.rules().repair.logs_timeout.filter(|_| episode_mut(pass).logs_after != Some(trials))
     else {

@@ -7,7 +7,7 @@ mod reset;
 mod signal;
 
 pub(super) use self::reset::conclude;
-use super::{Claim, fault};
+use super::{Claim, ask, fault};
 use crate::planner::Pass;
 use crate::{
     ClaimId, Effect, Facts, Means, Reason, Request, RequestId, RequestKind, RequestProgress, Setback, Task, Urgency,
@@ -126,12 +126,16 @@ impl RequestClaim<'_> {
     /// Succeeds once it is this request's turn, and the node is cordoned and drained.
     fn prepare(&self, pass: &mut Pass) -> Result<(), Reason> {
         let claim = self.id();
-        pass.stay_out(&claim);
-        let faults = match self.request.attempt {
-            Some(_) => fault::open_faults(pass).ok_or(Reason::HealthUnknown)?,
-            None => Vec::new(),
+        let is_out = pass.stay_out(&claim);
+        let (faults, urgency) = match self.request.attempt {
+            Some(_) => {
+                ask::await_release(pass)?;
+                (fault::open_faults(pass).ok_or(Reason::HealthUnknown)?, Urgency::Repair)
+            }
+            None if is_out => (Vec::new(), Urgency::Requested),
+            None => (pass.await_window(Urgency::Requested).map(|()| Vec::new())?, Urgency::Requested),
         };
-        pass.take_out(&claim, Urgency::Repair)?;
+        pass.take_out(&claim, urgency)?;
         if let Some((ahead, _)) = self.ahead {
             return Err(Reason::Behind(ahead.claim()));
         }

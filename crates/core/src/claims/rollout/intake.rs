@@ -25,7 +25,13 @@ pub(super) fn run(pass: &mut Pass, claims: &[RolloutClaim]) {
             };
             rollout.packages.iter().for_each(|package| host.adopt(package, evidence));
         }
+        let at_work = claim.steps_at_work(pass);
         results::absorb(pass, rollout, &mut host);
+        if claim.steps_at_work(pass) < at_work {
+            claim.note_end(pass);
+        }
+        claim.absorb_shared_reboot(pass, &mut host);
+        claim.judge(pass, &host);
         let edited = pass.record().cancelled.get(&claim.id()).is_some_and(|revision| *revision != rollout.revision);
         if resume || edited || claim.is_done(&host) {
             pass.record_mut().cancelled.remove(&claim.id());
@@ -33,6 +39,7 @@ pub(super) fn run(pass: &mut Pass, claims: &[RolloutClaim]) {
         claim.store(pass, host);
     }
     absorb_orphans(pass, claims);
+    pass.record_mut().updates.retain(|name, _| claims.iter().any(|claim| claim.rollout.name() == name));
 }
 
 /// If NodeWright's cordon is no longer there, a person has lifted it, and that stands.

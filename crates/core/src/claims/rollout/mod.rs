@@ -1,17 +1,20 @@
 //! A rollout's claim on a node that it selects.
 
+mod gate;
 mod intake;
 mod lifecycle;
 mod results;
 mod runtime;
 mod schedule;
+mod sharing;
 
 use self::lifecycle::{Host, Next};
 pub(crate) use self::runtime::guard_new_node;
 use self::schedule::{Scheduler, has_given_up};
-use super::{Claim, fault};
+pub(super) use self::sharing::{cure, required_first};
+use super::{Claim, ask, fault};
 use crate::planner::Pass;
-use crate::{ClaimId, Place, Reason, Rollout, Status, Taint, Task};
+use crate::{ClaimId, Place, Reason, Rollout, Status, Taint, Task, Urgency};
 
 pub(super) struct RolloutClaim<'a> {
     rollout: &'a Rollout,
@@ -84,6 +87,14 @@ impl RolloutClaim<'_> {
         Some(Reason::Failed { pod, cause: run.failure?.cause })
     }
 
+    /// Whether nothing but its turn stands in its way.
+    fn can_go_on(&self, pass: &Pass) -> bool {
+        self.unreadable(pass).is_none()
+            && self.failure(pass).is_none()
+            && self.harm(pass).is_none()
+            && self.hindrance(pass, &self.host(pass)).is_none()
+    }
+
     /// What keeps the rollout from starting anything here, other than its turn. Those that need a person outrank
     /// those that clear themselves, so the answer never depends on where the node is in a queue.
     fn hindrance(&self, pass: &Pass, host: &Host) -> Option<Reason> {
@@ -113,7 +124,8 @@ impl RolloutClaim<'_> {
             untolerated.cloned().map(Reason::Untolerated),
             (!node.ready && !is_out).then_some(Reason::NotReady),
             dependency.filter(|_| schedule::ready(rollout, host).is_empty()),
-            fault::repair_first(pass).or_else(|| pass.lent.clone()).map(Reason::Behind),
+            ask::await_release(pass).err(),
+            fault::repair_first(pass).filter(|_| !self.is_cure(pass)).or_else(|| pass.lent.clone()).map(Reason::Behind),
         ]
         .into_iter()
         .flatten()
@@ -125,27 +137,33 @@ impl RolloutClaim<'_> {
     fn predecessor(&self, pass: &Pass) -> Option<ClaimId> {
         let has_node = |other: &RolloutClaim| {
             pass.record().holds.contains_key(&other.id())
-                && other.unreadable(pass).is_none()
-                && other.is_unfinished(pass)
-                && other.failure(pass).is_none()
-                && other.hindrance(pass, &other.host(pass)).is_none()
+                && (other.is_unfinished(pass) || other.is_unproven(pass))
+                && other.can_go_on(pass)
         };
         if let Some(holder) = selecting(pass).map(|rollout| RolloutClaim { rollout }).find(has_node) {
             return Some(holder.id()).filter(|holder| *holder != self.id());
+        }
+        // The rollouts before a cure wait for the very fault that it mends.
+        if self.is_cure(pass) {
+            return None;
         }
         let config = &pass.facts.config;
         let earlier = config.rollouts_in_order().into_iter().take_while(|other| other.key != self.rollout.key);
         let mut enabled = earlier.filter(|other| other.paused || !other.disabled);
         let unsatisfied = enabled.find(|rollout| {
+            let other = RolloutClaim { rollout };
             rollout.barrier && !config.passed_barriers.contains(rollout.name())
-                || rollout.selector.matches(&pass.node.labels) && RolloutClaim { rollout }.is_unfinished(pass)
+                || rollout.selector.matches(&pass.node.labels) && (other.is_unfinished(pass) || other.is_unproven(pass))
         });
         unsatisfied.map(Rollout::claim)
     }
 
     /// Keeps the runs that may go on, and stops those that an edit or a pause has overtaken.
     fn tend_runs(&self, pass: &mut Pass, host: &Host, hindrance: Option<&Reason>) {
-        let yields = matches!(hindrance, Some(Reason::Cancelled | Reason::Paused | Reason::Behind(_)));
+        let yields = matches!(
+            hindrance,
+            Some(Reason::Cancelled | Reason::Paused | Reason::Behind(_) | Reason::PausedBy(_) | Reason::Unhealthy(_))
+        );
         for (pod, run) in pass.runs_of(&self.id()) {
             let is_current = results::is_current(&run, self.rollout, host);
             if run.failure.is_some() || is_current && !yields && (hindrance.is_none() || pass.has_pod(&pod)) {
@@ -159,6 +177,18 @@ impl RolloutClaim<'_> {
         }
     }
 
+    fn is_validating(&self, pass: &Pass) -> bool {
+        pass.runs_of(&self.id()).iter().any(|(_, run)| !run.task.changes_host())
+    }
+
+    /// Succeeds if the policy lets the rollout begin on this node now.
+    fn await_start(&self, pass: &mut Pass, host: &Host) -> Result<(), Reason> {
+        if !self.is_cure(pass) && !pass.record().keeps_out(&self.id()) {
+            pass.await_window(Urgency::Planned)?;
+        }
+        if self.will_interrupt(host) { pass.await_survey() } else { Ok(()) }
+    }
+
     fn proceed(&self, pass: &mut Pass<'_>, host: &mut Host) -> (Reason, Place) {
         let claim = self.id();
         let aside = |pass: &mut Pass, reason: Reason| {
@@ -169,9 +199,17 @@ impl RolloutClaim<'_> {
             pass.runs_of(&claim).iter().for_each(|(pod, _)| pass.keep_run(pod));
             return aside(pass, Reason::UnreadableEntries(error.clone()));
         }
+        if let Some(harm) = self.harm(pass) {
+            self.tend_runs(pass, host, Some(&harm));
+            pass.stay_out(&claim);
+            return (harm, Place::Unhealthy);
+        }
         if !self.is_unfinished(pass) {
             self.tend_runs(pass, host, None);
-            return pass.activity(&claim).map_or((Reason::Complete, Place::Done), |reason| (reason, Place::Working));
+            return match pass.activity(&claim).filter(|_| !self.is_validating(pass)) {
+                Some(activity) => (activity, Place::Working),
+                None => self.conclude(pass, host),
+            };
         }
         let hindrance = self.hindrance(pass, host).or_else(|| self.predecessor(pass).map(Reason::Behind));
         self.tend_runs(pass, host, hindrance.as_ref());
@@ -192,12 +230,15 @@ impl RolloutClaim<'_> {
                 None => aside(pass, failure.filter(|_| !by_a_person).unwrap_or(hindrance)),
             };
         }
-        if !pass.record().has_admitted(&claim) {
-            match (failure.clone(), pass.facts.grants.batches.get(self.rollout.name())) {
-                (Some(failure), _) => return aside(pass, failure),
+        let is_new = !pass.record().has_admitted(&claim);
+        if is_new {
+            let obstacle = failure.clone().or_else(|| self.await_start(pass, host).err());
+            match (obstacle, pass.facts.grants.batches.get(self.rollout.name())) {
+                (Some(obstacle), _) => return aside(pass, obstacle),
                 (None, Some(order)) => {
                     let hold = pass.hold(&claim);
                     (hold.order, hold.inherited) = (*order, false);
+                    self.take_over_cordon(pass);
                 }
                 (None, None) => {
                     pass.stay_out(&claim);
@@ -209,6 +250,11 @@ impl RolloutClaim<'_> {
         let wait = Scheduler { pass, rollout: self.rollout, host }.run();
         match (pass.activity(&claim), wait, failure) {
             (None, Some(timeout @ Reason::DrainTimedOut(_)), _) => aside(pass, timeout),
+            // Nothing has been done yet, so nothing is stored, and a better node may still take its place.
+            (None, Some(wait), None) if is_new && wait.awaits_pool() && pass.runs_of(&claim).is_empty() => {
+                pass.record_mut().holds.remove(&claim);
+                (wait, Place::Reserved)
+            }
             // The pod of a node that never came back cannot end, and must not hide that the reboot timed out.
             (None | Some(Reason::Rebooting), None, Some(failure)) => aside(pass, failure),
             (activity, wait, _) => {
@@ -227,6 +273,8 @@ impl Claim for RolloutClaim<'_> {
     fn cancel(&self, pass: &mut Pass) {
         if self.unreadable(pass).is_some() || !self.is_done(&self.host(pass)) {
             pass.mark_cancelled(self.id(), &self.rollout.revision);
+        } else {
+            self.waive_proof(pass);
         }
     }
 
@@ -234,6 +282,9 @@ impl Claim for RolloutClaim<'_> {
         let mut host = self.host(pass);
         let (reason, place) = self.proceed(pass, &mut host);
         if self.unreadable(pass).is_none() {
+            pass.plan.lifecycle.planned |= reason.status() == Status::Waiting && self.will_interrupt(&host);
+            self.note_start(pass);
+            self.join_reboot(pass, &host);
             self.store(pass, host);
         }
         pass.plan.standing.places.insert(self.rollout.name().to_owned(), place);

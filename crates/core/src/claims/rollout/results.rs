@@ -35,7 +35,7 @@ pub(super) fn is_current(run: &Run, rollout: &Rollout, host: &Host) -> bool {
 }
 
 pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
-    for (pod, mut run) in pass.runs_of(&rollout.claim()) {
+    for (pod, mut run) in pass.runs_of(&rollout.claim()).into_iter().filter(|(_, run)| run.task.changes_host()) {
         let progress = pass.progress(&pod, &run);
         let counts = matches_entries(&run, host);
         let keep = match (progress, &run.failure) {

@@ -92,7 +92,8 @@ impl World {
     /// Adds a new occurrence, in the node's present boot.
     pub fn raise(&mut self, node: &str, fault: Fault) -> String {
         let (id, boot_id) = (self.unique("fault"), self.node(node).boot_id.clone());
-        let fault = Fault { id: id.clone(), boot_id, ..fault };
+        let key = if fault.key.is_empty() { id.clone() } else { fault.key.clone() };
+        let fault = Fault { id: id.clone(), key, boot_id, ..fault };
         self.change(node, |facts| _ = facts.health.get_or_insert_default().faults.insert(id.clone(), fault));
         id
     }

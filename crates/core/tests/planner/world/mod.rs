@@ -232,7 +232,11 @@ impl World {
 
     /// Carries out the next decision, or only stores its state if the operator is to crash. False if there is none.
     pub fn decide(&mut self, crash: bool) -> bool {
-        let Some(decision) = self.fleet.next_decision(self.now, Urgency::Planned) else { return false };
+        let Some(decision) = self.fleet.next_decision(self.now, Urgency::Planned) else {
+            let (wanted, had) = (self.fleet.wants_survey(), self.fleet.config().has_survey);
+            self.fleet.set_has_survey(wanted);
+            return wanted != had;
+        };
         let (node, plan) = (decision.node.clone(), decision.plan.clone());
         if plan.blind {
             self.watched.insert(node.clone());
@@ -290,6 +294,7 @@ impl World {
                         Task::Reboot => "repair".to_owned(),
                         Task::ResetGpus(_) => "reset".to_owned(),
                         Task::CollectLogs => "logs".to_owned(),
+                        Task::Validate(test) => format!("validate {test}"),
                         Task::Signal(_) => panic!("a signal has no pod"),
                     },
                 );
@@ -322,6 +327,17 @@ impl World {
                     workload.expect("the pod exists").gone_by = Some(now + SignedDuration::from_hours(1000));
                 });
             }
+            Effect::Notify { pod, at } => {
+                self.note(node, if at.is_some() { "notice" } else { "notice withdrawn" });
+                self.change(node, |facts| {
+                    _ = facts.workloads.get_or_insert_default().entry(pod).and_modify(|it| it.notice = at)
+                });
+            }
+            Effect::ReportAsk { claim, phase, message } => {
+                self.change(node, |facts| {
+                    _ = facts.asks.entry(claim).and_modify(|ask| ask.shown = Some((phase, message)))
+                });
+            }
             effect => self.act_on_repair(node, effect),
         }
     }
@@ -352,6 +368,7 @@ impl World {
                 Task::Stage { package, .. } => self.broken.contains(&package.name) || self.broken.contains(node),
                 Task::ResetGpus(_) => self.broken.contains("reset"),
                 Task::CollectLogs => self.broken.contains("logs"),
+                Task::Validate(test) => self.broken.contains(test),
                 _ => false,
             };
             let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };

@@ -53,7 +53,11 @@ impl World {
                     self.note(node, "go ahead");
                     self.disrupt(node, &id.name);
                 }
-                self.change(node, |facts| facts.requests.entry(id).or_default().progress = Some(progress));
+                let finished = progress.is_final().then_some(self.now);
+                self.change(node, |facts| {
+                    let request = facts.requests.entry(id).or_default();
+                    (request.progress, request.finished) = (Some(progress), finished);
+                });
             }
             Effect::ReportIncident { name, incident } => self.report_incident(node, name, incident),
             other => panic!("{other:?} is not about a repair"),
@@ -76,6 +80,7 @@ impl World {
         let new = PastIncident { node: node.to_owned(), machine, opened: self.now, ..PastIncident::default() };
         let past = self.incidents.entry(name.clone()).or_insert(new);
         past.quarantined = incident.deeds.quarantined.filter(|_| !incident.deeds.exempt);
+        past.summary = incident.faults.first().cloned().unwrap_or_default();
         past.cancelled = incident.phase == Phase::Cancelled;
         past.repairs = incident.deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
         self.fleet.set_past(&name, Some(past.clone()));

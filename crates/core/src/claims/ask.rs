@@ -1,0 +1,135 @@
+//! A person's `NodeHold`, and a node's part of a `ValidationRequest`.
+
+use super::{Claim, fault};
+use crate::planner::Pass;
+use crate::{Ask, AskPhase, ClaimId, DrainWish, Effect, Facts, HoldWish, Reason, Test, Urgency, Wish};
+
+pub(super) struct AskClaim<'a> {
+    id: &'a ClaimId,
+    ask: &'a Ask,
+}
+
+fn all(facts: &Facts) -> impl Iterator<Item = AskClaim<'_>> {
+    facts.asks.iter().map(|(id, ask)| AskClaim { id, ask })
+}
+
+/// A validation that has failed keeps the node that it has, and never asks for it again.
+pub(super) fn derive<'a>(pass: &Pass<'a>) -> Vec<AskClaim<'a>> {
+    let has_failed = |it: &AskClaim| it.ask.phase() == Some(AskPhase::Failed) && pass.record().keeps_out(it.id);
+    all(pass.facts).filter(|it| !it.ask.is_finished() || has_failed(it)).collect()
+}
+
+/// Succeeds unless a hold pauses rollouts and repairs. It does so even while it waits for the budget.
+pub(super) fn await_release(pass: &Pass) -> Result<(), Reason> {
+    let pauses = |it: &AskClaim| matches!(it.ask.wish, Wish::Hold(HoldWish { pauses_work: true, .. }));
+    let mut live = all(pass.facts).filter(|it| !it.ask.is_finished() && it.ending(pass).is_none());
+    live.find(pauses).map_or(Ok(()), |hold| Err(Reason::PausedBy(hold.id())))
+}
+
+pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
+    let waiting = all(pass.facts).filter(|it| matches!(it.ask.phase(), None | Some(AskPhase::Waiting)));
+    pass.plan.effects.extend(waiting.filter_map(|it| it.report(AskPhase::Waiting, reason.to_string())));
+}
+
+pub(super) fn leftovers(facts: &Facts) -> impl Iterator<Item = Effect> {
+    all(facts).filter_map(|it| it.report(AskPhase::NodeGone, Reason::NodeGone.to_string()))
+}
+
+impl AskClaim<'_> {
+    fn report(&self, phase: AskPhase, message: String) -> Option<Effect> {
+        let is_shown = self.ask.shown.as_ref().is_some_and(|shown| (shown.0, &shown.1) == (phase, &message));
+        (!is_shown && !self.ask.is_finished()).then(|| Effect::ReportAsk { claim: self.id(), phase, message })
+    }
+
+    fn ending(&self, pass: &Pass) -> Option<(AskPhase, Reason)> {
+        match self.ask.wish {
+            _ if self.ask.created < pass.node.created => Some((AskPhase::NodeGone, Reason::NodeGone)),
+            _ if pass.record().cancelled.get(self.id) == Some(&self.ask.uid) => {
+                Some((AskPhase::Cancelled, Reason::Cancelled))
+            }
+            Wish::Hold(HoldWish { until: Some(until), .. }) if pass.now >= until => {
+                Some((AskPhase::Expired, Reason::Expired))
+            }
+            _ => None,
+        }
+    }
+
+    fn hold(&self, pass: &mut Pass, wish: &HoldWish) -> Result<(AskPhase, Reason), Reason> {
+        wish.until.map(|until| pass.reached(until));
+        pass.take_out(self.id, Urgency::Requested)?;
+        // Whoever reads Held starts work, so the cordon must be stored by then.
+        if !pass.node.state.unschedulable {
+            return Err(Reason::Cordoned);
+        }
+        if wish.drain != DrainWish::Skip {
+            fault::drain_as(pass, self.id, wish.drain, None, None)?;
+        }
+        Ok((AskPhase::Held, Reason::Held { reason: wish.reason.clone(), until: wish.until }))
+    }
+
+    fn validate(&self, pass: &mut Pass, names: &[String]) -> Result<(AskPhase, Reason), Reason> {
+        if self.ask.is_finished() {
+            let failure = pass.hold(self.id).proof.failure.clone();
+            let cause = self.ask.shown.clone().map(|(_, message)| message).unwrap_or_default();
+            return Ok((AskPhase::Failed, failure.map_or(Reason::RequestFailed(cause), Reason::ValidationFailed)));
+        }
+        let tests = match tests(pass, names) {
+            Ok(tests) => tests,
+            Err(cause) => return Ok((AskPhase::Failed, Reason::RequestFailed(cause))),
+        };
+        if !pass.stay_out(self.id) {
+            pass.await_window(Urgency::Requested)?;
+        }
+        pass.take_out(self.id, Urgency::Requested)?;
+        let prepare = |pass: &mut Pass| {
+            // The node is about to change, and a test of what it was would prove nothing.
+            pass.record()
+                .episode
+                .iter()
+                .find(|it| it.open_trial().is_some())
+                .map_or(Ok(()), |it| Err(Reason::Behind(it.claim())))?;
+            fault::drain_as(pass, self.id, DrainWish::ByPolicy, None, None)
+        };
+        pass.validate(self.id, &tests, prepare).map(|()| (AskPhase::Succeeded, Reason::Complete))
+    }
+}
+
+fn tests<'a>(pass: &Pass<'a>, names: &[String]) -> Result<Vec<&'a Test>, String> {
+    let validation = &pass.rules().validation;
+    let find = |name: &String| {
+        let test = validation.tests.iter().find(|test| test.name == *name);
+        test.ok_or_else(|| format!("the node's FleetPolicy has no test {name:?}; add it to validation.tests"))
+    };
+    match validation.default_tests() {
+        _ if !names.is_empty() => names.iter().map(find).collect(),
+        tests if tests.is_empty() => {
+            Err("the node's FleetPolicy has no default test; add one to validation.tests".to_owned())
+        }
+        tests => Ok(tests),
+    }
+}
+
+impl Claim for AskClaim<'_> {
+    fn id(&self) -> ClaimId {
+        self.id.clone()
+    }
+
+    fn cancel(&self, pass: &mut Pass) {
+        pass.mark_cancelled(self.id(), &self.ask.uid);
+    }
+
+    fn advance(&self, pass: &mut Pass) -> Reason {
+        let standing = self.ending(pass).map(Ok).unwrap_or_else(|| match &self.ask.wish {
+            Wish::Hold(wish) => self.hold(pass, wish),
+            Wish::Validate(names) => self.validate(pass, names),
+        });
+        let (phase, reason) = standing.unwrap_or_else(|reason| match reason {
+            Reason::ValidationFailed(_) => (AskPhase::Failed, reason),
+            Reason::Validating(_) | Reason::CannotStart { .. } => (AskPhase::Running, reason),
+            Reason::Cordoned | Reason::Draining(_) | Reason::CustomDrain(_) => (AskPhase::Draining, reason),
+            reason => (AskPhase::Waiting, reason),
+        });
+        pass.plan.effects.extend(self.report(phase, reason.explain(self.id, &pass.node.name)));
+        reason
+    }
+}

@@ -1,0 +1,60 @@
+//! What people ask for, other than a repair: a `NodeHold`, or one node's part of a `ValidationRequest`.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::DrainWish;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ask {
+    pub uid: String,
+    pub created: Timestamp,
+    pub wish: Wish,
+    /// What its object shows.
+    pub shown: Option<(AskPhase, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wish {
+    Hold(HoldWish),
+    /// With the tests' names. None means the policy's default ones.
+    Validate(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HoldWish {
+    pub reason: String,
+    pub until: Option<Timestamp>,
+    pub drain: DrainWish,
+    /// Rollouts and repairs start nothing on the node.
+    pub pauses_work: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AskPhase {
+    Waiting,
+    Draining,
+    Held,
+    Running,
+    Succeeded,
+    Failed,
+    Expired,
+    Cancelled,
+    NodeGone,
+}
+
+impl AskPhase {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Draining | Self::Held | Self::Running)
+    }
+}
+
+impl Ask {
+    pub fn phase(&self) -> Option<AskPhase> {
+        self.shown.as_ref().map(|(phase, _)| *phase)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase().is_some_and(AskPhase::is_final)
+    }
+}

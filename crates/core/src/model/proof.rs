@@ -1,0 +1,147 @@
+//! Telling whether work has left a node fit: its expected symptoms, its validation and its soak.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, is_default};
+
+/// Keeps pods off a new node while it waits for its validation to begin.
+pub const UNVALIDATED_TAINT: &str = "haulout.dev/unvalidated";
+
+/// `Check`, `Check:code` or `*:code`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FaultPattern {
+    check: Option<String>,
+    code: Option<String>,
+}
+
+impl FaultPattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (check, code) = text.split_once(':').map_or((text, None), |(check, code)| (check, Some(code.trim())));
+        let is_word =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        match (check.trim(), code) {
+            ("*", Some(code)) if is_word(code) => Ok(Self { check: None, code: Some(code.to_owned()) }),
+            (check, code) if is_word(check) && code.is_none_or(is_word) => {
+                Ok(Self { check: Some(check.to_owned()), code: code.map(str::to_owned) })
+            }
+            _ => Err(format!("{text:.80?} names no fault; write Check, Check:code or *:code")),
+        }
+    }
+
+    pub fn matches(&self, fault: &Fault) -> bool {
+        self.check.as_ref().is_none_or(|check| check.eq_ignore_ascii_case(&fault.check))
+            && self.code.as_ref().is_none_or(|code| fault.codes.iter().any(|it| it.eq_ignore_ascii_case(code)))
+    }
+}
+
+/// What any work on a host may cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symptoms {
+    pub faults: Vec<FaultPattern>,
+    /// How long they may outlast the work.
+    pub settle: SignedDuration,
+}
+
+impl Default for Symptoms {
+    fn default() -> Self {
+        let faults = [
+            "*:NODE_NOT_READY",
+            "GpuDcgmConnectivityFailure",
+            "GpuDcgmUnresponsive",
+            "InfiniBandStateCheck",
+            "InfiniBandCharDeviceCheck",
+            "EthernetStateCheck",
+        ];
+        Self {
+            faults: faults.into_iter().flat_map(FaultPattern::parse).collect(),
+            settle: SignedDuration::from_mins(10),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Validation {
+    pub after: BTreeSet<Trigger>,
+    /// In the order in which they run.
+    pub tests: Vec<Test>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trigger {
+    Repair,
+    Rollout,
+    NewNode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Test {
+    pub name: String,
+    pub timeout: SignedDuration,
+    /// It runs only for a request that names it.
+    pub on_request: bool,
+}
+
+impl Validation {
+    pub fn default_tests(&self) -> Vec<&Test> {
+        self.tests.iter().filter(|test| !test.on_request).collect()
+    }
+
+    pub fn tests_after(&self, trigger: Trigger) -> Vec<&Test> {
+        if self.after.contains(&trigger) { self.default_tests() } else { Vec::new() }
+    }
+}
+
+/// How far a claim's validation has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Proof {
+    #[serde(skip_serializing_if = "is_default")]
+    pub passed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<FailedTest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedTest {
+    pub test: String,
+    pub cause: String,
+    /// One that never started says nothing about the machine.
+    pub started: bool,
+}
+
+/// What a rollout has done to a node's health.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Update {
+    pub revision: String,
+    /// The keys of the faults that it is not to blame for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub known: BTreeSet<String>,
+    /// When its latest pod ended, or its first began.
+    pub worked: Timestamp,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupted: bool,
+    /// Set once the node has been let go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
+}
+
+/// The validation of a new node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Vetting {
+    Pending,
+    Done,
+}
+
+/// How many incidents in how long keep a machine out for a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffenderRule {
+    pub incidents: usize,
+    pub window: SignedDuration,
+}
