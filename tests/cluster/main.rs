@@ -8,6 +8,7 @@ mod breakfix;
 mod chart;
 mod deletion;
 mod flapping;
+mod fleet;
 mod harness;
 mod hub;
 mod new_nodes;

@@ -16,14 +16,18 @@ rules:
   # A terminated node is deleted.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # For drains. Some policies delete pods instead of evicting them.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  # For drains. Some policies delete pods instead of evicting them. The patch gives notice.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [fleetpolicies/status], verbs: [update]}
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [haulout.dev], resources: [nodeholds], verbs: [get, list, watch]}
+  - {apiGroups: [haulout.dev], resources: [nodeholds/status], verbs: [update]}
+  - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [get, list, watch]}
+  - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests/status], verbs: [update]}
   - apiGroups: [janitor.dgxc.nvidia.com]
     resources: [rebootnodes, terminatenodes, gpuresets]
     verbs: [get, list, watch, create, patch, delete]

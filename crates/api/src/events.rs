@@ -1,6 +1,6 @@
 //! Kubernetes Events about a node's faults and drains, in NVSentinel's form.
 
-use haulout_core::{Blocker, Obstacle, digest};
+use haulout_core::{Blocker, Obstacle, PodId, digest};
 use haulout_health::{Fault, condition_entry};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -62,6 +62,28 @@ pub fn of_drain(node: &str, incident: &str, blockers: &[Blocker], now: Timestamp
     let message = format!("Waiting for these pods to finish: {}{ending}", pods.join(", "));
     (!pods.is_empty())
         .then(|| event(node, ["NodeDraining", reason, "nvsentinel-node-drainer", &message], incident, now))
+}
+
+/// Goes on the pod, where its owner looks.
+pub fn of_notice(node: &str, pod: &PodId, at: Option<Timestamp>, now: Timestamp) -> Event {
+    let (kind, reason, message) = match at {
+        Some(at) => ("Warning", "EvictionNotice", format!("Node {node} is being drained. Checkpoint before {at:.0}")),
+        None => ("Normal", "EvictionWithdrawn", format!("Node {node} is no longer being drained")),
+    };
+    let mut event = event(&pod.name, [kind, reason, "haulout", &message], &pod.uid, now);
+    event.metadata.namespace = Some(pod.namespace.clone());
+    let PodId { namespace, name, uid } = pod.clone();
+    let (api_version, kind) = (Some("v1".to_owned()), Some("Pod".to_owned()));
+    let involved_object = ObjectReference {
+        api_version,
+        kind,
+        namespace: Some(namespace),
+        name: Some(name),
+        uid: Some(uid),
+        ..Default::default()
+    };
+    let source = Some(EventSource { component: event.reporting_component.clone(), host: Some(node.to_owned()) });
+    Event { involved_object, source, reporting_instance: Some(node.to_owned()), ..event }
 }
 
 /// `stored` with `repeat` counted, or `None` if it has been already.

@@ -42,8 +42,8 @@ pub struct IncidentSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct IncidentStatus {
-    /// Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery or NeedsPerson while it is open.
-    /// Recovered, Cancelled or NodeGone once it is closed.
+    /// Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery, Validating or NeedsPerson while
+    /// it is open. Recovered, Cancelled or NodeGone once it is closed.
     #[schemars(with = "String")]
     pub phase: Phase,
     /// What it waits for, and what a person can do.
@@ -144,6 +144,7 @@ impl Incident {
             machine: self.spec.machine.clone(),
             opened: self.creation_timestamp()?.0,
             quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
+            summary: status.faults.first().cloned().unwrap_or_default(),
             cancelled: status.phase == Phase::Cancelled,
             repairs: status.repairs.iter().map(|repair| (repair.start_time.0, repair.group.clone())).collect(),
         })

@@ -9,6 +9,12 @@ pub const INCIDENT: &str = "haulout.dev/incident";
 pub const ATTEMPT: &str = "haulout.dev/attempt";
 pub const CHANGED_KEYS: &str = "haulout.dev/changed-keys";
 pub const NODE: &str = "haulout.dev/node";
+/// On other people's pods.
+pub const EVICT_AT: &str = "haulout.dev/evict-at";
+pub const JOB: &str = "haulout.dev/job";
+/// On rollouts.
+pub const CURES: &str = "haulout.dev/cures";
+pub const EXPECTS: &str = "haulout.dev/expects";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const APP_NAME: &str = "app.kubernetes.io/name";

@@ -1,6 +1,7 @@
 //! Haulout's edge: its custom resources, the keys and formats that it shares with NodeWright and NVSentinel, and the
 //! conversions between Kubernetes objects and the planner's types. Nothing here does I/O.
 
+pub mod ask;
 mod condition;
 pub mod deployment_policy;
 mod duration;
@@ -18,12 +19,14 @@ mod quarantine_view;
 pub mod request;
 pub mod rollout;
 mod selector;
+pub mod tenant;
 pub mod work_pod;
 
 use haulout_core::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use ask::{NodeHold, ValidationRequest};
 pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
@@ -44,6 +47,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Incident::definition(),
         MaintenanceRequest::crd(),
         NodeHealth::crd(),
+        NodeHold::crd(),
         NodeReport::crd(),
         rollout::schema::definition(Group::NodeWright),
         NodeWrightPolicy::crd(),
@@ -53,6 +57,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         TerminateNode::crd(),
         GPUReset::crd(),
         ExternalRemediationRequest::crd(),
+        ValidationRequest::crd(),
     ]
 }
 

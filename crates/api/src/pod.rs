@@ -46,7 +46,7 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         Some(_) => Owner::Controller,
         None => Owner::Nobody,
     };
-    let gpus = gpus(&pod);
+    let (gpus, notice) = (gpus(&pod), pod.annotations().get(keys::EVICT_AT).and_then(|time| time.parse().ok()));
     let ready = pod.status.iter().flat_map(|status| status.conditions.iter().flatten()).find(|it| it.type_ == "Ready");
     let unready_since =
         ready.filter(|ready| ready.status == "False").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
@@ -65,11 +65,12 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         ready,
         unready_since,
         gpus,
+        notice,
     })
 }
 
 /// Where it cannot be told which GPUs a pod has, as with MIG, shared GPUs or a resource claim, it may have any.
-fn gpus(pod: &Pod) -> Gpus {
+pub(crate) fn gpus(pod: &Pod) -> Gpus {
     #[derive(serde::Deserialize)]
     struct Annotation {
         devices: BTreeMap<String, Vec<String>>,
@@ -102,10 +103,9 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
     let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
     // These hang on a sick GPU and cannot be killed. The reboot that would end them must not wait for them.
     let is_given_up = pod.metadata.deletion_timestamp.is_some()
-        && pod
-            .labels()
-            .get(keys::ACTION)
-            .is_some_and(|action| [work_pod::GPU_RESET, work_pod::COLLECT_LOGS].contains(&action.as_str()))
+        && pod.labels().get(keys::ACTION).is_some_and(|action| {
+            [work_pod::GPU_RESET, work_pod::COLLECT_LOGS, work_pod::VALIDATE].contains(&action.as_str())
+        })
         && containers.iter().any(|container| has_started(container));
     WorkPod {
         uid: pod.uid().unwrap_or_default(),
@@ -118,6 +118,7 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
         },
         leaving: pod.metadata.deletion_timestamp.is_some() || is_disrupted && status.phase.as_deref() == Some("Failed"),
         changed: ended.max(pod.metadata.creation_timestamp.as_ref()).map(|time| time.0).unwrap_or_default(),
+        was_rejected: status.phase.as_deref() == Some("Failed") && !containers.iter().any(|it| has_started(it)),
         trouble: containers.iter().find_map(|container| trouble(container)),
     }
 }

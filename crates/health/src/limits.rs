@@ -121,7 +121,7 @@ fn bounded(mut event: HealthEvent, message_bytes: usize, metadata_bytes: usize) 
 }
 
 /// A condition type is a Kubernetes qualified name: `[dns.prefix/]Name`.
-pub(crate) fn validate_check(check: &str) -> Result<(), Invalid> {
+pub fn validate_check(check: &str) -> Result<(), Invalid> {
     fn is_word(word: &str, end: fn(char) -> bool, inner: &str) -> bool {
         word.len() <= 63
             && word.starts_with(end)

@@ -1,4 +1,4 @@
-//! Kubernetes Events about nodes. They only inform, so they go one at a time and are dropped when too many wait.
+//! Kubernetes Events about nodes and their pods. They only inform, so they go one at a time and are dropped when too many wait.
 
 use haulout_api::events;
 use k8s_openapi::api::core::v1::Event;
@@ -36,8 +36,9 @@ impl Announcer {
 }
 
 async fn store(cluster: &Cluster, event: &Event) -> Result<(), Error> {
+    let namespace = event.metadata.namespace.as_deref().unwrap_or("default");
     let (api, params, name) =
-        (Api::<Event>::namespaced(cluster.client.clone(), "default"), PostParams::default(), event.name_any());
+        (Api::<Event>::namespaced(cluster.client.clone(), namespace), PostParams::default(), event.name_any());
     match cluster.read("read an event", api.get_opt(&name)).await?.map(|stored| events::counted(stored, event)) {
         None => cluster.write("create an event", api.create(&params, event)).await.map(drop),
         Some(Some(counted)) => cluster.write("update an event", api.replace(&name, &params, &counted)).await.map(drop),

@@ -61,6 +61,7 @@ impl<T> Outcome<T> for Result<T, Error> {
 
 pub const NOT_FOUND: u16 = 404;
 pub const CONFLICT: u16 = 409;
+pub const INVALID: u16 = 422;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -68,7 +69,6 @@ pub struct Cluster {
     pub tenure: Tenure,
     pub metrics: Arc<Metrics>,
     pub pods: Arc<PodSettings>,
-    #[allow(dead_code, reason = "providers will log their calls here")]
     pub audit: Audit,
 }
 

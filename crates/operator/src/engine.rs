@@ -21,6 +21,7 @@ use crate::executor::{Ending, Execution, Findings};
 use crate::index::Index;
 use crate::pools::PoolPublisher;
 use crate::publisher::Publisher;
+use crate::survey::Survey;
 use crate::workloads::WorkloadWatches;
 use crate::{Options, watch};
 
@@ -103,6 +104,7 @@ impl Engine {
 
         let (mut workloads, mut snapshots) = WorkloadWatches::new(self.cluster.clone());
         let (mut delegates, mut sightings) = DelegateWatches::new(self.cluster.clone());
+        let mut survey = Survey::new(self.cluster.clone());
         loop {
             self.assess();
             self.index.pools.flush(&mut self.index.fleet, Timestamp::now());
@@ -110,6 +112,9 @@ impl Engine {
             let timers = [self.dispatch(&mut workloads, &mut delegates), self.index.catalog.wake_at()];
             self.publisher.publish(&mut self.index, changed);
             self.pool_publisher.publish(&self.index.pools, &self.index.fleet);
+            if survey.sync(&mut self.index.fleet) {
+                continue;
+            }
             let publishers = [self.publisher.wake_at(), self.pool_publisher.wake_at()].into_iter().flatten();
             let wake_at = timers.into_iter().flatten().map(instant).chain(publishers).min();
             tokio::select! {
@@ -118,6 +123,7 @@ impl Engine {
                     std::iter::once(change).chain(ready).for_each(|change| self.index.watched(change));
                 }
                 Some(snapshot) = snapshots.recv() => workloads.deliver(snapshot, &mut self.index.fleet),
+                Some(found) = survey.next() => survey.deliver(found, &mut self.index.fleet),
                 Some(sighting) = sightings.recv() => delegates.deliver(sighting, &mut self.index.fleet),
                 Some(result) = self.pool_publisher.tasks.join_next() => {
                     self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| self.index.learned(stored));
@@ -141,6 +147,9 @@ impl Engine {
 
     fn announce_drains(&self, Decision { node, plan, now, .. }: &Decision) {
         for effect in &plan.effects {
+            if let Effect::Notify { pod, at } = effect {
+                self.announcer.announce(events::of_notice(node, pod, *at, *now));
+            }
             if let Effect::ReportIncident { name, .. } = effect
                 && let Some(reason) = plan.reasons.get(&ClaimId::Incident(name.clone()))
                 && let Some(event) = events::of_drain(node, name, reason.blockers(), *now)

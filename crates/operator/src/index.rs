@@ -6,7 +6,7 @@ use std::sync::Arc;
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::CompiledPolicy;
 use haulout_api::node::{Assessment, Reports, Surface};
-use haulout_core::{Facts, Fleet, RequestId, RolloutKey};
+use haulout_core::{Ask, ClaimId, Facts, Fleet, RequestId, RolloutKey};
 use haulout_health::{Fault, Health};
 use tracing::warn;
 
@@ -24,6 +24,8 @@ pub struct Index {
     unassessed: BTreeSet<String>,
     pub pools: Pools,
     rival_repairers: BTreeSet<String>,
+    /// The nodes that each hold or validation request names.
+    asked: BTreeMap<ClaimId, Vec<String>>,
     pub catalog: Catalog,
     mirrors: BTreeMap<Kind, Mirror>,
 }
@@ -61,6 +63,7 @@ impl Index {
             unassessed: BTreeSet::new(),
             pools: Pools::default(),
             rival_repairers: BTreeSet::new(),
+            asked: BTreeMap::new(),
             catalog: Catalog::default(),
             mirrors: BTreeMap::new(),
         }
@@ -188,6 +191,19 @@ impl Index {
         self.fleet.set_rival_repairer(self.rival_repairers.first().cloned());
     }
 
+    fn set_asks(&mut self, claim: ClaimId, asks: Vec<(String, Ask)>) {
+        let nodes: Vec<_> = asks.iter().map(|(node, _)| node.clone()).collect();
+        for node in self.asked.remove(&claim).into_iter().flatten().filter(|node| !nodes.contains(node)) {
+            self.fleet.observe(&node, |facts| _ = facts.asks.remove(&claim));
+        }
+        for (node, ask) in asks {
+            if self.fleet.facts(&node).is_none_or(|facts| facts.asks.get(&claim) != Some(&ask)) {
+                self.fleet.observe(&node, |facts| _ = facts.asks.insert(claim.clone(), ask));
+            }
+        }
+        self.asked.extend((!nodes.is_empty()).then_some((claim, nodes)));
+    }
+
     fn observe(&mut self, node: Option<&str>, change: impl FnOnce(&mut Facts)) {
         if let Some(node) = node {
             self.fleet.observe(node, change);
@@ -217,6 +233,7 @@ impl Index {
             Fact::Request(kind, request) => {
                 self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, *request))
             }
+            Fact::Asks(claim, asks) => self.set_asks(claim, asks),
             Fact::Policy(policy) => self.set_policy(&name, Some(*policy)),
             Fact::Breaker(breaker) if kind == Kind::Config(Place::Ours) => self.pools.set_latch(&name, Some(breaker)),
             Fact::Breaker(_) => {}
@@ -248,6 +265,8 @@ impl Index {
             Kind::Request(kind) => {
                 self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name: name.to_owned() }))
             }
+            Kind::Hold => self.set_asks(ClaimId::Hold(name.to_owned()), Vec::new()),
+            Kind::Validation => self.set_asks(ClaimId::Validation(name.to_owned()), Vec::new()),
             Kind::Policy => self.set_policy(name, None),
             Kind::RivalRepairer => self.set_rival_repairer(name.to_owned(), false),
             Kind::Rollout(group) => self.catalog.set_rollout(RolloutKey { group, name: name.to_owned() }, None),

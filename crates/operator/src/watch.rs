@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use haulout_api::ask::AskObject;
 use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
 use haulout_api::fleet_policy::StoredBreaker;
 use haulout_api::node::Surface;
@@ -13,10 +14,10 @@ use haulout_api::request::RequestObject;
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::StoredConfig;
 use haulout_api::{
-    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeReport, NodeWright, RebootNode,
-    Skyhook, TerminateNode, keys, node, pod,
+    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHold, NodeReport, NodeWright,
+    RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node, pod,
 };
-use haulout_core::{Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
+use haulout_core::{Ask, ClaimId, Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -31,7 +32,7 @@ use tracing::warn;
 use crate::client::Cluster;
 
 /// Small pages keep the peak of memory low during a list.
-const PAGE_SIZE: u32 = 200;
+pub const PAGE_SIZE: u32 = 200;
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
@@ -46,6 +47,8 @@ pub enum Kind {
     WorkPod,
     Incident,
     Request(RequestKind),
+    Hold,
+    Validation,
     Policy,
     Rollout(Group),
     Deployment(Group),
@@ -69,6 +72,8 @@ pub enum Fact {
     Report(NodeReportSpec),
     Incident(Option<Box<OpenIncident>>, Option<PastIncident>),
     Request(RequestKind, Box<Request>),
+    /// By node.
+    Asks(ClaimId, Vec<(String, Ask)>),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
     /// A part of NVSentinel that has pods, or is about to.
@@ -155,6 +160,8 @@ watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&objec
 watched!(TerminateNode, Kind::Request(RequestKind::Terminate), |object| request(&object));
 watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object));
 watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |object| request(&object));
+watched!(NodeHold, Kind::Hold, |object| asks(&object));
+watched!(ValidationRequest, Kind::Validation, |object| asks(&object));
 watched!(FleetPolicy, Kind::Policy, |policy| Content::Present(None, Fact::Policy(Box::new(policy))));
 watched!(Deployment, Kind::RivalRepairer, |deployment| {
     if is_rival_repairer(&deployment) { Content::Present(None, Fact::RivalRepairer) } else { Content::Absent }
@@ -179,6 +186,10 @@ watched!(Lease, Kind::Rival, |lease| held_until(lease)
 
 fn request<R: RequestObject>(object: &R) -> Content {
     Content::Present(Some(object.node_name().to_owned()), Fact::Request(R::KIND, Box::new(object.to_request())))
+}
+
+fn asks<A: AskObject + ResourceExt>(object: &A) -> Content {
+    Content::Present(None, Fact::Asks(A::claim(object.name_any()), object.to_asks()))
 }
 
 /// `janitor` is a common name, so the image must be NVSentinel's too.
@@ -213,6 +224,8 @@ pub fn all(cluster: &Cluster, nodewright_namespace: Option<&str>) -> Vec<BoxStre
         changes::<TerminateNode>(cluster.all(), everything()),
         changes::<GPUReset>(cluster.all(), everything()),
         changes::<ExternalRemediationRequest>(cluster.all(), everything()),
+        changes::<NodeHold>(cluster.all(), everything()),
+        changes::<ValidationRequest>(cluster.all(), everything()),
         changes::<Deployment>(
             cluster.all(),
             everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME)),

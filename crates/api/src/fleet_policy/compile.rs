@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use haulout_core::{self as core, Node, Order, PodId, Repairer, RequestKind, Resource};
 use haulout_health::HealthEvent;
 use haulout_rules::{DrainValues, RepairValues, Template};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
@@ -55,10 +57,25 @@ impl FleetPolicy {
         Some(Self { spec, metadata: self.metadata.clone(), status: None })
     }
 
-    /// For a policy that has never been good: its budget holds, and its faults are only observed.
+    /// For a policy that has never been good: its budget holds, and its faults are only observed. If its limits on
+    /// rollouts cannot be read either, it is frozen, which is the one reading that cannot go against them.
     pub fn as_budget_only(&self) -> Option<CompiledPolicy> {
+        let compile = |spec| Self { spec, metadata: self.metadata.clone(), status: None }.compile().ok();
         let spec = FleetPolicySpec { faults: Default::default(), monitors: Default::default(), ..self.spec.clone() };
-        Self { spec, metadata: self.metadata.clone(), status: None }.compile().ok()
+        compile(spec).or_else(|| {
+            let FleetPolicySpec { node_selector, max_unavailable, .. } = &self.spec;
+            let bare = serde_json::json!({"nodeSelector": node_selector, "maxUnavailable": max_unavailable});
+            let mut compiled = compile(serde_json::from_value(bare).ok()?)?;
+            let freeze =
+                core::Freeze { from: Timestamp::MIN, until: Timestamp::MAX, reason: "its spec is refused".to_owned() };
+            compiled.policy.calendar = Some(core::Calendar {
+                zone: TimeZone::UTC,
+                windows: Vec::new(),
+                freezes: vec![freeze],
+                binds_repairs: false,
+            });
+            Some(compiled)
+        })
     }
 }
 

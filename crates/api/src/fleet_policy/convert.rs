@@ -5,26 +5,42 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::{Breaker, CustomDrain, Drain, DrainMode, FaultMode, FleetPolicy, Repair, RepairAction, RequestKind};
+use super::{
+    Breaker, CustomDrain, Drain, DrainMode, FaultMode, FleetPolicy, Repair, RepairAction, RepeatOffenders, RequestKind,
+    Topology, Windows,
+};
 use crate::{GoDuration, duration, one_line, request, selector};
 
 fn duration_or(field: &str, given: Option<&GoDuration>, default: SignedDuration) -> Result<SignedDuration, String> {
     Ok(duration::parse_optional(field, given)?.unwrap_or(default))
 }
 
+fn allowance(field: &str, given: &IntOrString) -> Result<core::Allowance, String> {
+    let allowance = match given {
+        IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
+        IntOrString::String(text) => text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent),
+    };
+    allowance.ok_or_else(|| format!("{field}: write a count such as 2, or a percentage"))
+}
+
 impl FleetPolicy {
     /// The pool and its budget, with nothing done about faults.
     fn to_pool(&self) -> Result<core::Policy, String> {
-        let max_unavailable = match &self.spec.max_unavailable {
-            IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
-            IntOrString::String(text) => {
-                text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent)
-            }
-        };
+        let spec = &self.spec;
+        let reserve = spec.reserved_for_repairs.as_ref().map(|it| allowance("reservedForRepairs", it)).transpose()?;
+        let soak = spec.health_gate.as_ref().map(|gate| &gate.soak);
         Ok(core::Policy {
             name: self.name_any(),
             selector: selector::convert("nodeSelector", self.spec.node_selector.as_ref())?,
-            max_unavailable: max_unavailable.ok_or("maxUnavailable: write a count such as 2, or a percentage")?,
+            max_unavailable: allowance("maxUnavailable", &spec.max_unavailable)?,
+            reserve: reserve.filter(|it| !matches!(it, core::Allowance::Count(0) | core::Allowance::Percent(0))),
+            topology: spec.topology.as_ref().map(Topology::convert).transpose()?,
+            jobs: spec.jobs.convert()?,
+            calendar: spec.windows.as_ref().map(Windows::convert).transpose()?,
+            symptoms: spec.expected_symptoms.convert()?,
+            validation: spec.validation.convert()?,
+            soak: duration::parse_optional("healthGate.soak", soak)?,
+            neighbours: core::Neighbours { shield: spec.neighbours.shield, conditions: spec.neighbours.conditions },
             ..core::Policy::default()
         })
     }
@@ -42,6 +58,7 @@ impl FleetPolicy {
             breaker: faults.breaker.convert()?,
             drain: faults.drain.convert()?,
             repair: faults.repair.convert()?,
+            offenders: faults.repeat_offenders.as_ref().map(RepeatOffenders::convert).transpose()?,
             ..self.to_pool()?
         })
     }

@@ -6,9 +6,12 @@ mod drain;
 mod events;
 mod judge;
 mod monitors;
+mod proof;
 mod provider;
 mod repair;
+mod sharing;
 mod status;
+mod windows;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -21,11 +24,15 @@ pub use self::drain::*;
 pub use self::events::*;
 pub use self::judge::Judge;
 pub use self::monitors::*;
+pub use self::proof::*;
 pub use self::provider::*;
 pub use self::repair::*;
+pub use self::sharing::*;
 pub use self::status::{FleetPolicyStatus, PoolNews, StoredBreaker};
+pub use self::windows::*;
 use crate::selector;
 
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "haulout.dev",
@@ -46,7 +53,7 @@ use crate::selector;
 pub struct FleetPolicySpec {
     /// The nodes of the pool. Empty selects every node. Where several policies select a node, the one whose selector
     /// has the most requirements governs it, and then the first by name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(schema_with = "selector::schema")]
     pub node_selector: Option<LabelSelector>,
     /// How many of the pool's nodes may be out of service at once, for all reasons together. A count, or a percentage
@@ -57,6 +64,30 @@ pub struct FleetPolicySpec {
         "message": "write a count such as 2, without quotes, or a percentage from 0% to 100%",
     }]))]
     pub max_unavailable: IntOrString,
+    /// The part of maxUnavailable that only repairs may use: a count, or a percentage of it. One slot is always left.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')",
+        "message": "write a count such as 2, without quotes, or a percentage from 0% to 100%",
+    }]))]
+    pub reserved_for_repairs: Option<IntOrString>,
+    /// Limits rollouts by rack, NVLink domain or any other node label.
+    pub topology: Option<Topology>,
+    /// How work is fitted around jobs.
+    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    pub jobs: Jobs,
+    /// When rollouts may begin on a node. The default is any time.
+    pub windows: Option<Windows>,
+    /// The faults that work on a host may cause without raising an incident.
+    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    pub expected_symptoms: ExpectedSymptoms,
+    /// Tests that a node must pass before it takes work.
+    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    pub validation: Validation,
+    /// Stops a rollout whose nodes turn faulty.
+    pub health_gate: Option<HealthGate>,
+    /// What other controllers are told about a held node.
+    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    pub neighbours: Neighbours,
     /// What is done about fatal faults.
     #[serde(default)]
     pub faults: Faults,
@@ -100,6 +131,8 @@ pub struct Faults {
     pub drain: Drain,
     /// How a drained node is repaired.
     pub repair: Repair,
+    /// Keeps a machine that fails again and again out for a person.
+    pub repeat_offenders: Option<RepeatOffenders>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

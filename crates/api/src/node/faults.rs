@@ -4,7 +4,8 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_core::{self as core, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
-use haulout_health::{Action, Fault, Health, HealthEvent, Overrides};
+use haulout_health::limits::{MAX_CHECKS, validate_check};
+use haulout_health::{Action, Fault, Health, HealthEvent, Overrides, Vision};
 use serde_json::Value;
 
 use super::Surface;
@@ -16,6 +17,7 @@ use crate::one_line;
 
 /// The reason where a policy has no rules.
 const DEFAULT_REASON: &str = "fatal-health-event";
+const CLOUD_NOTICE: &str = "CSPMaintenance";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reports {
@@ -45,6 +47,7 @@ impl Reports {
         let health = core::Health {
             node_uid: node.uid.clone(),
             agent_is_silent: agent.is_none(),
+            blind: agent.map(blind_checks).unwrap_or_default(),
             inherited,
             ..Default::default()
         };
@@ -95,6 +98,13 @@ impl Reports {
         }
         Some(found)
     }
+}
+
+/// An agent can write anything here, so the names are checked like those of its faults.
+fn blind_checks(report: &NodeHealthSpec) -> BTreeMap<String, String> {
+    let blind = report.monitors.values().filter(|sight| sight.state == Vision::Blind);
+    let checks = blind.flat_map(|sight| sight.checks.iter().map(|check| (check.clone(), one_line(&sight.reason, 512))));
+    checks.filter(|(check, _)| validate_check(check).is_ok()).take(MAX_CHECKS).collect()
 }
 
 impl Surface {
@@ -187,6 +197,8 @@ fn to_fault(Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> cor
         codes: event.error_code.clone(),
         boot_id: boot_id.clone(),
         from_earlier_boot: boot_id != present_boot && !boot_id.is_empty() && !present_boot.is_empty(),
+        is_planned: event.metadata.contains_key(crate::maintenance_request::NAME_KEY)
+            || event.check_name == CLOUD_NOTICE,
         summary: event.summary(),
         action: match event.recommended_action {
             Action::Custom => one_line(&event.custom_recommended_action, 128),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use haulout_core::Group;
+use haulout_core::{Group, SHIELDS};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 
@@ -63,6 +63,7 @@ impl Marks {
 
 pub(super) fn is_shared_key(key: &str) -> bool {
     match key.split_once('/') {
+        _ if SHIELDS.contains(&key) => true,
         Some((domain, _)) => domain == "haulout.dev" || Group::ALL.into_iter().any(|g| keys::prefix(g) == domain),
         None => keys::nvsentinel::ANNOTATIONS.contains(&key),
     }

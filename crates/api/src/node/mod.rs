@@ -4,6 +4,7 @@ pub mod entries;
 mod faults;
 mod inheritance;
 mod marks;
+mod neighbours;
 mod patch;
 mod quarantine;
 pub mod record;
@@ -11,7 +12,7 @@ mod rollouts;
 
 use std::collections::BTreeMap;
 
-use haulout_core::{ClaimId, Group, Node, NodeState, Taint, compare_versions};
+use haulout_core::{ClaimId, Group, Node, NodeState, SHIELDS, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
 pub use self::faults::{Assessment, Reports};
@@ -55,6 +56,7 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
             unschedulable: spec.unschedulable.unwrap_or_default(),
             taints: taints.iter().map(taint).collect(),
             resume: annotations.contains_key(keys::RESUME),
+            shields: SHIELDS.into_iter().map(str::to_owned).filter(|key| annotations.contains_key(key)).collect(),
             auto_tainted: marked(keys::AUTO_TAINT),
             runtime_cordon: marked(keys::RUNTIME_CORDON),
             ..NodeState::default()

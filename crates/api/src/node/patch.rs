@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as k8s;
 use serde_json::{Value, json};
 
 use super::marks::{Marks, Surface};
-use super::{quarantine, record, rollouts};
+use super::{neighbours, quarantine, record, rollouts};
 use crate::{condition, keys};
 
 /// A strategic merge patch.
@@ -45,7 +45,11 @@ pub fn patches(
     planned.record.labels.iter().for_each(|(key, applied)| marks.label(key, Some(&applied.value)));
     rollouts::project(&mut marks, node, &facts.config, plan, now);
     quarantine::project(&mut marks, node, health, plan, now);
-    health.into_iter().for_each(|health| quarantine::project_conditions(&mut marks, health));
+    neighbours::project(&mut marks, node, surface, plan);
+    if let Some((health, known)) = health.zip(facts.health.as_ref()) {
+        quarantine::project_conditions(&mut marks, health);
+        quarantine::project_blindness(&mut marks, &known.blind, surface);
+    }
 
     let conditions = changed_conditions(marks.conditions, surface, now);
     let (labels, annotations) = (changed(marks.labels, &node.labels), changed(marks.annotations, &surface.annotations));
@@ -108,4 +112,41 @@ fn changed_conditions(
         }
     });
     changes.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use haulout_health::Sight;
+
+    use super::*;
+    use crate::node::{Reports, decode};
+    use crate::node_health::NodeHealthSpec;
+
+    /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `sight`.
+    fn patched(stored: Value, sight: Sight) -> Value {
+        let node = json!({"metadata": {"name": "a", "uid": "1"}, "status": {"conditions": stored}});
+        let (node, surface) = decode(serde_json::from_value(node).unwrap());
+        let agent =
+            NodeHealthSpec { node_uid: "1".into(), monitors: [("gpu".into(), sight)].into(), ..Default::default() };
+        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, None).unwrap();
+        let (facts, now) =
+            (Facts { node: Some(node), health: Some(found.health), ..Facts::default() }, Timestamp::UNIX_EPOCH);
+        match &patches(&facts, &surface, Some(&found.events), &haulout_core::plan(&facts, now), now)[..] {
+            [NodePatch::Status(patch)] => patch["status"]["conditions"].clone(),
+            other => json!(other.len()),
+        }
+    }
+
+    // detect-03
+    #[test]
+    fn a_blind_monitors_checks_are_unknown_until_it_can_see() {
+        let blind = || Sight::blind("the driver is starting", ["GpuMemWatch", "Ready"]);
+        let unknown = patched(json!([]), blind());
+        assert_eq!(
+            (&unknown[0]["type"], &unknown[0]["status"], &unknown[1]),
+            (&json!("GpuMemWatch"), &json!("Unknown"), &Value::Null)
+        );
+        assert_eq!(patched(unknown.clone(), blind()), json!(0));
+        assert_eq!(patched(unknown, Sight::WATCHING), json!([{"type": "GpuMemWatch", "$patch": "delete"}]));
+    }
 }

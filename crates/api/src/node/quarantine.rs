@@ -1,5 +1,7 @@
 //! NVSentinel's marks on a Node, as a projection of the plan and the agent's report.
 
+use std::collections::BTreeMap;
+
 use haulout_core::{
     AppliedTaint, Cordon, Episode, Node, Plan, Quarantined, RankedLabel, Reason, Record, Taint, whole_seconds,
 };
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::faults::label_text;
 use super::inheritance::{ListedLabel, ListedRepair, ListedTaint, Remediation};
-use super::marks::Marks;
+use super::marks::{Marks, NodeCondition, Surface};
 use crate::keys::nvsentinel::*;
 
 /// NVSentinel's name stays, because users' tools select by it.
@@ -19,6 +21,23 @@ const NOTHING: Option<&str> = None;
 pub(super) fn project_conditions(marks: &mut Marks, health: &Health) {
     for check in conditions(health).into_iter().filter(|check| !super::is_kubelets(&check.check)) {
         marks.condition(check.check, check.faulty, &check.reason, &check.message, check.at);
+    }
+}
+
+/// A check that cannot be made is Unknown, unless it has a fault open.
+pub(super) fn project_blindness(marks: &mut Marks, blind: &BTreeMap<String, String>, surface: &Surface) {
+    let reason = |check: &str| format!("{check}IsUnknown");
+    for (check, _) in surface.conditions.iter().filter(|(check, stored)| stored.reason == reason(check)) {
+        marks.conditions.entry(check.clone()).or_insert(None);
+    }
+    for (check, cause) in blind {
+        let wanted = marks.conditions.entry(check.clone()).or_default();
+        if wanted.as_ref().is_none_or(|(condition, _)| condition.status != "True") {
+            *wanted = Some((
+                NodeCondition { status: "Unknown".to_owned(), reason: reason(check), message: cause.clone() },
+                None,
+            ));
+        }
     }
 }
 
@@ -113,10 +132,11 @@ fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quaran
 
 fn state(reason: &Reason, episode: &Episode) -> &'static str {
     match reason {
-        Reason::AwaitingRecovery => "remediation-succeeded",
+        Reason::AwaitingRecovery | Reason::Settling(_) | Reason::Validating(_) => "remediation-succeeded",
         Reason::NoGpu if episode.drained.is_none() => "drain-failed",
         Reason::CustomDrainFailed { .. } => "drain-failed",
         Reason::RepairsSpent(_) | Reason::ManualRemedy(_) | Reason::NoGpu => "remediation-failed",
+        Reason::ValidationFailed(_) | Reason::RepeatOffender(_) => "remediation-failed",
         _ if episode.open_trial().is_some() => "remediating",
         Reason::Draining(_) | Reason::CustomDrain(_) => "draining",
         Reason::Quarantined | Reason::CollectingLogs => "drain-succeeded",

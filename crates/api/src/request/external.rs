@@ -65,7 +65,7 @@ impl RequestObject for ExternalRemediationRequest {
     }
 
     fn to_request(&self) -> Request {
-        let Some(status) = &self.status else { return request(&self.metadata, None) };
+        let Some(status) = &self.status else { return request(&self.metadata, None, None) };
         let progress = status.condition(RELEASED).map(|released| match released.status.as_str() {
             "False" => RequestProgress::Failed(Setback::Work, released.message.clone()),
             _ if status.completion_time.is_some()
@@ -81,7 +81,7 @@ impl RequestObject for ExternalRemediationRequest {
             "False" => Some(Err(one_line(&format!("{} {}", complete.reason, complete.message), 300))),
             _ => None,
         });
-        Request { verdict, ..request(&self.metadata, progress) }
+        Request { verdict, ..request(&self.metadata, Some(status), progress) }
     }
 
     fn record(&mut self, progress: &RequestProgress, _: &str, now: Timestamp) {

@@ -114,7 +114,11 @@ impl RequestObject for GPUReset {
         let gpus = gpus.map(|gpu| gpu.to_ascii_lowercase().replacen("gpu-", "GPU-", 1));
         Request {
             gpus: gpus.collect(),
-            ..request(&self.metadata, self.status.as_ref().and_then(GPUResetStatus::progress))
+            ..request(
+                &self.metadata,
+                self.status.as_ref().map(|it| &it.common),
+                self.status.as_ref().and_then(GPUResetStatus::progress),
+            )
         }
     }
 

@@ -52,7 +52,7 @@ pub(crate) fn node_in(kind: RequestKind, body: &Value) -> Option<&str> {
     body.pointer(if kind == RequestKind::External { "/spec/healthEvent/nodeName" } else { "/spec/nodeName" })?.as_str()
 }
 
-fn request(metadata: &ObjectMeta, progress: Option<RequestProgress>) -> Request {
+fn request(metadata: &ObjectMeta, status: Option<&RequestStatus>, progress: Option<RequestProgress>) -> Request {
     let attempt = metadata.labels.as_ref().and_then(|labels| labels.get(keys::ATTEMPT)).cloned();
     let is_deleted = metadata.deletion_timestamp.is_some() && !progress.as_ref().is_some_and(RequestProgress::is_final);
     Request {
@@ -60,6 +60,7 @@ fn request(metadata: &ObjectMeta, progress: Option<RequestProgress>) -> Request 
             && metadata.name.as_ref().is_some_and(|name| name.starts_with("maintenance-"))
             && metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Node"),
         is_deleted,
+        finished: status.and_then(|status| status.completion_time.as_ref()).map(|time| time.0),
         uid: metadata.uid.clone().unwrap_or_default(),
         created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         attempt,

@@ -122,7 +122,11 @@ macro_rules! signalled {
             }
 
             fn to_request(&self) -> Request {
-                request(&self.metadata, self.status.as_ref().and_then(|status| $goal.read(status)))
+                request(
+                    &self.metadata,
+                    self.status.as_ref(),
+                    self.status.as_ref().and_then(|status| $goal.read(status)),
+                )
             }
 
             fn record(&mut self, progress: &RequestProgress, _: &str, now: Timestamp) {

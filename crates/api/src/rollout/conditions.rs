@@ -86,6 +86,7 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         explained("UninstallInProgress", "UninstallInProgress", uninstalling(false)),
         explained("UninstallFailed", "UninstallPodFailing", uninstalling(true)),
         finding("NodeStateMalformed", "ParseError", is_malformed),
+        finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Unhealthy(_))),
         stopped(summary),
         deletion_blocked(summary),
     ]

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use haulout_core::{
-    Allowance, Deployment, InheritedConfig, Interrupt, InterruptKind, Package, Reason, Requirement, Rollout,
-    RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
+    Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Reason, Requirement,
+    Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
 use k8s_openapi::api::core::v1 as k8s;
 
 use super::validate::validate;
 use super::{Budget, InterruptSpec, InterruptType, PackageSpec, RolloutObject, RolloutSpec, Sequencing, UninstallSpec};
 use crate::deployment_policy::DeploymentPolicySpec;
+use crate::fleet_policy::patterns;
 use crate::keys::{self, RolloutMark};
 use crate::work_pod::StoredConfig;
 use crate::{duration, selector};
@@ -36,10 +37,17 @@ impl RolloutObject {
         };
         let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
         let (drain, packages, deployment) = (drain(spec), self.packages(surroundings), self.deployment(surroundings));
-        let invalid =
-            [selector.as_ref().err(), validate(self).as_ref().err(), drain.as_ref().err(), packages.as_ref().err()]
-                .into_iter()
-                .find_map(Option::<&String>::cloned);
+        let (cures, expects) = (self.fault_patterns(keys::CURES), self.fault_patterns(keys::EXPECTS));
+        let invalid = [
+            selector.as_ref().err(),
+            validate(self).as_ref().err(),
+            drain.as_ref().err(),
+            packages.as_ref().err(),
+            cures.as_ref().err(),
+            expects.as_ref().err(),
+        ]
+        .into_iter()
+        .find_map(Option::<&String>::cloned);
         let rival = surroundings.rival.map(|namespace| Reason::RivalOperator(namespace.to_owned()));
         let deleting = self.metadata.deletion_timestamp.is_some();
         // A rollout whose policy was deleted with it still uninstalls, one node at a time.
@@ -65,11 +73,18 @@ impl RolloutObject {
             tolerations: spec.additional_tolerations.iter().map(toleration).collect(),
             drain: drain.unwrap_or_default(),
             packages: packages.unwrap_or_default(),
+            cures: cures.unwrap_or_default(),
+            expects: expects.unwrap_or_default(),
             paused: is_set("pause"),
             disabled: is_set("disable"),
             deleting,
             halted: rival.or(invalid.map(Reason::Invalid)).or(unpaced),
         }
+    }
+
+    fn fault_patterns(&self, key: &str) -> Result<Vec<FaultPattern>, String> {
+        let text = self.metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str);
+        patterns(&format!("the annotation {key}"), text.split([',', '\n']).filter(|it| !it.trim().is_empty()))
     }
 
     pub fn policy_name(&self) -> Option<&str> {

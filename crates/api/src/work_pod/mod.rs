@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
 pub use self::config::{StoredConfig, config_map, config_name, config_revision};
-use crate::fleet_policy::CollectLogs;
+use crate::fleet_policy::FleetPolicySpec;
 use crate::keys;
 use crate::rollout::RolloutObject;
 
@@ -21,6 +21,8 @@ const HOST: &str = "/root";
 /// Commands of `haulout step`, and the action labels of their pods.
 pub(crate) const GPU_RESET: &str = "gpu-reset";
 pub(crate) const COLLECT_LOGS: &str = "collect-logs";
+/// The action label of a policy's test.
+pub(crate) const VALIDATE: &str = "validate";
 
 /// How this installation runs work pods.
 #[derive(Clone, Debug)]
@@ -44,7 +46,7 @@ pub struct WorkPodBuilder<'a> {
     pub node: &'a ObjectMeta,
     /// The rollout that the run belongs to, and the node's order in it.
     pub rollout: Option<(&'a RolloutObject, u64)>,
-    pub logs: Option<&'a CollectLogs>,
+    pub policy: Option<&'a FleetPolicySpec>,
 }
 
 impl WorkPodBuilder<'_> {
@@ -59,7 +61,7 @@ impl WorkPodBuilder<'_> {
                 Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None))
             }
             Task::CollectLogs => {
-                let logs = self.logs?;
+                let logs = self.policy?.faults.repair.collect_logs.as_ref()?;
                 let mut args =
                     vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
                 args.extend(logs.upload_url.iter().map(|url| format!("--upload-url={url}")));
@@ -68,6 +70,10 @@ impl WorkPodBuilder<'_> {
                 // The file server is usually a Service.
                 pod.spec.as_mut()?.dns_policy = Some("ClusterFirstWithHostNet".to_owned());
                 Some((pod, None))
+            }
+            Task::Validate(name) => {
+                let test = self.policy?.validation.tests.iter().find(|test| test.name == *name)?;
+                Some((self.test_pod(test.pod().ok()?), None))
             }
             Task::Signal(_) => None,
             Task::Interrupt { packages, interrupt } => {
@@ -160,6 +166,20 @@ impl WorkPodBuilder<'_> {
     fn repair_pod(&self, command: &str, options: impl IntoIterator<Item = String>) -> k8s::Pod {
         let args = [command.to_owned(), HOST.to_owned()].into_iter().chain(options).collect();
         for_repair(self.pod(command, vec![self.runner(command.to_owned(), args)]))
+    }
+
+    /// The template's own, but for where it runs, how it is found, and that it runs once.
+    fn test_pod(&self, template: k8s::PodTemplateSpec) -> k8s::Pod {
+        let (ours, theirs) = (self.pod(VALIDATE, Vec::new()).metadata, template.metadata.unwrap_or_default());
+        let labels = theirs.labels.into_iter().chain(ours.labels.clone()).flatten().collect();
+        let mut spec = template.spec.unwrap_or_default();
+        (spec.node_name, spec.restart_policy) = (Some(self.node_name().to_owned()), Some("Never".to_owned()));
+        spec.automount_service_account_token.get_or_insert(spec.service_account_name.is_some());
+        for container in &mut spec.containers {
+            container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
+        }
+        let metadata = ObjectMeta { labels: Some(labels), annotations: theirs.annotations, ..ours };
+        for_repair(k8s::Pod { metadata, spec: Some(spec), status: None })
     }
 
     fn runner(&self, name: String, args: Vec<String>) -> k8s::Container {

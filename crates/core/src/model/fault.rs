@@ -20,6 +20,8 @@ pub struct Health {
     pub faults: BTreeMap<String, Fault>,
     /// The agent has not reported, so only the faults from elsewhere are known.
     pub agent_is_silent: bool,
+    /// The checks whose monitor cannot see, each with the cause.
+    pub blind: BTreeMap<String, String>,
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
 }

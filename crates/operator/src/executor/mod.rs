@@ -1,5 +1,6 @@
 //! Carries out one decision: confirm it if it disrupts, store the node's state, and only then act.
 
+mod asks;
 mod requests;
 mod signals;
 
@@ -10,7 +11,7 @@ use haulout_api::fleet_policy::CompiledPolicy;
 use haulout_api::node::{self, NodePatch, Reports, Surface};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::WorkPodBuilder;
-use haulout_api::{Incident, NodeHealth, NodeReport, pod};
+use haulout_api::{Incident, NodeHealth, NodeReport, keys, pod};
 use haulout_core::{Answer, ClaimId, Decision, Delegate, Effect, OpenIncident, PodId, Refusal, Run, plan};
 use haulout_health::Health;
 use haulout_providers::Providers;
@@ -18,9 +19,10 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::api::{DeleteParams, EvictParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use tracing::{info, instrument};
 
-use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
+use crate::client::{CONFLICT, Cluster, Error, INVALID, NOT_FOUND, Outcome};
 use crate::watch::{Update, Watched};
 use crate::workloads::on_node;
 
@@ -118,6 +120,7 @@ impl Execution {
             .read("list the node's pods", cluster.all::<Pod>().list(&ListParams::default().fields(&on_node(&name))))
             .await?;
         self.reread_reports().await?;
+        self.reread_holds().await?;
         if !self.reread_requests().await? {
             return Ok(false);
         }
@@ -193,6 +196,8 @@ impl Execution {
                 self.learn(deleted.unless(&[NOT_FOUND, CONFLICT])?.and_then(|answer| answer.left()));
             }
             Effect::RemoveWorkload { pod, evict, grace } => self.remove_workload(pod, evict, grace).await?,
+            Effect::Notify { pod, at } => self.notify(&pod, at).await?,
+            Effect::ReportAsk { claim, phase, message } => self.report_ask(&claim, phase, &message).await?,
             Effect::RequestRepair(order) => self.request_repair(&order).await?,
             Effect::RequestDrain { id, fault, pods } => self.request_drain(&id, fault.as_deref(), &pods).await?,
             Effect::DeleteDelegate { id, resource, name, uid } => {
@@ -215,9 +220,9 @@ impl Execution {
         let order = self.decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
         let rollout = self.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
         let node = self.findings.node_metadata.as_ref();
-        let logs = self.policy.as_ref().and_then(|policy| policy.spec.faults.repair.collect_logs.as_ref());
+        let policy = self.policy.as_ref().map(|policy| &policy.spec);
         let built =
-            node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, logs }.build());
+            node.and_then(|node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, policy }.build());
         // The run is stored, so the next pass creates its pod.
         let Some((pod, config)) = built else { return Ok(()) };
 
@@ -234,6 +239,17 @@ impl Execution {
         self.learn(created.unless(&[CONFLICT])?);
         info!(pod = name, claim = %run.claim, "started work");
         Ok(())
+    }
+
+    async fn notify(&self, pod: &PodId, at: Option<Timestamp>) -> Result<(), Error> {
+        let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
+        let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::EVICT_AT: at}}}));
+        let patched = self
+            .cluster
+            .write("give a pod notice", pods.patch_metadata(&pod.name, &PatchParams::default(), &patch))
+            .await;
+        // Another pod of the same name makes the UID invalid.
+        patched.unless(&[NOT_FOUND, CONFLICT, INVALID]).map(drop)
     }
 
     async fn remove_workload(&mut self, pod: PodId, evict: bool, grace: Option<SignedDuration>) -> Result<(), Error> {

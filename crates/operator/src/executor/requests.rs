@@ -11,12 +11,12 @@ use serde::Serialize;
 use tracing::{info, warn};
 
 use super::{Execution, only};
-use crate::client::{CONFLICT, Error, NOT_FOUND, Outcome};
+use crate::client::{CONFLICT, Error, INVALID, NOT_FOUND, Outcome};
 use crate::delegates;
 use crate::watch::Watched;
 
 /// Refusals that sending the same again would not change: a bad request, no right, no such kind, an invalid object.
-const FINAL: [u16; 5] = [400, 403, NOT_FOUND, 413, 422];
+const FINAL: [u16; 5] = [400, 403, NOT_FOUND, 413, INVALID];
 
 type Made = Result<(DynamicObject, Resource), String>;
 

@@ -1,0 +1,77 @@
+//! How a pool's outages are fitted around racks, jobs and other controllers.
+
+use haulout_core as core;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::judge::check_mark;
+use crate::{GoDuration, duration};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Topology {
+    /// The node label that names a domain, such as a rack. A node without it is a domain of its own.
+    pub key: String,
+    /// How many domains may have nodes out for rollouts at once. The default is any number.
+    #[schemars(range(min = 1))]
+    pub max_domains: Option<i32>,
+    /// Take a domain's nodes out together, where the budget allows.
+    #[serde(default)]
+    pub whole_domain: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Jobs {
+    /// Rollouts take nodes with no GPU pod and no job first.
+    pub prefer_idle: bool,
+    /// Rollouts take the nodes of one job together, where the budget allows.
+    pub together: bool,
+    /// How long before planned work removes a pod it is told so, by an annotation and an Event. The default is 0.
+    pub notice: Option<GoDuration>,
+    /// The same for a fault. The default is 0.
+    pub fault_notice: Option<GoDuration>,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self { prefer_idle: true, together: true, notice: None, fault_notice: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Neighbours {
+    /// Keep cluster-autoscaler and Karpenter from removing a node while it is held.
+    pub shield: bool,
+    /// Publish MaintenancePlanned, DrainInProgress, Drained and MaintenanceInProgress on the Node.
+    pub conditions: bool,
+}
+
+impl Default for Neighbours {
+    fn default() -> Self {
+        Self { shield: true, conditions: true }
+    }
+}
+
+impl Topology {
+    pub(super) fn convert(&self) -> Result<core::Topology, String> {
+        check_mark("topology", &self.key, "")?;
+        let max_domains = self.max_domains.map(|most| usize::try_from(most).unwrap_or_default().max(1));
+        Ok(core::Topology { key: self.key.clone(), max_domains, whole: self.whole_domain })
+    }
+}
+
+impl Jobs {
+    pub(super) fn convert(&self) -> Result<core::JobRules, String> {
+        Ok(core::JobRules {
+            prefer_idle: self.prefer_idle,
+            together: self.together,
+            notice: duration::parse_optional("jobs.notice", self.notice.as_ref())?.unwrap_or_default(),
+            fault_notice: duration::parse_optional("jobs.faultNotice", self.fault_notice.as_ref())?.unwrap_or_default(),
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! The marks that other controllers read: shields against scale-down, and Kubernetes' node lifecycle conditions.
+
+use haulout_core::{Lifecycle, Node, Plan};
+
+use super::marks::{Marks, Surface};
+
+/// Kubernetes gives these conditions no owner, so ours are known by their reason.
+const REASON: &str = "Haulout";
+
+pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, plan: &Plan) {
+    for key in node.state.shields.symmetric_difference(&plan.state.shields) {
+        marks.annotate(key, plan.state.shields.contains(key).then_some("true"));
+    }
+
+    let Lifecycle { planned, draining, drained, in_progress } = plan.lifecycle;
+    let conditions = [
+        ("MaintenancePlanned", planned, "Work that takes the node out of service is waiting to begin"),
+        ("DrainInProgress", draining, "Pods are being removed, or allowed to finish"),
+        ("Drained", drained, "The pods that had to leave have left"),
+        ("MaintenanceInProgress", in_progress, "The node is out of service for work"),
+    ];
+    for (kind, holds, message) in conditions {
+        match surface.conditions.get(kind) {
+            Some(stored) if stored.reason != REASON && (stored.status == "True" || !holds) => {}
+            _ if holds => marks.condition(kind.to_owned(), true, REASON, message, None),
+            _ => _ = marks.conditions.insert(kind.to_owned(), None),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Which nodes are busy, and with what job. Pods are watched only while a rollout's order depends on it, and only a
+//! node and a job name are kept of each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures::StreamExt;
+use haulout_api::tenant::{Tenant, tenancies};
+use haulout_core::{Fleet, Tenancy};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::client::Cluster;
+use crate::watch::PAGE_SIZE;
+
+/// The least time between two counts, each of which goes over every tenant.
+const PAUSE: Duration = Duration::from_millis(500);
+
+type Tenancies = BTreeMap<String, Tenancy>;
+
+pub struct Survey {
+    cluster: Cluster,
+    running: Option<(AbortOnDropHandle<()>, watch::Receiver<Tenancies>)>,
+    /// What the fleet has been told.
+    told: Tenancies,
+}
+
+impl Survey {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, running: None, told: Tenancies::new() }
+    }
+
+    /// Starts or stops the watch, and says whether that changed the fleet's facts.
+    pub fn sync(&mut self, fleet: &mut Fleet) -> bool {
+        if fleet.wants_survey() {
+            self.running.get_or_insert_with(|| {
+                let (sender, receiver) = watch::channel(Tenancies::new());
+                (AbortOnDropHandle::new(tokio::spawn(follow(self.cluster.clone(), sender))), receiver)
+            });
+            return false;
+        }
+        let stopped = self.running.take().is_some();
+        if stopped {
+            self.tell(Tenancies::new(), fleet);
+            fleet.set_has_survey(false);
+        }
+        stopped
+    }
+
+    pub async fn next(&mut self) -> Option<Tenancies> {
+        let (_, receiver) = self.running.as_mut()?;
+        receiver.changed().await.ok()?;
+        Some(receiver.borrow_and_update().clone())
+    }
+
+    pub fn deliver(&mut self, found: Tenancies, fleet: &mut Fleet) {
+        self.tell(found, fleet);
+        fleet.set_has_survey(true);
+    }
+
+    fn tell(&mut self, mut found: Tenancies, fleet: &mut Fleet) {
+        found.retain(|node, _| fleet.facts(node).is_some());
+        for node in self.told.keys().chain(found.keys()).filter(|node| self.told.get(*node) != found.get(*node)) {
+            fleet.observe(node, |facts| facts.tenancy = found.get(node).cloned().unwrap_or_default());
+        }
+        self.told = found;
+    }
+}
+
+async fn follow(cluster: Cluster, found: watch::Sender<Tenancies>) {
+    let config = watcher::Config::default().page_size(PAGE_SIZE).fields("status.phase!=Succeeded,status.phase!=Failed");
+    let mut events = watcher::watcher(cluster.all::<Pod>(), config).default_backoff().boxed();
+    let mut tenants = HashMap::<String, Tenant>::new();
+    let (mut is_listed, mut has_news, mut next_count) = (false, false, Instant::now());
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            () = sleep_until(next_count), if is_listed && has_news => {
+                found.send_replace(tenancies(tenants.values()));
+                (has_news, next_count) = (false, Instant::now() + PAUSE);
+                continue;
+            }
+            else => return,
+        };
+        match event {
+            Ok(Event::Init) => (tenants, is_listed) = (HashMap::new(), false),
+            Ok(Event::InitDone) => (is_listed, has_news) = (true, true),
+            Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
+                let (uid, tenant) = (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.pods.namespace));
+                has_news |= tenants.remove(&uid) != tenant;
+                tenants.extend(tenant.map(|tenant| (uid, tenant)));
+            }
+            Ok(Event::Delete(pod)) => has_news |= tenants.remove(&pod.uid().unwrap_or_default()).is_some(),
+            Err(error) => warn!(%error, "cannot watch pods, to see which nodes are idle"),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Symptoms, validation and the health gate.
+
+use std::io::Write;
+
+use anyhow::Result;
+use haulout_sandbox::manifests::{self, object, package};
+use haulout_sandbox::{Event, Kind, Outcome};
+use serde_json::{Value, json};
+
+use crate::harness::Cluster;
+
+const REQUEST: Kind = Kind::new("nvsentinel.nvidia.com/v1alpha1", "ValidationRequest");
+
+fn validation(after: &[&str]) -> Value {
+    let template = json!({"spec": {"containers": [{"name": "diag", "image": "images.invalid/dcgm"}]}});
+    json!({"after": after, "tests": [{"name": "dcgm", "template": template}]})
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_proves_itself_before_it_returns() -> Result<()> {
+    let cluster = Cluster::with_agents(8).await?;
+    tokio::try_join!(
+        a_bad_package_stops_at_the_canary(&cluster, ["gpu-1", "gpu-2"]),
+        a_symptom_raises_nothing_and_a_fault_elsewhere_does(&cluster, ["gpu-3", "gpu-4"]),
+        a_failed_validation_gets_another_repair(&cluster, "gpu-5"),
+        a_request_keeps_out_the_node_that_fails(&cluster, ["gpu-6", "gpu-7"]),
+        a_new_node_is_tested_once(&cluster, "gpu-8"),
+    )?;
+    cluster.ensure_quiet().await
+}
+
+async fn a_bad_package_stops_at_the_canary(cluster: &Cluster, nodes @ [canary, other]: [&str; 2]) -> Result<()> {
+    let spec = json!({"maxUnavailable": 2, "healthGate": {"soak": "1h"}, "faults": {"mode": "Quarantine"}});
+    cluster.pool(&nodes, spec).await?;
+    let spec = json!({"packages": {"driver": package("driver")}, "interruptionBudget": {"count": 1}});
+    cluster.roll_out("bad", &nodes, spec).await?;
+    cluster.until_reason("bad", canary, "watched for faults").await?;
+    let mut log = std::fs::File::options().append(true).open(cluster.node(canary).host_root().join("dev/kmsg"))?;
+    writeln!(log, "4,1,1000,-;NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.")?;
+    let message = cluster.until_condition("bad", "HealthGateFailed", "UnhealthyAfterUpdate").await?;
+    assert!(message.contains("SysLogsXIDError 79"), "{message}");
+    cluster.until_rollout(Kind::NODE_WRIGHT, "bad", "erroring").await?;
+    cluster.history(other).await?.ensure_none(&[Event::WorkPodCreated])
+}
+
+// coexist-01
+async fn a_symptom_raises_nothing_and_a_fault_elsewhere_does(cluster: &Cluster, nodes: [&str; 2]) -> Result<()> {
+    let [updated, faulty] = nodes;
+    let faults = json!({"mode": "Quarantine", "breaker": {"percent": 1, "minNodes": 1}});
+    cluster
+        .pool(&nodes, json!({"maxUnavailable": 2, "faults": faults, "validation": validation(&["Rollout"])}))
+        .await?;
+    cluster.node(updated).set_container("driver-post-interrupt", Outcome::Hold);
+    cluster.reboot_all("upgrade", &[updated]).await?;
+    cluster.until_event(updated, Event::Started("driver-post-interrupt")).await?;
+    let of_dcgm = |mut event: Value| {
+        (event["agent"], event["checkName"]) = ("dcgm".into(), "GpuDcgmConnectivityFailure".into());
+        event
+    };
+    cluster.send(updated, of_dcgm(manifests::fault(updated))).await?;
+    cluster.until_event(updated, Event::Condition("GpuDcgmConnectivityFailure", "True")).await?;
+    cluster.report_fault(faulty).await?;
+    cluster.until_incident(faulty, "Quarantined").await?;
+
+    cluster.node(updated).set_container("driver-post-interrupt", Outcome::Succeed);
+    cluster.until_reason("upgrade", updated, "waiting for what it caused to clear").await?;
+    cluster.send(updated, of_dcgm(manifests::recovery(updated))).await?;
+    cluster.until_complete("upgrade").await?;
+    assert!(cluster.about(Kind::INCIDENT, updated).await?.is_empty());
+    cluster.history(updated).await?.ensure_order(&[Event::Rebooted, Event::Started("diag"), Event::Uncordoned])
+}
+
+async fn a_failed_validation_gets_another_repair(cluster: &Cluster, node: &str) -> Result<()> {
+    cluster.pool(&[node], json!({"faults": {"mode": "Repair"}, "validation": validation(&["Repair"])})).await?;
+    cluster.node(node).set_container("diag", Outcome::Fail(1));
+    cluster.report_fault(node).await?;
+    cluster.until_event(node, Event::Rebooted).await?;
+    cluster.report_recovery(node).await?;
+    let incident = cluster.until_incident(node, "NeedsPerson").await?;
+    assert!(incident.text("/status/faults/0").starts_with("the validation dcgm failed"), "{incident:?}");
+    let history = cluster.history(node).await?;
+    assert_eq!([Event::Rebooted, Event::Started("diag"), Event::Uncordoned].map(|it| history.count(it)), [2, 2, 0]);
+
+    cluster.node(node).set_container("diag", Outcome::Succeed);
+    cluster.kubectl(&format!("annotate node {node} haulout.dev/resume=true")).await?;
+    cluster.until_incident(node, "Recovered").await.map(drop)
+}
+
+async fn a_request_keeps_out_the_node_that_fails(cluster: &Cluster, nodes @ [good, bad]: [&str; 2]) -> Result<()> {
+    cluster.pool(&nodes, json!({"maxUnavailable": 2, "validation": validation(&[])})).await?;
+    cluster.node(bad).set_container("diag", Outcome::Fail(1));
+    cluster
+        .apply(&object(REQUEST, "all", json!({"nodes": [{"name": good}, {"name": bad}, {"name": "absent"}]})))
+        .await?;
+    let request = cluster.until_object(REQUEST, "all", "has failed", |it| it.text("/status/phase") == "Failed").await?;
+    let states = [0, 1, 2].map(|group| request.text(&format!("/status/testGroups/{group}/state")));
+    assert_eq!((states, request.text("/status/skipped/nodes/0")), (["NodeGone", "Succeeded", "Failed"], "absent"));
+    cluster.until_in_service(good).await?;
+    cluster.history(bad).await?.ensure_none(&[Event::Uncordoned])?;
+    cluster.kubectl("delete validationrequest all").await?;
+    cluster.until_in_service(bad).await.map(drop)
+}
+
+async fn a_new_node_is_tested_once(cluster: &Cluster, node: &str) -> Result<()> {
+    cluster.kubectl(&format!("taint node {node} haulout.dev/unvalidated:NoSchedule")).await?;
+    cluster.pool(&[node], json!({"validation": validation(&["NewNode"])})).await?;
+    cluster.until_event(node, Event::Uncordoned).await?;
+    let history = cluster.history(node).await?;
+    history.ensure_order(&[Event::Cordoned, Event::Started("diag"), Event::Uncordoned])?;
+    history.ensure_order(&[Event::Untainted("haulout.dev/unvalidated"), Event::Uncordoned])
+}
