@@ -23,7 +23,7 @@ pub use self::judge::Judge;
 pub use self::monitors::*;
 pub use self::provider::*;
 pub use self::repair::*;
-pub use self::status::{FleetPolicyStatus, PoolNews, StoredBreaker};
+pub use self::status::{FleetPolicyStatus, MonitorStatus, PoolNews, StoredBreaker};
 use crate::selector;
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

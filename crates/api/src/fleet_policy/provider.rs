@@ -200,11 +200,11 @@ fn authority(after_scheme: &str) -> &str {
     after_scheme.split('/').next().unwrap_or_default()
 }
 
-fn field(name: &str, value: &Option<String>, check: impl Fn(&str) -> Result<(), String>) -> Result<(), String> {
+pub(super) fn field(name: &str, value: &Option<String>, check: impl Fn(&str) -> Result<(), String>) -> Result<(), String> {
     value.as_deref().map_or(Ok(()), check).map_err(|why| format!("{name}: {why}"))
 }
 
-fn name(punctuation: &str, what: &str) -> impl Fn(&str) -> Result<(), String> {
+pub(super) fn name(punctuation: &str, what: &str) -> impl Fn(&str) -> Result<(), String> {
     move |text| {
         let is_word = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let is_name = text.starts_with(is_word) && text.chars().all(|c| is_word(c) || punctuation.contains(c));

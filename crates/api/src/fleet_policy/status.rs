@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use haulout_core::{Breaker, Reason};
+use haulout_health::Vision;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -26,6 +27,21 @@ pub struct FleetPolicyStatus {
     /// The last good spec, as JSON. It stays in force while the present one is refused.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub accepted_spec: String,
+    /// Whether each monitor that runs in the operator can see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub monitors: Vec<MonitorStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MonitorStatus {
+    /// objects/NAME, slurm, cloudNotices or labels.
+    pub name: String,
+    /// Blind means that the health of its nodes is unknown. Absent means that it has nothing to do.
+    pub state: Vision,
+    /// The cause, and the remedy.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
 }
 
 /// What a policy's status is made from.
@@ -78,6 +94,8 @@ impl FleetPolicy {
                 make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
             ],
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
+            // The lookout's part. The write of this status is guarded by the version that it was read from.
+            monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! CEL with the standard macros and the string extensions.
 
+mod lookup;
 mod meter;
 mod prepare;
 mod variables;
@@ -8,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use cel::{Context, Env, IdedExpr, Value};
 
+pub use self::lookup::{LOOKUP, Lookups, Reference};
 use self::meter::{Meter, Patterns};
 use crate::{brief, on_parser_stack};
 
@@ -24,6 +26,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 pub struct Expression {
     tree: Arc<IdedExpr>,
     patterns: Arc<Patterns>,
+    is_volatile: bool,
 }
 
 impl Expression {
@@ -48,7 +51,8 @@ impl Expression {
                 None => "this is not CEL; correct the expression".to_owned(),
             })?;
             let patterns = prepare::prepare(&mut tree, variables)?;
-            Ok(Self { tree: Arc::new(tree), patterns: Arc::new(patterns) })
+            let is_volatile = ["now", LOOKUP].iter().any(|name| prepare::mentions(&mut tree, name));
+            Ok(Self { tree: Arc::new(tree), patterns: Arc::new(patterns), is_volatile })
         })
     }
 
@@ -58,6 +62,28 @@ impl Expression {
             Value::Bool(answer) => Ok(answer),
             other => Err(format!("the result is of type {}, not true or false; add a comparison", other.type_of())),
         }
+    }
+
+    /// Like [`holds`](Self::holds), for a string.
+    pub fn text(&self, scope: &mut Scope) -> Result<String, String> {
+        match self.evaluate(scope)? {
+            Value::String(text) => Ok(Arc::unwrap_or_clone(text)),
+            other => Err(format!("the result is of type {}, not a string", other.type_of())),
+        }
+    }
+
+    /// Like [`holds`](Self::holds), for a whole number that is not negative.
+    pub fn count(&self, scope: &mut Scope) -> Result<u64, String> {
+        match self.evaluate(scope)? {
+            Value::UInt(count) => Ok(count),
+            Value::Int(count) => count.try_into().map_err(|_| format!("the result is {count}, which is no count")),
+            other => Err(format!("the result is of type {}, not a whole number; use int()", other.type_of())),
+        }
+    }
+
+    /// Whether it uses `now` or `lookup`, so that its answer may change although its subject has not.
+    pub fn is_volatile(&self) -> bool {
+        self.is_volatile
     }
 
     fn evaluate(&self, scope: &mut Scope) -> Result<Value, String> {

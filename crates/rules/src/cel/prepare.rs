@@ -7,8 +7,8 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use cel::{Context, IdedExpr};
 use regex::Regex;
 
-use super::ENV;
 use super::meter::{CHARGE, MATCHES, OPERATION_COST, Patterns, SHORT, SHORT_BYTES};
+use super::{ENV, LOOKUP};
 use crate::brief;
 
 /// Counted with the meter's calls. The interpreter takes tens of KiB of stack for each level in a debug build.
@@ -25,6 +25,15 @@ pub fn prepare(tree: &mut IdedExpr, variables: &[&str]) -> Result<Patterns, Stri
     let mut walk = Walk { variables, locals: Vec::new(), loops: 0, patterns: Patterns::new() };
     walk.value(tree)?;
     if depth(tree) > usize::from(MAX_DEPTH) { Err(too_deep()) } else { Ok(walk.patterns) }
+}
+
+/// Whether the expression has a variable or a function of this name.
+pub fn mentions(node: &mut IdedExpr, name: &str) -> bool {
+    match &node.expr {
+        Expr::Ident(found) => found.trim_start_matches('.') == name,
+        Expr::Call(call) if call.func_name == name => true,
+        _ => children(node).into_iter().any(|child| mentions(child, name)),
+    }
 }
 
 struct Walk<'a> {
@@ -84,7 +93,11 @@ impl Walk<'_> {
             }
         }
         let name = call.func_name.clone();
-        if !is_operator(&name) && !is_function(&name) {
+        let is_lookup = name == LOOKUP && self.variables.contains(&LOOKUP);
+        if is_lookup && (call.args.len() != 4 || call.target.is_some()) {
+            return Err("write lookup(apiVersion, kind, namespace, name)".to_owned());
+        }
+        if !is_operator(&name) && !is_function(&name) && !is_lookup {
             return Err(format!("{name} is not a function; use those of standard CEL and its string extensions"));
         }
         for (position, arg) in call.args.iter_mut().enumerate() {

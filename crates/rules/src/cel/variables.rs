@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use cel::Value;
 use haulout_health::{HealthEvent, Overrides};
+use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
 use super::Scope;
@@ -12,6 +13,12 @@ impl Scope {
     /// Binds any JSON, such as a Kubernetes object. Whole numbers are ints.
     pub fn with_object(mut self, name: &str, object: &Json) -> Self {
         self.context.add_variable_from_value(name, convert(object));
+        self
+    }
+
+    /// Binds `now`.
+    pub fn with_now(mut self, now: Timestamp) -> Self {
+        self.context.add_variable_from_value("now", now.to_string().parse().map_or(Value::Null, Value::Timestamp));
         self
     }
 
@@ -76,7 +83,7 @@ impl Scope {
 }
 
 /// The library's own conversion makes positive numbers unsigned, so that `n + 1` fails.
-fn convert(json: &Json) -> Value {
+pub(super) fn convert(json: &Json) -> Value {
     match json {
         Json::Null => Value::Null,
         Json::Bool(flag) => Value::Bool(*flag),

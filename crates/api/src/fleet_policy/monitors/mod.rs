@@ -3,6 +3,7 @@
 mod cloud_notices;
 mod gpu;
 mod kernel_log;
+mod labels;
 mod nic;
 mod objects;
 mod patterns;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cloud_notices::*;
 pub use self::gpu::*;
 pub use self::kernel_log::*;
+pub use self::labels::*;
 pub use self::nic::*;
 pub use self::objects::*;
 pub use self::patterns::*;
@@ -44,6 +46,9 @@ pub struct Monitors {
     /// A cloud's notices of maintenance.
     #[serde(skip_serializing_if = "is_default")]
     pub cloud_notices: CloudNoticeMonitor,
+    /// Keep the node labels that NVSentinel's own monitors select on. `{}` turns it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<NodeLabels>,
 }
 
 /// Act lets a monitor's faults quarantine the node. Report only shows and exports them. Off stops the monitor.
@@ -75,10 +80,12 @@ impl Monitors {
                 && (monitor != Monitor::Gpu || self.gpu.may_act_on(&event.check_name))
         })
             && self.kernel_log.may_act_on(event)
+            && self.objects.may_act_on(event)
     }
 
     /// An error names the field, the cause and the remedy.
     pub(super) fn check(&self) -> Result<(), String> {
+        self.labels.iter().try_for_each(NodeLabels::check).map_err(|error| format!("monitors.labels.{error}"))?;
         let checks = [
             (Monitor::KernelLog, self.kernel_log.check()),
             (Monitor::Gpu, self.gpu.check()),
