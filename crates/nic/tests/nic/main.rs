@@ -1,0 +1,9 @@
+//! The reader and the judge on a stand-in sysfs, with the real ledger and a clock of our own.
+
+mod counters;
+mod links;
+mod machine;
+mod scope;
+mod watching;
+
+const NOTHING: [&str; 0] = [];
