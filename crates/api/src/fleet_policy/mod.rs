@@ -28,7 +28,7 @@ pub use self::proof::*;
 pub use self::provider::*;
 pub use self::repair::*;
 pub use self::sharing::*;
-pub use self::status::{FleetPolicyStatus, PoolNews, StoredBreaker};
+pub use self::status::{FleetPolicyStatus, MonitorStatus, PoolNews, StoredBreaker};
 pub use self::windows::*;
 use crate::selector;
 
