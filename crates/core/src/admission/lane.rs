@@ -24,6 +24,8 @@ pub(super) struct Lane {
     state: BatchState,
     /// The state came from a status, which may predate the latest failures.
     restored: bool,
+    /// This leader has taken up the batch that it found open.
+    resumed: bool,
 }
 
 impl Lane {
@@ -87,16 +89,18 @@ impl Lane {
     /// Unless `tolerates_failures`, a failed node keeps its slot: nobody has said how many failures are acceptable.
     pub fn admit(&mut self, compartment: &Compartment, tolerates_failures: bool) -> Vec<String> {
         let (ceiling, strategy) = (compartment.budget.of(self.members), compartment.strategy.as_ref());
+        let size = strategy.map_or(ceiling, |strategy| self.state.next_size(strategy, self.members).min(ceiling));
+        // The last leader's reservations were never stored, and it may have left no status to restore.
+        if !std::mem::replace(&mut self.resumed, true) {
+            self.vacancies = size.saturating_sub(self.working + (self.done + self.failed) % size);
+        }
         if std::mem::take(&mut self.restored) {
             let bad = self.failed.saturating_sub(self.state.failed_nodes);
             if bad + self.working > 0 {
                 // Nodes that were complete before the batch opened must not pass for its members.
-                let size =
-                    strategy.map_or(ceiling, |strategy| self.state.next_size(strategy, self.members).min(ceiling));
                 let ok =
                     self.done.saturating_sub(self.state.completed_nodes).min(size.saturating_sub(bad + self.working));
                 self.results = Tally { ok, bad };
-                // The last leader's reservations were never stored.
                 self.vacancies = size.saturating_sub(ok + bad + self.working);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::{Claim, fault};
 use crate::planner::Pass;
-use crate::{Ask, AskPhase, ClaimId, DrainWish, Effect, Facts, HoldWish, Reason, Test, Urgency, Wish};
+use crate::{Ask, AskPhase, ClaimId, DrainWish, Effect, Facts, HoldWish, Proof, Reason, Test, Urgency, Wish};
 
 pub(super) struct AskClaim<'a> {
     id: &'a ClaimId,
@@ -81,6 +81,11 @@ impl AskClaim<'_> {
             pass.await_window(Urgency::Requested)?;
         }
         pass.take_out(self.id, Urgency::Requested)?;
+        // The results of an earlier request of the same name are not this one's.
+        let hold = pass.hold(self.id);
+        if hold.since < self.ask.created {
+            (hold.since, hold.proof) = (self.ask.created, Proof::default());
+        }
         let prepare = |pass: &mut Pass| {
             // The node is about to change, and a test of what it was would prove nothing.
             pass.record()

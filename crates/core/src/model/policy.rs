@@ -29,7 +29,10 @@ pub struct Policy {
 impl Policy {
     /// How many of `limit` slots are kept for repairs. One is always left, or no rollout could ever run.
     pub fn reserved(&self, limit: usize) -> usize {
-        self.reserve.map_or(0, |reserve| reserve.of(limit).min(limit.saturating_sub(1)))
+        match self.reserve {
+            None | Some(Allowance::Count(0) | Allowance::Percent(0)) => 0,
+            Some(reserve) => reserve.of(limit).min(limit.saturating_sub(1)),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Effect, Pass};
 use crate::drain::{Drain, Occasion, Verdict, after};
-use crate::{Blocker, ClaimId, Cordon, Obstacle, PodId, Reason, Workload, whole_seconds};
+use crate::{Blocker, ClaimId, Cordon, Obstacle, PodId, Reason, Record, Workload, whole_seconds};
 
 /// The most pods removed on one decision, and so the most that can still go after a cancel.
 const WAVE: usize = 8;
@@ -93,6 +93,11 @@ impl<'a> Pass<'a> {
         Err(Reason::Draining(blockers))
     }
 
+    /// Time in which a drain may not go on counts towards neither its notice nor its timeout.
+    pub fn suspend_drain(&mut self, claim: &ClaimId) {
+        self.record_mut().holds.entry(claim.clone()).and_modify(|hold| hold.draining_since = None);
+    }
+
     /// When pods that were given notice at `began` may be removed, if the policy gives any.
     fn notice_ends(&self, claim: &ClaimId, began: Timestamp) -> Option<Timestamp> {
         let (jobs, is_faulty) = (self.rules().jobs, self.record().episode.is_some());
@@ -109,8 +114,15 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Once no drain goes on, the pods that are left have nothing to prepare for.
     pub(super) fn withdraw_notices(&mut self) {
-        if self.node.state.record.cordon.is_some() && self.record().cordon.is_none() {
+        let is_draining = |record: &Record| record.holds.values().any(|hold| hold.draining_since.is_some());
+        if is_draining(&self.node.state.record) && !is_draining(self.record()) {
+            let jobs = self.rules().jobs;
+            // A new leader has yet to list the pods that the last one told.
+            if jobs.notice.is_positive() || jobs.fault_notice.is_positive() {
+                _ = self.workloads();
+            }
             let pods = self.facts.workloads.iter().flat_map(BTreeMap::values);
             let told = pods.filter(|pod| pod.notice.is_some() && pod.gone_by.is_none());
             self.plan.effects.extend(told.map(|pod| Effect::Notify { pod: pod.id.clone(), at: None }));

@@ -20,8 +20,8 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use self::pass::Pass;
 pub(crate) use self::runs::{Job, Progress};
 use crate::{
-    AskPhase, Attempt, ClaimId, Facts, Lifecycle, NodeState, OpenIncident, PodId, Reason, RequestId, RequestKind,
-    RequestProgress, Resource, Run, Standing, claims,
+    AskPhase, Attempt, ClaimId, Facts, Fault, Lifecycle, NodeState, OpenIncident, PodId, Reason, RequestId,
+    RequestKind, RequestProgress, Resource, Run, Standing, claims,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -141,23 +141,35 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
         return pass.finish();
     }
 
+    // A symptom that loses its excuse must claim the node in this same write, or the node would return only to leave.
+    let mut lapsed = Vec::new();
+    loop {
+        advance(&mut pass, &lapsed);
+        match pass.lapsed_excuses() {
+            more if more.is_empty() => return pass.finish(),
+            more => lapsed.extend(more),
+        }
+        pass = Pass::new(facts, node, now);
+    }
+}
+
+fn advance(pass: &mut Pass, lapsed: &[&Fault]) {
     pass.note_issued_reboots();
     pass.absorb_validations();
-    pass.excuse_symptoms();
-    if node.state.released_by_hand() {
+    pass.excuse_symptoms(lapsed);
+    if pass.node.state.released_by_hand() {
         pass.accept_release();
-        claims::derive(&mut pass).iter().for_each(|claim| claim.cancel(&mut pass));
+        claims::derive(pass).iter().for_each(|claim| claim.cancel(pass));
     }
-    for claim in claims::derive(&mut pass) {
-        let reason = claim.advance(&mut pass);
+    for claim in claims::derive(pass) {
+        let reason = claim.advance(pass);
         pass.plan.reasons.insert(claim.id(), reason);
     }
-    claims::conclude(&mut pass);
+    claims::conclude(pass);
     pass.wind_down_runs();
     pass.wind_down_delegations();
     pass.settle_marks();
     pass.release_holds();
     pass.tell_neighbours();
-    claims::guard_new_node(&mut pass);
-    pass.finish()
+    claims::guard_new_node(pass);
 }

@@ -45,7 +45,7 @@ impl Pass<'_> {
 
     /// Succeeds once it is known which nodes should go first.
     pub fn await_survey(&mut self) -> Result<(), Reason> {
-        let is_needed = self.rules().jobs.need_survey() && !self.is_out();
+        let is_needed = self.rules().jobs.need_survey() && !self.is_out() && !self.facts.grants.outage;
         self.plan.standing.wants_survey |= is_needed;
         if is_needed && !self.facts.config.has_survey { Err(Reason::Surveying) } else { Ok(()) }
     }
@@ -55,7 +55,6 @@ impl Pass<'_> {
         let Some(policy) = self.policy.filter(|_| !self.is_out()) else { return Ok(()) };
         self.plan.lifecycle.planned = true;
         if urgency == Urgency::Planned {
-            self.await_window(urgency)?;
             self.await_survey()?;
         }
         if self.facts.grants.outage {

@@ -7,20 +7,32 @@ use crate::drain::after;
 use crate::{ClaimId, Fault, FaultPattern, Outcome, Request, RequestProgress, Trial};
 
 impl<'a> Pass<'a> {
-    pub(super) fn excuse_symptoms(&mut self) {
+    pub(super) fn excuse_symptoms(&mut self, lapsed: &[&Fault]) {
         let episode = self.node.state.record.episode.as_ref();
         let is_news = |fault: &&Fault| {
             let mut known = episode.iter().flat_map(|episode| &episode.faults);
             fault.quarantine.is_some()
+                && !lapsed.contains(fault)
+                && !self.node.state.record.dismissed.contains(&fault.id)
                 && !known.any(|(id, it)| *id == fault.id || !it.key.is_empty() && it.key == fault.key)
         };
         for fault in self.facts.faults().into_iter().flat_map(|faults| faults.values()).filter(is_news) {
-            let works = self.works().filter(|(claim, _)| self.is_symptom(claim.as_ref(), fault));
-            let latest = works.map(|(_, ended)| ended).max_by_key(|ended| (ended.is_none(), *ended));
-            let settle = self.rules().symptoms.settle;
-            let is_excused = latest.is_some_and(|ended| ended.is_none_or(|ended| !self.reached(after(ended, settle))));
-            self.excused.extend(is_excused.then_some(fault));
+            if self.explains(fault) {
+                self.excused.push(fault);
+            }
         }
+    }
+
+    /// The excused faults whose work this pass has forgotten, as when their rollout was deleted.
+    pub(super) fn lapsed_excuses(&mut self) -> Vec<&'a Fault> {
+        self.excused.clone().into_iter().filter(|fault| !self.explains(fault)).collect()
+    }
+
+    fn explains(&mut self, fault: &Fault) -> bool {
+        let works = self.works().filter(|(claim, _)| self.is_symptom(claim.as_ref(), fault));
+        let latest = works.map(|(_, ended)| ended).max_by_key(|ended| (ended.is_none(), *ended));
+        let settle = self.rules().symptoms.settle;
+        latest.is_some_and(|ended| ended.is_none_or(|ended| !self.reached(after(ended, settle))))
     }
 
     pub fn is_excused(&self, fault: &Fault) -> bool {
@@ -36,8 +48,8 @@ impl<'a> Pass<'a> {
     }
 
     /// All recent work on the host, each with the claim that may declare more symptoms, and its end if it has had one.
-    fn works(&self) -> impl Iterator<Item = (Option<ClaimId>, Option<Timestamp>)> + use<'a> {
-        let record = &self.node.state.record;
+    fn works(&self) -> impl Iterator<Item = (Option<ClaimId>, Option<Timestamp>)> {
+        let record = self.record();
         let runs = record.runs.values().filter(|run| run.failure.is_none() && run.task.changes_host());
         let updates = record.updates.iter().map(|(name, it)| (Some(ClaimId::Rollout(name.clone())), Some(it.worked)));
         let requests = self.facts.requests.values().filter_map(|Request { progress, finished, .. }| match progress {

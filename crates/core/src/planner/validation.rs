@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Job, Pass, Progress};
 use crate::drain::after;
-use crate::{ClaimId, FailedTest, Proof, Reason, Task, Test};
+use crate::{ClaimId, FailedTest, Failure, Proof, Reason, Run, Task, Test, WorkPod};
 
 /// A kubelet rejects a pod that asks for GPUs until the device plugin is back.
 const REJECTION_RETRY: SignedDuration = SignedDuration::from_secs(15);
@@ -12,7 +12,7 @@ const REJECTION_RETRY: SignedDuration = SignedDuration::from_secs(15);
 impl Pass<'_> {
     /// Moves the results of test pods into their claims' holds.
     pub(super) fn absorb_validations(&mut self) {
-        for (name, run) in &self.node.state.record.runs {
+        for (name, run) in self.node.state.record.runs.iter().filter(|(_, run)| run.failure.is_none()) {
             let Task::Validate(test) = &run.task else { continue };
             let pod = self.facts.work_pods.get(name);
             let started = pod.is_some_and(|pod| !pod.is_pending() && !pod.was_rejected);
@@ -26,6 +26,11 @@ impl Pass<'_> {
             };
             self.stop_pod(name);
             self.record_mut().runs.remove(name);
+            // A pod that will not stop keeps its run, so that it keeps the cordon and a repair knows to pass it.
+            if let Some(cause) = cause.clone().filter(|_| pod.is_some_and(WorkPod::is_live)) {
+                let failure = Some(Failure { at: self.now, cause, revision: String::new(), pod_kept: false });
+                self.record_mut().runs.insert(name.clone(), Run { failure, ..run.clone() });
+            }
             let Some(hold) = self.record_mut().holds.get_mut(&run.claim) else { continue };
             match cause {
                 None => _ = hold.proof.passed.insert(test.clone()),
@@ -58,7 +63,7 @@ impl Pass<'_> {
         failure.map_or(Ok(()), |failure| Err(Reason::ValidationFailed(failure)))?;
 
         let task = Task::Validate(test.name.clone());
-        let run = self.runs_of(claim).into_iter().find(|(_, run)| run.task == task);
+        let run = self.runs_of(claim).into_iter().find(|(_, run)| run.task == task && run.failure.is_none());
         if let Some((name, _)) = &run
             && let Some(pod) = self.facts.work_pods.get(name)
         {

@@ -43,6 +43,12 @@ enum Move {
     Ignore(usize, bool),
     Job(usize),
     EndJobs(usize),
+    Hold { node: usize, seconds: Option<i64>, drains: bool, pauses_work: bool },
+    Validate(usize),
+    DeleteAsks(usize),
+    FailTests(bool),
+    Symptom(usize),
+    Freeze { seconds: i64, binds_repairs: bool },
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
@@ -81,6 +87,14 @@ fn any_move() -> impl Strategy<Value = Move> {
         1 => (node(), flag()).prop_map(|(n, on)| Move::Ignore(n, on)),
         3 => node().prop_map(Move::Job),
         2 => node().prop_map(Move::EndJobs),
+        2 => (node(), proptest::option::of(1..50_i64), flag(), flag()).prop_map(
+            |(node, seconds, drains, pauses_work)| Move::Hold { node, seconds, drains, pauses_work }
+        ),
+        2 => node().prop_map(Move::Validate),
+        2 => node().prop_map(Move::DeleteAsks),
+        1 => flag().prop_map(Move::FailTests),
+        2 => node().prop_map(Move::Symptom),
+        1 => (1..50_i64, flag()).prop_map(|(seconds, binds_repairs)| Move::Freeze { seconds, binds_repairs }),
     ]
 }
 
@@ -121,7 +135,8 @@ fn play(world: &mut World, step: Move) {
         Move::Wait(seconds) => world.now += SignedDuration::from_secs(seconds),
         Move::Apply { rollout: index, shape, version, config, count, barrier } => {
             let spec = rollout(ROLLOUTS[index], packages(shape, version, config));
-            world.apply(Rollout { budget: Allowance::Count(count), barrier, serial: count == 2, ..spec });
+            let cures = if index == 2 { patterns(REBOOT) } else { Vec::new() };
+            world.apply(Rollout { budget: Allowance::Count(count), barrier, serial: count == 2, cures, ..spec });
         }
         Move::Pause(index, on) => annotate(world, index, &|rollout| rollout.paused = on),
         Move::Disable(index, on) => annotate(world, index, &|rollout| rollout.disabled = on),
@@ -138,7 +153,8 @@ fn play(world: &mut World, step: Move) {
                 3 => Quarantine { cordon: true, ..labelling("bad", 0) },
                 _ => Quarantine::cordon(),
             });
-            world.raise(&name(node), Fault { quarantine, gpu: Some(format!("GPU-{gpu}")), ..fault(ACTIONS[action]) });
+            let (check, gpu) = (ACTIONS[action].to_owned(), Some(format!("GPU-{gpu}")));
+            world.raise(&name(node), Fault { quarantine, check, gpu, ..fault(ACTIONS[action]) });
         }
         Move::Recover(node) => world.clear_faults(&name(node)),
         Move::Ask(node, kind) => world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{}", world.now)),
@@ -168,10 +184,30 @@ fn play(world: &mut World, step: Move) {
         }),
         Move::Ignore(node, on) => world.edit(&name(node), |node| node.ignored = on),
         Move::Job(node) if !world.is_cordoned(&name(node)) => {
-            _ = world.add_workload(&name(node), holding(&["GPU-0", "GPU-1"]))
+            world.add_workload(&name(node), holding(&["GPU-0", "GPU-1"]));
+            let job = (node > 0).then(|| "training".into());
+            world.change(&name(node), |facts| facts.tenancy = Tenancy { is_busy: true, job });
         }
         Move::Job(_) => {}
-        Move::EndJobs(node) => world.end_workloads(&name(node), true),
+        Move::EndJobs(node) => {
+            world.end_workloads(&name(node), true);
+            world.change(&name(node), |facts| facts.tenancy = Tenancy::default());
+        }
+        Move::Hold { node, seconds, drains, pauses_work } => {
+            let until = seconds.map(|seconds| world.now + SignedDuration::from_secs(seconds));
+            let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
+            world.wish(&name(node), "held", Wish::Hold(HoldWish { until, drain, pauses_work, ..hold() }));
+        }
+        Move::Validate(node) => _ = world.wish(&name(node), "check", Wish::Validate(Vec::new())),
+        Move::DeleteAsks(node) => world.change(&name(node), |facts| facts.asks.clear()),
+        Move::FailTests(on) => world.broken = on.then(|| "diag".to_owned()).into_iter().collect(),
+        Move::Symptom(node) => _ = world.raise(&name(node), Fault { key: String::new(), ..failing(DCGM) }),
+        Move::Freeze { seconds, binds_repairs } => {
+            let until = world.now + SignedDuration::from_secs(seconds);
+            let freezes = vec![Freeze { from: world.now, until, reason: String::new() }];
+            let calendar = Calendar { zone: jiff::tz::TimeZone::UTC, windows: Vec::new(), freezes, binds_repairs };
+            world.amend(|policy| policy.calendar = Some(calendar));
+        }
     }
     replace_terminated(world);
 }
@@ -186,14 +222,32 @@ fn replace_terminated(world: &mut World) {
 }
 
 /// A budget, a means of repair, and switches for the rest of the policy.
-type Setup = (usize, Means, [bool; 6]);
+type Setup = (usize, Means, [bool; 6], Sharing);
+
+/// Switches for how the pool is shared, and for what is asked of a node before it returns.
+type Sharing = [bool; 11];
 
 fn any_world() -> impl Strategy<Value = (Setup, Vec<Move>)> {
     let means = proptest::sample::select(&[Means::Pod, Means::Manual, PROVIDER]);
-    ((1..4_usize, means, any::<[bool; 6]>()), proptest::collection::vec(any_move(), 0..120))
+    let sharing = proptest::array::uniform(proptest::bool::weighted(0.35));
+    ((1..4_usize, means, any::<[bool; 6]>(), sharing), proptest::collection::vec(any_move(), 0..120))
 }
 
-fn replay(((budget, means, switches), moves): (Setup, Vec<Move>)) -> World {
+/// Every wait is short enough for [`World::settle`] to see it out.
+fn share(policy: &mut Policy, sharing: Sharing) {
+    let [reserve, one_rack, whole, prefer_idle, together, notice, soak, offenders, triggers @ ..] = sharing;
+    let seconds = SignedDuration::from_secs;
+    let notice = seconds(if notice { 20 } else { 0 });
+    policy.reserve = reserve.then_some(Allowance::Count(1));
+    policy.topology = racks(one_rack.then_some(1), whole).filter(|_| one_rack || whole);
+    policy.jobs = JobRules { prefer_idle, together, notice, fault_notice: notice / 2 };
+    (policy.soak, policy.symptoms.settle) = (soak.then_some(seconds(30)), seconds(40));
+    policy.offenders = offenders.then_some(OffenderRule { incidents: 2, window: minutes(60) });
+    let after = [Trigger::Repair, Trigger::Rollout, Trigger::NewNode].into_iter().zip(triggers);
+    policy.validation = validation(after.filter_map(|(trigger, on)| on.then_some(trigger)));
+}
+
+fn replay(((budget, means, switches, sharing), moves): (Setup, Vec<Move>)) -> World {
     let [immediate, prefer_pod, logs, partial, custom, breaker] = switches;
     let mut world = World::new(NODES);
     let mut policy =
@@ -201,9 +255,29 @@ fn replay(((budget, means, switches), moves): (Setup, Vec<Move>)) -> World {
     policy.repair = RepairPolicy { means, prefer_pod, logs_timeout: logs.then_some(minutes(10)), ..every_repair() };
     (policy.drain.partial, policy.drain.custom) = (partial, (custom && !immediate).then(custom_drain));
     policy.breaker = breaker.then_some(BreakerRule { percent: 50, window: minutes(5), min_nodes: 1 });
+    share(&mut policy, sharing);
+    world.deal(2);
     world.set_policy(policy);
     moves.into_iter().for_each(|step| play(&mut world, step));
     world
+}
+
+/// A person ends the holds, and answers whatever has failed its proof. False if there was nothing to do.
+fn attend(world: &mut World, node: &str) -> bool {
+    let is_done_with = |ask: &Ask| ask.is_finished() || matches!(ask.wish, Wish::Hold(_));
+    let has_asks = world.facts(node).asks.values().any(is_done_with);
+    if has_asks {
+        world.change(node, |facts| facts.asks.retain(|_, ask| !is_done_with(ask)));
+        return true;
+    }
+    let needs_resume = world.plan(node).reasons.values().any(|reason| {
+        use Reason::*;
+        matches!(reason, ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) | RepairsSpent(_))
+    });
+    if needs_resume {
+        world.resume(node);
+    }
+    needs_resume
 }
 
 /// Settles, with everybody else doing their part and every deadline of a lost signal passing.
@@ -212,7 +286,8 @@ fn see_through(world: &mut World) {
         world.settle();
         let writes = world.writes;
         replace_terminated(world);
-        let acted = world.names().iter().filter(|node| world.others_act(node)).count();
+        world.operate();
+        let acted = world.names().iter().filter(|node| attend(world, node) | world.others_act(node)).count();
         let is_signalling =
             |node: &String| world.node(node).state.record.runs.values().any(|run| matches!(run.task, Task::Signal(_)));
         if acted == 0 && world.names().iter().any(is_signalling) {
@@ -288,10 +363,16 @@ proptest! {
             prop_assert_eq!(world.status(rollout.name()), Status::Complete, "{:#?}", world.fleet.summary(rollout.name()));
         }
         for node in world.names() {
-            let NodeState { record, unschedulable, taints, .. } = world.node(&node).state.clone();
+            let NodeState { record, unschedulable, taints, shields, .. } = world.node(&node).state.clone();
             prop_assert!(!unschedulable && taints.is_empty() && world.phase(&node).is_none(), "{:#?}", world.facts(&node));
             prop_assert!(world.facts(&node).requests.values().all(Request::is_finished) && !world.has_open_delegate(&node));
-            prop_assert_eq!(Record { installed: Default::default(), ..record }, Record::default());
+            prop_assert!(world.facts(&node).asks.is_empty() && shields.is_empty());
+            prop_assert_eq!(world.plan(&node).lifecycle, Lifecycle::default());
+            // What was installed, and how that and the node itself were proven, is all that stays.
+            let Record { installed, updates, vetting, .. } = record.clone();
+            prop_assert!(updates.values().all(|it| it.soak_until.is_some() && it.failure.is_none()));
+            prop_assert_ne!(vetting, Some(Vetting::Pending));
+            prop_assert_eq!(record, Record { installed, updates, vetting, ..Record::default() });
         }
     }
 }

@@ -126,3 +126,31 @@ pub fn labelling(value: &str, priority: i32) -> Quarantine {
 pub fn holding(gpus: &[&str]) -> Workload {
     Workload { gpus: Gpus::Held(gpus.iter().map(|gpu| gpu.to_string()).collect()), ..Workload::default() }
 }
+
+/// A fatal fault of the named check, which asks for a reboot.
+pub fn failing(check: &str) -> Fault {
+    Fault { check: check.to_owned(), key: check.to_owned(), summary: format!("{check} is bad"), ..fault(REBOOT) }
+}
+
+pub fn patterns(text: &str) -> Vec<FaultPattern> {
+    vec![FaultPattern::parse(text).expect("it names a fault")]
+}
+
+/// The test `diag`, and `burn` on request.
+pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
+    let test = |name: &str, on_request| Test { name: name.to_owned(), timeout: minutes(10), on_request };
+    Validation { after: after.into_iter().collect(), tests: vec![test("diag", false), test("burn", true)] }
+}
+
+/// With no end, no drain and no pause.
+pub fn hold() -> HoldWish {
+    HoldWish { reason: "new cables".to_owned(), until: None, drain: DrainWish::Skip, pauses_work: false }
+}
+
+pub fn racks(max_domains: Option<usize>, whole: bool) -> Option<Topology> {
+    Some(Topology { key: "rack".to_owned(), max_domains, whole })
+}
+
+pub const DCGM: &str = "GpuDcgmConnectivityFailure";
+/// What the rollout `base` of [`rebooting`] `driver` does to a node that is out.
+pub const UPDATE: [&str; 4] = ["driver apply", "driver Reboot", "down", "driver post-interrupt"];

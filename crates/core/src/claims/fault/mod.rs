@@ -156,16 +156,19 @@ impl FaultClaim {
         }
         let faults = open_faults(pass).ok_or(Reason::HealthUnknown)?;
         if faults.is_empty() && episode_mut(pass).open_trial().is_none() && episode_mut(pass).offences.is_empty() {
+            // A fault may clear before its cure has run its last step.
+            rollout::cure(pass).map_or(Ok(()), |cure| Err(Reason::Behind(cure)))?;
             proof::advance(pass, &self.0)?;
         }
         if is_opted_out(pass, &faults) {
             return Err(Reason::OptedOut);
         }
         let next = ladder::next(pass, &faults);
-        let will_disrupt = is_out || next.is_ok() || pass.rules().drain.may_remove(wish(&faults));
+        let needs_node = matches!(next, Ok(_) | Err(Reason::RepeatOffender(_)));
+        let will_disrupt = is_out || needs_node || pass.rules().drain.may_remove(wish(&faults));
         self.quarantine(pass, &faults, will_disrupt)?;
 
-        ask::await_release(pass)?;
+        ask::await_release(pass).inspect_err(|_| pass.suspend_drain(&self.0))?;
         if episode_mut(pass).drained.is_none() && pass.record().keeps_out(&self.0) && !self.is_draining(pass) {
             pass.await_window(Urgency::Repair)?;
         }
@@ -189,7 +192,8 @@ impl FaultClaim {
             Err(_) if !pass.record().keeps_out(&self.0) => Err(Reason::Marked),
             Err(Reason::AwaitingRecovery) if !episode_mut(pass).trials.is_empty() => Err(Reason::AwaitingRecovery),
             Err(standstill) => {
-                let is_partial = pass.rules().drain.partial && faults.iter().all(|fault| fault.action == RESET_ACTION);
+                let are_resets = !faults.is_empty() && faults.iter().all(|fault| fault.action == RESET_ACTION);
+                let is_partial = pass.rules().drain.partial && are_resets;
                 let gpus = is_partial.then(|| faults.iter().map(|fault| fault.gpu.clone()).collect::<Option<_>>());
                 self.drain(pass, &faults, gpus.map(|gpus| gpus.ok_or(Reason::NoGpu)).transpose()?.as_ref())?;
                 match (standstill, episode_mut(pass).relapse.clone()) {

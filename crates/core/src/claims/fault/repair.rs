@@ -196,7 +196,7 @@ pub(super) fn collect_logs(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reaso
     else {
         return Ok(());
     };
-    let run = pass.runs_of(claim).pop();
+    let run = pass.runs_of(claim).into_iter().rfind(|(_, run)| run.task == Task::CollectLogs);
     match run.as_ref().map(|(pod, run)| (pod, run, pass.progress(pod, run))) {
         Some((pod, _, Progress::UnderWay)) => pass.keep_run(pod),
         Some((pod, run, Progress::Uncreated)) => pass.create_pod(pod, run),

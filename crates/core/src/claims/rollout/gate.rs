@@ -36,7 +36,7 @@ impl RolloutClaim<'_> {
     }
 
     pub(super) fn steps_at_work(&self, pass: &Pass) -> usize {
-        pass.runs_of(&self.id()).iter().filter(|(_, run)| run.failure.is_none() && run.task.changes_host()).count()
+        self.steps(pass).filter(|(_, run)| run.failure.is_none()).count()
     }
 
     /// Begins an update with the first pod, in the same write.
@@ -119,9 +119,9 @@ impl RolloutClaim<'_> {
     /// Succeeds, with the end of the soak, once the node may be let go.
     fn prove(&self, pass: &mut Pass, host: &Host, update: &Update) -> Result<jiff::Timestamp, Reason> {
         let (claim, policy) = (self.id(), pass.rules());
-        if let Some(symptom) = pass.excused.first().map(|symptom| symptom.summary.clone()) {
+        if let Some(symptom) = pass.excused.iter().copied().find(|symptom| !update.known.contains(&symptom.key)) {
             pass.stay_out(&claim);
-            return Err(Reason::Settling(symptom));
+            return Err(Reason::Settling(symptom.summary.clone()));
         }
         let tests = policy.validation.tests_after(Trigger::Rollout);
         if update.interrupted && pass.record().keeps_out(&claim) && !pass.is_proven(&claim, &tests) {

@@ -14,7 +14,7 @@ use self::schedule::{Scheduler, has_given_up};
 pub(super) use self::sharing::{cure, required_first};
 use super::{Claim, ask, fault};
 use crate::planner::Pass;
-use crate::{ClaimId, Place, Reason, Rollout, Status, Taint, Task, Urgency};
+use crate::{ClaimId, Place, Reason, Rollout, Run, Status, Taint, Task, Urgency};
 
 pub(super) struct RolloutClaim<'a> {
     rollout: &'a Rollout,
@@ -82,8 +82,13 @@ impl RolloutClaim<'_> {
         self.unreadable(pass).is_some() || is_halted || !self.is_done(&self.host(pass))
     }
 
+    /// Its runs, other than tests.
+    fn steps(&self, pass: &Pass) -> impl Iterator<Item = (String, Run)> + use<> {
+        pass.runs_of(&self.id()).into_iter().filter(|(_, run)| run.task.changes_host())
+    }
+
     fn failure(&self, pass: &Pass) -> Option<Reason> {
-        let (pod, run) = pass.runs_of(&self.id()).into_iter().find(|(_, run)| has_given_up(pass, run))?;
+        let (pod, run) = self.steps(pass).find(|(_, run)| has_given_up(pass, run))?;
         Some(Reason::Failed { pod, cause: run.failure?.cause })
     }
 
@@ -164,7 +169,7 @@ impl RolloutClaim<'_> {
             hindrance,
             Some(Reason::Cancelled | Reason::Paused | Reason::Behind(_) | Reason::PausedBy(_) | Reason::Unhealthy(_))
         );
-        for (pod, run) in pass.runs_of(&self.id()) {
+        for (pod, run) in self.steps(pass) {
             let is_current = results::is_current(&run, self.rollout, host);
             if run.failure.is_some() || is_current && !yields && (hindrance.is_none() || pass.has_pod(&pod)) {
                 pass.keep_run(&pod);
@@ -181,11 +186,15 @@ impl RolloutClaim<'_> {
         pass.runs_of(&self.id()).iter().any(|(_, run)| !run.task.changes_host())
     }
 
+    /// Another claim's cordon opens no window: it may have left the pods running.
+    fn await_window(&self, pass: &mut Pass) -> Result<(), Reason> {
+        let is_exempt = self.is_cure(pass) || pass.record().keeps_out(&self.id());
+        if is_exempt { Ok(()) } else { pass.await_window(Urgency::Planned) }
+    }
+
     /// Succeeds if the policy lets the rollout begin on this node now.
     fn await_start(&self, pass: &mut Pass, host: &Host) -> Result<(), Reason> {
-        if !self.is_cure(pass) && !pass.record().keeps_out(&self.id()) {
-            pass.await_window(Urgency::Planned)?;
-        }
+        self.await_window(pass)?;
         if self.will_interrupt(host) { pass.await_survey() } else { Ok(()) }
     }
 
@@ -216,10 +225,7 @@ impl RolloutClaim<'_> {
         let failure = self.failure(pass);
 
         if let Some(hindrance) = hindrance {
-            // Time in which the drain may not go on does not count towards its timeout.
-            if let Some(hold) = pass.record_mut().holds.get_mut(&claim) {
-                hold.draining_since = None;
-            }
+            pass.suspend_drain(&claim);
             let by_a_person =
                 matches!(hindrance, Reason::Paused | Reason::Disabled | Reason::Cancelled | Reason::Ignored);
             return match pass.activity(&claim) {

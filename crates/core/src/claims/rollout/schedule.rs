@@ -1,5 +1,6 @@
 //! Which of a rollout's packages run next on a node that it has been admitted to.
 
+use super::RolloutClaim;
 use super::lifecycle::{Host, Next};
 use crate::drain::{Drain, after};
 use crate::planner::{Job, Pass};
@@ -122,6 +123,7 @@ impl Scheduler<'_, '_> {
             job.attempt = run.attempt + 1;
         }
         if job.outage {
+            RolloutClaim { rollout: self.rollout }.await_window(pass)?;
             pass.take_out(&claim, Urgency::Planned)?;
             pass.drain(&claim, &Drain::Rollout(&self.rollout.drain))?;
         }

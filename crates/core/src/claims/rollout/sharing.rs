@@ -29,12 +29,16 @@ impl RolloutClaim<'_> {
         self.rollout.cures.iter().any(|pattern| pattern.matches(fault))
     }
 
-    /// Whether it answers every fault of a quarantined node whose repair has not begun.
+    /// Whether it answers every fault of a quarantined node whose repair has not begun. Once they have cleared, it
+    /// only finishes what it began.
     pub(super) fn is_cure(&self, pass: &Pass) -> bool {
         let episode =
             pass.record().episode.as_ref().filter(|_| !self.rollout.cures.is_empty() && !self.rollout.deleting);
         episode.is_some_and(|it| it.quarantine.is_some() && it.open_trial().is_none() && it.offences.is_empty())
-            && fault::open_faults(pass).is_some_and(|faults| faults.iter().all(|fault| self.cures(fault)))
+            && fault::open_faults(pass).is_some_and(|faults| {
+                faults.iter().all(|fault| self.cures(fault))
+                    && (!faults.is_empty() || pass.record().has_admitted(&self.id()))
+            })
     }
 
     pub(super) fn will_interrupt(&self, host: &Host) -> bool {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod repairs;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,6 +17,7 @@ pub struct World {
     stored: BTreeMap<String, Facts>,
     rollouts: BTreeMap<String, Rollout>,
     policy: Option<Policy>,
+    pools: Vec<Policy>,
     pub fleet: Fleet,
     checker: Checker,
     /// The run of every pod that was ever created.
@@ -34,7 +36,7 @@ pub struct World {
     signalled: BTreeMap<String, String>,
     /// Packages whose steps fail, nodes on which every step does, and the pods `reset` and `logs`.
     pub broken: BTreeSet<String>,
-    /// Whether the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
+    /// Whether tests and the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
     pub hangs: bool,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
     pub guarded: BTreeSet<PodId>,
@@ -51,6 +53,7 @@ impl World {
             stored: BTreeMap::new(),
             rollouts: BTreeMap::new(),
             policy: None,
+            pools: Vec::new(),
             fleet: Fleet::new(Settings::default()),
             checker: Checker::default(),
             runs: BTreeMap::new(),
@@ -187,7 +190,7 @@ impl World {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.checker.budget = Some(policy.max_unavailable.of(self.stored.len()));
+        self.checker.budget = self.pools.is_empty().then(|| policy.max_unavailable.of(self.stored.len()));
         self.fleet.set_policy("default", Some(policy.clone()));
         self.policy = Some(policy);
     }
@@ -221,6 +224,7 @@ impl World {
         self.fleet.set_rival_repairer(rival_repairer);
         breakers.into_iter().for_each(|(policy, breaker)| self.fleet.set_breaker(&policy, Some(breaker)));
         self.incidents.iter().for_each(|(name, incident)| self.fleet.set_past(name, Some(incident.clone())));
+        self.pools.iter().for_each(|pool| self.fleet.set_policy(&pool.name, Some(pool.clone())));
         self.watched.clear();
         self.watched_delegates.clear();
         feeds.into_iter().for_each(|(_, feed)| feed(self));
@@ -357,7 +361,8 @@ impl World {
             self.edit(node, |node| (node.ready, node.boot_id) = (true, boot_id));
         }
         let is_hung = |name: &str, pod: &WorkPod| {
-            let touches_gpus = matches!(self.runs[name].task, Task::ResetGpus(_) | Task::CollectLogs);
+            let touches_gpus =
+                matches!(self.runs[name].task, Task::ResetGpus(_) | Task::CollectLogs | Task::Validate(_));
             self.hangs && touches_gpus && !pod.is_pending() && !was_down
         };
         let pods = self.facts(node).work_pods.clone().into_iter();
