@@ -115,7 +115,8 @@ impl Engine {
             if survey.sync(&mut self.index.fleet) {
                 continue;
             }
-            let publishers = [self.publisher.wake_at(), self.pool_publisher.wake_at()].into_iter().flatten();
+            let publishers =
+                [self.publisher.wake_at(), self.pool_publisher.wake_at(), survey.wake_at()].into_iter().flatten();
             let wake_at = timers.into_iter().flatten().map(instant).chain(publishers).min();
             tokio::select! {
                 Some(change) = changes.next() => {
@@ -147,9 +148,6 @@ impl Engine {
 
     fn announce_drains(&self, Decision { node, plan, now, .. }: &Decision) {
         for effect in &plan.effects {
-            if let Effect::Notify { pod, at } = effect {
-                self.announcer.announce(events::of_notice(node, pod, *at, *now));
-            }
             if let Effect::ReportIncident { name, .. } = effect
                 && let Some(reason) = plan.reasons.get(&ClaimId::Incident(name.clone()))
                 && let Some(event) = events::of_drain(node, name, reason.blockers(), *now)
@@ -192,7 +190,8 @@ impl Engine {
             _ => None,
         });
         let surface = self.index.surfaces.get(&decision.node).cloned().unwrap_or_default();
-        let signals = decision.plan.effects.iter().any(|effect| matches!(effect, Effect::SendSignal { .. }));
+        // Any disruptive plan may come to send a signal once it is confirmed.
+        let signals = decision.plan.is_disruptive() && decision.facts.requests.values().any(|it| !it.is_finished());
         let mut others = self.index.surfaces.iter().take_while(|_| signals && !surface.provider_id.is_empty());
         let twin = others.find(|(name, other)| **name != decision.node && other.provider_id == surface.provider_id);
         Execution {
@@ -216,6 +215,7 @@ impl Engine {
             self.cluster.metrics.repairs.record(&decision);
             self.announce_drains(&decision);
         }
+        findings.events.into_iter().for_each(|event| self.announcer.announce(event));
         let (fleet, now) = (&mut self.index.fleet, Timestamp::now());
         if !(findings.refusals.is_empty() && findings.answers.is_empty() && findings.delegates.is_empty()) {
             fleet.observe(&node, |facts| {

@@ -22,6 +22,9 @@ use crate::watch::PAGE_SIZE;
 /// The least time between two counts, each of which goes over every tenant.
 const PAUSE: Duration = Duration::from_millis(500);
 
+/// Starting again costs a list of every pod, and nodes that join one by one would each ask for that.
+const LINGER: Duration = Duration::from_mins(5);
+
 type Tenancies = BTreeMap<String, Tenancy>;
 
 pub struct Survey {
@@ -29,11 +32,12 @@ pub struct Survey {
     running: Option<(AbortOnDropHandle<()>, watch::Receiver<Tenancies>)>,
     /// What the fleet has been told.
     told: Tenancies,
+    stops_at: Option<Instant>,
 }
 
 impl Survey {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, running: None, told: Tenancies::new() }
+        Self { cluster, running: None, told: Tenancies::new(), stops_at: None }
     }
 
     /// Starts or stops the watch, and says whether that changed the fleet's facts.
@@ -43,14 +47,20 @@ impl Survey {
                 let (sender, receiver) = watch::channel(Tenancies::new());
                 (AbortOnDropHandle::new(tokio::spawn(follow(self.cluster.clone(), sender))), receiver)
             });
+            self.stops_at = None;
             return false;
         }
-        let stopped = self.running.take().is_some();
+        let stopped = self.running.is_some() && *self.stops_at.get_or_insert(Instant::now() + LINGER) <= Instant::now();
         if stopped {
+            (self.running, self.stops_at) = (None, None);
             self.tell(Tenancies::new(), fleet);
             fleet.set_has_survey(false);
         }
         stopped
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.stops_at
     }
 
     pub async fn next(&mut self) -> Option<Tenancies> {

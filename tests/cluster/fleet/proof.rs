@@ -106,6 +106,7 @@ async fn a_new_node_is_tested_once(cluster: &Cluster, node: &str) -> Result<()> 
     cluster.pool(&[node], json!({"validation": validation(&["NewNode"])})).await?;
     cluster.until_event(node, Event::Uncordoned).await?;
     let history = cluster.history(node).await?;
+    history.ensure_order(&[Event::Condition("haulout.dev/unvalidated", "True"), Event::Uncordoned])?;
     history.ensure_order(&[Event::Cordoned, Event::Started("diag"), Event::Uncordoned])?;
     history.ensure_order(&[Event::Untainted("haulout.dev/unvalidated"), Event::Uncordoned])
 }

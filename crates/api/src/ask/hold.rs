@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{AskObject, ask};
-use crate::{condition, one_line};
+use crate::condition::{self, readable_time};
+use crate::one_line;
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +41,7 @@ pub struct NodeHoldSpec {
     #[schemars(length(min = 1, max = 500))]
     pub reason: String,
     /// When it ends. It can be moved until then.
+    #[schemars(extend("x-kubernetes-validations" = readable_time()))]
     pub until: Option<Time>,
     /// None leaves pods alone. Policy drains as the node's FleetPolicy does for a fault. Evict does not wait for jobs.
     #[serde(default)]

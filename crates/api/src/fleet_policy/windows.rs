@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::condition::readable_time;
 use crate::one_line;
 
 #[serde_with::skip_serializing_none]
@@ -55,8 +56,10 @@ pub enum Day {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Freeze {
     /// When it begins, with its offset.
+    #[schemars(extend("x-kubernetes-validations" = readable_time()))]
     pub from: meta::Time,
     /// When it ends.
+    #[schemars(extend("x-kubernetes-validations" = readable_time()))]
     pub until: meta::Time,
     /// Shown by the work that waits.
     #[schemars(length(min = 1, max = 200))]

@@ -1,6 +1,6 @@
 //! The marks that other controllers read: shields against scale-down, and Kubernetes' node lifecycle conditions.
 
-use haulout_core::{Lifecycle, Node, Plan};
+use haulout_core::{ClaimId, Lifecycle, Node, Plan, UNVALIDATED_TAINT};
 
 use super::marks::{Marks, Surface};
 
@@ -10,6 +10,18 @@ const REASON: &str = "Haulout";
 pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, plan: &Plan) {
     for key in node.state.shields.symmetric_difference(&plan.state.shields) {
         marks.annotate(key, plan.state.shields.contains(key).then_some("true"));
+    }
+
+    // No other object stands for this claim.
+    match plan.reasons.get(&ClaimId::NewNode) {
+        Some(why) => marks.condition(
+            UNVALIDATED_TAINT.to_owned(),
+            true,
+            REASON,
+            &why.explain(&ClaimId::NewNode, &node.name),
+            None,
+        ),
+        None => _ = marks.conditions.insert(UNVALIDATED_TAINT.to_owned(), None),
     }
 
     let Lifecycle { planned, draining, drained, in_progress } = plan.lifecycle;

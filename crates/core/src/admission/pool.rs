@@ -37,7 +37,7 @@ pub struct PoolReport {
     pub out: usize,
     /// The domains with nodes out for rollouts.
     pub domains_touched: usize,
-    /// Nodes whose fault or request waits for the budget.
+    /// Nodes whose fault waits for the budget.
     pub repairs_waiting: usize,
     /// The quarantines that the breaker counts now, and how many trip it.
     pub recent_quarantines: usize,
@@ -55,7 +55,7 @@ impl Pool {
             reserved: policy.reserved(limit),
             out: self.used(false),
             domains_touched: self.touched.len(),
-            repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(|it| it.0 < Urgency::Planned)).count(),
+            repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(|it| it.0 == Urgency::Repair)).count(),
             ..PoolReport::default()
         }
     }

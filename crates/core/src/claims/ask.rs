@@ -9,8 +9,12 @@ pub(super) struct AskClaim<'a> {
     ask: &'a Ask,
 }
 
+/// While NVSentinel runs, it serves the validation requests that we have not begun.
 fn all(facts: &Facts) -> impl Iterator<Item = AskClaim<'_>> {
-    facts.asks.iter().map(|(id, ask)| AskClaim { id, ask })
+    let is_ours = |(id, ask): &(&ClaimId, &Ask)| {
+        facts.config.rival_repairer.is_none() || matches!(id, ClaimId::Hold(_)) || ask.shown.is_some()
+    };
+    facts.asks.iter().filter(is_ours).map(|(id, ask)| AskClaim { id, ask })
 }
 
 /// A validation that has failed keeps the node that it has, and never asks for it again.
@@ -63,6 +67,9 @@ impl AskClaim<'_> {
         }
         if wish.drain != DrainWish::Skip {
             fault::drain_as(pass, self.id, wish.drain, None, None)?;
+        }
+        if wish.pauses_work {
+            pass.await_turn_outside(self.id)?;
         }
         Ok((AskPhase::Held, Reason::Held { reason: wish.reason.clone(), until: wish.until }))
     }

@@ -45,7 +45,8 @@ impl Pass<'_> {
 
     /// Succeeds once it is known which nodes should go first.
     pub fn await_survey(&mut self) -> Result<(), Reason> {
-        let is_needed = self.rules().jobs.need_survey() && !self.is_out() && !self.facts.grants.outage;
+        let is_needed =
+            self.rules().jobs.need_survey() && !self.is_out() && !self.awaits_runtime() && !self.facts.grants.outage;
         self.plan.standing.wants_survey |= is_needed;
         if is_needed && !self.facts.config.has_survey { Err(Reason::Surveying) } else { Ok(()) }
     }

@@ -100,3 +100,30 @@ fn it_does_not_pass_to_a_new_node_of_the_same_name() {
     assert_eq!(world.sequel(), [""; 0]);
     world.assert_ask("n0", &claim, AskPhase::NodeGone, "");
 }
+
+#[test]
+fn it_withdraws_a_repairs_pod_that_has_not_started_and_is_not_held_before_that_is_gone() {
+    for faulty in [fault(REBOOT), gpu_fault("GPU-0")] {
+        let mut world = World::repairing(1, |_| {});
+        world.raise("n0", faulty);
+        world.operate();
+        let claim = world.wish("n0", "cables", Wish::Hold(HoldWish { pauses_work: true, ..hold() }));
+        world.operate();
+        world.assert_ask("n0", &claim, AskPhase::Waiting, "maintenance-n0");
+        world.settle();
+        world.assert_ask("n0", &claim, AskPhase::Held, "new cables");
+        assert_eq!((world.count("down"), world.facts("n0").work_pods.len()), (0, 0));
+        world.delete_ask("n0", &claim);
+        world.settle();
+        world.assert_incident("n0", Phase::AwaitingRecovery, "");
+    }
+}
+
+#[test]
+fn a_validation_request_is_left_to_nvsentinel_while_that_runs() {
+    let mut world = World::repairing(1, |_| {});
+    world.fleet.set_rival_repairer(Some("fault-quarantine".to_owned()));
+    let claim = world.wish("n0", "theirs", Wish::Validate(Vec::new()));
+    world.settle();
+    assert_eq!(world.facts("n0").asks[&claim].shown, None);
+}

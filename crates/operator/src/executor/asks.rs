@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
 use serde::Serialize;
+use tokio::sync::Mutex;
 
 use super::Execution;
-use crate::client::{CONFLICT, Error};
+use crate::client::Error;
 use crate::watch::Watched;
 
-/// The nodes of one request all write its status.
-const TRIES: usize = 8;
+/// The nodes of one request all write its status, and would conflict for ever if they did so at once.
+static VALIDATION_STATUS: Mutex<()> = Mutex::const_new(());
 
 impl Execution {
     /// A hold that was made a moment ago must stop a reboot, though no watch has shown it yet.
@@ -30,16 +31,13 @@ impl Execution {
     }
 
     pub(super) async fn report_ask(&mut self, claim: &ClaimId, phase: AskPhase, message: &str) -> Result<(), Error> {
-        let mut tries = 1..TRIES;
-        loop {
-            let written = match claim {
-                ClaimId::Hold(name) => self.show::<NodeHold>(name, phase, message).await,
-                ClaimId::Validation(name) => self.show::<ValidationRequest>(name, phase, message).await,
-                _ => Ok(()),
-            };
-            if written.as_ref().err().and_then(Error::code) != Some(CONFLICT) || tries.next().is_none() {
-                return written;
+        match claim {
+            ClaimId::Hold(name) => self.show::<NodeHold>(name, phase, message).await,
+            ClaimId::Validation(name) => {
+                let _turn = VALIDATION_STATUS.lock().await;
+                self.show::<ValidationRequest>(name, phase, message).await
             }
+            _ => Ok(()),
         }
     }
 

@@ -11,12 +11,12 @@ use haulout_api::fleet_policy::CompiledPolicy;
 use haulout_api::node::{self, NodePatch, Reports, Surface};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::WorkPodBuilder;
-use haulout_api::{Incident, NodeHealth, NodeReport, keys, pod};
+use haulout_api::{Incident, NodeHealth, NodeReport, events, keys, pod};
 use haulout_core::{Answer, ClaimId, Decision, Delegate, Effect, OpenIncident, PodId, Refusal, Run, plan};
 use haulout_health::Health;
 use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Node, Pod};
 use kube::api::{DeleteParams, EvictParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -33,7 +33,7 @@ pub struct Execution {
     pub policy: Option<Arc<CompiledPolicy>>,
     pub reports: Option<Arc<Reports>>,
     pub surface: Surface,
-    /// Another Node with this one's provider ID, if the plan signals the provider.
+    /// Another Node with this one's provider ID, if the plan may signal the provider.
     pub twin: Option<String>,
     pub health: Option<Arc<Health>>,
     /// The rollouts that the plan starts pods for, as they were when it was made.
@@ -48,6 +48,7 @@ pub struct Findings {
     pub refusals: Vec<(PodId, Refusal)>,
     pub answers: Vec<(String, Answer)>,
     pub delegates: Vec<(String, Delegate)>,
+    pub events: Vec<Event>,
     /// All of the Node's metadata, of which the index keeps only part.
     node_metadata: Option<ObjectMeta>,
 }
@@ -241,7 +242,9 @@ impl Execution {
         Ok(())
     }
 
-    async fn notify(&self, pod: &PodId, at: Option<Timestamp>) -> Result<(), Error> {
+    /// The Event goes out even if a webhook refuses the annotation.
+    async fn notify(&mut self, pod: &PodId, at: Option<Timestamp>) -> Result<(), Error> {
+        self.findings.events.push(events::of_notice(&self.decision.node, pod, at, self.decision.now));
         let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
         let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::EVICT_AT: at}}}));
         let patched = self

@@ -123,15 +123,18 @@ impl RequestClaim<'_> {
         }
     }
 
+    /// A hold pauses repairs, and not what a person asks for.
+    fn await_release(&self, pass: &Pass) -> Result<(), Reason> {
+        if self.request.attempt.is_some() || self.request.is_inherited { ask::await_release(pass) } else { Ok(()) }
+    }
+
     /// Succeeds once it is this request's turn, and the node is cordoned and drained.
     fn prepare(&self, pass: &mut Pass) -> Result<(), Reason> {
         let claim = self.id();
         let is_out = pass.stay_out(&claim);
+        self.await_release(pass)?;
         let (faults, urgency) = match self.request.attempt {
-            Some(_) => {
-                ask::await_release(pass)?;
-                (fault::open_faults(pass).ok_or(Reason::HealthUnknown)?, Urgency::Repair)
-            }
+            Some(_) => (fault::open_faults(pass).ok_or(Reason::HealthUnknown)?, Urgency::Repair),
             None if is_out => (Vec::new(), Urgency::Requested),
             None => (pass.await_window(Urgency::Requested).map(|()| Vec::new())?, Urgency::Requested),
         };

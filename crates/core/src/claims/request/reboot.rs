@@ -28,7 +28,9 @@ impl RequestClaim<'_> {
 
         let reason = match (progress, self.withdrawal(pass)) {
             (Some(Progress::UnderWay), withdrawal) => {
-                if withdrawal.is_none() || pass.activity(&claim) == Some(Reason::Rebooting) {
+                if withdrawal.is_none() && self.await_release(pass).is_ok()
+                    || pass.activity(&claim) == Some(Reason::Rebooting)
+                {
                     pass.keep_run(&pod);
                 }
                 pass.activity(&claim).unwrap_or(Reason::Rebooting)

@@ -95,7 +95,7 @@ impl RequestClaim<'_> {
         let progress = run.as_ref().map(|(pod, run)| (pod, pass.progress(pod, run)));
         match progress.filter(|_| reset.stage == ResetStage::Resetting) {
             Some((pod, Progress::UnderWay)) => {
-                if withdrawal.is_none() {
+                if withdrawal.is_none() && self.await_release(pass).is_ok() {
                     pass.keep_run(pod);
                 }
                 return Err(pass.activity(&reset.claim).unwrap_or(Reason::Cordoned));
