@@ -11,10 +11,13 @@ COPY . .
 # Without the default features there is no sandbox code.
 RUN cargo build --release --locked --no-default-features \
     && mkdir /out \
-    && cp target/release/haulout "$(cc -print-file-name=libgcc_s.so.1)" /etc/ssl/certs/ca-certificates.crt /out
+    && cp target/release/haulout /etc/ssl/certs/ca-certificates.crt /out \
+    && for library in libgcc_s.so.1 libdl.so.2 librt.so.1; do cp "$(cc -print-file-name=$library)" /out; done
 
 FROM ${BASE}
 COPY --from=build /out/libgcc_s.so.1 /lib/libgcc_s.so.1
+# NVML asks for these, which BusyBox leaves out. Since glibc 2.34 they are empty shells, which fit any later one.
+COPY --from=build /out/libdl.so.2 /out/librt.so.1 /lib/
 # For cloud providers, sinks and log uploads.
 COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /out/haulout /usr/local/bin/haulout

@@ -53,7 +53,8 @@ operator:
   extraVolumeMounts: []
   # The audience of the token for a provider plug-in, at /var/run/secrets/haulout/plugin/token. "" mounts none.
   pluginTokenAudience: nvsentinel-csp-provider
-  # More rules for the operator's ClusterRole, for the kinds that a FleetPolicy's repairs or custom drain create.
+  # More rules for the operator's ClusterRole, for the kinds that a FleetPolicy's repairs or custom drain create, or
+  # that its monitors read.
   extraRules: []
 
 # Where agents reach the leader, at its pod's address. Reports about other nodes and the export of events need it.
@@ -120,6 +121,9 @@ agent:
   # The built-in monitors need a privileged container, with the host's files mounted read-only. With false the agent
   # has no capabilities, and takes faults only from outside monitors.
   hostAccess: true
+  # Where the agent asks the kubelet which GPUs each pod has, to annotate the pod for partial drains. That needs
+  # hostAccess and admissionPolicies. With "" the agent has no rights on pods.
+  podResourcesSocket: /var/lib/kubelet/pod-resources/kubelet.sock
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
@@ -132,6 +136,7 @@ agent:
   podAnnotations: {}
   podLabels: {}
 
-# An agent may write only its own node's NodeHealth, and a kubelet may not alter Haulout's annotations.
+# An agent may write only its own node's NodeHealth and one annotation on that node's pods, and a kubelet may not alter
+# Haulout's annotations.
 admissionPolicies:
   enabled: true

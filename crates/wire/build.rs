@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["health_event.proto", "hub.proto"], ["proto"])?;
+    let descriptors = protox::compile(["health_event.proto", "hub.proto", "pod_resources.proto"], ["proto"])?;
     tonic_prost_build::configure().build_transport(false).btree_map(".").compile_fds(descriptors)?;
     Ok(())
 }

@@ -20,8 +20,8 @@ pub const HAULOUT: (&str, &str) = ("localhost/haulout", "test");
 pub async fn load_haulout(hosts: &Hosts) -> Result<u64> {
     let stage = hosts.folder().join("build-stage");
     fs::create_dir_all(stage.join("out"))?;
-    let script =
-        r#"strip -o haulout "$1"; cp "$(cc -print-file-name=libgcc_s.so.1)" /etc/ssl/certs/ca-certificates.crt ."#;
+    let script = r#"strip -o haulout "$1"; cp /etc/ssl/certs/ca-certificates.crt .
+        for library in libgcc_s.so.1 libdl.so.2 librt.so.1; do cp "$(cc -print-file-name=$library)" .; done"#;
     let status = Command::new("sh").args(["-ec", script, "sh", BINARY]).current_dir(stage.join("out")).status().await?;
     ensure!(status.success(), "cannot strip {BINARY} or find its files; install build-essential and ca-certificates");
     let binary_size = fs::metadata(stage.join("out/haulout"))?.len();

@@ -44,7 +44,41 @@ spec:
           (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
       reason: Forbidden
       message: a node may not alter the annotations haulout.dev/record and haulout.dev/resume
-{{- range list "own-node" "node-record" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "haulout.metadata" (list . "pod-devices") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+    - name: is-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:haulout-agent'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: variables.node != '' && variables.node == oldObject.spec.?nodeName.orValue('')
+      reason: Forbidden
+      message: an agent may annotate only its own node's pods
+    - expression: >-
+        object.spec == oldObject.spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.before.all(key, key in variables.after) &&
+        variables.after.all(key, key == 'dgxc.nvidia.com/devices' || variables.after[?key] == variables.before[?key])
+      reason: Forbidden
+      message: an agent may change nothing of a pod but the annotation dgxc.nvidia.com/devices
+{{- range list "own-node" "node-record" "pod-devices" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,6 +1,8 @@
 {{- if .Values.agent.enabled -}}
 {{- $this := list . "agent" -}}
 {{- $values := .Values.agent -}}
+{{- /* Without the admission policy, the right to patch pods would let any node run its code on any other. */ -}}
+{{- $annotates := and $values.hostAccess .Values.admissionPolicies.enabled $values.podResourcesSocket -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -36,6 +38,8 @@ spec:
             - --listen=0.0.0.0:2112
             - --namespace={{ .Release.Namespace }}
             - --journal-mib={{ int $values.journalMiB }}
+            - --metadata-file=/var/lib/nvsentinel/gpu_metadata.json
+            - {{ print "--pod-resources-socket=" ($annotates | default "") | quote }}
           ports:
             - {name: metrics, containerPort: 2112}
           volumeMounts:
@@ -43,6 +47,9 @@ spec:
             - {name: state, mountPath: /var/lib/haulout/agent}
             {{- if $values.hostAccess }}
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: metadata, mountPath: /var/lib/nvsentinel}
+            # Only so that the kubelet makes the folder. GPU probes lock it, below /host.
+            - {name: locks, mountPath: /run/haulout, readOnly: true}
             {{- else }}
             - {name: boot-id, mountPath: /host/proc/sys/kernel/random/boot_id, readOnly: true}
             - {name: boot-time, mountPath: /host/proc/stat, readOnly: true}
@@ -56,6 +63,10 @@ spec:
         {{- if $values.hostAccess }}
         - name: host
           hostPath: {path: /}
+        - name: metadata
+          hostPath: {path: /var/lib/nvsentinel, type: DirectoryOrCreate}
+        - name: locks
+          hostPath: {path: /run/haulout, type: DirectoryOrCreate}
         {{- else }}
         - name: boot-id
           hostPath: {path: /proc/sys/kernel/random/boot_id}
@@ -82,6 +93,10 @@ rules:
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch, create, update]}
   - {apiGroups: [haulout.dev], resources: [nodereports, fleetpolicies], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- if $annotates }}
+  # The admission policy leaves it one annotation, on its own node's pods.
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -12,12 +12,14 @@
 mod authority;
 mod boot;
 pub mod client;
+mod devices;
 mod exporter;
 mod hub;
 mod inheritance;
 mod journal;
 mod metrics;
 mod monitors;
+mod patterns;
 mod publisher;
 mod service;
 mod socket;
@@ -38,6 +40,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::boot::Boot;
+use crate::devices::Annotator;
 use crate::exporter::Exporter;
 use crate::hub::Hub;
 use crate::journal::Journal;
@@ -87,6 +90,14 @@ pub struct Options {
     /// How much of the state folder the journal of events may take
     #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub journal_mib: u16,
+
+    /// Where to write the GPUs' metadata [default: var/lib/nvsentinel/gpu_metadata.json below --host-root]
+    #[arg(long, value_name = "PATH")]
+    pub metadata_file: Option<PathBuf>,
+
+    /// The kubelet's pod-resources socket, as the host sees it; with an empty one, no pod is annotated with its GPUs
+    #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    pub pod_resources_socket: String,
 }
 
 /// Runs the agent until `shutdown`, against the cluster in `KUBECONFIG` or else the one that it runs in.
@@ -139,7 +150,9 @@ impl Agent {
     /// Serves until `shutdown`. On return the socket is gone and the state folder is free.
     pub async fn serve(self, client: kube::Client, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self { options, metrics, boot, store, mut writer, socket, http } = self;
-        let Options { node, namespace, state_dir, hub_token_file, host_root, .. } = options;
+        let Options {
+            node, namespace, state_dir, hub_token_file, host_root, metadata_file, pod_resources_socket, ..
+        } = options;
         let (hub, surroundings) = (Hub { token_file: hub_token_file }, Surroundings::default());
         let exporter = Exporter {
             hub: hub.clone(),
@@ -156,20 +169,37 @@ impl Agent {
             surroundings: surroundings.clone(),
             metrics: metrics.clone(),
         };
+        let annotator = (!pod_resources_socket.is_empty()).then(|| {
+            Annotator::new(client.clone(), node.clone(), host_root.join(pod_resources_socket.trim_start_matches('/')))
+        });
+        let annotate = async {
+            match annotator {
+                Some(annotator) => annotator.run().await,
+                None => std::future::pending().await,
+            }
+        };
         let monitors = Supervisor {
+            gpu: Arc::new(haulout_gpu::Setup {
+                // Unlike the binary's path, this holds when the file is replaced.
+                program: "/proc/self/exe".into(),
+                metadata_file: metadata_file.unwrap_or_else(|| host_root.join(haulout_gpu::METADATA_FILE)),
+            }),
             host: Arc::new(Host { node: node.clone(), root: host_root }),
             boot: boot.clone(),
             store: store.clone(),
             surroundings: surroundings.clone(),
         };
+        let gpu = monitors.gpu.clone();
         let publisher =
-            Publisher::new(client.clone(), node.clone(), store.clone(), boot, surroundings.clone(), metrics.clone());
+            Publisher::new(client.clone(), node.clone(), store.clone(), boot.clone(), surroundings.clone(), metrics.clone());
         let background = async {
             tokio::select! {
                 () = publisher.run() => {}
                 () = surroundings.follow(client, &namespace, &node, &store) => {}
                 () = exporter.run() => {}
                 () = monitors.run() => {}
+                () = annotate => {}
+                () = patterns::review(&store, &surroundings, &boot, &gpu.metadata_file) => {}
                 () = store.keep_tidy() => {}
             }
         };
@@ -180,7 +210,7 @@ impl Agent {
 
         let outcome = tokio::select! {
             served = service.serve(&socket, shutdown.cancelled()) => served.context("the health event socket failed"),
-            served = metrics.serve(http, store.clone()) => served.context("the HTTP endpoints failed"),
+            served = metrics.serve(http, store.clone(), surroundings.sights.subscribe()) => served.context("the HTTP endpoints failed"),
             () = background => Err(anyhow::anyhow!("a watch on the API server, or the store, has ended")),
             ended = &mut writer => anyhow::bail!("the store stopped: {ended:?}"),
             () = grace_ends => Ok(()),

@@ -1,5 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use axum::Router;
@@ -7,16 +8,21 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use haulout_health::{Sight, Vision};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use crate::store::Store;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Sights = watch::Receiver<BTreeMap<String, Sight>>;
+type Shared = State<(Metrics, Store, Sights)>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -30,18 +36,18 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub async fn serve(self, listener: TcpListener, store: Store) -> io::Result<()> {
+    pub async fn serve(self, listener: TcpListener, store: Store, sights: Sights) -> io::Result<()> {
         let routes = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
-            .with_state((self, store));
+            .with_state((self, store, sights));
         axum::serve(listener, routes).await
     }
 }
 
 /// Ready means able to acknowledge, which needs the disk and not the API server.
-async fn ready(State((_, store)): State<(Metrics, Store)>) -> (StatusCode, String) {
+async fn ready(State((_, store, _)): Shared) -> (StatusCode, String) {
     let committed = store.committed();
     match committed.failure.or(committed.journal_failure) {
         None => (StatusCode::OK, "ok\n".to_owned()),
@@ -49,7 +55,7 @@ async fn ready(State((_, store)): State<(Metrics, Store)>) -> (StatusCode, Strin
     }
 }
 
-async fn scrape(State((metrics, store)): State<(Metrics, Store)>) -> Result<impl IntoResponse, StatusCode> {
+async fn scrape(State((metrics, store, sights)): Shared) -> Result<impl IntoResponse, StatusCode> {
     let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
     let mut registry = Registry::default();
     registry.register("platform_connector_health_events_received", "Health events received", metrics.received);
@@ -61,8 +67,20 @@ async fn scrape(State((metrics, store)): State<(Metrics, Store)>) -> Result<impl
     ours.register("node_health_current", "1 if the NodeHealth was up to date at the last look", metrics.published);
     ours.register("journal_events_dropped", "Events that left the journal for its size or their age", metrics.dropped);
     ours.register("export_backlog_bytes", "How much of the journal a sink has yet to take", metrics.backlog);
+    ours.register("monitor_state", "1 for the state that a built-in monitor is in", states(&sights.borrow()));
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+fn states(sights: &BTreeMap<String, Sight>) -> Family<[(&'static str, String); 2], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (monitor, sight) in sights {
+        for state in [Vision::Watching, Vision::Blind, Vision::Absent, Vision::Off] {
+            let labels = [("monitor", monitor.clone()), ("state", format!("{state:?}"))];
+            family.get_or_create(&labels).set((state == sight.state).into());
+        }
+    }
+    family
 }

@@ -20,6 +20,7 @@ const POLICY_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(crate) struct Supervisor {
     pub host: Arc<Host>,
+    pub gpu: Arc<haulout_gpu::Setup>,
     pub boot: Arc<Boot>,
     pub store: Store,
     pub surroundings: Surroundings,
@@ -31,9 +32,10 @@ impl Supervisor {
         let mut commits = self.store.subscribe();
         let has_settings = commits.wait_for(|it| it.ledger.notes::<Monitors>(SETTINGS).is_some());
         drop(tokio::time::timeout(POLICY_WAIT, has_settings).await);
+        let watch_gpus = |desk, settings| haulout_gpu::watch(desk, settings, (*self.gpu).clone());
         tokio::select! {
             () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_kernel_log::watch) => {}
-            () = self.keep(Monitor::Gpu, |it| it.gpu, haulout_gpu::watch) => {}
+            () = self.keep(Monitor::Gpu, |it| it.gpu, watch_gpus) => {}
             () = self.keep(Monitor::Nic, |it| it.nic, haulout_nic::watch) => {}
         }
     }
@@ -57,7 +59,12 @@ impl Supervisor {
             let mut task = tokio::task::JoinSet::new();
             match settings.clone() {
                 Some(settings) => drop(task.spawn(watch(desk.clone(), settings))),
-                None => self.retire(&desk).await,
+                None => {
+                    self.retire(&desk).await;
+                    if monitor == Monitor::Gpu {
+                        task.spawn(haulout_gpu::describe(desk.clone(), (*self.gpu).clone()));
+                    }
+                }
             }
             let changed = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() };
             let report_end = async {
@@ -79,12 +86,14 @@ impl Supervisor {
     async fn retire(&self, desk: &AgentDesk) {
         desk.see(Sight::OFF);
         let monitor = desk.monitor;
-        let close = move |ledger: &mut Ledger, boot_id: &str, _| {
-            let faults = ledger.health().faults.iter().filter(|fault| Monitor::of(&fault.event) == Some(monitor));
-            let earlier = faults.filter(|it| !boot_id.is_empty() && !it.boot_id.is_empty() && it.boot_id != boot_id);
-            ledger.close(&earlier.map(|fault| fault.id.clone()).collect::<Vec<_>>());
-        };
+        let close = move |ledger: &mut Ledger, boot_id: &str, _| close_earlier_boots(ledger, monitor, boot_id);
         // The store reports a failing disk, and the next start tries again.
         let _ = self.store.edit(close).await;
     }
+}
+
+pub(crate) fn close_earlier_boots(ledger: &mut Ledger, monitor: Monitor, boot_id: &str) {
+    let faults = ledger.health().faults.iter().filter(|fault| Monitor::of(&fault.event) == Some(monitor));
+    let earlier = faults.filter(|it| !boot_id.is_empty() && !it.boot_id.is_empty() && it.boot_id != boot_id);
+    ledger.close(&earlier.map(|fault| fault.id.clone()).collect::<Vec<_>>());
 }

@@ -68,19 +68,20 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
     })
 }
 
+pub fn is_gpu_resource(name: &str) -> bool {
+    ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| name.starts_with(stem))
+}
+
 /// Where it cannot be told which GPUs a pod has, as with MIG, shared GPUs or a resource claim, it may have any.
 fn gpus(pod: &Pod) -> Gpus {
     #[derive(serde::Deserialize)]
     struct Annotation {
         devices: BTreeMap<String, Vec<String>>,
     }
-    let is_gpu = |resource: &str| {
-        ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| resource.starts_with(stem))
-    };
     let annotation =
         pod.annotations().get(keys::nvsentinel::DEVICES).map(|text| serde_json::from_str::<Annotation>(text));
     let devices = annotation.iter().flatten().flat_map(|annotation| &annotation.devices);
-    let ids: Vec<_> = devices.filter(|(resource, _)| is_gpu(resource)).flat_map(|(_, ids)| ids).collect();
+    let ids: Vec<_> = devices.filter(|(resource, _)| is_gpu_resource(resource)).flat_map(|(_, ids)| ids).collect();
     if !ids.is_empty() && ids.iter().all(|id| id.starts_with("GPU-")) {
         // The device plugin names the replicas of a shared GPU `UUID::N`.
         return Gpus::Held(ids.iter().map(|id| id.split("::").next().unwrap_or(id).to_owned()).collect());
@@ -88,7 +89,7 @@ fn gpus(pod: &Pod) -> Gpus {
     let Some(spec) = &pod.spec else { return Gpus::None };
     let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     let mut limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
-    let asks = limits.any(|(resource, count)| is_gpu(resource) && count.0 != "0");
+    let asks = limits.any(|(resource, count)| is_gpu_resource(resource) && count.0 != "0");
     let has_claims = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
     if asks || has_claims || !ids.is_empty() || matches!(annotation, Some(Err(_))) { Gpus::Unknown } else { Gpus::None }
 }

@@ -1,6 +1,35 @@
-//! Watches GPUs through NVML.
+//! Watches GPUs through NVML, which never enters the agent's own process.
+//!
+//! ```text
+//! bus ─► stock ─► prober ⇄ probe (a child, with NVML) ─► judge ─► events ─► desk
+//!                    └─► metadata file                   └── pure ──┘
+//! ```
+//!
+//! Each round's findings are compared with the node's open faults, and not with the round before. So a restart, a
+//! reboot and a change of settings need no handling of their own.
 
-use haulout_api::fleet_policy::GpuMonitor;
-use haulout_monitor::Desk;
+mod bus;
+mod code;
+mod events;
+mod judge;
+mod library;
+mod metadata;
+pub mod probe;
+mod prober;
+mod reading;
+mod stock;
+mod watch;
 
-pub async fn watch(_desk: impl Desk, _settings: GpuMonitor) {}
+use std::path::PathBuf;
+
+pub use self::watch::{describe, watch};
+
+/// Where the metadata file is, below the host's root.
+pub const METADATA_FILE: &str = "var/lib/nvsentinel/gpu_metadata.json";
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// A program that calls [`probe::run`] for its subcommand `gpu-probe`.
+    pub program: PathBuf,
+    pub metadata_file: PathBuf,
+}

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::host::{Host, Stop};
 use crate::process::{self, Ended};
 use crate::tool::{DRIVER_ROOT, Tool};
-use crate::{Stopped, say};
+use crate::{Stopped, gpu_lock, say};
 
 /// Facility `daemon`, level `err`, and the identifier that NVSentinel's syslog monitor listens for.
 const LOG_PREFIX: &str = "<27>nvsentinel-gpu-reset: ";
@@ -39,6 +39,7 @@ pub fn run(options: &Options, stop: &Stop) -> Result<()> {
         bail!("{bad:?} names no GPU; write GPU- and its UUID, or a PCI address like 0000:3b:00.0");
     }
     let host = Host::enter(&options.host_root)?;
+    let _work = gpu_lock::keep_probes_away();
     let smi = Tool::of_driver(&host, "nvidia-smi").with_context(|| {
         format!("found no nvidia-smi on the host or under {DRIVER_ROOT}; see that the GPU driver is installed")
     })?;

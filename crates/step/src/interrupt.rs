@@ -13,7 +13,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use crate::host::{Host, PATH, Stop};
 use crate::process::{self, Ended};
-use crate::{Stopped, files, log, say};
+use crate::{Stopped, files, gpu_lock, log, say};
 
 /// Read on the host: a container's own `/proc` may tell of another boot.
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -38,6 +38,7 @@ pub struct Options {
 
 pub fn run(options: &Options, stop: &Stop) -> anyhow::Result<()> {
     let _host = Host::enter(&options.host_root)?;
+    let _work = gpu_lock::keep_probes_away();
     if let Some(boot) = &options.end_boot {
         return reboot(options, boot, stop);
     }

@@ -9,6 +9,7 @@ mod diagnostics;
 mod directories;
 mod files;
 mod flags;
+pub mod gpu_lock;
 mod gpu_reset;
 mod history;
 mod host;

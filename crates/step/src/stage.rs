@@ -14,7 +14,7 @@ use crate::flags::Flags;
 use crate::history::{History, UNINSTALLED};
 use crate::host::{Host, Stop};
 use crate::package::{Package, ROOT_DIR, STEP_DIR};
-use crate::{Mode, Stopped, directories, files, log, overlay, process, say};
+use crate::{Mode, Stopped, directories, files, gpu_lock, log, overlay, process, say};
 
 #[derive(clap::Args, Debug)]
 #[group(id = "stage")]
@@ -74,6 +74,7 @@ fn run_package(options: &Options, dir: &Path, settings: &Settings, stop: &Stop) 
         previous_version: mode.upgrades().then(|| history.latest()).transpose()?,
     };
 
+    let _work = gpu_lock::keep_probes_away();
     stage.prepare()?;
     if !mode.is_check() {
         return stage.work();

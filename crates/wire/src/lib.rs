@@ -18,5 +18,10 @@ pub mod hub {
     tonic::include_proto!("haulout");
 }
 
+/// What agents ask of their kubelet, generated from `proto/pod_resources.proto`.
+pub mod kubelet {
+    tonic::include_proto!("v1");
+}
+
 // The generated code of one package looks for the other by its name.
 use proto as datamodels;

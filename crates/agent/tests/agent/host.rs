@@ -34,6 +34,8 @@ pub fn options(root: &Path) -> Options {
         namespace: "haulout".into(),
         hub_token_file: root.join("token"),
         journal_mib: 1,
+        metadata_file: None,
+        pod_resources_socket: String::new(),
     }
 }
 

@@ -79,6 +79,21 @@ async fn metrics_count_events_and_faults() {
 }
 
 #[tokio::test]
+async fn a_metric_tells_whether_each_monitor_can_see() {
+    let host = Host::new();
+    let agent = host.start().await;
+    let line =
+        |state: &str, value: u8| format!("haulout_agent_monitor_state{{monitor=\"gpu\",state=\"{state}\"}} {value}\n");
+    let starts = async {
+        while !agent.get("/metrics").await.contains(&line("Absent", 1)) {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), starts).await.unwrap();
+    assert!(agent.get("/metrics").await.contains(&line("Blind", 0)));
+}
+
+#[tokio::test]
 async fn while_no_token_can_be_checked_only_this_nodes_events_are_taken() {
     let host = Host::new();
     let agent = host.start().await;
