@@ -4,6 +4,7 @@
 mod demo;
 mod migrate;
 mod package;
+mod scan;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -36,6 +37,8 @@ enum Command {
     Operator(Box<haulout_operator::Options>),
     /// Run the node agent, which takes health events from monitors.
     Agent(haulout_agent::Options),
+    /// Print the GPU, NVSwitch and NIC faults in a kernel log. Needs no cluster.
+    Scan(scan::Options),
     /// Turn another operator's settings into Haulout's.
     #[command(subcommand)]
     Migrate(migrate::Command),
@@ -44,6 +47,9 @@ enum Command {
     Package(package::Command),
     /// Run one mode of a package, or an interrupt, on a host. Work pods run this.
     Step(haulout_step::Options),
+    /// Read the GPUs once. The agent runs this.
+    #[command(hide = true)]
+    GpuProbe(haulout_gpu::probe::Options),
 }
 
 fn main() -> ExitCode {
@@ -60,8 +66,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds => print(&haulout_api::crds_yaml().map_err(anyhow::Error::from_boxed)?),
         Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),
         Command::Agent(options) => serve(LevelFilter::INFO, |shutdown| haulout_agent::run(options, shutdown)),
+        Command::Scan(options) => scan::run(options),
         Command::Migrate(command) => migrate::run(command),
         Command::Package(command) => package::run(command),
+        Command::GpuProbe(options) => return Ok(haulout_gpu::probe::run(&options)),
         Command::Step(options) => return Ok(haulout_step::run(options)),
     };
     result.map(|()| ExitCode::SUCCESS)

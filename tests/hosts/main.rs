@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod chart;
+mod detection;
 mod harness;
 mod images;
 mod package_errors;

@@ -19,5 +19,6 @@ mod gpu_resets;
 mod harness;
 mod host_files;
 mod interrupts;
+mod scan;
 mod state;
 mod steps;

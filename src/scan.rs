@@ -1,0 +1,136 @@
+//! `haulout scan`: the faults in a kernel log, for a person or a script.
+
+use std::fmt::Write;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use haulout_health::Action;
+use haulout_kernel_log::{Finding, Kind, Occurrences, Scan};
+use serde::Serialize;
+
+use crate::print;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  sudo dmesg | haulout scan\n  haulout scan /var/log/syslog -o json")]
+pub struct Options {
+    /// Output of dmesg or journalctl, a syslog file, or records of /dev/kmsg. - is standard input.
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Output::Text)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    kind: Kind,
+    code: Option<u32>,
+    pci: Option<String>,
+    fatal: bool,
+    action: Action,
+    error_code: &'a str,
+    uuid: Option<&'a str>,
+    meaning: &'a str,
+    advice: &'a str,
+    count: u64,
+    first_line: u64,
+    last_line: u64,
+    message: &'a str,
+}
+
+pub fn run(Options { file, output }: Options) -> Result<()> {
+    let scan = match file == Path::new("-") {
+        true => read_input().context("cannot scan standard input")?,
+        false => read_file(&file).with_context(|| format!("cannot scan {file:?}"))?,
+    };
+    match output {
+        Output::Text => print(&text(&scan.faults)?)?,
+        Output::Json => print(&(serde_json::to_string_pretty(&Vec::from_iter(scan.faults.iter().map(row)))? + "\n"))?,
+    }
+    if let Some(line) = scan.first_quotation {
+        let lines = counted(scan.quotations, "line");
+        eprintln!("note: left out {lines} in which a program only quotes a fault, from line {line} on");
+    }
+    Ok(())
+}
+
+fn read_input() -> Result<Scan> {
+    ensure!(!io::stdin().is_terminal(), "it is a terminal; name a file, or run `sudo dmesg | haulout scan`");
+    Ok(haulout_kernel_log::scan(io::stdin().lock())?)
+}
+
+fn read_file(path: &Path) -> Result<Scan> {
+    let file = File::open(path)?;
+    let never_ends = file.metadata()?.file_type().is_char_device() && path.ends_with("kmsg");
+    ensure!(!never_ends, "it never ends; run `sudo dmesg | haulout scan`");
+    Ok(haulout_kernel_log::scan(file)?)
+}
+
+fn row(fault: &Occurrences) -> Row<'_> {
+    let Occurrences { worst, count, first_line, last_line, .. } = fault;
+    Row {
+        kind: worst.kind,
+        code: worst.number,
+        pci: worst.address.map(|address| address.slot().to_string()),
+        fatal: worst.is_fatal(),
+        action: worst.action,
+        error_code: &worst.code,
+        uuid: worst.uuid.as_deref(),
+        meaning: worst.meaning,
+        advice: advice(worst),
+        count: *count,
+        first_line: *first_line,
+        last_line: *last_line,
+        message: &worst.message,
+    }
+}
+
+fn text(faults: &[Occurrences]) -> Result<String> {
+    if faults.is_empty() {
+        return Ok("No GPU, NVSwitch or NIC faults.\n".to_owned());
+    }
+    let mut text = String::new();
+    for Occurrences { worst, count, first_line, last_line, excerpt } in faults {
+        let (name, part) = match worst.kind {
+            Kind::Xid => (format!("Xid {}", worst.code), "GPU"),
+            Kind::Sxid => (format!("SXid {}", worst.code), "NVSwitch"),
+            Kind::FellOffBus => ("Fallen off the bus".to_owned(), "GPU"),
+            Kind::Nic => (worst.code.clone(), "NIC"),
+        };
+        let place = worst.address.map(|address| format!(" on {part} {}", address.slot())).unwrap_or_default();
+        let uuid = worst.uuid.as_ref().map(|uuid| format!(" ({uuid})")).unwrap_or_default();
+        let lines = match count {
+            1 => format!("line {first_line}"),
+            _ => format!("{count} times in lines {first_line} to {last_line}"),
+        };
+        writeln!(text, "{} {name}{place}{uuid}, {lines}", if worst.is_fatal() { "FATAL" } else { "note " })?;
+        writeln!(text, "      {}.\n      {}.\n      > {excerpt}\n", worst.meaning, advice(worst))?;
+    }
+    let fatal = faults.iter().filter(|fault| fault.worst.is_fatal()).count();
+    writeln!(text, "{}, {fatal} fatal.", counted(faults.len() as u64, "fault"))?;
+    Ok(text)
+}
+
+fn advice(finding: &Finding) -> &'static str {
+    match (finding.action, finding.kind) {
+        (Action::None, Kind::Xid) => "Leave the node in service. If a job failed, run it again",
+        (Action::None, _) => "Leave the node in service. If it keeps coming back, check the part and its cables",
+        (Action::ComponentReset, _) => "Stop the GPU's jobs and run `nvidia-smi --gpu-reset`, or reboot the node",
+        (Action::RestartVm | Action::RestartBm, _) => "Drain and reboot the node. If it comes back, have it serviced",
+        (Action::ReplaceVm, _) => "Drain the node and replace it, or have the NIC serviced",
+        _ => "Drain the node, run `nvidia-bug-report.sh`, and send the report to your vendor",
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
