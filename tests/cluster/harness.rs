@@ -46,10 +46,15 @@ impl Cluster {
 
     /// Stops the operator, if one runs, and starts another with these arguments.
     pub async fn restart_operator(&mut self, arguments: &[&str]) -> Result<()> {
+        self.stop_operator().await?;
+        self.operator = Some(self.start_operator(arguments).await?);
+        Ok(())
+    }
+
+    pub async fn stop_operator(&mut self) -> Result<()> {
         if let Some(operator) = self.operator.take() {
             operator.stop().await?;
         }
-        self.operator = Some(self.start_operator(arguments).await?);
         Ok(())
     }
 

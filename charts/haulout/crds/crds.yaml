@@ -777,6 +777,779 @@ spec:
                 x-kubernetes-validations:
                 - message: write a count such as 2, without quotes, or a percentage from 0% to 100%
                   rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
+              monitors:
+                description: What the built-in monitors look for on the pool's nodes.
+                properties:
+                  cloudNotices:
+                    description: A cloud's notices of maintenance.
+                    properties:
+                      aws:
+                        description: Ask AWS Health. Set this or gcp, or else no cloud is asked.
+                        nullable: true
+                        properties:
+                          endpoint:
+                            description: The URL of the Health API. The default is that of the region's partition.
+                            nullable: true
+                            type: string
+                          region:
+                            description: The region of the nodes. The default is the operator's AWS_REGION.
+                            nullable: true
+                            type: string
+                        type: object
+                      gcp:
+                        description: Ask Google's Cloud Logging.
+                        nullable: true
+                        properties:
+                          endpoint:
+                            description: >-
+                              The URL of the Cloud Logging API. The default is
+                              `https://logging.googleapis.com`.
+                            nullable: true
+                            type: string
+                          logFilter:
+                            description: >-
+                              A Cloud Logging query that the entries must match. The default selects the
+                              project's system events.
+                            nullable: true
+                            type: string
+                          project:
+                            description: The ID of the nodes' project.
+                            type: string
+                        required:
+                        - project
+                        type: object
+                      leadTime:
+                        description: The fault opens this long before the maintenance starts. The default is 30m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      pollInterval:
+                        description: How often the cloud is asked. The default is 1m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      settleTime:
+                        description: >-
+                          The fault clears this long after the maintenance has ended, once the node is
+                          Ready. The default is 15m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  gpu:
+                    description: The state of the GPUs, through NVML.
+                    properties:
+                      checks:
+                        description: Modes for single checks. None can do more than the monitor's mode allows.
+                        items:
+                          properties:
+                            mode:
+                              description: The default is Report for GpuDcgmUnresponsive, and Act for the others.
+                              enum:
+                              - Act
+                              - Report
+                              - "Off"
+                              type: string
+                            name:
+                              description: A check of the GPU monitor, by NVSentinel's name for it.
+                              enum:
+                              - GpuAllWatch
+                              - GpuDriverWatch
+                              - GpuMemWatch
+                              - GpuNvlinkWatch
+                              - GpuPcieWatch
+                              - GpuThermalWatch
+                              - GpuPowerWatch
+                              - GpuDcgmUnresponsive
+                              type: string
+                          required:
+                          - mode
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      confirmAfter:
+                        description: >-
+                          How long a missing GPU, a bad link or a slowdown must last to be a fault, up to
+                          1h. The default is 1m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      interval:
+                        description: The rest between two probes, from 1s to 1h. The default is 15s.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      suppressedCodes:
+                        description: >-
+                          Codes that are never reported, such as DCGM_FR_NVLINK_DOWN. One that the
+                          monitor does not have is ignored.
+                        items:
+                          maxLength: 128
+                          type: string
+                        maxItems: 256
+                        type: array
+                      timeout:
+                        description: >-
+                          How long the driver may take over one GPU before it counts as hung, from 1s to
+                          1h. The default is 45s.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  kernelLog:
+                    description: Xid, SXid and NIC driver errors in the kernel log.
+                    properties:
+                      cancellations:
+                        description: Xids that end others on the same GPU. The default is that 162 ends 163.
+                        items:
+                          description: An Xid that ends others.
+                          properties:
+                            cancelErrorCodes:
+                              description: The Xids that it ends.
+                              items:
+                                type: string
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                            onErrorCode:
+                              description: The Xid that reports the recovery, such as "162".
+                              type: string
+                          required:
+                          - cancelErrorCodes
+                          - onErrorCode
+                          type: object
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      checks:
+                        additionalProperties:
+                          description: >-
+                            Act lets a monitor's faults quarantine the node. Report only shows and exports
+                            them. Off stops the monitor.
+                          enum:
+                          - Act
+                          - Report
+                          - "Off"
+                          type: string
+                        description: |-
+                          A mode by check: SysLogsXIDError, SysLogsSXIDError and SysLogsGPUFallenOff, which default to Act, and
+                          SysLogsNICDriverError, which defaults to Report.
+                        type: object
+                      mode:
+                        description: The default is Act. Report and Off outrank the modes of the checks and patterns.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      nicPatterns:
+                        additionalProperties:
+                          description: >-
+                            Act lets a monitor's faults quarantine the node. Report only shows and exports
+                            them. Off stops the monitor.
+                          enum:
+                          - Act
+                          - Report
+                          - "Off"
+                          type: string
+                        description: >-
+                          A mode by NIC pattern, such as cmd_exec_timeout. The default is the mode of
+                          SysLogsNICDriverError.
+                        type: object
+                      xidActions:
+                        additionalProperties:
+                          description: The repair that a monitor recommends.
+                          enum:
+                          - NONE
+                          - COMPONENT_RESET
+                          - CONTACT_SUPPORT
+                          - RUN_FIELDDIAG
+                          - RESTART_VM
+                          - RESTART_BM
+                          - REPLACE_VM
+                          - RUN_DCGMEUD
+                          - CUSTOM
+                          - UNKNOWN
+                          type: string
+                        description: >-
+                          An action by Xid, such as "109" or "145.RLW_REMAP", in place of the built-in
+                          one. Any but NONE is fatal.
+                        type: object
+                    type: object
+                  labels:
+                    description: Keep the node labels that NVSentinel's own monitors select on. `{}` turns it on.
+                    nullable: true
+                    properties:
+                      assumeDriverInstalled:
+                        description: Give every GPU node driver.installed. It is for drivers that no pod installs.
+                        type: boolean
+                      counts:
+                        description: >-
+                          The devices to count. The default counts GPUs and NICs. An empty list counts
+                          none.
+                        items:
+                          properties:
+                            current:
+                              description: >-
+                                A CEL expression over `node` that gives the count. A node for which it fails
+                                keeps the labels that it has.
+                              type: string
+                            expected:
+                              description: The first that selects a node says what is expected of it instead.
+                              items:
+                                properties:
+                                  count:
+                                    description: How many devices it should have.
+                                    format: int32
+                                    minimum: 0.0
+                                    type: integer
+                                  matchLabels:
+                                    additionalProperties:
+                                      type: string
+                                    default: {}
+                                    description: The node must have all of these labels.
+                                    type: object
+                                required:
+                                - count
+                                type: object
+                              maxItems: 64
+                              type: array
+                            groupBy:
+                              description: >-
+                                The highest count is expected of all the pool's nodes that agree in these
+                                labels.
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            name:
+                              description: Its labels are NAME.count.current and NAME.count.expected.
+                              type: string
+                          required:
+                          - current
+                          - name
+                          type: object
+                        maxItems: 8
+                        nullable: true
+                        type: array
+                      kataLabel:
+                        description: A node label that marks Kata nodes, besides katacontainers.io/kata-runtime.
+                        nullable: true
+                        type: string
+                    type: object
+                  nic:
+                    description: The link state and counters of InfiniBand and RoCE ports.
+                    properties:
+                      counters:
+                        description: Changes to the counters. One that is not listed keeps its defaults.
+                        items:
+                          properties:
+                            enabled:
+                              description: Whether it is watched. The default for a listed counter is true.
+                              nullable: true
+                              type: boolean
+                            fatal:
+                              description: Whether a breach is fatal.
+                              nullable: true
+                              type: boolean
+                            name:
+                              description: The counter, such as link_downed.
+                              type: string
+                            per:
+                              description: The time in which it may rise by the threshold.
+                              enum:
+                              - Poll
+                              - Second
+                              - Minute
+                              - Hour
+                              - null
+                              nullable: true
+                              type: string
+                            threshold:
+                              description: >-
+                                It may rise by this much and no more. A counter that is off by default needs
+                                one.
+                              format: double
+                              nullable: true
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                      disabledChecks:
+                        description: The checks that do not run.
+                        items:
+                          enum:
+                          - InfiniBandStateCheck
+                          - EthernetStateCheck
+                          - InfiniBandCharDeviceCheck
+                          - InfiniBandDegradationCheck
+                          - EthernetDegradationCheck
+                          type: string
+                        maxItems: 5
+                        type: array
+                      exclude:
+                        description: Regular expressions. A device is left out if one is found in its name.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                      grace:
+                        description: >-
+                          How long after a boot, or after a device appears, its ports raise nothing. The
+                          default is 5m.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      include:
+                        description: >-
+                          Regular expressions. If there are any, exactly the devices that they match are
+                          watched, whatever they are.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                      interval:
+                        description: The time between polls, from 10ms to 10m. The default is 1s.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      mode:
+                        description: The default is Report.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      readTimeout:
+                        description: A poll that takes longer makes the monitor blind. The default is 30s.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    type: object
+                  objects:
+                    description: Kubernetes objects that a CEL expression finds unhealthy.
+                    properties:
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      policies:
+                        description: Without any, nothing is watched.
+                        items:
+                          properties:
+                            event:
+                              description: What is reported while `when` holds.
+                              properties:
+                                componentClass:
+                                  description: The kind of part, such as Node.
+                                  type: string
+                                customRecommendedAction:
+                                  description: Names the action when recommendedAction is CUSTOM.
+                                  type: string
+                                drainOverrides:
+                                  description: Forces or skips the drain.
+                                  nullable: true
+                                  properties:
+                                    force:
+                                      type: boolean
+                                    skip:
+                                      type: boolean
+                                  type: object
+                                errorCode:
+                                  description: The event's codes.
+                                  items:
+                                    type: string
+                                  maxItems: 16
+                                  type: array
+                                isFatal:
+                                  description: Whether the node is unfit for work.
+                                  type: boolean
+                                message:
+                                  description: What happened, for people.
+                                  type: string
+                                quarantineOverrides:
+                                  description: Forces or skips the quarantine.
+                                  nullable: true
+                                  properties:
+                                    force:
+                                      type: boolean
+                                    skip:
+                                      type: boolean
+                                  type: object
+                                recommendedAction:
+                                  description: The default is CONTACT_SUPPORT.
+                                  enum:
+                                  - NONE
+                                  - COMPONENT_RESET
+                                  - CONTACT_SUPPORT
+                                  - RUN_FIELDDIAG
+                                  - RESTART_VM
+                                  - RESTART_BM
+                                  - REPLACE_VM
+                                  - RUN_DCGMEUD
+                                  - CUSTOM
+                                  - UNKNOWN
+                                  - null
+                                  nullable: true
+                                  type: string
+                              type: object
+                            mode:
+                              description: Report or Off, for this policy alone.
+                              enum:
+                              - Act
+                              - Report
+                              - "Off"
+                              - null
+                              nullable: true
+                              type: string
+                            name:
+                              description: The checkName of its events.
+                              type: string
+                            node:
+                              description: >-
+                                A CEL expression like `when` that gives the node's name. The default is the
+                                object's name.
+                              nullable: true
+                              type: string
+                            resource:
+                              description: What to watch. The operator needs the right to list and watch it.
+                              properties:
+                                apiVersion:
+                                  description: Such as v1 or apps/v1.
+                                  type: string
+                                fieldSelector:
+                                  description: As for `kubectl get --field-selector`.
+                                  nullable: true
+                                  type: string
+                                kind:
+                                  description: Such as Node.
+                                  type: string
+                                labelSelector:
+                                  description: As for `kubectl get --selector`.
+                                  nullable: true
+                                  type: string
+                                namespace:
+                                  description: The default is every namespace.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              type: object
+                            when:
+                              description: >-
+                                A CEL expression over `resource`, `now` and `lookup(apiVersion, kind,
+                                namespace, name)`. True means unhealthy.
+                              type: string
+                          required:
+                          - event
+                          - name
+                          - resource
+                          - when
+                          type: object
+                        maxItems: 64
+                        type: array
+                    type: object
+                  patterns:
+                    description: Faults that recur.
+                    properties:
+                      mode:
+                        description: The default is Report.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      rules:
+                        description: >-
+                          Changes to the stock rules, and rules of your own. A stock rule that is not
+                          listed keeps its defaults.
+                        items:
+                          properties:
+                            across:
+                              description: For Spread, what must differ, in the same terms.
+                              items:
+                                type: string
+                              maxItems: 4
+                              nullable: true
+                              type: array
+                            action:
+                              description: The default is CONTACT_SUPPORT.
+                              enum:
+                              - NONE
+                              - COMPONENT_RESET
+                              - CONTACT_SUPPORT
+                              - RUN_FIELDDIAG
+                              - RESTART_VM
+                              - RESTART_BM
+                              - REPLACE_VM
+                              - RUN_DCGMEUD
+                              - CUSTOM
+                              - UNKNOWN
+                              - null
+                              nullable: true
+                              type: string
+                            count:
+                              description: How many it takes. The default is 2.
+                              format: int32
+                              maximum: 32.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            enabled:
+                              description: False turns the rule off, and ends its faults.
+                              nullable: true
+                              type: boolean
+                            events:
+                              description: The events that count. A rule of your own needs this.
+                              nullable: true
+                              properties:
+                                checks:
+                                  description: The event's check is one of these. The default is any.
+                                  items:
+                                    type: string
+                                  maxItems: 16
+                                  type: array
+                                codes:
+                                  description: >-
+                                    Its code is one of these, where "145" also stands for 145.SUBCODE. The default
+                                    is any.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                                exceptCodes:
+                                  description: Its code is none of these.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                                fatal:
+                                  description: It is fatal, or it is not. The default is either.
+                                  nullable: true
+                                  type: boolean
+                                register:
+                                  description: Of the seven registers of its Xid 74, one bit is set, and that is one of these.
+                                  nullable: true
+                                  properties:
+                                    bits:
+                                      description: The bits, of which 0 is the lowest.
+                                      items:
+                                        format: int32
+                                        type: integer
+                                      maxItems: 32
+                                      minItems: 1
+                                      type: array
+                                    index:
+                                      description: The register, from 0 to 6.
+                                      format: int32
+                                      maximum: 6.0
+                                      minimum: 0.0
+                                      type: integer
+                                  required:
+                                  - bits
+                                  - index
+                                  type: object
+                              type: object
+                            fatal:
+                              description: >-
+                                Whether the fault is fatal. Where an action is set, the default is true unless
+                                that is NONE.
+                              nullable: true
+                              type: boolean
+                            gap:
+                              description: "For Count and Solo: events no further apart than this are one burst, and count once. The default is 0, for none."
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              type: string
+                            kind:
+                              description: The default is Count.
+                              enum:
+                              - Count
+                              - Spread
+                              - Solo
+                              - Alone
+                              - Remediations
+                              - null
+                              nullable: true
+                              type: string
+                            message:
+                              description: What the pattern means, for people.
+                              maxLength: 512
+                              nullable: true
+                              type: string
+                            name:
+                              description: >-
+                                The check that it raises. With a stock rule's name, the fields that are set
+                                replace that rule's.
+                              type: string
+                            per:
+                              description: |-
+                                What is counted apart: entity types, `GPU` for the GPU however it is named, and `code`. The default is the node
+                                as a whole.
+                              items:
+                                type: string
+                              maxItems: 4
+                              nullable: true
+                              type: array
+                            window:
+                              description: How long each one counts, up to 720h. The default is 24h.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 64
+                        type: array
+                    type: object
+                  slurm:
+                    description: The reasons for which Slurm drains a node.
+                    properties:
+                      labelSelector:
+                        description: >-
+                          Selects the slurmd pods. The default is
+                          `app.kubernetes.io/name=slurmd,app.kubernetes.io/component=worker`.
+                        nullable: true
+                        type: string
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                      namespace:
+                        description: The namespace of the slurmd pods. Without it, nothing is watched.
+                        nullable: true
+                        type: string
+                      patterns:
+                        description: |-
+                          Each is tried on every part of the reason. The default makes a part that starts with `[HC]` a non-fatal
+                          SlurmHealthCheck.
+                        items:
+                          properties:
+                            checkName:
+                              description: The checkName of its events.
+                              type: string
+                            event:
+                              description: What is reported. Without a message, the part is the message.
+                              properties:
+                                componentClass:
+                                  description: The kind of part, such as Node.
+                                  type: string
+                                customRecommendedAction:
+                                  description: Names the action when recommendedAction is CUSTOM.
+                                  type: string
+                                drainOverrides:
+                                  description: Forces or skips the drain.
+                                  nullable: true
+                                  properties:
+                                    force:
+                                      type: boolean
+                                    skip:
+                                      type: boolean
+                                  type: object
+                                errorCode:
+                                  description: The event's codes.
+                                  items:
+                                    type: string
+                                  maxItems: 16
+                                  type: array
+                                isFatal:
+                                  description: Whether the node is unfit for work.
+                                  type: boolean
+                                message:
+                                  description: What happened, for people.
+                                  type: string
+                                quarantineOverrides:
+                                  description: Forces or skips the quarantine.
+                                  nullable: true
+                                  properties:
+                                    force:
+                                      type: boolean
+                                    skip:
+                                      type: boolean
+                                  type: object
+                                recommendedAction:
+                                  description: The default is CONTACT_SUPPORT.
+                                  enum:
+                                  - NONE
+                                  - COMPONENT_RESET
+                                  - CONTACT_SUPPORT
+                                  - RUN_FIELDDIAG
+                                  - RESTART_VM
+                                  - RESTART_BM
+                                  - REPLACE_VM
+                                  - RUN_DCGMEUD
+                                  - CUSTOM
+                                  - UNKNOWN
+                                  - null
+                                  nullable: true
+                                  type: string
+                              type: object
+                            regex:
+                              description: A regular expression, which may match anywhere in the part.
+                              type: string
+                          required:
+                          - checkName
+                          - event
+                          - regex
+                          type: object
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      reasonDelimiter:
+                        description: A drain's reason is split at this. The default is a semicolon and a space.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
               nodeSelector:
                 description: |-
                   The nodes of the pool. Empty selects every node. Where several policies select a node, the one whose selector
@@ -876,6 +1649,32 @@ spec:
                   - status
                   - type
                   type: object
+                type: array
+              monitors:
+                description: Whether each monitor that runs in the operator can see.
+                items:
+                  properties:
+                    name:
+                      description: objects/NAME, slurm, cloudNotices or labels.
+                      type: string
+                    reason:
+                      description: The cause, and the remedy.
+                      type: string
+                    state:
+                      description: >-
+                        Blind means that the health of its nodes is unknown. Absent means that it has
+                        nothing to do.
+                      enum:
+                      - Watching
+                      - Blind
+                      - Absent
+                      - "Off"
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                maxItems: 128
                 type: array
               observedGeneration:
                 default: 0
@@ -1478,6 +2277,37 @@ spec:
                   The digest of the quarantineHealthEvent annotation that NVSentinel left on the Node, once its faults have been
                   taken into this report. The operator adopts that quarantine only then.
                 type: string
+              monitors:
+                additionalProperties:
+                  description: Whether a monitor can see.
+                  properties:
+                    checks:
+                      description: >-
+                        The checks that a blind monitor cannot answer for. Their Node conditions are
+                        Unknown, unless a fault is open.
+                      items:
+                        type: string
+                      type: array
+                    reason:
+                      description: The cause, and the remedy.
+                      type: string
+                    state:
+                      description: >-
+                        Absent means that the node has nothing for it to watch. Blind means that it
+                        has, and its health is unknown.
+                      enum:
+                      - Watching
+                      - Blind
+                      - Absent
+                      - "Off"
+                      type: string
+                  required:
+                  - state
+                  type: object
+                description: >-
+                  Whether each of the agent's own monitors can see, by its name in a
+                  FleetPolicy's monitors.
+                type: object
               nodeUID:
                 description: >-
                   The Node that this is about. It says nothing about a later Node of the same

@@ -16,11 +16,11 @@ rules:
   # A terminated node is deleted.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # For drains. Some policies delete pods instead of evicting them.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  # For drains, and a policy's monitors. Some policies delete pods instead of evicting them.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [get, list, watch]}
-  - {apiGroups: [haulout.dev], resources: [fleetpolicies/status], verbs: [update]}
+  - {apiGroups: [haulout.dev], resources: [fleetpolicies/status], verbs: [update, patch]}
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update, patch, delete]}
@@ -43,7 +43,7 @@ rules:
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [update]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [deploymentpolicies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, update]}
-  # To see whether NVSentinel's quarantine module is running.
+  # To see whether NVSentinel's quarantine module or labeler is running.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   {{- if .Values.hub.enabled }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -19,6 +19,7 @@ use crate::session::Session;
 const CALLS_PER_SINK: usize = 8;
 const SEND_TIMEOUT: Duration = Duration::from_secs(75);
 
+#[derive(Clone)]
 pub(crate) struct Record {
     pub id: uuid::Uuid,
     pub received: Timestamp,

@@ -3,6 +3,7 @@
 //! ```text
 //! agents ─► service ─┬─► reports ─► NodeReport
 //!                    │      ▲
+//!                    │     desk ◄─ the operator's own monitors
 //!                    │   maintenance ◄─ MaintenanceRequest
 //!                    │      ▼
 //!                    └─► export ─► sinks
@@ -12,9 +13,11 @@
 
 mod announce;
 mod connections;
+mod desk;
 mod export;
 mod maintenance;
 mod options;
+mod outbox;
 mod policies;
 mod reports;
 mod service;
@@ -29,10 +32,14 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tonic::transport::Identity;
 
+pub use self::desk::{Desk, Signed};
 use self::export::Export;
 pub use self::options::Options;
+use self::outbox::{Carrier, Outbox};
+pub use self::policies::Prepared;
 pub use self::reports::{Error, Reports};
 use self::service::{Service, Violations};
+pub use self::session::{Failure, Session};
 
 pub struct Hub {
     options: Options,
@@ -40,6 +47,8 @@ pub struct Hub {
     sinks: Sinks,
     door: Option<Door>,
     violations: Violations,
+    outbox: Outbox,
+    carrier: Carrier,
 }
 
 struct Door {
@@ -58,7 +67,13 @@ impl Hub {
         if door.is_none() && !sinks.names().is_empty() {
             tracing::warn!("without --hub-listen, monitors' events are not exported");
         }
-        Ok(Self { options, namespace: namespace.to_owned(), sinks, door, violations: Violations::default() })
+        let ((outbox, carrier), violations) = (outbox::new(sinks.names()), Violations::default());
+        Ok(Self { options, namespace: namespace.to_owned(), sinks, door, violations, outbox, carrier })
+    }
+
+    /// It works while the hub [runs](Self::run) with the same `reports`.
+    pub fn desk(&self, reports: &Reports) -> Desk {
+        Desk { reports: reports.clone(), outbox: self.outbox.clone() }
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -68,7 +83,7 @@ impl Hub {
 
     /// Serves for as long as this replica leads. It ends only by failing.
     pub async fn run(self, reports: Reports) -> anyhow::Error {
-        let Self { options, namespace, sinks, door, violations } = self;
+        let Self { options, namespace, sinks, door, violations, carrier, .. } = self;
         let session = reports.session();
         let export = Export::new(session.clone(), reports.policies().clone(), sinks);
         let directory = door.as_ref().map(|door| door.directory.clone());
@@ -84,6 +99,7 @@ impl Hub {
             () = reports.policies().follow(session.all()) => ended("FleetPolicies"),
             () = reports.keep_tidy() => ended("NodeReports"),
             () = maintenance::run(reports.clone(), export.clone()) => ended("MaintenanceRequests"),
+            never = carrier.run(&export) => match never {},
         }
     }
 }

@@ -2,48 +2,83 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::Judge;
+use haulout_api::fleet_policy::{Judge, MonitorStatus, Monitors};
 use haulout_api::governing;
 use haulout_health::Dedup;
-use kube::Api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::DeserializeGuard;
 use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 
-pub(crate) struct Prepared {
-    pub dedup: Dedup,
+/// The last good version of a policy.
+pub struct Prepared {
+    pub name: String,
+    pub selector: Option<LabelSelector>,
+    pub monitors: Monitors,
+    pub(crate) dedup: Dedup,
     /// Absent if it would change no event.
-    pub judge: Option<Judge>,
+    pub(crate) judge: Option<Judge>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Policies(watch::Sender<governing::Policies<Arc<Prepared>>>);
+pub(crate) struct Policies {
+    good: watch::Sender<governing::Policies<Arc<Prepared>>>,
+    /// From each policy's status, whether or not its spec is good.
+    shown: Arc<Mutex<BTreeMap<String, Vec<MonitorStatus>>>>,
+}
 
 impl Policies {
     pub async fn follow(&self, api: Api<DeserializeGuard<FleetPolicy>>) {
         let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
         while let Some(event) = events.next().await {
             match event {
-                Ok(event) => self.0.send_modify(|policies| policies.see(event, prepare)),
+                Ok(event) => {
+                    self.note_status(&event);
+                    self.good.send_modify(|policies| policies.see(event, prepare));
+                }
                 Err(error) => tracing::warn!(%error, "the hub cannot watch FleetPolicies"),
             }
         }
     }
 
+    fn note_status(&self, event: &watcher::Event<DeserializeGuard<FleetPolicy>>) {
+        match event {
+            watcher::Event::Apply(stored) | watcher::Event::InitApply(stored) => {
+                let status = stored.0.as_ref().ok().and_then(|policy| policy.status.as_ref());
+                self.statuses().insert(stored.name_any(), status.map(|it| it.monitors.clone()).unwrap_or_default());
+            }
+            watcher::Event::Delete(stored) => drop(self.statuses().remove(&stored.name_any())),
+            watcher::Event::Init | watcher::Event::InitDone => {}
+        }
+    }
+
+    fn statuses(&self) -> MutexGuard<'_, BTreeMap<String, Vec<MonitorStatus>>> {
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn shown(&self, policy: &str) -> Vec<MonitorStatus> {
+        self.statuses().get(policy).cloned().unwrap_or_default()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<governing::Policies<Arc<Prepared>>> {
+        self.good.subscribe()
+    }
+
     pub fn is_complete(&self) -> bool {
-        self.0.borrow().is_complete()
+        self.good.borrow().is_complete()
     }
 
     pub fn governing(&self, labels: &BTreeMap<String, String>) -> Option<Arc<Prepared>> {
-        self.0.borrow().governing(labels).cloned()
+        self.good.borrow().governing(labels).cloned()
     }
 
     pub fn any_refines(&self) -> bool {
-        self.0.borrow().all().any(|policy| policy.judge.is_some())
+        self.good.borrow().all().any(|policy| policy.judge.is_some())
     }
 }
 
@@ -51,5 +86,6 @@ fn prepare(policy: &FleetPolicy) -> Result<Arc<Prepared>, String> {
     let faults = &policy.spec.faults;
     let refines = faults.enrichment.is_some() || !faults.overrides.is_empty();
     let judge = Some(Judge::new(faults)?).filter(|_| refines);
-    Ok(Arc::new(Prepared { dedup: governing::dedup(policy)?, judge }))
+    let (selector, monitors) = (policy.spec.node_selector.clone(), policy.spec.monitors.clone());
+    Ok(Arc::new(Prepared { name: policy.name_any(), selector, monitors, dedup: governing::dedup(policy)?, judge }))
 }

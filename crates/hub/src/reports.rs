@@ -20,6 +20,7 @@ use kube::core::DeserializeGuard;
 use kube::{Client, ResourceExt};
 
 use self::fold::Subject;
+use crate::Signed;
 use crate::policies::Policies;
 use crate::session::{Failure, Session};
 
@@ -61,6 +62,7 @@ pub struct Reports {
     memories: Arc<Mutex<HashMap<String, Memory>>>,
     /// Each shared by some nodes. They keep one node's batches from undoing each other's notes.
     locks: Arc<[tokio::sync::Mutex<()>]>,
+    pub(crate) signed: tokio::sync::watch::Sender<Signed>,
 }
 
 impl Reports {
@@ -71,6 +73,7 @@ impl Reports {
             policies: Policies::default(),
             memories: Arc::default(),
             locks: (0..LOCKS).map(|_| Default::default()).collect(),
+            signed: Default::default(),
         }
     }
 
@@ -108,11 +111,15 @@ impl Reports {
 
     /// Whether a fault in the node's stored report names `entity`.
     pub(crate) async fn names(&self, node: &str, entity: &Entity) -> Result<bool, Error> {
-        let Some(node) = self.session.node(node).await? else { return Ok(false) };
+        Ok(self.faults(node).await?.iter().any(|fault| fault.entities_impacted.contains(entity)))
+    }
+
+    /// The faults in the node's stored report.
+    pub(crate) async fn faults(&self, node: &str) -> Result<Vec<HealthEvent>, Error> {
+        let Some(node) = self.session.node(node).await? else { return Ok(Vec::new()) };
         let report =
             self.read(&node.name_any()).await?.filter(|it| node.metadata.uid.as_ref() == Some(&it.spec.node_uid));
-        let mut faults = report.iter().flat_map(|report| &report.spec.health.faults);
-        Ok(faults.any(|fault| fault.event.entities_impacted.contains(entity)))
+        Ok(report.into_iter().flat_map(|report| report.spec.health.faults).map(|fault| fault.event).collect())
     }
 
     fn absorb_repeats(&self, node: &str, events: &[HealthEvent]) -> bool {

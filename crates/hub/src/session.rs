@@ -17,9 +17,9 @@ pub struct Failure {
 }
 
 #[derive(Clone)]
-pub(crate) struct Session {
+pub struct Session {
     pub client: Client,
-    pub is_leading: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub(crate) is_leading: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Session {

@@ -59,7 +59,9 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
 
     // Tasks of their own, so that neither they nor the engine wait for the other.
     let leading = tenure.clone();
-    let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(Reports::new(client.clone(), move || leading.holds()))));
+    let reports = Reports::new(client.clone(), move || leading.holds());
+    let mut lookout = AbortOnDropHandle::new(tokio::spawn(haulout_lookout::run(hub.desk(&reports))));
+    let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
     let mut history =
         AbortOnDropHandle::new(tokio::spawn(haulout_history::run(client.clone(), options.history.clone(), sinks)));
 
@@ -68,9 +70,10 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         () = Engine::new(cluster, &options).run(&shutdown) => {}
         lost = election.keep() => return Err(lost),
         failed = &mut hub => return Err(failed?),
+        failed = &mut lookout => return Err(failed?),
         ended = &mut history => anyhow::bail!("the export of history stopped: {ended:?}"),
     }
-    drop((hub, history));
+    drop((lookout, hub, history));
     election.resign().await;
     info!("stopped");
     Ok(())

@@ -1,4 +1,4 @@
-//! Haulout's providers, which reboot and terminate machines from outside.
+//! Haulout's providers, which reboot and terminate machines from outside, and read the clouds' [`Notices`].
 //!
 //! One intent causes at most one reboot. So a provider prepares, which may fail freely, then makes one write, and says
 //! by its [`Error`] whether that write can have landed.
@@ -8,6 +8,7 @@ mod azure;
 mod environment;
 mod gcp;
 mod http;
+mod notices;
 mod plugin;
 mod redfish;
 mod registry;
@@ -17,6 +18,7 @@ mod token;
 use std::sync::Arc;
 
 pub use self::environment::Environment;
+pub use self::notices::{Notice, Notices};
 pub use self::registry::Providers;
 
 /// NVSentinel's plug-in protocol, both client and server.
@@ -68,6 +70,12 @@ pub type Audit = Arc<dyn Fn(&str, &str, Option<u16>) + Send + Sync>;
 
 /// Request ids are stored. Azure's are the longest: signed URLs of about 4 KB.
 const MAX_REQUEST_ID: usize = 8 << 10;
+
+fn install_crypto() {
+    // An error only says that there is one already.
+    #[expect(deprecated, reason = "ring needs only a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
 
 /// Makes somebody else's text fit for a condition or a log line.
 fn excerpt(text: &str) -> String {

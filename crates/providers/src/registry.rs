@@ -34,9 +34,7 @@ impl Providers {
     }
 
     pub fn with_environment(secrets: Api<Secret>, audit: Audit, environment: Environment) -> Self {
-        // An error only says that there is one already.
-        #[expect(deprecated, reason = "ring needs only a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::install_crypto();
         Self { secrets, audit, environment: Arc::new(environment), cache: Arc::default() }
     }
 

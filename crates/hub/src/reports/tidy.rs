@@ -1,4 +1,4 @@
-//! Prunes each report's `cleared`, and forgets the reports that have gone.
+//! Prunes each report's `cleared`, forgets the reports that have gone, and keeps track of signed faults.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::NodeReport;
+use haulout_health::Monitor;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
@@ -46,17 +47,39 @@ impl Reports {
             }
             match event {
                 Some(Ok(Event::Apply(report) | Event::InitApply(report))) => {
+                    self.note_signed(report.name_any(), report.0.as_ref().ok());
                     if report.0.as_ref().is_ok_and(|report| !report.spec.cleared.is_empty()) {
                         pending.insert(report.name_any(), (Instant::now() + FIRST_LOOK, FIRST_LOOK));
                     }
                 }
-                Some(Ok(Event::Delete(report))) => drop(self.memories().remove(&report.name_any())),
+                Some(Ok(Event::Delete(report))) => {
+                    self.memories().remove(&report.name_any());
+                    self.note_signed(report.name_any(), None);
+                }
                 Some(Ok(Event::Init)) => listed.clear(),
-                Some(Ok(Event::InitDone)) => self.memories().retain(|node, _| listed.contains(node)),
+                Some(Ok(Event::InitDone)) => {
+                    self.memories().retain(|node, _| listed.contains(node));
+                    self.signed.send_modify(|signed| {
+                        signed.nodes.retain(|node, _| listed.contains(node));
+                        signed.is_complete = true;
+                    });
+                }
                 Some(Err(error)) => tracing::warn!(%error, "the hub cannot watch NodeReports"),
                 None => return,
             }
         }
+    }
+
+    fn note_signed(&self, node: String, report: Option<&NodeReport>) {
+        let faults = report.iter().flat_map(|report| &report.spec.health.faults).map(|fault| &fault.event);
+        let faults: Vec<_> = faults.filter(|event| Monitor::of(event).is_some()).cloned().collect();
+        self.signed.send_if_modified(|signed| match report.filter(|_| !faults.is_empty()) {
+            Some(report) => {
+                let entry = (report.spec.node_uid.clone(), faults);
+                signed.nodes.insert(node, entry.clone()) != Some(entry)
+            }
+            None => signed.nodes.remove(&node).is_some(),
+        });
     }
 
     /// Returns whether nothing is left to prune.

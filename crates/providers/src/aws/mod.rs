@@ -1,11 +1,13 @@
 //! Amazon EC2, through its Query API.
 
+mod health;
 mod signing;
 
 use haulout_api::fleet_policy::AwsProvider;
 use reqwest::{Request, Url};
 use serde::Deserialize;
 
+pub use self::health::Health;
 use self::signing::Signer;
 use crate::http::{Complaint, Http, Reply, parse_url};
 use crate::{Error, Machine, Provider, Signal, excerpt};
@@ -31,18 +33,16 @@ pub struct Aws {
 impl Aws {
     /// The region never comes from a providerID, since it is part of the host's name.
     pub fn new(settings: &AwsProvider, http: Http) -> Result<Self, Error> {
-        let variable = |name| http.environment.var(name);
-        let region = settings.region.as_deref().or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION"));
-        let region = region.ok_or(Error::Refused("no AWS region is known; set provider.aws.region".to_owned()))?;
-        let endpoint = parse_url(&settings.endpoint.clone().unwrap_or_else(|| default_endpoint(region)))?;
-        Ok(Self { region: region.to_owned(), endpoint, signer: Signer::new(region, &http), http })
+        let region = region(settings.region.as_deref(), "provider.aws.region", &http)?;
+        let endpoint = parse_url(&settings.endpoint.clone().unwrap_or_else(|| default_endpoint("ec2", &region)))?;
+        Ok(Self { endpoint, signer: Signer::new(("ec2", &region), &region, &http), region, http })
     }
 
     async fn request(&self, action: &str, instance: &str) -> Result<Request, Error> {
         let mut url = self.endpoint.clone();
         // In the URL and not the body, so that the audit log names the action and the instance.
         url.query_pairs_mut().extend_pairs([("Action", action), ("InstanceId.1", instance), ("Version", "2016-11-15")]);
-        self.signer.sign(url).await
+        self.signer.sign(url, &[], String::new()).await
     }
 
     async fn is_terminated(&self, instance: &str) -> Result<bool, Error> {
@@ -81,13 +81,19 @@ impl Provider for Aws {
     }
 }
 
-fn default_endpoint(region: &str) -> String {
+fn region(configured: Option<&str>, field: &str, http: &Http) -> Result<String, Error> {
+    let variable = |name| http.environment.var(name);
+    let region = configured.or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION"));
+    region.map(str::to_owned).ok_or_else(|| Error::Refused(format!("no AWS region is known; set {field}")))
+}
+
+fn default_endpoint(service: &str, region: &str) -> String {
     let domain = match region.split('-').next() {
         Some("cn") => "amazonaws.com.cn",
         Some("eusc") => "amazonaws.eu",
         _ => "amazonaws.com",
     };
-    format!("https://ec2.{region}.{domain}")
+    format!("https://{service}.{region}.{domain}")
 }
 
 fn instance<'a>(machine: &'a Machine, region: &str) -> Result<&'a str, Error> {

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use reqsign::aws::{
-    AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider, EMPTY_STRING_SHA256,
-    EnvCredentialProvider, IMDSv2CredentialProvider, RequestSigner,
+    AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider, EnvCredentialProvider,
+    IMDSv2CredentialProvider, RequestSigner,
 };
 use reqsign::crypto::CryptoProvider;
 use reqsign::{Context, FileRead, HttpSend, StaticEnv};
@@ -21,41 +21,46 @@ pub struct Signer {
 
 impl Signer {
     /// The environment picks one identity. If that fails, the node's own role is not tried in its place.
-    pub fn new(region: &str, http: &Http) -> Self {
+    ///
+    /// Signatures are for one service in one region, `scope`. Roles are assumed in `region`.
+    pub fn new((service, scope): (&str, &str), region: &str, http: &Http) -> Self {
         let has = |name| http.environment.var(name).is_some();
         let context = Context::new()
             .with_env(StaticEnv { home_dir: None, envs: http.environment.vars.clone() })
             .with_http_send(http.clone())
             .with_file_read(Files)
             .with_crypto(Ring);
-        let ec2 = RequestSigner::new("ec2", region);
+        let signer = RequestSigner::new(service, scope);
         let (identity, inner) = if has("AWS_ACCESS_KEY_ID") {
-            ("the environment's keys", reqsign::Signer::new(context, EnvCredentialProvider::new(), ec2))
+            ("the environment's keys", reqsign::Signer::new(context, EnvCredentialProvider::new(), signer))
         } else if has("AWS_WEB_IDENTITY_TOKEN_FILE") {
             let session = http.environment.var("AWS_ROLE_SESSION_NAME").unwrap_or("haulout");
             let source = AssumeRoleWithWebIdentityCredentialProvider::new()
                 .with_region(region.to_owned())
                 .with_regional_sts_endpoint()
                 .with_role_session_name(session.to_owned());
-            ("the ServiceAccount's role", reqsign::Signer::new(context, source, ec2))
+            ("the ServiceAccount's role", reqsign::Signer::new(context, source, signer))
         } else if has("AWS_CONTAINER_CREDENTIALS_FULL_URI") || has("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") {
-            ("EKS Pod Identity", reqsign::Signer::new(context, ECSCredentialProvider::new(), ec2))
+            ("EKS Pod Identity", reqsign::Signer::new(context, ECSCredentialProvider::new(), signer))
         } else {
-            ("the instance's role", reqsign::Signer::new(context, IMDSv2CredentialProvider::new(), ec2))
+            ("the instance's role", reqsign::Signer::new(context, IMDSv2CredentialProvider::new(), signer))
         };
         Self { identity, inner }
     }
 
-    /// A signed POST with no body.
-    pub async fn sign(&self, url: Url) -> Result<Request, Error> {
-        let unsigned = http::Request::post(url.as_str()).header("x-amz-content-sha256", EMPTY_STRING_SHA256).body(());
+    /// A signed POST.
+    pub async fn sign(&self, url: Url, headers: &[(&str, &str)], body: String) -> Result<Request, Error> {
+        let hash = hex::encode(digest::digest(&digest::SHA256, body.as_bytes()));
+        let unsigned = http::Request::post(url.as_str()).header("x-amz-content-sha256", hash);
+        let unsigned = headers.iter().fold(unsigned, |request, &(name, value)| request.header(name, value)).body(());
         let (mut parts, ()) = unsigned.map_err(|error| Error::Refused(format!("{url}: {error}")))?.into_parts();
         self.inner.sign(&mut parts, None).await.map_err(|error| {
             Error::Busy(format!("cannot get AWS credentials from {}: {}", self.identity, describe(&error)))
         })?;
         let mut request = Request::new(Method::POST, url);
         *request.headers_mut() = parts.headers;
-        request.headers_mut().insert(http::header::CONTENT_LENGTH, 0.into());
+        request.headers_mut().insert(http::header::CONTENT_LENGTH, body.len().into());
+        *request.body_mut() = (!body.is_empty()).then(|| body.into());
         Ok(request)
     }
 }

@@ -1,10 +1,12 @@
 //! Google Compute Engine.
 
 mod identity;
+mod logging;
 
 use haulout_api::fleet_policy::GcpProvider;
 use reqwest::{Method, Request, StatusCode, Url};
 
+pub use self::logging::Logging;
 use crate::http::{Complaint, Http, Reply, below, finish, parse_url, text};
 use crate::token::TokenCache;
 use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid};

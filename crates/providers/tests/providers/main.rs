@@ -5,6 +5,7 @@ mod azure;
 mod emulator;
 mod gcp;
 mod harness;
+mod notices;
 mod plugin;
 mod redfish;
 mod settings;

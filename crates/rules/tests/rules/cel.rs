@@ -225,3 +225,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn lookup_is_a_function_only_where_it_is_allowed_and_makes_an_expression_volatile() {
+    let compile = |text| Expression::compile(text, &["resource", "now", "lookup"]);
+    let volatile = ["resource.now == 1", "[1].all(x, now > now)", "has(lookup('', '', '', '').a)"];
+    assert_eq!(volatile.map(|text| compile(text).unwrap().is_volatile()), [false, true, true]);
+    assert!(compile("lookup('v1', 'Pod') == null").unwrap_err().starts_with("write lookup("));
+    assert!(ask("lookup('', '', '', '') == null", &mut scope()).unwrap_err().contains("not a function"));
+}

@@ -80,7 +80,17 @@ impl Monitors {
                 && (monitor != Monitor::Gpu || self.gpu.may_act_on(&event.check_name))
         })
             && self.kernel_log.may_act_on(event)
-            && self.objects.may_act_on(event)
+            && self.still_asks_for(event)
+    }
+
+    /// A fault outlives the removal of its setting by a moment. One that could only report must not act then.
+    fn still_asks_for(&self, event: &HealthEvent) -> bool {
+        match Monitor::of(event) {
+            Some(Monitor::Objects) => self.objects.may_act_on(&event.check_name),
+            Some(Monitor::Slurm) => self.slurm.namespace.is_some(),
+            Some(Monitor::CloudNotices) => self.cloud_notices.aws.is_some() || self.cloud_notices.gcp.is_some(),
+            _ => true,
+        }
     }
 
     /// An error names the field, the cause and the remedy.

@@ -1,6 +1,6 @@
 //! `monitors.objects`.
 
-use haulout_health::{Action, HealthEvent, Monitor, Overrides, Refusal, limits};
+use haulout_health::{Action, HealthEvent, Overrides, Refusal, limits};
 use haulout_rules::{Expression, LOOKUP};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -83,11 +83,8 @@ pub struct ReportedEvent {
 }
 
 impl ObjectMonitor {
-    /// False for the events of a policy that may not quarantine.
-    pub(super) fn may_act_on(&self, event: &HealthEvent) -> bool {
-        let policy = || self.policies.iter().find(|policy| policy.name == event.check_name);
-        Monitor::of(event) != Some(Monitor::Objects)
-            || policy().and_then(|policy| policy.mode).is_none_or(|mode| mode == MonitorMode::Act)
+    pub(super) fn may_act_on(&self, check: &str) -> bool {
+        self.policies.iter().any(|policy| policy.name == check && policy.mode.is_none_or(|it| it == MonitorMode::Act))
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

@@ -1,0 +1,116 @@
+//! The answers here are model-written, from the APIs' references. No real cloud gave them.
+
+use std::time::Duration;
+
+use haulout_health::Action;
+use haulout_providers::Error::Busy;
+use haulout_providers::{Environment, Notice, Notices};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::harness::{Fixture, Seen, Server, assert_fails};
+
+fn second(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
+
+fn notices(settings: Value, vars: &[(&str, &str)]) -> Notices {
+    let environment = Environment::loopback(vars).with_time_limit(Duration::from_secs(4));
+    Notices::new(&serde_json::from_value(settings).unwrap(), environment).unwrap()
+}
+
+fn body(seen: &Seen) -> Value {
+    serde_json::from_str(&seen.body).unwrap()
+}
+
+#[tokio::test]
+async fn aws_is_read_to_the_last_page_through_throttling_or_not_at_all() {
+    let server = Server::start().await;
+    let keys = [("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
+    let mut aws = notices(json!({"aws": {"region": "eu-west-1", "endpoint": server.url}}), &keys);
+    let event =
+        |arn, status| json!({"arn": arn, "statusCode": status, "startTime": 1.8e9, "lastUpdatedTime": 1800000060.5});
+    let entity = |arn, id, status| json!({"eventArn": arn, "entityValue": id, "statusCode": status, "lastUpdatedTime": 1800000030});
+    let described = |arn, text| json!({"event": {"arn": arn}, "eventDescription": {"latestDescription": text}});
+    server
+        .answer(400, json!({"__type": "com.amazon.coral.availability#ThrottlingException"}))
+        .answer(200, json!({"events": [event("a", "upcoming")], "nextToken": "more"}))
+        .answer(200, json!({"events": [event("b", "open"), event("c", "open")]}))
+        .answer(200, json!({"events": [event("c", "closed")]}))
+        .answer(
+            200,
+            json!({"entities": [entity("a", "i-1", "PENDING"), entity("a", "i-2", "RESOLVED")], "nextToken": "rest"}),
+        )
+        .answer(200, json!({"entities": [entity("b", "arn:aws:ec2:r:1:instance/i-3", ""), entity("c", "i-4", "")]}))
+        .answer(
+            200,
+            json!({"successfulSet": [
+            described("a", "* What do I need to do?\r\nStop and\nstart it, or launch a new one."),
+            described("b", "It will reboot.\nWHAT DO I NEED TO DO?\nLaunch a new instance."),
+        ], "failedSet": [{"eventArn": "c"}]}),
+        );
+    let found = aws.poll(second(900), second(0)).await.unwrap();
+    assert_eq!(
+        found.iter().map(|it| (it.instance.as_str(), it.start, it.ended, it.action)).collect::<Vec<_>>(),
+        [
+            ("i-1", second(0), None, Action::RestartVm),
+            ("i-2", second(0), Some(second(30)), Action::RestartVm),
+            ("i-3", second(0), None, Action::ReplaceVm),
+            ("i-4", second(0), Some(second(60)), Action::None),
+        ]
+    );
+    let [_, first, next, closed, _, rest, details] = server.took();
+    assert_eq!(first.headers["x-amz-target"], "AWSHealth_20160804.DescribeEvents");
+    assert!(first.headers["authorization"].to_str().unwrap().contains("/us-east-1/health/aws4_request"));
+    assert_eq!(body(&first)["filter"]["regions"], json!(["eu-west-1"]));
+    assert_eq!([&body(&next)["nextToken"], &body(&rest)["nextToken"]], ["more", "rest"]);
+    assert_eq!(body(&closed)["filter"]["lastUpdatedTimes"], json!([{"from": 1_800_000_000}]));
+    assert_eq!(body(&details), json!({"eventArns": ["a", "b", "c"]}));
+
+    server.answer(200, "{}").answer(400, json!({"__type": "SubscriptionRequiredException"}));
+    assert_fails(aws.poll(second(900), second(0)).await, Busy, "support plan");
+    server.answer(200, "<html>");
+    assert_fails(aws.poll(second(900), second(0)).await, Busy, "cannot be read");
+    server.answer(503, "").answer(503, "").answer(503, "");
+    assert_fails(aws.poll(second(900), second(0)).await, Busy, "503");
+    server.took::<6>();
+}
+
+#[tokio::test]
+async fn gcp_is_followed_from_announcement_to_completion_whatever_the_order() {
+    let (server, fixture) = (Server::start().await, Fixture::new().await);
+    let token = fixture.file("token", "dummy");
+    let settings = json!({"gcp": {"project": "p", "endpoint": server.url}});
+    let mut gcp = notices(settings, &[("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE", &token)]);
+    let entry = |at, id, method: &str, mut payload: Value| {
+        payload["methodName"] = format!("compute.instances.{method}").into();
+        json!({"timestamp": second(at), "resource": {"labels": {"instance_id": id, "zone": "z"}}, "protoPayload": payload})
+    };
+    let window = |status| json!({"metadata": {"maintenanceStatus": status, "windowStartTime": second(500), "windowEndTime": second(900)}});
+    let pending = entry(0, "1", "upcomingMaintenance", window("PENDING"));
+    let unannounced = entry(1, "2", "migrateOnHostMaintenance", json!({}));
+    server
+        .answer(429, json!({"error": {"status": "RESOURCE_EXHAUSTED"}}))
+        .answer(200, json!({"nextPageToken": "more"}))
+        .answer(200, json!({"entries": [pending, unannounced, {"textPayload": "noise"}]}));
+    let metadata = [("gcp_zone".to_owned(), "z".to_owned())].into();
+    let notice =
+        Notice { instance: "1".into(), start: second(500), deadline: Some(second(900)), metadata, ..Notice::default() };
+    assert_eq!(gcp.poll(second(10), second(0)).await, Ok(vec![notice]));
+    let [_, _, next] = server.took();
+    assert_eq!((next.line.as_str(), &body(&next)["pageToken"]), ("POST /v2/entries:list", &json!("more")));
+    assert_eq!(next.headers["authorization"], "Bearer dummy");
+
+    server.answer(403, json!({"error": {"status": "PERMISSION_DENIED", "message": "no"}}));
+    assert_fails(gcp.poll(second(70), second(0)).await, Busy, "PERMISSION_DENIED");
+    // Started early, by hand.
+    server.answer(200, json!({"entries": [entry(100, "1", "upcomingMaintenance", window("ONGOING"))]}));
+    assert_eq!(gcp.poll(second(130), second(0)).await.unwrap()[0].start, second(100));
+    let [_, after_outage] = server.took();
+    assert!(body(&after_outage)["filter"].as_str().unwrap().ends_with(&format!(">=\"{}\"", second(10 - 1800))));
+
+    let done = json!({"status": {"message": "Maintenance window has completed for this instance."}});
+    server.answer(200, json!({"entries": [entry(200, "1", "upcomingMaintenance", done), pending]}));
+    let [ended] = gcp.poll(second(250), second(0)).await.unwrap().try_into().unwrap();
+    assert_eq!((ended.start, ended.ended), (second(100), Some(second(200))));
+}
