@@ -190,8 +190,14 @@ impl Agent {
             surroundings: surroundings.clone(),
         };
         let gpu = monitors.gpu.clone();
-        let publisher =
-            Publisher::new(client.clone(), node.clone(), store.clone(), boot.clone(), surroundings.clone(), metrics.clone());
+        let publisher = Publisher::new(
+            client.clone(),
+            node.clone(),
+            store.clone(),
+            boot.clone(),
+            surroundings.clone(),
+            metrics.clone(),
+        );
         let background = async {
             tokio::select! {
                 () = publisher.run() => {}
