@@ -56,6 +56,9 @@ pub fn run(Options { file, output }: Options) -> Result<()> {
         Output::Text => print(&text(&scan.faults)?)?,
         Output::Json => print(&(serde_json::to_string_pretty(&Vec::from_iter(scan.faults.iter().map(row)))? + "\n"))?,
     }
+    if scan.is_empty {
+        eprintln!("note: the log is empty; dmesg and journalctl may need root");
+    }
     if let Some(line) = scan.first_quotation {
         let lines = counted(scan.quotations, "line");
         eprintln!("note: left out {lines} in which a program only quotes a fault, from line {line} on");

@@ -37,7 +37,8 @@ fn a_script_gets_the_fixed_fields_from_a_file() {
         json!(["fell-off-bus", null, "0000:9a:00", true, "RESTART_BM", 1]),
     ];
     assert_eq!((succeeded, Vec::from_iter(rows.iter().map(fields))), (true, expected.into()));
-    assert_eq!(scan(&["-", "-o", "json"], b"").1, "[]\n");
+    let (_, output, notes) = scan(&["-", "-o", "json"], b"");
+    assert!(output == "[]\n" && notes.contains("empty"), "{output}{notes}");
 }
 
 #[test]

@@ -43,6 +43,8 @@ pub struct Scan {
     /// How many lines have a fault's message, but were not written by the kernel.
     pub quotations: u64,
     pub first_quotation: Option<u64>,
+    /// The log has no bytes at all, as when the command before the pipe has failed.
+    pub is_empty: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -65,6 +67,7 @@ pub fn scan(mut log: impl Read) -> Result<Scan, ScanError> {
         let has_ended = log.by_ref().take(room as u64).read_to_end(&mut block)? < room;
         if std::mem::take(&mut is_first) {
             ensure_text(&block)?;
+            tally.scan.is_empty = block.is_empty();
         }
         if has_ended {
             tally.read(&block)?;

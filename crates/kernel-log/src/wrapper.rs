@@ -139,6 +139,9 @@ impl JournalEntry {
     }
 
     fn is_kernels(&self) -> bool {
-        [&self.transport, &self.identifier].into_iter().flatten().all(|origin| origin == "kernel")
+        [&self.transport, &self.identifier]
+            .into_iter()
+            .flatten()
+            .all(|origin| origin.trim().eq_ignore_ascii_case("kernel"))
     }
 }
