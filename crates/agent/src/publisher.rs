@@ -116,6 +116,8 @@ impl Publisher {
     }
 
     fn see_node(&mut self, node: Option<Node>) {
+        let out_for = node.as_ref().and_then(|node| crate::patterns::quarantine_of(&node.metadata));
+        self.store.facts.send_if_modified(|facts| std::mem::replace(&mut facts.quarantine, out_for.clone()) != out_for);
         let Some(node) = node else {
             tracing::warn!(node = self.node, "there is no such Node; faults wait on disk until it registers");
             self.registered = None;

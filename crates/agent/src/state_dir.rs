@@ -68,6 +68,10 @@ impl StateDir {
         &self.path
     }
 
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
     /// On `Ok`, `ledger` survives a power cut. On an error the folder holds either it or the one before.
     pub fn save(&self, ledger: &Ledger) -> io::Result<()> {
         let next = self.path.join(NEXT_STATE);

@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::boot::Boot;
 use crate::journal::{Entry, Journal, Segment};
+use crate::patterns::{Facts, Patterns};
 use crate::state_dir::StateDir;
 
 const TIDY_INTERVAL: Duration = Duration::from_hours(1);
@@ -50,6 +51,7 @@ pub(crate) struct Store {
     requests: mpsc::Sender<Request>,
     committed: watch::Receiver<Committed>,
     segments: watch::Receiver<Vec<Segment>>,
+    pub facts: watch::Sender<Facts>,
 }
 
 impl Store {
@@ -59,8 +61,10 @@ impl Store {
         let committed =
             watch::Sender::new(Committed { ledger: Arc::new(ledger), failure: None, journal_failure: None });
         let segments = watch::Sender::new(journal.segments().to_vec());
-        let store = Self { requests, committed: committed.subscribe(), segments: segments.subscribe() };
-        let writer = Writer { dir, journal, repeats: Repeats::default(), boot, committed, segments };
+        let (told, facts) = watch::channel(Facts::default());
+        let store = Self { requests, committed: committed.subscribe(), segments: segments.subscribe(), facts: told };
+        let (repeats, patterns) = Default::default();
+        let writer = Writer { dir, journal, repeats, patterns, facts, boot, committed, segments };
         (store, tokio::task::spawn_blocking(move || writer.run(queue)))
     }
 
@@ -152,6 +156,8 @@ struct Writer {
     dir: StateDir,
     journal: Journal,
     repeats: Repeats,
+    patterns: Patterns,
+    facts: watch::Receiver<Facts>,
     boot: Arc<Boot>,
     committed: watch::Sender<Committed>,
     segments: watch::Sender<Vec<Segment>>,
@@ -174,8 +180,12 @@ impl Writer {
                     Request::Close => queue.close(),
                 }
             }
+            let facts = self.facts.borrow().clone();
+            let about_us = events.iter().filter(|event| event.node_name == self.dir.node());
+            let found = self.patterns.step(&mut ledger, about_us, facts.at(&boot_id, now));
+            events.extend(found);
             // The ledger goes first: a fault is acted on even while the journal cannot be written.
-            let saved = self.save(ledger);
+            let saved = self.save(ledger).inspect_err(|_| self.patterns.roll_back());
             let journaled = saved.clone().and_then(|()| self.append(events, now));
             self.trim();
             for (reply, has_events, outcome) in replies {

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use haulout_api::governing::{self, Policies};
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
-use haulout_health::{Ledger, Sight};
+use haulout_health::{Ledger, Monitor, Sight, Vision};
 use haulout_wire::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;
@@ -52,6 +52,23 @@ pub(crate) struct Surroundings {
 }
 
 impl Surroundings {
+    /// Publishes whether a monitor can see, and logs each change.
+    pub fn see(&self, monitor: Monitor, sight: Sight) {
+        let name = monitor.to_string();
+        self.sights.send_if_modified(|sights| {
+            if sights.get(&name) == Some(&sight) {
+                return false;
+            }
+            match sight.state {
+                Vision::Blind => tracing::warn!(monitor = name, "a monitor is blind: {}", sight.reason),
+                Vision::Absent => tracing::info!(monitor = name, "a monitor is off: {}", sight.reason),
+                state => tracing::info!(monitor = name, ?state, "a monitor's state changed"),
+            }
+            sights.insert(name, sight);
+            true
+        });
+    }
+
     /// The watches retry for ever.
     pub async fn follow(&self, client: Client, namespace: &str, node: &str, store: &Store) {
         tokio::select! {

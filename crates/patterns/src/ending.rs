@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use haulout_api::fleet_policy::{Pattern, PatternKind};
 use haulout_health::{Action, Fault, HealthEvent, Monitor};
 
-use crate::matching::{is_of_checks, matches};
+use crate::gpus::pci;
+use crate::matching::{entity, is_of_checks, matches};
 use crate::memory::Place;
 use crate::{AGENT, Step};
 
@@ -87,12 +88,18 @@ impl Step<'_> {
         (now - quiet_since >= pattern.window.as_secs()).then_some("It has not recurred for a whole window")
     }
 
-    /// Ends what a new GPU cures, and what asked for the reset that `event` reports.
-    pub(crate) fn notice_repair(&mut self, event: &HealthEvent) {
-        if let Some(gpu) = self.memory.gpus.learn(event) {
+    pub(crate) fn notice_gpu(&mut self, pci: &str, uuid: &str) {
+        if let Some(gpu) = self.memory.gpus.learn(pci, uuid) {
             let cured = self.on_gpu(&gpu).map(|(_, fault)| fault.clone()).collect();
             self.memory.forget_gpu(&gpu);
             self.end(cured, "The GPU was replaced");
+        }
+    }
+
+    /// Ends what a new GPU cures, and what asked for the reset that `event` reports.
+    pub(crate) fn notice_repair(&mut self, event: &HealthEvent) {
+        if let Some((pci, uuid)) = pci(event).zip(entity(event, "GPU_UUID")) {
+            self.notice_gpu(pci, uuid);
         }
         let is_recovery = event.is_healthy && event.is_actionable() && event.error_code.is_empty();
         let Some(gpu) = is_recovery.then(|| self.memory.gpus.name(event)).flatten() else { return };

@@ -16,6 +16,7 @@ use haulout_api::fleet_policy::{Monitors, Pattern};
 use haulout_health::{HealthEvent, Ledger, Monitor};
 use jiff::Timestamp;
 
+pub use self::gpus::Gpu;
 pub use self::memory::Memory;
 
 /// NVSentinel's name, which users' rules and alerts match.
@@ -35,6 +36,8 @@ pub struct Moment<'a> {
     pub boot_id: &'a str,
     /// The ids of the faults for which the node is quarantined. While that is unknown, time ends no fault.
     pub quarantine: Option<&'a BTreeSet<String>>,
+    /// Those that have been found in this boot.
+    pub gpus: &'a [Gpu],
 }
 
 /// One call of [`Analyzer::step`].
@@ -66,6 +69,7 @@ impl Analyzer {
         events.sort_by_key(|event| event.generated_timestamp.unwrap_or(moment.now));
         let mut step = Step { analyzer: self, memory, ledger, moment, said: Vec::new() };
         step.follow_quarantine();
+        moment.gpus.iter().for_each(|gpu| step.notice_gpu(&gpu.pci_address, &gpu.uuid));
         step.end_what_is_over();
         step.memory.expire(&self.patterns, moment.now.as_second());
         for event in events {

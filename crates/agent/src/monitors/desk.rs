@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_health::{Fault, HealthEvent, Monitor, Sight, Vision};
+use haulout_health::{Fault, HealthEvent, Monitor, Sight};
 use haulout_monitor::{Desk, Host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,18 +52,6 @@ impl Desk for AgentDesk {
     }
 
     fn see(&self, sight: Sight) {
-        let name = self.monitor.to_string();
-        self.agent.surroundings.sights.send_if_modified(|sights| {
-            if sights.get(&name) == Some(&sight) {
-                return false;
-            }
-            match sight.state {
-                Vision::Blind => tracing::warn!(monitor = name, "a monitor is blind: {}", sight.reason),
-                Vision::Absent => tracing::info!(monitor = name, "a monitor is off: {}", sight.reason),
-                state => tracing::info!(monitor = name, ?state, "a monitor's state changed"),
-            }
-            sights.insert(name, sight);
-            true
-        });
+        self.agent.surroundings.see(self.monitor, sight);
     }
 }

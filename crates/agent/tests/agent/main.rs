@@ -4,6 +4,7 @@ mod durability;
 mod host;
 mod journal;
 mod monitors;
+mod patterns;
 mod requests;
 
 use std::io::Write;

@@ -110,7 +110,6 @@ fn a_mistake_names_its_field() {
 }
 
 #[test]
-#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
 fn the_default_limits_are_nvsentinels() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/corpus/breakfix/config/nic-default.toml");
     let Ok(text) = std::fs::read_to_string(path) else {

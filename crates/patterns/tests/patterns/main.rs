@@ -61,7 +61,7 @@ impl Node {
     /// One commit, followed by a restart.
     fn send(&mut self, events: &[HealthEvent]) {
         self.ledger.record(events.to_vec(), self.boot_id, self.now).unwrap();
-        let moment = Moment { now: self.now, boot_id: self.boot_id, quarantine: self.quarantine.as_ref() };
+        let moment = Moment { now: self.now, boot_id: self.boot_id, quarantine: self.quarantine.as_ref(), gpus: &[] };
         self.said.extend(self.analyzer.step(&mut self.memory, &mut self.ledger, events, moment));
         self.memory = Memory::restore(serde_json::from_value(serde_json::json!(self.memory)).unwrap());
     }

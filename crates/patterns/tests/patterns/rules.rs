@@ -228,7 +228,7 @@ fn a_storm_says_little_and_leaves_a_small_memory_alone() {
             HealthEvent { generated_timestamp: Some(node.now), message: serial.to_string(), ..event }
         };
         let events: Vec<_> = (0..500).map(&mut event).collect();
-        let moment = Moment { now: node.now, boot_id: "first", quarantine: None };
+        let moment = Moment { now: node.now, boot_id: "first", quarantine: None, gpus: &[] };
         node.analyzer.step(&mut node.memory, &mut node.ledger, &events, moment).len()
     };
     assert!(storm(&mut node) + storm(&mut node) < 100);
