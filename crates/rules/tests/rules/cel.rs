@@ -234,3 +234,14 @@ fn lookup_is_a_function_only_where_it_is_allowed_and_makes_an_expression_volatil
     assert!(compile("lookup('v1', 'Pod') == null").unwrap_err().starts_with("write lookup("));
     assert!(ask("lookup('', '', '', '') == null", &mut scope()).unwrap_err().contains("not a function"));
 }
+
+#[test]
+fn nvsentinels_object_policies_compile() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/corpus/breakfix/config");
+    let Ok(policies) = std::fs::read_to_string(format!("{path}/object-monitor-examples.toml")) else {
+        return eprintln!("skipped: {path} is absent");
+    };
+    let compile = |text| Expression::compile(text, &["resource", "now", "lookup"]).map(|it| it.is_volatile());
+    let compiled: Vec<_> = policies.split("'''").skip(1).step_by(2).map(compile).collect();
+    assert_eq!(compiled, [Ok(false), Ok(true), Ok(false)]);
+}
