@@ -9,14 +9,14 @@ use crate::print;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the FleetPolicy for NVSentinel's settings, and list what differs. Reads no cluster.
-    #[command(after_help = "Example:\n  kubectl -n nvsentinel get configmaps,deployments -o yaml \
+    #[command(after_help = "Example:\n  kubectl -n nvsentinel get configmaps,deployments,daemonsets -o yaml \
                             | haulout migrate nvsentinel - > policy.yaml")]
     Nvsentinel(Nvsentinel),
 }
 
 #[derive(clap::Args)]
 pub struct Nvsentinel {
-    /// TOML files, folders, or ConfigMaps and Deployments as YAML or JSON. - is standard input.
+    /// TOML and INI files, folders, or ConfigMaps and workloads as YAML or JSON. - is standard input.
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The policy's name.

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_api::fleet_policy::{Faults, Judge};
+use haulout_api::FleetPolicy;
+use haulout_api::fleet_policy::{Faults, Judge, Monitors};
 use haulout_health::{Entity, HealthEvent};
 use haulout_rules::Template;
+use serde_json::json;
 
 use crate::source::{Source, Sources};
 use crate::table::Table;
@@ -12,6 +14,7 @@ use crate::table::Table;
 pub struct Draft<'a> {
     pub sources: &'a Sources,
     pub faults: Faults,
+    pub monitors: Monitors,
     pub switches: Switches,
     pub notes: Vec<String>,
     /// The kinds of settings that were converted.
@@ -32,8 +35,8 @@ pub struct Switches {
 
 impl<'a> Draft<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        let (faults, switches, notes, given, templates) = Default::default();
-        Self { sources, faults, switches, notes, given, templates }
+        let (faults, monitors, switches, notes, given, templates) = Default::default();
+        Self { sources, faults, monitors, switches, notes, given, templates }
     }
 
     /// The text of a template, if it was given. It must parse, and is tried on a made-up fault.
@@ -64,9 +67,24 @@ impl<'a> Draft<'a> {
 
 /// Compiles one rule or override, and names it as its file does.
 pub fn compile(table: &Table, faults: &Faults) -> Result<(), String> {
-    let Err(error) = Judge::new(faults) else { return Ok(()) };
-    let cause = error.split_once("[0]").map_or(error.as_str(), |(_, rest)| rest.trim_start_matches(['.', ':', ' ']));
-    Err(table.about("", cause))
+    Judge::new(faults).map(drop).map_err(|error| table.about("", cause(&error)))
+}
+
+/// The policy, if the operator would accept it.
+pub fn policy(name: &str, faults: &Faults, monitors: &Monitors) -> Result<FleetPolicy, String> {
+    let spec = serde_json::from_value(json!({"faults": faults, "monitors": monitors}));
+    let policy = FleetPolicy::new(name, spec.map_err(|error| error.to_string())?);
+    policy.compile()?;
+    Ok(policy)
+}
+
+pub fn check(monitors: &Monitors) -> Result<(), String> {
+    policy("default", &Faults::default(), monitors).map(drop)
+}
+
+/// An error about the only entry of a list, without the path to that entry.
+pub fn cause(error: &str) -> &str {
+    error.split_once("[0]").map_or(error, |(_, rest)| rest.trim_start_matches(['.', ':', ' ']))
 }
 
 fn sample_fault() -> HealthEvent {

@@ -49,7 +49,7 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>, String> {
     paths.sort();
     match paths.len() {
         1..=MAX_FILES => Ok(paths),
-        0 => Err(format!("{} holds no TOML, YAML or JSON file; name the folders that do", folder.display())),
+        0 => Err(format!("{} holds no TOML, INI, YAML or JSON file; name the folders that do", folder.display())),
         _ => Err(format!("{} holds more than {MAX_FILES} files; name those with the settings", folder.display())),
     }
 }

@@ -59,13 +59,13 @@ pub fn convert(files: &[File], name: &str, mode: Option<FaultMode>) -> Result<Mi
         return Err("found no NVSentinel settings; give its TOML files, or its ConfigMaps as YAML or JSON".to_owned());
     }
     let mut notes = choose_mode(&mut draft, mode);
-    let spec = serde_json::from_value(json!({"faults": draft.faults})).map_err(|error| error.to_string())?;
-    let policy = FleetPolicy::new(name, spec);
-    policy.to_policy().map_err(|error| format!("these settings make an invalid policy: {error}"))?;
+    let policy = draft::policy(name, &draft.faults, &draft.monitors)
+        .map_err(|error| format!("these settings make an invalid policy: {error}"))?;
     notes.push(format!(
         "maxUnavailable is {}, for faults and rollouts together. NVSentinel has no such limit; set it for your pool",
         json!(policy.spec.max_unavailable).to_string().trim_matches('"')
     ));
+    notes.extend(kinds::monitors::overview(&draft));
     notes.extend(draft.notes);
     Ok(Migration { policy, notes: notes.iter().map(|note| one_line(note)).collect() })
 }
@@ -76,10 +76,10 @@ fn only<'a>(kind: &Kind, sources: &'a Sources) -> Result<Option<&'a Source>, Str
     let Some(first) = found.next() else { return Ok(None) };
     let outcome = |source| {
         let mut draft = Draft::new(sources);
-        kind.apply(source, &mut draft).map(|()| (draft.faults, draft.switches))
+        kind.apply(source, &mut draft).map(|()| (draft.faults, draft.monitors, draft.switches))
     };
     for other in found {
-        if outcome(first)? != outcome(other)? || kind.is_foreign() && first.content != other.content {
+        if outcome(first)? != outcome(other)? {
             let (first, other, kind) = (&first.origin, &other.origin, kind.name);
             return Err(format!("{first} and {other} are different {kind} settings; give only one of them"));
         }

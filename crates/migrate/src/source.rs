@@ -1,4 +1,4 @@
-//! Finds the settings in files, ConfigMaps and Deployments.
+//! Finds the settings in files, ConfigMaps and workloads.
 
 use std::path::Path;
 
@@ -8,12 +8,17 @@ use crate::draft::Draft;
 use crate::files::File;
 use crate::kinds;
 
+const OBJECTS: [&str; 3] = ["ConfigMap", "Deployment", "DaemonSet"];
+/// Go gives a boolean flag no value from the next word.
+const SWITCHES: [&str; 3] = ["dry-run", "circuit-breaker-enabled", "assume-driver-installed"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Toml,
     /// Or JSON.
     Yaml,
-    /// A container's flags, such as `--dry-run`, and its environment, such as `env.CSP`.
+    Ini,
+    /// A container's flags, such as `--dry-run`, its environment, such as `env.CSP`, and its name, as `name.labeler`.
     Container,
 }
 
@@ -37,6 +42,7 @@ pub struct Sources(Vec<Source>);
 pub fn syntax(path: &Path) -> Option<Syntax> {
     match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
         "toml" => Some(Syntax::Toml),
+        "ini" => Some(Syntax::Ini),
         "yaml" | "yml" | "json" => Some(Syntax::Yaml),
         _ => None,
     }
@@ -62,6 +68,9 @@ pub fn templates(file: &File) -> impl Iterator<Item = String> {
 /// Each document, or why there is none. Only a file that says it is TOML must parse, since a template need not.
 fn parse(origin: &str, name: &str, text: &str) -> Result<Result<(Syntax, Vec<Value>), String>, String> {
     let declared = syntax(Path::new(name));
+    if declared == Some(Syntax::Ini) {
+        return Ok(parse_ini(text).map(|sections| (Syntax::Ini, vec![sections])));
+    }
     let not_toml = match toml::from_str(text) {
         Ok(table) => return Ok(Ok((Syntax::Toml, vec![table]))),
         Err(error) => {
@@ -83,6 +92,22 @@ fn parse(origin: &str, name: &str, text: &str) -> Result<Result<(Syntax, Vec<Val
     })
 }
 
+/// A table of sections. An empty value is what the chart renders for an unset one.
+fn parse_ini(text: &str) -> Result<Value, String> {
+    let file = ini::Ini::load_from_str_noescape(text)
+        .map_err(|error| format!("it is not INI (line {}: {})", error.line, error.msg))?;
+    let mut sections = Value::Object(Map::new());
+    for (section, entries) in file.iter() {
+        let section = section.unwrap_or("DEFAULT");
+        for (key, value) in entries.iter().filter(|(_, value)| !value.is_empty()) {
+            if !std::mem::replace(&mut sections[section][key], value.into()).is_null() {
+                return Err(format!("it sets {key} twice in [{section}]"));
+            }
+        }
+    }
+    Ok(sections)
+}
+
 impl Sources {
     pub fn new(files: &[File]) -> Result<Self, String> {
         let mut sources = Self::default();
@@ -96,7 +121,7 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Gives the ConfigMaps and Deployments that the text holds, if it is not itself a source.
+    /// Gives the ConfigMaps and workloads that the text holds, if it is not itself a source.
     fn add(
         &mut self,
         origin: String,
@@ -132,7 +157,7 @@ impl Sources {
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let names = [text("/metadata/namespace"), text("/metadata/name")];
         let owner = format!("{} {}", text("/kind"), names.join("/").trim_start_matches('/'));
-        if !matches!(text("/kind"), "ConfigMap" | "Deployment") {
+        if !OBJECTS.contains(&text("/kind")) {
             return Err(format!("{owner}: {:?} is not a kind that has data; write ConfigMap", text("/kind")));
         }
         for (key, value) in object["data"].as_object().into_iter().flatten() {
@@ -153,6 +178,10 @@ impl Sources {
 
     pub fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Source> {
         self.0.iter().filter(move |source| source.kind == Some(kind))
+    }
+
+    pub fn has(&self, kind: &'static str) -> bool {
+        self.of_kind(kind).next().is_some()
     }
 
     pub fn has_beside(&self, source: &Source, name: &str) -> bool {
@@ -201,7 +230,7 @@ fn collect_objects(document: &Value, objects: &mut Vec<Value>) {
             objects.extend(fields.map(|[a, b]| serde_json::json!({"kind": "ConfigMap", "metadata": a, "data": b})));
         }
         Some(items) => items.iter().for_each(|item| collect_objects(item, objects)),
-        None if matches!(kind, "ConfigMap" | "Deployment") => objects.push(document.clone()),
+        None if OBJECTS.contains(&kind) => objects.push(document.clone()),
         // Most likely a ConfigMap whose kind is mistyped.
         None if document["apiVersion"] == "v1" && document["data"].is_object() && kind != "Secret" => {
             objects.push(document.clone());
@@ -212,9 +241,16 @@ fn collect_objects(document: &Value, objects: &mut Vec<Value>) {
 
 fn container_settings(container: &Value) -> Map<String, Value> {
     let list = |field: &str| container[field].as_array().into_iter().flatten();
-    let flags = list("command").chain(list("args")).filter_map(Value::as_str).filter(|word| word.starts_with('-'));
-    let flags = flags.map(|flag| flag.split_once('=').unwrap_or((flag, "true")));
-    let flags = flags.map(|(flag, value)| (format!("--{}", flag.trim_start_matches('-')), value.into()));
+    let mut settings = Map::new();
+    let mut words = list("command").chain(list("args")).filter_map(Value::as_str).peekable();
+    while let Some(word) = words.find(|word| word.starts_with('-')) {
+        let word = word.trim_start_matches('-');
+        let (flag, value) = word.split_once('=').unwrap_or_else(|| {
+            (word, words.next_if(|next| !next.starts_with('-') && !SWITCHES.contains(&word)).unwrap_or("true"))
+        });
+        settings.insert(format!("--{flag}"), value.into());
+    }
     let env = list("env").filter_map(|it| Some((format!("env.{}", it["name"].as_str()?), it["value"].clone())));
-    flags.chain(env).collect()
+    settings.extend(env.chain(container["name"].as_str().map(|name| (format!("name.{name}"), Value::Null))));
+    settings
 }

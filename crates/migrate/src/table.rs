@@ -48,6 +48,27 @@ impl Table {
         self.given(key)?.ok_or_else(|| self.about(key, "it is missing or empty; set it"))
     }
 
+    pub fn list(&mut self, key: &str, limit: usize) -> Result<Vec<String>, String> {
+        let list = self.or_zero(key)?;
+        self.within(key, list, limit)
+    }
+
+    /// A list that is written with commas in one string.
+    pub fn words(&mut self, key: &str, limit: usize) -> Result<Option<Vec<String>>, String> {
+        let Some(text) = self.take::<String>(key)? else { return Ok(None) };
+        let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
+        self.within(key, words.map(str::to_owned).collect(), limit).map(Some)
+    }
+
+    fn within<T>(&self, key: &str, list: Vec<T>, limit: usize) -> Result<Vec<T>, String> {
+        match list.len() {
+            count if count > limit => {
+                Err(self.about(key, format!("there are {count}, and a policy holds {limit}; merge some")))
+            }
+            _ => Ok(list),
+        }
+    }
+
     /// The chart quotes some booleans.
     pub fn switch(&mut self, key: &str) -> Result<Option<bool>, String> {
         match self.take::<Value>(key)? {
@@ -86,9 +107,7 @@ impl Table {
 
     pub fn tables(&mut self, key: &str, limit: usize) -> Result<Vec<Self>, String> {
         let tables: Vec<Map<String, Value>> = self.or_zero(key)?;
-        if tables.len() > limit {
-            return Err(self.about(key, format!("there are {}, and a policy holds {limit}; merge some", tables.len())));
-        }
+        let tables = self.within(key, tables, limit)?;
         let table = |(at, rest)| Self { prefix: format!("{}{key}[{at}].", self.prefix), rest };
         Ok(tables.into_iter().enumerate().map(table).collect())
     }
@@ -106,6 +125,11 @@ impl Table {
 
     pub fn is_empty(&self) -> bool {
         self.rest.is_empty()
+    }
+
+    /// Passes over keys that only concern NVSentinel's own process, or that have no effect.
+    pub fn ignore(&mut self, keys: &[&str]) {
+        self.rest.retain(|key, _| !keys.iter().any(|ignored| ignored.eq_ignore_ascii_case(key)));
     }
 
     /// Notes a key that has no counterpart, and says whether it was set.

@@ -26,7 +26,7 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         let (name, is_on) = (stage.text("name")?, stage.switch("enabled")? == Some(true));
         let kind =
             [(ENRICHMENT, "metadata"), (OVERRIDES, "override"), (DEDUP, "dedup")].into_iter().find(|it| it.0 == name);
-        if is_on && kind.is_none_or(|(_, kind)| draft.sources.of_kind(kind).next().is_none()) {
+        if is_on && kind.is_none_or(|(_, kind)| !draft.sources.has(kind)) {
             draft.notes.push(stage.about("", format!("{name} is on, but is not carried over without a file for it")));
         }
         stages.insert(name, is_on);

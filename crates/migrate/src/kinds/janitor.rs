@@ -48,7 +48,7 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         Provider { plugin: Some(PluginProvider { endpoint, ..PluginProvider::default() }), ..Provider::default() }
     };
     provider.validate().map_err(|error| global.about("cspProviderHost", error))?;
-    if provider.plugin.is_some() && draft.sources.of_kind(super::PROVIDER).next().is_none() {
+    if provider.plugin.is_some() && !draft.sources.has(super::PROVIDER) {
         notes.push(global.about("cspProviderHost", KEEP_PLUGIN));
     }
     repair.provider = Some(provider);

@@ -3,13 +3,15 @@
 mod connector;
 mod drainer;
 mod janitor;
+pub mod monitors;
 mod quarantine;
 mod remediation;
 
 use serde_json::{Map, Value};
 
-use crate::draft::Draft;
-use crate::source::Syntax::{Container, Toml, Yaml};
+use self::monitors::{analyzer, csp, gpu, labeler, nic, objects, slurm, syslog};
+use crate::draft::{Draft, check};
+use crate::source::Syntax::{Container, Ini, Toml, Yaml};
 use crate::source::{Source, Syntax};
 use crate::table::Table;
 
@@ -28,44 +30,53 @@ pub struct Kind {
     syntax: Syntax,
     /// Any one of these tells the kind. `a/b` is a key in the tables of list `a`.
     keys: &'static [&'static str],
-    converter: Option<Converter>,
+    converter: Converter,
 }
 
-const fn kind(name: &'static str, syntax: Syntax, keys: &'static [&'static str], with: Option<Converter>) -> Kind {
-    Kind { name, syntax, keys, converter: with }
+const fn kind(name: &'static str, syntax: Syntax, keys: &'static [&'static str], converter: Converter) -> Kind {
+    Kind { name, syntax, keys, converter }
 }
 
 /// In the order in which they are applied.
-pub const KINDS: [Kind; 14] = [
-    kind("platform connector", Yaml, &["enableK8sPlatformConnector"], Some(connector::config)),
-    kind("metadata", Toml, &["allowedLabels", "cacheTTL"], Some(connector::metadata)),
-    kind("override", Toml, &["rules/override"], Some(connector::overrides)),
-    kind("dedup", Toml, &["suppressionWindow", "includeChecks", "cleanupInterval"], Some(connector::dedup)),
-    kind(QUARANTINE, Toml, &["rule-sets", "label-prefix", "circuitBreaker"], Some(quarantine::rules)),
-    kind(QUARANTINE_FLAGS, Container, &["--circuit-breaker-enabled"], Some(quarantine::flags)),
-    kind(DRAINER, Toml, &drainer::KEYS, Some(drainer::convert)),
-    kind(REMEDIATION, Toml, &["remediationActions", "updateRetry"], Some(remediation::convert)),
-    kind(JANITOR, Yaml, &janitor::CONTROLLERS, Some(janitor::config)),
-    kind(PROVIDER, Container, &["env.JANITOR_PROVIDER_PORT"], Some(janitor::provider)),
-    kind("NIC monitor", Toml, &["counterDetection", "nicExclusionRegex"], None),
-    kind("Slurm monitor", Toml, &["patterns", "reasonDelimiter"], None),
-    kind("object monitor", Toml, &["policies"], None),
-    kind("health events analyzer", Toml, &["rules/stage"], None),
+pub const KINDS: [Kind; 27] = [
+    kind("platform connector", Yaml, &["enableK8sPlatformConnector"], connector::config),
+    kind("metadata", Toml, &["allowedLabels", "cacheTTL"], connector::metadata),
+    kind("override", Toml, &["rules/override"], connector::overrides),
+    kind("dedup", Toml, &["suppressionWindow", "includeChecks", "cleanupInterval"], connector::dedup),
+    kind(QUARANTINE, Toml, &["rule-sets", "label-prefix", "circuitBreaker"], quarantine::rules),
+    kind(QUARANTINE_FLAGS, Container, &["--circuit-breaker-enabled"], quarantine::flags),
+    kind(DRAINER, Toml, &drainer::KEYS, drainer::convert),
+    kind(REMEDIATION, Toml, &["remediationActions", "updateRetry"], remediation::convert),
+    kind(JANITOR, Yaml, &janitor::CONTROLLERS, janitor::config),
+    kind(PROVIDER, Container, &["env.JANITOR_PROVIDER_PORT"], janitor::provider),
+    // A monitor's flags come before its files, whose entries may depart from the monitor's mode.
+    kind(syslog::PROGRAM, Container, &["name.syslog-health-monitor", "--nic-driver-config"], syslog::flags),
+    kind(syslog::NIC_PATTERNS, Toml, &["nicDriverDetection"], syslog::nic_patterns),
+    kind(syslog::CANCELLATIONS, Toml, &["checks/name"], syslog::cancellations),
+    kind(gpu::PROGRAM, Container, &["name.gpu-health-monitor", "--dcgm-error-mapping-config-file"], gpu::flags),
+    kind(gpu::FILE, Ini, &["dcgm", "dcgmhealthcheck"], gpu::config),
+    kind(nic::PROGRAM, Container, &["name.nic-health-monitor", "--state-polling-interval"], nic::flags),
+    kind(nic::FILE, Toml, &["counterDetection", "nicExclusionRegex", "nicInclusionRegexOverride"], nic::config),
+    kind(analyzer::PROGRAM, Container, &["name.health-events-analyzer"], analyzer::flags),
+    kind(analyzer::FILE, Toml, &["rules/stage", "rules/evaluate_rule"], analyzer::rules),
+    kind(objects::PROGRAM, Container, &["name.kubernetes-object-monitor", "--policy-config-path"], objects::flags),
+    kind(objects::FILE, Toml, &["policies"], objects::policies),
+    kind(slurm::PROGRAM, Container, &["name.slurm-drain-monitor"], slurm::flags),
+    kind(slurm::FILE, Toml, &["patterns", "reasonDelimiter"], slurm::config),
+    kind(csp::PROGRAM, Container, &["name.maintenance-notifier"], csp::flags),
+    kind(csp::FILE, Toml, &["aws", "gcp", "maintenanceEventPollIntervalSeconds"], csp::config),
+    kind(labeler::PROGRAM, Container, &["name.labeler"], labeler::flags),
+    kind(labeler::FILE, Toml, &["classes"], labeler::counts),
 ];
 
 impl Kind {
-    /// Whether a policy has no place for it.
-    pub fn is_foreign(&self) -> bool {
-        self.converter.is_none()
-    }
-
     pub fn apply(&self, source: &Source, draft: &mut Draft) -> Result<(), String> {
         let mut table = Table::new(&source.origin, source.content.clone());
-        let Some(converter) = self.converter else {
-            draft.notes.push(table.about("", format!("the {}'s settings are not carried over", self.name)));
-            return Ok(());
-        };
-        converter(&mut table, source, draft)?;
+        let before = draft.monitors.clone();
+        (self.converter)(&mut table, source, draft)?;
+        if draft.monitors != before {
+            check(&draft.monitors).map_err(|error| table.about("", error))?;
+        }
         // The rest of a container's flags and environment concern only that program.
         if self.syntax != Container {
             table.finish(&mut draft.notes);

@@ -1,10 +1,10 @@
-//! What `kubectl get configmaps,deployments` prints.
+//! What `kubectl get configmaps,deployments,daemonsets` prints.
 
 use serde_json::{Value, json};
 
 use crate::{assert_notes, faults, try_convert};
 
-fn config_map(name: &str, data: Value) -> Value {
+pub fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "ns"}, "data": data})
 }
 

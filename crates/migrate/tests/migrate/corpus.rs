@@ -10,7 +10,7 @@ use haulout_health::{Action, Entity, HealthEvent};
 use haulout_rules::{DrainValues, RepairValues, Template};
 use serde_json::{Value, json};
 
-use crate::faults;
+use crate::{assert_notes, faults, monitors};
 
 fn corpus() -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/breakfix/config");
@@ -58,9 +58,49 @@ fn every_file_converts_and_every_key_is_known() {
         let is_monitor = ["nic", "slurm", "object"].iter().any(|start| name.starts_with(start));
         assert_eq!(faults(&migration) == json!(Faults::default()), is_monitor, "{name}");
         let notes = migration.notes.join("\n");
-        assert_eq!(notes.contains("monitor's settings"), is_monitor, "{name}: {notes}");
+        assert_eq!(monitors(&migration).is_object(), is_monitor, "{name}: {notes}");
+        assert!(!is_monitor || !notes.contains("left out"), "{name}: {notes}");
         assert!(!["unknown", "made-up", "not recognised"].iter().any(|word| notes.contains(word)), "{name}: {notes}");
     }
+}
+
+#[test]
+fn the_charts_nic_counters_and_slurm_pattern_are_our_defaults() {
+    let Some(corpus) = corpus() else { return };
+    let paths = ["nic-default.toml", "slurm-default.toml"].map(|name| corpus.join(name));
+    let expected = json!({
+        "nic": {"exclude": ["^veth.*", "^docker.*", "^br-.*", "^lo$"]},
+        "slurm": {
+            "namespace": "slurm",
+            "labelSelector": "app.kubernetes.io/name=slurmd,app.kubernetes.io/component=worker",
+            "reasonDelimiter": "; ",
+            "patterns": [{"regex": r"^\[HC\]", "checkName": "SlurmHealthCheck",
+                "event": {"componentClass": "NODE", "recommendedAction": "CONTACT_SUPPORT"}}],
+        },
+    });
+    assert_eq!(monitors(&haulout_migrate::nvsentinel(&paths, "default", None).unwrap()), expected);
+}
+
+#[test]
+fn object_policies_keep_their_resources_and_events() {
+    let Some(corpus) = corpus() else { return };
+    let convert = |name: &str| haulout_migrate::nvsentinel(&[corpus.join(name)], "default", None).unwrap();
+    let expected = json!([{
+        "name": "node-not-ready",
+        "resource": {"apiVersion": "v1", "kind": "Node"},
+        "when": r#"resource.status.conditions.filter(c, c.type == "Ready" && c.status == "False").size() > 0"#,
+        "event": {"componentClass": "Node", "isFatal": true, "message": "Node is not ready",
+            "recommendedAction": "CONTACT_SUPPORT", "errorCode": ["NODE_NOT_READY"]},
+    }]);
+    assert_eq!(monitors(&convert("object-monitor-default.toml"))["objects"]["policies"], expected);
+
+    let examples = convert("object-monitor-examples.toml");
+    let policies = &monitors(&examples)["objects"]["policies"];
+    assert_eq!(policies[0]["event"]["recommendedAction"], "REPLACE_VM");
+    assert_eq!(policies[1]["resource"], json!({"apiVersion": "events.k8s.io/v1", "kind": "Event"}));
+    assert_eq!(policies[2]["resource"], json!({"apiVersion": "v1", "kind": "Pod", "namespace": "default"}));
+    assert_eq!(policies[2]["node"], "resource.spec.nodeName");
+    assert_notes(&examples, &["\"pod-warning-event\" may read other kinds"]);
 }
 
 #[test]

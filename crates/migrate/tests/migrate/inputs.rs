@@ -63,14 +63,6 @@ fn a_named_file_that_is_not_settings_is_an_error() {
 }
 
 #[test]
-fn a_monitors_file_is_reported() {
-    assert_notes(
-        &convert("[counterDetection]\nenabled = true"),
-        &["a.toml: the NIC monitor's settings are not carried"],
-    );
-}
-
-#[test]
 fn a_key_cannot_break_out_of_its_comment() {
     let migration = convert(&format!("{DEDUP}\"x\\nspec: 1\\u2028y\" = 1"));
     assert_notes(&migration, &["left out: x spec: 1 y"]);

@@ -3,6 +3,7 @@
 mod cluster_dump;
 mod corpus;
 mod inputs;
+mod monitors;
 mod settings;
 
 use haulout_api::FleetPolicy;
@@ -18,11 +19,19 @@ fn convert(text: &str) -> Migration {
     try_convert(&[("a.toml", text)]).unwrap()
 }
 
-/// The policy's faults as they are printed, which must read back as the same policy.
-fn faults(migration: &Migration) -> Value {
+/// The policy's spec as it is printed, which must read back as the same policy, and compile.
+fn spec(migration: &Migration) -> Value {
     let yaml = migration.yaml().unwrap();
-    assert_eq!(serde_saphyr::from_str::<FleetPolicy>(&yaml).unwrap().spec, migration.policy.spec);
-    serde_saphyr::from_str::<Value>(&yaml).unwrap()["spec"]["faults"].take()
+    assert_eq!(serde_saphyr::from_str::<FleetPolicy>(&yaml).unwrap().compile().unwrap().spec, migration.policy.spec);
+    serde_saphyr::from_str::<Value>(&yaml).unwrap()["spec"].take()
+}
+
+fn faults(migration: &Migration) -> Value {
+    spec(migration)["faults"].take()
+}
+
+fn monitors(migration: &Migration) -> Value {
+    spec(migration)["monitors"].take()
 }
 
 #[track_caller]
