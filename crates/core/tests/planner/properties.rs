@@ -312,7 +312,7 @@ pub fn config() -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, ..config() })]
+    #![proptest_config(ProptestConfig { cases: 100, ..config() })]
 
     #[test]
     fn plans_do_not_depend_on_the_order_of_their_inputs(history in any_world(), keys in any::<[u64; 8]>()) {

@@ -397,7 +397,8 @@ impl World {
                 None => _ = facts.work_pods.remove(name),
             });
         }
-        self.edit(node, |_| {});
+        let unavailable = self.is_unavailable(node);
+        self.happened(node, Happening::Unavailable(unavailable));
         was_down || !live.is_empty()
     }
 
