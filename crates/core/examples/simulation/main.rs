@@ -53,7 +53,7 @@ fn compare(seeds: usize, max_unavailable: Allowance, title: &str) {
     }
     let off = off.unwrap_or_default();
     println!(
-        "\nWith coordination off, jobs had {:.1}% of node time, and {:.0} were running at the starts of the rollouts.\n",
+        "\nWith coordination off, jobs had {:.1}% of node time, and the rollouts found {:.0} running in all.\n",
         100.0 * mean(&off, |run| run.utilisation),
         mean(&off, |run| run.jobs_exposed as f64),
     );

@@ -275,11 +275,7 @@ impl World {
             self.happened(node, happening(Actor::Operator));
         }
         self.edit(node, |node| {
-            for (key, applied) in &node.state.record.labels {
-                node.labels.remove(key);
-                node.labels.extend(applied.previous.clone().map(|value| (key.clone(), value)));
-            }
-            node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
+            relabel(node, &state);
             node.inherited_quarantine.take_if(|_| state.record.episode.is_some());
             node.state = state;
         });
@@ -454,6 +450,15 @@ impl World {
     }
 }
 
+/// Gives the node the labels that `state` records, in place of those that its own does.
+fn relabel(node: &mut Node, state: &NodeState) {
+    for (key, applied) in &node.state.record.labels {
+        node.labels.remove(key);
+        node.labels.extend(applied.previous.clone().map(|value| (key.clone(), value)));
+    }
+    node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
+}
+
 /// Planning again on a plan's own result changes nothing.
 fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     let mut facts = facts.clone();
@@ -462,6 +467,7 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     if node.inherited_quarantine.is_some() && first.state.record.episode.is_some() {
         return;
     }
+    relabel(node, &first.state);
     let before = std::mem::replace(&mut node.state, first.state.clone());
     if before.record.cordon.is_none() || !before.unschedulable || before.released_by_hand() {
         // Workloads count only as listed after the cordon.
