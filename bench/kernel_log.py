@@ -70,6 +70,11 @@ def storm(haulout: str, folder: Path) -> None:
     for path, text in [(kmsg, ""), (boot_id, "first\n")]:
         path.parent.mkdir(parents=True)
         path.write_text(text)
+    # The monitors wait for settings, so these are stored as by an agent that has once seen its policy.
+    ledger = {"health": {}, "lastSeen": {}, "opened": 0, "adopted": False, "earlyRecoveries": []}
+    ledger["notes"] = {"settings": {}}
+    state.mkdir()
+    (state / "state.json").write_text(json.dumps({"format": 1, "node": "gpu-1", "ledger": ledger}))
     closed = socket.socket()
     closed.bind(("127.0.0.1", 0))
     kubeconfig = {

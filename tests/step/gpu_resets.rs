@@ -107,21 +107,13 @@ fn the_driver_containers_tool_runs_in_its_root_and_reports_on_the_host() {
 }
 
 #[test]
-fn without_a_kernel_log_the_recovery_goes_to_syslog() {
+fn without_a_kernel_log_the_reset_fails_although_syslog_listens() {
     let pod = pod!();
-    let without_kernel_log = || {
-        let runner = reset(&pod, "", &["--gpu=0000:3b:00.0"]);
-        fs::remove_file(pod.host("/dev/kmsg")).unwrap();
-        runner
-    };
-    without_kernel_log().fails(&["was reset, but no monitor will know"]);
+    let runner = reset(&pod, "", &["--gpu=0000:3b:00.0"]);
+    fs::remove_file(pod.host("/dev/kmsg")).unwrap();
     // By way of a link, since a socket's path must be short.
     let short = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink(pod.host("/dev"), short.path().join("dev")).unwrap();
-    let syslog = UnixDatagram::bind(short.path().join("dev/log")).unwrap();
-    syslog.set_nonblocking(true).unwrap();
-    without_kernel_log().passes();
-    let mut line = [0; 256];
-    let length = syslog.recv(&mut line).unwrap();
-    assert_eq!(&line[..length], recovery(B).as_bytes());
+    let _syslog = UnixDatagram::bind(short.path().join("dev/log")).unwrap();
+    runner.fails(&["was reset, but no monitor will know", "/dev/kmsg"]);
 }

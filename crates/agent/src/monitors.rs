@@ -1,21 +1,27 @@
 //! Runs the built-in monitors as the node's policy sets them.
 
 mod desk;
+#[cfg(test)]
+mod tests;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{MonitorMode, Monitors};
 use haulout_health::{Ledger, Monitor, Sight};
 use haulout_monitor::{Desk, Host};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::desk::AgentDesk;
 use crate::boot::Boot;
 use crate::store::Store;
 use crate::surroundings::{SETTINGS, Surroundings};
 
-/// How long an agent that has never seen its policy waits for it, before it starts with the defaults.
-const POLICY_WAIT: Duration = Duration::from_secs(3);
+/// The policy usually comes sooner than this, and the wait is then not worth a word.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
+const FIRST_RESPAWN: Duration = Duration::from_secs(1);
+const LAST_RESPAWN: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
 pub(crate) struct Supervisor {
@@ -29,9 +35,7 @@ pub(crate) struct Supervisor {
 impl Supervisor {
     /// Ends only with the store.
     pub async fn run(self) {
-        let mut commits = self.store.subscribe();
-        let has_settings = commits.wait_for(|it| it.ledger.notes::<Monitors>(SETTINGS).is_some());
-        drop(tokio::time::timeout(POLICY_WAIT, has_settings).await);
+        self.await_settings().await;
         let watch_gpus = |desk, settings| haulout_gpu::watch(desk, settings, (*self.gpu).clone());
         tokio::select! {
             () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_kernel_log::watch) => {}
@@ -40,7 +44,24 @@ impl Supervisor {
         }
     }
 
-    /// Runs one monitor, and starts it again whenever its settings change.
+    /// The kernel log's backlog is judged only once, so the defaults must not get to it before the policy does.
+    async fn await_settings(&self) {
+        let (mut commits, mut refusal) = (self.store.subscribe(), self.surroundings.are_policies_refused.subscribe());
+        let stored = async { commits.wait_for(|it| it.ledger.notes::<Monitors>(SETTINGS).is_some()).await.is_ok() };
+        let refused = async { refusal.wait_for(|is_refused| *is_refused).await.is_ok() };
+        let mut settled = pin!(async {
+            tokio::select! { _ = stored => {}, _ = refused => {} }
+        });
+        if timeout(QUIET_WAIT, &mut settled).await.is_err() {
+            for monitor in [Monitor::KernelLog, Monitor::Gpu, Monitor::Nic] {
+                let desk = AgentDesk { monitor, agent: self.clone() };
+                desk.see_nothing("it waits to learn its FleetPolicy; see that the agent can read those and its Node");
+            }
+            settled.await;
+        }
+    }
+
+    /// Runs one monitor, and starts it again whenever its settings change or it panics.
     async fn keep<S: Clone + PartialEq, F: Future<Output = ()> + Send + 'static>(
         &self,
         monitor: Monitor,
@@ -53,7 +74,9 @@ impl Supervisor {
             (all.mode(monitor) != MonitorMode::Off).then(|| pick(all))
         };
         let mut commits = self.store.subscribe();
+        let mut delay = FIRST_RESPAWN;
         loop {
+            let began = Instant::now();
             let settings = read(&commits.borrow().ledger);
             // A task of its own, so that neither a busy monitor nor its panic takes the others along.
             let mut task = tokio::task::JoinSet::new();
@@ -67,13 +90,18 @@ impl Supervisor {
                 }
             }
             let changed = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() };
-            let report_end = async {
-                if let Some(Err(error)) = task.join_next().await {
-                    desk.see(Sight::blind(&format!("it failed ({error}); restart the agent, and report this"), []));
+            let respawn_is_due = async {
+                let Some(Err(error)) = task.join_next().await else { return std::future::pending::<()>().await };
+                if settings.is_some() {
+                    desk.see_nothing(&format!("it failed ({error}) and will be started again; report this"));
                 }
-                std::future::pending().await
+                if began.elapsed() > LAST_RESPAWN {
+                    delay = FIRST_RESPAWN;
+                }
+                sleep(delay).await;
+                delay = LAST_RESPAWN.min(delay * 2);
             };
-            let goes_on = tokio::select! { open = changed => open, never = report_end => never };
+            let goes_on = tokio::select! { open = changed => open, () = respawn_is_due => true };
             task.shutdown().await;
             // Its last report may still be queued, and the next run must read the notes that come with it.
             if !goes_on || matches!(self.store.edit(|_, _, _| ()).await, Err(crate::store::Error::Closed)) {

@@ -32,8 +32,16 @@ pub(crate) enum Error {
 /// fails must change nothing.
 type Change = Box<dyn FnOnce(&mut Ledger, &str, Timestamp) -> Result<Vec<HealthEvent>, Refusal> + Send>;
 
+/// What must be on disk for a commit to succeed.
+#[derive(Clone, Copy, PartialEq)]
+enum Needs {
+    Ledger,
+    /// For a sender that can send again.
+    JournalToo,
+}
+
 enum Request {
-    Commit(Change, oneshot::Sender<Result<(), Error>>),
+    Commit(Change, Needs, oneshot::Sender<Result<(), Error>>),
     Close,
 }
 
@@ -70,10 +78,14 @@ impl Store {
 
     /// Folds a batch into the ledger and journals it, and returns once both are on disk.
     pub async fn record(&self, events: Vec<HealthEvent>) -> Result<(), Error> {
-        self.commit(Box::new(|ledger, boot_id, now| ledger.record(events.clone(), boot_id, now).map(|()| events))).await
+        let change: Change =
+            Box::new(|ledger, boot_id, now| ledger.record(events.clone(), boot_id, now).map(|()| events));
+        self.commit(change, Needs::JournalToo).await
     }
 
     /// The same for a built-in monitor, with its notes. It has nobody to refuse, so what does not fit is left out.
+    ///
+    /// A failing journal costs only the export of these events. To wait for it would keep the monitor from the next fault.
     pub async fn record_own(
         &self,
         monitor: Monitor,
@@ -89,7 +101,7 @@ impl Store {
             }
             Ok(events)
         });
-        self.commit(change).await
+        self.commit(change, Needs::Ledger).await
     }
 
     /// Journals a batch that the hub has taken.
@@ -103,7 +115,7 @@ impl Store {
             ledger.close(&ended.map(|fault| fault.id.clone()).collect::<Vec<_>>());
             Ok(events)
         });
-        self.commit(change).await
+        self.commit(change, Needs::JournalToo).await
     }
 
     /// Applies `edit`, and returns its result once the ledger is on disk.
@@ -116,7 +128,7 @@ impl Store {
             let _ = reply.send(edit(ledger, boot_id, now));
             Ok(Vec::new())
         });
-        self.commit(change).await?;
+        self.commit(change, Needs::Ledger).await?;
         result.await.map_err(|_| Error::Closed)
     }
 
@@ -145,9 +157,9 @@ impl Store {
         let _ = self.requests.send(Request::Close).await;
     }
 
-    async fn commit(&self, change: Change) -> Result<(), Error> {
+    async fn commit(&self, change: Change, needs: Needs) -> Result<(), Error> {
         let (reply, outcome) = oneshot::channel();
-        self.requests.send(Request::Commit(change, reply)).await.map_err(|_| Error::Closed)?;
+        self.requests.send(Request::Commit(change, needs, reply)).await.map_err(|_| Error::Closed)?;
         outcome.await.map_err(|_| Error::Closed)?
     }
 }
@@ -172,10 +184,11 @@ impl Writer {
             let (mut replies, mut events) = (Vec::new(), Vec::new());
             for request in group.drain(..) {
                 match request {
-                    Request::Commit(change, reply) => {
+                    Request::Commit(change, needs, reply) => {
                         let outcome = change(&mut ledger, &boot_id, now);
                         let has_events = outcome.as_ref().is_ok_and(|batch| !batch.is_empty());
-                        replies.push((reply, has_events, outcome.map(|batch| events.extend(batch))));
+                        let awaits_journal = has_events && needs == Needs::JournalToo;
+                        replies.push((reply, awaits_journal, outcome.map(|batch| events.extend(batch))));
                     }
                     Request::Close => queue.close(),
                 }
@@ -188,8 +201,8 @@ impl Writer {
             let saved = self.save(ledger).inspect_err(|_| self.patterns.roll_back());
             let journaled = saved.clone().and_then(|()| self.append(events, now));
             self.trim();
-            for (reply, has_events, outcome) in replies {
-                let stored = if has_events { &journaled } else { &saved };
+            for (reply, awaits_journal, outcome) in replies {
+                let stored = if awaits_journal { &journaled } else { &saved };
                 // A caller that gave up was not acknowledged, and will send again.
                 let _ = reply.send(outcome.map_err(Error::from).and(stored.clone()));
             }

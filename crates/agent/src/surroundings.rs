@@ -47,6 +47,8 @@ pub(crate) struct Surroundings {
     pub report: watch::Sender<Option<NodeReportSpec>>,
     /// The Node's, once the publisher has seen it.
     pub labels: watch::Sender<Option<BTreeMap<String, String>>>,
+    /// The API server has answered that it will not list the FleetPolicies, so there is no use in waiting for them.
+    pub are_policies_refused: watch::Sender<bool>,
     /// What the built-in monitors say of themselves.
     pub sights: watch::Sender<BTreeMap<String, Sight>>,
 }
@@ -112,7 +114,14 @@ impl Surroundings {
             tokio::select! {
                 event = events.next() => match event {
                     Some(Ok(event)) => policies.see(event, |it| Ok((governing::dedup(it)?, it.spec.monitors.clone()))),
-                    Some(Err(error)) => tracing::warn!(%error, "cannot watch FleetPolicies"),
+                    Some(Err(error)) => {
+                        tracing::warn!(%error, "cannot watch FleetPolicies");
+                        if let watcher::Error::InitialListFailed(kube::Error::Api(status)) = &error
+                            && matches!(status.code, 403 | 404)
+                        {
+                            self.are_policies_refused.send_replace(true);
+                        }
+                    }
                     None => return,
                 },
                 Ok(()) = labels.changed() => {}

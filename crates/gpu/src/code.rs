@@ -48,6 +48,11 @@ pub const OF_A_GPU: [Code; 13] = [
 ];
 
 impl Code {
+    /// A drained GPU cools, so a good reading does not show that it could take another job.
+    pub fn lasts_until_reboot(self) -> bool {
+        self == HOT
+    }
+
     /// A memory error is on record, and a hang has been waited for. All else may be a passing state.
     pub fn must_last(self) -> bool {
         !matches!(self.check, GpuCheck::Memory | GpuCheck::Hang)

@@ -12,6 +12,8 @@ use crate::judge::{Finding, Verdict};
 use crate::stock::Stock;
 
 const AGENT: &str = "gpu-health-monitor";
+/// A Fabric Manager may be restarting, so a relapse must last this many times as long as another state.
+const RELAPSE_ALLOWANCE: u32 = 10;
 
 /// NVSentinel's DCGM monitor has the same name.
 pub fn is_ours(fault: &Fault) -> bool {
@@ -26,7 +28,8 @@ pub fn pci_of(event: &HealthEvent) -> Option<String> {
 pub struct Reporter {
     settings: GpuMonitor,
     confirm_after: Duration,
-    bad_since: BTreeMap<(Option<String>, Code), Instant>,
+    /// By GPU, code and whether it is a relapse. Links that come up one by one after a relapse get their own time.
+    bad_since: BTreeMap<(Option<String>, Code, bool), Instant>,
     /// The checks that have said once that all is well, which gives each its Node condition.
     announced: BTreeSet<GpuCheck>,
 }
@@ -48,6 +51,12 @@ impl Reporter {
     pub fn blind(&mut self, reason: &str) -> Sight {
         self.bad_since.clear();
         blind(reason, GpuCheck::ALL.into_iter().filter(|check| self.settings.mode_of(*check) != MonitorMode::Off))
+    }
+
+    /// For findings that are certain, between two whole rounds. It ends nothing.
+    pub fn raise_at_once(&self, round: &Round) -> Vec<HealthEvent> {
+        let reported = round.findings.iter().filter(|it| self.reports(it.code.check, it.code.name));
+        reported.flat_map(|finding| raise(finding, round)).collect()
     }
 
     pub fn report(&mut self, mut round: Round) -> (Vec<HealthEvent>, Sight) {
@@ -74,19 +83,27 @@ impl Reporter {
     fn confirm(&mut self, round: &mut Round) {
         let earlier = std::mem::take(&mut self.bad_since);
         for finding in &mut round.findings {
-            if matches!(finding.verdict, Verdict::Bad(_) | Verdict::Odd(_)) && finding.code.must_last() {
-                let key = (finding.pci.clone(), finding.code);
-                let since = earlier.get(&key).copied().unwrap_or(round.now);
-                self.bad_since.insert(key, since);
-                if round.now - since < self.confirm_after {
-                    finding.verdict = Verdict::Undecided;
-                }
-            }
+            let is_relapse = match finding.verdict {
+                Verdict::Bad(_) | Verdict::Odd(_) if finding.code.must_last() => false,
+                Verdict::Relapsed(_) => true,
+                _ => continue,
+            };
+            let key = (finding.pci.clone(), finding.code, is_relapse);
+            let since = earlier.get(&key).copied().unwrap_or(round.now);
+            self.bad_since.insert(key, since);
+            let lasted = round.now - since;
+            finding.verdict = match finding.verdict.clone() {
+                Verdict::Relapsed(message) if lasted >= self.confirm_after * RELAPSE_ALLOWANCE => Verdict::Bad(message),
+                Verdict::Relapsed(message) => Verdict::Unknown(message),
+                _ if lasted < self.confirm_after => Verdict::Undecided,
+                confirmed => confirmed,
+            };
         }
     }
 
     fn has_ended(&self, fault: &Fault, round: &Round) -> bool {
-        let verdict = round.findings.iter().find(|finding| is_about(fault, finding)).map(|finding| &finding.verdict);
+        let finding = round.findings.iter().find(|finding| is_about(fault, finding));
+        let verdict = finding.map(|finding| &finding.verdict);
         let is_old = is_of_earlier_boot(fault, round.boot);
         if !is_ours(fault) {
             // DCGM may see more than we do. After a reboot, its monitor says so again if it is still there.
@@ -94,7 +111,7 @@ impl Reporter {
         }
         let Some(check) = GpuCheck::named(&fault.event.check_name) else { return is_old };
         match verdict {
-            Some(Verdict::Good) => true,
+            Some(Verdict::Good) => is_old || !finding.is_some_and(|it| it.code.lasts_until_reboot()),
             // A GPU that was given to another driver, or excluded, is not missing. That mends nothing else about it.
             None | Some(Verdict::Inapplicable) => {
                 let is_reported = fault.event.error_code.iter().all(|code| self.reports(check, code));

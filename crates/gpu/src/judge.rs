@@ -23,6 +23,8 @@ pub enum Verdict {
     Bad(String),
     /// It may be so by design, so it is told but is not fatal.
     Odd(String),
+    /// It was up and seems to be starting again. That is unknown at first, and bad if it takes far too long.
+    Relapsed(String),
     /// It was read, and proves nothing yet.
     Undecided,
     /// It could not be read.
@@ -54,6 +56,16 @@ pub fn judge(stock: &Stock, bus: &Bus, probe: &Probe) -> Vec<Finding> {
         findings.extend(verdicts.into_iter().map(|(code, verdict)| Finding { pci: Some(pci.clone()), code, verdict }));
     }
     findings
+}
+
+/// What needs neither a probe nor time to confirm: no work of this boot can have removed a GPU that it never had.
+pub fn not_back(stock: &Stock, bus: &Bus, boot: &str) -> Vec<Finding> {
+    let finding = |pci: &str| Finding {
+        pci: Some(pci.to_owned()),
+        code: code::GONE,
+        verdict: Verdict::Bad(format!("the GPU at {pci} was faulty, and is not on the PCI bus after the reboot")),
+    };
+    stock.not_back(bus, boot).into_iter().map(finding).collect()
 }
 
 /// One GPU among its peers.
@@ -106,6 +118,7 @@ impl Case<'_> {
         let errors = |count: &u64| self.bad_if(*count > 0, &format!("has had uncorrectable memory errors: {count}"));
         let fabric = |fabric: &Fabric| match fabric {
             Fabric::Joined => Verdict::Good,
+            Fabric::Starting if self.slot.reached.fabric => self.relapsed("has left the NVLink fabric"),
             Fabric::Starting => awaits_fabric(),
             Fabric::Refused(cause) => self.bad_if(true, &format!("could not join the NVLink fabric: {cause}")),
         };
@@ -158,7 +171,8 @@ impl Case<'_> {
         if up >= wanted {
             Verdict::Good
         } else if gpu.fabric == Ok(Fabric::Starting) || all().all(|peer| peer.links_up().is_empty()) {
-            awaits_fabric()
+            let has_lost_all = up == 0 && self.slot.reached.links && !is_anyone_away;
+            if has_lost_all { self.relapsed("has lost all its NVLinks") } else { awaits_fabric() }
         } else if like_it.is_none() && is_anyone_away {
             // A direct link needs the GPU at its other end.
             Verdict::Undecided
@@ -188,6 +202,10 @@ impl Case<'_> {
             Err(Failure::Unsupported) => Verdict::Inapplicable,
             Err(failure) => Verdict::Unknown(format!("cannot read the {what} of the GPU at {}: {failure}", self.pci)),
         }
+    }
+
+    fn relapsed(&self, predicate: &str) -> Verdict {
+        Verdict::Relapsed(format!("the GPU at {} {predicate}; see that the Fabric Manager runs, if any", self.pci))
     }
 
     fn bad_if(&self, is_bad: bool, predicate: &str) -> Verdict {

@@ -67,11 +67,13 @@ pub struct Prober {
     /// The last probe, until it is gone. One that is stuck in the driver cannot be killed.
     child: Option<Child>,
     blocked_since: Option<Instant>,
+    /// The GPUs at which a probe has hung or died, the latest last. They are read last, so that they hide no other.
+    troublesome: Vec<String>,
 }
 
 impl Prober {
     pub fn new(program: PathBuf, timeout: Duration) -> Self {
-        Self { program, timeout, child: None, blocked_since: None }
+        Self { program, timeout, child: None, blocked_since: None, troublesome: Vec::new() }
     }
 
     pub async fn probe(&mut self, desk: &impl Desk, gpus: &[String]) -> Result<Probe, Paused> {
@@ -108,11 +110,13 @@ impl Prober {
             Ok(library) => library,
             Err(cause) => return Ok(Probe::failed(cause)),
         };
+        let mut gpus = gpus.to_vec();
+        gpus.sort_by_key(|pci| self.troublesome.iter().position(|it| it == pci));
         // The child keeps the turn, so that one that is stuck also holds back the next agent.
         let spawned = Command::new(&self.program)
             .arg("gpu-probe")
             .arg(library)
-            .args(gpus)
+            .args(&gpus)
             .stdin(turn.map_or_else(Stdio::null, Stdio::from))
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
@@ -123,7 +127,11 @@ impl Prober {
             Err(error) => return Ok(Probe::failed(format!("cannot start {}: {error}", self.program.display()))),
         };
         let mut probe = Probe::default();
-        probe.cut_short = listen(child, gpus, self.timeout, &mut probe).await.err();
+        probe.cut_short = listen(child, &gpus, self.timeout, &mut probe).await.err();
+        if let Some(unread) = gpus.get(probe.gpus.len()).filter(|_| !probe.driver_version.is_empty()) {
+            self.troublesome.retain(|pci| pci != unread);
+            self.troublesome.push(unread.clone());
+        }
         Ok(probe)
     }
 

@@ -1,20 +1,21 @@
 //! The monitor's loop.
 
 use std::io::ErrorKind;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuMonitor, GpuTimes};
-use haulout_health::Sight;
+use haulout_health::{HealthEvent, Sight};
 use haulout_monitor::Desk;
 use jiff::Timestamp;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::bus::{self, Bus, Driver};
 use crate::events::{Reporter, Round};
-use crate::judge::judge;
-use crate::prober::{Paused, Probe, Prober};
+use crate::judge::{judge, not_back};
+use crate::prober::{Paused, Probe, Prober, pause};
 use crate::stock::Stock;
 use crate::{Setup, metadata};
 
@@ -24,6 +25,8 @@ const LABELS_WAIT: Duration = Duration::from_secs(5);
 /// The rest after such a probe is this many times as long as it took.
 const COLD_REST: u32 = 10;
 const LONGEST_COLD_REST: Duration = Duration::from_secs(300);
+/// A node may reboot, or work may come and go, within one rest or one hung probe.
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the metadata is read again while the monitor is off.
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -38,28 +41,62 @@ pub async fn watch(desk: impl Desk, settings: GpuMonitor, setup: Setup) {
     loop {
         let began = Instant::now();
         let mut rest = times.interval;
-        match looker.look(!stock.slots.is_empty()).await {
+        let (boot, expects_gpus) = (desk.boot_id(), !stock.slots.is_empty());
+        let look = match noting(&desk, &mut stock, looker.bus(expects_gpus)).await {
+            Err(reason) => Err(reason),
+            Ok(bus) => {
+                // Ahead of the probe: the new boot clears the kernel log's faults, and the node is about to go back.
+                let (findings, faults) = (not_back(&stock, &bus, &boot), desk.open_faults());
+                let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
+                store(&desk, reporter.raise_at_once(&round), &stock, false).await;
+                noting(&desk, &mut stock, looker.look(bus, expects_gpus)).await
+            }
+        };
+        match look {
             Err(reason) => desk.see(reporter.blind(&reason)),
             Ok(Look { bus, probe }) => {
-                let (faults, boot, stored) = (desk.open_faults(), desk.boot_id(), stock.clone());
+                let (faults, stored) = (desk.open_faults(), stock.clone());
                 stock.count(&bus, &boot, &faults);
                 let probe = probe.filter(|_| !stock.slots.is_empty() || has_own_gpu(&bus));
                 probe.iter().for_each(|probe| stock.learn(probe));
                 let findings = probe.as_ref().map(|probe| judge(&stock, &bus, probe)).unwrap_or_default();
                 let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
-                let (mut events, sight) = reporter.report(round);
-                if !events.is_empty() || stock != stored {
-                    let now = Timestamp::now();
-                    events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
-                    desk.report(events, &stock).await;
-                }
+                let (events, sight) = reporter.report(round);
+                store(&desk, events, &stock, stock != stored).await;
                 desk.see(probe.as_ref().map_or_else(|| absent(&bus), |_| sight));
                 if probe.is_some_and(|probe| probe.answers().any(|(_, gpu)| !gpu.is_persistent)) {
                     rest = rest.max(LONGEST_COLD_REST.min(began.elapsed() * COLD_REST));
                 }
             }
         }
-        sleep(rest).await;
+        noting(&desk, &mut stock, sleep(rest)).await;
+    }
+}
+
+/// Waits for `task`, and meanwhile stores what the next round might come too late to see.
+async fn noting<T>(desk: &impl Desk, stock: &mut Stock, task: impl Future<Output = T>) -> T {
+    if stock.slots.is_empty() {
+        return task.await;
+    }
+    let mut task = pin!(task);
+    loop {
+        let stored = stock.clone();
+        stock.suspect(&desk.open_faults());
+        if pause(desk).is_some() {
+            stock.forget_reached();
+        }
+        store(desk, Vec::new(), stock, *stock != stored).await;
+        if let Ok(outcome) = timeout(NOTE_INTERVAL, &mut task).await {
+            return outcome;
+        }
+    }
+}
+
+async fn store(desk: &impl Desk, mut events: Vec<HealthEvent>, stock: &Stock, has_changed: bool) {
+    if has_changed || !events.is_empty() {
+        let now = Timestamp::now();
+        events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
+        desk.report(events, stock).await;
     }
 }
 
@@ -68,7 +105,8 @@ pub async fn describe(desk: impl Desk, setup: Setup) {
     let Ok(times) = GpuMonitor::default().times() else { return };
     let mut looker = Looker::new(desk, setup, times);
     loop {
-        let probe = looker.look(false).await.ok().and_then(|look| look.probe);
+        let bus = looker.bus(false).await.unwrap_or_default();
+        let probe = looker.look(bus, false).await.ok().and_then(|look| look.probe);
         let has_run = probe.is_some_and(|probe| !probe.driver_version.is_empty());
         sleep(if has_run { DESCRIBE_INTERVAL } else { times.interval }).await;
     }
@@ -106,14 +144,16 @@ impl<D: Desk> Looker<D> {
         Self { desk, setup, prober, began: Instant::now(), complaint: None }
     }
 
-    /// An error says why nothing can be told now.
-    async fn look(&mut self, expects_gpus: bool) -> Result<Look, String> {
+    async fn bus(&self, expects_gpus: bool) -> Result<Bus, String> {
         let root = self.desk.host().root.clone();
-        let bus = match blocking(move || bus::read(&root)).await {
-            Ok(bus) => bus,
-            Err(error) if error.kind() == ErrorKind::NotFound && !expects_gpus => Bus::new(),
-            Err(error) => return Err(format!("{error}; see that the agent has the host's /sys")),
-        };
+        match blocking(move || bus::read(&root)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && !expects_gpus => Ok(Bus::new()),
+            read => read.map_err(|error| format!("{error}; see that the agent has the host's /sys")),
+        }
+    }
+
+    /// An error says why nothing can be told now.
+    async fn look(&mut self, bus: Bus, expects_gpus: bool) -> Result<Look, String> {
         if !expects_gpus && !has_own_gpu(&bus) {
             return Ok(Look { bus, probe: None });
         }

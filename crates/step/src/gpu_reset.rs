@@ -5,7 +5,6 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -114,20 +113,13 @@ fn set_persistence(smi: &Tool, gpus: &[Gpu], mode: &str) {
     }
 }
 
-/// The journal copies the kernel log, so a line there reaches the readers of both.
+/// The journal copies the kernel log, so a line there reaches the readers of both. One in syslog would miss ours.
 fn announce(gpu: &Gpu) -> Result<()> {
     let line = format!("{LOG_PREFIX}GPU reset executed: {}, success: true\n", gpu.uuid);
     // Opened anew for each line: the kernel drops all but ten in a burst from one descriptor.
     let logged = OpenOptions::new().append(true).open("/dev/kmsg").and_then(|mut log| log.write_all(line.as_bytes()));
-    let Err(error) = logged else { return Ok(()) };
-    UnixDatagram::unbound().and_then(|socket| socket.send_to(line.as_bytes(), "/dev/log")).map(drop).with_context(
-        || {
-            format!(
-                "{} was reset, but no monitor will know: cannot write the host's /dev/kmsg ({error}) or /dev/log",
-                gpu.uuid
-            )
-        },
-    )
+    logged
+        .with_context(|| format!("{} was reset, but no monitor will know: cannot write the host's /dev/kmsg", gpu.uuid))
 }
 
 fn is_uuid(text: &str) -> bool {

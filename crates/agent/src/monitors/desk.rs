@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use haulout_api::fleet_policy::{GpuCheck, KernelLogMonitor, NicCheck};
 use haulout_health::{Fault, HealthEvent, Monitor, Sight};
 use haulout_monitor::{Desk, Host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Supervisor;
+use crate::store::Error;
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
 
@@ -17,6 +19,32 @@ const DISK_RETRY: Duration = Duration::from_secs(5);
 pub(crate) struct AgentDesk {
     pub monitor: Monitor,
     pub agent: Supervisor,
+}
+
+impl AgentDesk {
+    /// Speaks for a monitor that cannot. It names the checks that have a condition, so a node without GPUs gains none.
+    pub fn see_nothing(&self, reason: &str) {
+        let (own, ledger) = (checks_of(self.monitor), self.agent.store.committed().ledger);
+        let checks = ledger.health().checks.iter().filter(|check| own.contains(check));
+        self.see(Sight::blind(reason, checks.map(String::as_str)));
+    }
+}
+
+fn checks_of(monitor: Monitor) -> Vec<String> {
+    const NIC_CHECKS: [NicCheck; 5] = [
+        NicCheck::InfiniBandStateCheck,
+        NicCheck::EthernetStateCheck,
+        NicCheck::InfiniBandCharDeviceCheck,
+        NicCheck::InfiniBandDegradationCheck,
+        NicCheck::EthernetDegradationCheck,
+    ];
+    match monitor {
+        Monitor::KernelLog => KernelLogMonitor::CHECKS.map(str::to_owned).to_vec(),
+        Monitor::Gpu => GpuCheck::ALL.map(|check| check.to_string()).to_vec(),
+        Monitor::Nic => NIC_CHECKS.map(|check| format!("{check:?}")).to_vec(),
+        // These have no desk.
+        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => Vec::new(),
+    }
 }
 
 impl Desk for AgentDesk {
@@ -46,8 +74,15 @@ impl Desk for AgentDesk {
             self.monitor.sign(event);
         }
         let notes = Arc::new(serde_json::to_value(notes).unwrap_or_default());
-        while self.agent.store.record_own(self.monitor, events.clone(), notes.clone()).await.is_err() {
+        let before = self.agent.surroundings.sights.borrow().get(&self.monitor.to_string()).cloned();
+        while let Err(error) = self.agent.store.record_own(self.monitor, events.clone(), notes.clone()).await {
+            if let Error::Disk(cause) = error {
+                self.see_nothing(&format!("it waits to store what it saw: {cause}"));
+            }
             tokio::time::sleep(DISK_RETRY).await;
+        }
+        if let Some(sight) = before {
+            self.see(sight);
         }
     }
 

@@ -81,6 +81,11 @@ async fn metrics_count_events_and_faults() {
 #[tokio::test]
 async fn a_metric_tells_whether_each_monitor_can_see() {
     let host = Host::new();
+    // The monitors wait for settings, which this API server never gives.
+    host.start().await.stop().await;
+    let mut state: serde_json::Value = serde_json::from_slice(&std::fs::read(host.state_file()).unwrap()).unwrap();
+    state["ledger"]["notes"]["settings"] = serde_json::json!({});
+    std::fs::write(host.state_file(), state.to_string()).unwrap();
     let agent = host.start().await;
     let line =
         |state: &str, value: u8| format!("haulout_agent_monitor_state{{monitor=\"gpu\",state=\"{state}\"}} {value}\n");

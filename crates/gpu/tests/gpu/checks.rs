@@ -44,6 +44,10 @@ async fn each_fault_opens_once_under_nvsentinels_names_and_clears_when_seen_good
         assert!(again.reports[state.reports.len()..].iter().flatten().all(|event| event.is_healthy));
         assert_eq!(again.ledger.health().faults, state.ledger.health().faults);
         machine.unset(B, key);
+        if check == "GpuThermalWatch" {
+            assert_eq!(machine.faults().await, faults(&state), "a drained GPU cools, and is not mended");
+            machine.reboot();
+        }
         assert_eq!(machine.faults().await, NONE, "after {code}");
     }
 }
@@ -102,6 +106,51 @@ async fn a_link_is_down_only_where_one_should_be_up() {
     [A, B].iter().for_each(|gpu| switched.set(gpu, "links", "0"));
     let untrained = switched.round().await;
     assert_eq!((faults(&untrained), sight(&untrained).state), (down.to_vec(), Vision::Blind));
+}
+
+#[tokio::test]
+async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_between() {
+    for (key, value, fault) in [
+        ("fabric-state", "2", format!("FABRIC_PROBE_STATE {A} CONTACT_SUPPORT")),
+        ("links", "0", format!("NVLINK_DOWN {A} RESTART_VM")),
+    ] {
+        for between in ["a reboot", "work", "an unload", "an upgrade", "no persistence", "nothing"] {
+            let mut machine = Machine::new();
+            machine.round().await;
+            [A, B].iter().for_each(|gpu| machine.set(gpu, key, value));
+            match between {
+                "a reboot" => machine.reboot(),
+                "work" => {
+                    machine.pause(true);
+                    machine.round().await;
+                    machine.pause(false);
+                }
+                "an unload" => {
+                    [A, B].iter().for_each(|gpu| machine.bind(gpu, None));
+                    machine.round().await;
+                    [A, B].iter().for_each(|gpu| machine.bind(gpu, Some("nvidia")));
+                }
+                "an upgrade" => machine.bench.state.send_modify(|it| it.notes["driverVersion"] = json!("550.54.15")),
+                "no persistence" => [A, B].iter().for_each(|gpu| machine.set(gpu, "persistent", "0")),
+                _ => machine.settings["confirmAfter"] = json!("200ms"),
+            }
+            let state = machine.round().await;
+            assert_eq!((faults(&state), sight(&state).state), (vec![], Vision::Blind), "{key} after {between}");
+            if between == "nothing" {
+                let _monitor = machine.start();
+                machine.bench.until(|state| faults(state).contains(&fault)).await;
+                [A, B].iter().for_each(|gpu| machine.unset(gpu, key));
+                machine.bench.until(|state| faults(state).is_empty()).await;
+            }
+        }
+    }
+
+    let bridged = Machine::new();
+    [A, B].iter().for_each(|gpu| bridged.set(gpu, "remote-type", "0"));
+    bridged.round().await;
+    bridged.bind(B, Some("vfio-pci"));
+    bridged.set(A, "links", "0");
+    assert_eq!(bridged.faults().await, NONE, "the other end is in a virtual machine");
 }
 
 #[tokio::test]

@@ -111,6 +111,12 @@ impl Machine {
         text.lines().map(str::to_owned).collect()
     }
 
+    /// The GPU Operator begins or ends its work.
+    pub fn pause(&self, is_paused: bool) {
+        let label = is_paused.then(|| ("nvidia.com/gpu.deploy.dcgm".to_owned(), "paused-for-mig-change".to_owned()));
+        self.bench.state.send_modify(|state| state.labels = Some(label.into_iter().collect()));
+    }
+
     pub fn reboot(&self) {
         self.bench.state.send_modify(|state| state.boot_id.push('+'));
     }

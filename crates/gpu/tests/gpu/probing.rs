@@ -78,6 +78,19 @@ async fn detect_06_a_sick_gpu_hangs_the_probe() {
 }
 
 #[tokio::test]
+async fn a_gpu_that_hangs_or_kills_the_probe_hides_no_other() {
+    for trouble in ["hang", "crash"] {
+        let mut machine = Machine::new();
+        machine.settings["timeout"] = json!("1s");
+        machine.set(A, "ecc", trouble);
+        machine.set(B, "ecc", "1");
+        let _monitor = machine.start();
+        let hidden = format!("VOLATILE_DBE_DETECTED {B} COMPONENT_RESET");
+        machine.bench.until(|state| faults(state).contains(&hidden)).await;
+    }
+}
+
+#[tokio::test]
 async fn no_probe_is_piled_on_one_that_cannot_be_killed() {
     let mut machine = Machine::new();
     machine.settings["timeout"] = json!("1s");

@@ -1,0 +1,121 @@
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::http::StatusCode;
+use haulout_health::{HealthEvent, Vision};
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+
+use super::*;
+use crate::journal::{self, Journal};
+use crate::metrics::Metrics;
+use crate::state_dir::StateDir;
+
+const NODE: &str = "gpu-1";
+const CHECK: &str = "SysLogsXIDError";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// `root` is both the host and the state folder.
+fn supervisor(root: &TempDir) -> Supervisor {
+    let root = root.path();
+    let (dir, ledger) = StateDir::open(root, NODE).unwrap();
+    let boot = Arc::new(Boot::new(root));
+    Supervisor {
+        host: Arc::new(Host { node: NODE.to_owned(), root: root.to_owned() }),
+        gpu: Arc::new(haulout_gpu::Setup { program: root.join("probe"), metadata_file: root.join("metadata") }),
+        store: Store::spawn(dir, ledger, Journal::open(root, 1 << 20, Metrics::default()), boot.clone()).0,
+        boot,
+        surroundings: Surroundings::default(),
+    }
+}
+
+/// The kernel log's, once it is in `state`.
+async fn sight(agent: &Supervisor, state: Vision) -> Sight {
+    let mut sights = agent.surroundings.sights.subscribe();
+    let seen = sights.wait_for(|it| it.get("kernelLog").is_some_and(|sight| sight.state == state));
+    let seen = timeout(PATIENCE, seen).await.expect("gave up waiting").unwrap();
+    seen["kernelLog"].clone()
+}
+
+fn fatal(check: &str) -> Vec<HealthEvent> {
+    vec![HealthEvent { check_name: check.to_owned(), is_fatal: true, ..HealthEvent::default() }]
+}
+
+/// Runs the monitors of an agent whose API server answers everything with `status`.
+async fn run_against(agent: &Supervisor, status: StatusCode) -> JoinSet<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let client = kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap();
+    let body = json!({"kind": "Status", "status": "Failure", "code": status.as_u16()}).to_string();
+    let server = axum::Router::new().fallback(move || std::future::ready((status, body.clone())));
+    let Supervisor { surroundings, store, .. } = agent.clone();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(async move { axum::serve(listener, server).await.unwrap() });
+    tasks.spawn(async move { surroundings.follow(client, "haulout", NODE, &store).await });
+    tasks.spawn(agent.clone().run());
+    tasks
+}
+
+#[tokio::test]
+async fn monitors_wait_for_their_policy_while_it_may_yet_come() {
+    let root = TempDir::new().unwrap();
+    let agent = supervisor(&root);
+    let _tasks = run_against(&agent, StatusCode::INTERNAL_SERVER_ERROR).await;
+    assert!(sight(&agent, Vision::Blind).await.reason.contains("FleetPolicy"));
+    agent.store.edit(|ledger, _, _| ledger.set_notes(SETTINGS, Arc::new(json!({})))).await.unwrap();
+    sight(&agent, Vision::Absent).await;
+}
+
+#[tokio::test]
+async fn an_agent_that_is_refused_the_policies_runs_the_defaults() {
+    for status in [StatusCode::FORBIDDEN, StatusCode::NOT_FOUND] {
+        let root = TempDir::new().unwrap();
+        let agent = supervisor(&root);
+        let _tasks = run_against(&agent, status).await;
+        assert!(sight(&agent, Vision::Absent).await.reason.contains("dev/kmsg"));
+    }
+}
+
+#[tokio::test]
+async fn a_monitor_goes_on_past_a_broken_journal_and_is_blind_while_it_waits_for_the_ledger() {
+    let root = TempDir::new().unwrap();
+    fs::write(root.path().join(journal::FOLDER), "").unwrap();
+    let agent = supervisor(&root);
+    let desk = AgentDesk { monitor: Monitor::KernelLog, agent: agent.clone() };
+    desk.see(Sight::WATCHING);
+    timeout(PATIENCE, desk.report(fatal(CHECK), &1)).await.unwrap();
+    assert!(agent.store.committed().journal_failure.is_some());
+    assert_eq!(desk.open_faults().len(), 1);
+
+    let obstacle = root.path().join("state.json.new");
+    fs::create_dir(&obstacle).unwrap();
+    let mend = async {
+        assert_eq!(Vec::from_iter(sight(&agent, Vision::Blind).await.checks), [CHECK]);
+        fs::remove_dir(&obstacle).unwrap();
+    };
+    tokio::join!(desk.report(Vec::new(), &2), mend);
+    assert_eq!(desk.notes::<u8>(), Some(2));
+    sight(&agent, Vision::Watching).await;
+}
+
+#[tokio::test]
+async fn a_monitor_that_panics_is_blind_for_its_own_checks_until_it_runs_again() {
+    let root = TempDir::new().unwrap();
+    let agent = supervisor(&root);
+    agent.store.record([fatal(CHECK), fatal("GpuMemWatch")].concat()).await.unwrap();
+    let is_mended = AtomicBool::new(false);
+    let watch = |desk: AgentDesk, ()| {
+        let is_mended = is_mended.load(Ordering::Relaxed);
+        async move {
+            assert!(is_mended, "a bug");
+            desk.see(Sight::WATCHING);
+        }
+    };
+    let story = async {
+        assert_eq!(Vec::from_iter(sight(&agent, Vision::Blind).await.checks), [CHECK]);
+        is_mended.store(true, Ordering::Relaxed);
+        sight(&agent, Vision::Watching).await;
+    };
+    tokio::select! { () = agent.keep(Monitor::KernelLog, |_| (), watch) => panic!("it gave up"), () = story => {} }
+}
