@@ -54,6 +54,7 @@ fn recovery(tail: &str) -> Option<(Action, &'static str)> {
         "gpu reset required" | "drain and reset" => {
             Some((Action::ComponentReset, "The driver says that the GPU needs a reset"))
         }
+        imex if imex.contains("imex") => Some((Action::None, "The driver asks that the IMEX domain be recovered")),
         "node reboot required" => Some((Action::RestartBm, "The driver says that the node needs a reboot")),
         _ => None,
     }

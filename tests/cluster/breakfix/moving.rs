@@ -114,7 +114,10 @@ async fn every_file_becomes_a_policy_that_is_accepted(cluster: &Cluster) -> Resu
     let (mut names, mut policies) = (Vec::new(), Vec::new());
     for entry in std::fs::read_dir(CORPUS)? {
         let path = entry?.file_name().to_string_lossy().into_owned();
-        if ["quarantine", "drainer", "remediation", "overrides", "dedup"].iter().any(|kind| path.starts_with(kind)) {
+        if ["quarantine", "drainer", "remediation", "overrides", "dedup", "nic", "object", "slurm"]
+            .iter()
+            .any(|kind| path.starts_with(kind))
+        {
             policies.push(migrate(&path, &[&path]).await?);
             names.push(path);
         }

@@ -93,6 +93,11 @@ impl<'a> Batch<'a> {
 
     fn take_fault(&mut self, finding: Finding, at: Timestamp, hardware: &Hardware) {
         let (kind, number, slot) = (finding.kind, finding.number, finding.address.map(Address::slot));
+        // The kernel begins some lines with a process's name, which a pod chooses. No address fits in one.
+        if slot.is_none() && matches!(kind, Kind::Xid | Kind::Sxid) {
+            return;
+        }
+        let is_all_clear = kind == Kind::Xid && number == Some(154) && finding.action == Action::None;
         self.falls.retain(|(_, fell)| at.duration_since(*fell) < SAME_FALL);
         let has_fallen = self.falls.iter().any(|(gpu, _)| *gpu == slot);
         if kind == Kind::FellOffBus && has_fallen {
@@ -111,7 +116,9 @@ impl<'a> Batch<'a> {
         let cancelled = rules.flat_map(|rule| &rule.cancel_error_codes);
         let recoveries: Vec<_> =
             cancelled.map(|code| HealthEvent { error_code: vec![code.clone()], ..events::recovery(&event) }).collect();
+        let all_clear = is_all_clear.then(|| events::recovery(&event)).filter(|it| self.would_end_something(it));
         let is_news = self.raise(event, at);
+        all_clear.into_iter().for_each(|recovery| self.recover(recovery, at));
         for recovery in recoveries {
             if is_news || self.would_end_something(&recovery) {
                 self.recover(recovery, at);

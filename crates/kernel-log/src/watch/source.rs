@@ -136,6 +136,9 @@ fn read_records(mut device: impl Read, place: Place) -> io::Result<Reading> {
         let bytes = record.split(|&byte| byte == b'\n').next().unwrap_or(record);
         let Some((stamp, _)) = Stamp::split(bytes) else { continue };
         if reading.place.sequence < Some(stamp.sequence) {
+            if let Some(lost @ 1..) = reading.place.sequence.map(|last| stamp.sequence - last - 1) {
+                tracing::warn!(lost, "the kernel overwrote log records before they were read; raise log_buf_len");
+            }
             reading.place.sequence = Some(stamp.sequence);
             reading.lines.push(Line { stamp: Some(stamp), bytes: bytes.to_vec() });
         }

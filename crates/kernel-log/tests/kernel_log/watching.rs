@@ -290,3 +290,20 @@ async fn a_nic_fault_may_quarantine_only_where_the_policy_says_so() {
     assert!(acts(json!({"nicPatterns": {"unrecoverable_err": "Act"}})));
     assert!(!acts(json!({})) && !acts(json!({"mode": "Report", "nicPatterns": {"unrecoverable_err": "Act"}})));
 }
+
+#[tokio::test]
+async fn a_process_named_like_an_xid_raises_nothing() {
+    let mut node = Node::started(json!({})).await;
+    node.log("NVRM:Xid:79 x[42]: segfault at 0 ip 0000000000401000 sp 00007ffc00000000 error 4");
+    assert_eq!(fatal(&node.catch_up().await), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_drivers_all_clear_ends_its_own_request_and_no_other_fault() {
+    let mut node = Node::started(json!({})).await;
+    node.log(&xid(48, "DBE"));
+    node.log(&xid(154, "GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)"));
+    assert_eq!(fatal(&node.catch_up().await), ["48", "154"]);
+    node.log(&xid(154, "GPU recovery action changed from 0x3 (Drain P2P) to 0x0 (None)"));
+    assert_eq!(fatal(&node.catch_up().await), ["48"]);
+}

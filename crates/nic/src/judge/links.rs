@@ -85,8 +85,9 @@ impl Hearing<'_> {
         for (name, known) in devices {
             let Some(device) = snapshot.devices.get(name) else { continue };
             let ports = device.ports.iter().filter(|(_, port)| port.layer == Some(Layer::InfiniBand));
-            // A virtual function cannot run a subnet manager.
-            let kinds = if device.identity.is_virtual { &["umad"][..] } else { &["umad", "issm"] };
+            // A virtual function cannot run a subnet manager, and some platforms make no issm device at all.
+            let has_no_issm = snapshot.char_devices.get("issm").is_some_and(|owners| owners.is_empty());
+            let kinds = if device.identity.is_virtual || has_no_issm { &["umad"][..] } else { &["umad", "issm"] };
             let expected = ports.flat_map(|(number, _)| kinds.iter().map(|kind| (*kind, Some(*number))));
             for (kind, port) in expected.chain([("uverbs", None)]) {
                 let verdict = match snapshot.char_devices.get(kind) {

@@ -144,3 +144,10 @@ fn an_unreadable_state_neither_raises_nor_clears() {
     assert_eq!(machine.polls(5), ["mlx5_0 1!"]);
     assert!(machine.sight.checks.contains("InfiniBandStateCheck") && machine.sight.reason.contains("mlx5_0 port 1"));
 }
+
+#[test]
+fn a_platform_with_no_issm_device_at_all_has_no_fault() {
+    let mut machine = Machine::new("InfiniBand", &[UP]);
+    machine.remove("sys/class/infiniband_mad/issm0");
+    assert_eq!(machine.polls(5), NOTHING);
+}

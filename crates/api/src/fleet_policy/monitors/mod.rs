@@ -78,8 +78,7 @@ impl Monitors {
         Monitor::of(event).is_none_or(|monitor| {
             self.mode(monitor) == MonitorMode::Act
                 && (monitor != Monitor::Gpu || self.gpu.may_act_on(&event.check_name))
-        })
-            && self.kernel_log.may_act_on(event)
+        }) && self.kernel_log.may_act_on(event)
             && self.still_asks_for(event)
     }
 

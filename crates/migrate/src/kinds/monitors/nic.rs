@@ -44,11 +44,14 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         notes.push(detection.about("", "no counter is watched, since enabled is not true"));
     }
 
-    // Some platforms make no issm device, and every node of theirs would have a fatal fault.
+    // Some platforms make no issm device for some ports.
     let mut devices = table.table("charDeviceCheck")?;
     if devices.take::<String>("issm")?.is_some_and(|expected| expected != "always") {
         ours.disabled_checks.push(NicCheck::InfiniBandCharDeviceCheck);
-        notes.push(devices.about("issm", "InfiniBandCharDeviceCheck is off, since Haulout's always expects an issm"));
+        notes.push(
+            devices
+                .about("issm", "InfiniBandCharDeviceCheck is off, since Haulout's expects an issm if any port has one"),
+        );
     }
     devices.finish(notes);
     ours.disabled_checks.sort();
