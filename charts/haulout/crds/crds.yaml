@@ -39,6 +39,25 @@ spec:
         properties:
           spec:
             properties:
+              expectedSymptoms:
+                description: The faults that work on a host may cause without raising an incident.
+                properties:
+                  faults:
+                    description: |-
+                      Each as Check, Check:code or *:code. The default is NODE_NOT_READY, DCGM being unreachable, and NIC links being
+                      down.
+                    items:
+                      type: string
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  settle:
+                    description: How long they may outlast the work. The default is 10m.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
               faults:
                 default:
                   breaker:
@@ -670,6 +689,24 @@ spec:
                         pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
+                  repeatOffenders:
+                    description: Keeps a machine that fails again and again out for a person.
+                    nullable: true
+                    properties:
+                      incidents:
+                        description: The incident at which a machine stays out.
+                        format: int32
+                        minimum: 2.0
+                        type: integer
+                      window:
+                        description: How far back incidents count, if they are kept that long.
+                        maxLength: 64
+                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                    required:
+                    - incidents
+                    - window
+                    type: object
                   rules:
                     description: |-
                       Every rule that matches a fault applies. Without this field, every fatal fault cordons its node unless the node
@@ -766,6 +803,46 @@ spec:
                     maxItems: 128
                     nullable: true
                     type: array
+                type: object
+              healthGate:
+                description: Stops a rollout whose nodes turn faulty.
+                nullable: true
+                properties:
+                  soak:
+                    description: >-
+                      For this long after a node's update, a fatal fault on it is the rollout's
+                      failure, and its batch stays open.
+                    maxLength: 64
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                required:
+                - soak
+                type: object
+              jobs:
+                description: How work is fitted around jobs.
+                properties:
+                  faultNotice:
+                    description: The same for a fault. The default is 0.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  notice:
+                    description: >-
+                      How long before planned work removes a pod it is told so, by an annotation and
+                      an Event. The default is 0.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  preferIdle:
+                    default: true
+                    description: Rollouts take nodes with no GPU pod and no job first.
+                    type: boolean
+                  together:
+                    default: true
+                    description: Rollouts take the nodes of one job together, where the budget allows.
+                    type: boolean
                 type: object
               maxUnavailable:
                 default: 10%
@@ -1550,6 +1627,20 @@ spec:
                         type: string
                     type: object
                 type: object
+              neighbours:
+                description: What other controllers are told about a held node.
+                properties:
+                  conditions:
+                    default: true
+                    description: >-
+                      Publish MaintenancePlanned, DrainInProgress, Drained and MaintenanceInProgress
+                      on the Node.
+                    type: boolean
+                  shield:
+                    default: true
+                    description: Keep cluster-autoscaler and Karpenter from removing a node while it is held.
+                    type: boolean
+                type: object
               nodeSelector:
                 description: |-
                   The nodes of the pool. Empty selects every node. Where several policies select a node, the one whose selector
@@ -1594,6 +1685,161 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              reservedForRepairs:
+                description: "The part of maxUnavailable that only repairs may use: a count, or a percentage of it. One slot is always left."
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a count such as 2, without quotes, or a percentage from 0% to 100%
+                  rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
+              topology:
+                description: Limits rollouts by rack, NVLink domain or any other node label.
+                nullable: true
+                properties:
+                  key:
+                    description: >-
+                      The node label that names a domain, such as a rack. A node without it is a
+                      domain of its own.
+                    type: string
+                  maxDomains:
+                    description: >-
+                      How many domains may have nodes out for rollouts at once. The default is any
+                      number.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  wholeDomain:
+                    default: false
+                    description: Take a domain's nodes out together, where the budget allows.
+                    type: boolean
+                required:
+                - key
+                type: object
+              validation:
+                description: Tests that a node must pass before it takes work.
+                properties:
+                  after:
+                    default: []
+                    description: When a node must pass before it takes work. Rollout means one that cordoned it.
+                    items:
+                      enum:
+                      - Repair
+                      - Rollout
+                      - NewNode
+                      type: string
+                    maxItems: 3
+                    type: array
+                  tests:
+                    default: []
+                    description: They run in this order.
+                    items:
+                      properties:
+                        name:
+                          description: Names it in pods, messages and ValidationRequests.
+                          maxLength: 40
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        onRequest:
+                          default: false
+                          description: It runs only for a ValidationRequest that names it.
+                          type: boolean
+                        template:
+                          description: >-
+                            A pod template. It runs on the node, in the operator's namespace, and passes if
+                            the pod succeeds.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        timeout:
+                          description: The default is 30m.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                          type: string
+                      required:
+                      - name
+                      - template
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+              windows:
+                description: When rollouts may begin on a node. The default is any time.
+                nullable: true
+                properties:
+                  applyToRepairs:
+                    default: false
+                    description: >-
+                      Drains, repairs and people's requests wait too. A faulty node is still cordoned
+                      at once.
+                    type: boolean
+                  freezes:
+                    description: Times at which nothing begins, whatever the windows say.
+                    items:
+                      properties:
+                        from:
+                          description: When it begins, with its offset.
+                          format: date-time
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use a year before 9999
+                            rule: self < timestamp('9999-01-01T00:00:00Z')
+                        reason:
+                          description: Shown by the work that waits.
+                          maxLength: 200
+                          minLength: 1
+                          type: string
+                        until:
+                          description: When it ends.
+                          format: date-time
+                          type: string
+                          x-kubernetes-validations:
+                          - message: use a year before 9999
+                            rule: self < timestamp('9999-01-01T00:00:00Z')
+                      required:
+                      - from
+                      - reason
+                      - until
+                      type: object
+                    maxItems: 128
+                    type: array
+                  open:
+                    description: With none, any time outside a freeze will do.
+                    items:
+                      properties:
+                        days:
+                          description: The days on which it opens. The default is every day.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: On the next day, unless it is later than start.
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        start:
+                          description: By the wall clock, such as "22:00".
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                  timeZone:
+                    description: An IANA name, such as Europe/Berlin. The default is UTC.
+                    nullable: true
+                    type: string
+                type: object
             type: object
           status:
             nullable: true
@@ -1770,8 +2016,8 @@ spec:
                 type: string
               phase:
                 description: |-
-                  Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery or NeedsPerson while it is open.
-                  Recovered, Cancelled or NodeGone once it is closed.
+                  Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery, Validating or NeedsPerson while
+                  it is open. Recovered, Cancelled or NodeGone once it is closed.
                 type: string
               quarantineTime:
                 description: When the node was cordoned, tainted or labelled for it.
@@ -2323,6 +2569,119 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeholds.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: NodeHold
+    plural: nodeholds
+    singular: nodehold
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps one node out of service until it is deleted or expires, or a person
+          uncordons the node
+        properties:
+          spec:
+            properties:
+              allowWork:
+                default: false
+                description: Let rollouts and repairs work on the node meanwhile, which may reboot it.
+                type: boolean
+              drain:
+                default: None
+                description: >-
+                  None leaves pods alone. Policy drains as the node's FleetPolicy does for a
+                  fault. Evict does not wait for jobs.
+                enum:
+                - None
+                - Policy
+                - Evict
+                type: string
+              nodeName:
+                description: The node to hold.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another hold
+                  rule: self == oldSelf
+              reason:
+                description: Why, for whoever finds the node cordoned.
+                maxLength: 500
+                minLength: 1
+                type: string
+              until:
+                description: When it ends. It can be moved until then.
+                format: date-time
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: use a year before 9999
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
+            required:
+            - nodeName
+            - reason
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: When it ended.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                description: What it waits for, and what a person can do.
+                type: string
+              phase:
+                description: >-
+                  Waiting, Draining or Held. Expired, Cancelled or NodeGone once it has ended,
+                  which is for good.
+                type: string
+            required:
+            - message
+            - phase
+            type: object
+        required:
+        - spec
+        title: NodeHold
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -5514,6 +5873,190 @@ spec:
         required:
         - spec
         title: ExternalRemediationRequest
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: validationrequests.nvsentinel.nvidia.com
+spec:
+  group: nvsentinel.nvidia.com
+  names:
+    categories:
+    - haulout
+    kind: ValidationRequest
+    plural: validationrequests
+    singular: validationrequest
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request to cordon, drain and test some nodes. One that fails stays cordoned
+          until the request is deleted
+        properties:
+          spec:
+            properties:
+              nodes:
+                description: The nodes to test.
+                items:
+                  properties:
+                    name:
+                      description: The Node's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 512
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: nodes cannot change; create another request
+                  rule: self == oldSelf
+              tests:
+                description: >-
+                  Names in the validation.tests of each node's FleetPolicy. The default is those
+                  without onRequest.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 16
+                type: array
+            required:
+            - nodes
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: When its last node finished.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Succeeded.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              phase:
+                default: Pending
+                description: It has Succeeded once every node that exists has passed, and at least one has.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              skipped:
+                description: What was left out.
+                nullable: true
+                properties:
+                  nodes:
+                    default: []
+                    description: The nodes that do not exist.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              startTime:
+                description: When it was first seen.
+                format: date-time
+                nullable: true
+                type: string
+              testGroups:
+                description: One for each node.
+                items:
+                  properties:
+                    message:
+                      default: ""
+                      description: What it waits for, or why it failed.
+                      type: string
+                    name:
+                      default: ""
+                      description: The node's name.
+                      type: string
+                    nodes:
+                      default: []
+                      description: That one node.
+                      items:
+                        type: string
+                      type: array
+                    phase:
+                      default: Pending
+                      description: How it stands.
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                      type: string
+                    state:
+                      description: Waiting, Draining, Running, Succeeded, Failed, Cancelled or NodeGone.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: ValidationRequest
         type: object
     served: true
     storage: true
