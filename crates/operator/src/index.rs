@@ -218,7 +218,7 @@ impl Index {
                 self.surfaces.insert(name.clone(), surface);
                 self.unassessed.insert(name);
             }
-            Fact::Health(report) => self.reports_mut(&name).agent = Some(report),
+            Fact::Health(report) => self.reports_mut(&name).agent = Some(*report),
             Fact::Report(report) => self.reports_mut(&name).elsewhere = Some(report),
             Fact::WorkPod(pod) => self.observe(node, |facts| _ = facts.work_pods.insert(name, pod)),
             Fact::Incident(open, past) => {

@@ -67,7 +67,7 @@ pub enum Place {
 #[derive(Debug)]
 pub enum Fact {
     Node(Box<(Node, Surface)>),
-    Health(NodeHealthSpec),
+    Health(Box<NodeHealthSpec>),
     WorkPod(WorkPod),
     Report(NodeReportSpec),
     Incident(Option<Box<OpenIncident>>, Option<PastIncident>),
@@ -147,7 +147,10 @@ macro_rules! watched {
 }
 
 watched!(k8s::Node, Kind::Node, |n| Content::Present(Some(n.name_any()), Fact::Node(Box::new(node::decode(n)))));
-watched!(NodeHealth, Kind::Health, |health| Content::Present(Some(health.name_any()), Fact::Health(health.spec)));
+watched!(NodeHealth, Kind::Health, |health| Content::Present(
+    Some(health.name_any()),
+    Fact::Health(health.spec.into())
+));
 watched!(k8s::Pod, Kind::WorkPod, |p| {
     Content::Present(pod::node_of(&p).map(str::to_owned), Fact::WorkPod(pod::to_work_pod(&p)))
 });

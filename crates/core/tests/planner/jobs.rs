@@ -80,8 +80,8 @@ fn told(world: &World) -> Option<Timestamp> {
 
 #[test]
 fn a_pod_is_told_once_and_keeps_running_until_the_time_that_it_was_told() {
-    let starts: [(fn(&mut World), i64); 2] = [(World::roll, 10), (|world| world.raise_fault("n0"), 2)];
-    for (start, notice) in starts {
+    let starts: [fn(&mut World); 2] = [World::roll, |world| world.raise_fault("n0")];
+    for (start, notice) in starts.into_iter().zip([10, 2]) {
         let mut world = noticed();
         start(&mut world);
         world.operate();
