@@ -222,7 +222,7 @@ impl Index {
             Fact::Report(report) => self.reports_mut(&name).elsewhere = Some(report),
             Fact::WorkPod(pod) => self.observe(node, |facts| _ = facts.work_pods.insert(name, pod)),
             Fact::Incident(open, past) => {
-                self.fleet.set_past(&name, past);
+                self.fleet.set_past(&name, past.map(|past| *past));
                 // A closed incident is no reason to keep the facts of a node that has gone.
                 let node = node.filter(|node| open.is_some() || self.fleet.facts(node).is_some());
                 self.observe(node, |facts| match open {

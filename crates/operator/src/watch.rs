@@ -70,7 +70,7 @@ pub enum Fact {
     Health(Box<NodeHealthSpec>),
     WorkPod(WorkPod),
     Report(NodeReportSpec),
-    Incident(Option<Box<OpenIncident>>, Option<PastIncident>),
+    Incident(Option<Box<OpenIncident>>, Option<Box<PastIncident>>),
     Request(RequestKind, Box<Request>),
     /// By node.
     Asks(ClaimId, Vec<(String, Ask)>),
@@ -156,7 +156,7 @@ watched!(k8s::Pod, Kind::WorkPod, |p| {
 });
 watched!(NodeReport, Kind::Report, |report| Content::Present(Some(report.name_any()), Fact::Report(report.spec)));
 watched!(Incident, Kind::Incident, |incident| {
-    let fact = Fact::Incident(incident.to_open().map(Box::new), incident.to_past());
+    let fact = Fact::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
     Content::Present(Some(incident.spec.node_name), fact)
 });
 watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&object));
