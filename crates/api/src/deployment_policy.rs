@@ -83,7 +83,7 @@ pub struct CompartmentSpec {
     /// The most nodes that are worked on at once. It caps every batch.
     pub budget: BudgetSpec,
     /// How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
-    /// no failure stops them.
+    /// three failed batches in a row stop them.
     pub strategy: Option<StrategySpec>,
 }
 
@@ -127,10 +127,11 @@ pub struct Batches {
     /// The percentage of a batch's nodes that must succeed for the batch to pass.
     #[schemars(range(min = 1, max = 100), extend("default" = 100))]
     pub batch_threshold: Option<i64>,
-    /// How many failed batches in a row stop the compartment. Unset means that none do.
+    /// How many failed batches in a row stop the compartment. Unset means 3, whatever safetyLimit says.
     #[schemars(range(min = 1))]
     pub failure_threshold: Option<i64>,
-    /// The percentage of progress from which failures neither slow nor stop the compartment.
+    /// The percentage of progress from which failures neither slow the compartment nor count towards a
+    /// failureThreshold that is set.
     #[schemars(range(min = 1, max = 100), extend("default" = 50))]
     pub safety_limit: Option<i64>,
 }

@@ -64,6 +64,19 @@ pub fn of_drain(node: &str, incident: &str, blockers: &[Blocker], now: Timestamp
         .then(|| event(node, ["NodeDraining", reason, "nvsentinel-node-drainer", &message], incident, now))
 }
 
+/// `pod` is `namespace/name`.
+pub fn of_left_pod(node: &str, pod: &str, now: Timestamp) -> Event {
+    event(node, ["Warning", "PodLeftOnNode", "haulout", &left_pod(pod)], pod, now)
+}
+
+pub fn left_pod(pod: &str) -> String {
+    format!(
+        "pod {} keeps coming back in spite of the cordon. It has no job, accelerator or protection, so it is left on \
+         the node",
+        one_line(pod, 320)
+    )
+}
+
 /// Goes on the pod, where its owner looks.
 pub fn of_notice(node: &str, pod: &PodId, at: Option<Timestamp>, now: Timestamp) -> Event {
     let (kind, reason, message) = match at {

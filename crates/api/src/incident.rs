@@ -1,6 +1,7 @@
 //! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
 
 use haulout_core::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
+use haulout_health::HealthEvent;
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -139,12 +140,14 @@ impl Incident {
 
     pub fn to_past(&self) -> Option<PastIncident> {
         let status = self.status.as_ref()?;
+        let checks = status.faults.iter().filter(|_| !status.exempt_from_breaker);
         Some(PastIncident {
             node: self.spec.node_name.clone(),
             machine: self.spec.machine.clone(),
             opened: self.creation_timestamp()?.0,
             quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
             summary: status.faults.first().cloned().unwrap_or_default(),
+            checks: checks.map(|summary| HealthEvent::check_in(summary).to_owned()).collect(),
             cancelled: status.phase == Phase::Cancelled,
             repairs: status.repairs.iter().map(|repair| (repair.start_time.0, repair.group.clone())).collect(),
         })

@@ -17,6 +17,7 @@ pub const EVICT_AT: &str = "haulout.dev/evict-at";
 pub const JOB: &str = "haulout.dev/job";
 /// On rollouts.
 pub const CURES: &str = "haulout.dev/cures";
+pub const JOB_DEADLINE: &str = "haulout.dev/job-deadline";
 pub const EXPECTS: &str = "haulout.dev/expects";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

@@ -1,12 +1,16 @@
 //! Reading pods: our own for their results, and everybody else's for a drain.
 
-use std::collections::BTreeMap;
+mod accelerators;
+pub(crate) mod role;
 
-use haulout_core::{Gpus, Owner, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use haulout_core::{Gpus, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
 
+pub(crate) use self::accelerators::gpus;
+pub use self::accelerators::is_gpu_resource;
+use self::role::Role;
 use crate::{keys, one_line, rollout, work_pod};
 
 pub(crate) const CANNOT_BE_PULLED: &str = "cannot be pulled";
@@ -28,26 +32,23 @@ pub fn is_work_pod(pod: &Pod, namespace: &str) -> bool {
     has_label(pod, namespace, keys::MANAGED_BY) && pod.labels().contains_key(keys::ACTION)
 }
 
-/// `None` for a pod that no drain waits for: one that has finished, or one of ours.
-pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
+/// False for a pod that no drain waits for: one that has finished, or one of ours.
+pub(crate) fn is_workload(pod: &Pod, own_namespace: &str) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     // A kubelet reports a deleted pod finished before it has released the pod's volumes and devices. When it has, it
     // sets the grace period to zero, and only a finalizer can then keep the object.
     let is_being_torn_down = pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
-    if matches!(phase, Some("Succeeded" | "Failed")) && !is_being_torn_down
-        || is_work_pod(&pod, own_namespace)
-        || has_label(&pod, own_namespace, keys::APP_NAME)
-    {
+    let has_finished = matches!(phase, Some("Succeeded" | "Failed")) && !is_being_torn_down;
+    !(has_finished || is_work_pod(pod, own_namespace) || has_label(pod, own_namespace, keys::APP_NAME))
+}
+
+pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
+    if !is_workload(&pod, own_namespace) {
         return None;
     }
-    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-    let owner = match controller {
-        _ if pod.annotations().contains_key("kubernetes.io/config.mirror") => Owner::Kubelet,
-        Some(controller) if controller.kind == "DaemonSet" => Owner::DaemonSet,
-        Some(_) => Owner::Controller,
-        None => Owner::Nobody,
-    };
     let (gpus, notice) = (gpus(&pod), pod.annotations().get(keys::EVICT_AT).and_then(|time| time.parse().ok()));
+    let (owner, role, protection) = (role::owner(&pod), Role::of(&pod, gpus != Gpus::None), role::protection(&pod));
+    let controller = role::controller(&pod).map(|it| format!("{}/{}", it.kind, it.name)).unwrap_or_default();
     let (ready, unready_since) = (condition(&pod, "Ready").is_some_and(|it| it.status == "True"), unready_since(&pod));
     let (metadata, spec) = (pod.metadata, pod.spec?);
     let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
@@ -56,6 +57,10 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         created: metadata.creation_timestamp?.0,
         labels: metadata.labels.unwrap_or_default().into(),
         owner,
+        controller,
+        job: role.job().cloned(),
+        is_slurm_worker: matches!(role, Role::SlurmWorker(_)),
+        protection,
         tolerates_cordon: spec.tolerations.iter().flatten().any(|t| rollout::toleration(t).tolerates(&cordon)),
         has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
         gone_by: metadata.deletion_timestamp.map(|time| time.0),
@@ -88,32 +93,6 @@ fn unready_since(pod: &Pod) -> Option<Timestamp> {
 fn at_the_latest(pod: &Pod, stamp: Timestamp) -> Timestamp {
     let written = pod.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
     written.map_or(stamp, |written| stamp.min(written))
-}
-
-pub fn is_gpu_resource(name: &str) -> bool {
-    ["nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/mig-"].iter().any(|stem| name.starts_with(stem))
-}
-
-/// Where it cannot be told which GPUs a pod has, as with MIG, shared GPUs or a resource claim, it may have any.
-pub(crate) fn gpus(pod: &Pod) -> Gpus {
-    #[derive(serde::Deserialize)]
-    struct Annotation {
-        devices: BTreeMap<String, Vec<String>>,
-    }
-    let annotation =
-        pod.annotations().get(keys::nvsentinel::DEVICES).map(|text| serde_json::from_str::<Annotation>(text));
-    let devices = annotation.iter().flatten().flat_map(|annotation| &annotation.devices);
-    let ids: Vec<_> = devices.filter(|(resource, _)| is_gpu_resource(resource)).flat_map(|(_, ids)| ids).collect();
-    if !ids.is_empty() && ids.iter().all(|id| id.starts_with("GPU-")) {
-        // The device plugin names the replicas of a shared GPU `UUID::N`.
-        return Gpus::Held(ids.iter().map(|id| id.split("::").next().unwrap_or(id).to_owned()).collect());
-    }
-    let Some(spec) = &pod.spec else { return Gpus::None };
-    let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
-    let mut limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
-    let asks = limits.any(|(resource, count)| is_gpu_resource(resource) && count.0 != "0");
-    let has_claims = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
-    if asks || has_claims || !ids.is_empty() || matches!(annotation, Some(Err(_))) { Gpus::Unknown } else { Gpus::None }
 }
 
 pub fn to_work_pod(pod: &Pod) -> WorkPod {

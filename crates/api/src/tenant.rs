@@ -1,65 +1,56 @@
-//! What a pod says about the job that it belongs to.
+//! The little that the order of work needs to know of each pod in the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_core::{Gpus, Tenancy};
+use haulout_core::{Gpus, Owner, PROTECT, PodSelector, Tenancy};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use crate::{keys, one_line, pod};
-
-/// The labels and annotations that name a group of pods which fail together. The widest come first.
-const GROUP_KEYS: [&str; 9] = [
-    keys::JOB,
-    "jobset.sigs.k8s.io/jobset-name",
-    "training.kubeflow.org/job-name",
-    "volcano.sh/job-name",
-    "kueue.x-k8s.io/pod-group-name",
-    "leaderworkerset.sigs.k8s.io/group-key",
-    "scheduling.x-k8s.io/pod-group",
-    "scheduling.k8s.io/group-name",
-    "ray.io/cluster",
-];
+use crate::pod::role::{self, Role};
+use crate::pod::{self, is_workload, node_of};
 
 /// A pod that makes its node busy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenant {
     node: String,
-    job: Option<Arc<str>>,
+    role: Role,
+    protection: Option<&'static str>,
+    selected: Vec<Arc<PodSelector>>,
 }
 
 impl Tenant {
-    pub fn of(pod: &Pod, own_namespace: &str) -> Option<Self> {
-        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let has_ended = matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"));
-        if has_ended || owner.is_some_and(|it| it.kind == "DaemonSet") || pod::is_work_pod(pod, own_namespace) {
-            return None;
-        }
-        let has_gpus = pod::gpus(pod) != Gpus::None;
-        // The replicas of a service are there so that they do not go together, though Volcano groups them too.
-        let is_replica = owner.is_some_and(|it| it.kind == "ReplicaSet") && !pod.labels().contains_key(keys::JOB);
-        let group = GROUP_KEYS.iter().find_map(|key| pod.labels().get(*key).or_else(|| pod.annotations().get(*key)));
-        let name = group.or(owner.filter(|it| has_gpus && it.kind.ends_with("Job")).map(|it| &it.name));
-        let job = name
-            .filter(|_| !is_replica)
-            .map(|name| format!("{}/{}", pod.namespace().unwrap_or_default(), one_line(name, 100)));
-        let node = pod::node_of(pod)?.to_owned();
-        (has_gpus || job.is_some()).then(|| Self { node, job: job.map(Arc::from) })
+    /// `selectors` are those by which rollouts and policies protect pods.
+    pub fn of(pod: &Pod, own_namespace: &str, selectors: &[Arc<PodSelector>]) -> Option<Self> {
+        let node = node_of(pod).filter(|_| is_workload(pod, own_namespace))?;
+        let is_daemon = matches!(role::owner(pod), Owner::DaemonSet | Owner::Kubelet);
+        let has_gpus = !is_daemon && pod::gpus(pod) != Gpus::None;
+        let role = Role::of(pod, has_gpus);
+        let protection = role::protection(pod).map(|it| it.key).filter(|key| !is_daemon || *key == PROTECT);
+        let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+        let selected = selectors.iter().filter(|selector| !is_daemon && selector.matches(namespace, pod.labels()));
+        let selected: Vec<_> = selected.cloned().collect();
+        let counts = has_gpus || role != Role::Replica || protection.is_some() || !selected.is_empty();
+        counts.then(|| Self { node: node.to_owned(), role, protection, selected })
     }
 }
 
-/// For each busy node. One with several jobs goes with the one that has the most nodes.
+/// For each busy node. One with several groups goes with the one that has the most nodes.
 pub fn tenancies<'a>(tenants: impl Iterator<Item = &'a Tenant> + Clone) -> BTreeMap<String, Tenancy> {
     let mut spans = BTreeMap::<&Arc<str>, BTreeSet<&String>>::new();
-    tenants.clone().for_each(|it| it.job.iter().for_each(|job| _ = spans.entry(job).or_default().insert(&it.node)));
-    let mut widest = BTreeMap::<&String, Option<(usize, &Arc<str>)>>::new();
-    for Tenant { node, job } in tenants {
-        let shared = job.as_ref().map(|job| (spans[job].len(), job)).filter(|(nodes, _)| *nodes > 1);
-        widest.entry(node).and_modify(|known| *known = shared.max(*known)).or_insert(shared);
+    for Tenant { node, role, .. } in tenants.clone() {
+        role.group().into_iter().for_each(|group| _ = spans.entry(group).or_default().insert(node));
     }
-    let tenancy = |job: Option<(usize, &Arc<str>)>| Tenancy { is_busy: true, job: job.map(|(_, job)| Arc::clone(job)) };
-    widest.into_iter().map(|(node, job)| (node.clone(), tenancy(job))).collect()
+    let mut tenancies = BTreeMap::<&String, Tenancy>::new();
+    for Tenant { node, role, protection, selected } in tenants {
+        let tenancy = tenancies.entry(node).or_insert_with(|| Tenancy { is_busy: true, ..Tenancy::default() });
+        let shared = role.group().into_iter().chain(&tenancy.group).map(|group| (spans[group].len(), group));
+        tenancy.group = shared.filter(|(nodes, _)| *nodes > 1).max().map(|(_, group)| Arc::clone(group));
+        tenancy.jobs.extend(role.job().cloned());
+        tenancy.protections.extend(protection);
+        tenancy.selected.extend(selected.iter().cloned());
+    }
+    tenancies.into_iter().map(|(node, tenancy)| (node.clone(), tenancy)).collect()
 }
 
 #[cfg(test)]
@@ -73,7 +64,7 @@ mod tests {
         let container = json!({"name": "a", "resources": {"limits": {"nvidia.com/gpu": "8"}}});
         let metadata = json!({"namespace": "ml", "labels": labels, "ownerReferences": owners});
         let pod = json!({"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}});
-        Tenant::of(&serde_json::from_value(pod).unwrap(), "haulout")
+        Tenant::of(&serde_json::from_value(pod).unwrap(), "haulout", &[])
     }
 
     #[test]
@@ -90,7 +81,7 @@ mod tests {
             tenant("h", "DaemonSet", set()),
         ];
         let found = tenancies(tenants.iter().flatten());
-        let jobs: Vec<_> = found.values().map(|it| it.job.as_deref().unwrap_or("")).collect();
+        let jobs: Vec<_> = found.values().map(|it| it.group.as_deref().unwrap_or("")).collect();
         assert_eq!(jobs, ["ml/llm", "ml/llm", "ml/train", "ml/train", "", "", ""]);
     }
 }

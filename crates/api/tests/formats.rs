@@ -114,8 +114,8 @@ fn a_tripped_breaker_opens_whole_and_is_still_tripped() {
     let text = include_str!("fixtures/breaker-v1.json");
     let stored = StoredBreaker::of(&serde_json::from_str(text).unwrap()).unwrap();
     let breaker = StoredBreaker::read(Some(&stored), Breaker::default(), Timestamp::MAX);
-    assert!(breaker.tripped && stored.shows(breaker));
-    assert_eq!(json!(StoredBreaker::data(breaker)), parse(text)["data"]);
+    assert!(breaker.tripped && stored.shows(&breaker));
+    assert_eq!(json!(StoredBreaker::data(&breaker)), parse(text)["data"]);
     assert_eq!(StoredBreaker::name("h100"), parse(text)["metadata"]["name"]);
 }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use haulout_core::JOB_DEADLINE_ADVICE;
 use haulout_view::{Batch, Preview, PreviewedNode, Work};
 
 use self::manifests::Manifests;
@@ -158,4 +159,9 @@ fn draw_work(screen: &mut Screen, work: &Work, is_wide: bool) {
         span(BAD, "Blocked"),
         work.blocked.iter().map(|it| (some_of(it.nodes.iter(), named / 2), it.message.clone())).collect(),
     );
+    if !work.awaited_jobs.is_empty() {
+        let (count, jobs) = (counted(work.awaited_jobs.len(), "job"), some_of(work.awaited_jobs.iter(), named));
+        screen.gap();
+        screen.line(format!("It would wait for {count} to end: {jobs}. {JOB_DEADLINE_ADVICE}."));
+    }
 }

@@ -67,7 +67,7 @@ fn draw(screen: &mut Screen, view: &FleetView, is_wide: bool, now: Timestamp) {
     screen.gap();
 
     if view.pools.is_empty() {
-        screen.line("There is no FleetPolicy: faults are only reported, and each rollout keeps to its own budget.");
+        screen.line("There is no FleetPolicy: faults are only reported, and work with no budget takes 10% at a time.");
     } else {
         screen.table(&["POOL", "FAULTS", "NODES", "OUT OF SERVICE", ""], view.pools.iter().map(pool));
     }
@@ -122,6 +122,8 @@ fn bar(done: usize, total: usize, width: usize) -> String {
 fn pool(pool: &PoolView) -> Vec<Span> {
     let remarks = [
         pool.breaker_tripped.then(|| "the breaker has tripped".to_owned()),
+        (!pool.suspected_checks.is_empty())
+            .then(|| format!("it suspects {}", screen::some_of(pool.suspected_checks.iter(), 3))),
         (pool.repairs_waiting > 0).then(|| format!("{} waiting for room", counted(pool.repairs_waiting, "repair"))),
         (pool.reserved_for_repairs > 0).then(|| format!("{} kept for repairs", pool.reserved_for_repairs)),
     ];

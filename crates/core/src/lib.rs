@@ -16,11 +16,13 @@ mod planner;
 mod reason;
 mod summary;
 
-pub use admission::{BatchState, Grants, Place, PoolReport, Seat, Standing, Turn, Urgency};
+pub use admission::{
+    BatchState, ControlPlaneNode, Grants, Origin, Peers, Place, PoolReport, Priority, Seat, Standing, Turn, Urgency,
+};
 pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use fleet::{Decision, Fleet, Forecast, Outing, Standstill};
 pub use model::*;
 pub use planner::{Effect, Order, Plan, plan};
-pub use reason::{Phase, Reason, Status};
+pub use reason::{JOB_DEADLINE_ADVICE, Phase, Reason, Status};
 pub use summary::{CompartmentProgress, NodeProgress, Summary};

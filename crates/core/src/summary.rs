@@ -54,11 +54,13 @@ impl<'a> Summary<'a> {
         let is_complete = self.with_status(Status::Complete).count() == self.nodes.len();
         let is_stopped = self.compartments.iter().any(|compartment| compartment.is_stopped);
         // The moment between one batch and the next is no change of status.
-        let is_between_batches =
-            self.nodes.iter().any(|node| matches!(node.reason, Reason::AwaitingBatch | Reason::Surveying))
-                && !any(Status::Erroring)
-                && !is_stopped
-                && self.nodes.iter().all(|node| self.hold(node).is_none() && !node.reason.awaits_pool());
+        let is_between_batches = self
+            .nodes
+            .iter()
+            .any(|node| matches!(node.reason, Reason::AwaitingBatch | Reason::Surveying | Reason::Busy(_)))
+            && !any(Status::Erroring)
+            && !is_stopped
+            && self.nodes.iter().all(|node| self.hold(node).is_none() && !node.reason.awaits_pool());
         match self.rollout {
             Rollout { paused: true, .. } => Status::Paused,
             Rollout { halted: None, .. } if is_complete => Status::Complete,

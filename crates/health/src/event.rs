@@ -139,6 +139,11 @@ impl HealthEvent {
         parts.iter().filter(|(_, part)| !part.is_empty()).flat_map(|(lead, part)| [*lead, part]).collect()
     }
 
+    /// The check that a [`summary`](Self::summary) begins with.
+    pub fn check_in(summary: &str) -> &str {
+        summary.split([' ', ':']).next().unwrap_or_default()
+    }
+
     /// Whether this event may open or clear a fault.
     pub fn is_actionable(&self) -> bool {
         matches!(self.processing_strategy, Strategy::Unspecified | Strategy::ExecuteRemediation)

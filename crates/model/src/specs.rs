@@ -74,8 +74,10 @@ pub fn fault(ailment: Ailment) -> Fault {
         labels: [("health".to_owned(), RankedLabel { value: "bad".to_owned(), priority: 0, order: 0 })].into(),
         ..Quarantine::default()
     };
+    let check = if ailment == Ailment::Symptom { "GpuDcgmConnectivityFailure" } else { action };
     Fault {
-        check: if ailment == Ailment::Symptom { "GpuDcgmConnectivityFailure" } else { action }.to_owned(),
+        check: check.to_owned(),
+        summary: check.to_owned(),
         action: action.to_owned(),
         gpu: Some("GPU-0".to_owned()),
         quarantine: Some(if ailment == Ailment::Marks { marks } else { Quarantine::cordon() }),

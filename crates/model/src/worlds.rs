@@ -5,7 +5,7 @@ use haulout_core::{Allowance, InterruptKind, Means, Mode, Policy, RequestKind, R
 use crate::explore::{Counterexample, Counts, explore};
 use crate::specs::{self, package, rollout};
 use crate::world::Disturbance::{self, *};
-use crate::world::{Ailment, Kind, Mishap as Trouble, NodeSetup, Setup, Step, World};
+use crate::world::{Ailment, Kind, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -32,12 +32,18 @@ fn setup(nodes: usize, rollouts: Vec<Rollout>, amend: impl FnOnce(&mut Policy)) 
     Setup { policies: vec![policy], rollouts, nodes: vec![NodeSetup::default(); nodes], ..Setup::default() }
 }
 
+/// A rollout that reboots, on one node for each of these workloads.
+fn crowded(pods: &[Shape], amend: impl FnOnce(&mut Policy)) -> Setup {
+    let nodes = pods.iter().map(|pod| NodeSetup { pod: *pod, ..NodeSetup::default() }).collect();
+    Setup { nodes, ..setup(0, vec![driver()], amend) }
+}
+
 fn driver() -> Rollout {
     rollout("driver", vec![package("driver", Some(InterruptKind::Reboot))])
 }
 
 fn tuning() -> Rollout {
-    Rollout { budget: Allowance::Count(1), ..rollout("tuning", vec![package("sysctl", None)]) }
+    Rollout { budget: Some(Allowance::Count(1)), ..rollout("tuning", vec![package("sysctl", None)]) }
 }
 
 /// All that can go wrong between the operator and the API server, for these nodes and these watches.
@@ -110,6 +116,20 @@ pub fn short() -> Vec<Scenario> {
             disturbances: vec![Mishap(0, Trouble::Deposed), sick(1)],
             most: 2,
         },
+        Scenario {
+            name: "jobs",
+            setup: crowded(&[Shape::Job, Shape::Protected], |policy| policy.mode = Mode::Quarantine),
+            prologue: Vec::new(),
+            disturbances: vec![Crash, JobEnds(0), JobEnds(1), sick(1), Uncordon(0)],
+            most: 1,
+        },
+        Scenario {
+            name: "pinned-pod",
+            setup: crowded(&[Shape::Pinned], |_| {}),
+            prologue: Vec::new(),
+            disturbances: vec![Crash],
+            most: 1,
+        },
     ]
 }
 
@@ -132,6 +152,25 @@ pub fn long() -> Vec<Scenario> {
         repair("hand-over", Ailment::HandOver, |_| {}, &repairing),
         repair("reset", Ailment::Reset, |it| it.validation = specs::validation([Trigger::Repair]), &repairing),
         repair("delegates", Ailment::Reflash, |it| it.drain.custom = Some(specs::custom_drain()), &delegating),
+        Scenario {
+            name: "job-deadline",
+            setup: crowded(&[Shape::Job], |policy| policy.jobs.deadline = Some(specs::minutes(60))),
+            prologue: Vec::new(),
+            disturbances: with(protocol(1, &rolling), [JobEnds(0), Straggler(0), Uncordon(0), Blip(0), Deadline]),
+            most: 1,
+        },
+        Scenario {
+            name: "displacement",
+            setup: crowded(&[Shape::Job, Shape::Job], |policy| policy.mode = Mode::Quarantine),
+            prologue: Vec::new(),
+            disturbances: vec![
+                JobEnds(1),
+                Mishap(0, Trouble::ReplyLost),
+                Mishap(0, Trouble::Deposed),
+                Lag(Kind::Workload),
+            ],
+            most: 2,
+        },
         Scenario {
             name: "lost-cordon",
             setup: quarantining(2),

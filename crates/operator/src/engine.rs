@@ -118,6 +118,8 @@ impl Engine {
             self.assess(Timestamp::MIN);
             self.index.pools.flush(&mut self.index.fleet, Timestamp::now());
             let changed = self.index.catalog.flush(&mut self.index.fleet, Timestamp::now());
+            // A survey that a new selector has outdated must be known as such before anything is admitted.
+            survey.sync(&mut self.index.fleet);
             let timers = [self.dispatch(&mut workloads, &mut delegates), self.index.catalog.wake_at()];
             self.publisher.publish(&mut self.index, changed);
             self.pool_publisher.publish(&self.index.pools, &self.index.fleet);
@@ -164,7 +166,12 @@ impl Engine {
         }
     }
 
-    fn announce_drains(&self, Decision { node, plan, now, .. }: &Decision) {
+    fn announce_drains(&self, Decision { node, facts, plan, now, .. }: &Decision) {
+        let was_left =
+            |pod: &&String| facts.node.iter().flat_map(|it| it.state.record.left_pods()).any(|it| it == *pod);
+        for pod in plan.state.record.left_pods().filter(|pod| !was_left(pod)) {
+            self.announcer.announce(events::of_left_pod(node, pod, *now));
+        }
         for effect in &plan.effects {
             if let Effect::ReportIncident { name, .. } = effect
                 && let Some(reason) = plan.reasons.get(&ClaimId::Incident(name.clone()))

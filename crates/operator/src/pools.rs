@@ -139,15 +139,15 @@ impl PoolPublisher {
             let news = PoolNews {
                 accepted: pool.in_force.as_ref().filter(|_| pool.was_accepted).map(|compiled| &compiled.spec),
                 problem: pool.problem.as_deref(),
-                tripped,
+                tripped: tripped.then_some(&breaker),
                 repairs_waiting: report.repairs_waiting > 0,
                 rival: config.rival_repairer.as_deref(),
                 namespace: &self.cluster.pods.namespace,
             };
             let status = Some(pool.object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());
-            if is_armed && latch.is_none_or(|latch| !latch.shows(breaker)) {
-                let map = latch_map(&pool.object, latch, breaker);
+            if is_armed && latch.is_none_or(|latch| !latch.shows(&breaker)) {
+                let map = latch_map(&pool.object, latch, &breaker);
                 self.tasks.spawn(async move { (policy, store_latch(&cluster, map).await) });
             } else if status != pool.object.status {
                 let object = FleetPolicy { status, ..pool.object.clone() };
@@ -171,9 +171,9 @@ impl PoolPublisher {
     }
 }
 
-fn latch_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: Breaker) -> ConfigMap {
+fn latch_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: &Breaker) -> ConfigMap {
     if breaker.tripped {
-        error!(policy = policy.name_any(), "the circuit breaker has tripped; no node is quarantined until it is reset");
+        error!(policy = policy.name_any(), suspects = ?breaker.suspects, "the circuit breaker has tripped, until it is reset");
     }
     let metadata = ObjectMeta {
         name: Some(StoredBreaker::name(&policy.name_any())),

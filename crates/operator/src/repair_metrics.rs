@@ -114,7 +114,8 @@ impl RepairMetrics {
         let mut series = Series::new();
         for (name, (report, tripped)) in &pools {
             let pool = ("policy", name.as_str());
-            let share = report.recent_quarantines as f64 / report.breaker_threshold.max(1) as f64;
+            let share =
+                report.recent_quarantines.max(report.widest_check) as f64 / report.breaker_threshold.max(1) as f64;
             add(&mut series, "haulout_pool_nodes", &[pool], report.nodes as f64);
             add(&mut series, "haulout_pool_nodes_out", &[pool], report.out as f64);
             add(&mut series, "haulout_pool_max_unavailable", &[pool], report.allowed_out as f64);

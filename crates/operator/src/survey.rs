@@ -1,13 +1,14 @@
-//! Which nodes are busy, and with what job. Pods are watched only while a rollout's order depends on it, and only a
-//! node and a job name are kept of each.
+//! Which nodes are busy, and with what. Pods are watched only while the order of some work depends on it. Of those that
+//! make a node busy, only the node, the job and the protections are kept.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::tenant::{Tenant, tenancies};
 use haulout_api::watching::Retrying;
-use haulout_core::{Fleet, Tenancy};
+use haulout_core::{Fleet, PodSelector, Tenancy};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};
@@ -32,6 +33,8 @@ type Tenancies = BTreeMap<String, Tenancy>;
 pub struct Survey {
     cluster: Cluster,
     running: Option<(AbortOnDropHandle<()>, watch::Receiver<Tenancies>)>,
+    /// The selectors that the running watch tries on each pod.
+    selectors: Vec<Arc<PodSelector>>,
     /// What the fleet has been told.
     told: Tenancies,
     stops_at: Option<Instant>,
@@ -39,16 +42,23 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, running: None, told: Tenancies::new(), stops_at: None }
+        Self { cluster, running: None, selectors: Vec::new(), told: Tenancies::new(), stops_at: None }
     }
 
     /// Starts or stops the watch, and says whether that changed the fleet's facts.
     pub fn sync(&mut self, fleet: &mut Fleet) -> bool {
+        // No pod's labels are kept, so a new selector needs a new list.
+        let is_known = |selector: &PodSelector| self.selectors.iter().any(|known| **known == *selector);
+        if self.running.is_some() && !fleet.config().protecting_selectors().into_iter().all(is_known) {
+            self.running = None;
+            fleet.set_has_survey(false);
+            self.start(fleet);
+            return true;
+        }
         if fleet.wants_survey() {
-            self.running.get_or_insert_with(|| {
-                let (sender, receiver) = watch::channel(Tenancies::new());
-                (AbortOnDropHandle::new(tokio::spawn(follow(self.cluster.clone(), sender))), receiver)
-            });
+            if self.running.is_none() {
+                self.start(fleet);
+            }
             self.stops_at = None;
             return false;
         }
@@ -59,6 +69,13 @@ impl Survey {
             fleet.set_has_survey(false);
         }
         stopped
+    }
+
+    fn start(&mut self, fleet: &Fleet) {
+        self.selectors = selectors(fleet);
+        let (sender, receiver) = watch::channel(Tenancies::new());
+        let task = tokio::spawn(follow(self.cluster.clone(), self.selectors.clone(), sender));
+        self.running = Some((AbortOnDropHandle::new(task), receiver));
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
@@ -85,7 +102,11 @@ impl Survey {
     }
 }
 
-async fn follow(cluster: Cluster, found: watch::Sender<Tenancies>) {
+pub fn selectors(fleet: &Fleet) -> Vec<Arc<PodSelector>> {
+    fleet.config().protecting_selectors().into_iter().cloned().map(Arc::new).collect()
+}
+
+async fn follow(cluster: Cluster, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Tenancies>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE).fields(UNFINISHED);
     let mut events = watcher::watcher(cluster.all::<Pod>(), config).retrying("pods".into());
     let mut tenants = HashMap::<String, Tenant>::new();
@@ -104,7 +125,8 @@ async fn follow(cluster: Cluster, found: watch::Sender<Tenancies>) {
             Ok(Event::Init) => (tenants, is_listed) = (HashMap::new(), false),
             Ok(Event::InitDone) => (is_listed, has_news) = (true, true),
             Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
-                let (uid, tenant) = (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.pods.namespace));
+                let (uid, tenant) =
+                    (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.pods.namespace, &selectors));
                 has_news |= tenants.remove(&uid) != tenant;
                 tenants.extend(tenant.map(|tenant| (uid, tenant)));
             }

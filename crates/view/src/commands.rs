@@ -88,8 +88,8 @@ fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Com
         Invalid(_) | PolicyMissing(_) | StillInstalled(_) | DependencyUninstalled { .. } if rollout.is_some() => {
             one(&["kubectl", "edit", &object], "mends the rollout")
         }
-        BreakerTripped(policy) => {
-            one(&["haulout", "breaker", "reset", policy], "lets quarantines go on, in the whole pool")
+        BreakerTripped { policy, .. } => {
+            one(&["haulout", "breaker", "reset", policy], "lets quarantines and repairs go on, in the whole pool")
         }
         AwaitingBudget(policy) | AwaitingTurn { policy, .. } => {
             one(&["kubectl", "edit", "fleetpolicy", policy], "to raise maxUnavailable")

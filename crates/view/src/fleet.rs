@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use haulout_api::node::stints;
 use haulout_api::rollout;
-use haulout_core::{ClaimId, Phase, Policy, Rollout, Seat, Status, Summary};
+use haulout_core::{ClaimId, NodeProgress, Phase, Policy, Rollout, Status, Summary};
 use haulout_operator::{Leadership, Observer};
 use jiff::{SignedDuration, Timestamp};
 
@@ -33,10 +33,11 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
 fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp) -> PoolView {
     let (fleet, report) = (observer.fleet(), observer.fleet().pool_report(policy, now));
     let is_out = |node: &&NodeView| match fleet.standing(&node.name).and_then(|standing| standing.seat.as_ref()) {
-        Some((pool, Seat::Taken(_) | Seat::Unavailable | Seat::Queued { down: true, .. })) => *pool == policy.name,
-        _ => false,
+        Some((pool, seat)) => *pool == policy.name && seat.is_out(),
+        None => false,
     };
     let remark = |node: &NodeView| Remark { node: node.name.clone(), message: node.summary.clone() };
+    let breaker = policy.breaker.map(|_| fleet.breaker(&policy.name)).unwrap_or_default();
     PoolView {
         name: policy.name.clone(),
         mode: format!("{:?}", policy.mode),
@@ -45,7 +46,8 @@ fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp
         reserved_for_repairs: report.reserved,
         out: nodes.iter().filter(is_out).map(remark).collect(),
         repairs_waiting: report.repairs_waiting,
-        breaker_tripped: policy.breaker.is_some() && fleet.breaker(&policy.name).tripped,
+        breaker_tripped: breaker.tripped,
+        suspected_checks: breaker.suspects.into_iter().collect(),
     }
 }
 
@@ -64,7 +66,9 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
     let status = Some(object.status.status.as_str()).filter(|it| !it.is_empty()).unwrap_or(summary.status().as_str());
     let stopped = object.status.conditions.iter().find(|it| it.type_ == "Stopped" && it.status == "True");
     let problem = rollout.halted.as_ref().map(ToString::to_string).or(stopped.map(|it| it.message.clone()));
-    let is_moving = status == Status::InProgress.as_str();
+    // Nobody knows when a job will end.
+    let awaits_job = |node: &NodeProgress| node.reason.blockers().iter().any(|it| it.obstacle.is_protection());
+    let is_moving = status == Status::InProgress.as_str() && !summary.nodes.iter().any(awaits_job);
     let ahead = ahead.iter().take(if rollout.halted.is_some() { 0 } else { NODES_AHEAD });
     Some(RolloutView {
         name: rollout.name().to_owned(),

@@ -35,6 +35,8 @@ pub struct PoolView {
     pub out: Vec<Remark>,
     pub repairs_waiting: usize,
     pub breaker_tripped: bool,
+    /// The checks that it has tripped for. With none, a tripped breaker stops every check.
+    pub suspected_checks: Vec<String>,
 }
 
 /// A few words about a node.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use haulout_api::one_line;
+use haulout_api::{events, one_line};
 use haulout_core::{ClaimId, Facts, Node, Reason, Status};
 use haulout_health::Vision;
 use haulout_operator::Observer;
@@ -44,6 +44,7 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>) -> Option
     let by_claim = claims.first().map(|claim| (claim.state, format!("{}: {}", claim.claim, claim.message)));
     let (state, summary) =
         circumstances.iter().cloned().chain(by_claim).max_by_key(|(state, _)| *state).unwrap_or_default();
+    let left_pods = node.state.record.left_pods().map(|pod| events::left_pod(pod));
     Some(NodeView {
         name: name.to_owned(),
         pool: policy.map(|policy| policy.name.clone()),
@@ -56,7 +57,7 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>) -> Option
         faults,
         blind: blind(observer, name),
         up_to_date: up_to_date.collect(),
-        notes: circumstances.into_iter().map(|(_, note)| note).collect(),
+        notes: circumstances.into_iter().map(|(_, note)| note).chain(left_pods).collect(),
         commands: commands::for_node(facts, node, &live),
     })
 }

@@ -46,6 +46,8 @@ pub struct Work {
     pub batches: Vec<Batch>,
     /// Where it would never finish by itself.
     pub blocked: Vec<Blocked>,
+    /// The jobs that it would wait for without limit, as `namespace/name`.
+    pub awaited_jobs: BTreeSet<String>,
 }
 
 /// Nodes that begin together.
@@ -124,6 +126,11 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
     for outing in forecast.outings.into_iter().filter(|it| {
         it.round > 0 || it.reboots + it.evicted.len() + it.awaited.len() > 0 || matches!(it.claim, ClaimId::Rollout(_))
     }) {
+        let jobs = outing.awaited.iter().filter_map(|blocker| match &blocker.obstacle {
+            Obstacle::Job { name: Some(job), until: None } => Some(job.to_string()),
+            _ => None,
+        });
+        work.entry(work_of(&outing.claim)).or_default().awaited_jobs.extend(jobs);
         let batch = rounds.entry((work_of(&outing.claim), outing.round)).or_default();
         (batch.under_way, batch.after) = (outing.round == 0, outing.after.as_ref().map(ToString::to_string));
         batch.nodes.push(previewed(outing, &guards));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use haulout_core::invariants::{Actor, Checker, Happening};
+use haulout_core::invariants::{Actor, Checker, Happening, Stakes};
 use haulout_sandbox::{Entry, Event, Kind, Object, Timeline};
 
 use super::{BUDGET, Trial};
@@ -75,7 +75,7 @@ pub async fn ensure_settled(trial: &Trial) -> Result<()> {
 /// Checks the whole history, and returns how many reboots and evictions it has.
 fn judge(timeline: &Timeline, intents: &[Intent]) -> Result<(usize, usize)> {
     let mut checker = Checker::default();
-    checker.budget = Some(BUDGET);
+    checker.terms.budget = Some(BUDGET);
     let mut nodes = BTreeMap::<&str, Machine>::new();
     for entry in timeline.entries() {
         for happening in nodes.entry(&entry.node).or_default().follow(entry, intents)? {
@@ -108,15 +108,18 @@ impl Machine {
             }
             (event @ (Event::NotReady | Event::Ready), _) => {
                 self.is_down = event == Event::NotReady;
-                Happening::Unavailable(self.is_down || self.is_tainted)
+                Happening::Unavailable { is_down: self.is_down, is_barred: self.is_tainted }
             }
             (event @ (Event::Tainted(_) | Event::Untainted(_)), _) => {
                 self.is_tainted = matches!(event, Event::Tainted(_));
-                Happening::Unavailable(self.is_down || self.is_tainted)
+                Happening::Unavailable { is_down: self.is_down, is_barred: self.is_tainted }
             }
             (Event::NodeDeleted, _) => {
                 *self = Self { predecessors: self.predecessors + 1, ..Self::default() };
-                return Ok(vec![Happening::Uncordoned(Actor::Person), Happening::Unavailable(false)]);
+                return Ok(vec![
+                    Happening::Uncordoned(Actor::Person),
+                    Happening::Unavailable { is_down: false, is_barred: false },
+                ]);
             }
             (Event::WorkPodCreated, Some(pod)) => {
                 self.work_pods.insert(pod.clone(), entry.revision);
@@ -125,7 +128,9 @@ impl Machine {
             (Event::Started("interrupt"), Some(pod)) => Happening::Rebooted(self.intent(entry, &pod, intents)?),
             (Event::Succeeded(_) | Event::Failed(_) | Event::Gone(_), Some(pod)) => Happening::DisruptivePodEnded(pod),
             // A pod that is bound after the cordon may slip in behind the last look. Nobody can promise to drain it.
-            (Event::Arrived(pod), None) if !self.is_cordoned => Happening::WorkloadArrived(pod.to_owned()),
+            (Event::Arrived(pod), None) if !self.is_cordoned => {
+                Happening::WorkloadArrived(pod.to_owned(), Stakes::default())
+            }
             (Event::Evicted(pod), None) => Happening::WorkloadEvicted(pod.to_owned()),
             (Event::Gone(pod), None) => Happening::WorkloadGone(pod.to_owned()),
             _ => return Ok(Vec::new()),

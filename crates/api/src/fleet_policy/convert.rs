@@ -33,7 +33,7 @@ impl FleetPolicy {
             name: self.name_any(),
             selector: selector::convert("nodeSelector", self.spec.node_selector.as_ref())?,
             max_unavailable: allowance("maxUnavailable", &spec.max_unavailable)?,
-            reserve: reserve.filter(|it| !matches!(it, core::Allowance::Count(0) | core::Allowance::Percent(0))),
+            reserve: reserve.filter(|it| !it.is_zero()),
             topology: spec.topology.as_ref().map(Topology::convert).transpose()?,
             jobs: spec.jobs.convert()?,
             calendar: spec.windows.as_ref().map(Windows::convert).transpose()?,
@@ -99,8 +99,9 @@ impl Drain {
                     "{field}.namespace: use only lowercase letters, digits, '-' and the wildcards * and ?"
                 ));
             }
-            let pods = selector::convert(&format!("{field}.podSelector"), rule.pod_selector.as_ref())?;
-            Ok(core::DrainRule { namespace: namespace.to_owned(), pods, mode: mode(rule.mode) })
+            let labels = selector::convert(&format!("{field}.podSelector"), rule.pod_selector.as_ref())?;
+            let pods = core::PodSelector { namespace: namespace.to_owned(), labels };
+            Ok(core::DrainRule { pods, mode: mode(rule.mode) })
         });
         let system_namespaces = match self.system_namespaces.as_deref() {
             None => defaults.system_namespaces,

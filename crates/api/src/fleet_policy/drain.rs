@@ -14,7 +14,8 @@ pub struct Drain {
     /// For pods that match no rule. AllowCompletion waits for them to end. Immediate evicts them. DeleteAfterTimeout
     /// waits for `deleteAfter`, and then deletes them. Ignore leaves them on the node, through any repair.
     pub mode: DrainMode,
-    /// The first rule that matches a pod gives its mode.
+    /// The first rule that matches a pod gives its mode. Rollouts also wait for the pods that a rule singles out for
+    /// AllowCompletion.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]
     pub rules: Vec<DrainRule>,
@@ -22,7 +23,7 @@ pub struct Drain {
     pub delete_after: Option<GoDuration>,
     /// The grace period of an eviction, and how long a pod may then outstay it. The default is 60s.
     pub grace_period: Option<GoDuration>,
-    /// A full drain does not wait for a pod that has not been Ready for this long. The default is 5m.
+    /// Once a node has been NotReady for this long, its pods that are not Ready hold up no repair. The default is 5m.
     pub not_ready_timeout: Option<GoDuration>,
     /// A regular expression for the namespaces that are never drained, besides the operator's. The default matches
     /// kube-system, gpu-operator, network-operator, gmp-system, nvsentinel, nodewright and skyhook.
@@ -34,7 +35,7 @@ pub struct Drain {
     /// For the reset of a GPU, drain only the pods that hold it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
-    /// Hand the drain to another controller, through a resource of its own.
+    /// Hand every drain, a rollout's too, to another controller, through a resource of its own.
     pub custom: Option<CustomDrain>,
 }
 

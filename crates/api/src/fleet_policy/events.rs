@@ -109,13 +109,14 @@ pub struct RuleLabel {
 pub struct Breaker {
     /// Whether there is a breaker.
     pub enabled: bool,
-    /// It trips when this share of the pool's GPU nodes, rounded up, has been quarantined within the window and
-    /// another is due. In a pool with no GPU node, all nodes count.
+    /// It trips when more than this share of the pool's GPU nodes, rounded up, fail one check or are quarantined within
+    /// the window. In a pool with no GPU node, all nodes count.
     #[schemars(range(min = 1, max = 100))]
     pub percent: i32,
-    /// The default is 5m.
+    /// For how long a quarantine counts. The default is 5m. A check's faults count while they are open, and for this
+    /// long or 24h after they began, whichever is longer.
     pub window: Option<GoDuration>,
-    /// It never trips on fewer quarantines than this.
+    /// It never trips unless more nodes than this have failed.
     #[schemars(range(min = 1))]
     pub min_nodes: i32,
 }

@@ -57,7 +57,7 @@ pub struct FleetPolicySpec {
     #[schemars(schema_with = "selector::schema")]
     pub node_selector: Option<LabelSelector>,
     /// How many of the pool's nodes may be out of service at once, for all reasons together. A count, or a percentage
-    /// that is rounded down. It is never less than one.
+    /// that is rounded down. 0 stops all work, and any other value allows at least one node.
     #[serde(default = "default_max_unavailable")]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')",
@@ -125,9 +125,9 @@ pub struct Faults {
     pub rules: Option<Vec<Rule>>,
     /// The prefix of the cordon-* and uncordon-* labels. The default is k8saas.nvidia.com/.
     pub label_prefix: Option<String>,
-    /// Stops new quarantines when too many come at once, until a person resets it.
+    /// Stops quarantines, drains and repairs when too many nodes fail, until a person resets it.
     pub breaker: Breaker,
-    /// How a faulty node is drained.
+    /// How a node is drained for a fault, a hold or a request.
     pub drain: Drain,
     /// How a drained node is repaired.
     pub repair: Repair,

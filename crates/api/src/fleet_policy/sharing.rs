@@ -26,19 +26,32 @@ pub struct Topology {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Jobs {
-    /// Rollouts take nodes with no GPU pod and no job first.
+    /// Rollouts take nodes with no GPU pod first. Nodes whose jobs must be waited for go last in any case.
     pub prefer_idle: bool,
-    /// Rollouts take the nodes of one job together, where the budget allows.
+    /// Rollouts take the nodes of one job or serving group together, where the budget allows.
     pub together: bool,
     /// How long before planned work removes a pod it is told so, by an annotation and an Event. The default is 0.
     pub notice: Option<GoDuration>,
     /// The same for a fault. The default is 0.
     pub fault_notice: Option<GoDuration>,
+    /// How long a rollout waits for the jobs of a node that it has cordoned. They then get their notice and are
+    /// evicted. The default is no limit, and 0 waits for none.
+    pub deadline: Option<GoDuration>,
+    /// Let planned work evict pods that have only an autoscaler's or the descheduler's annotation against eviction.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_autoscaler_annotations: bool,
 }
 
 impl Default for Jobs {
     fn default() -> Self {
-        Self { prefer_idle: true, together: true, notice: None, fault_notice: None }
+        Self {
+            prefer_idle: true,
+            together: true,
+            notice: None,
+            fault_notice: None,
+            deadline: None,
+            ignore_autoscaler_annotations: false,
+        }
     }
 }
 
@@ -72,6 +85,8 @@ impl Jobs {
             together: self.together,
             notice: duration::parse_optional("jobs.notice", self.notice.as_ref())?.unwrap_or_default(),
             fault_notice: duration::parse_optional("jobs.faultNotice", self.fault_notice.as_ref())?.unwrap_or_default(),
+            deadline: duration::parse_optional("jobs.deadline", self.deadline.as_ref())?,
+            ignore_autoscaler_marks: self.ignore_autoscaler_annotations,
         })
     }
 }

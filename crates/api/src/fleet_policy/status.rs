@@ -1,6 +1,6 @@
 //! A policy's status, and the ConfigMap that holds its breaker's latch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_core::{Breaker, Reason};
 use haulout_health::Vision;
@@ -50,7 +50,8 @@ pub struct PoolNews<'a> {
     pub accepted: Option<&'a FleetPolicySpec>,
     /// What is wrong with the present one.
     pub problem: Option<&'a str>,
-    pub tripped: bool,
+    /// The breaker, if it has tripped.
+    pub tripped: Option<&'a Breaker>,
     pub repairs_waiting: bool,
     pub rival: Option<&'a str>,
     pub namespace: &'a str,
@@ -72,14 +73,20 @@ impl FleetPolicy {
         };
         let in_force =
             if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
-        let reset = format!(
-            "Too many nodes were quarantined at once, so no more are. Reset it with \
-             `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
-            news.namespace,
-            StoredBreaker::name(&self.name_any()),
-        );
-        let waiting =
-            "Faulty nodes are still in service, because maxUnavailable is used up. See `kubectl get incidents`";
+        let reset = news.tripped.map(|breaker| {
+            let cause = match one_line(&listed(&breaker.suspects, ", "), 1000) {
+                checks if checks.is_empty() => "Too many nodes failed at once, so no fault is acted on".to_owned(),
+                checks => format!(
+                    "Too many nodes failed {checks}, so the breaker suspects it and its faults are not acted on"
+                ),
+            };
+            format!(
+                "{cause}. Reset it with `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
+                news.namespace,
+                StoredBreaker::name(&self.name_any()),
+            )
+        });
+        let waiting = "Faulty nodes are waiting, because maxUnavailable is used up. See `kubectl get incidents`";
         let rival =
             news.rival.map(|rival| format!("Faults are {}. Scale it to zero", Reason::RivalRepairer(rival.to_owned())));
         FleetPolicyStatus {
@@ -91,7 +98,7 @@ impl FleetPolicy {
                     ["Valid", "Invalid"],
                     news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000))),
                 ),
-                make("BreakerTripped", news.tripped, ["Tripped", "Closed"], news.tripped.then_some(reset)),
+                make("BreakerTripped", reset.is_some(), ["Tripped", "Closed"], reset),
                 make(
                     "RepairsWaiting",
                     news.repairs_waiting,
@@ -107,7 +114,11 @@ impl FleetPolicy {
     }
 }
 
-/// A breaker's ConfigMap, in NVSentinel's form with two keys of our own.
+fn listed(checks: &BTreeSet<String>, separator: &str) -> String {
+    Vec::from_iter(checks.iter().map(String::as_str)).join(separator)
+}
+
+/// A breaker's ConfigMap, in NVSentinel's form with some keys of our own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredBreaker {
     pub resource_version: String,
@@ -115,6 +126,7 @@ pub struct StoredBreaker {
     /// We wrote that it had tripped, so `CLOSED` is a person's reset.
     latched: bool,
     closed_at: Option<Timestamp>,
+    suspects: BTreeSet<String>,
 }
 
 impl StoredBreaker {
@@ -130,30 +142,38 @@ impl StoredBreaker {
             tripped: get("status").is_some_and(|status| !status.trim().eq_ignore_ascii_case("CLOSED")),
             latched: get("latched").is_some(),
             closed_at: get("closedAt").and_then(|time| time.parse().ok()),
+            suspects: get("suspects")
+                .iter()
+                .flat_map(|it| it.split(','))
+                .map(|it| it.trim().to_owned())
+                .filter(|it| !it.is_empty())
+                .collect(),
         })
     }
 
     /// The breaker, once this version of its ConfigMap is seen. `held` is what the leader had, and may not have stored.
     pub fn read(stored: Option<&Self>, held: Breaker, now: Timestamp) -> Breaker {
         match stored {
-            Some(Self { tripped: true, closed_at, .. }) => {
-                Breaker { tripped: true, closed_at: closed_at.unwrap_or_default() }
+            Some(Self { tripped: true, closed_at, suspects, .. }) => {
+                Breaker { tripped: true, suspects: suspects.clone(), closed_at: closed_at.unwrap_or_default() }
             }
             Some(Self { latched: false, closed_at: Some(closed_at), .. }) => {
                 Breaker { closed_at: held.closed_at.max(*closed_at), ..held }
             }
-            _ => Breaker { tripped: false, closed_at: now },
+            _ => Breaker::closed(now),
         }
     }
 
-    pub fn shows(&self, breaker: Breaker) -> bool {
+    pub fn shows(&self, breaker: &Breaker) -> bool {
         (self.tripped, self.latched, self.closed_at) == (breaker.tripped, breaker.tripped, Some(breaker.closed_at))
+            && self.suspects == breaker.suspects
     }
 
-    pub fn data(breaker: Breaker) -> BTreeMap<String, String> {
+    pub fn data(breaker: &Breaker) -> BTreeMap<String, String> {
         let status = if breaker.tripped { "TRIPPED" } else { "CLOSED" };
         let data = [("status", status.to_owned()), ("closedAt", breaker.closed_at.to_string())].into_iter();
         data.chain(breaker.tripped.then(|| ("latched", "true".to_owned())))
+            .chain((!breaker.suspects.is_empty()).then(|| ("suspects", listed(&breaker.suspects, ","))))
             .map(|(key, value)| (key.to_owned(), value))
             .collect()
     }

@@ -23,6 +23,8 @@ use crate::keys::{self, RolloutMark};
 /// The first release of NodeWright that writes `interruptPending`. We write it too.
 const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 
+const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
 /// Splits a Node into what the planner needs and what a patch is worked out against.
 pub fn decode(node: k8s::Node) -> (Node, Surface) {
     let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
@@ -43,7 +45,13 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         Group::ALL.into_iter().find(has_key)
     };
     let resumed = annotations.get(keys::RESUME_ROLLOUTS).into_iter().flat_map(|names| names.split(','));
+    let not_ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True");
+    // A kubelet stamps the condition by its own clock, and the control plane stamps the taint.
+    let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str())).flat_map(|it| &it.time_added);
+    let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
     let mut node = Node {
+        not_ready_since: not_ready_since.map(|time| time.0),
+        is_unreachable: not_ready.is_some_and(|condition| condition.status == "Unknown"),
         is_new: marked("").is_none(),
         machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).clone(),
         name,

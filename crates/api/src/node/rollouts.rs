@@ -1,6 +1,6 @@
 //! NodeWright's marks on a Node, as a projection of the plan.
 
-use haulout_core::{ClaimId, Config, Entries, Group, Node, Obstacle, Plan, Reason, Rollout, RolloutKey, Status};
+use haulout_core::{ClaimId, Config, Entries, Group, Node, Plan, Reason, Rollout, RolloutKey, Status};
 use jiff::Timestamp;
 
 use super::entries;
@@ -88,7 +88,7 @@ fn project_rollout(marks: &mut Marks, rollout: &RolloutKey, reason: &Reason, pla
     let hold = record.holds.get(&ClaimId::Rollout(rollout.name.clone()));
     let holds_cordon = hold.is_some_and(|hold| hold.outage) && record.cordon.is_some_and(|cordon| cordon.ours);
     let drain_start = hold.and_then(|hold| hold.draining_since).map(|since| format!("{since:.0}"));
-    let stuck = reason.blockers().iter().filter(|blocker| blocker.obstacle < Obstacle::Protected);
+    let stuck = reason.blockers().iter().filter(|blocker| blocker.obstacle.needs_person());
     let stuck: Vec<_> = stuck.map(|blocker| format!("{}/{}", blocker.pod.namespace, blocker.pod.name)).collect();
 
     clear_outage(marks, rollout);

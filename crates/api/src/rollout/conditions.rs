@@ -103,7 +103,7 @@ fn is_malformed(reason: &Reason) -> bool {
 }
 
 fn is_behind_protected_pods(reason: &Reason) -> bool {
-    reason.blockers().iter().any(|blocker| blocker.obstacle == Obstacle::Protected)
+    reason.blockers().iter().any(|blocker| blocker.obstacle.is_protection())
 }
 
 fn cannot_pull(reason: &Reason) -> bool {
@@ -116,6 +116,7 @@ fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
         Obstacle::Refused(_) => Some("PodDisruptionBudget"),
         Obstacle::Unmanaged => Some("UnmanagedPod"),
         Obstacle::EmptyDir => Some("EmptyDirData"),
+        Obstacle::KeepsReturning => Some("PodKeepsReturning"),
         _ => None,
     })
 }

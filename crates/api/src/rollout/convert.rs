@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_core::{
-    Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Reason, Requirement,
-    Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
+    Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, PodSelector, Reason,
+    Requirement, Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
 use k8s_openapi::api::core::v1 as k8s;
 
@@ -14,7 +14,7 @@ use crate::deployment_policy::DeploymentPolicySpec;
 use crate::fleet_policy::patterns;
 use crate::keys::{self, RolloutMark};
 use crate::work_pod::StoredConfig;
-use crate::{duration, selector};
+use crate::{GoDuration, duration, selector};
 
 /// The other objects that bear on a rollout.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl RolloutObject {
             annotations.and_then(|all| all.get(&keys::prefixed(self.group, name))).is_some_and(|value| value == "true")
         };
         let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
-        let (drain, packages, deployment) = (drain(spec), self.packages(surroundings), self.deployment(surroundings));
+        let (drain, packages, deployment) = (self.drain(), self.packages(surroundings), self.deployment(surroundings));
         let (cures, expects) = (self.fault_patterns(keys::CURES), self.fault_patterns(keys::EXPECTS));
         let invalid = [
             selector.as_ref().err(),
@@ -61,8 +61,8 @@ impl RolloutObject {
             barrier: spec.sequencing == Sequencing::All,
             serial: spec.serial,
             budget: match &deployment {
-                Ok(_) => spec.interruption_budget.as_ref().map(Budget::allowance).unwrap_or_default(),
-                Err(_) => Allowance::Count(1),
+                Ok(_) => spec.interruption_budget.as_ref().and_then(Budget::allowance),
+                Err(_) => Some(Allowance::Count(1)),
             },
             deployment: deployment.ok().flatten(),
             runtime: spec.runtime_required.then_some(RuntimeRequired {
@@ -80,6 +80,14 @@ impl RolloutObject {
             deleting,
             halted: rival.or(invalid.map(Reason::Invalid)).or(unpaced),
         }
+    }
+
+    /// The deadline is an annotation, because NodeWright's own CRDs would drop a field that they do not know.
+    fn drain(&self) -> Result<RolloutDrain, String> {
+        let text = self.metadata.annotations.as_ref().and_then(|all| all.get(keys::JOB_DEADLINE));
+        let given = text.map(|text| GoDuration(text.trim().to_owned()));
+        let job_deadline = duration::parse_optional(&format!("the annotation {}", keys::JOB_DEADLINE), given.as_ref())?;
+        Ok(RolloutDrain { job_deadline, ..drain(&self.spec)? })
     }
 
     fn fault_patterns(&self, key: &str) -> Result<Vec<FaultPattern>, String> {
@@ -122,10 +130,10 @@ impl RolloutObject {
 }
 
 impl Budget {
-    pub(crate) fn allowance(&self) -> Allowance {
+    pub(crate) fn allowance(&self) -> Option<Allowance> {
         let size = |number: i64| usize::try_from(number).unwrap_or_default();
         let count = self.count.map(size).map(Allowance::Count);
-        count.or(self.percent.map(size).map(Allowance::Percent)).unwrap_or_default()
+        count.or(self.percent.map(size).map(Allowance::Percent))
     }
 }
 
@@ -143,7 +151,8 @@ fn drain(spec: &RolloutSpec) -> Result<RolloutDrain, String> {
     let protected = selector::convert("podNonInterruptLabels", spec.pod_non_interrupt_labels.as_ref())?;
     let (config, default) = (spec.drain_config.clone().unwrap_or_default(), RolloutDrain::default());
     Ok(RolloutDrain {
-        protected: Some(protected).filter(|selector| !selector.0.is_empty()),
+        protected: Some(protected).filter(|selector| !selector.0.is_empty()).map(PodSelector::anywhere),
+        job_deadline: None,
         disable_eviction: config.disable_eviction.unwrap_or(default.disable_eviction),
         delete_empty_dir_data: config.delete_empty_dir_data.unwrap_or(default.delete_empty_dir_data),
         force: config.force.unwrap_or(default.force),

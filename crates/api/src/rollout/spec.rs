@@ -25,7 +25,8 @@ pub struct RolloutSpec {
     #[serde(default)]
     #[schemars(schema_with = "selector::schema")]
     pub pod_non_interrupt_labels: Option<LabelSelector>,
-    /// How many nodes are worked on at once. Give count or percent; with neither, all are.
+    /// How many nodes are worked on at once. Give count or percent. With neither, the FleetPolicy sets the pace.
+    /// With no FleetPolicy either, a rollout that interrupts takes 10% of its nodes at a time.
     pub interruption_budget: Option<Budget>,
     /// The name of a DeploymentPolicy that sets the pace, in place of interruptionBudget.
     #[schemars(length(max = 253))]
@@ -77,10 +78,10 @@ fn yes() -> bool {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
-    /// A share of the selected nodes, rounded down, and at least one node.
+    /// A share of the selected nodes, rounded down. 0 stops the rollout, and any other share is at least one node.
     #[schemars(range(min = 0, max = 100))]
     pub percent: Option<i64>,
-    /// A number of nodes, and at least one.
+    /// A number of nodes. 0 stops the rollout.
     #[schemars(range(min = 0))]
     pub count: Option<i64>,
 }

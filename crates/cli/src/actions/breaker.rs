@@ -53,8 +53,9 @@ fn step(scene: &Scene, pool: &PoolView) -> Step {
     if !pool.breaker_tripped {
         return step.saying(["its breaker has not tripped"]);
     }
-    let (fleet, stopped) = (scene.observer().fleet(), Reason::BreakerTripped(pool.name.clone()));
-    let waiting: Vec<_> = fleet.names().filter(|node| fleet.reasons(node).any(|(_, it)| *it == stopped)).collect();
+    let fleet = scene.observer().fleet();
+    let is_stopped = |reason: &Reason| matches!(reason, Reason::BreakerTripped { policy, .. } if *policy == pool.name);
+    let waiting: Vec<_> = fleet.names().filter(|node| fleet.reasons(node).any(|(_, it)| is_stopped(it))).collect();
     let nodes = match waiting.len() {
         0 => "no faulty node is waiting for it".to_owned(),
         count => format!("quarantines the {} that it has stopped: {}", counted(count, "node"), waiting.join(", ")),

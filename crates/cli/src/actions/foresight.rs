@@ -30,7 +30,7 @@ pub fn riders(subject: &Subject) -> Vec<String> {
     let waits = |reason: &Reason| reason.awaits_pool() || *reason == Reason::AwaitingBatch;
     let rollouts = subject.reasons().filter(|(claim, reason)| matches!(claim, ClaimId::Rollout(_)) && waits(reason));
     rollouts
-        .map(|(claim, _)| format!("{claim} may start once it is cordoned, and evicts pods by its own drainConfig"))
+        .map(|(claim, _)| format!("{claim} may start once it is cordoned, and evicts pods other than jobs"))
         .collect()
 }
 
@@ -46,11 +46,12 @@ pub fn obstacle(plan: &Plan, claim: &ClaimId) -> Option<String> {
     plan.reasons.get(claim).filter(is_obstacle).map(|reason| format!("but for now: {reason}"))
 }
 
-pub fn cordon(subject: &Subject) -> String {
+pub fn cordon(subject: &Subject, drains: bool) -> String {
     let pool = subject.scene.view.pools.iter().find(|pool| Some(&pool.name) == subject.view.pool.as_ref());
     match pool {
         _ if subject.node.state.unschedulable => "stays cordoned".to_owned(),
-        None => "is cordoned at once: it is under no FleetPolicy, so no budget limits how many go".to_owned(),
+        None if !drains => "is cordoned at once: it is under no FleetPolicy".to_owned(),
+        None => "is cordoned in its turn: of the nodes under no FleetPolicy, a tenth go at a time".to_owned(),
         Some(pool) => {
             let (name, out, allowed) = (&pool.name, pool.out.len(), pool.allowed_out);
             format!("is cordoned when FleetPolicy {name} has room; that has {out} out, and allows {allowed}")
@@ -78,12 +79,13 @@ pub fn drain(subject: &Subject, wish: DrainWish, is_for_fault: bool) -> Vec<Stri
     };
     let pods = if drain.gpu_pods_only { "pods with GPUs" } else { "pods" };
     let by_rules = drain.rules.iter().map(|rule| {
-        let namespace = if rule.namespace == "*" { "any namespace" } else { &rule.namespace };
-        let labelled = if rule.pods.0.is_empty() { "" } else { " that a rule's podSelector picks" };
+        let namespace = if rule.pods.namespace == "*" { "any namespace" } else { &rule.pods.namespace };
+        let labelled = if rule.pods.labels.0.is_empty() { "" } else { " that a rule's podSelector picks" };
         format!("{pods} in {namespace}{labelled} {}", fate(rule.mode))
     });
     let rest = format!("{}{pods} {}", if drain.rules.is_empty() { "" } else { "other " }, fate(drain.mode));
     let notice = Some(if is_for_fault { jobs.fault_notice } else { jobs.notice }).filter(|notice| notice.is_positive());
     let notice = notice.map(|notice| format!("a pod gets {} of notice before it is removed", duration(notice)));
-    by_rules.chain([rest]).map(|fate| format!("is drained: {fate}")).chain(notice).collect()
+    let protected = (!is_for_fault && drain.may_remove(wish)).then(|| "protected pods are waited for".to_owned());
+    by_rules.chain([rest]).chain(protected).map(|fate| format!("is drained: {fate}")).chain(notice).collect()
 }

@@ -110,7 +110,10 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
         false => "may be updated, repaired and rebooted while it is held",
     };
     let end = wish.until.map_or_else(|| "`haulout release`".to_owned(), |until| format!("{until:.0}"));
-    let step = subject.step().saying([foresight::cordon(subject)]).saying(foresight::drain(subject, wish.drain, false));
+    let step = subject
+        .step()
+        .saying([foresight::cordon(subject, wish.drain != DrainWish::Skip)])
+        .saying(foresight::drain(subject, wish.drain, false));
     let step = step.saying([work.to_owned(), format!("is held until {end}")]).saying(foresight::obstacle(&plan, &id));
     let step = step.saying(foresight::riders(subject).into_iter().filter(|_| !wish.pauses_work));
     let spares_pods = wish.drain == DrainWish::Skip;

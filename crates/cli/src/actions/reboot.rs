@@ -76,7 +76,7 @@ fn step(subject: &Subject) -> Result<Step> {
     let holds = subject.reasons().filter(|(_, reason)| matches!(reason, Reason::Held { .. }));
     let target = Target::of::<RebootNode>(&id.name);
     let manifest = target.manifest(json!({"nodeName": name}));
-    let step = subject.step().saying([foresight::cordon(subject)]);
+    let step = subject.step().saying([foresight::cordon(subject, true)]);
     let step = step
         .saying(foresight::drain(subject, DrainWish::ByPolicy, false))
         .saying([reboot])

@@ -173,7 +173,7 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     };
     let mut effects = Vec::new();
     if policy.mode >= Mode::Quarantine && *reason != Reason::Marked {
-        effects.push(foresight::cordon(subject));
+        effects.push(foresight::cordon(subject, true));
         effects.extend(foresight::drain(subject, DrainWish::ByPolicy, true));
     }
     let is_on_its_way = !matches!(reason, Reason::Repairing { .. }) && reason.status() != Status::Erroring;

@@ -6,7 +6,10 @@ pub const NODES: usize = 2000;
 pub const GPUS_PER_NODE: f64 = 8.0;
 /// Jobs come and go for this long before anything is measured, so that their nodes are as scattered as they get.
 pub const WARM_UP: SignedDuration = days(7);
-pub const MEASURED: SignedDuration = days(30);
+/// Faults then come for this long before the rollout begins.
+pub const LEAD: SignedDuration = days(1);
+/// A rollout that takes longer has stalled.
+pub const LONGEST_ROLLOUT: SignedDuration = days(90);
 
 /// Each size in nodes, with its share of the jobs that are submitted.
 pub const JOB_MIX: [(usize, f64); 9] =
@@ -25,7 +28,6 @@ pub const FAULTS_PER_NODE_DAY: f64 = 0.0065;
 pub const NEEDS_PERSON: f64 = 0.2;
 pub const PERSON: SignedDuration = days(1);
 
-pub const ROLLOUT_DAYS: [i64; 4] = [1, 8, 15, 22];
 /// Each of these varies by a quarter either way.
 pub const STEP: SignedDuration = SignedDuration::from_mins(3);
 pub const REBOOT: SignedDuration = SignedDuration::from_mins(10);

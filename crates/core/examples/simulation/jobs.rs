@@ -17,7 +17,7 @@ pub enum Cause {
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub interruptions: usize,
-    pub of_multi_node_jobs: usize,
+
     /// Work since the last checkpoint, and the time until the job works again.
     pub gpu_hours: f64,
 }
@@ -106,9 +106,7 @@ impl Scheduler {
         let job = &mut self.jobs[gang.job];
         job.left -= kept;
         job.stalled = Some((gang.works_from + kept, cause));
-        let cost = &mut self.costs[cause as usize];
-        cost.interruptions += 1;
-        cost.of_multi_node_jobs += usize::from(job.size > 1);
+        self.costs[cause as usize].interruptions += 1;
         true
     }
 

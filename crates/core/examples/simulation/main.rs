@@ -1,4 +1,4 @@
-//! A month of faults and rollouts on 2,000 nodes, under the real planner, with and without regard for jobs.
+//! One rollout that reboots 2,000 busy nodes, under the real planner, with and without a deadline for jobs.
 //!
 //! `cargo run --release -p haulout-core --example simulation -- [SEEDS [PERCENT...]]` prints a table for each budget.
 
@@ -13,8 +13,7 @@ use std::process::ExitCode;
 use haulout_core::{Allowance, DrainMode, FaultDrain, JobRules, Mode, Policy};
 use jiff::SignedDuration;
 
-use self::assumptions::{NODES, NOTICE, ROLLOUT_DAYS};
-use self::jobs::Cause::{Fault, Planned};
+use self::assumptions::{NODES, NOTICE, days};
 use self::world::{Figures, World};
 
 const SEEDS: usize = 3;
@@ -33,30 +32,31 @@ fn main() -> ExitCode {
 }
 
 fn compare(seeds: usize, max_unavailable: Allowance, title: &str) {
-    let rules = |on, notice| JobRules { prefer_idle: on, together: on, notice, ..JobRules::default() };
+    let default = JobRules { prefer_idle: true, together: true, ..JobRules::default() };
+    let deadline = |deadline, notice| JobRules { deadline: Some(deadline), notice, ..default };
     let none = SignedDuration::ZERO;
-    let rows = [("Off", rules(false, none)), ("On", rules(true, none)), ("On, with notice", rules(true, NOTICE))];
+    let rows = [
+        ("The default", default),
+        ("`deadline: 24h`, `notice: 10m`", deadline(days(1), NOTICE)),
+        ("`deadline: 1h`, `notice: 10m`", deadline(SignedDuration::from_hours(1), NOTICE)),
+        ("`deadline: 0s`", deadline(none, none)),
+        ("The same, in name order", JobRules { prefer_idle: false, together: false, ..deadline(none, none) }),
+    ];
     println!("### `maxUnavailable: {title}` ({} nodes)\n", max_unavailable.of(NODES));
     println!(
-        "| Coordination | Planned interruptions | Against off (range) | Of multi-node jobs | Fault interruptions \
-         | GPU-hours lost, planned | GPU-hours lost, faults | Peak nodes out | Rollout hours, 99% / all |"
+        "| `jobs` | Jobs interrupted | GPU-hours lost | Idle GPU-hours | Hours to 50% | Hours to 99% | Hours to all (range) \
+         | Peak nodes out | Load |"
     );
     println!("|---|{}", "--:|".repeat(8));
-
-    let mut off: Option<Vec<Figures>> = None;
     for (label, jobs) in rows {
         let drain = FaultDrain { mode: DrainMode::Immediate, ..FaultDrain::default() };
-        let policy = Policy { max_unavailable, jobs, drain, mode: Mode::Repair, ..Policy::default() };
+        let name = "default".to_owned();
+        let policy = Policy { name, max_unavailable, jobs, drain, mode: Mode::Repair, ..Policy::default() };
         let runs = simulate(seeds, &policy);
-        println!("| {label} | {} |", cells(&runs, off.as_deref().unwrap_or(&runs)).join(" | "));
-        off.get_or_insert(runs);
+        assert!(jobs.deadline.is_some() || runs.iter().all(|run| run.planned.interruptions == 0), "a job was ended");
+        println!("| {label} | {} |", cells(&runs).join(" | "));
     }
-    let off = off.unwrap_or_default();
-    println!(
-        "\nWith coordination off, jobs had {:.1}% of node time, and the rollouts found {:.0} running in all.\n",
-        100.0 * mean(&off, |run| run.utilisation),
-        mean(&off, |run| run.jobs_exposed as f64),
-    );
+    println!();
 }
 
 fn simulate(seeds: usize, policy: &Policy) -> Vec<Figures> {
@@ -67,26 +67,19 @@ fn simulate(seeds: usize, policy: &Policy) -> Vec<Figures> {
     })
 }
 
-fn mean(runs: &[Figures], figure: impl Fn(&Figures) -> f64) -> f64 {
-    runs.iter().map(figure).sum::<f64>() / runs.len() as f64
-}
-
-fn cells(runs: &[Figures], off: &[Figures]) -> [String; 8] {
-    let planned = |run: &Figures| run.costs[Planned as usize].interruptions as f64;
-    let shares = runs.iter().zip(off).map(|(run, off)| 100.0 * planned(run) / planned(off));
-    let (least, most) = shares.fold((f64::MAX, 0.0), |(least, most), share| (share.min(least), share.max(most)));
-    let hours = |mark: usize| {
-        let total = |run: &Figures| run.rollout_times[mark].iter().map(SignedDuration::as_secs_f64).sum();
-        mean(runs, total) / 3600.0 / ROLLOUT_DAYS.len() as f64
-    };
+fn cells(runs: &[Figures]) -> [String; 8] {
+    let mean = |figure: &dyn Fn(&Figures) -> f64| runs.iter().map(figure).sum::<f64>() / runs.len() as f64;
+    let hours = |run: &Figures, mark: usize| run.times[mark].as_secs_f64() / 3600.0;
+    let totals = runs.iter().map(|run| hours(run, 2));
+    let (least, most) = (totals.clone().fold(f64::MAX, f64::min), totals.fold(0.0, f64::max));
     [
-        format!("{:.0}", mean(runs, planned)),
-        format!("{:.0}% ({least:.0}–{most:.0})", 100.0 * mean(runs, planned) / mean(off, planned)),
-        format!("{:.0}", mean(runs, |run| run.costs[Planned as usize].of_multi_node_jobs as f64)),
-        format!("{:.0}", mean(runs, |run| run.costs[Fault as usize].interruptions as f64)),
-        format!("{:.0}", mean(runs, |run| run.costs[Planned as usize].gpu_hours)),
-        format!("{:.0}", mean(runs, |run| run.costs[Fault as usize].gpu_hours)),
+        format!("{:.0}", mean(&|run| run.planned.interruptions as f64)),
+        format!("{:.0}", mean(&|run| run.planned.gpu_hours)),
+        format!("{:.0}", mean(&|run| run.idle_gpu_hours)),
+        format!("{:.1}", mean(&|run| hours(run, 0))),
+        format!("{:.1}", mean(&|run| hours(run, 1))),
+        format!("{:.0} ({least:.0}–{most:.0})", mean(&|run| hours(run, 2))),
         runs.iter().map(|run| run.peak_out).max().unwrap_or_default().to_string(),
-        format!("{:.1} / {:.1}", hours(0), hours(1)),
+        format!("{:.0}%", 100.0 * mean(&|run| run.load)),
     ]
 }

@@ -1,9 +1,11 @@
 //! What the operator does around the real `Fleet`, with no delay and no failure.
 
+use std::sync::Arc;
+
 use haulout_core::*;
 
 use crate::assumptions::*;
-use crate::jobs::Cause;
+use crate::jobs::{Cause, Gang};
 use crate::world::{Event, ROLLOUT, World, name};
 
 impl World {
@@ -26,15 +28,18 @@ impl World {
     pub fn show_pods(&mut self, node: usize) {
         let (host, is_surveyed) = (&self.hosts[node], self.fleet.config().has_survey);
         let gang = host.gang.map(|gang| (gang, &self.scheduler.gangs[&gang]));
+        let job = |gang: &Gang| Arc::<str>::from(format!("job-{}", gang.job));
         let pods = gang.iter().map(|(id, gang)| {
             let id = PodId { uid: id.to_string(), ..PodId::default() };
             let gone_by = gang.is_stopping.then(|| self.now + JOB_STOP);
-            (id.clone(), Workload { id, gone_by, notice: gang.notice, ..Workload::default() })
+            (id.clone(), Workload { id, gone_by, job: Some(job(gang)), notice: gang.notice, ..Workload::default() })
         });
         let workloads = host.is_watched.then(|| pods.collect());
         let tenancy = gang.filter(|_| is_surveyed).map(|(_, gang)| Tenancy {
             is_busy: true,
-            job: (gang.nodes.len() > 1).then(|| format!("job-{}", gang.job).into()),
+            group: (gang.nodes.len() > 1).then(|| job(gang)),
+            jobs: [job(gang)].into(),
+            ..Tenancy::default()
         });
         self.fleet.observe(&name(node), |it| (it.workloads, it.tenancy) = (workloads, tenancy.unwrap_or_default()));
     }
@@ -57,10 +62,11 @@ impl World {
         if is_updated && std::mem::take(&mut self.hosts[node].awaits_update) {
             self.rollout.1 -= 1;
             let (began, left) = self.rollout;
-            if let Some(mark) = [NODES / 100, 0].iter().position(|mark| *mark == left) {
-                self.figures.rollout_times[mark].push(self.now.duration_since(began));
+            if [NODES / 2, NODES / 100, 0].contains(&left) {
+                self.figures.times.push(self.now.duration_since(began));
             }
         }
+        self.count_idle(node);
         self.fleet.applied(decision);
     }
 

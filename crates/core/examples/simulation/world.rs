@@ -18,7 +18,7 @@ pub enum Event {
     GangStopped(usize),
     Fault,
     Mended(usize),
-    Rollout(usize),
+    Rollout,
     StepDone(usize, String),
     Booted(usize, String),
 }
@@ -30,18 +30,20 @@ pub struct Host {
     pub is_faulty: bool,
     pub is_watched: bool,
     pub awaits_update: bool,
+    /// Since when it has been cordoned for the rollout alone, with no job on it.
+    idle_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
 pub struct Figures {
-    pub costs: [Cost; 2],
+    /// What the rollout's evictions have cost.
+    pub planned: Cost,
+    pub idle_gpu_hours: f64,
     pub peak_out: usize,
-    /// For each rollout, until 99% of the nodes were updated, and until all were.
-    pub rollout_times: [Vec<SignedDuration>; 2],
-    /// The jobs that were running when each rollout began, added up.
-    pub jobs_exposed: usize,
-    /// The share of node time that jobs had.
-    pub utilisation: f64,
+    /// Until half of the nodes were updated, until 99% were, and until all were.
+    pub times: Vec<SignedDuration>,
+    /// The share of the nodes that ran jobs when the rollout began.
+    pub load: f64,
 }
 
 pub struct World {
@@ -52,7 +54,7 @@ pub struct World {
     pub timing: Random,
     pub figures: Figures,
     pub out: usize,
-    /// When the latest rollout began, and how many nodes it has left.
+    /// When the rollout began, and how many nodes it has left.
     pub rollout: (Timestamp, usize),
     faults: Random,
     events: BTreeMap<(Timestamp, usize), Event>,
@@ -84,7 +86,7 @@ impl World {
             timing: Random::new(seed, 1),
             figures: Figures::default(),
             out: 0,
-            rollout: (now, 0),
+            rollout: (now, NODES),
             faults: Random::new(seed, 2),
             events: BTreeMap::new(),
             serial: 0,
@@ -94,15 +96,12 @@ impl World {
     }
 
     pub fn run(mut self) -> Figures {
-        let start = self.now + WARM_UP;
+        let limit = self.now + WARM_UP + LEAD + LONGEST_ROLLOUT;
         self.reschedule();
         self.after(WARM_UP, Event::Fault);
-        for (index, day) in ROLLOUT_DAYS.into_iter().enumerate() {
-            self.after(WARM_UP + days(day), Event::Rollout(index + 1));
-        }
-        while let Some(next) = self.next_moment().filter(|next| *next < start + MEASURED) {
-            let measured = next.max(start).duration_since(self.now.max(start));
-            self.figures.utilisation += measured.div_duration_f64(MEASURED) * self.busy as f64 / NODES as f64;
+        self.after(WARM_UP + LEAD, Event::Rollout);
+        while self.rollout.1 > 0 {
+            let next = self.next_moment().filter(|next| *next < limit).expect("the rollout ends");
             self.now = next;
             while let Some(event) = self.events.first_entry().filter(|event| event.key().0 <= next) {
                 let event = event.remove();
@@ -110,9 +109,17 @@ impl World {
             }
             self.operate();
         }
-        assert_eq!(self.figures.rollout_times[1].len(), ROLLOUT_DAYS.len(), "a rollout did not finish in its week");
         self.scheduler.close(self.now);
-        Figures { costs: self.scheduler.costs, ..self.figures }
+        Figures { planned: self.scheduler.costs[Cause::Planned as usize], ..self.figures }
+    }
+
+    /// Starts or stops counting the node's idle time, after a change to it.
+    pub fn count_idle(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        let is_idle = host.is_cordoned && host.awaits_update && host.gang.is_none() && !host.is_faulty;
+        if let Some(since) = std::mem::replace(&mut host.idle_since, is_idle.then_some(self.now)) {
+            self.figures.idle_gpu_hours += self.now.duration_since(since).as_secs_f64() / 3600.0 * GPUS_PER_NODE;
+        }
     }
 
     fn next_moment(&self) -> Option<Timestamp> {
@@ -144,10 +151,11 @@ impl World {
             Event::Fault => self.fail(),
             Event::Mended(node) => {
                 self.hosts[node].is_faulty = false;
+                self.count_idle(node);
                 self.fleet.observe(&name(node), |facts| facts.health.get_or_insert_default().faults.clear());
                 self.reschedule();
             }
-            Event::Rollout(version) => self.roll(version),
+            Event::Rollout => self.roll(),
             Event::StepDone(node, pod) => self.end_pod(node, pod, PodPhase::Succeeded),
             Event::Booted(node, pod) => {
                 self.edit(node, |node| (node.ready, node.boot_id) = (true, now.to_string()));
@@ -174,6 +182,7 @@ impl World {
 
     fn assign(&mut self, node: usize, gang: Option<usize>) {
         self.hosts[node].gang = gang;
+        self.count_idle(node);
         if self.hosts[node].is_watched || self.fleet.config().has_survey {
             self.show_pods(node);
         }
@@ -193,6 +202,7 @@ impl World {
         if std::mem::replace(&mut self.hosts[node].is_faulty, true) {
             return;
         }
+        self.count_idle(node);
         self.interrupt(node, Cause::Fault);
         if needs_person {
             self.after(PERSON, Event::Mended(node));
@@ -207,8 +217,8 @@ impl World {
         });
     }
 
-    fn roll(&mut self, version: usize) {
-        let version = format!("{version}.0.0");
+    fn roll(&mut self) {
+        let version = "1.0.0".to_owned();
         let interrupt = Some(Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() });
         let packages =
             vec![Package { name: ROLLOUT.to_owned(), version: version.clone(), interrupt, ..Package::default() }];
@@ -216,7 +226,7 @@ impl World {
         self.fleet.set_rollout(ROLLOUT, Some(Rollout { key, revision: version, packages, ..Rollout::default() }));
         self.hosts.iter_mut().for_each(|host| host.awaits_update = true);
         self.rollout = (self.now, NODES);
-        self.figures.jobs_exposed += self.scheduler.gangs.len();
+        self.figures.load = self.busy as f64 / NODES as f64;
     }
 
     pub fn edit(&mut self, node: usize, edit: impl FnOnce(&mut Node)) {

@@ -2,6 +2,9 @@
 
 use crate::{BatchStrategy, Growth};
 
+/// How many failed batches in a row stop a compartment whose policy does not say.
+const DEFAULT_FAILURE_THRESHOLD: usize = 3;
+
 /// What a compartment remembers of its batches. It is kept in the rollout's status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BatchState {
@@ -30,7 +33,7 @@ impl Tally {
 }
 
 impl BatchState {
-    /// Past the safety limit, failures neither slow nor stop the compartment.
+    /// Past the safety limit, failures neither slow the compartment nor count towards its own threshold.
     fn is_early(&self, strategy: &BatchStrategy, members: usize) -> bool {
         self.completed_nodes.saturating_add(self.failed_nodes).saturating_mul(100) / members.max(1)
             < strategy.safety_limit
@@ -58,9 +61,10 @@ impl BatchState {
         self.last_batch_failed = batch.ok * 100 / batch.total().max(1) < threshold;
         self.consecutive_failures =
             if self.last_batch_failed { self.consecutive_failures.saturating_add(1) } else { 0 };
-        self.should_stop |= strategy.is_some_and(|strategy| {
-            let is_over = |limit| self.last_batch_failed && self.consecutive_failures >= limit;
-            strategy.failure_threshold.is_some_and(is_over) && self.is_early(strategy, members)
-        });
+        self.should_stop |= match strategy.and_then(|strategy| Some((strategy, strategy.failure_threshold?))) {
+            Some((strategy, limit)) => self.consecutive_failures >= limit && self.is_early(strategy, members),
+            // Three large batches may be past the safety limit already.
+            None => self.consecutive_failures >= DEFAULT_FAILURE_THRESHOLD,
+        };
     }
 }

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
 use super::lane::Lane;
-use super::{BatchState, Grant, Place, Turn};
+use super::{Admissions, BatchState, Grant, Place, Turn};
 use crate::{Compartment, CompartmentProgress, DEFAULT_COMPARTMENT, Growth, Rollout};
 
 /// The nodes of one rollout, each in the lane of its compartment.
@@ -22,6 +22,7 @@ pub(super) struct Member {
     pub turn: Turn,
     pub place: Place,
     pub compartments: BTreeSet<String>,
+    pub is_unbudgeted: bool,
 }
 
 /// A plain budget is one compartment with no strategy.
@@ -29,7 +30,8 @@ fn compartments(rollout: &Rollout) -> Vec<Compartment> {
     match &rollout.deployment {
         Some(deployment) => deployment.compartments.iter().chain([&deployment.default]).cloned().collect(),
         None => {
-            vec![Compartment { name: DEFAULT_COMPARTMENT.to_owned(), budget: rollout.budget, ..Default::default() }]
+            let budget = rollout.budget.unwrap_or_default();
+            vec![Compartment { name: DEFAULT_COMPARTMENT.to_owned(), budget, ..Default::default() }]
         }
     }
 }
@@ -43,15 +45,18 @@ impl Campaign {
     pub fn update(&mut self, node: &str, member: Option<Member>) {
         let earlier = self.members.remove(node);
         if let Some(earlier) = &earlier {
-            lane(&mut self.lanes, &self.ranking, earlier).remove(node, &earlier.turn, earlier.place);
+            lane(&mut self.lanes, &self.ranking, earlier).remove(node, earlier);
             earlier.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() -= 1);
         }
         let Some(member) = member else { return };
         member.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() += 1);
         let lane = lane(&mut self.lanes, &self.ranking, &member);
-        lane.insert(node, &member.turn, member.place);
+        lane.insert(node, &member);
         match (earlier.map(|earlier| earlier.place), member.place) {
-            (Some(Place::Working | Place::Reserved), Place::Aside { failed: false, .. }) => lane.vacate(),
+            (
+                Some(Place::Working | Place::Reserved),
+                Place::Aside { failed: false, .. } | Place::Busy | Place::Waiting,
+            ) => lane.vacate(),
             (Some(Place::Working), place) => lane.note_result(place),
             _ => {}
         }
@@ -71,36 +76,34 @@ impl Campaign {
         let ranking: Vec<_> = named.into_iter().map(|compartment| compartment.name.clone()).collect();
         if ranking != self.ranking {
             for (node, member) in &self.members {
-                lane(&mut self.lanes, &self.ranking, member).remove(node, &member.turn, member.place);
-                lane(&mut self.lanes, &ranking, member).insert(node, &member.turn, member.place);
+                lane(&mut self.lanes, &self.ranking, member).remove(node, member);
+                lane(&mut self.lanes, &ranking, member).insert(node, member);
             }
             self.ranking = ranking;
         }
     }
 
-    /// The nodes that may join a batch now, and those that lose their place in one.
-    pub fn admit(&mut self, rollout: &Rollout) -> Vec<(String, Grant)> {
+    /// Decides which nodes join a batch, which lose their place in one, and which are cordoned to wait for jobs.
+    pub fn admit(&mut self, rollout: &Rollout, admissions: &mut Admissions) {
         // Nothing is scored or reset by a spec that cannot be acted on.
         if rollout.halted.is_some() {
-            return Vec::new();
+            return;
         }
         self.rank(rollout);
-        let (mut nodes, mut yields) = (Vec::new(), Vec::new());
+        let (name, mut orders) = (|| rollout.name().to_owned(), self.admitted..);
         for compartment in compartments(rollout) {
             let lane = self.lanes.entry(compartment.name.clone()).or_default();
-            let admitted = lane.admit(&compartment, rollout.deployment.is_some());
-            if admitted.is_empty() {
-                yields.extend(lane.yields(&compartment));
-            }
-            nodes.extend(admitted);
+            let round = lane.admit(&compartment, rollout.deployment.is_some());
+            let joins = round.joins.into_iter().zip(&mut orders);
+            let grants = &mut admissions.grants;
+            grants.extend(joins.map(|(node, order)| (node, Grant::Batch { rollout: name(), order })));
+            grants.extend(round.yields.into_iter().map(|(node, heir)| (node, Grant::Yield { rollout: name(), heir })));
+            grants.extend(round.waits.into_iter().map(|node| (node, Grant::Wait { rollout: name() })));
+            admissions.displaced.extend(round.displaced);
         }
         if self.is_done() && rollout.resets_batches() {
             self.reset();
         }
-        let name = || rollout.name().to_owned();
-        let joins =
-            nodes.into_iter().zip(self.admitted..).map(|(node, order)| (node, Grant::Batch { rollout: name(), order }));
-        joins.chain(yields.into_iter().map(|(node, heir)| (node, Grant::Yield { rollout: name(), heir }))).collect()
     }
 
     pub fn is_done(&self) -> bool {
@@ -117,6 +120,8 @@ impl Campaign {
 
     pub fn progress(&self, rollout: &Rollout) -> Vec<CompartmentProgress> {
         let empty = Lane::default();
-        compartments(rollout).iter().map(|c| self.lanes.get(&c.name).unwrap_or(&empty).progress(c)).collect()
+        let progress =
+            |it: &Compartment| self.lanes.get(&it.name).unwrap_or(&empty).progress(it, rollout.deployment.is_some());
+        compartments(rollout).iter().map(progress).collect()
     }
 }

@@ -1,8 +1,33 @@
 use std::collections::BTreeSet;
 
 use super::batch::{BatchState, Tally};
+use super::campaign::Member;
 use super::{Place, Turn};
-use crate::{Allowance, Compartment, CompartmentProgress};
+use crate::{Allowance, BatchStrategy, Compartment, CompartmentProgress, DEFAULT_BUDGET, Growth};
+
+type Nodes = BTreeSet<(Turn, String)>;
+
+/// What a lane has decided in one round of admission.
+#[derive(Default)]
+pub(super) struct Round {
+    pub joins: Vec<String>,
+    /// The reserved nodes that must give up their place, each with the node that has a better claim to it.
+    pub yields: Vec<(String, Option<String>)>,
+    pub waits: Vec<String>,
+    pub displaced: Vec<String>,
+}
+
+/// Up to `room` of `nodes`, less a unit that this would cut in two.
+fn uncut(nodes: &Nodes, room: usize, go_together: fn(&Turn, &Turn) -> bool) -> usize {
+    match nodes.iter().nth(room) {
+        Some((next, _)) => nodes.iter().take(room).take_while(|(turn, _)| !go_together(turn, next)).count(),
+        None => nodes.len(),
+    }
+}
+
+fn names<'n>(nodes: impl Iterator<Item = &'n (Turn, String)>) -> Vec<String> {
+    nodes.map(|(_, node)| node.clone()).collect()
+}
 
 /// The nodes of one compartment, which go in batches. A batch opens when the one before has no node left at work.
 #[derive(Clone, Debug, Default, Hash)]
@@ -15,9 +40,13 @@ pub(super) struct Lane {
     stuck: usize,
     failed_in_service: usize,
     unhealthy: usize,
-    queue: BTreeSet<(Turn, String)>,
+    /// Nodes that will be interrupted with no budget stated anywhere.
+    unbudgeted: usize,
+    queue: Nodes,
     /// They count as working.
-    reserved: BTreeSet<(Turn, String)>,
+    reserved: Nodes,
+    busy: Nodes,
+    waiting: Nodes,
     /// Places left in the open batch, for nodes that an earlier rollout lets go late.
     vacancies: usize,
     results: Tally,
@@ -29,11 +58,12 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    fn count(&mut self, place: Place, change: isize) {
+    fn count(&mut self, &Member { place, is_unbudgeted, .. }: &Member, change: isize) {
         let (failed, out) =
             if let Place::Aside { failed, out } = place { (failed, out) } else { (place == Place::Unhealthy, false) };
         let counters = [
             (&mut self.members, true),
+            (&mut self.unbudgeted, is_unbudgeted),
             (&mut self.done, place == Place::Done),
             (&mut self.working, matches!(place, Place::Working | Place::Reserved)),
             (&mut self.unhealthy, place == Place::Unhealthy),
@@ -46,22 +76,24 @@ impl Lane {
         }
     }
 
-    fn list(&mut self, place: Place) -> Option<&mut BTreeSet<(Turn, String)>> {
+    fn list(&mut self, place: Place) -> Option<&mut Nodes> {
         match place {
             Place::Queued => Some(&mut self.queue),
             Place::Reserved => Some(&mut self.reserved),
+            Place::Busy => Some(&mut self.busy),
+            Place::Waiting => Some(&mut self.waiting),
             _ => None,
         }
     }
 
-    pub fn insert(&mut self, node: &str, turn: &Turn, place: Place) {
-        self.count(place, 1);
-        self.list(place).map(|list| list.insert((turn.clone(), node.to_owned())));
+    pub fn insert(&mut self, node: &str, member: &Member) {
+        self.count(member, 1);
+        self.list(member.place).map(|list| list.insert((member.turn.clone(), node.to_owned())));
     }
 
-    pub fn remove(&mut self, node: &str, turn: &Turn, place: Place) {
-        self.count(place, -1);
-        self.list(place).map(|list| list.remove(&(turn.clone(), node.to_owned())));
+    pub fn remove(&mut self, node: &str, member: &Member) {
+        self.count(member, -1);
+        self.list(member.place).map(|list| list.remove(&(member.turn.clone(), node.to_owned())));
     }
 
     /// A node of the open batch has stopped working. One that is only blocked is not scored.
@@ -91,13 +123,42 @@ impl Lane {
         self.done == self.members
     }
 
-    /// Unless `tolerates_failures`, a failed node keeps its slot: nobody has said how many failures are acceptable.
-    pub fn admit(&mut self, compartment: &Compartment, tolerates_failures: bool) -> Vec<String> {
-        let (ceiling, strategy) = (compartment.budget.of(self.members), compartment.strategy.as_ref());
-        let size = self.batch_size(compartment);
+    /// Unless a `DeploymentPolicy` paces it, a failed node keeps its slot: nobody has said how many may fail.
+    pub fn admit(&mut self, compartment: &Compartment, is_paced: bool) -> Round {
+        self.turn_batch(compartment);
+        let ceiling = if self.is_halted(compartment, is_paced) { 0 } else { self.ceiling(compartment) };
+        let used = self.working + self.stuck + if is_paced { 0 } else { self.failed_in_service };
+        let free = ceiling.saturating_sub(used);
+
+        // A node that is out already need not wait for a plain budget's next batch.
+        let out = self.queue.iter().take(free).take_while(|(turn, _)| !turn.is_in_service).count();
+        let room = free.min(self.vacancies.max(if compartment.strategy.is_none() { out } else { 0 }));
+        // A unit that the batch would cut in two is left for the next, unless it is all there is.
+        let mut joins = match uncut(&self.queue, room, Turn::goes_with) {
+            0 if self.working == 0 => room.min(self.queue.len()),
+            whole => whole,
+        };
+
+        // Waiting nodes have only the room that is left, and the newcomers wait until those too many have gone.
+        let excess = (joins.max(out) + self.waiting.len()).saturating_sub(free);
+        if excess > 0 && joins > out {
+            joins = uncut(&self.queue, joins.saturating_sub(excess).max(out), Turn::goes_with);
+        }
+        self.vacancies = self.vacancies.saturating_sub(joins);
+        Round {
+            joins: names(self.queue.iter().take(joins)),
+            yields: if joins == 0 { self.yields(used.saturating_sub(ceiling)) } else { Vec::new() },
+            waits: self.next_to_wait(compartment, free.saturating_sub(self.waiting.len())),
+            displaced: names(self.waiting.iter().rev().take(excess)),
+        }
+    }
+
+    /// Scores the open batch and opens the next, if no node is at work.
+    fn turn_batch(&mut self, compartment: &Compartment) {
+        let (size, strategy) = (self.batch_size(compartment), compartment.strategy.as_ref());
         // The last leader's reservations were never stored, and it may have left no status to restore.
         if !std::mem::replace(&mut self.resumed, true) {
-            self.vacancies = size.saturating_sub(self.working + (self.done + self.failed) % size);
+            self.vacancies = size.saturating_sub(self.working + (self.done + self.failed) % size.max(1));
         }
         if std::mem::take(&mut self.restored) {
             let bad = self.failed.saturating_sub(self.state.failed_nodes);
@@ -116,64 +177,70 @@ impl Lane {
             }
             self.vacancies = self.batch_size(compartment);
         }
-        let used = self.working + self.stuck + if tolerates_failures { 0 } else { self.failed_in_service };
-        let free = if self.is_halted(compartment) { 0 } else { ceiling.saturating_sub(used) };
-        // A node that is out already need not wait for a plain budget's next batch.
-        let out =
-            self.queue.iter().take(free).take_while(|(turn, _)| strategy.is_none() && !turn.is_in_service).count();
-        let admitted = self.heads(free.min(self.vacancies.max(out)));
-        self.vacancies = self.vacancies.saturating_sub(admitted.len());
-        admitted
+    }
+
+    fn ceiling(&self, compartment: &Compartment) -> usize {
+        if self.unbudgeted > 0 { DEFAULT_BUDGET } else { compartment.budget }.of(self.members)
     }
 
     /// The budget caps what the strategy asks for.
     fn batch_size(&self, compartment: &Compartment) -> usize {
-        let ceiling = compartment.budget.of(self.members);
+        let ceiling = self.ceiling(compartment);
         compartment.strategy.map_or(ceiling, |strategy| self.state.next_size(&strategy, self.members).min(ceiling))
     }
 
-    /// Up to `room` nodes. A unit that the batch would cut in two is left for the next, unless it is all there is.
-    fn heads(&self, room: usize) -> Vec<String> {
-        let mut heads: Vec<_> = self.queue.iter().take(room).collect();
-        if let Some((next, _)) = self.queue.iter().nth(room) {
-            let uncut = heads.iter().take_while(|(turn, _)| !turn.goes_with(next)).count();
-            heads.truncate(if uncut + self.working > 0 { uncut } else { room });
+    /// Once no idle node is left to do, a few busy ones stop taking work: half of the budget, and at most a tenth.
+    fn next_to_wait(&self, compartment: &Compartment, room: usize) -> Vec<String> {
+        let Some((first, _)) = self.busy.first().filter(|_| self.queue.is_empty() && self.working == 0) else {
+            return Vec::new();
+        };
+        // The rest of a domain that has been cordoned in part goes first, whatever their number.
+        let begun: BTreeSet<_> = self.waiting.iter().filter(|it| it.0.whole).map(|it| &it.0.domain).collect();
+        let rest = self.busy.iter().take_while(|_| !begun.is_empty()).filter(|it| begun.contains(&it.0.domain));
+        if rest.clone().next().is_some() {
+            return names(rest.take(room));
         }
-        heads.into_iter().map(|(_, node)| node.clone()).collect()
+        let few = self.ceiling(compartment).div_ceil(2).min(DEFAULT_BUDGET.of(self.members));
+        // Their jobs may all end at once, and small batches would then leave them idle for long.
+        let few = match compartment.strategy {
+            Some(BatchStrategy { growth: Growth::Fixed, initial_batch, .. }) => few.min(initial_batch),
+            _ => few,
+        };
+        let count = match uncut(&self.busy, room.min(few.saturating_sub(self.waiting.len())), Turn::waits_with) {
+            0 if self.waiting.is_empty() => self.busy.iter().take(room).take_while(|it| it.0.waits_with(first)).count(),
+            count => count,
+        };
+        names(self.busy.iter().take(count))
     }
 
-    /// The reserved nodes that must give up their place, each with the node that has a better claim to it.
-    pub fn yields(&self, compartment: &Compartment) -> Vec<(String, Option<String>)> {
-        if self.is_halted(compartment) {
-            return self.reserved.iter().map(|(_, node)| (node.clone(), None)).collect();
+    /// The `excess` worst of the reserved nodes, or else those that a queued node should go before.
+    fn yields(&self, excess: usize) -> Vec<(String, Option<String>)> {
+        if excess > 0 {
+            return self.reserved.iter().rev().take(excess).map(|(_, node)| (node.clone(), None)).collect();
         }
         let swaps = self.reserved.iter().rev().zip(&self.queue).take_while(|(worst, best)| best < worst);
         swaps.map(|((_, node), (_, heir))| (node.clone(), Some(heir.clone()))).collect()
     }
 
     /// One unhealthy node is enough, unless a strategy says how many failures are.
-    fn is_halted(&self, compartment: &Compartment) -> bool {
-        self.is_stopped(compartment)
+    fn is_halted(&self, compartment: &Compartment, is_paced: bool) -> bool {
+        self.state.should_stop && is_paced
             || self.unhealthy > 0 && compartment.strategy.is_none_or(|strategy| strategy.failure_threshold.is_none())
     }
 
-    fn is_stopped(&self, compartment: &Compartment) -> bool {
-        self.state.should_stop && compartment.strategy.is_some()
-    }
-
-    pub fn progress(&self, compartment: &Compartment) -> CompartmentProgress {
+    pub fn progress(&self, compartment: &Compartment, is_paced: bool) -> CompartmentProgress {
         CompartmentProgress {
             name: compartment.name.clone(),
             growth: compartment.strategy.map(|strategy| strategy.growth),
             matched: self.members,
             ceiling: match compartment.budget {
                 Allowance::Percent(_) if self.members == 0 => 0,
-                budget => budget.of(self.members),
+                _ => self.ceiling(compartment),
             },
             in_progress: self.working,
             completed: self.done,
-            is_stopped: self.is_stopped(compartment) && !self.is_done(),
-            batches: self.state,
+            is_stopped: self.state.should_stop && is_paced && !self.is_done(),
+            batches: BatchState { should_stop: self.state.should_stop && is_paced, ..self.state },
         }
     }
 }

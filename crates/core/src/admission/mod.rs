@@ -6,6 +6,7 @@
 mod batch;
 mod campaign;
 mod lane;
+mod peers;
 mod pool;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,8 @@ use jiff::Timestamp;
 
 pub use self::batch::BatchState;
 use self::campaign::{Campaign, Member};
+use self::peers::PeerIndex;
+pub use self::peers::{ControlPlaneNode, Peers};
 use self::pool::Pool;
 pub use self::pool::PoolReport;
 use crate::{CompartmentProgress, Config, Policy, Rollout};
@@ -26,19 +29,31 @@ pub struct Grants {
     pub outage: bool,
     /// The rollouts whose batch it may join, each with the node's order in that rollout.
     pub batches: BTreeMap<String, u64>,
+    /// The rollouts for which it may be cordoned until its jobs end.
+    pub waits: BTreeSet<String>,
     /// More nodes are cordoned than the budget allows, and this is one too many.
     pub overdrawn: bool,
+    /// It only waits for jobs, and its room is needed.
+    pub displaced: bool,
+    pub peers: Peers,
 }
 
 /// What a node takes from each budget, and what it is waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Standing {
-    /// In the pool of the named policy.
+    /// In the pool of the named policy. The name is empty for a node that has none.
     pub seat: Option<(String, Seat)>,
     /// What we have it out for, if we have.
     pub purpose: Option<Urgency>,
     /// Its drain has begun within the budget, so it is the last to wait if the budget is overdrawn.
     pub has_begun: bool,
+    /// If it is out only until its jobs end, the least urgent work that it gives way to.
+    pub yields_to: Option<Urgency>,
+    /// A rollout that wants it next would have to wait for its jobs.
+    pub runs_jobs: bool,
+    pub control_plane: Option<ControlPlaneNode>,
+    /// The rollouts that will interrupt it, and for which nobody has stated a budget.
+    pub unbudgeted: BTreeSet<String>,
     /// Its turn depends on what runs where.
     pub wants_survey: bool,
     pub has_gpus: bool,
@@ -59,7 +74,7 @@ pub struct Turn {
     pub hosts_operator: bool,
     pub domain: Option<Arc<str>>,
     pub is_busy: bool,
-    pub job: Option<Arc<str>>,
+    pub group: Option<Arc<str>>,
     pub created: Timestamp,
     /// Its domain leaves as one.
     pub whole: bool,
@@ -71,7 +86,12 @@ impl Turn {
         self.is_in_service
             && other.is_in_service
             && self.domain == other.domain
-            && (self.whole || self.job.is_some() && self.job == other.job)
+            && (self.whole || self.group.is_some() && self.group == other.group)
+    }
+
+    /// The same for nodes that are cordoned only to wait. That costs a job nothing, so its nodes need not go as one.
+    fn waits_with(&self, other: &Self) -> bool {
+        self.whole && self.goes_with(other)
     }
 }
 
@@ -83,23 +103,69 @@ pub enum Urgency {
     Planned,
 }
 
+/// Lower goes first in a pool's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Priority {
+    pub urgency: Urgency,
+    /// The work could not begin until the node's jobs have ended.
+    pub waits: bool,
+}
+
+impl From<Urgency> for Priority {
+    fn from(urgency: Urgency) -> Self {
+        Self { urgency, waits: false }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Seat {
     InService,
-    /// A node that is `down` is NotReady, so it counts as out already.
+    /// A node that `is_out` is NotReady or cordoned already.
     Queued {
-        urgency: Urgency,
-        down: bool,
+        priority: Priority,
+        is_out: bool,
     },
-    /// Out of service, but not under our cordon.
+    /// Out of service for reasons that are not ours.
     Unavailable,
-    /// Under our cordon or taint since then.
-    Taken(Timestamp),
+    /// Our work may be going on there, though no claim has it: it was cancelled, or its record cannot be read.
+    Finishing,
+    /// It has had a slot since then.
+    Taken {
+        since: Timestamp,
+        origin: Origin,
+    },
+}
+
+/// How a node that we have taken would stand without us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    InService,
+    Cordoned,
+    Down,
+}
+
+impl Seat {
+    fn is_taken(self) -> bool {
+        matches!(self, Self::Taken { .. })
+    }
+
+    fn was_out(self) -> bool {
+        matches!(self, Self::Taken { origin: Origin::Cordoned | Origin::Down, .. })
+    }
+
+    /// Whether it counts against `maxUnavailable`.
+    pub fn is_out(self) -> bool {
+        !matches!(self, Self::InService | Self::Queued { is_out: false, .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Queued,
+    /// It would have to wait for its jobs, so it queues apart.
+    Busy,
+    /// Cordoned until its jobs end, or about to be. It uses up budget, and is in no batch.
+    Waiting,
     /// In the open batch, and waiting for its pool. It has stored nothing, so its place can be taken back.
     Reserved,
     Working,
@@ -116,13 +182,19 @@ pub enum Place {
 impl Standing {
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
     pub(crate) fn retain(&mut self, earlier: &Self) {
-        if let (Some((_, seat)), Some((_, taken @ Seat::Taken(_)))) = (&mut self.seat, &earlier.seat) {
+        if let (Some((_, seat)), Some((_, taken @ Seat::Taken { .. }))) = (&mut self.seat, &earlier.seat) {
             (*seat, self.purpose) = (*taken, earlier.purpose);
             self.has_begun |= earlier.has_begun;
+            self.yields_to = earlier.yields_to.map(|earlier| self.yields_to.unwrap_or(earlier));
+        }
+        if let (Some(node), Some(earlier)) = (&mut self.control_plane, earlier.control_plane) {
+            node.taken_since = earlier.taken_since.or(node.taken_since);
         }
         for (rollout, place) in &mut self.places {
-            if earlier.places.get(rollout) == Some(&Place::Working) && *place != Place::Unhealthy {
-                *place = Place::Working;
+            match (earlier.places.get(rollout), *place) {
+                (_, Place::Unhealthy | Place::Working) => {}
+                (Some(kept @ (Place::Working | Place::Waiting)), _) => *place = *kept,
+                _ => {}
             }
         }
     }
@@ -140,36 +212,72 @@ pub(crate) enum Grant {
         rollout: String,
         heir: Option<String>,
     },
+    Wait {
+        rollout: String,
+    },
     Overdrawn(bool),
+    Displaced(bool),
+}
+
+/// What one round of admission has decided.
+#[derive(Default)]
+struct Admissions {
+    grants: Vec<(String, Grant)>,
+    /// These two are found afresh in every round.
+    overdrawn: BTreeSet<String>,
+    displaced: BTreeSet<String>,
+}
+
+impl Admissions {
+    fn grant_outages<'n>(&mut self, nodes: impl Iterator<Item = &'n String>) {
+        self.grants.extend(nodes.map(|node| (node.clone(), Grant::Outage)));
+    }
+}
+
+/// Makes `told` equal to `found`, and returns what each node that differed must be told.
+fn news(told: &mut BTreeSet<String>, found: BTreeSet<String>, grant: fn(bool) -> Grant) -> Vec<(String, Grant)> {
+    let news = found.symmetric_difference(told).map(|node| (node.clone(), grant(found.contains(node)))).collect();
+    *told = found;
+    news
 }
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Ledger {
     pools: BTreeMap<String, Pool>,
     campaigns: BTreeMap<String, Campaign>,
+    peers: PeerIndex,
+    overdrawn: BTreeSet<String>,
+    displaced: BTreeSet<String>,
     /// How many nodes want a survey.
     pub surveyors: usize,
 }
 
 impl Ledger {
-    pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) {
+    /// Returns the nodes whose [`peers`](Self::peers) may have changed.
+    pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) -> Vec<String> {
         self.surveyors = self.surveyors + usize::from(new.wants_survey) - usize::from(old.wants_survey);
         if let Some((policy, seat)) = &old.seat {
-            self.pools.entry(policy.clone()).or_default().remove(node, old, *seat);
+            self.pools.entry(policy.clone()).or_default().set(node, old, *seat, false);
         }
         if let Some((policy, seat)) = &new.seat {
-            self.pools.entry(policy.clone()).or_default().insert(node, new, *seat);
+            self.pools.entry(policy.clone()).or_default().set(node, new, *seat, true);
         }
         for rollout in old.places.keys().filter(|rollout| !new.places.contains_key(*rollout)) {
             self.campaign(rollout).update(node, None);
         }
         for (rollout, place) in &new.places {
             let compartments = new.compartments.get(rollout).cloned().unwrap_or_default();
-            self.campaign(rollout).update(node, Some(Member { turn: new.turn.clone(), place: *place, compartments }));
+            let (turn, is_unbudgeted) = (new.turn.clone(), new.unbudgeted.contains(rollout));
+            self.campaign(rollout).update(node, Some(Member { turn, place: *place, compartments, is_unbudgeted }));
         }
         for (rollout, order) in &new.orders {
             self.count_admitted(rollout, order.saturating_add(1));
         }
+        self.peers.replace(node, old, new)
+    }
+
+    pub fn peers(&self, node: &str, standing: &Standing) -> Peers {
+        self.peers.of(node, standing)
     }
 
     fn campaign(&mut self, rollout: &str) -> &mut Campaign {
@@ -178,23 +286,26 @@ impl Ledger {
 
     /// The caller must plan each granted node again, and file its new standing, before it asks for more.
     pub fn admit(&mut self, config: &Config) -> Vec<(String, Grant)> {
-        let mut grants = Vec::new();
-        for (name, pool) in &mut self.pools {
-            grants
-                .extend(config.policies.get(name).map(|policy| pool.admit(policy)).unwrap_or_else(|| pool.dissolve()));
-        }
-        self.pools.retain(|name, _| config.policies.contains_key(name));
+        self.pools.retain(|_, pool| !pool.is_empty());
         self.campaigns.retain(|name, _| config.rollouts.contains_key(name));
-        for (name, rollout) in &config.rollouts {
-            grants.extend(self.campaign(name).admit(rollout));
+        let mut admissions = Admissions::default();
+        for (name, pool) in &self.pools {
+            pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), &mut admissions);
         }
+        for (name, rollout) in &config.rollouts {
+            self.campaign(name).admit(rollout, &mut admissions);
+        }
+        let Admissions { mut grants, overdrawn, displaced } = admissions;
+        grants.extend(news(&mut self.overdrawn, overdrawn, Grant::Overdrawn));
+        grants.extend(news(&mut self.displaced, displaced, Grant::Displaced));
         grants
     }
 
-    /// Whether the pool of a node with this standing has more nodes out than its budget allows.
-    pub fn is_over_budget(&self, standing: &Standing, down: bool, config: &Config) -> bool {
-        let pool = standing.seat.as_ref().and_then(|(name, _)| self.pools.get(name).zip(config.policies.get(name)));
-        pool.is_some_and(|(pool, policy)| pool.is_over(policy.max_unavailable, down))
+    /// Whether a node that is about to be taken, with this standing, is more than its pool's budget allows.
+    pub fn is_over_budget(&self, standing: &Standing, config: &Config) -> bool {
+        let (Some((name, seat)), Some(purpose)) = (&standing.seat, standing.purpose) else { return false };
+        let policy = config.policies.get(name).unwrap_or(Policy::implicit());
+        self.pools.get(name).is_some_and(|pool| pool.is_over(policy, purpose, seat.was_out()))
     }
 
     pub fn pool_report(&self, policy: &Policy) -> PoolReport {

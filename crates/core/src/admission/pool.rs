@@ -1,31 +1,56 @@
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Grant, Place, Seat, Standing, Turn, Urgency};
-use crate::{Allowance, Policy};
+use super::{Admissions, Origin, Place, Priority, Seat, Standing, Turn, Urgency};
+use crate::Policy;
 
-type Entry = (Urgency, Turn, String);
+type Entry = (Priority, Turn, String);
+/// How many nodes of each domain are out for rollouts.
+type Touched = BTreeMap<Arc<str>, usize>;
 
-/// The nodes of one `FleetPolicy`, and its limits on how many are out.
+/// The nodes of one `FleetPolicy`, or those that have none, and the limits on how many are out.
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Pool {
     members: usize,
     gpu_members: usize,
     unavailable: usize,
-    /// Those whose drain has begun come first, and then the earliest.
-    taken: BTreeSet<(Reverse<bool>, Timestamp, String)>,
-    /// Of those taken: how many for a fault, and how many for a rollout that will give them back by itself.
+    finishing: usize,
+    taken: BTreeSet<Slot>,
+    /// Those that we took when they were down already, and that still are.
+    taken_down: BTreeSet<Slot>,
+    /// Of those taken: how many would be out without us, how many are out for a fault, and how many for a rollout that
+    /// will give them back by itself.
+    out_anyway: usize,
     repairing: usize,
     updating: usize,
-    /// How many nodes of each domain are out for rollouts.
-    touched: BTreeMap<Arc<str>, usize>,
+    waiters: BTreeSet<Waiter>,
+    touched: Touched,
     queue: BTreeSet<Entry>,
-    /// NotReady nodes that wait for a cordon.
-    down_queue: BTreeSet<Entry>,
-    overdrawn: BTreeSet<String>,
+    /// Nodes that wait for a slot, and are NotReady or cordoned already.
+    out_queue: BTreeSet<Entry>,
+}
+
+/// Where the budget is overdrawn, the highest are the ones too many. A late cordon bears the time of its decision, so
+/// time alone would let it pass a node that is losing its pods already.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Slot {
+    only_waits: bool,
+    is_untouched: bool,
+    since: Timestamp,
+    node: String,
+}
+
+/// A node that is cordoned only until its jobs end.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Waiter {
+    since: Timestamp,
+    node: String,
+    priority: Priority,
+    origin: Origin,
+    /// Its domain, if it counts as touched.
+    domain: Option<Arc<str>>,
 }
 
 /// How a pool stands.
@@ -41,23 +66,37 @@ pub struct PoolReport {
     pub domains_touched: usize,
     /// Nodes whose fault waits for the budget.
     pub repairs_waiting: usize,
-    /// The quarantines that the breaker counts now, and how many trip it.
+    /// The quarantines that the breaker counts now, and the most nodes that it counts against one check.
     pub recent_quarantines: usize,
+    pub widest_check: usize,
+    /// How many of either it allows.
     pub breaker_threshold: usize,
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T, is_present: bool) {
+    _ = if is_present { set.insert(item) } else { set.remove(&item) };
+}
+
+fn count_domain(touched: &mut Touched, domain: &Arc<str>, change: isize) {
+    match touched.get(domain).copied().unwrap_or_default().saturating_add_signed(change) {
+        0 => touched.remove(domain),
+        count => touched.insert(Arc::clone(domain), count),
+    };
 }
 
 impl Pool {
     /// All but what concerns the breaker.
     pub fn report(&self, policy: &Policy) -> PoolReport {
-        let (queues, limit) = ([&self.queue, &self.down_queue].into_iter(), policy.max_unavailable.of(self.members));
+        let (queues, limit) = ([&self.queue, &self.out_queue].into_iter(), self.limit(policy));
+        let is_repair = |(priority, ..): &&Entry| priority.urgency == Urgency::Repair;
         PoolReport {
             nodes: self.members,
             gpu_nodes: self.gpu_members,
             allowed_out: limit,
             reserved: policy.reserved(limit),
-            out: self.used(false),
+            out: self.used(policy, Urgency::Planned, false),
             domains_touched: self.touched.len(),
-            repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(|it| it.0 == Urgency::Repair)).count(),
+            repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(is_repair)).count(),
             ..PoolReport::default()
         }
     }
@@ -67,101 +106,149 @@ impl Pool {
         if self.gpu_members > 0 { self.gpu_members } else { self.members }
     }
 
-    pub fn insert(&mut self, node: &str, standing: &Standing, seat: Seat) {
-        self.count(standing, seat, 1);
-        match seat {
-            Seat::InService | Seat::Unavailable => {}
-            Seat::Taken(since) => _ = self.taken.insert((Reverse(standing.has_begun), since, node.to_owned())),
-            Seat::Queued { urgency, down } => {
-                _ = self.queue(down).insert((urgency, standing.turn.clone(), node.to_owned()))
-            }
-        }
+    pub fn is_empty(&self) -> bool {
+        self.members == 0
     }
 
-    pub fn remove(&mut self, node: &str, standing: &Standing, seat: Seat) {
-        self.count(standing, seat, -1);
-        match seat {
-            Seat::InService | Seat::Unavailable => {}
-            Seat::Taken(since) => _ = self.taken.remove(&(Reverse(standing.has_begun), since, node.to_owned())),
-            Seat::Queued { urgency, down } => {
-                _ = self.queue(down).remove(&(urgency, standing.turn.clone(), node.to_owned()))
-            }
-        }
-    }
-
-    fn queue(&mut self, down: bool) -> &mut BTreeSet<Entry> {
-        if down { &mut self.down_queue } else { &mut self.queue }
-    }
-
-    fn count(&mut self, standing: &Standing, seat: Seat, change: isize) {
-        let is_planned = standing.purpose == Some(Urgency::Planned);
+    /// Files a node's standing, or takes it out again.
+    pub fn set(&mut self, node: &str, standing: &Standing, seat: Seat, is_present: bool) {
+        let (is_planned, change) = (standing.purpose == Some(Urgency::Planned), if is_present { 1 } else { -1 });
         let counters = [
             (&mut self.members, true),
             (&mut self.gpu_members, standing.has_gpus),
             (&mut self.unavailable, seat == Seat::Unavailable),
+            (&mut self.finishing, seat == Seat::Finishing),
+            (&mut self.out_anyway, seat.is_taken() && seat.was_out()),
             (&mut self.repairing, standing.purpose == Some(Urgency::Repair)),
             (&mut self.updating, is_planned && standing.places.values().any(|place| *place == Place::Working)),
         ];
         for (counter, _) in counters.into_iter().filter(|(_, applies)| *applies) {
             *counter = counter.saturating_add_signed(change);
         }
-        if let Some(domain) = standing.turn.domain.as_ref().filter(|_| is_planned) {
-            match self.touched.get(domain).copied().unwrap_or_default().saturating_add_signed(change) {
-                0 => self.touched.remove(domain),
-                count => self.touched.insert(Arc::clone(domain), count),
-            };
+        let domain = standing.turn.domain.clone().filter(|_| is_planned);
+        domain.iter().for_each(|domain| count_domain(&mut self.touched, domain, change));
+
+        match seat {
+            Seat::InService | Seat::Unavailable | Seat::Finishing => {}
+            Seat::Queued { priority, is_out } => {
+                let queue = if is_out { &mut self.out_queue } else { &mut self.queue };
+                toggle(queue, (priority, standing.turn.clone(), node.to_owned()), is_present);
+            }
+            Seat::Taken { since, origin } => {
+                let (only_waits, is_untouched) = (standing.yields_to.is_some(), !standing.has_begun);
+                let slots = if origin == Origin::Down { &mut self.taken_down } else { &mut self.taken };
+                toggle(slots, Slot { only_waits, is_untouched, since, node: node.to_owned() }, is_present);
+                if let Some(urgency) = standing.yields_to {
+                    let (node, priority) = (node.to_owned(), Priority { urgency, waits: true });
+                    toggle(&mut self.waiters, Waiter { since, node, priority, origin, domain }, is_present);
+                }
+            }
         }
     }
 
-    /// How many nodes stand in the way of a cordon. A node that is down takes nothing more out of service, but its
-    /// cordon outlasts a network blip, so our own cordons never pass the limit.
-    fn used(&self, down: bool) -> usize {
-        self.taken.len() + if down { 0 } else { self.unavailable + self.down_queue.len() }
+    fn limit(&self, policy: &Policy) -> usize {
+        policy.max_unavailable.of(self.members)
     }
 
-    pub fn is_over(&self, budget: Allowance, down: bool) -> bool {
-        self.used(down) > budget.of(self.members)
+    /// How many nodes stand in the way of taking one more for such work.
+    fn used(&self, policy: &Policy, urgency: Urgency, is_out: bool) -> usize {
+        let taken = self.taken.len() + self.taken_down.len();
+        match urgency {
+            // It takes nothing more out of service. But it is emptied, and its cordon outlasts a network blip.
+            _ if is_out => taken,
+            // A faulty node would go on taking jobs, so only what we ourselves took out of service holds it back.
+            Urgency::Repair => taken + self.finishing - self.out_anyway,
+            // Nobody has said that a node which is cordoned for good should stop all work.
+            _ if policy.is_implicit() => taken + self.finishing,
+            _ => taken + self.finishing + self.unavailable + self.out_queue.len(),
+        }
     }
 
-    /// Grants the most urgent kind of work that waits. The caller asks again once those grants have been filed.
-    pub fn admit(&mut self, policy: &Policy) -> Vec<(String, Grant)> {
-        let limit = policy.max_unavailable.of(self.members);
-        let kept = policy.reserved(limit).saturating_sub(self.repairing);
-        let room =
-            |urgency, down| limit.saturating_sub(self.used(down) + if urgency == Urgency::Repair { 0 } else { kept });
-        let heads = [(&self.down_queue, true), (&self.queue, false)].into_iter().flat_map(|(queue, down)| match queue
-            .first()
-            .map(|(urgency, ..)| *urgency)
-        {
-            None => Vec::new(),
-            Some(Urgency::Planned) if !down => self.next_unit(policy, room(Urgency::Planned, down), limit - kept),
-            Some(urgency) => queue.iter().take_while(|it| it.0 == urgency).take(room(urgency, down)).collect(),
-        });
-        let mut grants: Vec<_> = heads.map(|(.., node)| (node.clone(), Grant::Outage)).collect();
-
-        // The budget was lowered, or a deposed leader's cordon landed late. A late cordon bears the time of its
-        // decision, so time alone would let it pass a node that is losing its pods already.
-        let excess = self.taken.iter().rev().take(self.taken.len().saturating_sub(limit));
-        let overdrawn: BTreeSet<String> = excess.map(|(.., node)| node.clone()).collect();
-        let changed = overdrawn.symmetric_difference(&self.overdrawn);
-        grants.extend(changed.map(|node| (node.clone(), Grant::Overdrawn(overdrawn.contains(node)))));
-        self.overdrawn = overdrawn;
-        grants
+    /// Whether a node that is about to be taken is one too many.
+    pub fn is_over(&self, policy: &Policy, urgency: Urgency, is_out: bool) -> bool {
+        self.used(policy, urgency, is_out) > self.limit(policy)
     }
 
-    /// Its policy has gone.
-    pub fn dissolve(&mut self) -> Vec<(String, Grant)> {
-        std::mem::take(&mut self.overdrawn).into_iter().map(|node| (node, Grant::Overdrawn(false))).collect()
+    /// Grants the most urgent kind of work that can go. The caller asks again once those grants have been filed.
+    pub fn admit(&self, policy: &Policy, admissions: &mut Admissions) {
+        let queues = [(&self.out_queue, true), (&self.queue, false)].into_iter();
+        let mut heads: Vec<_> = queues.filter_map(|(queue, is_out)| Some((queue.first()?.0, is_out))).collect();
+        heads.sort_by_key(|(priority, _)| *priority);
+        for (priority, is_out) in heads {
+            let (granted, displaced) = self.serve(policy, priority, is_out);
+            admissions.displaced.extend(displaced.iter().map(|waiter| waiter.node.clone()));
+            admissions.grant_outages(granted.iter().map(|(.., node)| node));
+            if !(granted.is_empty() && displaced.is_empty()) {
+                break;
+            }
+        }
+
+        // The budget was lowered, a deposed leader's cordon landed late, or a faulty node could not wait.
+        for slots in [&self.taken, &self.taken_down] {
+            for slot in slots.iter().rev().take(slots.len().saturating_sub(self.limit(policy))) {
+                let excess = if slot.only_waits { &mut admissions.displaced } else { &mut admissions.overdrawn };
+                excess.insert(slot.node.clone());
+            }
+        }
     }
 
-    /// The nodes that a rollout may take next: one node, or a job's or a domain's. `most` is the most room there can be.
-    fn next_unit(&self, policy: &Policy, room: usize, most: usize) -> Vec<&Entry> {
-        let mut candidates = self.candidates(policy).take_while(|_| room > 0).peekable();
-        let mut units = std::iter::from_fn(|| {
-            let first = candidates.next()?;
-            let mates = std::iter::from_fn(|| candidates.next_if(|(_, turn, _)| turn.goes_with(&first.1)));
-            Some(std::iter::once(first).chain(mates).collect::<Vec<_>>())
-        });
+    /// The nodes at the head of a queue that may go now, and the waiters that must make room for more.
+    fn serve(&self, policy: &Policy, priority: Priority, is_out: bool) -> (Vec<&Entry>, Vec<&Waiter>) {
+        let limit = self.limit(policy);
+        let kept = match priority.urgency {
+            Urgency::Repair => 0,
+            _ => policy.reserved(limit).saturating_sub(self.repairing),
+        };
+        // The latest go first, since they have drained least. One that stays out when it is let go makes no room.
+        let makes_room =
+            |waiter: &&Waiter| priority < waiter.priority && (is_out || waiter.origin == Origin::InService);
+        let mut yielding: Vec<_> = self.waiters.iter().rev().filter(makes_room).collect();
+        let used = self.used(policy, priority.urgency, is_out) + kept;
+        let (room, most_room) = (limit.saturating_sub(used), (limit + yielding.len()).saturating_sub(used));
+
+        if priority.urgency == Urgency::Planned && (!is_out || priority.waits) {
+            let queue = if is_out { &self.out_queue } else { &self.queue };
+            let mut touched = self.touched.clone();
+            yielding.iter().flat_map(|it| &it.domain).for_each(|domain| count_domain(&mut touched, domain, -1));
+            let candidates = candidates(queue, priority, policy, &touched);
+            let unit = match priority.waits {
+                true => self.next_to_wait(candidates, room, limit),
+                false => self.next_unit(candidates, most_room, limit - kept),
+            };
+            return self.make_room(policy, unit, room, yielding, &touched);
+        }
+        let queue = if is_out { &self.out_queue } else { &self.queue };
+        let mut wanted: Vec<_> = queue.iter().take_while(|it| it.0 == priority).take(most_room).collect();
+        yielding.truncate(wanted.len().saturating_sub(room));
+        wanted.truncate(room);
+        (wanted, yielding)
+    }
+
+    /// Grants `unit` whole, or else names waiters that are in its way. `busy` has the domains touched without them.
+    fn make_room<'p>(
+        &self,
+        policy: &Policy,
+        unit: Vec<&'p Entry>,
+        room: usize,
+        mut yielding: Vec<&'p Waiter>,
+        busy: &Touched,
+    ) -> (Vec<&'p Entry>, Vec<&'p Waiter>) {
+        let Some((_, turn, _)) = unit.first() else { return Default::default() };
+        let is_touched = turn.domain.as_ref().is_none_or(|domain| self.touched.contains_key(domain));
+        if !is_touched && !may_touch_more(policy, &self.touched) {
+            let domain = yielding.iter().flat_map(|it| &it.domain).find(|it| !busy.contains_key(*it)).cloned();
+            yielding.retain(|waiter| waiter.domain == domain);
+        } else if unit.len() > room {
+            yielding.truncate(unit.len() - room);
+        } else {
+            return (unit, Vec::new());
+        }
+        (Vec::new(), yielding)
+    }
+
+    /// The nodes that a rollout may take next: one node, or a group's or a domain's. `most` is the most room there can be.
+    fn next_unit<'p>(&self, candidates: impl Iterator<Item = &'p Entry>, room: usize, most: usize) -> Vec<&'p Entry> {
+        let mut units = units(candidates.take_while(|_| room > 0), Turn::goes_with);
         let Some(mut first) = units.next() else { return Vec::new() };
         if first.len() > room && first.len() <= most {
             // Room is coming. Letting smaller units by would keep it from ever being enough.
@@ -174,23 +261,58 @@ impl Pool {
         first
     }
 
-    /// The queue, with the domains that are touched already first, and no other once the limit on them is reached.
-    fn candidates(&self, policy: &Policy) -> impl Iterator<Item = &Entry> {
-        let touched = self.touched.keys().flat_map(|domain| {
-            let first = Turn {
-                is_in_service: true,
-                domain: Some(Arc::clone(domain)),
-                created: Timestamp::MIN,
-                ..Turn::default()
-            };
-            let from = self.queue.range((Urgency::Planned, first, String::new())..);
-            from.take_while(|(_, turn, _)| !turn.hosts_operator && turn.domain.as_ref() == Some(domain))
-        });
-        let may_touch_more =
-            policy.topology.as_ref().and_then(|it| it.max_domains).is_none_or(|most| self.touched.len() < most);
-        let is_untouched = |(_, turn, _): &&Entry| {
-            turn.hosts_operator || turn.domain.as_ref().is_none_or(|it| !self.touched.contains_key(it))
-        };
-        touched.chain(self.queue.iter().take_while(move |_| may_touch_more).filter(is_untouched))
+    /// The busy nodes that a rollout may cordon next. Half of the budget stays free, so that few need be displaced.
+    fn next_to_wait<'p>(
+        &self,
+        candidates: impl Iterator<Item = &'p Entry>,
+        room: usize,
+        limit: usize,
+    ) -> Vec<&'p Entry> {
+        let mut unit = units(candidates.take_while(|_| room > 0), Turn::waits_with).next().unwrap_or_default();
+        let is_begun =
+            |(_, turn, _): &&Entry| turn.whole && turn.domain.as_ref().is_some_and(|it| self.touched.contains_key(it));
+        let fits =
+            unit.iter().any(is_begun) || unit.len() <= room && self.waiters.len() + unit.len() <= limit.div_ceil(2);
+        unit.truncate(if fits || self.waiters.is_empty() { room } else { 0 });
+        unit
     }
+}
+
+fn may_touch_more(policy: &Policy, touched: &Touched) -> bool {
+    policy.topology.as_ref().and_then(|it| it.max_domains).is_none_or(|most| touched.len() < most)
+}
+
+fn units<'p>(
+    entries: impl Iterator<Item = &'p Entry>,
+    go_together: fn(&Turn, &Turn) -> bool,
+) -> impl Iterator<Item = Vec<&'p Entry>> {
+    let mut entries = entries.peekable();
+    std::iter::from_fn(move || {
+        let first = entries.next()?;
+        let mates = std::iter::from_fn(|| entries.next_if(|(_, turn, _)| go_together(turn, &first.1)));
+        Some(std::iter::once(first).chain(mates).collect())
+    })
+}
+
+/// The entries of one priority, with the domains that are touched already first, and no other once the limit on them is
+/// reached.
+fn candidates<'p>(
+    queue: &'p BTreeSet<Entry>,
+    priority: Priority,
+    policy: &Policy,
+    touched: &Touched,
+) -> impl Iterator<Item = &'p Entry> {
+    let in_touched = touched.keys().flat_map(move |domain| {
+        let first =
+            Turn { is_in_service: true, domain: Some(Arc::clone(domain)), created: Timestamp::MIN, ..Turn::default() };
+        let from = queue.range((priority, first, String::new())..);
+        from.take_while(move |(own, turn, _)| {
+            *own == priority && !turn.hosts_operator && turn.domain.as_ref() == Some(domain)
+        })
+    });
+    let may_touch_more = may_touch_more(policy, touched);
+    let is_left = |(_, turn, _): &&Entry| {
+        turn.hosts_operator || !turn.is_in_service || turn.domain.as_ref().is_none_or(|it| !touched.contains_key(it))
+    };
+    in_touched.chain(queue.iter().take_while(move |it| may_touch_more && it.0 == priority).filter(is_left))
 }

@@ -1,6 +1,7 @@
 //! A person's `NodeHold`, and a node's part of a `ValidationRequest`.
 
-use super::{Claim, fault};
+use super::Claim;
+use crate::drain::{Drain, Rules};
 use crate::planner::Pass;
 use crate::{Ask, AskPhase, ClaimId, DrainWish, Effect, Facts, HoldWish, Proof, Reason, Test, Urgency, Wish};
 
@@ -60,13 +61,16 @@ impl AskClaim<'_> {
 
     fn hold(&self, pass: &mut Pass, wish: &HoldWish) -> Result<(AskPhase, Reason), Reason> {
         wish.until.map(|until| pass.reached(until));
-        pass.take_out(self.id, Urgency::Requested)?;
+        match wish.drain {
+            DrainWish::Skip => pass.cordon(self.id, Urgency::Requested)?,
+            _ => pass.take_out(self.id, Urgency::Requested)?,
+        }
         // Whoever reads Held starts work, so the cordon must be stored by then.
         if !pass.node.state.unschedulable {
             return Err(Reason::Cordoned);
         }
         if wish.drain != DrainWish::Skip {
-            fault::drain_as(pass, self.id, wish.drain, None, None)?;
+            pass.drain(self.id, &drain(pass, wish.drain))?;
         }
         if wish.pauses_work {
             pass.await_turn_outside(self.id)?;
@@ -87,7 +91,9 @@ impl AskClaim<'_> {
         if !pass.stay_out(self.id) {
             pass.await_window(Urgency::Requested)?;
         }
-        pass.take_out(self.id, Urgency::Requested)?;
+        let drain = drain(pass, DrainWish::ByPolicy);
+        let priority = pass.priority(self.id, &drain);
+        pass.take_out(self.id, priority)?;
         // The results of an earlier request of the same name are not this one's.
         let hold = pass.hold(self.id);
         if hold.since < self.ask.created {
@@ -100,10 +106,14 @@ impl AskClaim<'_> {
                 .iter()
                 .find(|it| it.open_trial().is_some())
                 .map_or(Ok(()), |it| Err(Reason::Behind(it.claim())))?;
-            fault::drain_as(pass, self.id, DrainWish::ByPolicy, None, None)
+            pass.drain_patiently(self.id, &drain)
         };
         pass.validate(self.id, &tests, prepare).map(|()| (AskPhase::Succeeded, Reason::Complete))
     }
+}
+
+fn drain<'a>(pass: &Pass<'a>, wish: DrainWish) -> Drain<'a> {
+    pass.drain_by(Rules::Policy { wish, only_gpus: None, fault: None }, Urgency::Requested)
 }
 
 fn tests<'a>(pass: &Pass<'a>, names: &[String]) -> Result<Vec<&'a Test>, String> {

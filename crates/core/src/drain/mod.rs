@@ -1,91 +1,209 @@
 //! Which pods must leave a node, and how each of them goes.
+//!
+//! Every claim sorts pods with [`Drain::verdict`]. The claim's own rules say how a pod is removed, and the pool's
+//! protections say whether it may be.
 
-mod fault;
+mod obstacle;
+mod policy;
+mod rollout;
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::fault::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
-use crate::{DrainWish, Owner, PodId, Selector, Workload};
+pub use self::obstacle::{Blocker, Obstacle};
+pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
+pub use self::rollout::RolloutDrain;
+use crate::{Arrival, DrainWish, Gpus, Node, PROTECT, Policy, Tenancy, Urgency, Workload};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RolloutDrain {
-    /// While a pod that matches is on the node, nothing is evicted.
-    pub protected: Option<Selector>,
-    pub disable_eviction: bool,
-    pub delete_empty_dir_data: bool,
-    pub force: bool,
-    pub ignore_daemon_sets: bool,
-    pub timeout: Option<SignedDuration>,
-    pub grace: Option<SignedDuration>,
-}
-
-impl Default for RolloutDrain {
-    fn default() -> Self {
-        Self {
-            protected: None,
-            disable_eviction: false,
-            delete_empty_dir_data: true,
-            force: true,
-            ignore_daemon_sets: true,
-            timeout: None,
-            grace: None,
-        }
-    }
-}
 
 /// What is to become of one pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
+    /// A rule leaves it on the node.
     Stays,
-    /// It holds up the whole drain: no other pod is touched while it runs.
-    Protected,
+    /// It is left on the node, because removing it only has it placed there again.
+    KeepsReturning,
     /// Nothing is to be done about it, at least before `until`.
-    Wait {
-        obstacle: Obstacle,
-        until: Option<Timestamp>,
-    },
+    Wait { obstacle: Obstacle, until: Option<Timestamp> },
     /// A grace of zero drops the pod from the API at once, with its containers still running.
-    Remove {
-        evict: bool,
-        grace: Option<SignedDuration>,
-    },
+    Remove { evict: bool, grace: Option<SignedDuration> },
 }
 
 /// The circumstances of a drain.
-pub(crate) struct Occasion {
-    pub cordoned: Timestamp,
+pub(crate) struct Occasion<'a> {
+    pub node: &'a Node,
+    pub arrivals: &'a BTreeMap<String, Arrival>,
     pub began: Timestamp,
+    /// When a rollout stops waiting for jobs.
+    pub job_deadline: Option<Timestamp>,
     pub now: Timestamp,
 }
 
-/// A claim's way of draining. Claims that share a node each keep their own.
-pub(crate) enum Drain<'a> {
-    Rollout(&'a RolloutDrain),
-    Fault { drain: &'a FaultDrain, own_namespace: &'a str, wish: DrainWish, only_gpus: Option<&'a BTreeSet<String>> },
+/// One claim's drain. Claims that share a node each keep their own.
+#[derive(Clone, Copy)]
+pub(crate) struct Drain<'a> {
+    pub pool: &'a Policy,
+    pub own_namespace: &'a str,
+    /// Only a repair may remove a protected pod.
+    pub urgency: Urgency,
+    pub rules: Rules<'a>,
 }
 
-impl Drain<'_> {
+/// What a claim adds to the pool's protections.
+#[derive(Clone, Copy)]
+pub(crate) enum Rules<'a> {
+    Rollout(&'a RolloutDrain),
+    /// The policy's `faults.drain`, unless a monitor or a person wishes otherwise.
+    Policy {
+        wish: DrainWish,
+        /// The GPUs that the work concerns, if the others' pods may stay.
+        only_gpus: Option<&'a BTreeSet<String>>,
+        /// The fault that a custom drain is told of.
+        fault: Option<&'a str>,
+    },
+}
+
+impl<'a> Drain<'a> {
     pub fn verdict(&self, pod: &Workload, occasion: &Occasion) -> Verdict {
-        match self {
-            Self::Rollout(drain) => drain.verdict(pod),
-            Self::Fault { own_namespace, .. } if pod.id.namespace == *own_namespace => Verdict::Stays,
-            Self::Fault { drain, wish, only_gpus, .. } => drain.verdict(pod, *wish, *only_gpus, occasion),
+        if !self.concerns(pod) {
+            return Verdict::Stays;
+        }
+        let by_rules = match self.rules {
+            Rules::Rollout(drain) => drain.verdict(pod),
+            Rules::Policy { .. } if pod.id.namespace == self.own_namespace => Verdict::Stays,
+            Rules::Policy { wish, only_gpus, .. } => self.pool.drain.verdict(pod, wish, only_gpus.is_none(), occasion),
+        };
+        let verdict = match self.protection(pod, &by_rules, occasion) {
+            Some(wait) => wait,
+            None if matches!(by_rules, Verdict::Remove { .. }) && occasion.has_returned(pod) => {
+                let has_nothing_to_lose = pod.job.is_none() && pod.gpus == Gpus::None && pod.protection.is_none();
+                if has_nothing_to_lose { Verdict::KeepsReturning } else { wait(Obstacle::KeepsReturning) }
+            }
+            None => by_rules,
+        };
+        match self.written_off_at(pod, occasion.node) {
+            Some(time) if occasion.now >= time => Verdict::Stays,
+            time => verdict.at_most_until(time),
         }
     }
 
+    /// A pod whose GPUs are not known is taken to hold the ones at fault.
+    fn concerns(&self, pod: &Workload) -> bool {
+        match (self.rules, &pod.gpus) {
+            (Rules::Policy { wish: DrainWish::Skip, .. }, _) => false,
+            (Rules::Policy { only_gpus: Some(_), .. }, Gpus::None) => false,
+            (Rules::Policy { only_gpus: Some(gpus), .. }, Gpus::Held(held)) => !gpus.is_disjoint(held),
+            _ => true,
+        }
+    }
+
+    /// The wait for a pod that the work must not end. Once somebody has deleted it, that lasts for its grace period.
+    fn protection(&self, pod: &Workload, by_rules: &Verdict, occasion: &Occasion) -> Option<Verdict> {
+        let lasts = |until: Option<Timestamp>| until.is_none_or(|until| occasion.now < until);
+        if self.urgency == Urgency::Repair || !lasts(pod.gone_by) {
+            return None;
+        }
+        // An autoscaler's mark only asks not to be evicted, and many a system pod that no drain touches has one.
+        let mark = pod.protection.filter(|mark| {
+            self.pool.jobs.honours(mark.key)
+                && lasts(mark.until)
+                && (mark.key == PROTECT || *by_rules != Verdict::Stays)
+        });
+        let is_job = || pod.job.is_some() || !pod.is_daemon() && self.pool.drain.protects(pod);
+        let (obstacle, until) = match (self.rules, mark) {
+            (Rules::Rollout(RolloutDrain { protected: Some(selector), .. }), _)
+                if selector.matches(&pod.id.namespace, &pod.labels) =>
+            {
+                (Obstacle::NonInterrupt, None)
+            }
+            (_, Some(mark)) => (Obstacle::Protected(mark.key), mark.until),
+            (Rules::Rollout(_), None) if is_job() && lasts(occasion.job_deadline) => {
+                (Obstacle::Job { name: pod.job.clone(), until: occasion.job_deadline }, occasion.job_deadline)
+            }
+            _ => return None,
+        };
+        Some(Verdict::Wait { obstacle, until }.at_most_until(pod.gone_by))
+    }
+
+    /// From when the pod holds up nothing, because no kubelet will end it.
+    fn written_off_at(&self, pod: &Workload, node: &Node) -> Option<Timestamp> {
+        let policy = &self.pool.drain;
+        let dropped = pod.gone_by.filter(|_| pod.forced).map(|time| after(time, policy.grace));
+        // A rollout can do nothing on a node that is down, and the node may come back with its jobs alive.
+        let down_since = node.not_ready_since.filter(|_| !node.ready && matches!(self.rules, Rules::Policy { .. }));
+        let stranded = down_since.and_then(|since| match (node.is_unreachable, pod.gone_by, pod.ready) {
+            (true, Some(_), _) => Some(Timestamp::MIN),
+            (true, None, _) => Some(after(since, policy.not_ready_timeout)),
+            (false, _, false) => Some(after(since.max(pod.unready_since.unwrap_or(since)), policy.not_ready_timeout)),
+            (false, _, true) => None,
+        });
+        dropped.into_iter().chain(stranded).min()
+    }
+
+    /// How long a rollout waits for a node's jobs. It cannot cut short what the pool has promised them.
+    pub fn job_deadline(&self) -> Option<SignedDuration> {
+        match self.rules {
+            Rules::Rollout(drain) => drain.job_deadline.max(self.pool.jobs.deadline),
+            Rules::Policy { .. } => None,
+        }
+    }
+
+    /// Whether the survey says that this drain would have to wait for pods to end by themselves.
+    pub fn would_wait(&self, tenancy: &Tenancy) -> bool {
+        let is_selected = |selector| tenancy.selected.contains(selector);
+        let by_rules = match self.rules {
+            Rules::Rollout(drain) => {
+                let has_jobs = !tenancy.jobs.is_empty() || self.pool.drain.protecting_selectors().any(is_selected);
+                drain.protected.iter().any(is_selected)
+                    || has_jobs && self.job_deadline().is_none_or(|deadline| deadline.is_positive())
+            }
+            Rules::Policy { wish, .. } => {
+                tenancy.is_busy && wish == DrainWish::ByPolicy && self.pool.drain.mode == DrainMode::AllowCompletion
+            }
+        };
+        by_rules || tenancy.protections.iter().any(|key| self.pool.jobs.honours(key))
+    }
+
+    /// The other controller that removes this node's pods, if one does.
+    pub fn custom(&self, node: &Node) -> Option<&'a CustomDrain> {
+        let is_skipped = matches!(self.rules, Rules::Policy { wish: DrainWish::Skip, .. });
+        self.pool.drain.custom.as_ref().filter(|custom| !is_skipped && custom.nodes.matches(&node.labels))
+    }
+
     pub fn is_of_whole_node(&self) -> bool {
-        !matches!(self, Self::Fault { only_gpus: Some(_), .. } | Self::Fault { wish: DrainWish::Skip, .. })
+        !matches!(self.rules, Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { wish: DrainWish::Skip, .. })
     }
 
     pub fn timeout(&self) -> Option<SignedDuration> {
+        match self.rules {
+            Rules::Rollout(drain) => drain.timeout,
+            Rules::Policy { .. } => None,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&'a str> {
+        match self.rules {
+            Rules::Rollout(_) => None,
+            Rules::Policy { fault, .. } => fault,
+        }
+    }
+}
+
+impl Occasion<'_> {
+    /// Whether the pod replaces one that had itself come in spite of the cordon, and was removed.
+    fn has_returned(&self, pod: &Workload) -> bool {
+        pod.gone_by.is_none() && self.arrivals.get(&pod.lineage()).is_some_and(|it| pod.created > it.created)
+    }
+}
+
+impl Verdict {
+    /// Has a wait looked at again by `time`.
+    fn at_most_until(self, time: Option<Timestamp>) -> Self {
         match self {
-            Self::Rollout(drain) => drain.timeout,
-            Self::Fault { .. } => None,
+            Self::Wait { obstacle, until } => Self::Wait { obstacle, until: until.into_iter().chain(time).min() },
+            verdict => verdict,
         }
     }
 }
@@ -94,63 +212,7 @@ fn wait(obstacle: Obstacle) -> Verdict {
     Verdict::Wait { obstacle, until: None }
 }
 
-impl RolloutDrain {
-    fn verdict(&self, pod: &Workload) -> Verdict {
-        match pod {
-            _ if self.protected.as_ref().is_some_and(|selector| selector.matches(&pod.labels)) => Verdict::Protected,
-            Workload { owner: Owner::Kubelet, .. } | Workload { tolerates_cordon: true, .. } => Verdict::Stays,
-            Workload { owner: Owner::DaemonSet, .. } if self.ignore_daemon_sets => Verdict::Stays,
-            Workload { gone_by: Some(_), .. } => wait(Obstacle::Terminating),
-            Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged),
-            Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => wait(Obstacle::EmptyDir),
-            _ => {
-                Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) }
-            }
-        }
-    }
-}
-
 /// Durations come from users, so the sum may be out of range.
 pub(crate) fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
     time.checked_add(duration).unwrap_or(Timestamp::MAX)
-}
-
-/// A pod that a drain is waiting for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Blocker {
-    pub obstacle: Obstacle,
-    pub pod: PodId,
-}
-
-/// Those that need a person sort first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Obstacle {
-    /// The API server refused the eviction, in these words.
-    Refused(String),
-    Unmanaged,
-    EmptyDir,
-    UnknownGpus,
-    Protected,
-    Running,
-    RunningUntil(Timestamp),
-    /// It has been given notice.
-    Checkpointing(Timestamp),
-    Terminating,
-}
-
-impl fmt::Display for Blocker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = match &self.obstacle {
-            Obstacle::Refused(message) => &format!("eviction refused: {message}"),
-            Obstacle::Unmanaged => "has no controller, and drainConfig.force is false",
-            Obstacle::EmptyDir => "has an emptyDir, and drainConfig.deleteEmptyDirData is false",
-            Obstacle::Protected => "matches podNonInterruptLabels",
-            Obstacle::Running => "allowed to finish",
-            Obstacle::UnknownGpus => "uses GPUs, and has no dgxc.nvidia.com/devices annotation to say which",
-            Obstacle::RunningUntil(deadline) => &format!("allowed to run until {deadline:.0}"),
-            Obstacle::Checkpointing(deadline) => &format!("given until {deadline:.0} to checkpoint"),
-            Obstacle::Terminating => "leaving",
-        };
-        write!(f, "{}/{} ({why})", self.pod.namespace, self.pod.name)
-    }
 }

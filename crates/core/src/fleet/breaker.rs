@@ -1,14 +1,20 @@
 //! Each pool's circuit breaker. It trips here, and only [`Fleet::set_breaker`] closes it.
+//!
+//! It trips for one check when that has fired on too many nodes, whether or not the budget has let them go. It trips
+//! for all when too many nodes are quarantined in a short time, whatever the checks.
+
+mod firings;
 
 use jiff::Timestamp;
 
+pub(super) use self::firings::Firings;
 use super::{Fleet, put};
 use crate::history::Stamp;
 use crate::{Breaker, Episode, Plan, Policy, PoolReport};
 
 impl Fleet {
     pub fn breaker(&self, policy: &str) -> Breaker {
-        self.config.breakers.get(policy).copied().unwrap_or_default()
+        self.config.breakers.get(policy).cloned().unwrap_or_default()
     }
 
     pub fn set_breaker(&mut self, policy: &str, breaker: Option<Breaker>) {
@@ -21,18 +27,59 @@ impl Fleet {
         let mut report = self.ledger.pool_report(policy);
         if let Some(threshold) = self.ledger.breaker_threshold(policy) {
             report.recent_quarantines = self.recently_quarantined(policy, now).count();
+            let counts = self.firings.checks().map(|check| self.nodes_failing(policy, check, now));
+            report.widest_check = counts.max().unwrap_or_default();
             report.breaker_threshold = threshold;
         }
         report
     }
 
+    /// Whether something that happened to `node` counts in this pool. `pool` is where the node was then, if known.
+    fn is_in_pool(&self, node: &str, pool: Option<&String>, policy: &Policy) -> bool {
+        let seat = || self.nodes.get(node)?.standing.seat.as_ref();
+        pool.or_else(|| seat().map(|(pool, _)| pool)) == Some(&policy.name)
+    }
+
+    fn nodes_failing(&self, policy: &Policy, check: &str, now: Timestamp) -> usize {
+        let memory = policy.breaker.map(|rule| rule.memory()).unwrap_or_default();
+        let closed_at = self.breaker(&policy.name).closed_at;
+        let counted = self.firings.of(check).filter(|(node, firing)| {
+            firing.opened > closed_at
+                && (self.firings.is_open(node, check) || now.duration_since(firing.opened) < memory)
+                && self.is_in_pool(node, firing.pool.as_ref(), policy)
+        });
+        counted.count()
+    }
+
+    /// Trips for each check that has newly fired on too many of a pool's nodes, and says whether there was one.
+    pub(super) fn judge_checks(&mut self, now: Timestamp) -> bool {
+        let mut has_tripped = false;
+        for (pool, check) in self.firings.take_news(now) {
+            let (mut breaker, policy) = (self.breaker(&pool), self.config.policies.get(&pool));
+            let is_too_wide = policy.filter(|_| !breaker.suspects(&check)).is_some_and(|policy| {
+                // Counting goes over every node that has failed the check, so it is spared while they are too few.
+                self.ledger.breaker_threshold(policy).is_some_and(|threshold| {
+                    self.firings.count(&check) > threshold && self.nodes_failing(policy, &check, now) > threshold
+                })
+            });
+            if is_too_wide {
+                (breaker.tripped, has_tripped) = (true, true);
+                breaker.suspects.insert(check);
+                self.set_breaker(&pool, Some(breaker));
+            }
+        }
+        has_tripped
+    }
+
+    /// Those that a suspected check explains are no evidence against the others.
     fn recently_quarantined(&self, policy: &Policy, now: Timestamp) -> impl Iterator<Item = &str> {
         let window = policy.breaker.map(|rule| rule.window).unwrap_or_default();
         let since = now.checked_sub(window).unwrap_or(Timestamp::MIN);
-        let closed_at = self.breaker(&policy.name).closed_at;
+        let Breaker { closed_at, suspects, .. } = self.breaker(&policy.name);
         let counted = self.history.quarantined(since).filter(move |(node, stamp)| {
-            let seat = self.nodes.get(*node).and_then(|slot| slot.standing.seat.as_ref());
-            stamp.opened > closed_at && stamp.pool.as_ref().or(seat.map(|(pool, _)| pool)) == Some(&policy.name)
+            stamp.opened > closed_at
+                && self.is_in_pool(node, stamp.pool.as_ref(), policy)
+                && !suspects.iter().any(|check| self.firings.has_fired(node, check))
         });
         counted.map(|(node, _)| node.as_str())
     }
@@ -56,7 +103,7 @@ impl Fleet {
             && self.history.most_quarantines() >= threshold
             && self.recently_quarantined(policy, now).filter(|other| *other != node).count() >= threshold;
         if trips {
-            self.set_breaker(&name, Some(Breaker { tripped: true, ..breaker }));
+            self.set_breaker(&name, Some(Breaker { tripped: true, ..Breaker::closed(breaker.closed_at) }));
         } else {
             self.history.note_quarantine(node, Stamp { at: now, opened: episode.since, pool: Some(name) });
         }

@@ -33,7 +33,7 @@ pub struct Outing {
     /// What time had to pass for, since the outings before it.
     pub after: Option<Reason>,
     pub cordons: bool,
-    /// The pods that its drain waits for, and will not itself remove.
+    /// The pods that its drain waits for, without limit or up to a deadline.
     pub awaited: Vec<Blocker>,
     pub evicted: Vec<PodId>,
     pub reboots: usize,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use self::breaker::Firings;
 pub use self::forecast::{Forecast, Outing, Standstill};
 use self::queue::{Queue, Ticket};
 use crate::admission::{Grant, Ledger};
@@ -34,6 +35,7 @@ pub struct Fleet {
     ledger: Ledger,
     ledger_changed: bool,
     history: History,
+    firings: Firings,
     /// Nodes whose standing is out of date.
     dirty: BTreeSet<String>,
     queue: Queue,
@@ -205,6 +207,7 @@ impl Fleet {
     /// Takes note of an `Incident`, open or closed.
     pub fn set_past(&mut self, name: &str, incident: Option<PastIncident>) {
         self.dirty.extend(incident.iter().map(|it| it.node.clone()).filter(|node| self.nodes.contains_key(node)));
+        incident.iter().for_each(|incident| self.firings.note_past(incident));
         self.history.set(name, incident);
     }
 
@@ -229,8 +232,7 @@ impl Fleet {
             if slot.turn != Turn::Idle {
                 continue;
             }
-            let down = slot.facts.node.as_ref().is_some_and(|node| !node.ready);
-            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, down, &self.config) {
+            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, &self.config) {
                 // Another node has dropped out since the grant, which has not been used yet.
                 slot.facts.grants.outage = false;
                 self.dirty.insert(node);
@@ -241,12 +243,11 @@ impl Fleet {
                 }
                 let slot = self.nodes.get_mut(&node)?;
                 slot.turn = Turn::Acting { again: false };
-                if plan.state.record.has_begun_drain() && !slot.standing.has_begun && !slot.facts.grants.overdrawn {
-                    let standing = Standing { has_begun: true, ..slot.standing.clone() };
-                    self.ledger.replace(&node, &slot.standing, &standing);
-                    (slot.standing, self.ledger_changed) = (standing, true);
-                }
                 let (facts, follows_failure) = (slot.facts.clone(), slot.is_unsure);
+                if plan.state.record.has_begun_drain() && !slot.facts.grants.overdrawn {
+                    let standing = Standing { has_begun: true, ..slot.standing.clone() };
+                    self.file(&node, standing);
+                }
                 return Some(Decision { facts, node, now, plan, epoch: self.epoch, follows_failure });
             }
         }
@@ -319,7 +320,7 @@ impl Fleet {
                 self.enqueue(&node, &plan);
             }
             self.ledger_changed = false;
-            if self.update_barriers() {
+            if self.update_barriers() || self.judge_checks(now) {
                 continue;
             }
             for (node, grant) in self.ledger.admit(&self.config) {
@@ -332,7 +333,9 @@ impl Fleet {
                             self.observe(&heir, |facts| _ = facts.grants.batches.insert(rollout, order));
                         }
                     }
+                    Grant::Wait { rollout } => _ = grants.waits.insert(rollout),
                     Grant::Overdrawn(overdrawn) => grants.overdrawn = overdrawn,
+                    Grant::Displaced(displaced) => grants.displaced = displaced,
                 }
                 self.dirty.insert(node);
             }
@@ -373,7 +376,9 @@ impl Fleet {
         let past = faulty.map(|node| (self.history.repairs_of(&node.machine), self.history.offences_of(&node.machine)));
         (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
+        facts.grants.peers = self.ledger.peers(node, &slot.standing);
         let plan = plan(&slot.facts, now);
+        self.firings.note(node, &slot.facts, &plan);
 
         let mut standing = plan.standing.clone();
         if slot.turn != Turn::Idle || slot.is_unsure {
@@ -382,25 +387,37 @@ impl Fleet {
         // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
         let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
         let grants = &mut slot.facts.grants;
-        grants.outage &= planned.has_node_out() && stored.is_some_and(|record| !record.has_node_out());
+        grants.outage &= plan.takes_slot;
+        grants.waits.retain(|rollout| {
+            let claim = ClaimId::Rollout(rollout.clone());
+            plan.standing.places.get(rollout) == Some(&Place::Waiting)
+                && !stored.is_some_and(|it| it.is_waiting(&claim))
+        });
         grants.batches.retain(|rollout, _| {
             let claim = ClaimId::Rollout(rollout.clone());
             plan.standing.places.get(rollout) == Some(&Place::Reserved)
                 || planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
         });
         slot.facts.shrink();
-        if standing != slot.standing {
-            self.ledger.replace(node, &slot.standing, &standing);
-            slot.standing = standing;
-            self.ledger_changed = true;
-        }
 
         let timer = if let Turn::InDoubt { until } = slot.turn { Some(until) } else { plan.wake_at };
         if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
             self.timers.remove(&(old, node.to_owned()));
         }
         self.timers.extend(timer.map(|time| (time, node.to_owned())));
+        self.file(node, standing);
         plan
+    }
+
+    /// Puts a node's standing in the ledger, and has those planned again whose turn depends on it.
+    fn file(&mut self, node: &str, standing: Standing) {
+        let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.standing != standing) else { return };
+        let affected = self.ledger.replace(node, &slot.standing, &standing);
+        (slot.standing, self.ledger_changed) = (standing, true);
+        let is_stale = |node: &String| {
+            self.nodes.get(node).is_some_and(|slot| slot.facts.grants.peers != self.ledger.peers(node, &slot.standing))
+        };
+        self.dirty.extend(affected.into_iter().filter(is_stale));
     }
 
     fn enqueue(&mut self, node: &str, plan: &Plan) {

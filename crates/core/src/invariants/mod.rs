@@ -4,12 +4,14 @@
 //! Neither knows anything of the planner, so the model checker, simulations and cluster tests can share them.
 
 mod rest;
+mod terms;
 mod violation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
 pub use self::rest::at_rest;
+pub use self::terms::{Consent, Terms};
 pub use self::violation::Violation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,10 +20,21 @@ pub enum Actor {
     Person,
 }
 
+/// A pod, as whoever runs it sees it. The test that made the pod says this, and never the planner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stakes {
+    /// Ending it loses work.
+    pub is_job: bool,
+    pub is_protected: bool,
+    /// It has nothing to lose, and has been put back twice in spite of the cordon.
+    pub keeps_returning: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Happening {
     /// The node is in the named pool, and counts against no other's budget.
     Joined(String),
+    RunsControlPlane,
     Deleted,
     Cordoned(Actor),
     Uncordoned(Actor),
@@ -30,8 +43,15 @@ pub enum Happening {
     /// With the key of a taint that bars pods.
     Tainted(Actor, String),
     Untainted(Actor, String),
-    /// Whether the node is out of service apart from any cordon: NotReady, or behind our taint.
-    Unavailable(bool),
+    /// How the node is out of service apart from any cordon: NotReady, or behind a taint of ours.
+    Unavailable {
+        is_down: bool,
+        is_barred: bool,
+    },
+    /// The operator has stored that the node is drained.
+    Drained,
+    /// The operator has no more work for the node, whoever's cordon it is under.
+    LetGo,
     /// It has joined a batch of a rollout that may have `budget` nodes at once.
     Admitted {
         rollout: String,
@@ -39,8 +59,8 @@ pub enum Happening {
     },
     /// The named rollout has let go of it.
     Discharged(String),
-    /// A pod that every drain must see gone.
-    WorkloadArrived(String),
+    /// A pod that no documented rule leaves on the node, whatever it tolerates and whether or not it is Ready.
+    WorkloadArrived(String, Stakes),
     WorkloadGone(String),
     WorkloadEvicted(String),
     /// The pod of a reboot, or of a step of a package that interrupts.
@@ -63,7 +83,7 @@ pub enum Happening {
 }
 
 /// What a decision could not know by the time that its write landed. Only the Node's own write is guarded, and only
-/// by that Node's version, so these are the exact bounds of P1, P3 and P5.
+/// by that Node's version, so these are the exact bounds of P1, P3, P5 and P9.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Leeway {
     /// The node was cordoned at the decision's last consistent read, though a person may have uncordoned it since.
@@ -76,8 +96,8 @@ pub struct Leeway {
 
 #[derive(Clone, Debug, Default)]
 pub struct Checker {
-    /// The most nodes that may be out at once, in the pool of the node that is observed next.
-    pub budget: Option<usize>,
+    /// Those of the node that is observed next.
+    pub terms: Terms,
     nodes: BTreeMap<String, Watched>,
     /// Each object's statuses since the last change from outside.
     shown: BTreeMap<(String, String), Vec<String>>,
@@ -88,11 +108,16 @@ struct Watched {
     pool: String,
     cordoned_by: Option<Actor>,
     taints: BTreeMap<String, Actor>,
-    unavailable: bool,
+    is_control_plane: bool,
+    is_down: bool,
+    is_barred: bool,
+    /// It was NotReady when we cordoned it.
+    was_down: bool,
     rollouts: BTreeSet<String>,
-    workloads: BTreeSet<String>,
-    /// A workload has been evicted under our present cordon.
+    workloads: BTreeMap<String, Stakes>,
+    /// We have evicted a workload under the present cordon, and have not let go.
     is_drained_by_us: bool,
+    is_called_drained: bool,
     at_work: BTreeSet<String>,
     rebooted_for: BTreeSet<String>,
     cancelled: BTreeSet<String>,
@@ -107,7 +132,26 @@ impl Hash for Checker {
 
 impl Watched {
     fn is_out(&self) -> bool {
-        self.cordoned_by.is_some() || self.unavailable || self.taints.values().any(|actor| *actor == Actor::Operator)
+        self.cordoned_by.is_some() || self.is_down || self.is_barred || self.is_tainted_by_us()
+    }
+
+    fn is_tainted_by_us(&self) -> bool {
+        self.taints.values().any(|actor| *actor == Actor::Operator)
+    }
+
+    fn is_down_anyway(&self) -> bool {
+        self.is_down && self.was_down
+    }
+
+    fn is_out_for_us(&self) -> bool {
+        match self.cordoned_by {
+            Some(actor) => actor == Actor::Operator && !self.is_down_anyway(),
+            None => self.is_barred || self.is_tainted_by_us(),
+        }
+    }
+
+    fn endangered(&self) -> Option<&String> {
+        self.workloads.iter().find(|(_, stakes)| !stakes.keeps_returning).map(|(name, _)| name)
     }
 }
 
@@ -120,7 +164,7 @@ impl Checker {
     pub fn confirm(&self, node: &str, leeway: &mut Leeway) {
         let watched = self.nodes.get(node);
         leeway.was_cordoned = watched.is_some_and(|it| it.cordoned_by.is_some());
-        leeway.was_drained = watched.is_some_and(|it| it.workloads.is_empty());
+        leeway.was_drained = watched.is_some_and(|it| it.endangered().is_none());
     }
 
     /// Somebody other than the operator has changed something, or time has passed, so a status may go back.
@@ -148,7 +192,9 @@ impl Checker {
         let is_cordoned = watched.cordoned_by.is_some() || leeway.was_cordoned;
         match happening {
             Happening::Cordoned(Actor::Operator) | Happening::Tainted(Actor::Operator, _) if !watched.is_out() => {
-                let (out, budget) = (seen.filter(|it| it.pool == watched.pool && it.is_out()).count(), self.budget?);
+                let counts = if self.terms.is_faulty { Watched::is_out_for_us } else { Watched::is_out };
+                let (out, budget) =
+                    (seen.filter(|it| it.pool == watched.pool && counts(it)).count(), self.terms.budget?);
                 (out >= budget).then(|| Violation::OverBudget { node: node(), out, budget })
             }
             Happening::Admitted { rollout, budget } => {
@@ -167,19 +213,18 @@ impl Checker {
             Happening::WorkloadEvicted(workload) if !is_cordoned => {
                 Some(Violation::EvictionWithoutCordon { node: node(), workload: workload.clone() })
             }
-            // A cordon that lands unseen may overdraw the budget. Evictions may not.
-            Happening::WorkloadEvicted(_)
-                if watched.cordoned_by == Some(Actor::Operator) && !watched.is_drained_by_us =>
-            {
-                let drained = others.filter(|(_, it)| it.pool == watched.pool && it.is_drained_by_us).count();
-                (drained >= self.budget?).then(|| Violation::DrainedOverBudget { node: node(), drained })
+            Happening::WorkloadEvicted(workload) => {
+                self.judge_consent(name, workload).or_else(|| self.judge_first_eviction(name))
             }
             Happening::DisruptivePodCreated(pod) if !is_cordoned => {
                 Some(Violation::WorkBeforeCordon { node: node(), pod: pod.clone() })
             }
             Happening::DisruptivePodCreated(pod) if !leeway.was_drained => {
-                let workload = watched.workloads.first()?.clone();
-                Some(Violation::WorkBeforeDrain { node: node(), pod: pod.clone(), workload })
+                let (node, pod, workload) = (node(), pod.clone(), watched.endangered()?.clone());
+                Some(match watched.is_called_drained {
+                    true => Violation::WorkUnderPod { node, pod, workload },
+                    false => Violation::WorkBeforeDrain { node, pod, workload },
+                })
             }
             Happening::Rebooted(intent) if watched.rebooted_for.contains(intent) => {
                 Some(Violation::RebootedTwice { node: node(), intent: intent.clone() })
@@ -198,22 +243,50 @@ impl Checker {
         }
     }
 
+    fn judge_consent(&self, node: &str, workload: &str) -> Option<Violation> {
+        let what = match self.nodes.get(node)?.workloads.get(workload)? {
+            Stakes { is_protected: true, .. } if self.terms.consent < Consent::ProtectedPods => "protected",
+            Stakes { is_job: true, .. } if self.terms.consent < Consent::Jobs => "part of a job",
+            _ => return None,
+        };
+        Some(Violation::EndedWithoutConsent { node: node.to_owned(), workload: workload.to_owned(), what })
+    }
+
+    /// A cordon that lands unseen may overdraw the budget. Evictions may not, whoever cordoned the node.
+    fn judge_first_eviction(&self, name: &str) -> Option<Violation> {
+        let watched = self.nodes.get(name).filter(|it| it.cordoned_by.is_some() && !it.is_drained_by_us)?;
+        let (budget, node) = (self.terms.budget?, name.to_owned());
+        let drained = self.nodes.iter().filter(|(_, it)| it.is_drained_by_us);
+        if let Some((other, _)) = drained.clone().find(|(_, it)| it.is_control_plane && watched.is_control_plane) {
+            return Some(Violation::QuorumAtRisk { node, other: other.clone() });
+        }
+        let drained = drained.filter(|(_, it)| it.pool == watched.pool && !it.was_down && !watched.was_down).count();
+        (drained >= budget).then_some(Violation::DrainedOverBudget { node, drained })
+    }
+
     fn note(&mut self, node: &str, happening: Happening) {
         let Some(watched) = self.nodes.get_mut(node) else { return };
         match happening {
             Happening::Joined(pool) => watched.pool = pool,
             Happening::Deleted => _ = self.nodes.remove(node),
-            Happening::Cordoned(actor) => watched.cordoned_by = Some(actor),
+            Happening::RunsControlPlane => watched.is_control_plane = true,
+            Happening::Cordoned(actor) => (watched.cordoned_by, watched.was_down) = (Some(actor), watched.is_down),
             Happening::Reinstated => watched.cordoned_by = Some(Actor::Operator),
-            Happening::Uncordoned(_) => (watched.cordoned_by, watched.is_drained_by_us) = (None, false),
+            Happening::Uncordoned(_) => {
+                (watched.cordoned_by, watched.is_drained_by_us, watched.is_called_drained) = Default::default();
+            }
+            Happening::Drained => watched.is_called_drained = true,
+            Happening::LetGo => (watched.is_drained_by_us, watched.is_called_drained) = Default::default(),
             Happening::Tainted(actor, taint) => _ = watched.taints.insert(taint, actor),
             Happening::Untainted(_, taint) => _ = watched.taints.remove(&taint),
-            Happening::Unavailable(unavailable) => watched.unavailable = unavailable,
+            Happening::Unavailable { is_down, is_barred } => {
+                (watched.is_down, watched.is_barred) = (is_down, is_barred)
+            }
             Happening::Admitted { rollout, .. } => _ = watched.rollouts.insert(rollout),
             Happening::Discharged(rollout) => _ = watched.rollouts.remove(&rollout),
-            Happening::WorkloadArrived(workload) => _ = watched.workloads.insert(workload),
+            Happening::WorkloadArrived(workload, stakes) => _ = watched.workloads.insert(workload, stakes),
             Happening::WorkloadGone(workload) => _ = watched.workloads.remove(&workload),
-            Happening::WorkloadEvicted(_) => watched.is_drained_by_us = watched.cordoned_by == Some(Actor::Operator),
+            Happening::WorkloadEvicted(_) => watched.is_drained_by_us = watched.cordoned_by.is_some(),
             Happening::DisruptivePodCreated(pod) => _ = watched.at_work.insert(pod),
             Happening::DisruptivePodEnded(pod) => _ = watched.at_work.remove(&pod),
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),

@@ -41,7 +41,8 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
 }
 
 fn is_queued(reason: &Reason) -> bool {
-    reason.awaits_pool() || matches!(reason, Reason::Behind(_) | Reason::AwaitingBatch)
+    use Reason::*;
+    reason.awaits_pool() || matches!(reason, Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_))
 }
 
 /// Whether the reason comes with advice, or names what a person has set or broken.

@@ -33,6 +33,12 @@ pub enum Violation {
     DrainedOverBudget { node: String, drained: usize },
     #[error("P6: {node} was rebooted twice for {intent}")]
     RebootedTwice { node: String, intent: String },
+    #[error("P9: {workload} was evicted from {node}, though it is {what} and nothing allowed that")]
+    EndedWithoutConsent { node: String, workload: String, what: &'static str },
+    #[error("P9: {node} was taken for drained, and pod {pod} was created there, while {workload} still ran")]
+    WorkUnderPod { node: String, pod: String, workload: String },
+    #[error("P5: the operator disrupted the control-plane node {node} while {other} was out")]
+    QuorumAtRisk { node: String, other: String },
     #[error("P8: {claim} on {node} is stuck, with nothing for a person to do: {reason}")]
     Stuck { node: String, claim: String, reason: String },
     #[error("P8: nothing claims {node} for its fault {fault}")]

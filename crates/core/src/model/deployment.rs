@@ -19,7 +19,7 @@ pub struct Compartment {
     pub name: String,
     pub selector: Selector,
     pub budget: Allowance,
-    /// Without one, every batch is as large as the budget, and nothing stops them.
+    /// Without one, every batch is as large as the budget.
     pub strategy: Option<BatchStrategy>,
 }
 
@@ -29,9 +29,9 @@ pub struct BatchStrategy {
     pub initial_batch: usize,
     /// The percentage of a batch that must succeed.
     pub batch_threshold: usize,
-    /// How many failed batches in a row stop the compartment.
+    /// How many failed batches in a row stop the compartment, if the policy says.
     pub failure_threshold: Option<usize>,
-    /// The percentage of progress from which failures neither slow nor stop it.
+    /// The percentage of progress from which failures neither slow it nor count towards `failure_threshold`.
     pub safety_limit: usize,
 }
 

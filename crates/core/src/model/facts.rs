@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answer, Ask, Breaker, ClaimId, Delegate, Fault, Health, LabelSet, Node, Offence, OpenIncident, PastRepair, PodId,
-    Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, Tenancy, WorkPod, Workload,
+    PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, Tenancy, WorkPod, Workload,
 };
 use crate::Grants;
 
@@ -105,6 +105,12 @@ impl Config {
         selecting.min_by_key(|policy| Reverse(policy.selector.0.len()))
     }
 
+    /// The selectors by which rollouts and policies have a rollout wait for pods.
+    pub fn protecting_selectors(&self) -> BTreeSet<&PodSelector> {
+        let of_rollouts = self.rollouts.values().filter_map(|rollout| rollout.drain.protected.as_ref());
+        of_rollouts.chain(self.policies.values().flat_map(|policy| policy.drain.protecting_selectors())).collect()
+    }
+
     /// By priority, then by name.
     pub fn rollouts_in_order(&self) -> Vec<&Rollout> {
         let mut rollouts: Vec<&Rollout> = self.rollouts.values().map(Arc::as_ref).collect();
@@ -122,6 +128,9 @@ impl Facts {
             }
         }
         shrink(&mut self.grants.batches);
+        if self.grants.waits.is_empty() {
+            self.grants.waits = BTreeSet::new();
+        }
         shrink(&mut self.work_pods);
         shrink(&mut self.incidents);
         shrink(&mut self.requests);

@@ -173,6 +173,8 @@ pub struct PastIncident {
     pub cancelled: bool,
     /// Its first fault.
     pub summary: String,
+    /// The checks that raised its faults, unless it was forced or adopted.
+    pub checks: BTreeSet<String>,
     /// When each repair began, and its group.
     pub repairs: BTreeSet<(Timestamp, String)>,
 }

@@ -4,6 +4,14 @@ use jiff::Timestamp;
 
 use super::{Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, Record, RolloutKey, Shared, Taint};
 
+/// The labels with which kubeadm, k3s, RKE and OpenShift mark the nodes that run the API server or etcd.
+const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/etcd",
+    "node-role.kubernetes.io/master",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Node {
     pub name: String,
@@ -13,6 +21,10 @@ pub struct Node {
     pub created: Timestamp,
     pub labels: Labels,
     pub ready: bool,
+    /// While it is not ready, since when.
+    pub not_ready_since: Option<Timestamp>,
+    /// Its kubelet has stopped reporting.
+    pub is_unreachable: bool,
     /// Empty until the kubelet reports one.
     pub boot_id: String,
     /// A person has asked rollouts to pass this node by.
@@ -53,6 +65,9 @@ pub struct NodeState {
 }
 
 impl Node {
+    pub fn is_control_plane(&self) -> bool {
+        CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
+    }
     /// Keeps once what finished rollouts leave alike on every node.
     pub fn share(&mut self) {
         self.said_complete.share();

@@ -1,8 +1,13 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use wildmatch::WildMatch;
 
-use super::{Labels, Stage};
+use super::{LabelSet, Labels, Selector, Stage};
+
+/// The label or annotation with which a pod asks never to be evicted for planned work.
+pub const PROTECT: &str = "haulout.dev/protect";
 
 /// A pod of ours that works on a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +56,13 @@ pub struct Workload {
     pub created: Timestamp,
     pub labels: Labels,
     pub owner: Owner,
+    /// Its controller, as `Kind/name`. Empty if it has none.
+    pub controller: String,
+    /// The job that it belongs to, as `namespace/name`. A service's replica has none.
+    pub job: Option<Arc<str>>,
+    /// It runs Slurm's jobs, and never ends by itself.
+    pub is_slurm_worker: bool,
+    pub protection: Option<Protection>,
     pub tolerates_cordon: bool,
     pub has_empty_dir: bool,
     /// For a terminating pod, when its grace period ends.
@@ -65,11 +77,53 @@ pub struct Workload {
     pub notice: Option<Timestamp>,
 }
 
+/// A label or annotation by which a pod asks not to be evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Protection {
+    /// [`PROTECT`], or an autoscaler's key.
+    pub key: &'static str,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSelector {
+    /// With `*` and `?` as wildcards.
+    pub namespace: String,
+    pub labels: Selector,
+}
+
+impl PodSelector {
+    pub fn anywhere(labels: Selector) -> Self {
+        Self { namespace: "*".to_owned(), labels }
+    }
+
+    pub fn matches(&self, namespace: &str, labels: &impl LabelSet) -> bool {
+        self.labels.matches(labels) && WildMatch::new(&self.namespace).matches(namespace)
+    }
+
+    pub(crate) fn matches_all(&self) -> bool {
+        self.labels.0.is_empty() && self.namespace.chars().all(|c| c == '*')
+    }
+}
+
+impl Workload {
+    /// What it has in common with the pods that would replace it.
+    pub fn lineage(&self) -> String {
+        format!("{}/{}", self.id.namespace, self.controller)
+    }
+
+    /// Whether it belongs to its node, so that it has nowhere else to go.
+    pub(crate) fn is_daemon(&self) -> bool {
+        matches!(self.owner, Owner::DaemonSet | Owner::Kubelet)
+    }
+}
+
+/// The accelerators that a pod holds, of any vendor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Gpus {
     #[default]
     None,
-    /// It asks for GPUs, and nothing says which it has.
+    /// Nothing says which it has, so it may have any.
     Unknown,
     Held(BTreeSet<String>),
 }
@@ -89,6 +143,12 @@ pub enum Owner {
     /// A mirror of a static pod.
     Kubelet,
     Nobody,
+}
+
+impl std::fmt::Display for PodId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 /// The API server's latest "no" to evicting a pod.

@@ -1,6 +1,11 @@
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Calendar, JobRules, Neighbours, OffenderRule, RepairPolicy, Selector, Symptoms, Topology, Validation};
+use super::{
+    Calendar, Fault, JobRules, Neighbours, OffenderRule, RepairPolicy, Selector, Symptoms, Topology, Validation,
+};
 use crate::FaultDrain;
 
 /// A `FleetPolicy`: the rules of one pool of nodes.
@@ -26,11 +31,27 @@ pub struct Policy {
     pub repair: RepairPolicy,
 }
 
+/// The budget where nobody has stated one.
+pub(crate) const DEFAULT_BUDGET: Allowance = Allowance::Percent(10);
+
 impl Policy {
+    /// The rules of the nodes that no `FleetPolicy` selects. Its name is empty, as no object's can be.
+    pub(crate) fn implicit() -> &'static Self {
+        static IMPLICIT: LazyLock<Policy> = LazyLock::new(|| Policy {
+            max_unavailable: DEFAULT_BUDGET,
+            jobs: JobRules { prefer_idle: true, together: true, ..JobRules::default() },
+            ..Policy::default()
+        });
+        &IMPLICIT
+    }
+
+    pub(crate) fn is_implicit(&self) -> bool {
+        self.name.is_empty()
+    }
     /// How many of `limit` slots are kept for repairs. One is always left, or no rollout could ever run.
     pub fn reserved(&self, limit: usize) -> usize {
         match self.reserve {
-            None | Some(Allowance::Count(0) | Allowance::Percent(0)) => 0,
+            None => 0,
             Some(reserve) => reserve.of(limit).min(limit.saturating_sub(1)),
         }
     }
@@ -38,7 +59,7 @@ impl Policy {
 
 pub const LONGEST_BREAKER_WINDOW: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// How many quarantines a pool may see in a short time.
+/// How many of a pool's nodes may be quarantined in a short time, or fail one check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BreakerRule {
     pub percent: usize,
@@ -46,14 +67,34 @@ pub struct BreakerRule {
     pub min_nodes: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Breaker {
     pub tripped: bool,
+    /// The checks that it has tripped for. With none, a tripped breaker stops every check.
+    pub suspects: BTreeSet<String>,
     /// When it was last reset. Incidents that were open by then never count towards another trip.
     pub closed_at: Timestamp,
 }
 
+impl Breaker {
+    pub fn closed(closed_at: Timestamp) -> Self {
+        Self { closed_at, ..Self::default() }
+    }
+
+    pub(crate) fn suspects(&self, check: &str) -> bool {
+        self.tripped && (self.suspects.is_empty() || self.suspects.contains(check))
+    }
+
+    pub(crate) fn stops(&self, fault: &Fault) -> bool {
+        self.suspects(&fault.check) && fault.quarantine.as_ref().is_none_or(|marks| marks.forced_by.is_none())
+    }
+}
+
 impl BreakerRule {
+    /// For how long a check's fault still counts once it has cleared. A bad check may take hours to cross a pool.
+    pub(crate) fn memory(self) -> SignedDuration {
+        self.window.max(SignedDuration::from_hours(24))
+    }
     pub fn threshold(self, nodes: usize) -> usize {
         nodes.saturating_mul(self.percent).div_ceil(100).max(self.min_nodes).max(1)
     }
@@ -82,13 +123,17 @@ impl Default for Allowance {
 }
 
 impl Allowance {
-    /// How many of `nodes` it allows: rounded down, and at least one.
+    /// How many of `nodes` it allows. A share is rounded down, but only zero allows none.
     pub fn of(self, nodes: usize) -> usize {
         match self {
             Self::Count(count) => count,
-            Self::Percent(percent) => nodes.saturating_mul(percent) / 100,
+            Self::Percent(0) => 0,
+            Self::Percent(percent) => (nodes.saturating_mul(percent) / 100).max(1),
         }
-        .max(1)
+    }
+
+    pub fn is_zero(self) -> bool {
+        matches!(self, Self::Count(0) | Self::Percent(0))
     }
 }
 
@@ -97,10 +142,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_percentage_is_exact_rounds_down_and_never_reaches_zero() {
+    fn a_percentage_is_exact_rounds_down_and_reaches_zero_only_if_it_is_zero() {
         assert_eq!(Allowance::Percent(29).of(100), 29);
         assert_eq!(Allowance::Percent(10).of(19), 1);
         assert_eq!(Allowance::Percent(10).of(3), 1);
-        assert_eq!(Allowance::Count(0).of(3), 1);
+        assert_eq!([Allowance::Count(0), Allowance::Percent(0)].map(|it| it.of(3)), [0, 0]);
     }
 }

@@ -48,6 +48,9 @@ pub struct Record {
     /// The whole node has been drained under this cordon.
     #[serde(skip_serializing_if = "is_default")]
     pub drained: bool,
+    /// The pods that came in spite of this cordon and were removed, by [lineage](super::Workload::lineage).
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub arrivals: BTreeMap<String, Arrival>,
     /// The annotations against scale-down that we set.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub shields: BTreeSet<String>,
@@ -78,6 +81,24 @@ pub struct Cordon {
     /// False if the node was already cordoned, in which case we never lift it.
     pub ours: bool,
     pub since: Timestamp,
+    /// The node was NotReady already.
+    #[serde(default, rename = "wasDown", skip_serializing_if = "is_default")]
+    pub was_down: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Arrival {
+    /// Of the newest pod that was removed. One that is newer still has come back a second time.
+    pub created: Timestamp,
+    /// The pod that was then left on the node, as `namespace/name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left: Option<String>,
+}
+
+impl Cordon {
+    pub fn new(ours: bool, since: Timestamp) -> Self {
+        Self { ours, since, was_down: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -112,6 +133,13 @@ pub struct Hold {
     /// It stands for another operator's cordon, and has yet to be admitted to a batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherited: bool,
+    /// It has the node cordoned only until its jobs end, and gives it up to work that can begin sooner. A rollout's
+    /// node is in no batch meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: bool,
+    /// It shares somebody else's cordon and does nothing to the node, so it takes no slot of the budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub passive: bool,
     /// A rollout's count of the nodes that it admitted before this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u64,
@@ -241,6 +269,21 @@ impl Record {
         }
     }
 
+    /// Since when the node has had a slot of the budget. Work under somebody else's cordon takes one too.
+    pub fn slot_since(&self) -> Option<Timestamp> {
+        let is_worked_on = self.holds.values().any(|hold| hold.outage && !hold.passive);
+        self.taken_since().or(self.cordon.filter(|_| is_worked_on).map(|cordon| cordon.since))
+    }
+
+    pub fn is_waiting(&self, claim: &ClaimId) -> bool {
+        self.holds.get(claim).is_some_and(|hold| hold.outage && hold.waiting)
+    }
+
+    /// The pods that drains have given up removing, as `namespace/name`.
+    pub fn left_pods(&self) -> impl Iterator<Item = &String> {
+        self.arrivals.values().filter_map(|arrival| arrival.left.as_ref())
+    }
+
     pub fn has_node_out(&self) -> bool {
         self.cordon.is_some() || self.taken_since().is_some()
     }
@@ -254,7 +297,7 @@ impl Record {
     }
 
     pub fn has_admitted(&self, claim: &ClaimId) -> bool {
-        self.holds.get(claim).is_some_and(|hold| !hold.inherited)
+        self.holds.get(claim).is_some_and(|hold| !hold.inherited && !hold.waiting)
     }
 
     pub fn keeps_out(&self, claim: &ClaimId) -> bool {

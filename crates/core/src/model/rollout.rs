@@ -38,7 +38,7 @@ pub struct Rollout {
     /// Later rollouts wait until this one is complete on all its nodes.
     pub barrier: bool,
     pub serial: bool,
-    pub budget: Allowance,
+    pub budget: Option<Allowance>,
     /// It sets the pace in place of `budget`.
     pub deployment: Option<Deployment>,
     pub runtime: Option<RuntimeRequired>,
@@ -76,6 +76,10 @@ impl Rollout {
     pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
         self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
+    }
+
+    pub(crate) fn states_budget(&self) -> bool {
+        self.budget.is_some() || self.deployment.is_some()
     }
 
     pub fn resets_batches(&self) -> bool {

@@ -20,7 +20,7 @@ impl LabelSet for BTreeMap<String, String> {
 }
 
 /// A Kubernetes label selector. With no requirements it matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Selector(pub BTreeSet<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,8 +1,11 @@
 //! What a policy says about sharing its pool: among racks, among jobs, and with other controllers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+
+use super::{PROTECT, PodSelector};
 
 /// The annotations that keep cluster-autoscaler and Karpenter from removing a node.
 pub const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
@@ -24,20 +27,29 @@ pub struct JobRules {
     /// How long a pod is given to checkpoint before planned work removes it.
     pub notice: SignedDuration,
     pub fault_notice: SignedDuration,
+    /// How long a rollout waits for a cordoned node's jobs before it evicts them.
+    pub deadline: Option<SignedDuration>,
+    pub ignore_autoscaler_marks: bool,
 }
 
 impl JobRules {
-    pub fn need_survey(&self) -> bool {
-        self.prefer_idle || self.together
+    /// Whether the label or annotation `key` protects a pod.
+    pub(crate) fn honours(&self, key: &str) -> bool {
+        key == PROTECT || !self.ignore_autoscaler_marks
     }
 }
 
-/// What runs on a node, as far as the order of work is concerned.
+/// What runs on a node, as far as the order of work is concerned. It may be stale, so no drain relies on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tenancy {
     pub is_busy: bool,
-    /// The job that it shares with other nodes.
-    pub job: Option<Arc<str>>,
+    /// The job or serving group that it shares with other nodes.
+    pub group: Option<Arc<str>>,
+    pub jobs: BTreeSet<Arc<str>>,
+    /// The keys by which its pods ask not to be evicted.
+    pub protections: BTreeSet<&'static str>,
+    /// Those of [`Config::protecting_selectors`](super::Config::protecting_selectors) that match one of its pods.
+    pub selected: BTreeSet<Arc<PodSelector>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 
 use super::{Effect, Pass};
-use crate::drain::{Drain, Occasion, Verdict, after};
-use crate::{Answer, CustomDrain, Delegate, DelegatedDrain, Delegation, Reason, Resource, digest};
+use crate::drain::after;
+use crate::{Answer, CustomDrain, Delegate, DelegatedDrain, Delegation, PodId, Reason, Resource, digest};
 
 const CREATION_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -17,15 +17,19 @@ impl<'a> Pass<'a> {
         self.facts.delegates.get(id)
     }
 
-    /// Succeeds once the other controller has said that the node is drained. `drain` picks the pods that it is told of.
-    pub fn delegate_drain(&mut self, custom: &CustomDrain, drain: &Drain, fault: Option<&str>) -> Result<(), Reason> {
-        let (cordon, workloads) = self.cordoned_workloads()?;
+    /// Succeeds once the other controller has said that the node is drained. It is told of `fault` and `pods`.
+    pub(super) fn delegate_drain(
+        &mut self,
+        custom: &CustomDrain,
+        fault: Option<&str>,
+        pods: Vec<PodId>,
+    ) -> Result<(), Reason> {
         let fresh =
             DelegatedDrain { id: digest([&self.node.uid, &self.now.to_string()]), since: self.now, done: false };
-        let DelegatedDrain { id, since, done } = self.record_mut().delegated_drain.get_or_insert(fresh).clone();
+        let DelegatedDrain { id, since, .. } = self.record_mut().delegated_drain.get_or_insert(fresh).clone();
         let is_done = matches!(self.facts.delegates.get(&id),
             Some(Delegate::Present { status, .. }) if status.eq_ignore_ascii_case(&custom.status));
-        if done || is_done {
+        if is_done {
             self.record_mut().delegated_drain = Some(DelegatedDrain { id, since, done: true });
             self.record_mut().drained = true;
             return Ok(());
@@ -47,9 +51,6 @@ impl<'a> Pass<'a> {
                 };
                 let is_asked = self.plan.effects.iter().any(|effect| matches!(effect, Effect::RequestDrain { .. }));
                 if !is_asked && refusal.is_none_or(|(at, _)| self.reached(after(at, CREATION_RETRY))) {
-                    let occasion = Occasion { cordoned: cordon.since, began: since, now: self.now };
-                    let leaving = workloads.values().filter(|pod| drain.verdict(pod, &occasion) != Verdict::Stays);
-                    let pods = leaving.map(|pod| pod.id.clone()).collect();
                     self.plan.effects.push(Effect::RequestDrain { id, fault: fault.map(str::to_owned), pods });
                 }
                 refusal.map_or(Ok(()), |(_, cause)| Err(failed(cause)))?;

@@ -3,15 +3,19 @@
 //! On every pass each live claim says again what it needs. Whatever the record holds that no claim asked for is
 //! wound down, which is how claims end and why the record alone never authorises disruption.
 
+mod budget;
 mod delegation;
 mod draining;
 mod marks;
 mod neighbours;
+mod notice;
 mod outage;
 mod pass;
 mod runs;
+mod standing;
 mod symptoms;
 mod validation;
+mod waiting;
 
 use std::collections::BTreeMap;
 
@@ -32,6 +36,8 @@ pub struct Plan {
     pub reasons: BTreeMap<ClaimId, Reason>,
     pub standing: Standing,
     pub lifecycle: Lifecycle,
+    /// It takes a slot of the pool that the stored state does not have.
+    pub takes_slot: bool,
     /// The plan looked for the node's workloads, or soon will: keep [`Facts::workloads`] up to date.
     pub watches_workloads: bool,
     /// It needed the workloads and did not have them. Fetch them and plan again instead of acting on this.
@@ -154,6 +160,7 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
 }
 
 fn advance(pass: &mut Pass, lapsed: &[&Fault]) {
+    pass.give_way();
     pass.note_issued_reboots();
     pass.absorb_validations();
     pass.excuse_symptoms(lapsed);

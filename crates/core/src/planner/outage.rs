@@ -1,16 +1,9 @@
-//! Taking a node out of service and putting it back: holds, what they wait for, and the cordon.
+//! Taking a node out of service and putting it back: holds and the cordon.
 
 use super::Pass;
-use crate::{ClaimId, Cordon, FINISHING_TAINT, Hold, Opening, Reason, Taint, Urgency};
+use crate::{ClaimId, Cordon, FINISHING_TAINT, Hold, Priority, Reason, Taint, Urgency};
 
 impl Pass<'_> {
-    /// Whether the node is out of service already, and stays so whatever we do.
-    pub fn is_out(&self) -> bool {
-        let stored = &self.node.state;
-        let is_taken = stored.record.taken_since().is_some() && !stored.released_by_hand();
-        stored.unschedulable || stored.is_finishing() || is_taken || self.has_work_to_shield()
-    }
-
     /// Keeps `claim`'s hold, or gives it one.
     pub fn hold(&mut self, claim: &ClaimId) -> &mut Hold {
         self.wanted_holds.insert(claim.clone());
@@ -23,74 +16,42 @@ impl Pass<'_> {
         self.record().keeps_out(claim) && self.hold(claim).outage
     }
 
-    /// Succeeds if the policy's windows and freezes let work begin now.
-    pub fn await_window(&mut self, urgency: Urgency) -> Result<(), Reason> {
-        let policy = self.rules();
-        // A node that is kept from workloads until a rollout has run has nothing to interrupt.
-        let binds = |binds_repairs| if urgency == Urgency::Planned { !self.awaits_runtime() } else { binds_repairs };
-        let Some(calendar) = policy.calendar.as_ref().filter(|calendar| binds(calendar.binds_repairs)) else {
-            return Ok(());
-        };
-        let opening = calendar.at(self.now);
-        let (Opening::Open { until } | Opening::Closed { until, .. }) = opening;
-        until.map(|until| self.reached(until));
-        let Opening::Closed { freeze, .. } = opening else { return Ok(()) };
-        Err(Reason::OutsideWindow { policy: policy.name.clone(), until, freeze: freeze.map(|it| it.reason.clone()) })
-    }
-
-    pub fn awaits_runtime(&self) -> bool {
-        self.node.state.taints.iter().any(|taint| self.settings().is_runtime_taint(taint))
-    }
-
-    /// Succeeds once it is known which nodes should go first.
-    pub fn await_survey(&mut self) -> Result<(), Reason> {
-        let is_needed =
-            self.rules().jobs.need_survey() && !self.is_out() && !self.awaits_runtime() && !self.facts.grants.outage;
-        self.plan.standing.wants_survey |= is_needed;
-        if is_needed && !self.facts.config.has_survey { Err(Reason::Surveying) } else { Ok(()) }
-    }
-
-    /// Succeeds if the pool's budget allows the node to be out. If not, the node queues for a slot.
-    pub fn take_slot(&mut self, urgency: Urgency) -> Result<(), Reason> {
-        let Some(policy) = self.policy.filter(|_| !self.is_out()) else { return Ok(()) };
-        self.plan.lifecycle.planned = true;
-        if urgency == Urgency::Planned {
-            self.await_survey()?;
+    /// Cordons the node for a claim that will empty it or work on it, if the budget and the control plane allow.
+    pub fn take_out(&mut self, claim: &ClaimId, priority: impl Into<Priority>) -> Result<(), Reason> {
+        let priority = priority.into();
+        if !self.record().keeps_out(claim) {
+            self.await_control_plane()?;
+            let waiting = self.facts.grants.peers.control_plane_waiting.clone().filter(|_| priority.waits);
+            waiting.map_or(Ok(()), |other| Err(Reason::ControlPlaneBusy(other)))?;
         }
-        if self.facts.grants.outage {
-            return Ok(());
+        self.take_slot(claim, priority)?;
+        self.place_cordon(claim).passive = false;
+        Ok(())
+    }
+
+    /// Cordons the node only to keep new pods off it. That takes no slot if somebody else has cordoned it already.
+    pub fn cordon(&mut self, claim: &ClaimId, urgency: Urgency) -> Result<(), Reason> {
+        let is_others = self.node.state.unschedulable && self.record().taken_since().is_none();
+        let was_active = self.record().holds.get(claim).is_some_and(|hold| hold.outage && !hold.passive);
+        if !is_others {
+            self.take_slot(claim, urgency.into())?;
         }
-        self.queued = self.queued.into_iter().chain([urgency]).min();
-        let turn = Some(self.turn()).filter(|_| urgency == Urgency::Planned).unwrap_or_default();
-        let domain =
-            policy.topology.as_ref().zip(turn.domain).map(|(topology, name)| format!("{}={name}", topology.key));
-        let (job, has_reserve) =
-            (turn.job.as_deref().map(str::to_owned), urgency != Urgency::Repair && policy.reserve.is_some());
-        Err(match domain.is_some() || job.is_some() || has_reserve {
-            true => Reason::AwaitingTurn { policy: policy.name.clone(), domain, job, has_reserve },
-            false => Reason::AwaitingBudget(policy.name.clone()),
-        })
+        self.place_cordon(claim).passive = is_others && !was_active;
+        Ok(())
     }
 
-    /// The budget is checked again, against what was really stored, before any pod is touched.
-    pub(super) fn check_overdraft(&self) -> Result<(), Reason> {
-        let overdrawn = self.policy.filter(|_| self.facts.grants.overdrawn);
-        overdrawn.map_or(Ok(()), |policy| Err(Reason::AwaitingBudget(policy.name.clone())))
-    }
-
-    /// Cordons the node for `claim`, if the pool's budget allows.
-    pub fn take_out(&mut self, claim: &ClaimId, urgency: Urgency) -> Result<(), Reason> {
-        self.take_slot(urgency)?;
-        self.hold(claim).outage = true;
-        let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now };
+    fn place_cordon(&mut self, claim: &ClaimId) -> &mut Hold {
+        let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now, was_down: !self.node.ready };
         self.record_mut().cordon.get_or_insert(cordon);
         self.plan.state.unschedulable = true;
-        Ok(())
+        let hold = self.hold(claim);
+        hold.outage = true;
+        hold
     }
 
     /// Takes over the cordon that another operator placed for `claim`.
     pub fn inherit_cordon(&mut self, claim: &ClaimId) {
-        let cordon = Cordon { ours: self.plan.state.runtime_cordon.is_none(), since: self.now };
+        let cordon = Cordon::new(self.plan.state.runtime_cordon.is_none(), self.now);
         let record = self.record_mut();
         record
             .holds
@@ -106,9 +67,9 @@ impl Pass<'_> {
         let is_cordoned = self.node.state.unschedulable;
         let record = self.record_mut();
         record.cordon.take_if(|_| !is_cordoned);
-        (record.delegated_drain, record.drained) = (None, false);
+        (record.delegated_drain, record.drained, record.arrivals) = Default::default();
         for hold in record.holds.values_mut() {
-            (hold.outage, hold.draining_since) = (false, None);
+            (hold.outage, hold.passive, hold.draining_since) = (false, false, None);
         }
     }
 
@@ -124,7 +85,9 @@ impl Pass<'_> {
             state.unschedulable = false;
         }
         record.delegated_drain.take_if(|_| !is_needed);
-        record.drained &= record.cordon.is_some();
+        if record.cordon.is_none() {
+            (record.drained, record.arrivals) = Default::default();
+        }
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
         self.withdraw_notices();
         if self.record().cordon.is_none() && self.has_work_to_shield() {
@@ -133,7 +96,7 @@ impl Pass<'_> {
     }
 
     /// Whether work is under way that new pods must be kept away from, even without a cordon.
-    fn has_work_to_shield(&self) -> bool {
+    pub(super) fn has_work_to_shield(&self) -> bool {
         self.runs_under_way().any(|(_, run)| run.outage || self.is_cancelled(&run.claim))
     }
 }

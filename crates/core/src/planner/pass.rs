@@ -1,13 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 
 use super::Plan;
-use crate::admission::Turn;
-use crate::{ClaimId, Episode, Facts, Fault, Node, NodeState, Place, Policy, Record, Seat, Settings, Taint, Urgency};
-
-const GPU_NODE: &str = "nvidia.com/gpu.present";
+use crate::{ClaimId, Episode, Facts, Fault, Node, Policy, Priority, Record, Settings, Taint, Urgency};
 
 /// A plan in the making, and what claims use to shape it.
 pub(crate) struct Pass<'a> {
@@ -29,7 +25,11 @@ pub(crate) struct Pass<'a> {
     pub(super) wanted_taints: Vec<Taint>,
     pub(super) wanted_labels: BTreeMap<String, String>,
     /// The most urgent claim that the pool's budget has kept waiting.
-    pub(super) queued: Option<Urgency>,
+    pub(super) queued: Option<Priority>,
+    /// The claims that only waited for jobs, and have given up the node in this pass.
+    pub(super) displaced: BTreeSet<ClaimId>,
+    /// The claims whose drain, by the survey, would wait for jobs.
+    pub(super) expected_waits: BTreeMap<ClaimId, Urgency>,
 }
 
 impl<'a> Pass<'a> {
@@ -49,6 +49,8 @@ impl<'a> Pass<'a> {
             lent: None,
             excused: Vec::new(),
             queued: None,
+            displaced: BTreeSet::new(),
+            expected_waits: BTreeMap::new(),
         }
     }
 
@@ -58,8 +60,7 @@ impl<'a> Pass<'a> {
 
     /// The node's policy, or the defaults if it has none.
     pub fn rules(&self) -> &'a Policy {
-        static DEFAULTS: LazyLock<Policy> = LazyLock::new(Policy::default);
-        self.policy.unwrap_or(&DEFAULTS)
+        self.policy.unwrap_or(Policy::implicit())
     }
 
     pub fn record(&self) -> &Record {
@@ -85,75 +86,5 @@ impl<'a> Pass<'a> {
 
     pub fn is_cancelled(&self, claim: &ClaimId) -> bool {
         self.record().cancelled.contains_key(claim)
-    }
-
-    /// A slot counts from the moment it is planned until its release has been stored, so both states matter.
-    pub(super) fn finish(mut self) -> Plan {
-        let (stored, planned) = (&self.node.state, &self.plan.state);
-        let turn = self.turn();
-        let taken = [planned, stored].into_iter().find_map(|state| Some((state.record.taken_since()?, purpose(state))));
-        self.plan.standing.purpose = taken.map(|(_, purpose)| purpose);
-        self.plan.standing.has_begun = stored.record.has_begun_drain() && !self.facts.grants.overdrawn;
-        let is_frozen = self.node.unreadable_record.is_some();
-        let seat = match (taken, self.queued) {
-            (Some((since, _)), _) => Seat::Taken(since),
-            _ if self.is_out() || stored.released_by_hand() || planned.is_finishing() || is_frozen => Seat::Unavailable,
-            (None, Some(urgency)) => Seat::Queued { urgency, down: !self.node.ready },
-            (None, None) if !self.node.ready => Seat::Unavailable,
-            (None, None) => Seat::InService,
-        };
-        for (rollout, place) in &mut self.plan.standing.places {
-            let claim = ClaimId::Rollout(rollout.clone());
-            let is_leaving = stored.record.holds.contains_key(&claim) && !planned.record.holds.contains_key(&claim);
-            if is_leaving && *place != Place::Unhealthy {
-                *place = Place::Working;
-            }
-        }
-        let orders = planned.record.holds.iter().filter_map(|(claim, hold)| match claim {
-            ClaimId::Rollout(name) if !hold.inherited => Some((name.clone(), hold.order)),
-            _ => None,
-        });
-        let reserved = self.facts.grants.batches.clone().into_iter();
-        let reserved = reserved.filter(|(name, _)| self.plan.standing.places.get(name) == Some(&Place::Reserved));
-        self.plan.standing.orders = orders.chain(reserved).collect();
-        let rollouts = self.plan.standing.places.keys().filter_map(|name| self.facts.config.rollouts.get(name));
-        let compartments = rollouts.filter_map(|rollout| {
-            let all = rollout.deployment.as_ref()?.compartments.iter();
-            let selecting = all.filter(|compartment| compartment.selector.matches(&self.node.labels));
-            Some((rollout.name().to_owned(), selecting.map(|compartment| compartment.name.clone()).collect()))
-        });
-        self.plan.standing.compartments = compartments.collect();
-        self.plan.standing.seat = self.policy.map(|policy| (policy.name.clone(), seat));
-        self.plan.standing.has_gpus = self.node.labels.get(GPU_NODE).is_some_and(|value| value == "true");
-        self.plan.standing.turn = turn;
-        self.plan
-    }
-
-    pub(super) fn turn(&self) -> Turn {
-        let (stored, policy, tenancy) = (&self.node.state, self.rules(), &self.facts.tenancy);
-        let is_cordoned = stored.record.cordon.is_some() && !stored.released_by_hand();
-        let whole = policy.topology.as_ref().is_some_and(|topology| topology.whole);
-        let domain = policy.topology.as_ref().map(|it| self.node.labels.get(&it.key).unwrap_or(&self.node.name));
-        Turn {
-            is_in_service: !is_cordoned && !self.record().holds.values().any(|hold| hold.inherited),
-            hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
-            domain: domain.map(|domain| Arc::from(domain.as_str())),
-            is_busy: !whole && policy.jobs.prefer_idle && tenancy.is_busy,
-            job: tenancy.job.clone().filter(|_| !whole && policy.jobs.together),
-            created: self.node.created,
-            whole,
-        }
-    }
-}
-
-/// What a node that we have taken is out for.
-fn purpose(state: &NodeState) -> Urgency {
-    let record = &state.record;
-    if record.episode.as_ref().is_some_and(|episode| episode.quarantine.is_some()) {
-        Urgency::Repair
-    } else if record.holds.iter().any(|(claim, hold)| hold.outage && matches!(claim, ClaimId::Rollout(_))) {
-        Urgency::Planned
-    } else {
-        Urgency::Requested
     }
 }

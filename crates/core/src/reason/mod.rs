@@ -3,9 +3,12 @@
 mod status;
 mod words;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 pub use self::status::{Phase, Status};
+pub use self::words::JOB_DEADLINE_ADVICE;
 use crate::{Blocker, ClaimId, FailedTest, Taint};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +42,18 @@ pub enum Reason {
     /// Another claim goes first.
     Behind(ClaimId),
     AwaitingBatch,
+    /// The rollout's own budget is zero.
+    ZeroBudget,
+    /// The node is left in service, because it runs these jobs, or else protected pods.
+    Busy(Vec<Arc<str>>),
+    /// Its domain leaves as one, and another node of it is busy.
+    DomainBusy,
+    /// This other control-plane node has its turn.
+    ControlPlaneBusy(String),
+    /// This other control-plane node is NotReady.
+    ControlPlaneDown(String),
+    /// The node has no policy, and a tenth of such nodes are out.
+    AwaitingDefaultBudget,
     /// The named policy's `maxUnavailable` is used up.
     AwaitingBudget(String),
     /// The policy has no room for this work, by one of the limits that are set here.
@@ -94,8 +109,11 @@ pub enum Reason {
     /// Tainted or labelled, with no call for a cordon.
     Marked,
     OptedOut,
-    /// The named policy's breaker.
-    BreakerTripped(String),
+    /// With the check that it suspects, unless it stops them all.
+    BreakerTripped {
+        policy: String,
+        check: Option<String>,
+    },
     /// This part of NVSentinel is running.
     RivalRepairer(String),
     /// A resource of this kind drains the node.
@@ -145,7 +163,7 @@ pub enum Reason {
 impl Reason {
     /// Whether the claim waits for its pool to let the node out.
     pub fn awaits_pool(&self) -> bool {
-        matches!(self, Self::AwaitingBudget(_) | Self::AwaitingTurn { .. })
+        matches!(self, Self::AwaitingBudget(_) | Self::AwaitingDefaultBudget | Self::AwaitingTurn { .. })
     }
 
     /// The pods that a drain is waiting for.

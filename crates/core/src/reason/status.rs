@@ -42,6 +42,8 @@ impl Reason {
             Paused => Status::Paused,
             Disabled => Status::Disabled,
             Behind(_) | AwaitingBatch | AwaitingBudget(_) | AwaitingTurn { .. } => Status::Waiting,
+            AwaitingDefaultBudget | ZeroBudget | Busy(_) | DomainBusy => Status::Waiting,
+            ControlPlaneBusy(_) | ControlPlaneDown(_) => Status::Waiting,
             Surveying | OutsideWindow { .. } | PausedBy(_) | Held { .. } => Status::Waiting,
             Settling(_) | Validating(_) | Soaking(_) => Status::InProgress,
             ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) => Status::Erroring,
@@ -59,7 +61,7 @@ impl Reason {
             UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
             PolicyMissing(_) | RivalOperator(_) | StillInstalled(_) => Status::Blocked,
             PolicyWithdrawn | Quarantined | ManualRemedy(_) | Marked | OptedOut => Status::Blocked,
-            BreakerTripped(_) | RivalRepairer(_) => Status::Blocked,
+            BreakerTripped { .. } | RivalRepairer(_) => Status::Blocked,
             NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
         }
     }
@@ -69,9 +71,10 @@ impl Reason {
         match self {
             Observed | RivalRepairer(_) => Phase::Observed,
             DryRun => Phase::DryRun,
-            AwaitingBudget(_) | BreakerTripped(_) | HealthUnknown | OutsideWindow { .. } | PausedBy(_) => {
+            AwaitingBudget(_) | BreakerTripped { .. } | HealthUnknown | OutsideWindow { .. } | PausedBy(_) => {
                 Phase::Waiting
             }
+            AwaitingDefaultBudget | ControlPlaneBusy(_) | ControlPlaneDown(_) => Phase::Waiting,
             Validating(_) => Phase::Validating,
             Cordoned | Quarantined | Marked => Phase::Quarantined,
             Draining(_) | CustomDrain(_) => Phase::Draining,

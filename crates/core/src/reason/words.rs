@@ -3,10 +3,17 @@
 use std::fmt;
 
 use super::Reason;
-use crate::{ClaimId, FailedTest};
+use crate::{Blocker, ClaimId, FailedTest, Obstacle};
 
-/// How many pods a message names.
-const NAMED_PODS: usize = 3;
+/// How many pods or jobs a message names.
+const NAMED: usize = 3;
+
+pub const JOB_DEADLINE_ADVICE: &str = "To evict jobs after a time, set jobs.deadline in a FleetPolicy, or the annotation \
+                                       haulout.dev/job-deadline on the rollout";
+
+fn is_endless_job(blocker: &Blocker) -> bool {
+    matches!(blocker.obstacle, Obstacle::Job { until: None, .. })
+}
 
 impl Reason {
     /// What a person can do about it, where that is not plain.
@@ -31,6 +38,13 @@ impl Reason {
             StillInstalled(_) => "Put it back as it was, and set uninstall.apply first".to_owned(),
             Untolerated(_) => "Remove the taint, or add it to additionalTolerations".to_owned(),
             AwaitingBudget(_) => "Return a node to service, or raise maxUnavailable".to_owned(),
+            AwaitingDefaultBudget => "To go faster, create a FleetPolicy with a larger maxUnavailable".to_owned(),
+            ZeroBudget => "Raise it to go on".to_owned(),
+            ControlPlaneDown(other) => format!("Bring {other} back, or delete its Node"),
+            Busy(jobs) if !jobs.is_empty() => JOB_DEADLINE_ADVICE.to_owned(),
+            Draining(blockers) if blockers.iter().any(is_endless_job) => {
+                format!("{JOB_DEADLINE_ADVICE}. To cancel, use {uncordon}")
+            }
             Draining(_) | DrainTimedOut(_) => format!("Remove the pods to go on, or cancel with {uncordon}"),
             Stranded(_) => "Bring the node back, or delete the Node".to_owned(),
             Failed { .. } => "Delete the pod or edit the spec to try again".to_owned(),
@@ -41,7 +55,7 @@ impl Reason {
                 format!("A healthy event releases the node, and so does {uncordon}")
             }
             Marked => "A healthy event removes the marks, and so does removing one of the taints".to_owned(),
-            BreakerTripped(_) => {
+            BreakerTripped { .. } => {
                 "Find out why so many nodes failed. The policy's status says how to reset it".to_owned()
             }
             RivalRepairer(_) => "Scale it to zero".to_owned(),
@@ -92,6 +106,15 @@ impl fmt::Display for Reason {
             }
             Behind(claim) => write!(f, "waiting for {claim}"),
             AwaitingBatch => f.write_str("waiting for a place in a batch"),
+            ZeroBudget => f.write_str("waiting, because the rollout's interruptionBudget is zero"),
+            Busy(jobs) if jobs.is_empty() => f.write_str("left in service while it runs protected pods"),
+            Busy(jobs) => write!(f, "left in service while it runs the {}", Named("job", jobs)),
+            DomainBusy => f.write_str("left in service with the rest of its domain, which runs jobs"),
+            ControlPlaneBusy(other) => write!(f, "waiting for {other}, because control-plane nodes go one at a time"),
+            ControlPlaneDown(other) => write!(f, "waiting, because the control-plane node {other} is NotReady"),
+            AwaitingDefaultBudget => {
+                f.write_str("waiting, because only a tenth of the nodes that have no FleetPolicy go at once")
+            }
             AwaitingBudget(policy) => write!(f, "waiting, because FleetPolicy {policy} allows no more nodes out"),
             AwaitingTurn { policy, domain, job, has_reserve } => {
                 write!(f, "waiting until FleetPolicy {policy} has room")?;
@@ -118,9 +141,9 @@ impl fmt::Display for Reason {
             Unhealthy(cause) => write!(f, "the node is unhealthy after the update: {cause}"),
             RepeatOffender(earlier) => write!(f, "kept out as a repeat offender, after {}", earlier.join("; ")),
             Cordoned => f.write_str("cordoned"),
-            Draining(blockers) => write!(f, "waiting for {}", Pods(blockers)),
-            DrainTimedOut(blockers) => write!(f, "the drain timed out waiting for {}", Pods(blockers)),
-            Working(pods) => write!(f, "running {}", Pods(pods)),
+            Draining(blockers) => write!(f, "waiting for {}", Named("pod", blockers)),
+            DrainTimedOut(blockers) => write!(f, "the drain timed out waiting for {}", Named("pod", blockers)),
+            Working(pods) => write!(f, "running {}", Named("pod", pods)),
             Stranded(pod) => write!(f, "pod {pod} cannot end while the node is NotReady"),
             CannotStart { pod, trouble } => write!(f, "pod {pod} cannot start: {trouble}"),
             Rebooting => f.write_str("rebooting; waiting for the node to be Ready with a new boot ID"),
@@ -135,8 +158,9 @@ impl fmt::Display for Reason {
             NoGpu => f.write_str("the fault has no GPU_UUID entity, so the GPU to drain or reset is not known"),
             Marked => f.write_str("marked as the rules say; nothing calls for a cordon"),
             OptedOut => f.write_str("left as it is, because the node has an opt-out label"),
-            BreakerTripped(policy) => {
-                write!(f, "waiting, because the circuit breaker of FleetPolicy {policy} has tripped")
+            BreakerTripped { policy, check } => {
+                write!(f, "waiting, because the circuit breaker of FleetPolicy {policy} has tripped")?;
+                check.iter().try_for_each(|check| write!(f, ": it suspects the check {check}"))
             }
             RivalRepairer(name) => write!(f, "only observed, because NVSentinel's Deployment {name} is running"),
             CustomDrain(kind) => write!(f, "waiting for the controller of its {kind} to drain the node"),
@@ -151,7 +175,7 @@ impl fmt::Display for Reason {
             ProviderBusy(cause) => write!(f, "about to ask the provider again: {cause}"),
             AwaitingActor(claim) => write!(f, "drained; waiting for somebody to act, and to set SignalSent on {claim}"),
             Terminating => f.write_str("terminating; waiting for the Node to go"),
-            StoppingServices(pods) => write!(f, "waiting for the GPU Operator's {} to stop", Pods(pods)),
+            StoppingServices(pods) => write!(f, "waiting for the GPU Operator's {} to stop", Named("pod", pods)),
             RestoringServices(service) => write!(f, "reset; waiting for the GPU Operator's {service} to be Ready"),
             HandedOver { claim, failure: None } => write!(f, "handed to another system by {claim}"),
             HandedOver { claim, failure: Some(cause) } => {
@@ -175,13 +199,15 @@ impl fmt::Display for FailedTest {
     }
 }
 
-struct Pods<'a, T>(&'a [T]);
+/// A noun, and the first few of the things that it stands for.
+struct Named<'a, T>(&'static str, &'a [T]);
 
-impl<T: fmt::Display> fmt::Display for Pods<'_, T> {
+impl<T: fmt::Display> fmt::Display for Named<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named: Vec<String> = self.0.iter().take(NAMED_PODS).map(T::to_string).collect();
-        write!(f, "{} {}", if named.len() == 1 { "pod" } else { "pods" }, named.join(", "))?;
-        match self.0.len() - named.len() {
+        let Self(noun, all) = self;
+        let named: Vec<String> = all.iter().take(NAMED).map(T::to_string).collect();
+        write!(f, "{noun}{} {}", if named.len() == 1 { "" } else { "s" }, named.join(", "))?;
+        match all.len() - named.len() {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
         }

@@ -121,7 +121,7 @@ fn under_a_plain_budget_a_failed_node_keeps_its_slot_and_the_others_go_on() {
     for (count, tried) in [(1, vec![1]), (2, vec![2, 1, 1])] {
         let mut world = World::new(4);
         world.broken = ["n0".to_owned()].into();
-        world.apply(Rollout { budget: Allowance::Count(count), ..rollout("tuning", [package("sysctl")]) });
+        world.apply(Rollout { budget: Some(Allowance::Count(count)), ..rollout("tuning", [package("sysctl")]) });
         assert_eq!(batch_sizes(&mut world), tried);
         assert_eq!(world.status("tuning"), Status::Erroring);
     }
@@ -176,7 +176,7 @@ fn an_overlap_goes_to_the_safest_strategy_then_the_smaller_ceiling_then_the_firs
 #[test]
 fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
     let mut world = World::new(3);
-    world.apply(rollout("kernel", [rebooting("kernel")]));
+    world.apply(unlimited(rollout("kernel", [rebooting("kernel")])));
     let order = |world: &World| world.node("n2").state.record.holds[&ClaimId::Rollout("kernel".into())].order;
     world.operate();
     assert_eq!(order(&world), 2);
@@ -191,7 +191,7 @@ fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
 #[test]
 fn a_restarted_order_counts_from_zero_or_from_the_turns_under_way() {
     let order = |world: &World, node| world.node(node).state.record.holds[&ClaimId::Rollout("base".into())].order;
-    let mut world = World::having(2, base([rebooting("kernel")]));
+    let mut world = World::having(2, unlimited(base([rebooting("kernel")])));
     for (node, turn) in [("n0", 0), ("n1", 1)] {
         world.fleet.restart_order("base");
         world.edit(node, |node| node.state.entries.clear());

@@ -10,7 +10,7 @@ fn cordoned(world: &World) -> Vec<String> {
 #[test]
 fn a_batch_opens_only_when_the_one_before_has_finished() {
     let mut world = World::new(4);
-    world.apply(Rollout { budget: Allowance::Count(2), ..rollout("tuning", [package("sysctl")]) });
+    world.apply(Rollout { budget: Some(Allowance::Count(2)), ..rollout("tuning", [package("sysctl")]) });
     world.operate();
     (0..2).for_each(|_| _ = world.kubelet("n0"));
     world.operate();
@@ -38,17 +38,16 @@ fn two_rollouts_and_a_fault_share_one_budget_and_one_outage() {
 }
 
 #[test]
-fn nodes_that_others_have_taken_out_count_against_the_budget() {
-    let mut world = World::new(3);
-    world.set_policy(policy(Mode::Quarantine, 2, DrainMode::Immediate));
+fn nodes_that_others_have_taken_out_hold_back_planned_work() {
+    let mut world = World::repairing(3, |policy| policy.max_unavailable = Allowance::Count(2));
     world.set_cordon("n0", true);
     world.edit("n1", |node| node.ready = false);
-    world.raise_fault("n2");
+    world.ask("n2", RequestKind::Reboot, "mine");
     world.settle();
-    assert_eq!(world.phase("n2"), Some(Phase::Waiting));
+    assert_eq!(world.story("n2"), [""; 0]);
     world.edit("n1", |node| node.ready = true);
     world.settle();
-    assert_eq!(cordoned(&world), ["n0", "n2"]);
+    assert_eq!(world.story("n2"), ["cordon", "repair", "down", "uncordon"]);
 }
 
 #[test]
@@ -97,7 +96,7 @@ fn the_operators_own_node_goes_last() {
     let mut world = World::new(3);
     world.fleet = Fleet::new(Settings { own_node: Some("n0".to_owned()), ..Settings::default() });
     world.restart();
-    world.apply(Rollout { budget: Allowance::Count(1), ..rollout("tuning", [package("sysctl")]) });
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..rollout("tuning", [package("sysctl")]) });
     world.settle();
     assert_eq!(world.log.iter().map(|(node, _)| node).collect::<Vec<_>>(), ["n1", "n2", "n0"]);
 }

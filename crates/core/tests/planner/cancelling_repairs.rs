@@ -96,7 +96,7 @@ fn another_controllers_drain_and_repair() {
 #[test]
 fn an_untaint_cancels_a_fault_that_waits_for_the_budget() {
     let mut world = World::repairing(2, |policy| policy.drain.mode = DrainMode::AllowCompletion);
-    world.set_cordon("n1", true);
+    world.raise("n1", fault(NO_ACTION));
     world.suffer(marking(tainting("PreferNoSchedule", 0)));
     world.suffer(fault(REBOOT));
     world.assert_incident("n0", Phase::Waiting, "allows no more nodes out");

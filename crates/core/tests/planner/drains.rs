@@ -22,7 +22,10 @@ fn training() -> Workload {
 }
 
 fn protecting() -> RolloutDrain {
-    RolloutDrain { protected: Some(Selector::equals("app", "training")), ..RolloutDrain::default() }
+    RolloutDrain {
+        protected: Some(PodSelector::anywhere(Selector::equals("app", "training"))),
+        ..RolloutDrain::default()
+    }
 }
 
 /// Places a pod that the invariant checker does not expect to be drained.
@@ -54,11 +57,11 @@ fn by_default_bare_pods_pods_with_an_empty_dir_and_system_pods_are_evicted() {
 }
 
 #[test]
-fn daemons_mirrors_and_pods_that_tolerate_the_cordon_stay() {
+fn daemons_and_mirrors_stay() {
     let mut world = World::new(1);
     add_bystander(&mut world, "daemon", owned_by(Owner::DaemonSet));
     add_bystander(&mut world, "mirror", owned_by(Owner::Kubelet));
-    add_bystander(&mut world, "tolerant", Workload { tolerates_cordon: true, ..Workload::default() });
+
     assert_eq!(world.run(draining(RolloutDrain::default()))[1..], WORK);
 }
 
@@ -89,7 +92,8 @@ fn drain_01_an_evicted_pod_is_waited_for_and_a_terminating_daemon_is_not() {
 fn drain_02_nothing_is_evicted_from_a_node_whose_cordon_failed_to_be_stored() {
     let mut world = World::new(3);
     world.names().iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
-    world.apply(draining(RolloutDrain::default()));
+    world.apply(unlimited(draining(RolloutDrain::default())));
+    world.fleet.set_has_survey(true);
     for _ in 0..3 {
         let decision = world.fleet.next_decision(world.now, Urgency::Planned).expect("a cordon");
         assert!(decision.plan.state.unschedulable && decision.plan.effects.is_empty());
@@ -176,14 +180,15 @@ fn at_the_timeout_evictions_stop_and_the_node_errs_cordoned_until_the_blocker_le
 }
 
 #[test]
-fn a_protected_pod_holds_back_every_eviction_without_limit_and_the_node_keeps_its_slot() {
+fn a_protected_pod_holds_back_every_eviction_without_limit() {
     let mut world = World::new(2);
     world.add_workload("n0", training());
     world.add_workload("n0", Workload::default());
     let drain = RolloutDrain { timeout: Some(SignedDuration::from_mins(10)), ..protecting() };
-    world.run(Rollout { budget: Allowance::Count(1), ..draining(drain) });
+    world.run(Rollout { budget: Some(Allowance::Count(1)), ..draining(drain) });
     world.wait(SignedDuration::from_hours(24 * 7));
-    assert_eq!((world.log.len(), world.status("base")), (1, Status::InProgress), "{:?}", world.log);
+    assert_eq!((world.story("n0"), world.status("base")), (vec!["cordon"], Status::InProgress));
+    assert_eq!(world.reason("base", "n1"), Reason::Complete);
 }
 
 #[test]
@@ -231,7 +236,7 @@ fn cordon_04_somebody_elses_later_cordon_is_left_alone_across_a_restart() {
 #[test]
 fn state_03_a_node_deleted_in_mid_reboot_frees_its_slot() {
     let mut world = World::new(2);
-    world.apply(Rollout { budget: Allowance::Count(1), ..draining(RolloutDrain::default()) });
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..draining(RolloutDrain::default()) });
     world.until(|world| world.count("down") == 1);
     world.change("n0", |facts| facts.node = None);
     world.settle();

@@ -11,7 +11,8 @@ fn draining(amend: impl FnOnce(&mut FaultDrain)) -> World {
 
 #[test]
 fn the_first_rule_that_matches_gives_a_pod_its_mode() {
-    let rule = |namespace: &str, pods, mode| DrainRule { namespace: namespace.to_owned(), pods, mode };
+    let rule =
+        |namespace: &str, labels, mode| DrainRule { pods: PodSelector { namespace: namespace.into(), labels }, mode };
     let mut world = draining(|drain| {
         drain.rules = vec![
             rule("*", Selector::equals("keep", "yes"), DrainMode::Ignore),
@@ -48,16 +49,6 @@ fn a_monitor_may_skip_the_drain_for_its_own_fault_only() {
         world.suffer(Fault { drain: DrainWish::Skip, ..fault(REBOOT) });
         assert_eq!(world.story("n0")[..2], ["cordon", story]);
     }
-}
-
-#[test]
-fn a_pod_that_is_not_ready_is_waited_for_only_so_long() {
-    let mut world = draining(|drain| drain.mode = DrainMode::AllowCompletion);
-    world.add_bystander("n0", "default", Workload { unready_since: Some(world.now), ..Workload::default() });
-    world.suffer(fault(REBOOT));
-    assert_eq!(world.story("n0"), ["cordon"]);
-    world.wait(minutes(5));
-    assert_eq!(world.story("n0"), ["cordon", "repair"]);
 }
 
 #[test]
@@ -104,17 +95,12 @@ fn a_reboot_is_drained_for_in_full_even_if_it_is_counted_by_gpu() {
 }
 
 #[test]
-fn a_partial_drain_stops_at_what_it_does_not_know() {
-    for (fault, phase, words) in [
-        (gpu_fault("GPU-0"), Phase::Draining, "no dgxc.nvidia.com/devices"),
-        (fault(RESET_ACTION), Phase::NeedsPerson, "no GPU_UUID"),
-    ] {
-        let mut world = draining(|drain| drain.partial = true);
-        world.add_workload("n0", Workload { gpus: Gpus::Unknown, ..Workload::default() });
-        world.suffer(fault);
-        assert_eq!(world.story("n0"), ["cordon"]);
-        world.assert_incident("n0", phase, words);
-    }
+fn a_partial_drain_stops_if_the_fault_names_no_gpu() {
+    let mut world = draining(|drain| drain.partial = true);
+    world.add_workload("n0", holding(&["GPU-0"]));
+    world.suffer(fault(RESET_ACTION));
+    assert_eq!(world.story("n0"), ["cordon"]);
+    world.assert_incident("n0", Phase::NeedsPerson, "no GPU_UUID");
 }
 
 #[test]

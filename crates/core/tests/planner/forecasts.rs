@@ -50,10 +50,13 @@ fn it_names_the_pods_that_go_and_those_that_are_waited_for() {
     let web = world.add_workload("n0", Workload::default());
     let job =
         world.add_workload("n0", Workload { labels: [("app".into(), "job".into())].into(), ..Workload::default() });
-    let drain = RolloutDrain { protected: Some(Selector::equals("app", "job")), ..RolloutDrain::default() };
+    let drain = RolloutDrain {
+        protected: Some(PodSelector::anywhere(Selector::equals("app", "job"))),
+        ..RolloutDrain::default()
+    };
     world.apply(Rollout { drain, ..base([rebooting("driver")]) });
     let [Outing { evicted, awaited, .. }] = &forecast(&world).outings[..] else { panic!("one outing") };
-    assert_eq!((evicted, awaited), (&vec![web], &vec![Blocker { obstacle: Obstacle::Protected, pod: job }]));
+    assert_eq!((evicted, awaited), (&vec![web], &vec![Blocker { obstacle: Obstacle::NonInterrupt, pod: job }]));
 }
 
 #[test]

@@ -24,13 +24,16 @@ fn taint(effect: &str) -> Taint {
 }
 
 #[test]
-fn a_pause_suspends_the_running_stage_holds_later_rollouts_and_restarts_the_stage_on_resume() {
-    let mut world = at_work(package("tuning"));
+fn job_10_a_pause_lets_the_running_step_end_starts_no_other_and_holds_later_rollouts() {
+    let mut world = at_work(rebooting("driver"));
     world.mark(|rollout| rollout.paused = true);
-    assert_eq!(world.sequel(), NOTHING);
+    world.operate();
+    assert!(matches!(world.live_pods("n0")[..], [WorkPod { leaving: false, .. }]));
+    assert_eq!((world.sequel(), world.state()), (vec![], vec!["driver|1.0.0 config complete".to_owned()]));
     assert_eq!((world.status("base"), world.status("later")), (Status::Paused, Status::Waiting));
+
     world.mark(|rollout| rollout.paused = false);
-    assert_eq!(world.sequel(), ["tuning apply", "logging apply"]);
+    assert_eq!(world.sequel()[..3], UPDATE[1..]);
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn prefer_no_schedule_does_not_block() {
 #[test]
 fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
     let mut world = World::new(3);
-    world.apply(base([rebooting("driver")]));
+    world.apply(unlimited(base([rebooting("driver")])));
     world.operate();
     let order = |world: &World| world.node("n2").state.record.holds[&base([]).claim()].order;
     assert_eq!(order(&world), 2);

@@ -23,7 +23,7 @@ fn idle_nodes_go_first_under_either_budget() {
     assert_eq!(running("1.1.", 1, false, false).waves(false), ["n0", "n1", "n2", "n3"]);
     assert_eq!(running("1.1.", 1, true, false).waves(true), ["n1", "n3", "n0", "n2"]);
     let mut world = running("1.1.", 4, true, false);
-    world.mark(|rollout| rollout.budget = Allowance::Count(1));
+    world.mark(|rollout| rollout.budget = Some(Allowance::Count(1)));
     assert_eq!(world.waves(true), ["n1", "n3", "n0", "n2"]);
 }
 

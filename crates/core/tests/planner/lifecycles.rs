@@ -239,7 +239,7 @@ fn deleting_a_paused_or_disabled_rollout_uninstalls_nothing_until_it_is_let_go()
 #[test]
 fn upgrades_config_edits_uninstalls_and_deletions_all_go_through_the_budget() {
     for first in [driver(), removable(package("driver"))] {
-        let budgeted = |package| Rollout { budget: Allowance::Count(2), ..base([package]) };
+        let budgeted = |package| Rollout { budget: Some(Allowance::Count(2)), ..base([package]) };
         let changes = [
             budgeted(at("2.0.0", first.clone())),
             budgeted(configured(&[("a.conf", "1")], first.clone())),
@@ -317,7 +317,7 @@ fn a_post_interrupt_that_is_marked_done_by_hand_costs_the_next_config_edit_no_dr
 fn an_unreadable_node_state_freezes_only_that_node() {
     let mut world = World::new(3);
     world.edit("n0", |node| _ = node.unreadable_entries.insert(base([]).key, "not JSON".into()));
-    assert_eq!(world.run(Rollout { budget: Allowance::Count(1), ..base([driver()]) }), NOTHING);
+    assert_eq!(world.run(Rollout { budget: Some(Allowance::Count(1)), ..base([driver()]) }), NOTHING);
     assert_eq!(world.reason("base", "n0").status(), Status::Blocked);
     assert_eq!(world.count("down"), 2);
     world.edit("n0", |node| node.unreadable_entries.clear());

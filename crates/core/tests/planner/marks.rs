@@ -115,14 +115,14 @@ fn a_dry_run_marks_nothing() {
 
 #[test]
 fn a_taint_under_a_persons_cordon_takes_no_slot_and_goes_with_that_cordon() {
-    for (mode, evictions) in [(DrainMode::AllowCompletion, 0), (DrainMode::Immediate, 1)] {
+    for mode in [DrainMode::AllowCompletion, DrainMode::Immediate] {
         let mut world = World::repairing(2, |policy| policy.drain.mode = mode);
         world.suffer(fault(NO_ACTION));
         world.add_workload("n1", Workload::default());
         world.set_cordon("n1", true);
         world.raise("n1", marking(tainting("NoSchedule", 0)));
         world.settle();
-        assert_eq!((world.taints("n1").len(), world.count("evict")), (1, evictions));
+        assert_eq!((world.taints("n1").len(), world.count("evict")), (1, 0), "emptying it would take one");
         world.set_cordon("n1", false);
         world.settle();
         assert_eq!((world.taints("n1").len(), world.phase("n1")), (0, None));

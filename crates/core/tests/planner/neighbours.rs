@@ -71,7 +71,7 @@ fn the_conditions_follow_an_outage_from_its_wait_to_its_end() {
 #[test]
 fn an_uncordon_clears_the_conditions_and_work_that_does_not_interrupt_sets_none() {
     let mut world = World::repairing(2, |_| {});
-    world.apply(Rollout { budget: Allowance::Count(1), ..base([package("sysctl")]) });
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([package("sysctl")]) });
     world.operate();
     assert_eq!(conditions(&world, "n0") + &conditions(&world, "n1"), "");
     world.suffer(fault(NO_ACTION));

@@ -37,7 +37,7 @@ fn a_recovered_node_takes_the_place_that_was_reserved_for_one_in_service() {
     for restarts in [false, true] {
         let mut world = World::repairing(3, |_| {});
         world.raise_fault("n2");
-        world.apply(Rollout { budget: Allowance::Count(1), ..base([rebooting("driver")]) });
+        world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
         world.settle();
         assert!(world.reason("base", "n0").awaits_pool());
         world.clear_faults("n2");

@@ -68,7 +68,7 @@ fn the_breaker_counts_cordons_whose_incidents_the_last_leader_never_wrote() {
     let mut world = pool(8);
     world.amend(|policy| policy.breaker = Some(BreakerRule { percent: 25, window: minutes(5), min_nodes: 1 }));
     world.operate();
-    (0..6).for_each(|node| _ = world.raise(&format!("n{node}"), fault(NO_ACTION)));
+    (0..6).for_each(|node| _ = world.raise(&format!("n{node}"), Fault { check: node.to_string(), ..fault(NO_ACTION) }));
     while world.cordoned() < 2 {
         assert!(world.decide(true));
     }

@@ -136,7 +136,7 @@ fn play(world: &mut World, step: Move) {
         Move::Apply { rollout: index, shape, version, config, count, barrier } => {
             let spec = rollout(ROLLOUTS[index], packages(shape, version, config));
             let cures = if index == 2 { patterns(REBOOT) } else { Vec::new() };
-            world.apply(Rollout { budget: Allowance::Count(count), barrier, serial: count == 2, cures, ..spec });
+            world.apply(Rollout { budget: Some(Allowance::Count(count)), barrier, serial: count == 2, cures, ..spec });
         }
         Move::Pause(index, on) => annotate(world, index, &|rollout| rollout.paused = on),
         Move::Disable(index, on) => annotate(world, index, &|rollout| rollout.disabled = on),
@@ -184,9 +184,13 @@ fn play(world: &mut World, step: Move) {
         }),
         Move::Ignore(node, on) => world.edit(&name(node), |node| node.ignored = on),
         Move::Job(node) if !world.is_cordoned(&name(node)) => {
-            world.add_workload(&name(node), holding(&["GPU-0", "GPU-1"]));
+            // A replica, a job, a job that tolerates the cordon, and a protected pod.
+            let pod = [Workload::default(), job("a"), Workload { tolerates_cordon: true, ..job("a") }, protected()];
+            world.add_workload(&name(node), Workload { gpus: holding(&["GPU-0", "GPU-1"]).gpus, ..pod[node].clone() });
             let job = (node > 0).then(|| "training".into());
-            world.change(&name(node), |facts| facts.tenancy = Tenancy { is_busy: true, job });
+            world.change(&name(node), |facts| {
+                facts.tenancy = Tenancy { is_busy: true, group: job, ..Tenancy::default() }
+            });
         }
         Move::Job(_) => {}
         Move::EndJobs(node) => {
@@ -240,7 +244,8 @@ fn share(policy: &mut Policy, sharing: Sharing) {
     let notice = seconds(if notice { 20 } else { 0 });
     policy.reserve = reserve.then_some(Allowance::Count(1));
     policy.topology = racks(one_rack.then_some(1), whole).filter(|_| one_rack || whole);
-    policy.jobs = JobRules { prefer_idle, together, notice, fault_notice: notice / 2 };
+    policy.jobs = JobRules { prefer_idle, together, notice, fault_notice: notice / 2, ..JobRules::default() };
+    policy.jobs.deadline = (reserve == soak).then_some(seconds(25));
     (policy.soak, policy.symptoms.settle) = (soak.then_some(seconds(30)), seconds(40));
     policy.offenders = offenders.then_some(OffenderRule { incidents: 2, window: minutes(60) });
     let after = [Trigger::Repair, Trigger::Rollout, Trigger::NewNode].into_iter().zip(triggers);

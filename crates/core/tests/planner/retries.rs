@@ -88,7 +88,7 @@ fn a_stage_timeout_of_zero_is_no_limit() {
 fn a_failed_node_stays_cordoned_and_is_not_hidden_by_those_that_wait() {
     let mut world = World::new(3);
     world.broken.insert("n0".into());
-    world.run(Rollout { budget: Allowance::Count(1), ..base([rebooting("driver")]) });
+    world.run(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
     assert!(world.is_cordoned("n0") && world.story("n1").is_empty());
     assert_eq!(world.reason("base", "n1").status(), Status::Waiting);
     assert_eq!((world.status("base"), world.count("down")), (Status::Erroring, 0));

@@ -8,7 +8,7 @@ use crate::world::World;
 /// Three nodes that go one at a time, of which the first has been updated.
 fn soaking(amend: impl FnOnce(&mut Rollout)) -> World {
     let mut world = World::repairing(3, |it| (it.max_unavailable, it.soak) = (Allowance::Count(3), Some(minutes(30))));
-    let mut rollout = Rollout { budget: Allowance::Count(1), ..base([rebooting("driver")]) };
+    let mut rollout = Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) };
     amend(&mut rollout);
     world.apply(rollout);
     world.settle();

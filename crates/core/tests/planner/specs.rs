@@ -22,6 +22,10 @@ pub fn rollout(name: &str, packages: impl IntoIterator<Item = Package>) -> Rollo
     Rollout { key, packages, priority: 200, ..Rollout::default() }
 }
 
+pub fn unlimited(rollout: Rollout) -> Rollout {
+    Rollout { budget: Some(Allowance::Percent(100)), ..rollout }
+}
+
 pub fn policy(mode: Mode, max_unavailable: usize, drain: DrainMode) -> Policy {
     let (name, max_unavailable) = ("default".to_owned(), Allowance::Count(max_unavailable));
     Policy {
@@ -125,6 +129,19 @@ pub fn labelling(value: &str, priority: i32) -> Quarantine {
 
 pub fn holding(gpus: &[&str]) -> Workload {
     Workload { gpus: Gpus::Held(gpus.iter().map(|gpu| gpu.to_string()).collect()), ..Workload::default() }
+}
+
+/// A pod of the job `ml/NAME`, with a GPU.
+pub fn job(name: &str) -> Workload {
+    Workload { job: Some(format!("ml/{name}").into()), ready: true, ..holding(&["GPU-0"]) }
+}
+
+pub fn marked(key: &'static str) -> Workload {
+    Workload { protection: Some(Protection { key, until: None }), ..Workload::default() }
+}
+
+pub fn protected() -> Workload {
+    marked(PROTECT)
 }
 
 /// A fatal fault of the named check, which asks for a reboot.

@@ -66,7 +66,7 @@ fn inherited_cordons_go_first_and_within_the_budget() {
     for node in ["n1", "n2"] {
         world.leave_cordoned(node, "base");
     }
-    world.apply(Rollout { budget: Allowance::Count(1), ..base([rebooting("driver")]) });
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
     world.settle();
     let mut order: Vec<_> = world.log.iter().map(|(node, _)| node.as_str()).collect();
     order.dedup();

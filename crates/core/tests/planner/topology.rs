@@ -48,7 +48,7 @@ fn a_rack_that_is_larger_than_the_budget_goes_in_parts() {
 #[test]
 fn a_batch_does_not_cut_a_rack_in_two() {
     let mut world = racked(6, racks(None, true));
-    world.mark(|rollout| rollout.budget = Allowance::Count(4));
+    world.mark(|rollout| rollout.budget = Some(Allowance::Count(4)));
     assert_eq!(world.waves(false), ["n0 n2 n4", "n1 n3 n5"]);
 }
 

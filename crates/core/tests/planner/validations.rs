@@ -149,7 +149,7 @@ fn a_failure_after_a_rollout_keeps_the_node_and_stops_the_rollout_until_it_is_re
     let mut world = validating(3, Trigger::Rollout);
     world.amend(|policy| policy.max_unavailable = Allowance::Count(3));
     world.broken.insert("diag".to_owned());
-    world.apply(Rollout { budget: Allowance::Count(1), ..base([rebooting("driver")]) });
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
     assert_eq!(world.waves(true), ["n0"]);
     assert!(world.reason("base", "n0").to_string().contains("the validation diag failed"));
     assert_eq!(world.status("base"), Status::Erroring);

@@ -47,15 +47,15 @@ fn an_overnight_window_follows_the_wall_clock_across_both_changes() {
         world.operate();
         assert_eq!(world.out(), "n0");
         world.now = utc(opens) + minutes(5);
-        world.mark(|rollout| rollout.drain.protected = Some(Selector::default()));
-        world.add_workload("n1", Workload::default());
+        world.mark(|rollout| rollout.drain.protected = Some(PodSelector::anywhere(Selector::default())));
+        ["n1", "n2"].iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
         world.settle();
         assert_eq!(world.out(), "n1");
 
         world.now = utc(closes) - minutes(1);
         world.restart();
         world.operate();
-        assert!(world.reason("base", "n2").awaits_pool());
+        assert_eq!(world.reason("base", "n2"), Reason::Busy(Vec::new()));
         world.wait(minutes(1));
         world.end_workloads("n1", true);
         world.settle();

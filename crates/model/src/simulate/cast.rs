@@ -5,7 +5,7 @@ use haulout_core::*;
 use jiff::civil::{Weekday, time};
 
 use crate::specs::{self, minutes, package};
-use crate::world::{Ailment, Disturbance, Kind, Mishap, NodeSetup, Setup};
+use crate::world::{Ailment, Disturbance, Kind, Mishap, NodeSetup, Setup, Shape};
 
 const ROLLOUTS: [&str; 3] = ["a", "b", "c"];
 const POOLS: [&str; 2] = ["p0", "p1"];
@@ -24,15 +24,19 @@ pub fn setup(rng: &mut Rng) -> Setup {
     let is_large = rng.usize(..20) == 0;
     let count = if is_large { rng.usize(200..=300) } else { rng.usize(6..=10) };
     let selected = if is_large { rng.usize(8..=24) } else { rng.usize(2..=6) };
+    let (control_plane, is_governed) = (if sometimes(rng) { 3 } else { 0 }, rng.usize(..6) > 0);
     let nodes = (0..count).map(|node| {
         let rack = node / RACK_SIZE;
         let labels = [
             Some(("rack", format!("r{rack}"))),
             Some(("pool", POOLS[usize::from(rack % 3 == 1)].to_owned())),
+            (node % 2 == 0 && node < 2 * control_plane)
+                .then(|| ("node-role.kubernetes.io/control-plane", String::new())),
             (node < selected).then(|| ("ring", if node % 5 == 0 { "canary" } else { "rest" }.to_owned())),
         ];
         let labels = labels.into_iter().flatten().map(|(key, value)| (key.to_owned(), value)).collect();
-        NodeSetup { labels, job: rng.bool().then(|| format!("job-{}", node / 3)) }
+        let pod = pick(rng, &[Shape::Replica, Shape::Replica, Shape::Job, Shape::Job, Shape::Protected, Shape::Pinned]);
+        NodeSetup { labels, pod, group: rng.bool().then(|| format!("job-{}", node / 3)) }
     });
     let nodes = nodes.collect();
     let settings = Settings {
@@ -41,7 +45,7 @@ pub fn setup(rng: &mut Rng) -> Setup {
         reapply_on_reboot: rng.usize(..8) == 0,
         ..Settings::default()
     };
-    let policies = POOLS.iter().map(|name| policy(rng, name)).collect();
+    let policies = POOLS[usize::from(!is_governed)..].iter().map(|name| policy(rng, name)).collect();
     let rollouts = ROLLOUTS[..rng.usize(1..=3)].iter().map(|name| rollout(rng, name)).collect();
     Setup { settings, policies, rollouts, nodes }
 }
@@ -53,7 +57,14 @@ fn policy(rng: &mut Rng, name: &str) -> Policy {
     let (max_domains, whole) = (rng.bool().then_some(1), rng.bool());
     policy.topology = sometimes(rng).then(|| Topology { key: "rack".to_owned(), max_domains, whole });
     let notice = minutes(if sometimes(rng) { 2 } else { 0 });
-    policy.jobs = JobRules { prefer_idle: sometimes(rng), together: sometimes(rng), notice, fault_notice: notice / 2 };
+    policy.jobs = JobRules {
+        prefer_idle: sometimes(rng),
+        together: sometimes(rng),
+        notice,
+        fault_notice: notice / 2,
+        deadline: deadline(rng),
+        ignore_autoscaler_marks: false,
+    };
     let nightly = Window {
         days: Weekday::Monday.cycle_forward().take(7).collect(),
         start: time(7, 0, 0, 0),
@@ -75,6 +86,10 @@ fn policy(rng: &mut Rng, name: &str) -> Policy {
     policy
 }
 
+fn deadline(rng: &mut Rng) -> Option<jiff::SignedDuration> {
+    sometimes(rng).then(|| minutes(pick(rng, &[0, 30])))
+}
+
 fn rollout(rng: &mut Rng, name: &str) -> Rollout {
     let (driver, sysctl) = (package("driver", Some(InterruptKind::Reboot)), package("sysctl", None));
     let reboot = Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() };
@@ -92,10 +107,14 @@ fn rollout(rng: &mut Rng, name: &str) -> Rollout {
         priority: rng.i64(..),
         barrier: sometimes(rng),
         serial: sometimes(rng),
-        budget: Allowance::Count(rng.usize(1..8)),
+        budget: (!sometimes(rng)).then(|| Allowance::Count(rng.usize(1..8))),
         deployment: sometimes(rng).then(|| deployment(rng)),
         runtime: (rng.usize(..8) == 0).then_some(runtime),
-        drain: RolloutDrain { timeout: sometimes(rng).then_some(minutes(15)), ..RolloutDrain::default() },
+        drain: RolloutDrain {
+            timeout: sometimes(rng).then_some(minutes(15)),
+            job_deadline: deadline(rng),
+            ..RolloutDrain::default()
+        },
         cures: FaultPattern::parse(specs::REBOOT).into_iter().filter(|_| sometimes(rng)).collect(),
         ..specs::rollout(name, packages)
     }

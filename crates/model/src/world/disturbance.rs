@@ -154,7 +154,8 @@ impl World {
             D::Recover(node) => self.recover(node),
             D::Blip(node) => {
                 self.machine(node).power = Power::Unreachable;
-                self.edit_node(node, None, |node| node.ready = false)?;
+                let down = (false, true, Some(self.now));
+                self.edit_node(node, None, |it| (it.ready, it.is_unreachable, it.not_ready_since) = down)?;
             }
             D::Break(node) => self.machine(node).broken_until = Some(self.now + SignedDuration::from_hours(30)),
             D::Straggler(node) => self.add_workload(node)?,

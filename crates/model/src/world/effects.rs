@@ -168,6 +168,7 @@ impl World {
             quarantined: report.deeds.quarantined.filter(|_| !report.deeds.exempt),
             cancelled: report.phase == Phase::Cancelled,
             summary: report.faults.first().cloned().unwrap_or_default(),
+            checks: report.faults.iter().filter(|_| !report.deeds.exempt).cloned().collect(),
             repairs: report.deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect(),
         };
         self.happened(node, Happening::Shown { object: name.clone(), status: format!("{:?}", report.phase) })?;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::invariants::Happening;
+use haulout_core::invariants::{Happening, Stakes};
 use haulout_core::*;
 use jiff::Timestamp;
 
 use super::store::{Shown, Update};
-use super::{NodeSetup, Outcome, Step, World, name_of};
+use super::{NodeSetup, Outcome, Shape, Step, World, name_of};
 
 #[derive(Clone, Default, Hash)]
 pub struct Machine {
@@ -31,6 +31,8 @@ pub struct Machine {
     setup: NodeSetup,
     /// The faults that have had a repair, which the agent has yet to report on.
     repaired: BTreeSet<String>,
+    /// How often its pinned workload has been put back under the present cordon.
+    returns: u8,
     /// How often each package has been changed. A change earns one reboot.
     changes: BTreeMap<String, u32>,
     serials: BTreeMap<&'static str, u32>,
@@ -133,6 +135,9 @@ impl World {
             Node { machine: name.clone(), name, uid, boot_id, labels, ready, is_new, created: now, ..Node::default() };
         (machine.power, machine.pool) = (Power::Up, pool.clone());
         self.happened(node, Happening::Joined(pool.unwrap_or_default()))?;
+        if new.is_control_plane() {
+            self.happened(node, Happening::RunsControlPlane)?;
+        }
         self.write_node(node, Some(new), false);
         self.write(node, Update::Health(Some(health)));
         self.schedule(node)
@@ -161,6 +166,9 @@ impl World {
         let is_free =
             |it: &Node| !it.state.unschedulable && it.state.taints.iter().all(|it| it.effect == "PreferNoSchedule");
         let is_idle = self.machines[node].workloads().all(|pod| pod.gone_by.is_some());
+        if self.machines[node].returns > 0 && self.node(node).is_none_or(|it| it.state.record.cordon.is_none()) {
+            self.machine(node).returns = 0;
+        }
         if is_idle && self.node(node).is_some_and(|it| it.ready && is_free(it)) {
             self.add_workload(node)
         } else {
@@ -168,14 +176,43 @@ impl World {
         }
     }
 
+    /// Every workload tolerates the cordon and is slow to be Ready, since neither may exempt it from a drain.
     pub(super) fn add_workload(&mut self, node: usize) -> Outcome {
-        let name = self.machine(node).unique("job");
-        let id = PodId { namespace: "default".to_owned(), name: name.clone(), uid: name.clone() };
+        let name = self.machine(node).unique("pod");
+        let Machine { setup: NodeSetup { pod: shape, group, .. }, returns, .. } = &*self.machines[node];
+        let stakes = Stakes {
+            is_job: *shape == Shape::Job,
+            is_protected: *shape == Shape::Protected,
+            keeps_returning: *returns > 1,
+        };
+        let pod = Workload {
+            id: PodId { namespace: "default".to_owned(), name: name.clone(), uid: name.clone() },
+            // The time would tell apart states that are the same. Only that of a pod which comes back matters.
+            created: if *returns > 0 { self.now } else { Timestamp::UNIX_EPOCH },
+            job: stakes.is_job.then(|| group.as_deref().unwrap_or("job").into()),
+            protection: stakes.is_protected.then_some(Protection { key: PROTECT, until: None }),
+            gpus: if *shape == Shape::Pinned { Gpus::None } else { Gpus::Held(["GPU-0".to_owned()].into()) },
+            tolerates_cordon: true,
+            unready_since: Some(Timestamp::UNIX_EPOCH),
+            ..Workload::default()
+        };
         let mut workloads = self.stored(node).workloads.clone().unwrap_or_default();
-        let gpus = Gpus::Held(["GPU-0".to_owned()].into());
-        workloads.insert(id.clone(), Workload { id, gpus, ready: true, ..Workload::default() });
+        workloads.insert(pod.id.clone(), pod);
         self.write_workloads(node, workloads);
-        self.happened(node, Happening::WorkloadArrived(name))
+        self.happened(node, Happening::WorkloadArrived(name, stakes))
+    }
+
+    /// The terminating workloads go, and a pinned one is put back.
+    pub(super) fn vacate(&mut self, node: usize) -> Outcome {
+        self.end_workloads(node, |pod| pod.gone_by.is_some())?;
+        let is_draining = self.node(node).is_some_and(|it| it.state.record.cordon.is_some());
+        if self.machines[node].setup.pod != Shape::Pinned || !is_draining || self.machines[node].workloads().count() > 0
+        {
+            return Ok(());
+        }
+        self.machine(node).returns += 1;
+        self.nudge();
+        self.add_workload(node)
     }
 
     pub(super) fn end_workloads(&mut self, node: usize, ends: impl Fn(&Workload) -> bool) -> Outcome {
@@ -189,8 +226,14 @@ impl World {
     }
 
     pub(super) fn write_workloads(&mut self, node: usize, workloads: BTreeMap<PodId, Workload>) {
-        let job = self.machines[node].setup.job.as_deref().filter(|_| !workloads.is_empty()).map(Into::into);
-        self.write(node, Update::Workloads(workloads, Tenancy { is_busy: job.is_some(), job }));
+        let tenancy = Tenancy {
+            is_busy: workloads.values().any(|pod| pod.gpus != Gpus::None),
+            group: self.machines[node].setup.group.as_deref().filter(|_| !workloads.is_empty()).map(Into::into),
+            jobs: workloads.values().filter_map(|pod| pod.job.clone()).collect(),
+            protections: workloads.values().filter_map(|pod| Some(pod.protection?.key)).collect(),
+            ..Tenancy::default()
+        };
+        self.write(node, Update::Workloads(workloads, tenancy));
     }
 
     pub(super) fn delete_pod(&mut self, node: usize, name: &str) -> Outcome {
@@ -281,7 +324,7 @@ impl World {
         // A rollout that was complete when a person released the node starts again too.
         let starts_again = boot.is_some() && self.config.settings.reapply_on_reboot;
         self.edit_node(node, starts_again.then_some(Happening::Resumed), |node| {
-            node.ready = ready;
+            (node.ready, node.is_unreachable, node.not_ready_since) = (ready, false, None);
             boot.into_iter().for_each(|boot| node.boot_id = boot);
         })
     }

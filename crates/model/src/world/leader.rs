@@ -77,7 +77,7 @@ impl World {
         let config = &self.config;
         let mut fleet = Fleet::new(config.settings.clone());
         fleet.set_rival_repairer(config.rival_repairer.clone());
-        config.breakers.iter().for_each(|(name, breaker)| fleet.set_breaker(name, Some(*breaker)));
+        config.breakers.iter().for_each(|(name, breaker)| fleet.set_breaker(name, Some(breaker.clone())));
         config.policies.iter().for_each(|(name, policy)| fleet.set_policy(name, Some(policy.clone())));
         config.rollouts.iter().for_each(|(name, rollout)| fleet.set_rollout(name, Some(Rollout::clone(rollout))));
         self.statuses.iter().for_each(|(name, (admitted, batches))| fleet.restore(name, *admitted, batches));

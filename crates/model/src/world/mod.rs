@@ -44,8 +44,22 @@ pub struct Setup {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct NodeSetup {
     pub labels: Labels,
-    /// The job of the workload that is on it whenever it can take one.
-    pub job: Option<String>,
+    /// What is on it whenever it can take a workload.
+    pub pod: Shape,
+    /// The job or serving group that this is part of.
+    pub group: Option<String>,
+}
+
+/// A sort of workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// A service's, with a GPU.
+    #[default]
+    Replica,
+    Job,
+    Protected,
+    /// It has no GPU, and its controller puts it back whenever it goes, cordon or not.
+    Pinned,
 }
 
 #[derive(Clone, Hash)]
@@ -194,7 +208,7 @@ impl World {
             Step::CatchUp(kind) => self.leader.iter_mut().for_each(|leader| leader.catch_up(kind)),
             Step::Kubelet(node, pod) => self.run_pod(node, pod)?,
             Step::Power(node) => self.power(node)?,
-            Step::Vacate(node) => self.end_workloads(node, |pod| pod.gone_by.is_some())?,
+            Step::Vacate(node) => self.vacate(node)?,
             Step::Heal(node) => self.heal(node),
             Step::Oblige(node) => self.oblige(node)?,
             Step::Tick => self.tick()?,

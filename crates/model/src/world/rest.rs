@@ -48,6 +48,7 @@ impl World {
         let successor = std::mem::replace(&mut self.leader, leader);
         let admits = |Decision { facts, plan, .. }: &Decision| {
             facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
+                || plan.standing.places.values().any(|place| *place == Place::Waiting) && facts.grants.displaced
         };
         let mut executions = successor.into_iter().flat_map(|successor| successor.executions.into_values());
         executions.find(|execution| !admits(&execution.decision)).map_or(Ok(()), |execution| {
@@ -78,7 +79,7 @@ impl World {
             fleet.override_batches(name, &batches.collect());
         }
         let tripped: Vec<_> = config.breakers.iter().filter(|(_, breaker)| breaker.tripped).collect();
-        tripped.iter().for_each(|(name, _)| fleet.set_breaker(name, Some(Breaker { tripped: false, closed_at: now })));
+        tripped.iter().for_each(|(name, _)| fleet.set_breaker(name, Some(Breaker::closed(now))));
         config != self.config || !stopped.is_empty() || !tripped.is_empty()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use haulout_core::invariants::{Actor, Happening};
+use haulout_core::invariants::{Actor, Happening, Terms};
 use haulout_core::*;
 
 use super::executor::Execution;
@@ -42,7 +42,7 @@ fn happenings(old: &NodeState, new: &NodeState, config: &Config) -> Vec<Happenin
     happenings.extend(had.difference(&has).map(|rollout| Happening::Discharged((*rollout).clone())));
     for rollout in has.difference(&had).filter_map(|name| config.rollouts.get(*name)) {
         let budget = match rollout.budget {
-            Allowance::Count(count) if rollout.deployment.is_none() => count,
+            Some(Allowance::Count(count)) if rollout.deployment.is_none() => count,
             _ => usize::MAX,
         };
         happenings.push(Happening::Admitted { rollout: rollout.name().to_owned(), budget });
@@ -58,7 +58,22 @@ fn happenings(old: &NodeState, new: &NodeState, config: &Config) -> Vec<Happenin
         _ => None,
     });
     happenings.extend(had.difference(&has).map(|key| Happening::Untainted(Actor::Operator, (*key).clone())));
+    if new.record.drained {
+        happenings.push(Happening::Drained);
+    }
+    if !new.record.holds.values().any(|hold| hold.outage && !hold.passive) {
+        happenings.push(Happening::LetGo);
+    }
     happenings
+}
+
+/// Whether no kubelet could end the node's pods: it is unreachable, and they were deleted or `notReadyTimeout` is over.
+fn are_stranded(Decision { facts, now, .. }: &Decision) -> bool {
+    let Some(node) = facts.node.as_ref().filter(|node| node.is_unreachable) else { return false };
+    let timeout =
+        facts.config.policy_for(&node.labels).map(|it| it.drain.clone()).unwrap_or_default().not_ready_timeout;
+    node.not_ready_since.is_some_and(|since| now.duration_since(since) >= timeout)
+        || facts.workloads.iter().flatten().all(|(_, pod)| pod.gone_by.is_some())
 }
 
 /// Gives the node the labels that `state` records, in place of those that its own does.
@@ -93,7 +108,7 @@ impl World {
         let was_out = self.checker.is_out(name);
         let is_admitted = all.iter().any(|happening| matches!(happening, Happening::Admitted { .. }));
         let policy = facts.config.policy_for(&new.labels);
-        self.checker.budget = policy.map(|policy| self.budget(policy));
+        self.checker.terms = Terms::of(facts, policy.map(|policy| self.budget(policy)), now);
         all.into_iter().try_for_each(|happening| self.checker.observe_with(name, happening, &execution.leeway))?;
 
         let is_others = execution.is_late || plan.state.runtime_cordon > new.state.runtime_cordon;
@@ -133,7 +148,7 @@ impl World {
             }
         }
         let is_finishing = state.is_finishing() || state.released_by_hand() && !state.record.runs.is_empty();
-        self.happened(node, Happening::Unavailable(!ready || is_finishing))
+        self.happened(node, Happening::Unavailable { is_down: !ready, is_barred: is_finishing })
     }
 
     pub(super) fn witness_eviction(&mut self, execution: &Execution, pod: &PodId) -> Outcome {
@@ -141,7 +156,7 @@ impl World {
         let policy = facts.node.as_ref().and_then(|node| facts.config.policy_for(&node.labels));
         // A drain that began under a larger budget is finished. So is one whose leader has been deposed since.
         let budget = policy.map(|it| self.budget(it).max(self.machines[execution.node].most_out));
-        self.checker.budget = budget.filter(|_| !execution.is_late);
+        self.checker.terms = Terms::of(facts, budget.filter(|_| !execution.is_late), self.now);
         self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &execution.leeway)
     }
 
@@ -151,6 +166,7 @@ impl World {
         // Another controller's drain is taken at its word for as long as the cordon stands.
         let mut leeway = execution.leeway.clone();
         leeway.was_drained |= execution.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
+        leeway.was_drained |= are_stranded(&execution.decision);
         self.checker.observe_with(&execution.decision.node, created, &leeway)?;
         // Whoever leads now may have given the work up, and cannot know that it is on its way.
         if execution.is_late {

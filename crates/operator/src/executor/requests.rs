@@ -27,12 +27,16 @@ fn is_final(refusal: &Status) -> bool {
 }
 
 impl Execution {
-    /// A request that a person made has no fault, so its templates get an event that only names the node.
+    /// Planned work has no fault, so its templates get an event that only names the node and the claims.
     fn event(&self, fault: Option<&str>) -> HealthEvent {
         let mut faults = self.health.iter().flat_map(|health| &health.faults);
         match faults.find(|open| Some(open.id.as_str()) == fault) {
             Some(open) => HealthEvent { id: open.id.clone(), ..open.event.clone() },
-            None => HealthEvent { node_name: self.decision.node.clone(), ..HealthEvent::default() },
+            None => {
+                let claims: Vec<_> = self.decision.plan.state.record.holds.keys().map(ToString::to_string).collect();
+                let message = format!("Maintenance for {}", claims.join(", "));
+                HealthEvent { node_name: self.decision.node.clone(), message, ..HealthEvent::default() }
+            }
         }
     }
 

@@ -16,7 +16,7 @@ use kube::api::ListParams;
 
 use super::Observer;
 use crate::list_each;
-use crate::survey::UNFINISHED;
+use crate::survey::{self, UNFINISHED};
 use crate::watch::{Fact, Kind};
 
 /// An object as it would be stored, but for its generation.
@@ -37,8 +37,9 @@ impl Observer {
         self.flush(Timestamp::now());
 
         let (mut workloads, mut tenants) = (BTreeMap::<String, BTreeMap<PodId, Workload>>::new(), Vec::new());
+        let selectors = survey::selectors(&self.index.fleet);
         let take = |pod: Pod| {
-            tenants.extend(Tenant::of(&pod, &self.reader.namespace));
+            tenants.extend(Tenant::of(&pod, &self.reader.namespace, &selectors));
             let Some(node) = node_of(&pod).map(str::to_owned) else { return };
             workloads
                 .entry(node)

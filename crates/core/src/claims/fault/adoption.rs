@@ -57,7 +57,7 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
     let record = pass.record_mut();
     record.holds.insert(episode.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
     if found.marks.cordon {
-        record.cordon.get_or_insert(Cordon { ours: false, since: now }).ours |= found.cordon_was_its_own;
+        record.cordon.get_or_insert(Cordon::new(false, now)).ours |= found.cordon_was_its_own;
     }
     record.taints.extend(found.taints.iter().cloned());
     for (key, label) in &found.marks.labels {

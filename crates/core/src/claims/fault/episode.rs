@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{is_opted_out, ladder, mode, offender, open_faults, proof, repair};
+use super::{is_opted_out, ladder, mode, offender, open_faults, proof, repair, unsuspected};
 use crate::digest::{digest, object_name};
 use crate::planner::Pass;
 use crate::{Episode, Mode, Reason, Sighting};
@@ -17,6 +17,7 @@ pub(super) fn update(pass: &mut Pass) {
         if let Some(episode) = pass.plan.state.record.episode.as_mut().filter(|_| is_stuck && pass.node.state.resume) {
             episode.forgiven = Some(pass.now);
         }
+        let faults = unsuspected(pass, faults).unwrap_or_default();
         let wanted = ladder::next(pass, &faults).ok().filter(|_| !is_opted_out(pass, &faults));
         repair::reconsider(pass, wanted.as_ref());
     }

@@ -14,7 +14,7 @@ use std::convert::Infallible;
 pub(crate) use self::adoption::adopt_quarantine;
 pub(super) use self::incident::{freeze, leftovers, report};
 use super::{Claim, ask, rollout};
-use crate::drain::Drain;
+use crate::drain::{Drain, Rules};
 use crate::planner::Pass;
 use crate::{
     ClaimId, DrainWish, Episode, Fault, Mode, OPT_OUT_LABELS, Quarantine, Quarantined, RESET_ACTION, Reason, Repairer,
@@ -55,36 +55,28 @@ fn wish(faults: &[Fault]) -> DrainWish {
     faults.iter().map(|fault| fault.drain).max().unwrap_or_default()
 }
 
-/// Drains as the policy says, unless the monitors of `faults` say otherwise. With `gpus`, the work concerns only those.
-pub(super) fn drain(
-    pass: &mut Pass,
-    claim: &ClaimId,
-    faults: &[Fault],
-    gpus: Option<&BTreeSet<String>>,
-) -> Result<(), Reason> {
-    drain_as(pass, claim, wish(faults), faults.first().map(|fault| fault.id.as_str()), gpus)
+/// The faults that the breaker lets us act on. An error if it has stopped them all.
+fn unsuspected(pass: &Pass, mut faults: Vec<Fault>) -> Result<Vec<Fault>, Reason> {
+    let policy = pass.rules();
+    let Some(breaker) = policy.breaker.and(pass.facts.config.breakers.get(&policy.name)) else { return Ok(faults) };
+    match faults.extract_if(.., |fault| breaker.stops(fault)).last() {
+        Some(stopped) if faults.is_empty() => Err(Reason::BreakerTripped {
+            policy: policy.name.clone(),
+            check: breaker.suspects.get(&stopped.check).cloned(),
+        }),
+        _ => Ok(faults),
+    }
 }
 
-/// `fault` is the one that a custom drain is told of.
-pub(super) fn drain_as(
-    pass: &mut Pass,
-    claim: &ClaimId,
-    wish: DrainWish,
-    fault: Option<&str>,
-    gpus: Option<&BTreeSet<String>>,
-) -> Result<(), Reason> {
-    let policy = &pass.rules().drain;
-    let only_gpus = gpus.filter(|_| policy.partial);
-    let drain = Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus };
-    match &policy.custom {
-        Some(custom) if wish != DrainWish::Skip && custom.nodes.matches(&pass.node.labels) => {
-            // It may serve a later reboot too, so it is always of the whole node.
-            let whole =
-                Drain::Fault { drain: policy, own_namespace: &pass.settings().namespace, wish, only_gpus: None };
-            pass.delegate_drain(custom, &whole, fault)
-        }
-        _ => pass.drain(claim, &drain),
-    }
+/// The policy's drain, unless the monitors of `faults` say otherwise. With `gpus`, the work concerns only those.
+pub(super) fn drain_for<'a>(pass: &Pass<'a>, faults: &'a [Fault], gpus: Option<&'a BTreeSet<String>>) -> Drain<'a> {
+    let (wish, fault) = (wish(faults), faults.first().map(|fault| fault.id.as_str()));
+    // Announced maintenance is planned work, though it comes as a fault.
+    let urgency = if faults.iter().all(|fault| fault.is_planned) { Urgency::Requested } else { Urgency::Repair };
+    let whole = pass.drain_by(Rules::Policy { wish, only_gpus: None, fault }, urgency);
+    // A custom drain may serve a later reboot too, so it is always of the whole node.
+    let only_gpus = gpus.filter(|_| whole.pool.drain.partial && whole.custom(pass.node).is_none());
+    Drain { rules: Rules::Policy { wish, only_gpus, fault }, ..whole }
 }
 
 fn episode_mut<'p>(pass: &'p mut Pass) -> &'p mut Episode {
@@ -99,38 +91,33 @@ impl FaultClaim {
         marks.labels.iter().for_each(|(key, label)| pass.label(key, &label.value));
     }
 
-    /// Puts on the marks that the rules call for, once the breaker and the budget allow.
+    /// Puts on the marks that the rules call for, once the budget allows.
     fn quarantine(&self, pass: &mut Pass, faults: &[Fault], will_disrupt: bool) -> Result<(), Reason> {
         let mut verdicts: Vec<&Quarantine> = faults.iter().filter_map(|fault| fault.quarantine.as_ref()).collect();
         verdicts.sort_by_key(|verdict| verdict.forced_by.is_none());
-        let policy = pass.rules();
-        let mut quarantine = match episode_mut(pass).quarantine.clone() {
-            Some(quarantine) => quarantine,
-            None => {
-                let marks = verdicts.first().map(|first| Quarantine::clone(first)).unwrap_or_default();
-                let breaker = policy.breaker.and(pass.facts.config.breakers.get(&policy.name));
-                if marks.forced_by.is_none() && breaker.is_some_and(|breaker| breaker.tripped) {
-                    return Err(Reason::BreakerTripped(policy.name.clone()));
-                }
-                Quarantined { since: pass.now, marks }
-            }
-        };
+        let mut quarantine = episode_mut(pass).quarantine.clone().unwrap_or_else(|| Quarantined {
+            since: pass.now,
+            marks: verdicts.first().map(|first| Quarantine::clone(first)).unwrap_or_default(),
+        });
         verdicts.iter().for_each(|verdict| quarantine.marks.absorb(verdict));
 
         let bars_pods = quarantine.marks.taints.iter().map(|ranked| &ranked.taint).any(Taint::bars_pods);
         // A taint that needed no slot, because somebody else had cordoned the node, must not outlast that cordon.
         let shares_cordon = bars_pods && pass.node.state.unschedulable && pass.record().taken_since().is_none();
         if quarantine.marks.cordon || will_disrupt || shares_cordon {
-            pass.take_out(&self.0, Urgency::Repair)?;
+            if !pass.record().keeps_out(&self.0) {
+                pass.await_control_plane_turn()?;
+            }
+            pass.cordon(&self.0, Urgency::Repair)?;
         } else if bars_pods {
-            pass.take_slot(Urgency::Repair)?;
+            pass.take_slot(&self.0, Urgency::Repair.into())?;
         }
         episode_mut(pass).quarantine = Some(quarantine);
         Ok(())
     }
 
     fn drain(&self, pass: &mut Pass, faults: &[Fault], gpus: Option<&BTreeSet<String>>) -> Result<(), Reason> {
-        drain(pass, &self.0, faults, gpus)?;
+        pass.drain(&self.0, &drain_for(pass, faults, gpus))?;
         let now = pass.now;
         episode_mut(pass).drained.get_or_insert(now);
         Ok(())
@@ -163,12 +150,18 @@ impl FaultClaim {
         if is_opted_out(pass, &faults) {
             return Err(Reason::OptedOut);
         }
+        // Once its repair is over, the breaker has nothing left to stop.
+        let is_over = episode_mut(pass).drained.is_some() && ladder::next(pass, &faults).is_err();
+        let faults =
+            if is_over { faults } else { unsuspected(pass, faults).inspect_err(|_| pass.suspend_drain(&self.0))? };
         let next = ladder::next(pass, &faults);
         let needs_node = matches!(next, Ok(_) | Err(Reason::RepeatOffender(_)));
-        let will_disrupt = is_out || needs_node || pass.rules().drain.may_remove(wish(&faults));
-        self.quarantine(pass, &faults, will_disrupt)?;
-
+        let will_disrupt = needs_node || pass.rules().drain.may_remove(wish(&faults));
+        self.quarantine(pass, &faults, is_out || will_disrupt)?;
         ask::await_release(pass).inspect_err(|_| pass.suspend_drain(&self.0))?;
+        if will_disrupt {
+            pass.take_out(&self.0, Urgency::Repair)?;
+        }
         if episode_mut(pass).drained.is_none() && pass.record().keeps_out(&self.0) && !self.is_draining(pass) {
             pass.await_window(Urgency::Repair)?;
         }

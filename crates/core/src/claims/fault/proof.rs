@@ -1,6 +1,6 @@
 //! Between a node's recovery and its return: the symptoms of its repair clear, and it passes its validation.
 
-use super::{drain, mode};
+use super::{drain_for, mode};
 use crate::digest::digest;
 use crate::planner::Pass;
 use crate::{ClaimId, Fault, Mode, Outcome, Quarantine, Reason, Relapse, Test, Trial, Trigger};
@@ -59,6 +59,6 @@ pub(super) fn advance(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
     }
     pass.validate(claim, &tests(pass), |pass| {
         crate::claims::ask::await_release(pass)?;
-        drain(pass, claim, &[], None)
+        pass.drain(claim, &drain_for(pass, &[], None))
     })
 }

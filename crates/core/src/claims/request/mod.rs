@@ -138,15 +138,19 @@ impl RequestClaim<'_> {
             None if is_out => (Vec::new(), Urgency::Requested),
             None => (pass.await_window(Urgency::Requested).map(|()| Vec::new())?, Urgency::Requested),
         };
-        pass.take_out(&claim, urgency)?;
-        if let Some((ahead, _)) = self.ahead {
-            return Err(Reason::Behind(ahead.claim()));
-        }
         // Pods say which GPUs they hold by UUID alone.
         let gpus = &self.request.gpus;
         let are_known =
             self.id.kind == RequestKind::Reset && !gpus.is_empty() && gpus.iter().all(|gpu| gpu.starts_with("GPU-"));
-        fault::drain(pass, &claim, &faults, are_known.then_some(gpus))
+        let drain = fault::drain_for(pass, &faults, are_known.then_some(gpus));
+        let is_repair = urgency == Urgency::Repair;
+        let priority = if is_repair { urgency.into() } else { pass.priority(&claim, &drain) };
+        pass.take_out(&claim, priority)?;
+        match self.ahead {
+            Some((ahead, _)) => Err(Reason::Behind(ahead.claim())),
+            None if is_repair => pass.drain(&claim, &drain),
+            None => pass.drain_patiently(&claim, &drain),
+        }
     }
 
     fn is_by_pod(&self, pass: &Pass) -> bool {

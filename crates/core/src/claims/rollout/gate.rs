@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::RolloutClaim;
 use super::lifecycle::Host;
 use crate::claims::Claim;
-use crate::drain::{Drain, after};
+use crate::drain::after;
 use crate::planner::Pass;
 use crate::{Fault, Place, Reason, Status, Trigger, Update};
 
@@ -126,7 +126,7 @@ impl RolloutClaim<'_> {
         let tests = policy.validation.tests_after(Trigger::Rollout);
         if update.interrupted && pass.record().keeps_out(&claim) && !pass.is_proven(&claim, &tests) {
             self.hindrance(pass, host).map_or(Ok(()), Err)?;
-            pass.validate(&claim, &tests, |pass| pass.drain(&claim, &Drain::Rollout(&self.rollout.drain)))?;
+            pass.validate(&claim, &tests, |pass| pass.drain(&claim, &self.drain(pass)))?;
         }
         // A soak would keep a new node from its first job.
         Ok(after(pass.now, policy.soak.filter(|_| !pass.awaits_runtime()).unwrap_or_default()))

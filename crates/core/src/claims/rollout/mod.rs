@@ -2,6 +2,7 @@
 
 mod gate;
 mod intake;
+mod jobs;
 mod lifecycle;
 mod results;
 mod runtime;
@@ -14,7 +15,7 @@ use self::schedule::{Scheduler, has_given_up};
 pub(super) use self::sharing::{cure, required_first};
 use super::{Claim, ask, fault};
 use crate::planner::Pass;
-use crate::{ClaimId, Place, Reason, Rollout, Run, Status, Taint, Task, Urgency};
+use crate::{Allowance, ClaimId, Place, Reason, Rollout, Run, Status, Taint, Task, Urgency};
 
 pub(super) struct RolloutClaim<'a> {
     rollout: &'a Rollout,
@@ -145,7 +146,7 @@ impl RolloutClaim<'_> {
     /// hold the very budget that the other would wait for.
     fn predecessor(&self, pass: &Pass) -> Option<ClaimId> {
         let has_node = |other: &RolloutClaim| {
-            pass.record().holds.contains_key(&other.id())
+            pass.record().holds.get(&other.id()).is_some_and(|hold| !hold.waiting)
                 && (other.is_unfinished(pass) || other.is_unproven(pass))
                 && other.can_go_on(pass)
         };
@@ -167,7 +168,7 @@ impl RolloutClaim<'_> {
         unsatisfied.map(Rollout::claim)
     }
 
-    /// Keeps the runs that may go on, and stops those that an edit or a pause has overtaken.
+    /// Keeps the runs that may go on, and stops those that an edit has overtaken. A pause lets a running step end.
     fn tend_runs(&self, pass: &mut Pass, host: &Host, hindrance: Option<&Reason>) {
         let yields = matches!(
             hindrance,
@@ -178,8 +179,7 @@ impl RolloutClaim<'_> {
             if run.failure.is_some() || is_current && !yields && (hindrance.is_none() || pass.has_pod(&pod)) {
                 pass.keep_run(&pod);
             }
-            let overtaken =
-                !is_current && hindrance.is_none() && !self.rollout.deleting || hindrance == Some(&Reason::Paused);
+            let overtaken = !is_current && hindrance.is_none() && !self.rollout.deleting;
             if overtaken && matches!(run.task, Task::Stage { .. }) && !pass.is_cancelled(&self.id()) {
                 pass.stop_pod(&pod);
             }
@@ -198,8 +198,14 @@ impl RolloutClaim<'_> {
 
     /// Succeeds if the policy lets the rollout begin on this node now.
     fn await_start(&self, pass: &mut Pass, host: &Host) -> Result<(), Reason> {
+        if self.rollout.budget.is_some_and(Allowance::is_zero) {
+            return Err(Reason::ZeroBudget);
+        }
+        if let Some(policy) = pass.policy.filter(|policy| policy.max_unavailable.is_zero()) {
+            return Err(Reason::AwaitingBudget(policy.name.clone()));
+        }
         self.await_window(pass)?;
-        if self.will_interrupt(host) { pass.await_survey() } else { Ok(()) }
+        if self.will_interrupt(host) { pass.await_control_plane().and_then(|()| pass.await_survey()) } else { Ok(()) }
     }
 
     fn proceed(&self, pass: &mut Pass<'_>, host: &mut Host) -> (Reason, Place) {
@@ -240,26 +246,34 @@ impl RolloutClaim<'_> {
                 None => aside(pass, failure.filter(|_| !by_a_person).unwrap_or(hindrance)),
             };
         }
+        let is_busy = self.is_busy(pass, host);
+        if is_busy && !pass.record().keeps_out(&claim) && pass.runs_of(&claim).is_empty() {
+            // A job has come since it was admitted, and would hold up the whole batch.
+            pass.record_mut().holds.remove(&claim);
+        }
         let is_new = !pass.record().has_admitted(&claim);
         if is_new {
-            let obstacle = failure.clone().or_else(|| self.await_start(pass, host).err());
-            match (obstacle, pass.facts.grants.batches.get(self.rollout.name())) {
-                (Some(obstacle), _) => return aside(pass, obstacle),
-                (None, Some(order)) => {
-                    let hold = pass.hold(&claim);
-                    (hold.order, hold.inherited) = (*order, false);
-                    self.take_over_cordon(pass);
-                }
-                (None, None) => {
-                    pass.stay_out(&claim);
-                    return (Reason::AwaitingBatch, Place::Queued);
-                }
+            if let Some(obstacle) = failure.clone().or_else(|| self.await_start(pass, host).err()) {
+                return aside(pass, obstacle);
             }
+            if let Err(standing) = self.await_jobs(pass, host, is_busy) {
+                return standing;
+            }
+            let Some(order) = pass.facts.grants.batches.get(self.rollout.name()) else {
+                pass.stay_out(&claim);
+                return (Reason::AwaitingBatch, Place::Queued);
+            };
+            let hold = pass.hold(&claim);
+            (hold.order, hold.inherited, hold.waiting) = (*order, false, false);
+            self.take_over_cordon(pass);
         }
 
         let wait = Scheduler { pass, rollout: self.rollout, host }.run();
         match (pass.activity(&claim), wait, failure) {
-            (None, Some(timeout @ Reason::DrainTimedOut(_)), _) => aside(pass, timeout),
+            (None, Some(stuck @ (Reason::DrainTimedOut(_) | Reason::CustomDrainFailed { .. })), _) => {
+                aside(pass, stuck)
+            }
+            (None, Some(wait), None) if pass.only_waits(&claim, &wait) => self.step_aside(pass, wait, is_busy),
             // Nothing has been done yet, so nothing is stored, and a better node may still take its place.
             (None, Some(wait), None) if is_new && wait.awaits_pool() && pass.runs_of(&claim).is_empty() => {
                 pass.record_mut().holds.remove(&claim);
@@ -290,9 +304,17 @@ impl Claim for RolloutClaim<'_> {
 
     fn advance(&self, pass: &mut Pass) -> Reason {
         let mut host = self.host(pass);
+        if pass.node.state.record.is_waiting(&self.id()) {
+            // Even while it is hindered, its node gives way to idle ones.
+            self.priority(pass);
+        }
         let (reason, place) = self.proceed(pass, &mut host);
         if self.unreadable(pass).is_none() {
-            pass.plan.lifecycle.planned |= reason.status() == Status::Waiting && self.will_interrupt(&host);
+            let will_interrupt = self.will_interrupt(&host);
+            pass.plan.lifecycle.planned |= reason.status() == Status::Waiting && will_interrupt;
+            if will_interrupt && pass.policy.is_none() && !self.rollout.states_budget() {
+                pass.plan.standing.unbudgeted.insert(self.rollout.name().to_owned());
+            }
             self.note_start(pass);
             self.join_reboot(pass, &host);
             self.store(pass, host);

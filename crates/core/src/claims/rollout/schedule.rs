@@ -2,7 +2,7 @@
 
 use super::RolloutClaim;
 use super::lifecycle::{Host, Next};
-use crate::drain::{Drain, after};
+use crate::drain::after;
 use crate::planner::{Job, Pass};
 use crate::{Interrupt, InterruptKind, Package, PackageId, Reason, Rollout, Run, Stage, Task, Urgency};
 
@@ -123,9 +123,10 @@ impl Scheduler<'_, '_> {
             job.attempt = run.attempt + 1;
         }
         if job.outage {
-            RolloutClaim { rollout: self.rollout }.await_window(pass)?;
+            let rollout = RolloutClaim { rollout: self.rollout };
+            rollout.await_window(pass)?;
             pass.take_out(&claim, Urgency::Planned)?;
-            pass.drain(&claim, &Drain::Rollout(&self.rollout.drain))?;
+            pass.drain(&claim, &rollout.drain(pass))?;
         }
         pass.await_turn(&claim)?;
         match earlier {

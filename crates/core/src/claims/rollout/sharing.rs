@@ -52,7 +52,8 @@ impl RolloutClaim<'_> {
     /// Keeps a cordon that is about to be lifted, if this rollout or a later one would only put it back.
     pub(super) fn take_over_cordon(&self, pass: &mut Pass) {
         let mut pending = claims(pass).skip_while(|claim| claim.id() != self.id());
-        if pass.record().cordon.is_some()
+        // Somebody else's cordon comes with no slot of the budget.
+        if pass.record().cordon.is_some_and(|it| it.ours || pass.node.state.record.slot_since().is_some())
             && pending.any(|claim| claim.can_go_on(pass) && claim.will_interrupt(&claim.host(pass)))
         {
             pass.hold(&self.id()).outage = true;

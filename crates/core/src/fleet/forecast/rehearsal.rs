@@ -133,7 +133,11 @@ impl Rehearsal {
     }
 
     fn remove(&mut self, node: &str, pod: &PodId) {
-        self.fleet.observe(node, |facts| _ = facts.workloads.get_or_insert_default().remove(pod));
+        // The survey no longer matters on a node whose pods have begun to go.
+        self.fleet.observe(node, |facts| {
+            facts.workloads.get_or_insert_default().remove(pod);
+            facts.tenancy = Default::default();
+        });
     }
 
     fn evict(&mut self, Decision { node, facts, plan, .. }: &Decision, pod: PodId) {
@@ -234,6 +238,10 @@ impl Rehearsal {
                 match blocker.obstacle {
                     Obstacle::Terminating => {}
                     Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) if outing.evicted.contains(&blocker.pod) => {
+                    }
+                    Obstacle::Job { until: Some(_), .. } => {
+                        outing.evicted.push(blocker.pod.clone());
+                        outing.awaited.push(blocker);
                     }
                     Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) => outing.evicted.push(blocker.pod),
                     _ if outing.awaited.contains(&blocker) => {}

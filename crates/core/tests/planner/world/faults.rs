@@ -1,6 +1,6 @@
 //! The world's faults and workloads, and what people do about them.
 
-use haulout_core::invariants::{Actor, Happening};
+use haulout_core::invariants::{Actor, Happening, Stakes};
 use haulout_core::*;
 
 use super::World;
@@ -66,7 +66,7 @@ impl World {
     }
 
     pub fn reset_breaker(&mut self) {
-        self.fleet.set_breaker("default", Some(Breaker { tripped: false, closed_at: self.now }));
+        self.fleet.set_breaker("default", Some(Breaker::closed(self.now)));
     }
 
     /// As NVSentinel leaves a node that it has cordoned and tainted.
@@ -120,8 +120,10 @@ impl World {
 
     /// A pod that every drain must see gone.
     pub fn add_workload(&mut self, node: &str, pod: Workload) -> PodId {
+        let is_protected = pod.protection.is_some_and(|mark| mark.key == PROTECT);
+        let stakes = Stakes { is_job: pod.job.is_some(), is_protected, ..Stakes::default() };
         let id = self.add_bystander(node, "default", pod);
-        self.happened(node, Happening::WorkloadArrived(id.name.clone()));
+        self.happened(node, Happening::WorkloadArrived(id.name.clone(), stakes));
         id
     }
 

@@ -6,7 +6,7 @@ mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use haulout_core::invariants::{Actor, Checker, Happening};
+use haulout_core::invariants::{Actor, Checker, Happening, Terms};
 use haulout_core::*;
 use jiff::{SignedDuration, Timestamp};
 
@@ -20,6 +20,8 @@ pub struct World {
     pools: Vec<Policy>,
     pub fleet: Fleet,
     checker: Checker,
+    /// The budget that the checker holds the operator to.
+    budget: Option<usize>,
     /// The run of every pod that was ever created.
     runs: BTreeMap<String, Run>,
     watched: BTreeSet<String>,
@@ -58,6 +60,7 @@ impl World {
             pools: Vec::new(),
             fleet: Fleet::new(Settings::default()),
             checker: Checker::default(),
+            budget: None,
             runs: BTreeMap::new(),
             watched: BTreeSet::new(),
             down: BTreeSet::new(),
@@ -138,30 +141,40 @@ impl World {
         change(self.stored.entry(node.to_owned()).or_default());
         let (stored, is_watched) = (self.stored[node].clone(), self.watched.contains(node));
         let delegates = self.delegates_seen(node);
+        let tenancy = if self.fleet.config().has_survey { self.tenancy(node) } else { Tenancy::default() };
         self.fleet.observe(node, |facts| {
             let workloads = stored.workloads.filter(|_| is_watched);
-            *facts =
-                Facts { grants: facts.grants.clone(), answers: facts.answers.clone(), workloads, delegates, ..stored };
+            *facts = Facts {
+                grants: facts.grants.clone(),
+                answers: facts.answers.clone(),
+                workloads,
+                delegates,
+                tenancy,
+                ..stored
+            };
         });
     }
 
     pub fn edit(&mut self, node: &str, edit: impl FnOnce(&mut Node)) {
         self.change(node, |facts| facts.node.as_mut().map_or((), edit));
-        let unavailable = self.is_unavailable(node);
-        self.happened(node, Happening::Unavailable(unavailable));
+        self.happened(node, self.availability(node));
     }
 
     /// A cancelled node keeps its slot from the uncordon until its work has ended.
-    fn is_unavailable(&self, node: &str) -> bool {
-        let Facts { node: Some(Node { ready, state, .. }), work_pods, .. } = self.facts(node) else { return false };
+    fn availability(&self, node: &str) -> Happening {
+        let Facts { node: Some(Node { ready, state, .. }), work_pods, .. } = self.facts(node) else {
+            return Happening::Unavailable { is_down: false, is_barred: false };
+        };
         let bars = |it: &AppliedTaint| it.taint.effect != "PreferNoSchedule" && state.has_taint(&it.taint);
-        !ready
-            || state.record.taints.iter().any(bars)
+        let is_barred = state.record.taints.iter().any(bars)
             || state.is_finishing()
-            || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live)
+            || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live);
+        Happening::Unavailable { is_down: !ready, is_barred }
     }
 
     fn happened(&mut self, node: &str, happening: Happening) {
+        let facts = Facts { config: self.fleet.config().clone().into(), ..self.facts(node).clone() };
+        self.checker.terms = Terms::of(&facts, self.budget, self.now);
         if let Err(violation) = self.checker.observe(node, happening) {
             panic!("{violation}\n{:?}", self.log);
         }
@@ -193,9 +206,14 @@ impl World {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.checker.budget = self.pools.is_empty().then(|| policy.max_unavailable.of(self.stored.len()));
+        self.budget = self.pools.is_empty().then(|| policy.max_unavailable.of(self.stored.len()));
         self.fleet.set_policy("default", Some(policy.clone()));
         self.policy = Some(policy);
+    }
+
+    pub fn remove_policy(&mut self) {
+        (self.budget, self.policy) = (None, None);
+        self.fleet.set_policy("default", None);
     }
 
     pub fn set_cordon(&mut self, node: &str, cordoned: bool) {
@@ -242,6 +260,9 @@ impl World {
         let Some(decision) = self.fleet.next_decision(self.now, Urgency::Planned) else {
             let (wanted, had) = (self.fleet.wants_survey(), self.fleet.config().has_survey);
             self.fleet.set_has_survey(wanted);
+            if wanted != had {
+                self.names().iter().for_each(|node| self.change(node, |_| {}));
+            }
             return wanted != had;
         };
         let (node, plan) = (decision.node.clone(), decision.plan.clone());
@@ -276,6 +297,12 @@ impl World {
             self.note(node, if state.unschedulable { "cordon" } else { "uncordon" });
             let happening = if state.unschedulable { Happening::Cordoned } else { Happening::Uncordoned };
             self.happened(node, happening(Actor::Operator));
+        }
+        if state.record.drained {
+            self.happened(node, Happening::Drained);
+        }
+        if !state.record.holds.values().any(|hold| hold.outage && !hold.passive) {
+            self.happened(node, Happening::LetGo);
         }
         self.edit(node, |node| {
             relabel(node, &state);
@@ -396,8 +423,7 @@ impl World {
                 None => _ = facts.work_pods.remove(name),
             });
         }
-        let unavailable = self.is_unavailable(node);
-        self.happened(node, Happening::Unavailable(unavailable));
+        self.happened(node, self.availability(node));
         was_down || !live.is_empty()
     }
 

@@ -81,6 +81,8 @@ impl World {
         let past = self.incidents.entry(name.clone()).or_insert(new);
         past.quarantined = incident.deeds.quarantined.filter(|_| !incident.deeds.exempt);
         past.summary = incident.faults.first().cloned().unwrap_or_default();
+        let checks = incident.faults.iter().filter(|_| !incident.deeds.exempt);
+        past.checks = checks.map(|summary| summary.split(' ').next().unwrap_or_default().to_owned()).collect();
         past.cancelled = incident.phase == Phase::Cancelled;
         past.repairs = incident.deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
         self.fleet.set_past(&name, Some(past.clone()));
@@ -115,7 +117,7 @@ impl World {
         self.signalled.remove(node);
         self.down.remove(node);
         self.happened(node, Happening::Uncordoned(Actor::Person));
-        self.happened(node, Happening::Unavailable(false));
+        self.happened(node, Happening::Unavailable { is_down: false, is_barred: false });
         self.change(node, |facts| (facts.node, facts.health) = (None, None));
     }
 

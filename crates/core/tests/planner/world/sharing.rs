@@ -8,7 +8,7 @@ use crate::specs::{base, rebooting};
 impl World {
     /// A pool beside the default one. The checker knows of only one budget, so the test must count.
     pub fn add_pool(&mut self, policy: Policy) {
-        self.checker.budget = None;
+        self.budget = None;
         self.fleet.set_policy(&policy.name, Some(policy.clone()));
         self.pools.push(policy);
     }
@@ -27,7 +27,8 @@ impl World {
         let mut world = self.clone();
         world.restart();
         for node in self.names() {
-            world.fleet.observe(&node, |facts| facts.workloads.clone_from(&self.facts(&node).workloads));
+            let known = (self.facts(&node).workloads.clone(), self.tenancy(&node));
+            world.fleet.observe(&node, |facts| (facts.workloads, facts.tenancy) = known);
         }
         world.fleet.set_has_survey(true);
         world.fleet.reflect(self.now);
@@ -56,10 +57,26 @@ impl World {
         assert!(shown.as_ref().is_some_and(|it| it.0 == phase && it.1.contains(words)), "{shown:?}\n{:?}", self.log);
     }
 
-    /// Gives the node a pod, which is part of `job` if there is one.
+    /// Gives the node a replica, which is part of the serving group `job` if there is one.
     pub fn occupy(&mut self, node: &str, job: Option<&str>) {
         self.add_workload(node, Workload::default());
-        self.change(node, |facts| facts.tenancy = Tenancy { is_busy: true, job: job.map(Into::into) });
+        self.change(node, |facts| {
+            facts.tenancy = Tenancy { is_busy: true, group: job.map(Into::into), ..Tenancy::default() }
+        });
+    }
+
+    /// What a survey finds on the node.
+    pub(super) fn tenancy(&self, node: &str) -> Tenancy {
+        let mut tenancy = self.facts(node).tenancy.clone();
+        for pod in self.facts(node).workloads.iter().flat_map(|pods| pods.values()) {
+            tenancy.is_busy |= pod.job.is_some();
+            tenancy.jobs.extend(pod.job.clone());
+            tenancy.protections.extend(pod.protection.map(|mark| mark.key));
+            let selectors = self.fleet.config().protecting_selectors().into_iter();
+            let selected = selectors.filter(|selector| selector.matches(&pod.id.namespace, &pod.labels));
+            tenancy.selected.extend(selected.cloned().map(Into::into));
+        }
+        tenancy
     }
 
     /// Deals the nodes out to `racks` racks in turn, so that the order of their names is not that of their racks.

@@ -1,15 +1,12 @@
-//! How a node is drained for a fault or a request.
-
-use std::collections::BTreeSet;
+//! A policy's `faults.drain`: the rules by which faults, holds and requests drain a node.
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
 use jiff::SignedDuration;
 use regex::Regex;
-use wildmatch::WildMatch;
 
 use super::{LEAST_GRACE, Obstacle, Occasion, Verdict, after, wait};
-use crate::{DrainWish, Gpus, Owner, Resource, Selector, Workload};
+use crate::{DrainWish, Gpus, PodSelector, Resource, Selector, Workload};
 
 /// What NVSentinel leaves alone by default, with NodeWright's newer namespace.
 static SYSTEM_NAMESPACES: LazyLock<Namespaces> = LazyLock::new(|| {
@@ -24,6 +21,7 @@ pub struct FaultDrain {
     pub mode: DrainMode,
     /// The grace period of an eviction, and how long a pod may then outstay it.
     pub grace: SignedDuration,
+    /// How long the pods of a node that is down are waited for.
     pub not_ready_timeout: SignedDuration,
     pub system_namespaces: Option<Namespaces>,
     pub gpu_pods_only: bool,
@@ -34,9 +32,7 @@ pub struct FaultDrain {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DrainRule {
-    /// With `*` and `?` as wildcards.
-    pub namespace: String,
-    pub pods: Selector,
+    pub pods: PodSelector,
     pub mode: DrainMode,
 }
 
@@ -100,7 +96,7 @@ impl Default for FaultDrain {
 
 impl FaultDrain {
     /// Whether it could do more than wait.
-    pub(crate) fn may_remove(&self, wish: DrainWish) -> bool {
+    pub fn may_remove(&self, wish: DrainWish) -> bool {
         let mut modes = self.rules.iter().map(|rule| rule.mode).chain([self.mode]);
         match wish {
             DrainWish::Skip => false,
@@ -112,72 +108,59 @@ impl FaultDrain {
         }
     }
 
+    fn rule_for(&self, pod: &Workload) -> Option<&DrainRule> {
+        self.rules.iter().find(|rule| rule.pods.matches(&pod.id.namespace, &pod.labels))
+    }
+
+    pub(super) fn protects(&self, pod: &Workload) -> bool {
+        self.rule_for(pod).is_some_and(DrainRule::is_protection)
+    }
+
+    pub(crate) fn protecting_selectors(&self) -> impl Iterator<Item = &PodSelector> {
+        self.rules.iter().filter(|rule| rule.is_protection()).map(|rule| &rule.pods)
+    }
+
     fn mode_for(&self, pod: &Workload, wish: DrainWish) -> DrainMode {
-        let namespace = &pod.id.namespace;
-        if matches!(pod.owner, Owner::DaemonSet | Owner::Kubelet)
-            || self.system_namespaces.as_ref().is_some_and(|system| system.0.is_match(namespace))
-            || self.gpu_pods_only && pod.gpus == Gpus::None
-        {
-            return DrainMode::Ignore;
-        }
-        let mut rules = self.rules.iter();
-        let rule =
-            rules.find(|rule| WildMatch::new(&rule.namespace).matches(namespace) && rule.pods.matches(&pod.labels));
-        match (rule.map_or(self.mode, |rule| rule.mode), wish) {
+        let mode = match (self.rule_for(pod).map_or(self.mode, |rule| rule.mode), wish) {
             (DrainMode::Ignore, _) | (_, DrainWish::Skip) => DrainMode::Ignore,
             (_, DrainWish::Immediate) => DrainMode::Immediate,
             (mode, DrainWish::ByPolicy) => mode,
-        }
+        };
+        // A daemon is never removed. One that runs jobs, as Slurm's does, can still be waited for.
+        let stays = pod.is_daemon() && (pod.job.is_none() || mode != DrainMode::AllowCompletion)
+            || self.system_namespaces.as_ref().is_some_and(|system| system.0.is_match(&pod.id.namespace))
+            || self.gpu_pods_only && pod.gpus == Gpus::None;
+        if stays { DrainMode::Ignore } else { mode }
     }
 
-    pub(super) fn verdict(
-        &self,
-        pod: &Workload,
-        wish: DrainWish,
-        only_gpus: Option<&BTreeSet<String>>,
-        occasion: &Occasion,
-    ) -> Verdict {
-        let mode = self.mode_for(pod, wish);
-        // Removing a pod that was placed in spite of the cordon would only have it placed again, for ever.
-        let came_knowingly =
-            mode != DrainMode::AllowCompletion && pod.tolerates_cordon && pod.created > occasion.cordoned;
-        match (only_gpus, &pod.gpus) {
-            _ if mode == DrainMode::Ignore || came_knowingly => return Verdict::Stays,
-            (Some(_), Gpus::None) => return Verdict::Stays,
-            (Some(_), Gpus::Unknown) => return wait(Obstacle::UnknownGpus),
-            (Some(gpus), Gpus::Held(held)) if gpus.is_disjoint(held) => return Verdict::Stays,
-            _ => {}
-        }
+    pub(super) fn verdict(&self, pod: &Workload, wish: DrainWish, is_full: bool, occasion: &Occasion) -> Verdict {
         let wait_until = |obstacle, until, afterwards| {
             if occasion.now < until { Verdict::Wait { obstacle, until: Some(until) } } else { afterwards }
         };
-        // A process that hangs on a dead GPU never exits, and a reboot is what ends it. A reset needs it gone.
-        let is_full = only_gpus.is_none();
-        if let Some(gone_by) = pod.gone_by {
-            let overstayed = match mode {
-                _ if pod.forced => return Verdict::Stays,
-                DrainMode::AllowCompletion if is_full => Verdict::Stays,
-                DrainMode::AllowCompletion => return wait(Obstacle::Terminating),
-                _ => Verdict::Remove { evict: false, grace: Some(SignedDuration::ZERO) },
-            };
-            return wait_until(Obstacle::Terminating, after(gone_by, self.grace), overstayed);
-        }
-
-        let verdict = match mode {
-            DrainMode::Immediate => Verdict::Remove { evict: true, grace: Some(self.grace.max(LEAST_GRACE)) },
-            DrainMode::DeleteAfter(timeout) => {
+        let terminating =
+            |gone_by, overstayed| wait_until(Obstacle::Terminating, after(gone_by, self.grace), overstayed);
+        match (self.mode_for(pod, wish), pod.gone_by) {
+            (DrainMode::Ignore, _) => Verdict::Stays,
+            // A process that hangs on a dead GPU never exits, and a reboot is what ends it. A reset needs it gone.
+            (DrainMode::AllowCompletion, Some(gone_by)) if is_full => terminating(gone_by, Verdict::Stays),
+            (DrainMode::AllowCompletion, Some(_)) => wait(Obstacle::Terminating),
+            (_, Some(gone_by)) => {
+                terminating(gone_by, Verdict::Remove { evict: false, grace: Some(SignedDuration::ZERO) })
+            }
+            (DrainMode::AllowCompletion, None) => wait(Obstacle::Running),
+            (DrainMode::Immediate, None) => Verdict::Remove { evict: true, grace: Some(self.grace.max(LEAST_GRACE)) },
+            (DrainMode::DeleteAfter(timeout), None) => {
                 let deadline = after(occasion.began, timeout);
                 let delete = Verdict::Remove { evict: false, grace: Some(LEAST_GRACE) };
                 wait_until(Obstacle::RunningUntil(deadline), deadline, delete)
             }
-            DrainMode::AllowCompletion | DrainMode::Ignore => wait(Obstacle::Running),
-        };
-        match (pod.unready_since.filter(|_| is_full).map(|since| after(since, self.not_ready_timeout)), verdict) {
-            (Some(given_up), _) if occasion.now >= given_up => Verdict::Stays,
-            (Some(given_up), Verdict::Wait { obstacle, until }) => {
-                Verdict::Wait { obstacle, until: Some(until.map_or(given_up, |until| until.min(given_up))) }
-            }
-            (_, verdict) => verdict,
         }
+    }
+}
+
+impl DrainRule {
+    /// Pods that the policy singles out to finish are spared by rollouts too. A rule for every pod is only a default.
+    fn is_protection(&self) -> bool {
+        self.mode == DrainMode::AllowCompletion && !self.pods.matches_all()
     }
 }

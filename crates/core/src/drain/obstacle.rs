@@ -1,0 +1,90 @@
+//! Why a drain waits for a pod.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::PodId;
+
+/// A pod that a drain is waiting for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Blocker {
+    pub obstacle: Obstacle,
+    pub pod: PodId,
+}
+
+/// Those that need a person sort first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Obstacle {
+    /// The API server refused the eviction, in these words.
+    Refused(String),
+    Unmanaged,
+    EmptyDir,
+    /// It is placed on the node again whenever it is removed, and has too much to lose to be left there.
+    KeepsReturning,
+    /// It matches the rollout's `podNonInterruptLabels`.
+    NonInterrupt,
+    /// It has this label or annotation.
+    Protected(&'static str),
+    /// A rollout waits for it, until the deadline if there is one. With no `name`, a rule of the policy says so.
+    Job {
+        name: Option<Arc<str>>,
+        until: Option<Timestamp>,
+    },
+    Running,
+    RunningUntil(Timestamp),
+    /// It has been given notice.
+    Checkpointing(Timestamp),
+    Terminating,
+}
+
+impl Obstacle {
+    pub fn needs_person(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Unmanaged | Self::EmptyDir | Self::KeepsReturning)
+    }
+
+    /// Whether the pod is protected from the work. No other pod is touched meanwhile, since the wait may be long.
+    pub fn is_protection(&self) -> bool {
+        matches!(self, Self::NonInterrupt | Self::Protected(_) | Self::Job { .. })
+    }
+
+    /// When the drain stops waiting, and removes the pod.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match self {
+            Self::Job { until, .. } => *until,
+            Self::RunningUntil(time) | Self::Checkpointing(time) => Some(*time),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.pod, self.obstacle)
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(message) => write!(f, "eviction refused: {message}"),
+            Self::Unmanaged => f.write_str("has no controller, and drainConfig.force is false"),
+            Self::EmptyDir => f.write_str("has an emptyDir, and drainConfig.deleteEmptyDirData is false"),
+            Self::KeepsReturning => f.write_str("keeps coming back in spite of the cordon; change its tolerations"),
+            Self::NonInterrupt => f.write_str("matches podNonInterruptLabels"),
+            Self::Protected(key) => write!(f, "protected by {key}"),
+            Self::Job { name, until } => {
+                match name {
+                    Some(name) => write!(f, "part of the job {name}")?,
+                    None => f.write_str("allowed to finish by faults.drain.rules")?,
+                }
+                until.iter().try_for_each(|until| write!(f, ", with a deadline of {until:.0}"))
+            }
+            Self::Running => f.write_str("allowed to finish"),
+            Self::RunningUntil(deadline) => write!(f, "allowed to run until {deadline:.0}"),
+            Self::Checkpointing(deadline) => write!(f, "given until {deadline:.0} to checkpoint"),
+            Self::Terminating => f.write_str("leaving"),
+        }
+    }
+}

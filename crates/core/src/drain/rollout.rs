@@ -1,0 +1,52 @@
+//! The rules that a rollout adds to a drain.
+
+use jiff::SignedDuration;
+
+use super::{LEAST_GRACE, Obstacle, Verdict, wait};
+use crate::{Owner, PodSelector, Workload};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RolloutDrain {
+    /// While a pod that matches is on the node, nothing is evicted.
+    pub protected: Option<PodSelector>,
+    /// How long a cordoned node's jobs are waited for.
+    pub job_deadline: Option<SignedDuration>,
+    pub disable_eviction: bool,
+    pub delete_empty_dir_data: bool,
+    pub force: bool,
+    pub ignore_daemon_sets: bool,
+    pub timeout: Option<SignedDuration>,
+    pub grace: Option<SignedDuration>,
+}
+
+impl Default for RolloutDrain {
+    fn default() -> Self {
+        Self {
+            protected: None,
+            job_deadline: None,
+            disable_eviction: false,
+            delete_empty_dir_data: true,
+            force: true,
+            ignore_daemon_sets: true,
+            timeout: None,
+            grace: None,
+        }
+    }
+}
+
+impl RolloutDrain {
+    pub(super) fn verdict(&self, pod: &Workload) -> Verdict {
+        match pod {
+            Workload { owner: Owner::Kubelet, .. } => Verdict::Stays,
+            Workload { owner: Owner::DaemonSet, .. } if self.ignore_daemon_sets || pod.tolerates_cordon => {
+                Verdict::Stays
+            }
+            Workload { gone_by: Some(_), .. } => wait(Obstacle::Terminating),
+            Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged),
+            Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => wait(Obstacle::EmptyDir),
+            _ => {
+                Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) }
+            }
+        }
+    }
+}
