@@ -98,7 +98,9 @@ impl Campaign {
             let grants = &mut admissions.grants;
             grants.extend(joins.map(|(node, order)| (node, Grant::Batch { rollout: name(), order })));
             grants.extend(round.yields.into_iter().map(|(node, heir)| (node, Grant::Yield { rollout: name(), heir })));
-            grants.extend(round.waits.into_iter().map(|node| (node, Grant::Wait { rollout: name() })));
+            let waits =
+                round.waits.iter().map(|node| (node, true)).chain(round.displaced.iter().map(|node| (node, false)));
+            grants.extend(waits.map(|(node, is_granted)| (node.clone(), Grant::Wait { rollout: name(), is_granted })));
             admissions.displaced.extend(round.displaced);
         }
         if self.is_done() && rollout.resets_batches() {

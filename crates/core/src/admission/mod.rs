@@ -136,7 +136,7 @@ pub enum Seat {
     },
 }
 
-/// How a node that we have taken would stand without us.
+/// How a node that we have taken would stand without us. The lower, the more it counts against the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Origin {
     InService,
@@ -145,14 +145,6 @@ pub enum Origin {
 }
 
 impl Seat {
-    fn is_taken(self) -> bool {
-        matches!(self, Self::Taken { .. })
-    }
-
-    fn was_out(self) -> bool {
-        matches!(self, Self::Taken { origin: Origin::Cordoned | Origin::Down, .. })
-    }
-
     /// Whether it counts against `maxUnavailable`.
     pub fn is_out(self) -> bool {
         !matches!(self, Self::InService | Self::Queued { is_out: false, .. })
@@ -182,8 +174,13 @@ pub enum Place {
 impl Standing {
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
     pub(crate) fn retain(&mut self, earlier: &Self) {
-        if let (Some((_, seat)), Some((_, taken @ Seat::Taken { .. }))) = (&mut self.seat, &earlier.seat) {
-            (*seat, self.purpose) = (*taken, earlier.purpose);
+        if let (Some((_, seat)), Some((_, Seat::Taken { since, origin }))) = (&mut self.seat, &earlier.seat) {
+            let origin = match *seat {
+                Seat::Finishing => Origin::InService,
+                Seat::Taken { origin: latest, .. } => latest.min(*origin),
+                _ => *origin,
+            };
+            (*seat, self.purpose) = (Seat::Taken { since: *since, origin }, earlier.purpose);
             self.has_begun |= earlier.has_begun;
             self.yields_to = earlier.yields_to.map(|earlier| self.yields_to.unwrap_or(earlier));
         }
@@ -212,8 +209,10 @@ pub(crate) enum Grant {
         rollout: String,
         heir: Option<String>,
     },
+    /// It may be cordoned until its jobs end, or no longer may.
     Wait {
         rollout: String,
+        is_granted: bool,
     },
     Overdrawn(bool),
     Displaced(bool),
@@ -302,10 +301,10 @@ impl Ledger {
     }
 
     /// Whether a node that is about to be taken, with this standing, is more than its pool's budget allows.
-    pub fn is_over_budget(&self, standing: &Standing, config: &Config) -> bool {
-        let (Some((name, seat)), Some(purpose)) = (&standing.seat, standing.purpose) else { return false };
+    pub fn is_over_budget(&self, standing: &Standing, is_out: bool, config: &Config) -> bool {
+        let (Some((name, _)), Some(purpose)) = (&standing.seat, standing.purpose) else { return false };
         let policy = config.policies.get(name).unwrap_or(Policy::implicit());
-        self.pools.get(name).is_some_and(|pool| pool.is_over(policy, purpose, seat.was_out()))
+        self.pools.get(name).is_some_and(|pool| pool.is_over(policy, purpose, is_out))
     }
 
     pub fn pool_report(&self, policy: &Policy) -> PoolReport {

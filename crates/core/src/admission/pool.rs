@@ -118,7 +118,7 @@ impl Pool {
             (&mut self.gpu_members, standing.has_gpus),
             (&mut self.unavailable, seat == Seat::Unavailable),
             (&mut self.finishing, seat == Seat::Finishing),
-            (&mut self.out_anyway, seat.is_taken() && seat.was_out()),
+            (&mut self.out_anyway, matches!(seat, Seat::Taken { origin: Origin::Cordoned | Origin::Down, .. })),
             (&mut self.repairing, standing.purpose == Some(Urgency::Repair)),
             (&mut self.updating, is_planned && standing.places.values().any(|place| *place == Place::Working)),
         ];

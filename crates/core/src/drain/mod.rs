@@ -77,7 +77,7 @@ impl<'a> Drain<'a> {
         };
         let verdict = match self.protection(pod, &by_rules, occasion) {
             Some(wait) => wait,
-            None if matches!(by_rules, Verdict::Remove { .. }) && occasion.has_returned(pod) => {
+            None if by_rules.ends_in_removal() && occasion.has_returned(pod) => {
                 let has_nothing_to_lose = pod.job.is_none() && pod.gpus == Gpus::None && pod.protection.is_none();
                 if has_nothing_to_lose { Verdict::KeepsReturning } else { wait(Obstacle::KeepsReturning) }
             }
@@ -199,6 +199,10 @@ impl Occasion<'_> {
 }
 
 impl Verdict {
+    fn ends_in_removal(&self) -> bool {
+        matches!(self, Self::Remove { .. } | Self::Wait { obstacle: Obstacle::RunningUntil(_), .. })
+    }
+
     /// Has a wait looked at again by `time`.
     fn at_most_until(self, time: Option<Timestamp>) -> Self {
         match self {

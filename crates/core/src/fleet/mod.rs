@@ -16,8 +16,8 @@ use self::queue::{Queue, Ticket};
 use crate::admission::{Grant, Ledger};
 use crate::history::History;
 use crate::{
-    BatchState, ClaimId, Config, Facts, NodeProgress, PastIncident, Place, Plan, Policy, Reason, Rollout, Settings,
-    Shared, Standing, Status, Summary, Task, Urgency, plan,
+    BatchState, ClaimId, Config, Facts, Node, NodeProgress, PastIncident, Place, Plan, Policy, Reason, Rollout,
+    Settings, Shared, Standing, Status, Summary, Task, Urgency, plan,
 };
 
 /// Longer than any answer waits to be stored.
@@ -232,7 +232,8 @@ impl Fleet {
             if slot.turn != Turn::Idle {
                 continue;
             }
-            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, &self.config) {
+            let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
+            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, is_out, &self.config) {
                 // Another node has dropped out since the grant, which has not been used yet.
                 slot.facts.grants.outage = false;
                 self.dirty.insert(node);
@@ -333,7 +334,10 @@ impl Fleet {
                             self.observe(&heir, |facts| _ = facts.grants.batches.insert(rollout, order));
                         }
                     }
-                    Grant::Wait { rollout } => _ = grants.waits.insert(rollout),
+                    Grant::Wait { rollout, is_granted: true } => _ = grants.waits.insert(rollout),
+                    Grant::Wait { rollout, .. } if grants.waits.remove(&rollout) => {}
+                    // It has used the grant already, and is told in every round until it has given the node up.
+                    Grant::Wait { .. } => continue,
                     Grant::Overdrawn(overdrawn) => grants.overdrawn = overdrawn,
                     Grant::Displaced(displaced) => grants.displaced = displaced,
                 }

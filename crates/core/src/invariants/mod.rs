@@ -111,7 +111,7 @@ struct Watched {
     is_control_plane: bool,
     is_down: bool,
     is_barred: bool,
-    /// It was NotReady when we cordoned it.
+    /// It was NotReady before we took it, so we have taken nothing out of service.
     was_down: bool,
     rollouts: BTreeSet<String>,
     workloads: BTreeMap<String, Stakes>,
@@ -139,13 +139,9 @@ impl Watched {
         self.taints.values().any(|actor| *actor == Actor::Operator)
     }
 
-    fn is_down_anyway(&self) -> bool {
-        self.is_down && self.was_down
-    }
-
     fn is_out_for_us(&self) -> bool {
         match self.cordoned_by {
-            Some(actor) => actor == Actor::Operator && !self.is_down_anyway(),
+            Some(actor) => actor == Actor::Operator && !self.was_down,
             None => self.is_barred || self.is_tainted_by_us(),
         }
     }
@@ -158,6 +154,10 @@ impl Watched {
 impl Checker {
     pub fn is_out(&self, node: &str) -> bool {
         self.nodes.get(node).is_some_and(Watched::is_out)
+    }
+
+    pub fn is_out_for_us(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(Watched::is_out_for_us)
     }
 
     /// Notes that a decision has been confirmed by consistent reads just now.
@@ -280,7 +280,8 @@ impl Checker {
             Happening::Tainted(actor, taint) => _ = watched.taints.insert(taint, actor),
             Happening::Untainted(_, taint) => _ = watched.taints.remove(&taint),
             Happening::Unavailable { is_down, is_barred } => {
-                (watched.is_down, watched.is_barred) = (is_down, is_barred)
+                (watched.is_down, watched.is_barred) = (is_down, is_barred);
+                watched.was_down |= is_down && watched.cordoned_by == Some(Actor::Person) && !watched.is_drained_by_us;
             }
             Happening::Admitted { rollout, .. } => _ = watched.rollouts.insert(rollout),
             Happening::Discharged(rollout) => _ = watched.rollouts.remove(&rollout),

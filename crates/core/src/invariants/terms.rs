@@ -46,9 +46,9 @@ impl Terms {
             _ if removes => Consent::Jobs,
             _ => Consent::Replicas,
         };
-        // A claim may evict in the pass that first records it, so what its source object says counts as well.
-        let claims =
-            record.holds.keys().chain(facts.asks.keys()).cloned().chain(facts.requests.keys().map(|it| it.claim()));
+        let rollouts = facts.config.rollouts.values().filter(|it| it.selector.matches(&node.labels));
+        let claims = rollouts.map(|it| it.claim()).chain(facts.requests.keys().map(|it| it.claim()));
+        let claims = claims.chain(facts.asks.keys().cloned());
         let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.episode.is_some();
         let claims = claims.chain(is_faulty.then(|| ClaimId::Incident(String::new())));
         Self { budget, is_faulty, consent: claims.map(|claim| of_claim(&claim)).max().unwrap_or_default() }

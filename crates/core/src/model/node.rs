@@ -65,6 +65,11 @@ pub struct NodeState {
 }
 
 impl Node {
+    /// Whether it takes no new pods, whoever or whatever is the cause.
+    pub(crate) fn is_out(&self) -> bool {
+        self.state.unschedulable || !self.ready
+    }
+
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
     }

@@ -81,7 +81,7 @@ pub struct Cordon {
     /// False if the node was already cordoned, in which case we never lift it.
     pub ours: bool,
     pub since: Timestamp,
-    /// The node was NotReady already.
+    /// The node was NotReady already, and has been ever since.
     #[serde(default, rename = "wasDown", skip_serializing_if = "is_default")]
     pub was_down: bool,
 }

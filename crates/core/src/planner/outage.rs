@@ -41,7 +41,8 @@ impl Pass<'_> {
     }
 
     fn place_cordon(&mut self, claim: &ClaimId) -> &mut Hold {
-        let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now, was_down: !self.node.ready };
+        let was_down = !self.node.ready && !self.has_work_to_shield();
+        let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now, was_down };
         self.record_mut().cordon.get_or_insert(cordon);
         self.plan.state.unschedulable = true;
         let hold = self.hold(claim);
@@ -85,8 +86,9 @@ impl Pass<'_> {
             state.unschedulable = false;
         }
         record.delegated_drain.take_if(|_| !is_needed);
-        if record.cordon.is_none() {
-            (record.drained, record.arrivals) = Default::default();
+        match &mut record.cordon {
+            Some(cordon) => cordon.was_down &= !self.node.ready,
+            None => (record.drained, record.arrivals) = Default::default(),
         }
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
         self.withdraw_notices();

@@ -13,8 +13,9 @@ impl Pass<'_> {
         self.count_leaving();
         let (stored, planned) = (&self.node.state, &self.plan.state);
         let taken = [planned, stored].into_iter().find_map(|state| Some((self.slot_since(&state.record)?, state)));
-        let seat = match taken {
-            Some((since, state)) => Seat::Taken { since, origin: self.origin(state) },
+        let origins = [planned, stored].into_iter().filter(|state| state.record.slot_since().is_some());
+        let seat = match taken.zip(origins.map(|state| self.origin(state)).min()) {
+            Some(((since, _), origin)) => Seat::Taken { since, origin },
             None => self.seat_without_slot(),
         };
         let purpose = taken.map(|(_, state)| purpose(state));
@@ -79,7 +80,7 @@ impl Pass<'_> {
         let (stored, planned) = (&self.node.state, &self.plan.state);
         let is_frozen = self.node.unreadable_record.is_some() && self.policy.is_some();
         let is_finishing = stored.is_finishing() || planned.is_finishing() || stored.released_by_hand();
-        let is_out = stored.unschedulable || !self.node.ready;
+        let is_out = self.node.is_out();
         match self.queued {
             _ if is_frozen || is_finishing => Seat::Finishing,
             Some(priority) => Seat::Queued { priority, is_out },

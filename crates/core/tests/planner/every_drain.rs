@@ -253,6 +253,21 @@ fn a_pod_that_keeps_coming_back_is_left_and_shown_unless_it_has_something_to_los
     }
 }
 
+#[test]
+fn a_returning_pod_is_not_given_its_time_again_before_every_step() {
+    let mut world = governed(DrainMode::DeleteAfter(HOUR));
+    world.amend(|policy| policy.repair.logs_timeout = Some(minutes(10)));
+    world.add_bystander("n0", "default", Workload::default());
+    world.raise_fault("n0");
+    for _ in 0..2 {
+        world.operate();
+        world.wait(HOUR);
+        keep_returning(&mut world, &Workload::default());
+    }
+    world.settle();
+    assert_eq!((world.count("delete"), world.count("logs"), world.count("down")), (2, 1, 1));
+}
+
 fn cut_off(world: &mut World, is_unreachable: bool) {
     let down = (false, is_unreachable, Some(world.now));
     world.edit("n0", |node| (node.ready, node.is_unreachable, node.not_ready_since) = down);

@@ -122,9 +122,11 @@ impl World {
             Fault(..) | Blip(_) => machine.power == Power::Up,
             Recover(_) => stored.faults().is_some_and(|faults| !faults.is_empty()),
             Break(_) => !self.is_broken(index),
-            // Another controller's drain is taken at its word, and not looked at again.
+            // Only the time tells a straggler from a pinned pod that is back, or from one that a custom drain has seen.
             Straggler(_) => {
-                state.unschedulable && self.config.policy_for(labels).is_none_or(|it| it.drain.custom.is_none())
+                state.unschedulable
+                    && !machine.is_pinned()
+                    && self.config.policy_for(labels).is_none_or(|it| it.drain.custom.is_none())
             }
             JobEnds(_) => machine.workloads().next().is_some(),
             Cordon(_) => !state.unschedulable,

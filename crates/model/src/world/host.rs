@@ -81,6 +81,10 @@ impl Machine {
         format!("{stem}-{}-{serial}", self.name)
     }
 
+    pub fn is_pinned(&self) -> bool {
+        self.setup.pod == Shape::Pinned
+    }
+
     pub fn is_obeying(&self) -> bool {
         matches!(self.power, Power::ToldToReboot | Power::Rebooting | Power::ToldToEnd)
     }
@@ -178,6 +182,10 @@ impl World {
 
     /// Every workload tolerates the cordon and is slow to be Ready, since neither may exempt it from a drain.
     pub(super) fn add_workload(&mut self, node: usize) -> Outcome {
+        if self.machines[node].is_pinned() && self.node(node).is_some_and(|it| it.state.record.cordon.is_some()) {
+            self.machine(node).returns += 1;
+            self.nudge();
+        }
         let name = self.machine(node).unique("pod");
         let Machine { setup: NodeSetup { pod: shape, group, .. }, returns, .. } = &*self.machines[node];
         let stakes = Stakes {
@@ -206,12 +214,9 @@ impl World {
     pub(super) fn vacate(&mut self, node: usize) -> Outcome {
         self.end_workloads(node, |pod| pod.gone_by.is_some())?;
         let is_draining = self.node(node).is_some_and(|it| it.state.record.cordon.is_some());
-        if self.machines[node].setup.pod != Shape::Pinned || !is_draining || self.machines[node].workloads().count() > 0
-        {
+        if !self.machines[node].is_pinned() || !is_draining || self.machines[node].workloads().count() > 0 {
             return Ok(());
         }
-        self.machine(node).returns += 1;
-        self.nudge();
         self.add_workload(node)
     }
 

@@ -39,8 +39,8 @@ impl World {
         Ok(())
     }
 
-    /// A new leader must find nothing to write, unless it admits a node to a batch. Who has been in the open batch is
-    /// not stored, so it may see room where the last leader saw none.
+    /// A new leader must find nothing to write, unless it gives a node its turn in a rollout. Who has been in the open
+    /// batch is not stored, nor whose turn it is to wait for the pool, so it may see room where the last leader saw none.
     fn check_restart(&mut self) -> Outcome {
         let leader = self.leader.take();
         self.elect();
@@ -48,7 +48,8 @@ impl World {
         let successor = std::mem::replace(&mut self.leader, leader);
         let admits = |Decision { facts, plan, .. }: &Decision| {
             facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
-                || plan.standing.places.values().any(|place| *place == Place::Waiting) && facts.grants.displaced
+                || !facts.grants.waits.is_empty()
+                || facts.grants.displaced
         };
         let mut executions = successor.into_iter().flat_map(|successor| successor.executions.into_values());
         executions.find(|execution| !admits(&execution.decision)).map_or(Ok(()), |execution| {

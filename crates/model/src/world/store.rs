@@ -241,10 +241,11 @@ impl World {
     pub(super) fn edit_node(&mut self, node: usize, what: Option<Happening>, edit: impl FnOnce(&mut Node)) -> Outcome {
         let Some(mut new) = self.node(node).cloned() else { return Ok(()) };
         edit(&mut new);
-        let was_out = self.checker.is_out(&new.name);
+        let (was_out, was_ours) = (self.checker.is_out(&new.name), self.checker.is_out_for_us(&new.name));
         what.map_or(Ok(()), |happening| self.happened(node, happening))?;
         self.witness_availability(node, &new)?;
-        let is_surprise = !was_out && self.checker.is_out(&new.name);
+        let is_surprise =
+            !was_out && self.checker.is_out(&new.name) || !was_ours && self.checker.is_out_for_us(&new.name);
         self.write_node(node, Some(new), is_surprise);
         self.schedule(node)
     }

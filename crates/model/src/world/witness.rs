@@ -120,6 +120,11 @@ impl World {
         self.witness_availability(node, &new)?;
         let is_taken = is_admitted || !was_out && self.checker.is_out(name);
         self.late.iter_mut().filter(|_| is_taken).for_each(|late| late.overlook(node));
+        // A faulty node goes whatever others have taken out, so it may fill the room that planned work has just seen.
+        if is_taken && self.checker.terms.is_faulty {
+            let in_flight = self.leader.iter_mut().flat_map(|leader| leader.executions.values_mut());
+            in_flight.filter(|it| !Terms::of(&it.decision.facts, None, now).is_faulty).for_each(|it| it.overlook(node));
+        }
         self.machine(node).shown = shown;
         self.write_node(node, Some(new), is_taken && is_others);
         self.schedule(node)
@@ -167,6 +172,11 @@ impl World {
         let mut leeway = execution.leeway.clone();
         leeway.was_drained |= execution.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
         leeway.was_drained |= are_stranded(&execution.decision);
+        // The manual lets a reset leave the pods that have no GPU, if the policy says so.
+        let Decision { facts, plan, .. } = &*execution.decision;
+        let is_partial =
+            facts.config.policies.values().any(|policy| policy.drain.partial) && !plan.state.record.drained;
+        leeway.was_drained |= is_partial && self.machines[execution.node].is_pinned();
         self.checker.observe_with(&execution.decision.node, created, &leeway)?;
         // Whoever leads now may have given the work up, and cannot know that it is on its way.
         if execution.is_late {

@@ -49,10 +49,10 @@ impl<'r> RolloutClaim<'r> {
             true => Reason::Busy(pass.facts.tenancy.jobs.iter().cloned().collect()),
             false => Reason::DomainBusy,
         };
-        if !grants.waits.contains(self.rollout.name()) || grants.displaced {
+        if !grants.waits.contains(self.rollout.name()) {
             return Err((busy, Place::Busy));
         }
-        if pass.take_out(&claim, Priority { urgency: Urgency::Planned, waits: true }).is_err() {
+        if grants.displaced || pass.take_out(&claim, Priority { urgency: Urgency::Planned, waits: true }).is_err() {
             return Err((busy, Place::Waiting));
         }
         pass.hold(&claim).waiting = true;
