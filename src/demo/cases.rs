@@ -35,22 +35,28 @@ impl<'a> Demo<'a> {
     }
 
     async fn order(&mut self) -> Result<()> {
-        self.begin("1. A driver that needs a reboot is applied only to an empty node").await?;
+        self.begin("1. A driver that needs a reboot waits for jobs, and is applied only to an empty node").await?;
         let Self { sandbox, narrator, .. } = *self;
-        narrator.action("gpu-1 runs a web server and a protected training job").await?;
-        tokio::try_join!(sandbox.run_workload("web", "gpu-1"), sandbox.run_workload("training", "gpu-1"))?;
+        narrator.action("gpu-1 runs a web server's replica and a training job, neither with any special mark").await?;
+        tokio::try_join!(sandbox.run_replica("web", "gpu-1"), sandbox.run_workload("training", "gpu-1"))?;
         self.kubectl("cordon gpu-2").await?;
 
         narrator.action("roll out a driver, with a reboot, to gpu-1 and gpu-2").await?;
         let spec = json!({
             "nodeSelectors": nodes(&["gpu-1", "gpu-2"]),
-            "podNonInterruptLabels": {"matchLabels": {"app": "training"}},
+
             "packages": {"driver": rebooting_package("driver")},
         });
         sandbox.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
         sandbox.until_event("gpu-1", Cordoned).await?;
         sandbox.settle().await?;
-        narrator.quote(sandbox.get(Kind::NODE_WRIGHT, "driver").await?.text("/status/nodeReasons/gpu-1")).await?;
+        let rollout = sandbox.get(Kind::NODE_WRIGHT, "driver").await?;
+        let reason = rollout.text("/status/nodeReasons/gpu-1");
+        narrator.quote(reason).await?;
+        ensure!(reason.contains("the job default/training"), "the rollout does not name the job: {reason}");
+        self.history("gpu-1").await?.ensure_none(&[Terminating("training"), Terminating("web")])?;
+        self.history("gpu-2").await?.ensure_order(&[Rebooted])?;
+        narrator.held("the idle node went first, and the job is waited for with default settings").await?;
         narrator.action("the training job finishes").await?;
         sandbox.node("gpu-1").set_pod("training", Outcome::Succeed);
         sandbox.until_rollout(Kind::NODE_WRIGHT, "driver", "complete").await?;

@@ -25,7 +25,7 @@ async fn a_package_takes_one_pod_and_a_node_a_few_writes() -> Result<()> {
     assert!(count(&writes, "patch", "nodes") <= 5 * NODES.len(), "{writes:#?}");
 
     for node in NODES {
-        cluster.run_workload(node, node).await?;
+        cluster.run_replica(node, node).await?;
     }
     let packages = json!({"kernel": rebooting_package("kernel")});
     cluster.roll_out("kernel", &NODES, json!({"packages": packages})).await?;

@@ -1,12 +1,14 @@
 //! One budget and one outage for all work. Each test runs its scenarios side by side, under policies of their own.
 
+mod budgets;
+mod jobs;
 mod ordering;
 mod people;
 mod proof;
 
 use anyhow::Result;
 use haulout_sandbox::manifests::{self, object, package, rebooting_package};
-use haulout_sandbox::{Event, Kind, Object, Outcome};
+use haulout_sandbox::{Event, FOREVER, Kind, Object, Outcome};
 use serde_json::{Value, json};
 
 use crate::harness::Cluster;
@@ -33,6 +35,15 @@ impl Cluster {
 
     async fn until_node(&self, node: &str, what: &str, holds: impl Fn(&Object) -> bool) -> Result<Object> {
         self.until_object(Kind::NODE, node, what, holds).await
+    }
+
+    /// Cuts a node off for good, and marks it as the node controller would a minute later.
+    async fn lose(&self, node: &str) -> Result<()> {
+        self.node(node).set_downtime(FOREVER);
+        self.node(node).reboot();
+        self.until_event(node, Event::NotReady).await?;
+        let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+        self.kubectl(&format!("patch node {node} --subresource=status -p {unknown}")).await.map(drop)
     }
 
     async fn until_in_service(&self, node: &str) -> Result<Object> {

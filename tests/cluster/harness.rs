@@ -6,9 +6,11 @@ use std::sync::LazyLock;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::{LocalBoxFuture, join_all};
 use haulout_sandbox::manifests::{self, object};
 use haulout_sandbox::{Kind, Object, Operator, Options, Sandbox, Timeline};
 use serde_json::{Value, json};
+use tokio::process::Command;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A test spends about half of its time waiting. With many more, a starved leader would lose its Lease to a standby.
@@ -106,6 +108,29 @@ impl Cluster {
         self.until_object(Kind::NODE_WRIGHT, name, "is complete", complete).await
     }
 
+    /// Installs a CRD that takes any fields, as another controller would.
+    pub async fn install_kind(&self, kind: Kind) -> Result<()> {
+        let plural = format!("{}s", kind.name.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": kind.group(),
+            "scope": if kind.namespace.is_some() { "Namespaced" } else { "Cluster" },
+            "names": {"kind": kind.name, "plural": plural},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        });
+        self.apply(&object(Kind::CRD, &format!("{plural}.{}", kind.group()), spec)).await?;
+        self.until(&format!("{kind} is served"), async || Ok(self.list(kind).await.is_ok())).await
+    }
+
+    /// Runs a command of the CLI as the administrator, and returns what it prints.
+    pub async fn haulout(&self, line: &str) -> Result<String> {
+        let mut command = Command::new(binary());
+        command.env_clear().kill_on_drop(true).arg("--kubeconfig").arg(self.kubeconfig());
+        let output = command.args(line.split(' ')).output().await?;
+        ensure!(output.status.success(), "haulout {line}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     pub async fn until_gone(&self, kind: Kind, name: &str) -> Result<()> {
         self.until(&format!("{kind} {name} is gone"), async || Ok(self.find(kind, name).await?.is_none())).await
     }
@@ -171,6 +196,14 @@ impl Cluster {
         ensure!(writes.is_empty(), "a settled cluster was written to: {writes:#?}\n{}", self.report());
         Ok(())
     }
+}
+
+/// Runs named cases side by side, each to its end, and fails with all that failed.
+pub async fn all_hold<const N: usize>(cases: [(&str, LocalBoxFuture<'_, Result<()>>); N]) -> Result<()> {
+    let results = join_all(cases.map(async |(name, case)| case.await.err().map(|error| (name, error)))).await;
+    let (names, errors): (Vec<_>, Vec<_>) = results.into_iter().flatten().unzip();
+    ensure!(names.is_empty(), "failed: {names:?}\n{errors:#?}");
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

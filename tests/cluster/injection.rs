@@ -132,10 +132,9 @@ impl Trial {
         }
         // Faults come far faster here than the breaker, or the limit on attempts, would put up with.
         let repair = json!({"window": "1s"});
-        // No pod is unready for this long, except by a skewed clock. One that was would rightly be left on its node.
-        let drain = json!({"mode": "Immediate", "notReadyTimeout": "55m"});
+        let drain = json!({"mode": "Immediate"});
         let faults = json!({"mode": "Repair", "drain": drain, "breaker": {"enabled": false}, "repair": repair});
-        let spec = json!({"maxUnavailable": BUDGET, "faults": faults});
+        let spec = json!({"maxUnavailable": BUDGET, "jobs": {"deadline": "1s"}, "faults": faults});
         cluster.apply(&object(Kind::FLEET_POLICY, "default", spec)).await?;
 
         let (replicas, began) = (Replicas::new(plan.seed), Instant::now());

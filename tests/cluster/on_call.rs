@@ -62,7 +62,7 @@ impl<'a> Person<'a> {
 async fn plan_predicts_the_batches_that_then_happen() -> Result<()> {
     let cluster = Cluster::start(8).await?;
     let person = Person::new(&cluster).await?;
-    cluster.run_workload("web", "gpu-2").await?;
+    cluster.run_replica("web", "gpu-2").await?;
     let policy = object(Kind::FLEET_POLICY, "default", json!({"maxUnavailable": 3, "jobs": {"preferIdle": true}}));
     let pace = object(PACE, "ramp", json!({"default": {"budget": {"count": 3}, "strategy": {"exponential": {}}}}));
     let spec = json!({"deploymentPolicy": "ramp", "packages": {"driver": rebooting_package("driver")}});
@@ -175,7 +175,7 @@ async fn a_fault_is_told_of_and_cannot_steer_the_terminal(person: &Person<'_>) -
 
 async fn a_stuck_rollout_names_the_pod_and_the_budget(person: &Person<'_>) -> Result<()> {
     let cluster = person.cluster;
-    cluster.run_workload("etcd", "gpu-1").await?;
+    cluster.run_replica("etcd", "gpu-1").await?;
     cluster.kubectl("create poddisruptionbudget quorum --selector=app=etcd --min-available=1").await?;
     let budgets = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
     cluster.until_object(budgets, "quorum", "has counted", |it| it["status"]["currentHealthy"] == 1).await?;

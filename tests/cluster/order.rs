@@ -16,7 +16,7 @@ async fn an_interrupting_package_is_applied_only_after_cordon_wait_and_drain() -
     let cluster = Cluster::start(1).await?;
     let node = cluster.node("gpu-1");
     cluster.run_workload("training", "gpu-1").await?;
-    cluster.run_workload("web", "gpu-1").await?;
+    cluster.run_replica("web", "gpu-1").await?;
     node.set_termination_delay(FOREVER);
     node.set_shutdown_delay(FOREVER);
     let spec = json!({
@@ -71,7 +71,7 @@ async fn an_interrupting_package_is_applied_only_after_cordon_wait_and_drain() -
 #[tokio::test]
 async fn a_rollout_cordons_only_to_interrupt_and_lifts_only_its_own_cordon() -> Result<()> {
     let cluster = Cluster::start(2).await?;
-    cluster.run_workload("web", "gpu-1").await?;
+    cluster.run_replica("web", "gpu-1").await?;
     cluster.kubectl("cordon gpu-2").await?;
     let tuning = json!({"nodeSelectors": nodes(&["gpu-1"]), "packages": {"tuning": package("tuning")}});
     let driver = json!({"nodeSelectors": nodes(&["gpu-2"]), "packages": {"driver": rebooting_package("driver")}});

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{object, package, rebooting_package};
+use haulout_sandbox::manifests::{self, object, package, rebooting_package};
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::json;
 
@@ -95,13 +95,10 @@ async fn drain_03_a_blocked_drain_names_the_node_the_pod_and_what_is_in_the_way(
     const BUDGET: Kind = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
     let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "database"}}});
     cluster.apply(&object(BUDGET, "quorum", budget)).await?;
-    cluster.run_workload("database", guarded).await?;
-    cluster.run_workload("notebook", unmanaged).await?;
-    // Any controller will do, so long as it exists.
-    let uid = cluster.get(BUDGET, "quorum").await?.text("/metadata/uid").to_owned();
-    let owner =
-        json!({"apiVersion": "policy/v1", "kind": BUDGET.name, "name": "quorum", "uid": uid, "controller": true});
-    cluster.kubectl(&format!("patch pod database -p {}", json!({"metadata": {"ownerReferences": [owner]}}))).await?;
+    cluster.run_replica("database", guarded).await?;
+    let mut notebook = manifests::workload("notebook", unmanaged);
+    notebook["spec"]["containers"][0]["resources"] = json!({});
+    cluster.run_pod(&notebook).await?;
     let spec = |drain| json!({"drainConfig": drain, "packages": {"driver": rebooting_package("driver")}});
     cluster.roll_out("stuck", &nodes, spec(json!({"force": false}))).await?;
 

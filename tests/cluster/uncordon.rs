@@ -90,7 +90,7 @@ async fn an_uncordon_blocks_a_rollout_on_that_node_until_it_is_resumed() -> Resu
     }
     let spec = json!({
         "nodeSelectors": nodes(&["gpu-1", "gpu-2"]),
-        "podNonInterruptLabels": {"matchExpressions": [{"key": "app", "operator": "Exists"}]},
+        "interruptionBudget": {"count": 2},
         "packages": {"driver": rebooting_package("driver")},
     });
     cluster.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;

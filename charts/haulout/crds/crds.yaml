@@ -75,7 +75,9 @@ spec:
                       enabled: true
                       minNodes: 5
                       percent: 50
-                    description: Stops new quarantines when too many come at once, until a person resets it.
+                    description: >-
+                      Stops quarantines, drains and repairs when too many nodes fail, until a person
+                      resets it.
                     properties:
                       enabled:
                         default: true
@@ -83,21 +85,23 @@ spec:
                         type: boolean
                       minNodes:
                         default: 5
-                        description: It never trips on fewer quarantines than this.
+                        description: It never trips unless more nodes than this have failed.
                         format: int32
                         minimum: 1.0
                         type: integer
                       percent:
                         default: 50
                         description: |-
-                          It trips when this share of the pool's GPU nodes, rounded up, has been quarantined within the window and
-                          another is due. In a pool with no GPU node, all nodes count.
+                          It trips when more than this share of the pool's GPU nodes, rounded up, fail one check or are quarantined within
+                          the window. In a pool with no GPU node, all nodes count.
                         format: int32
                         maximum: 100.0
                         minimum: 1.0
                         type: integer
                       window:
-                        description: The default is 5m.
+                        description: |-
+                          For how long a quarantine counts. The default is 5m. A check's faults count while they are open, and for this
+                          long or 24h after they began, whichever is longer.
                         maxLength: 64
                         nullable: true
                         pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
@@ -128,10 +132,12 @@ spec:
                   drain:
                     default:
                       mode: AllowCompletion
-                    description: How a faulty node is drained.
+                    description: How a node is drained for a fault, a hold or a request.
                     properties:
                       custom:
-                        description: Hand the drain to another controller, through a resource of its own.
+                        description: >-
+                          Hand every drain, a rollout's too, to another controller, through a resource of
+                          its own.
                         nullable: true
                         properties:
                           apiVersion:
@@ -240,8 +246,8 @@ spec:
                         type: string
                       notReadyTimeout:
                         description: >-
-                          A full drain does not wait for a pod that has not been Ready for this long. The
-                          default is 5m.
+                          Once a node has been NotReady for this long, its pods that are not Ready hold
+                          up no repair. The default is 5m.
                         maxLength: 64
                         nullable: true
                         pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
@@ -250,7 +256,9 @@ spec:
                         description: For the reset of a GPU, drain only the pods that hold it.
                         type: boolean
                       rules:
-                        description: The first rule that matches a pod gives its mode.
+                        description: |-
+                          The first rule that matches a pod gives its mode. Rollouts also wait for the pods that a rule singles out for
+                          AllowCompletion.
                         items:
                           properties:
                             mode:
@@ -821,12 +829,25 @@ spec:
               jobs:
                 description: How work is fitted around jobs.
                 properties:
+                  deadline:
+                    description: |-
+                      How long a rollout waits for the jobs of a node that it has cordoned. They then get their notice and are
+                      evicted. The default is no limit, and 0 waits for none.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
                   faultNotice:
                     description: The same for a fault. The default is 0.
                     maxLength: 64
                     nullable: true
                     pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  ignoreAutoscalerAnnotations:
+                    description: >-
+                      Let planned work evict pods that have only an autoscaler's or the descheduler's
+                      annotation against eviction.
+                    type: boolean
                   notice:
                     description: >-
                       How long before planned work removes a pod it is told so, by an annotation and
@@ -837,18 +858,22 @@ spec:
                     type: string
                   preferIdle:
                     default: true
-                    description: Rollouts take nodes with no GPU pod and no job first.
+                    description: >-
+                      Rollouts take nodes with no GPU pod first. Nodes whose jobs must be waited for
+                      go last in any case.
                     type: boolean
                   together:
                     default: true
-                    description: Rollouts take the nodes of one job together, where the budget allows.
+                    description: >-
+                      Rollouts take the nodes of one job or serving group together, where the budget
+                      allows.
                     type: boolean
                 type: object
               maxUnavailable:
                 default: 10%
                 description: |-
                   How many of the pool's nodes may be out of service at once, for all reasons together. A count, or a percentage
-                  that is rounded down. It is never less than one.
+                  that is rounded down. 0 stops all work, and any other value allows at least one node.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -3017,19 +3042,21 @@ spec:
                     type: string
                 type: object
               interruptionBudget:
-                description: >-
-                  How many nodes are worked on at once. Give count or percent; with neither, all
-                  are.
+                description: |-
+                  How many nodes are worked on at once. Give count or percent. With neither, the FleetPolicy sets the pace.
+                  With no FleetPolicy either, a rollout that interrupts takes 10% of its nodes at a time.
                 nullable: true
                 properties:
                   count:
-                    description: A number of nodes, and at least one.
+                    description: A number of nodes. 0 stops the rollout.
                     format: int64
                     minimum: 0.0
                     nullable: true
                     type: integer
                   percent:
-                    description: A share of the selected nodes, rounded down, and at least one node.
+                    description: >-
+                      A share of the selected nodes, rounded down. 0 stops the rollout, and any other
+                      share is at least one node.
                     format: int64
                     maximum: 100.0
                     minimum: 0.0
@@ -3783,7 +3810,7 @@ spec:
                     strategy:
                       description: |-
                         How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
-                        no failure stops them.
+                        three failed batches in a row stop them.
                       nullable: true
                       properties:
                         exponential:
@@ -3801,7 +3828,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -3822,9 +3851,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -3844,7 +3873,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -3858,9 +3889,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -3889,7 +3920,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -3903,9 +3936,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -3972,7 +4005,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -3993,9 +4028,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0
@@ -4015,7 +4050,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -4029,9 +4066,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0
@@ -4060,7 +4097,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -4074,9 +4113,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0
@@ -4251,19 +4290,21 @@ spec:
                     type: string
                 type: object
               interruptionBudget:
-                description: >-
-                  How many nodes are worked on at once. Give count or percent; with neither, all
-                  are.
+                description: |-
+                  How many nodes are worked on at once. Give count or percent. With neither, the FleetPolicy sets the pace.
+                  With no FleetPolicy either, a rollout that interrupts takes 10% of its nodes at a time.
                 nullable: true
                 properties:
                   count:
-                    description: A number of nodes, and at least one.
+                    description: A number of nodes. 0 stops the rollout.
                     format: int64
                     minimum: 0.0
                     nullable: true
                     type: integer
                   percent:
-                    description: A share of the selected nodes, rounded down, and at least one node.
+                    description: >-
+                      A share of the selected nodes, rounded down. 0 stops the rollout, and any other
+                      share is at least one node.
                     format: int64
                     maximum: 100.0
                     minimum: 0.0
@@ -5015,7 +5056,7 @@ spec:
                     strategy:
                       description: |-
                         How batches grow. It is not inherited from the default: without one, every batch is as large as the budget, and
-                        no failure stops them.
+                        three failed batches in a row stop them.
                       nullable: true
                       properties:
                         exponential:
@@ -5033,7 +5074,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -5054,9 +5097,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -5076,7 +5119,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -5090,9 +5135,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -5121,7 +5166,9 @@ spec:
                               nullable: true
                               type: integer
                             failureThreshold:
-                              description: How many failed batches in a row stop the compartment. Unset means that none do.
+                              description: >-
+                                How many failed batches in a row stop the compartment. Unset means 3, whatever
+                                safetyLimit says.
                               format: int64
                               minimum: 1.0
                               nullable: true
@@ -5135,9 +5182,9 @@ spec:
                               type: integer
                             safetyLimit:
                               default: 50
-                              description: >-
-                                The percentage of progress from which failures neither slow nor stop the
-                                compartment.
+                              description: |-
+                                The percentage of progress from which failures neither slow the compartment nor count towards a
+                                failureThreshold that is set.
                               format: int64
                               maximum: 100.0
                               minimum: 1.0
@@ -5204,7 +5251,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -5225,9 +5274,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0
@@ -5247,7 +5296,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -5261,9 +5312,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0
@@ -5292,7 +5343,9 @@ spec:
                             nullable: true
                             type: integer
                           failureThreshold:
-                            description: How many failed batches in a row stop the compartment. Unset means that none do.
+                            description: >-
+                              How many failed batches in a row stop the compartment. Unset means 3, whatever
+                              safetyLimit says.
                             format: int64
                             minimum: 1.0
                             nullable: true
@@ -5306,9 +5359,9 @@ spec:
                             type: integer
                           safetyLimit:
                             default: 50
-                            description: >-
-                              The percentage of progress from which failures neither slow nor stop the
-                              compartment.
+                            description: |-
+                              The percentage of progress from which failures neither slow the compartment nor count towards a
+                              failureThreshold that is set.
                             format: int64
                             maximum: 100.0
                             minimum: 1.0

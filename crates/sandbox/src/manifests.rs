@@ -34,7 +34,7 @@ pub fn rebooting_package(name: &str) -> Value {
     package
 }
 
-/// A pod that holds one GPU of `node`, labelled `app=<name>`.
+/// A pod that holds one GPU of `node`, labelled `app=<name>`. Having no controller, it is a job.
 pub fn workload(name: &str, node: &str) -> Value {
     let resources = json!({"limits": {"nvidia.com/gpu": "1"}});
     let container = json!({"name": "main", "image": format!("images.invalid/{name}"), "resources": resources});

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::audit::{self, Write};
 use crate::control_plane::output;
@@ -143,7 +143,31 @@ impl Sandbox {
 
     /// Starts a [workload](manifests::workload), which runs until its node is told otherwise.
     pub async fn run_workload(&self, name: &str, node: &str) -> Result<()> {
-        self.apply(&manifests::workload(name, node)).await?;
+        self.run_pod(&manifests::workload(name, node)).await
+    }
+
+    /// Starts a [replica](Self::replica).
+    pub async fn run_replica(&self, name: &str, node: &str) -> Result<()> {
+        self.run_pod(&self.replica(name, node).await?).await
+    }
+
+    /// The manifest of a workload that belongs to a service. No controller of StatefulSets runs, so none replaces it.
+    pub async fn replica(&self, name: &str, node: &str) -> Result<Value> {
+        let (kind, mut pod) = (Kind::new("apps/v1", "StatefulSet").within("default"), manifests::workload(name, node));
+        pod["spec"]["restartPolicy"] = "Always".into();
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod["spec"]});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+        self.apply(&manifests::object(kind, name, spec)).await?;
+        let uid = &self.get(kind, name).await?["metadata"]["uid"];
+        pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid, "controller": true}]);
+        Ok(pod)
+    }
+
+    /// Creates a pod in the default namespace, and waits until it is ready.
+    pub async fn run_pod(&self, pod: &Value) -> Result<()> {
+        self.apply(pod).await?;
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
         self.until_object(Kind::WORKLOAD, name, "is ready", |pod| pod.is("Ready")).await.map(drop)
     }
 

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object};
 use serde_json::json;
 
@@ -40,26 +39,13 @@ spec:
   {{- end }}
 "#;
 
-async fn install(cluster: &Cluster, kind: Kind) -> Result<()> {
-    let plural = format!("{}s", kind.name.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": kind.group(),
-        "scope": if kind.namespace.is_some() { "Namespaced" } else { "Cluster" },
-        "names": {"kind": kind.name, "plural": plural},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-    });
-    cluster.apply(&object(Kind::CRD, &format!("{plural}.{}", kind.group()), spec)).await?;
-    cluster.until(&format!("{kind} is served"), async || Ok(cluster.list(kind).await.is_ok())).await
-}
-
 pub async fn a_third_partys_kind_is_made_from_a_template(cluster: &Cluster, node: &str) -> Result<()> {
     let action =
         json!({"kind": "Ticket", "apiVersion": "example.com/v1", "condition": "Done", "template": TICKET_TEMPLATE});
     cluster.enact_for(node, json!({"mode": "Repair", "repair": {"actions": {"RESTART_BM": action}}})).await?;
     cluster.report_edited(node, json!({"message": MESSAGE})).await?;
     cluster.until_saying(node, "NeedsPerson", "install its CRD").await?;
-    install(cluster, TICKET).await?;
+    cluster.install_kind(TICKET).await?;
 
     let first = cluster.until_made(TICKET, node).await?;
     let single = format!("said {MESSAGE}");
@@ -92,7 +78,7 @@ pub async fn a_third_partys_kind_is_made_from_a_template(cluster: &Cluster, node
 }
 
 pub async fn a_custom_drain_is_asked_for(cluster: &Cluster, node: &str) -> Result<()> {
-    install(cluster, DRAIN).await?;
+    cluster.install_kind(DRAIN).await?;
     let custom = json!({
         "apiVersion": DRAIN.api_version,
         "kind": DRAIN.name,

@@ -41,7 +41,7 @@ async fn the_idle_go_first_and_a_job_goes_once_after_notice(cluster: &Cluster, n
         pod["metadata"]["labels"]["jobset.sigs.k8s.io/jobset-name"] = "llm".into();
         cluster.apply(&pod).await?;
     }
-    cluster.pool(&nodes, json!({"maxUnavailable": 2, "jobs": {"notice": "1h"}})).await?;
+    cluster.pool(&nodes, json!({"maxUnavailable": 2, "jobs": {"deadline": "0s", "notice": "1h"}})).await?;
     cluster.node(idle[1]).set_container("driver-apply", Outcome::Hold);
     cluster.reboot_all("jobs", &nodes).await?;
 
@@ -59,7 +59,7 @@ async fn the_idle_go_first_and_a_job_goes_once_after_notice(cluster: &Cluster, n
     let pod = format!("llm-{}", busy[0]);
     cluster.until_reported(&pod, "Warning", "EvictionNotice").await?;
     cluster.history(busy[0]).await?.ensure_none(&[Event::Evicted(&pod)])?;
-    cluster.pool(&nodes, json!({"maxUnavailable": 2, "jobs": {"notice": "1s"}})).await?;
+    cluster.pool(&nodes, json!({"maxUnavailable": 2, "jobs": {"deadline": "0s", "notice": "1s"}})).await?;
     cluster.until_complete("jobs").await?;
     cluster.history(busy[0]).await?.ensure_order(&[Event::Cordoned, Event::Evicted(&pod), Event::Rebooted])
 }

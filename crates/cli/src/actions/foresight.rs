@@ -12,7 +12,7 @@ const PASSES: usize = 8;
 /// The node's plan after `change`, as far as it would get with room in the budget and no pods to wait for.
 pub fn rehearse(subject: &Subject, change: impl FnOnce(&mut Facts)) -> Plan {
     let (mut facts, now) = (subject.facts.clone(), Timestamp::now());
-    (facts.grants.outage, facts.workloads) = (true, Some(Default::default()));
+    (facts.grants.outage, facts.workloads) = (Some(haulout_core::Urgency::Planned), Some(Default::default()));
     change(&mut facts);
     let mut plan = haulout_core::plan(&facts, now);
     for _ in 0..PASSES {

@@ -25,8 +25,8 @@ use crate::{CompartmentProgress, Config, Policy, Rollout};
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Grants {
-    /// It may be taken out of service.
-    pub outage: bool,
+    /// It may be taken out of service, for work that is at least this urgent.
+    pub outage: Option<Urgency>,
     /// The rollouts whose batch it may join, each with the node's order in that rollout.
     pub batches: BTreeMap<String, u64>,
     /// The rollouts for which it may be cordoned until its jobs end.
@@ -199,7 +199,7 @@ impl Standing {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Grant {
-    Outage,
+    Outage(Urgency),
     Batch {
         rollout: String,
         order: u64,
@@ -225,12 +225,6 @@ struct Admissions {
     /// These two are found afresh in every round.
     overdrawn: BTreeSet<String>,
     displaced: BTreeSet<String>,
-}
-
-impl Admissions {
-    fn grant_outages<'n>(&mut self, nodes: impl Iterator<Item = &'n String>) {
-        self.grants.extend(nodes.map(|node| (node.clone(), Grant::Outage)));
-    }
 }
 
 /// Makes `told` equal to `found`, and returns what each node that differed must be told.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Admissions, Origin, Place, Priority, Seat, Standing, Turn, Urgency};
+use super::{Admissions, Grant, Origin, Place, Priority, Seat, Standing, Turn, Urgency};
 use crate::Policy;
 
 type Entry = (Priority, Turn, String);
@@ -177,7 +177,7 @@ impl Pool {
         for (priority, is_out) in heads {
             let (granted, displaced) = self.serve(policy, priority, is_out);
             admissions.displaced.extend(displaced.iter().map(|waiter| waiter.node.clone()));
-            admissions.grant_outages(granted.iter().map(|(.., node)| node));
+            admissions.grants.extend(granted.iter().map(|(.., node)| (node.clone(), Grant::Outage(priority.urgency))));
             if !(granted.is_empty() && displaced.is_empty()) {
                 break;
             }

@@ -23,6 +23,9 @@ use crate::{
 /// Longer than any answer waits to be stored.
 const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
+/// Far more rounds of admission than it takes to settle.
+const ROUNDS_PER_NODE: usize = 64;
+
 /// The operator's state machine, without its I/O.
 ///
 /// Feed it with [`observe`](Self::observe) and the setters, and take [`next_decision`](Self::next_decision)s from
@@ -233,9 +236,9 @@ impl Fleet {
                 continue;
             }
             let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
-            if slot.facts.grants.outage && self.ledger.is_over_budget(&slot.standing, is_out, &self.config) {
+            if slot.facts.grants.outage.is_some() && self.ledger.is_over_budget(&slot.standing, is_out, &self.config) {
                 // Another node has dropped out since the grant, which has not been used yet.
-                slot.facts.grants.outage = false;
+                slot.facts.grants.outage = None;
                 self.dirty.insert(node);
             } else {
                 let plan = self.replan(&node, now);
@@ -315,7 +318,13 @@ impl Fleet {
     /// Brings every standing up to date and hands out what the budgets allow.
     fn think(&mut self, now: Timestamp) {
         self.expire_timers(now);
+        // Grants that kept undoing each other would be a bug, and must not keep the fleet's other work from going on.
+        let mut rounds = 0..ROUNDS_PER_NODE * (self.nodes.len() + 1);
         while self.ledger_changed || !self.dirty.is_empty() {
+            if rounds.next().is_none() {
+                debug_assert!(self.dirty.is_empty(), "admission does not settle for {:?}", self.dirty);
+                return;
+            }
             while let Some(node) = self.dirty.pop_first() {
                 let plan = self.replan(&node, now);
                 self.enqueue(&node, &plan);
@@ -327,7 +336,7 @@ impl Fleet {
             for (node, grant) in self.ledger.admit(&self.config) {
                 let Some(grants) = self.nodes.get_mut(&node).map(|slot| &mut slot.facts.grants) else { continue };
                 match grant {
-                    Grant::Outage => grants.outage = true,
+                    Grant::Outage(urgency) => grants.outage = Some(urgency),
                     Grant::Batch { rollout, order } => _ = grants.batches.insert(rollout, order),
                     Grant::Yield { rollout, heir } => {
                         if let Some((order, heir)) = grants.batches.remove(&rollout).zip(heir) {
@@ -391,7 +400,7 @@ impl Fleet {
         // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
         let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
         let grants = &mut slot.facts.grants;
-        grants.outage &= plan.takes_slot;
+        grants.outage.take_if(|_| !plan.takes_slot);
         grants.waits.retain(|rollout| {
             let claim = ClaimId::Rollout(rollout.clone());
             plan.standing.places.get(rollout) == Some(&Place::Waiting)

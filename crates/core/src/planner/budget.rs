@@ -25,7 +25,7 @@ impl Pass<'_> {
 
     /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.
     pub fn await_survey(&mut self) -> Result<(), Reason> {
-        let has_slot = self.node.state.record.slot_since().is_some() || self.facts.grants.outage;
+        let has_slot = self.node.state.record.slot_since().is_some() || self.facts.grants.outage.is_some();
         let is_needed = !has_slot && !self.awaits_runtime();
         self.plan.standing.wants_survey |= is_needed;
         if is_needed && !self.facts.config.has_survey { Err(Reason::Surveying) } else { Ok(()) }
@@ -67,7 +67,7 @@ impl Pass<'_> {
         if urgency == Urgency::Planned {
             self.await_survey()?;
         }
-        if self.facts.grants.outage {
+        if self.facts.grants.outage.is_some_and(|granted| urgency <= granted) {
             return Ok(());
         }
         self.queued = self.queued.into_iter().chain([priority]).min();

@@ -71,7 +71,7 @@ impl Pass<'_> {
     fn origin(&self, state: &NodeState) -> Origin {
         match state.record.cordon {
             Some(cordon) if cordon.was_down && !self.node.ready => Origin::Down,
-            Some(cordon) if !cordon.ours => Origin::Cordoned,
+            Some(cordon) if !cordon.ours && state.unschedulable => Origin::Cordoned,
             _ => Origin::InService,
         }
     }
@@ -93,7 +93,7 @@ impl Pass<'_> {
         let (stored, planned) = (&self.node.state, &self.plan.state);
         // While it is down anyway, that alone holds up the others.
         let taken = [planned, stored].into_iter().filter(|state| self.origin(state) != Origin::Down);
-        let taken_since = taken.filter_map(|state| state.record.slot_since()).next();
+        let taken_since = taken.filter_map(|state| state.record.slot_since()).min();
         let is_finishing = self.has_work_to_shield().then_some(jiff::Timestamp::MIN);
         let node = ControlPlaneNode { ready: self.node.ready, taken_since: taken_since.or(is_finishing) };
         self.node.is_control_plane().then_some(node)

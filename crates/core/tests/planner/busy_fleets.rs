@@ -73,7 +73,17 @@ fn a_node_that_falls_idle_takes_the_room_of_one_that_only_waits() {
 }
 
 #[test]
-fn so_does_a_fault_a_request_and_another_rollouts_idle_node() {
+fn a_node_that_waits_for_a_later_rollout_leaves_its_slot_to_an_earlier_one() {
+    let mut world = fleet("ab", 1);
+    world.edit("n1", |node| _ = node.labels.insert("pool".into(), "first".into()));
+    world.apply(Rollout { priority: 300, ..rollout("later", [rebooting("kernel")]) });
+    assert_eq!(world.waves(false), ["n0"]);
+    world.apply(Rollout { barrier: true, selector: Selector::equals("pool", "first"), ..base([rebooting("driver")]) });
+    assert_eq!((world.waves(false), world.is_cordoned("n0")), (vec!["n1".to_owned()], false));
+}
+
+#[test]
+fn a_fault_a_request_and_another_rollouts_idle_node_take_the_room_of_one_that_only_waits() {
     let starts: [fn(&mut World); 3] = [
         |world| world.raise_fault("n1"),
         |world| world.ask("n1", RequestKind::Reboot, "mine"),

@@ -236,6 +236,10 @@ impl RolloutClaim<'_> {
 
         if let Some(hindrance) = hindrance {
             pass.suspend_drain(&claim);
+            if matches!(hindrance, Reason::Behind(ClaimId::Rollout(_))) && pass.record().is_waiting(&claim) {
+                // The earlier rollout may need this very slot to wait for jobs elsewhere.
+                pass.record_mut().holds.remove(&claim);
+            }
             let by_a_person =
                 matches!(hindrance, Reason::Paused | Reason::Disabled | Reason::Cancelled | Reason::Ignored);
             return match pass.activity(&claim) {
