@@ -131,7 +131,7 @@ async fn rollouts(cluster: &Cluster, person: &Person) -> Result<()> {
 
 async fn nothing_changes_without_consent_and_rights(cluster: &Cluster, person: &Person) -> Result<()> {
     person.answer("reboot gpu-8", "n\n").await?.fails("nothing was changed").tells("Reboot node/gpu-8? [y/N]");
-    person.run("reboot gpu-8").await?.fails("nobody answered").tells("no budget limits how many go");
+    person.run("reboot gpu-8").await?.fails("nobody answered").tells("a tenth go at a time");
     person.run("reboot gpu-8 gpu-88 -y").await?.fails("there is no node gpu-88");
     person.run("reboot -y --selector=").await?.fails("the selector is empty");
     person.run("hold gpu-8 --reason late --until 2020-01-01T00:00Z").await?.fails("give a later time");

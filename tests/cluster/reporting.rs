@@ -99,7 +99,7 @@ async fn drain_03_a_blocked_drain_names_the_node_the_pod_and_what_is_in_the_way(
     let mut notebook = manifests::workload("notebook", unmanaged);
     notebook["spec"]["containers"][0]["resources"] = json!({});
     cluster.run_pod(&notebook).await?;
-    let spec = |drain| json!({"drainConfig": drain, "packages": {"driver": rebooting_package("driver")}});
+    let spec = |drain| json!({"interruptionBudget": {"count": 2}, "drainConfig": drain, "packages": {"driver": rebooting_package("driver")}});
     cluster.roll_out("stuck", &nodes, spec(json!({"force": false}))).await?;
 
     let message = cluster.until_condition("stuck", "DrainBlocked", "MultipleCauses").await?;
@@ -119,7 +119,7 @@ async fn drain_03_a_blocked_drain_names_the_node_the_pod_and_what_is_in_the_way(
 async fn a_protected_pod_is_named(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.run_workload("training", node).await?;
     let packages = json!({"driver": rebooting_package("driver")});
-    let spec = json!({"podNonInterruptLabels": {"matchLabels": {"app": "training"}}, "packages": packages});
+    let spec = json!({"interruptionBudget": {"count": 1}, "podNonInterruptLabels": {"matchLabels": {"app": "training"}}, "packages": packages});
     cluster.roll_out("patient", &[node], spec).await?;
     let message = cluster.until_condition("patient", "Blocked", "NonInterruptPodsRunning").await?;
     assert!(message.contains(node) && message.contains("training"), "{message}");

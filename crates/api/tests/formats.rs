@@ -14,8 +14,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const RECORD_V1: &str = include_str!("fixtures/record-v1.json");
-const RECORDS: [&str; 4] =
-    [RECORD_V1, include_str!("fixtures/record-v1-proof.json"), include_str!("fixtures/record-v1-doubt.json"), include_str!("fixtures/record-v1-waiting.json")];
+const RECORDS: [&str; 4] = [
+    RECORD_V1,
+    include_str!("fixtures/record-v1-proof.json"),
+    include_str!("fixtures/record-v1-doubt.json"),
+    include_str!("fixtures/record-v1-waiting.json"),
+];
 
 fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
@@ -112,12 +116,12 @@ fn an_incident_opens_whole_and_its_repairs_still_count() {
 #[test]
 fn a_tripped_breaker_opens_whole_and_is_still_tripped() {
     for text in [include_str!("fixtures/breaker-v1.json"), include_str!("fixtures/breaker-v1-suspects.json")] {
-    let stored = StoredBreaker::of(&serde_json::from_str(text).unwrap()).unwrap();
-    let breaker = StoredBreaker::read(Some(&stored), Breaker::default(), Timestamp::MAX);
-    assert!(breaker.tripped && stored.shows(&breaker));
-    assert_eq!(json!(StoredBreaker::data(&breaker)), parse(text)["data"]);
-    assert_eq!(StoredBreaker::name("h100"), parse(text)["metadata"]["name"]);
-}
+        let stored = StoredBreaker::of(&serde_json::from_str(text).unwrap()).unwrap();
+        let breaker = StoredBreaker::read(Some(&stored), Breaker::default(), Timestamp::MAX);
+        assert!(breaker.tripped && stored.shows(&breaker));
+        assert_eq!(json!(StoredBreaker::data(&breaker)), parse(text)["data"]);
+        assert_eq!(StoredBreaker::name("h100"), parse(text)["metadata"]["name"]);
+    }
 }
 
 #[test]

@@ -16,17 +16,18 @@ const CONFIG_MAPS: Kind = Kind::new("v1", "ConfigMap").within("haulout");
 pub async fn cordons_stop_at_the_budget_and_then_at_the_breaker(cluster: &Cluster) -> Result<()> {
     let faults = json!({"mode": "Quarantine", "breaker": {"percent": 50, "minNodes": 1, "window": "1h"}});
     cluster.enact(POLICY, &POOL, 1, faults.clone()).await?;
-    for (node, phase) in POOL.into_iter().zip(["Quarantined", "Waiting", "Waiting"]) {
+    for (node, phase) in POOL.into_iter().zip(["Quarantined", "Waiting"]) {
         cluster.report_fault(node).await?;
         cluster.until_incident(node, phase).await?;
         let stored = cluster.get(Kind::NODE, node).await?;
         assert_eq!((stored.is(CHECK), stored.is_cordoned()), (true, phase == "Quarantined"), "{node}");
     }
     cluster.until_policy(POLICY, "RepairsWaiting", "True").await?;
-    cluster.until_metric("fault_quarantine_event_backlog_count", &[("policy", POLICY)], 2.0).await?;
+    cluster.until_metric("fault_quarantine_event_backlog_count", &[("policy", POLICY)], 1.0).await?;
 
     cluster.enact(POLICY, &POOL, 4, faults).await?;
     cluster.until_incident(POOL[1], "Quarantined").await?;
+    cluster.report_fault(POOL[2]).await?;
     until_tripped_by(cluster, POOL[2]).await
 }
 

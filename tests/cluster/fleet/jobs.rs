@@ -33,6 +33,13 @@ fn repairing(drain: Value) -> Value {
     json!({"faults": {"mode": "Repair", "drain": drain}})
 }
 
+/// The command that previews a rollout as it is stored.
+async fn plan(cluster: &Cluster, rollout: &str) -> Result<String> {
+    let (stored, file) = (cluster.get(Kind::NODE_WRIGHT, rollout).await?, cluster.folder().join(rollout));
+    std::fs::write(&file, object(Kind::NODE_WRIGHT, rollout, stored["spec"].clone()).to_string())?;
+    Ok(format!("plan -f {}", file.display()))
+}
+
 async fn a_job_is_waited_for_while_idle_nodes_go(cluster: &Cluster, busy: &str, idle: &str) -> Result<()> {
     let template = json!({"spec": manifests::workload("llm", busy)["spec"]});
     cluster
@@ -44,7 +51,7 @@ async fn a_job_is_waited_for_while_idle_nodes_go(cluster: &Cluster, busy: &str, 
     cluster.reboot_all("patient", &[busy, idle]).await?;
     cluster.until_reason("patient", busy, "part of the job default/llm").await?;
     cluster.history(idle).await?.ensure_order(&[Rebooted, Uncordoned])?;
-    for command in [&format!("why {busy}"), "status", "plan rollout/patient"] {
+    for command in [&format!("why {busy}"), "status", &plan(cluster, "patient").await?] {
         let shown = cluster.haulout(command).await?;
         ensure!(shown.contains("default/llm") && shown.contains("jobs.deadline"), "haulout {command}:\n{shown}");
     }
@@ -81,7 +88,7 @@ async fn a_pod_that_tolerates_everything_is_like_any_other(cluster: &Cluster, no
     cluster.pool(&[node], json!({})).await?;
     cluster.reboot_all("thorough", &[node]).await?;
     cluster.until_reason("thorough", node, "default/tolerant (eviction refused").await?;
-    let plan = cluster.haulout("plan rollout/thorough").await?;
+    let plan = cluster.haulout(&plan(cluster, "thorough").await?).await?;
     ensure!(plan.contains("default/tolerant"), "{plan}");
 
     cluster.kubectl("delete pdb tolerant").await?;
@@ -140,7 +147,9 @@ async fn a_pod_whose_gpu_is_not_known_holds_the_faulty_one(cluster: &Cluster, no
     for pod in &pods {
         cluster.run_pod(pod).await?;
     }
-    cluster.pool(&[node], repairing(json!({"mode": "Immediate", "partial": true}))).await?;
+    let mut policy = repairing(json!({"mode": "Immediate", "partial": true}));
+    policy["faults"]["repair"] = json!({"actions": {"COMPONENT_RESET": {"kind": "GPUReset"}}});
+    cluster.pool(&[node], policy).await?;
     let mut fault = manifests::fault(node);
     fault["recommendedAction"] = "COMPONENT_RESET".into();
     fault["entitiesImpacted"] =

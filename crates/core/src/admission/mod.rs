@@ -25,7 +25,7 @@ use crate::{CompartmentProgress, Config, Policy, Rollout};
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Grants {
-    /// It may be taken out of service, for work that is at least this urgent.
+    /// It may be taken out of service, and for what.
     pub outage: Option<Urgency>,
     /// The rollouts whose batch it may join, each with the node's order in that rollout.
     pub batches: BTreeMap<String, u64>,
@@ -47,6 +47,8 @@ pub struct Standing {
     pub purpose: Option<Urgency>,
     /// Its drain has begun within the budget, so it is the last to wait if the budget is overdrawn.
     pub has_begun: bool,
+    /// Another operator cordoned it, and no batch has taken it up yet.
+    pub is_inherited: bool,
     /// If it is out only until its jobs end, the least urgent work that it gives way to.
     pub yields_to: Option<Urgency>,
     /// A rollout that wants it next would have to wait for its jobs.
@@ -294,11 +296,11 @@ impl Ledger {
         grants
     }
 
-    /// Whether a node that is about to be taken, with this standing, is more than its pool's budget allows.
-    pub fn is_over_budget(&self, standing: &Standing, is_out: bool, config: &Config) -> bool {
-        let (Some((name, _)), Some(purpose)) = (&standing.seat, standing.purpose) else { return false };
+    /// Whether a node that is about to be taken for such work is more than its pool's budget allows.
+    pub fn is_over_budget(&self, standing: &Standing, urgency: Urgency, is_out: bool, config: &Config) -> bool {
+        let Some((name, _)) = &standing.seat else { return false };
         let policy = config.policies.get(name).unwrap_or(Policy::implicit());
-        self.pools.get(name).is_some_and(|pool| pool.is_over(policy, purpose, is_out))
+        self.pools.get(name).is_some_and(|pool| pool.is_over(policy, urgency, is_out))
     }
 
     pub fn pool_report(&self, policy: &Policy) -> PoolReport {

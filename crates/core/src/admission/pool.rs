@@ -38,6 +38,7 @@ pub(super) struct Pool {
 struct Slot {
     only_waits: bool,
     is_untouched: bool,
+    is_inherited: bool,
     since: Timestamp,
     node: String,
 }
@@ -136,8 +137,13 @@ impl Pool {
             }
             Seat::Taken { since, origin } => {
                 let (only_waits, is_untouched) = (standing.yields_to.is_some(), !standing.has_begun);
+                let is_inherited = standing.is_inherited;
                 let slots = if origin == Origin::Down { &mut self.taken_down } else { &mut self.taken };
-                toggle(slots, Slot { only_waits, is_untouched, since, node: node.to_owned() }, is_present);
+                toggle(
+                    slots,
+                    Slot { only_waits, is_untouched, is_inherited, since, node: node.to_owned() },
+                    is_present,
+                );
                 if let Some(urgency) = standing.yields_to {
                     let (node, priority) = (node.to_owned(), Priority { urgency, waits: true });
                     toggle(&mut self.waiters, Waiter { since, node, priority, origin, domain }, is_present);

@@ -236,7 +236,8 @@ impl Fleet {
                 continue;
             }
             let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
-            if slot.facts.grants.outage.is_some() && self.ledger.is_over_budget(&slot.standing, is_out, &self.config) {
+            let is_over = |urgency| self.ledger.is_over_budget(&slot.standing, urgency, is_out, &self.config);
+            if slot.facts.grants.outage.is_some_and(is_over) {
                 // Another node has dropped out since the grant, which has not been used yet.
                 slot.facts.grants.outage = None;
                 self.dirty.insert(node);
@@ -325,12 +326,12 @@ impl Fleet {
                 debug_assert!(self.dirty.is_empty(), "admission does not settle for {:?}", self.dirty);
                 return;
             }
-            while let Some(node) = self.dirty.pop_first() {
+            for node in std::mem::take(&mut self.dirty) {
                 let plan = self.replan(&node, now);
                 self.enqueue(&node, &plan);
             }
             self.ledger_changed = false;
-            if self.update_barriers() || self.judge_checks(now) {
+            if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
                 continue;
             }
             for (node, grant) in self.ledger.admit(&self.config) {

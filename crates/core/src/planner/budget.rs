@@ -67,7 +67,7 @@ impl Pass<'_> {
         if urgency == Urgency::Planned {
             self.await_survey()?;
         }
-        if self.facts.grants.outage.is_some_and(|granted| urgency <= granted) {
+        if self.facts.grants.outage.is_some() {
             return Ok(());
         }
         self.queued = self.queued.into_iter().chain([priority]).min();

@@ -24,8 +24,8 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) use self::pass::Pass;
 pub(crate) use self::runs::{Job, Progress};
 use crate::{
-    AskPhase, Attempt, ClaimId, Facts, Fault, Lifecycle, NodeState, OpenIncident, PodId, Reason, RequestId,
-    RequestKind, RequestProgress, Resource, Run, Standing, claims,
+    AskPhase, Attempt, ClaimId, Facts, Fault, Grants, Lifecycle, NodeState, OpenIncident, PodId, Reason, RequestId,
+    RequestKind, RequestProgress, Resource, Run, Standing, Urgency, claims,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -133,6 +133,19 @@ impl Plan {
 }
 
 pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
+    let plan = plan_as_granted(facts, now);
+    // A fault is let past nodes that hold back other work, so its slot must not pass to such work if it clears.
+    let repair = Some(Urgency::Repair);
+    if plan.takes_slot && facts.grants.outage == repair && plan.standing.purpose != repair {
+        return plan_as_granted(
+            &Facts { grants: Grants { outage: None, ..facts.grants.clone() }, ..facts.clone() },
+            now,
+        );
+    }
+    plan
+}
+
+fn plan_as_granted(facts: &Facts, now: Timestamp) -> Plan {
     let Some(node) = &facts.node else {
         return Plan { effects: claims::leftovers(facts), ..Plan::default() };
     };

@@ -43,6 +43,7 @@ impl Pass<'_> {
             compartments: compartments.collect(),
             purpose,
             has_begun,
+            is_inherited: taken.is_some() && planned.record.holds.values().all(|hold| hold.inherited),
             yields_to,
             control_plane,
             orders,
@@ -94,8 +95,8 @@ impl Pass<'_> {
         // While it is down anyway, that alone holds up the others.
         let taken = [planned, stored].into_iter().filter(|state| self.origin(state) != Origin::Down);
         let taken_since = taken.filter_map(|state| state.record.slot_since()).min();
-        let is_finishing = self.has_work_to_shield().then_some(jiff::Timestamp::MIN);
-        let node = ControlPlaneNode { ready: self.node.ready, taken_since: taken_since.or(is_finishing) };
+        let at_work = self.has_work_to_shield().then_some(jiff::Timestamp::MIN);
+        let node = ControlPlaneNode { ready: self.node.ready, taken_since: at_work.or(taken_since) };
         self.node.is_control_plane().then_some(node)
     }
 

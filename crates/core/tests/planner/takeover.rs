@@ -84,3 +84,27 @@ fn a_halted_rollout_taints_no_new_node() {
         assert_eq!(world.node("n0").state.taints.len(), taints);
     }
 }
+
+#[test]
+fn more_inherited_cordons_than_a_pool_allows_all_finish_one_at_a_time() {
+    for has_policy in [false, true] {
+        let mut world = left_at(3, Stage::Apply, State::InProgress);
+        if has_policy {
+            world.add_pool(Policy {
+                name: "default".into(),
+                max_unavailable: Allowance::Count(1),
+                ..Policy::default()
+            });
+        }
+        // The batch goes by age, so it begins with the last name.
+        for (node, age) in world.names().into_iter().zip(1..) {
+            world.edit(&node, |node| node.created -= jiff::SignedDuration::from_hours(age));
+            world.leave_cordoned(&node, "base");
+        }
+        world.apply(Rollout { budget: has_policy.then_some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+        world.settle();
+        let mut order: Vec<_> = world.log.iter().map(|(node, _)| node.as_str()).collect();
+        order.dedup();
+        assert_eq!((order, world.count("uncordon")), (vec!["n2", "n1", "n0"], 3));
+    }
+}

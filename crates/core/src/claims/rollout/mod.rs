@@ -255,7 +255,7 @@ impl RolloutClaim<'_> {
             // A job has come since it was admitted, and would hold up the whole batch.
             pass.record_mut().holds.remove(&claim);
         }
-        let is_new = !pass.record().has_admitted(&claim);
+        let (is_new, was_out) = (!pass.record().has_admitted(&claim), pass.record().keeps_out(&claim));
         if is_new {
             if let Some(obstacle) = failure.clone().or_else(|| self.await_start(pass, host).err()) {
                 return aside(pass, obstacle);
@@ -279,7 +279,7 @@ impl RolloutClaim<'_> {
             }
             (None, Some(wait), None) if pass.only_waits(&claim, &wait) => self.step_aside(pass, wait, is_busy),
             // Nothing has been done yet, so nothing is stored, and a better node may still take its place.
-            (None, Some(wait), None) if is_new && wait.awaits_pool() && pass.runs_of(&claim).is_empty() => {
+            (None, Some(wait), None) if is_new && !was_out && wait.awaits_pool() && pass.runs_of(&claim).is_empty() => {
                 pass.record_mut().holds.remove(&claim);
                 (wait, Place::Reserved)
             }
