@@ -104,7 +104,7 @@ async fn run_unready(cluster: &Cluster, name: &str, node: &str) -> Result<()> {
 
 async fn a_pod_that_is_not_ready_is_allowed_to_finish(cluster: &Cluster, node: &str) -> Result<()> {
     run_unready(cluster, "loading", node).await?;
-    cluster.pool(&[node], repairing(json!({}))).await?;
+    cluster.pool(&[node], repairing(json!({"notReadyTimeout": "1ms"}))).await?;
     cluster.report_fault(node).await?;
     cluster.until_incident(node, "Draining").await?;
     cluster.settle().await?;
@@ -115,7 +115,7 @@ async fn a_pod_that_is_not_ready_is_allowed_to_finish(cluster: &Cluster, node: &
 
 async fn a_pod_that_is_not_ready_is_evicted_with_the_others(cluster: &Cluster, node: &str) -> Result<()> {
     run_unready(cluster, "crashing", node).await?;
-    cluster.pool(&[node], repairing(json!({"mode": "Immediate"}))).await?;
+    cluster.pool(&[node], repairing(json!({"mode": "Immediate", "notReadyTimeout": "1ms"}))).await?;
     cluster.report_fault(node).await?;
     cluster.until_event(node, Rebooted).await?;
     cluster.history(node).await?.ensure_order(&[Evicted("crashing"), Gone("crashing"), WorkPodCreated])
