@@ -36,8 +36,11 @@ operator:
   reapplyOnReboot: false
   # Keeps workloads off a node until its runtimeRequired rollouts are complete.
   runtimeRequiredTaint: nodewright.nvidia.com=runtime-required:NoSchedule
-  # For work pods. A kubelet under disk or PID pressure refuses all but critical ones, such as system-node-critical.
+  # For all work pods. By default those on a drained node are system-node-critical, which a kubelet under disk or PID
+  # pressure still admits, and the others have no class, so that they displace no job.
   workPriorityClassName: ""
+  # For packages' images. By default one is pulled each time, unless containerSHA pins it.
+  packagePullPolicy: ""
   # For a takeover: the namespace that NodeWright ran in, if it is not this one. Unset it before deleting that namespace.
   nodewrightNamespace: ""
   # Enough for 5,000 nodes. See docs/performance.md.
@@ -47,7 +50,7 @@ operator:
   nodeSelector: {}
   # In addition to cordons and Haulout's own taints.
   tolerations: []
-  # The default spreads the replicas over nodes.
+  # The default spreads the replicas over nodes, and prefers those without GPUs.
   affinity: {}
   priorityClassName: ""
   podAnnotations: {}
@@ -80,6 +83,8 @@ hub:
 history:
   # Names this cluster in what is exported. CloudEvents need it.
   clusterName: ""
+  # Send a token or a client secret over http://, though whoever is on the path can read it.
+  allowInsecureCredentials: false
   # Closed Incidents are deleted after this long, or beyond this many.
   incidentRetention: 720h
   maxIncidents: 10000
@@ -142,10 +147,19 @@ agent:
   podAnnotations: {}
   podLabels: {}
 
-# An agent may write only its own node's NodeHealth and one annotation on that node's pods, and a kubelet may not alter
-# Haulout's annotations.
+# Only a person may release a node that Haulout holds. Changing a rollout's spec takes the right to create one. An agent
+# may write only its own node's NodeHealth and one annotation on that node's pods, and a kubelet may not alter Haulout's
+# annotations.
 admissionPolicies:
   enabled: true
+  # ServiceAccounts whose uncordon counts as a person's, such as system:serviceaccount:ops:chat-bot.
+  people: []
+
+# Only the agents may reach the hub.
+networkPolicy:
+  enabled: true
+  # Who may reach the metrics ports, as a NetworkPolicy's peers. The default is everybody.
+  metricsFrom: []
 
 # The roles haulout-viewer and haulout-responder are for people, and are bound to nobody.
 responder:

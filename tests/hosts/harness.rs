@@ -120,7 +120,9 @@ impl Cluster {
     /// Installs or upgrades the chart with these further arguments, and waits until it is ready.
     pub async fn install(&mut self, arguments: &[&str]) -> Result<()> {
         let (chart, (image, tag)) = (repository("charts/haulout").display().to_string(), images::HAULOUT);
-        let values = format!("image.repository={image},image.tag={tag},operator.stageRetries=0");
+        let values = format!(
+            "image.repository={image},image.tag={tag},operator.stageRetries=0,operator.packagePullPolicy=IfNotPresent"
+        );
         let install = ["upgrade", "--install", "haulout", &chart, "--namespace", NAMESPACE, "--set", &values];
         self.helm(&[&install[..], &["--wait", "--timeout=2m"], arguments].concat()).await?;
         if !std::mem::replace(&mut self.has_crds, true) {

@@ -55,7 +55,8 @@ spec:
                     description: How long they may outlast the work. The default is 10m.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 type: object
               faults:
@@ -104,7 +105,8 @@ spec:
                           long or 24h after they began, whichever is longer.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   dedup:
@@ -126,7 +128,8 @@ spec:
                           default is 3m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   drain:
@@ -206,7 +209,8 @@ spec:
                             description: After this long the incident asks for a person. The default is 1h.
                             maxLength: 64
                             nullable: true
-                            pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                            pattern: >-
+                              ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                             type: string
                         required:
                         - apiVersion
@@ -220,7 +224,8 @@ spec:
                           1h.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       gpuPodsOnly:
                         description: Drain only the pods that use a GPU.
@@ -231,7 +236,8 @@ spec:
                           default is 60s.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       mode:
                         default: AllowCompletion
@@ -250,7 +256,8 @@ spec:
                           up no repair. The default is 5m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       partial:
                         description: For the reset of a GPU, drain only the pods that hold it.
@@ -459,7 +466,8 @@ spec:
                                 The default is no limit.
                               maxLength: 64
                               nullable: true
-                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              pattern: >-
+                                ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                               type: string
                           required:
                           - kind
@@ -481,12 +489,24 @@ spec:
                             description: The repair goes ahead after this long in any case. The default is 10m.
                             maxLength: 64
                             nullable: true
-                            pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                            pattern: >-
+                              ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                             type: string
                           uploadURL:
                             description: >-
                               Each file is sent by HTTP PUT to URL/NODE/TIME/FILE. Without it, the files only
                               stay on the host.
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                every agent and viewer can read this, so put a URL with a signature or a
+                                password in uploadURLSecret
+                              rule: "!self.contains('?') && !self.contains('@')"
+                          uploadURLSecret:
+                            description: >-
+                              A Secret in the operator's namespace that has such a URL under the key url. It
+                              takes the place of uploadURL.
                             nullable: true
                             type: string
                         type: object
@@ -694,7 +714,8 @@ spec:
                           24h.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   repeatOffenders:
@@ -709,7 +730,8 @@ spec:
                       window:
                         description: How far back incidents count, if they are kept that long.
                         maxLength: 64
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     required:
                     - incidents
@@ -821,7 +843,8 @@ spec:
                       For this long after a node's update, a fatal fault on it is the rollout's
                       failure, and its batch stays open.
                     maxLength: 64
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 required:
                 - soak
@@ -835,13 +858,15 @@ spec:
                       evicted. The default is no limit, and 0 waits for none.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                   faultNotice:
                     description: The same for a fault. The default is 0.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                   ignoreAutoscalerAnnotations:
                     description: >-
@@ -854,7 +879,8 @@ spec:
                       an Event. The default is 0.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                   preferIdle:
                     default: true
@@ -924,7 +950,8 @@ spec:
                         description: The fault opens this long before the maintenance starts. The default is 30m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       mode:
                         description: The default is Act.
@@ -939,7 +966,8 @@ spec:
                         description: How often the cloud is asked. The default is 1m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       settleTime:
                         description: >-
@@ -947,7 +975,8 @@ spec:
                           Ready. The default is 15m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   gpu:
@@ -988,13 +1017,15 @@ spec:
                           1h. The default is 1m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       interval:
                         description: The rest between two probes, from 1s to 1h. The default is 15s.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       mode:
                         description: The default is Act.
@@ -1020,7 +1051,8 @@ spec:
                           1h. The default is 45s.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   kernelLog:
@@ -1230,7 +1262,8 @@ spec:
                           default is 5m.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       include:
                         description: >-
@@ -1244,7 +1277,8 @@ spec:
                         description: The time between polls, from 10ms to 10m. The default is 1s.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                       mode:
                         description: The default is Report.
@@ -1259,7 +1293,8 @@ spec:
                         description: A poll that takes longer makes the monitor blind. The default is 30s.
                         maxLength: 64
                         nullable: true
-                        pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
                   objects:
@@ -1504,7 +1539,8 @@ spec:
                               description: "For Count and Solo: events no further apart than this are one burst, and count once. The default is 0, for none."
                               maxLength: 64
                               nullable: true
-                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              pattern: >-
+                                ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                               type: string
                             kind:
                               description: The default is Count.
@@ -1540,7 +1576,8 @@ spec:
                               description: How long each one counts, up to 720h. The default is 24h.
                               maxLength: 64
                               nullable: true
-                              pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                              pattern: >-
+                                ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                               type: string
                           required:
                           - name
@@ -1779,7 +1816,8 @@ spec:
                           description: The default is 30m.
                           maxLength: 64
                           nullable: true
-                          pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                          pattern: >-
+                            ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                           type: string
                       required:
                       - name
@@ -1866,6 +1904,11 @@ spec:
                     type: string
                 type: object
             type: object
+            x-kubernetes-validations:
+            - message: reservedForRepairs is a part of maxUnavailable, and is larger than it; lower it
+              rule: "!has(self.reservedForRepairs) || type(self.reservedForRepairs) != int || type(self.maxUnavailable) != int || self.maxUnavailable == 0 || self.reservedForRepairs <= self.maxUnavailable"
+            - message: reservedForRepairs is a part of maxUnavailable, and is larger than it; lower it
+              rule: "!has(self.reservedForRepairs) || type(self.reservedForRepairs) == int || type(self.maxUnavailable) == int || self.maxUnavailable == '0%' || size(self.reservedForRepairs) < size(self.maxUnavailable) || size(self.reservedForRepairs) == size(self.maxUnavailable) && self.reservedForRepairs <= self.maxUnavailable"
           status:
             nullable: true
             properties:
@@ -1947,6 +1990,9 @@ spec:
                   type: object
                 maxItems: 128
                 type: array
+              namespace:
+                description: Where the operator runs. The commands find it by this.
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation that the conditions are about.
@@ -2685,6 +2731,13 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              machine:
+                description: |-
+                  The provider ID and system UUID of the machine that it has held. It holds that machine again if its Node is
+                  deleted and it registers anew.
+                items:
+                  type: string
+                type: array
               message:
                 description: What it waits for, and what a person can do.
                 type: string
@@ -3026,7 +3079,8 @@ spec:
                     description: The grace period of drained pods. Unset means each pod's own.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                   ignoreDaemonSets:
                     description: Leave DaemonSet pods alone. The default is true.
@@ -3038,7 +3092,8 @@ spec:
                       no limit.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 type: object
               interruptionBudget:
@@ -3258,7 +3313,8 @@ spec:
                         is 30s.
                       maxLength: 64
                       nullable: true
-                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      pattern: >-
+                        ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     image:
                       description: >-
@@ -3346,7 +3402,8 @@ spec:
                         and 0 means none.
                       maxLength: 64
                       nullable: true
-                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      pattern: >-
+                        ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     uninstall:
                       description: Whether the package can be uninstalled, and whether it is to be.
@@ -3375,7 +3432,7 @@ spec:
                       x-kubernetes-validations:
                       - message: it is not a semantic version; write it like 1.2.3
                         rule: >-
-                          self.matches('^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
+                          self.matches('^v?[0-9]+([.][0-9]+([.][0-9]+(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
                   required:
                   - image
                   - version
@@ -3510,6 +3567,12 @@ spec:
                         shouldStop:
                           description: Too many batches failed. The compartment admits no node until it is reset.
                           type: boolean
+                        unhealthyNodes:
+                          description: >-
+                            The nodes that the rollout has left unhealthy. One whose Node is deleted still
+                            counts.
+                          format: int64
+                          type: integer
                       type: object
                     ceiling:
                       default: 0
@@ -4274,7 +4337,8 @@ spec:
                     description: The grace period of drained pods. Unset means each pod's own.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                   ignoreDaemonSets:
                     description: Leave DaemonSet pods alone. The default is true.
@@ -4286,7 +4350,8 @@ spec:
                       no limit.
                     maxLength: 64
                     nullable: true
-                    pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    pattern: >-
+                      ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 type: object
               interruptionBudget:
@@ -4506,7 +4571,8 @@ spec:
                         is 30s.
                       maxLength: 64
                       nullable: true
-                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      pattern: >-
+                        ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     image:
                       description: >-
@@ -4592,7 +4658,8 @@ spec:
                         and 0 means none.
                       maxLength: 64
                       nullable: true
-                      pattern: ^(0|(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                      pattern: >-
+                        ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     uninstall:
                       description: Whether the package can be uninstalled, and whether it is to be.
@@ -4621,7 +4688,7 @@ spec:
                       x-kubernetes-validations:
                       - message: it is not a semantic version; write it like 1.2.3
                         rule: >-
-                          self.matches('^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
+                          self.matches('^v?[0-9]+([.][0-9]+([.][0-9]+(-[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?([+][-0-9A-Za-z]+([.][-0-9A-Za-z]+)*)?)?)?$')
                   required:
                   - image
                   - version
@@ -4756,6 +4823,12 @@ spec:
                         shouldStop:
                           description: Too many batches failed. The compartment admits no node until it is reset.
                           type: boolean
+                        unhealthyNodes:
+                          description: >-
+                            The nodes that the rollout has left unhealthy. One whose Node is deleted still
+                            counts.
+                          format: int64
+                          type: integer
                       type: object
                     ceiling:
                       default: 0

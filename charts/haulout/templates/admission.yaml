@@ -42,12 +42,65 @@ spec:
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: after
       expression: object.metadata.?annotations.orValue({})
+    # Ours, and those of NodeWright and NVSentinel, which the operator takes over.
+    - name: guarded
+      expression: >-
+        '^((haulout[.]dev|(nodewright|skyhook)[.]nvidia[.]com)/|quarantine(HealthEvent|dNode)|latestFaultRemediationState)'
   validations:
     - expression: >-
-        variables.before.all(key, !key.startsWith('haulout.dev/') || key in variables.after) &&
-        variables.after.all(key, !key.startsWith('haulout.dev/') || variables.after[?key] == variables.before[?key])
+        variables.before.all(key, key in variables.after || !key.matches(variables.guarded)) &&
+        variables.after.all(key, variables.after[?key] == variables.before[?key] || !key.matches(variables.guarded))
       reason: Forbidden
-      message: a node may not alter an annotation under haulout.dev/
+      message: a node may not alter an annotation under haulout.dev/, or one of NodeWright's or NVSentinel's
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "haulout.metadata" (list . "uncordon") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: is-held
+      expression: "'haulout.dev/held-by' in oldObject.metadata.?annotations.orValue({})"
+    # ServiceAccounts, kubelets and the control plane's own users. k3s and OpenShift call a person system:admin.
+    - name: is-controller
+      expression: >-
+        request.userInfo.username.matches('^(system:|eks:|aksService$)') &&
+        !(request.userInfo.username in {{ concat (list "system:admin" (printf "system:serviceaccount:%s:haulout-operator" .Release.Namespace)) .Values.admissionPolicies.people | toJson }})
+  variables:
+    - name: taints
+      expression: oldObject.metadata.annotations[?'haulout.dev/held-taints'].orValue('').split(',')
+  validations:
+    - expression: >-
+        (!oldObject.spec.?unschedulable.orValue(false) || object.spec.?unschedulable.orValue(false)) &&
+        oldObject.spec.?taints.orValue([]).all(old, !(old.key in variables.taints) ||
+          object.spec.?taints.orValue([]).exists(kept, kept.key == old.key && kept.effect == old.effect))
+      reason: Forbidden
+      messageExpression: >-
+        'Haulout holds this node for ' + oldObject.metadata.annotations['haulout.dev/held-by'] +
+        ', and only a person may release it. If this account acts for people, list it in admissionPolicies.people'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "haulout.metadata" (list . "rollout-spec") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com]
+        apiVersions: ["*"]
+        resources: [nodewrights, skyhooks]
+        operations: [UPDATE]
+  validations:
+    - expression: >-
+        object.?spec == oldObject.?spec ||
+        authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
+      reason: Forbidden
+      message: a rollout runs its images as root, so changing its spec takes the right to create one
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -101,7 +154,7 @@ spec:
         variables.after.all(key, key == 'dgxc.nvidia.com/devices' || variables.after[?key] == variables.before[?key])
       reason: Forbidden
       message: an agent may change nothing of a pod but the annotation dgxc.nvidia.com/devices
-{{- range list "own-node" "node-record" "work-pods" "pod-devices" }}
+{{- range list "own-node" "node-record" "uncordon" "rollout-spec" "work-pods" "pod-devices" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

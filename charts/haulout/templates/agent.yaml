@@ -18,6 +18,10 @@ spec:
       {{- include "haulout.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "haulout.pod" $this | nindent 6 }}
+      {{- if $values.hostAccess }}
+      # To see which process calls the socket, and so refuse the host's own users.
+      hostPID: true
+      {{- end }}
       # Root owns the host folders. Without hostAccess it has no capabilities.
       securityContext: {runAsUser: 0, runAsGroup: 0}
       {{- with $values.tolerations }}

@@ -49,6 +49,9 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [get, create, update]}
   # To see whether NVSentinel's quarantine module or labeler is running.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+  # To tell those from a tenant's look-alikes.
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [list]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- if .Values.hub.enabled }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- end }}

@@ -39,10 +39,21 @@ spec:
         {{- with $values.affinity }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+        {{- if not (hasKey $values.affinity "nodeAffinity") }}
+        # Root on a replica's node has its token, so it keeps away from the GPU nodes that tenants use.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: nvidia.com/gpu.present, operator: NotIn, values: ["true"]}
+                  - {key: feature.node.kubernetes.io/pci-10de.present, operator: NotIn, values: ["true"]}
+                  - {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+        {{- end }}
         {{- if not (hasKey $values.affinity "podAntiAffinity") }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
+            - weight: 50
               podAffinityTerm:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
@@ -73,6 +84,12 @@ spec:
             {{- end }}
             {{- with $values.workPriorityClassName }}
             - {{ printf "--work-priority-class=%s" . | quote }}
+            {{- end }}
+            {{- with $values.packagePullPolicy }}
+            - --package-pull-policy={{ . }}
+            {{- end }}
+            {{- if .Values.history.allowInsecureCredentials }}
+            - --allow-insecure-credentials
             {{- end }}
             {{- with $values.nodewrightNamespace }}
             - {{ printf "--nodewright-namespace=%s" . | quote }}

@@ -25,13 +25,25 @@ rules:
   # To see who leads, and whether NVSentinel or NodeWright is running.
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [list]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [haulout-operator], verbs: [get]}
   # For `haulout doctor`.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [haulout-uncordon]
+    verbs: [get]
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- if eq . "responder" }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # A patch of the status restarts a stopped rollout.
-  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights, nodewrights/status], verbs: [get, patch]}
-  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks, skyhooks/status], verbs: [get, patch]}
+  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights/status], verbs: [get, patch]}
+  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [get, patch]}
+  {{- if $.Values.admissionPolicies.enabled }}
+  # To pause and resume. Without the admission policy, this would run any image as root.
+  - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [patch]}
+  - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [haulout.dev], resources: [nodeholds], verbs: [create, patch, delete]}
   # For `haulout report --clear`.
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [create, patch]}

@@ -11,6 +11,7 @@
 
 mod authority;
 mod boot;
+mod callers;
 pub mod client;
 mod devices;
 mod exporter;
@@ -37,7 +38,7 @@ use std::time::Duration;
 use anyhow::Context;
 use haulout_monitor::Host;
 use haulout_wire::auth::{MONITOR_AUDIENCE, Reviewer};
-use kube::config::KubeConfigOptions;
+
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -106,12 +107,7 @@ pub struct Options {
 
 /// Runs the agent until `shutdown`, against the cluster in `KUBECONFIG` or else the one that it runs in.
 pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
-    // Never `~/.kube/config` by default: an agent tried on a laptop must not report faults to a real cluster.
-    let config = if std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) {
-        kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await.context("cannot use KUBECONFIG")?
-    } else {
-        kube::Config::incluster().context("found no cluster; run the agent in a pod, or set KUBECONFIG")?
-    };
+    let config = haulout_api::connection::config().await?;
     let client = haulout_api::connection::builder(config).context("cannot set up the Kubernetes client")?.build();
     Agent::bind(options).await?.serve(client, shutdown).await
 }
@@ -218,7 +214,7 @@ impl Agent {
 
         let outcome = tokio::select! {
             served = service.serve(&socket, shutdown.cancelled()) => served.context("the health event socket failed"),
-            served = metrics.serve(http, store.clone(), surroundings.sights.subscribe()) => served.context("the HTTP endpoints failed"),
+            served = metrics.serve(http, store.clone(), surroundings.sights.subscribe(), surroundings.hung.subscribe()) => served.context("the HTTP endpoints failed"),
             () = background => Err(anyhow::anyhow!("a watch on the API server, or the store, has ended")),
             ended = &mut writer => anyhow::bail!("the store stopped: {ended:?}"),
             () = grace_ends => Ok(()),

@@ -36,13 +36,23 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub async fn serve(self, listener: TcpListener, store: Store, sights: Sights) -> io::Result<()> {
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        store: Store,
+        sights: Sights,
+        hung: tokio::sync::watch::Receiver<std::collections::BTreeSet<haulout_health::Monitor>>,
+    ) -> io::Result<()> {
+        let is_alive = async move || match hung.borrow().first() {
+            Some(monitor) => (StatusCode::SERVICE_UNAVAILABLE, format!("the {monitor} monitor has hung\n")),
+            None => (StatusCode::OK, "ok\n".to_owned()),
+        };
         let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
+            .route("/healthz", get(is_alive))
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
             .with_state((self, store, sights));
-        axum::serve(listener, routes).await
+        haulout_wire::probes::serve(listener, routes).await
     }
 }
 

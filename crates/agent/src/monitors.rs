@@ -3,6 +3,7 @@
 mod desk;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -54,7 +55,7 @@ impl Supervisor {
         });
         if timeout(QUIET_WAIT, &mut settled).await.is_err() {
             for monitor in [Monitor::KernelLog, Monitor::Gpu, Monitor::Nic] {
-                let desk = AgentDesk { monitor, agent: self.clone() };
+                let desk = AgentDesk::new(monitor, self);
                 desk.see_nothing("it waits to learn its FleetPolicy; see that the agent can read those and its Node");
             }
             settled.await;
@@ -68,7 +69,7 @@ impl Supervisor {
         pick: fn(Monitors) -> S,
         watch: impl Fn(AgentDesk, S) -> F,
     ) {
-        let desk = AgentDesk { monitor, agent: self.clone() };
+        let desk = AgentDesk::new(monitor, self);
         let read = |ledger: &Ledger| {
             let all: Monitors = ledger.notes(SETTINGS).unwrap_or_default();
             (all.mode(monitor) != MonitorMode::Off).then(|| pick(all))
@@ -78,6 +79,8 @@ impl Supervisor {
         loop {
             let began = Instant::now();
             let settings = read(&commits.borrow().ledger);
+            let all = commits.borrow().ledger.notes(SETTINGS).unwrap_or_default();
+            let longest_silence = watchdog::longest_silence(&all, monitor);
             // A task of its own, so that neither a busy monitor nor its panic takes the others along.
             let mut task = tokio::task::JoinSet::new();
             match settings.clone() {
@@ -91,7 +94,11 @@ impl Supervisor {
             }
             let changed = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() };
             let respawn_is_due = async {
-                let Some(Err(error)) = task.join_next().await else { return std::future::pending::<()>().await };
+                let ended = tokio::select! {
+                    ended = task.join_next() => ended,
+                    () = watchdog::watch(&desk, longest_silence), if settings.is_some() => None,
+                };
+                let Some(Err(error)) = ended else { return std::future::pending::<()>().await };
                 if settings.is_some() {
                     desk.see_nothing(&format!("it failed ({error}) and will be started again; report this"));
                 }
@@ -103,6 +110,7 @@ impl Supervisor {
             };
             let goes_on = tokio::select! { open = changed => open, () = respawn_is_due => true };
             task.shutdown().await;
+            self.surroundings.hung.send_if_modified(|hung| hung.remove(&monitor));
             // Its last report may still be queued, and the next run must read the notes that come with it.
             if !goes_on || matches!(self.store.edit(|_, _, _| ()).await, Err(crate::store::Error::Closed)) {
                 return;
@@ -110,7 +118,7 @@ impl Supervisor {
         }
     }
 
-    /// Turning a monitor off says nothing about its faults. Nothing else would end them, so a reboot does.
+    /// Turning a monitor off says nothing about its faults. Those that a reboot can cure still end with one.
     async fn retire(&self, desk: &AgentDesk) {
         desk.see(Sight::OFF);
         let monitor = desk.monitor;
@@ -122,6 +130,7 @@ impl Supervisor {
 
 pub(crate) fn close_earlier_boots(ledger: &mut Ledger, monitor: Monitor, boot_id: &str) {
     let faults = ledger.health().faults.iter().filter(|fault| Monitor::of(&fault.event) == Some(monitor));
+    let faults = faults.filter(|fault| fault.event.may_end_with_a_reboot());
     let earlier = faults.filter(|it| !boot_id.is_empty() && !it.boot_id.is_empty() && it.boot_id != boot_id);
     ledger.close(&earlier.map(|fault| fault.id.clone()).collect::<Vec<_>>());
 }

@@ -24,7 +24,7 @@ impl Socket {
             }
             remove_stale(path).await?;
             let socket = Self { path: path.to_owned(), listener: UnixListener::bind(path)? };
-            // Monitors run as any user. Access is granted by mounting the folder.
+            // Monitors run as any user. Each caller is checked when it connects.
             fs::set_permissions(path, Permissions::from_mode(0o666))?;
             anyhow::Ok(socket)
         };
@@ -33,7 +33,7 @@ impl Socket {
 
     pub fn incoming(&self) -> impl Stream<Item = io::Result<UnixStream>> {
         futures::stream::unfold(&self.listener, |listener| async move {
-            let accepted = listener.accept().await.map(|(stream, _)| stream);
+            let accepted = accept(listener).await;
             if let Err(error) = &accepted {
                 // Most likely we are out of descriptors, and trying again at once would spin.
                 tracing::warn!(%error, "cannot accept a monitor's connection");
@@ -41,6 +41,17 @@ impl Socket {
             }
             Some((accepted, listener))
         })
+    }
+}
+
+async fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
+    loop {
+        let (stream, _) = listener.accept().await?;
+        let caller = stream.peer_cred()?;
+        if crate::callers::is_allowed(&caller) {
+            return Ok(stream);
+        }
+        tracing::debug!(uid = caller.uid(), "refused a caller that is neither root nor in a container");
     }
 }
 

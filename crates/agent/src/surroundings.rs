@@ -2,7 +2,7 @@
 //!
 //! The last word of each stands while the API server is away. None of them is needed to take a fault.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,6 +51,8 @@ pub(crate) struct Surroundings {
     pub are_policies_refused: watch::Sender<bool>,
     /// What the built-in monitors say of themselves.
     pub sights: watch::Sender<BTreeMap<String, Sight>>,
+    /// Those that have been silent for too long.
+    pub hung: watch::Sender<BTreeSet<Monitor>>,
 }
 
 impl Surroundings {

@@ -1,5 +1,6 @@
 //! The connection of the operator and the agent to the API server.
 
+use anyhow::Context;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper_timeout::TimeoutConnector;
@@ -11,6 +12,18 @@ use tower::util::BoxService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 pub type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
+
+/// The cluster in `KUBECONFIG`, or else the one that this runs in.
+///
+/// Never `~/.kube/config` by accident: the operator reboots whatever cluster it finds.
+pub async fn config() -> anyhow::Result<Config> {
+    let Some(paths) = std::env::var_os("KUBECONFIG") else {
+        return Config::incluster().context("found no cluster; run this in a pod, or set KUBECONFIG");
+    };
+    let names_file = std::env::split_paths(&paths).any(|path| !path.as_os_str().is_empty());
+    anyhow::ensure!(names_file, "KUBECONFIG is set and empty; name a kubeconfig, or unset it inside a pod");
+    Config::from_kubeconfig(&Default::default()).await.context("cannot use KUBECONFIG")
+}
 
 /// A client that sends each request once, and at once.
 ///

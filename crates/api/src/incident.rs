@@ -143,7 +143,8 @@ impl Incident {
         let checks = status.faults.iter().filter(|_| !status.exempt_from_breaker);
         Some(PastIncident {
             node: self.spec.node_name.clone(),
-            machine: self.spec.machine.clone(),
+            machine: self.spec.machine.to_lowercase(),
+            closed: status.completion_time.as_ref().map(|time| time.0),
             opened: self.creation_timestamp()?.0,
             quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
             summary: status.faults.first().cloned().unwrap_or_default(),

@@ -3,6 +3,7 @@
 mod agents;
 mod crds;
 mod fleet;
+mod guards;
 mod operator;
 mod rights;
 
@@ -137,6 +138,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
         Check::of("your-rights", yours),
         Check::of("operator-rights", its),
         Check::of("leader", leaders),
+        Check::of("admission", guards::uncordons(&client, deployments.as_ref().is_ok_and(|it| !it.is_empty())).await),
     ];
     let is_explained = checks[..2].iter().any(|check| check.result == Severity::Problem);
     match viewer {
@@ -145,6 +147,8 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
             Check::of("monitors", fleet::blind_monitors(viewer.observer())),
             Check::of("rivals", fleet::rivals(viewer.observer())),
             Check::of("policies", fleet::policies(viewer.observer(), &viewer.view())),
+            Check::of("mistakes", fleet::mistakes(viewer.observer())),
+            Check::of("placement", guards::placement(&client, &namespace, viewer.observer()).await),
             Check::of("records", fleet::frozen_records(viewer.observer())),
         ]),
         Err(error) => {

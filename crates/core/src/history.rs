@@ -45,25 +45,36 @@ impl History {
         }
     }
 
-    /// A person who releases a node wipes its slate.
-    fn slate(&self, machine: &str) -> impl Iterator<Item = (&String, &PastIncident)> {
+    /// A machine's incidents, each with whether a person has since wiped its slate by releasing the node.
+    fn of(&self, machine: &str) -> impl Iterator<Item = (&String, &PastIncident, bool)> {
         let incidents = self.incidents.get(machine).into_iter().flatten();
         let wiped = incidents.clone().filter(|(_, it)| it.cancelled).map(|(_, it)| it.opened).max();
-        incidents.filter(move |(_, it)| !it.cancelled && wiped.is_none_or(|wiped| it.opened >= wiped))
+        incidents.map(move |(name, it)| (name, it, it.cancelled || wiped.is_some_and(|wiped| it.opened < wiped)))
     }
 
     pub fn repairs_of(&self, machine: &str) -> Vec<PastRepair> {
-        let repairs = self.slate(machine).flat_map(|(name, it)| it.repairs.iter().map(move |repair| (name, repair)));
-        repairs
-            .map(|(name, (since, group))| PastRepair { incident: name.clone(), since: *since, group: group.clone() })
-            .collect()
+        let repairs = self.of(machine).flat_map(|(name, it, is_wiped)| {
+            it.repairs.iter().map(move |(since, group)| PastRepair {
+                incident: name.clone(),
+                since: *since,
+                group: group.clone(),
+                was_cancelled: it.cancelled,
+                is_wiped,
+            })
+        });
+        repairs.collect()
     }
 
     pub fn offences_of(&self, machine: &str) -> Vec<Offence> {
-        let quarantined = self.slate(machine).filter(|(_, it)| it.quarantined.is_some());
-        quarantined
-            .map(|(name, it)| Offence { incident: name.clone(), opened: it.opened, summary: it.summary.clone() })
-            .collect()
+        let quarantined = self.of(machine).filter(|(_, it, is_wiped)| it.quarantined.is_some() && !is_wiped);
+        let offences = quarantined.map(|(name, it, _)| Offence {
+            incident: name.clone(),
+            opened: it.opened,
+            closed: it.closed,
+            summary: it.summary.clone(),
+            checks: it.checks.clone(),
+        });
+        offences.collect()
     }
 
     /// A cordon is stored before its `Incident`, and counts even if the last leader never wrote that.

@@ -21,7 +21,7 @@ pub use admission::{
 };
 pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
-pub use fleet::{Decision, Fleet, Forecast, Outing, Standstill};
+pub use fleet::{Decision, Fleet, Forecast, Mistake, NO_NODE_SELECTED, Outing, Standstill};
 pub use model::*;
 pub use planner::{Effect, Order, Plan, plan};
 pub use reason::{JOB_DEADLINE_ADVICE, Phase, Reason, Status};

@@ -21,6 +21,8 @@ pub struct CompartmentProgress {
     pub completed: usize,
     /// Too many batches failed, and it admits no more until it is reset.
     pub is_stopped: bool,
+    /// What has stopped it is an unhealthy node that no longer exists.
+    pub has_lost_canary: bool,
     pub batches: BatchState,
 }
 

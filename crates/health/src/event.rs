@@ -149,19 +149,28 @@ impl HealthEvent {
         matches!(self.processing_strategy, Strategy::Unspecified | Strategy::ExecuteRemediation)
     }
 
+    /// False if its monitor asks for more than a reboot, so that a new boot says nothing about it.
+    pub fn may_end_with_a_reboot(&self) -> bool {
+        use Action::{ComponentReset, RestartBm, RestartVm};
+        !self.is_fatal || matches!(self.recommended_action, Action::None | ComponentReset | RestartVm | RestartBm)
+    }
+
     /// The recovery rule: whether this event ends `fault`.
     ///
-    /// It must be healthy and from the same source. If it lists entities or codes, it must list all of the fault's.
+    /// It must be healthy and from the same source. If it lists entities or codes, it must list all of the fault's,
+    /// but for the UUID of a GPU that is also known by its address: the GPU there may have been exchanged.
     pub fn clears(&self, fault: &HealthEvent) -> bool {
         fn covers<T: PartialEq>(listed: &[T], faulty: &[T]) -> bool {
             listed.is_empty() || faulty.iter().all(|item| listed.contains(item))
         }
         // One part's recovery says nothing about a fault of the whole node.
         let too_narrow = fault.entities_impacted.is_empty() && !self.entities_impacted.is_empty();
+        let has_address = fault.entities_impacted.iter().any(|it| ["PCI", "GPU"].contains(&it.entity_type.as_str()));
+        let mut parts = fault.entities_impacted.iter().filter(|it| !has_address || it.entity_type != "GPU_UUID");
         self.is_healthy
             && self.source() == fault.source()
             && !too_narrow
-            && covers(&self.entities_impacted, &fault.entities_impacted)
+            && (self.entities_impacted.is_empty() || parts.all(|part| self.entities_impacted.contains(part)))
             && covers(&self.error_code, &fault.error_code)
     }
 

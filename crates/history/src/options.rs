@@ -44,6 +44,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "grpc_sink_url")]
     pub grpc_sink_token_file: Option<PathBuf>,
 
+    /// Send a token or a client secret over http://, though whoever is on the path can read it.
+    #[arg(long)]
+    pub allow_insecure_credentials: bool,
+
     /// Holds the postgresql:// URL of a database in which to keep history.
     #[arg(long, value_name = "FILE")]
     pub postgres_url_file: Option<PathBuf>,
@@ -67,6 +71,23 @@ pub struct Options {
     /// Delete the oldest closed Incidents beyond this many, but none within 24 hours of closing.
     #[arg(long, value_name = "COUNT", default_value_t = 10_000)]
     pub max_incidents: usize,
+}
+
+impl Options {
+    /// Refuses to send a credential in the clear.
+    pub(crate) fn check_credentials(&self) -> anyhow::Result<()> {
+        let oauth = self.cloudevents_token_url.iter().flat_map(|url| self.cloudevents_url.iter().chain([url]));
+        let grpc = self.grpc_sink_url.iter().filter(|_| self.grpc_sink_token_file.is_some());
+        let is_exposed =
+            |url: &&Url| url.scheme() == "http" && !url.host_str().is_some_and(crate::transport::is_loopback);
+        match oauth.chain(grpc).find(is_exposed).filter(|_| !self.allow_insecure_credentials) {
+            Some(url) => anyhow::bail!(
+                "a credential would go to {} in the clear; use https://, or pass --allow-insecure-credentials",
+                url.origin().ascii_serialization()
+            ),
+            None => Ok(()),
+        }
+    }
 }
 
 fn web_url(text: &str) -> Result<Url, String> {

@@ -41,6 +41,7 @@ struct Tally {
 impl Sinks {
     /// Checks the options and the files that they name. Connects lazily.
     pub fn new(options: &Options) -> Result<Self> {
+        options.check_credentials()?;
         let cloudevents = cloudevents::CloudEvents::new(options).context("cannot set up the CloudEvents sink")?;
         let grpc = grpc::Grpc::new(options).context("cannot set up the gRPC sink")?;
         let postgres = postgres::Postgres::new(options).context("cannot set up the PostgreSQL sink")?;

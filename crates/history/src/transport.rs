@@ -38,6 +38,10 @@ pub fn roots(ca_file: Option<&Path>, uses_tls: bool) -> Result<Option<Vec<Certif
     Ok(Some(certificates))
 }
 
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback())
+}
+
 /// The start of an answer's body.
 pub async fn read_up_to(mut response: reqwest::Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();

@@ -12,7 +12,6 @@
 //! It runs on the leader, and keeps nothing that a successor would miss. It takes no agent's word for who a monitor is.
 
 mod announce;
-mod connections;
 mod desk;
 mod export;
 mod maintenance;
@@ -22,7 +21,6 @@ mod policies;
 mod reports;
 mod service;
 mod session;
-mod shares;
 
 use std::net::SocketAddr;
 

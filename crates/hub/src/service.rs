@@ -1,23 +1,27 @@
 //! The gRPC methods that agents call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_health::HealthEvent;
 use haulout_wire::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE, Reviewer, Scope, Violation, bearer};
 use haulout_wire::hub::hub_v1_server::{HubV1, HubV1Server};
 use haulout_wire::hub::{ExportRequest, JournalEntry, ReportRequest};
-use haulout_wire::{MAX_REQUEST_BYTES, read_batch, refusal_status};
+use haulout_wire::shares::Shares;
+use haulout_wire::{MAX_REQUEST_BYTES, connections, read_batch, refusal_status};
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tokio::net::TcpListener;
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
+use tower::ServiceExt;
 
 use crate::export::{Export, Record};
-use crate::shares::Shares;
-use crate::{Error, Options, Reports, connections};
+use crate::{Error, Options, Reports};
 
 /// A monitor's batch, and room for its token.
 const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + 64 * 1024;
@@ -32,6 +36,17 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(85);
 const VIA_KEY: &str = "haulout.dev/via";
 
 pub(crate) type Violations = Family<[(&'static str, &'static str); 1], Counter>;
+
+/// The node of the agent that makes a call.
+#[derive(Clone)]
+struct Agent(String);
+
+impl Agent {
+    fn of<T>(request: &Request<T>) -> Result<String, Status> {
+        let agent = request.extensions().get::<Self>().ok_or_else(|| Status::internal("the caller is not known"))?;
+        Ok(agent.0.clone())
+    }
+}
 
 pub(crate) struct Service {
     agent_account: String,
@@ -61,7 +76,19 @@ impl Service {
     }
 
     pub async fn serve(self, listener: TcpListener, identity: Identity) -> Result<(), tonic::transport::Error> {
-        let service = HubV1Server::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let hub = Arc::new(self);
+        let methods = HubV1Server::from_arc(Arc::clone(&hub)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        // Nothing of a call's body is read until its caller is known.
+        let service = tower::service_fn(move |mut call: http::Request<Body>| {
+            let (hub, methods) = (Arc::clone(&hub), methods.clone());
+            async move {
+                match hub.agent(&MetadataMap::from_headers(call.headers().clone())).await {
+                    Ok(node) => _ = call.extensions_mut().insert(Agent(node)),
+                    Err(refusal) => return Ok(refusal.into_http()),
+                }
+                methods.oneshot(call).await
+            }
+        });
         Server::builder()
             .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT))?
             .max_concurrent_streams(1)
@@ -105,8 +132,7 @@ impl Service {
 #[tonic::async_trait]
 impl HubV1 for Service {
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<()>, Status> {
-        let (headers, _, ReportRequest { token, events }) = request.into_parts();
-        let via = self.agent(&headers).await?;
+        let (via, ReportRequest { token, events }) = (Agent::of(&request)?, request.into_inner());
         let events = read_batch(events)?;
         self.authorize(&token, &via, &events).await.map_err(|violation| self.count(violation))?;
         self.reports.publish(events).await.map(Response::new).map_err(|error| match &error {
@@ -118,8 +144,7 @@ impl HubV1 for Service {
     }
 
     async fn export(&self, request: Request<ExportRequest>) -> Result<Response<()>, Status> {
-        let (headers, _, ExportRequest { sink, entries }) = request.into_parts();
-        let via = self.agent(&headers).await?;
+        let (via, ExportRequest { sink, entries }) = (Agent::of(&request)?, request.into_inner());
         if entries.len() > MAX_ENTRIES {
             return Err(Status::out_of_range(format!("send at most {MAX_ENTRIES} entries in a call")));
         }

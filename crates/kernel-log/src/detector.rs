@@ -19,6 +19,7 @@ pub enum Seen {
     Fault(Finding),
     /// A fault's message in a line that the kernel did not write.
     Quotation,
+    DriverLoaded,
     Reset {
         uuid: String,
         succeeded: bool,
@@ -50,6 +51,9 @@ impl Detector {
         let message = wrapper::unwrap(line)?;
         if message.is_quoted {
             return Self::default().fault(number, &message.text).map(|_| Seen::Quotation);
+        }
+        if message.text.starts_with("NVRM: loading NVIDIA UNIX ") {
+            return Some(Seen::DriverLoaded);
         }
         reset(&message.text).or_else(|| self.fault(number, &message.text).map(Seen::Fault))
     }
@@ -92,7 +96,7 @@ impl Detector {
             }
             _ => (number, words),
         };
-        if !words.contains("fallen off the bus") {
+        if !tells_of_fall(&words) {
             self.unfinished = words.starts_with("The NVIDIA GPU ").then_some((start, words));
             return None;
         }
@@ -116,7 +120,7 @@ impl Detector {
 
     fn nic_fault(&mut self, number: u64, text: &str) -> Option<Finding> {
         let port = || Address::find(text).map(|address| address.to_string()).unwrap_or_default();
-        if text.contains("BUG: soft lockup - CPU#") {
+        if text.trim_start_matches("NMI ").trim_start_matches("watchdog: ").starts_with("BUG: soft lockup - CPU#") {
             self.lockup = Some((number, text.to_owned()));
             return None;
         }
@@ -129,6 +133,18 @@ impl Detector {
         }
         nic::parse(text).filter(|finding| finding.code != nic::UNPLUGGED || self.plugged.remove(&port()))
     }
+}
+
+/// Matched from the start, since other messages of the driver quote what a program has told it.
+fn tells_of_fall(words: &str) -> bool {
+    let after_address = || {
+        let named = ["GPU at ", "GPU ", "The NVIDIA GPU "].iter().find_map(|start| words.strip_prefix(start))?;
+        let rest = named.split_once(' ').filter(|(address, _)| Address::find(address).is_some())?.1;
+        Some(rest.strip_prefix("(PCI ID: ").and_then(|id| id.split_once(") ")).map_or(rest, |(_, rest)| rest))
+    };
+    let subjects = ["", "GPU ", "installed in this system "];
+    let mut endings = subjects.iter().filter_map(|subject| after_address()?.strip_prefix(subject));
+    endings.any(|ending| ending.starts_with("has fallen off the bus"))
 }
 
 /// `GPU reset executed: GPU-..., success: true`. NVSentinel's older jobs log only a success, and do not say so.

@@ -54,7 +54,8 @@ pub(crate) fn leading_number(text: &str) -> Option<(u32, &str)> {
 /// address, or none.
 pub(crate) fn address_and_number(text: &str) -> Option<(Option<Address>, u32, &str)> {
     let (address, rest) = match text.trim_start().strip_prefix('(') {
-        Some(inside) => inside.split_once(')')?,
+        // The kernel begins some lines with a process's name and goes on to name its file, which a pod chooses.
+        Some(inside) => inside.split_once(')').filter(|(address, _)| !address.contains('['))?,
         None => ("", text),
     };
     let (number, tail) = leading_number(rest.strip_prefix(':')?.trim_start())?;

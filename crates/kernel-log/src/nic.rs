@@ -54,7 +54,8 @@ const FIRMWARE_ERROR: &str = "The NIC's firmware reported an error of its own";
 const SEND_STALLED: &str = "A send queue stalled. The driver restarts it";
 
 pub(crate) fn parse(text: &str) -> Option<Finding> {
-    if !text.contains("mlx5_core") && !text.starts_with("mlx5_cmd_out_err") {
+    let is_watchdogs = text.starts_with("NETDEV WATCHDOG: ") && text.contains("(mlx5_core)");
+    if !(is_drivers(text) || is_watchdogs || text.starts_with("mlx5_cmd_out_err")) {
         return None;
     }
     let &(name, _, action, meaning) =
@@ -62,14 +63,20 @@ pub(crate) fn parse(text: &str) -> Option<Finding> {
     Some(Finding { address: Address::find(text), ..Finding::new(Kind::Nic, name, action, meaning, text) })
 }
 
+/// `mlx5_core 0000:3b:00.0`, which is longer than the name of a process that the kernel might begin a line with.
+fn is_drivers(text: &str) -> bool {
+    text.strip_prefix("mlx5_core ").and_then(|rest| Address::find(rest.split(' ').next()?)).is_some()
+}
+
 pub(crate) fn is_plugged(text: &str) -> bool {
-    text.starts_with("mlx5_core") && text.contains("Port module event") && text.contains("Cable plugged")
+    is_drivers(text) && text.contains("Port module event") && text.contains("Cable plugged")
 }
 
 /// What a frame of a soft lockup's stack trace means, if it is the driver's.
 pub(crate) fn parse_frame(text: &str) -> Option<Finding> {
     let meaning = "A CPU is stuck in the NIC driver's polling loop";
-    (text.contains("mlx5e_poll_ico_cq+0x") || text.contains("mlx5e_napi_poll+0x"))
+    let frame = text.strip_prefix("RIP: 0010:").unwrap_or(text);
+    (frame.starts_with("mlx5e_poll_ico_cq+0x") || frame.starts_with("mlx5e_napi_poll+0x"))
         .then(|| Finding::new(Kind::Nic, "mlx5_napi_soft_lockup", ReplaceVm, meaning, text))
 }
 

@@ -121,7 +121,7 @@ impl Tally {
                     self.scan.quotations += 1;
                     self.scan.first_quotation.get_or_insert(number);
                 }
-                Some(Seen::Reset { .. }) | None => {}
+                Some(Seen::Reset { .. } | Seen::DriverLoaded) | None => {}
             }
             block = &block[end..];
         }

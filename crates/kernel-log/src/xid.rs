@@ -6,6 +6,9 @@ use crate::finding::{address_and_number, leading_number, register};
 use crate::nvlink5::Report;
 use crate::{Finding, Kind};
 
+/// The bits of Xid 74's registers that NVIDIA's guide to the catalogue says to ignore.
+const HARMLESS_BITS: [u32; 7] = [1 | 1 << 23 | 1 << 30, 0, 0, 0, 1 << 20 | 1 << 23 | 1 << 26 | 1 << 29, 0, 0];
+
 pub(crate) fn parse(text: &str) -> Option<Finding> {
     let (address, number, tail) = address_and_number(text.strip_prefix("NVRM:")?.trim_start().strip_prefix("Xid")?)?;
     let (action, meaning) = catalogue(number);
@@ -13,7 +16,18 @@ pub(crate) fn parse(text: &str) -> Option<Finding> {
         Finding { number: Some(number), address, ..Finding::new(Kind::Xid, number.to_string(), action, meaning, text) };
     match number {
         13 => finding.parts = multiprocessor(tail).unwrap_or_default(),
-        74 => finding.parts = link_registers(tail).unwrap_or_default(),
+        74 => {
+            if let Some((link, registers)) = link_registers(tail) {
+                let named = registers.iter().enumerate();
+                let named = named.map(|(index, bits)| Entity::new(format!("REG{index}"), format!("{bits:032b}")));
+                finding.parts = [Entity::new("NVLINK", link.to_string())].into_iter().chain(named).collect();
+                if registers != [0; 7]
+                    && registers.iter().zip(HARMLESS_BITS).all(|(bits, harmless)| bits & !harmless == 0)
+                {
+                    (finding.action, finding.meaning) = (Action::None, "An NVLink met an error that does no harm");
+                }
+            }
+        }
         144..=150 => {
             if let Some(report) = Report::parse(tail) {
                 finding.code = format!("{number}.{}", report.subcode);
@@ -35,13 +49,11 @@ fn multiprocessor(tail: &str) -> Option<Vec<Entity>> {
 }
 
 /// From `link 3(0x0, 0x0, 0x10000, 0x0, 0x0, 0x0, 0x0)`.
-fn link_registers(tail: &str) -> Option<Vec<Entity>> {
+fn link_registers(tail: &str) -> Option<(u32, [u32; 7])> {
     let (link, rest) = leading_number(tail.rsplit_once("link ")?.1)?;
     let (list, _) = rest.trim_start().strip_prefix('(')?.split_once(')')?;
     let registers: Vec<_> = list.split(',').map(|word| register(word.trim())).collect::<Option<_>>()?;
-    let registers = <[u32; 7]>::try_from(registers).ok()?.into_iter().enumerate();
-    let registers = registers.map(|(index, bits)| Entity::new(format!("REG{index}"), format!("{bits:032b}")));
-    Some([Entity::new("NVLINK", link.to_string())].into_iter().chain(registers).collect())
+    Some((link, registers.try_into().ok()?))
 }
 
 /// From `changed from 0x0 (None) to 0x2 (Node Reboot Required)`. In a line cut short, the old state must not count.

@@ -5,7 +5,7 @@ use haulout_core::{Allowance, InterruptKind, Means, Mode, Policy, RequestKind, R
 use crate::explore::{Counterexample, Counts, explore};
 use crate::specs::{self, package, rollout};
 use crate::world::Disturbance::{self, *};
-use crate::world::{Ailment, Kind, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
+use crate::world::{Admission, Ailment, Kind, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -36,6 +36,11 @@ fn setup(nodes: usize, rollouts: Vec<Rollout>, amend: impl FnOnce(&mut Policy)) 
 fn crowded(pods: &[Shape], amend: impl FnOnce(&mut Policy)) -> Setup {
     let nodes = pods.iter().map(|pod| NodeSetup { pod: *pod, ..NodeSetup::default() }).collect();
     Setup { nodes, ..setup(0, vec![driver()], amend) }
+}
+
+fn beside_driver_pod(admission: Admission) -> Setup {
+    let nodes = vec![NodeSetup { uncordons_at_boot: Some(admission), ..NodeSetup::default() }];
+    Setup { nodes, ..setup(0, Vec::new(), |_| {}) }
 }
 
 fn driver() -> Rollout {
@@ -124,6 +129,20 @@ pub fn short() -> Vec<Scenario> {
             most: 1,
         },
         Scenario {
+            name: "blind-monitor",
+            setup: setup(1, vec![driver()], |_| {}),
+            prologue: Vec::new(),
+            disturbances: vec![Blind(0, true)],
+            most: 1,
+        },
+        Scenario {
+            name: "driver-pod",
+            setup: beside_driver_pod(Admission::Enforced),
+            prologue: vec![Lasting(0), sick(0)],
+            disturbances: Vec::new(),
+            most: 0,
+        },
+        Scenario {
             name: "pinned-pod",
             setup: crowded(&[Shape::Pinned], |_| {}),
             prologue: Vec::new(),
@@ -152,6 +171,13 @@ pub fn long() -> Vec<Scenario> {
         repair("hand-over", Ailment::HandOver, |_| {}, &repairing),
         repair("reset", Ailment::Reset, |it| it.validation = specs::validation([Trigger::Repair]), &repairing),
         repair("delegates", Ailment::Reflash, |it| it.drain.custom = Some(specs::custom_drain()), &delegating),
+        Scenario {
+            name: "no-admission",
+            setup: beside_driver_pod(Admission::Absent),
+            prologue: vec![Lasting(0), sick(0)],
+            disturbances: Vec::new(),
+            most: 0,
+        },
         Scenario {
             name: "job-deadline",
             setup: crowded(&[Shape::Job], |policy| policy.jobs.deadline = Some(specs::minutes(60))),

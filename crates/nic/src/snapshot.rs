@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub(crate) has_class: bool,
     /// The devices, listed or not, whose PCI function is still there.
     pub(crate) on_bus: BTreeSet<String>,
+    /// A device that is given to a pod leaves the host's list.
+    pub(crate) are_devices_exclusive: bool,
     /// A kind that could not be listed has no entry.
     pub(crate) char_devices: BTreeMap<&'static str, BTreeSet<(String, Option<u32>)>>,
 }
@@ -46,6 +48,8 @@ pub(crate) struct Device {
 pub(crate) struct Port {
     pub layer: Option<Layer>,
     pub link: Option<Link>,
+    /// Somebody has set its Ethernet interface down or moved it into a pod, so its link says nothing of the hardware.
+    pub is_taken: bool,
     /// By the name of their limit. One that the port does not have is absent.
     pub counters: BTreeMap<&'static str, Option<u64>>,
 }

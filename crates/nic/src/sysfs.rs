@@ -51,6 +51,8 @@ pub fn read(root: &Path, settings: &NicSettings, mut layout: Layout) -> Result<S
             snapshot.char_devices.extend(owners.map(|owners| (kind, owners)));
         }
     }
+    snapshot.are_devices_exclusive =
+        value(&root.join("sys/module/ib_core/parameters/netns_mode")).is_ok_and(|it| it == "N");
     let bus = root.join("sys/bus/pci/devices");
     let on_bus = layout.addresses.iter().filter(|(_, address)| bus.join(address).exists());
     snapshot.on_bus = on_bus.map(|(name, _)| name.clone()).collect();
@@ -151,7 +153,18 @@ fn port(device: &Path, at: u32, identity: &Identity, settings: &NicSettings) -> 
             read => Some((limit.name, read.ok().and_then(|text| text.parse().ok()))),
         }
     });
-    Port { layer, link: link(&folder), counters: counters.collect() }
+    // The folder outlives the move of its interface to another network namespace.
+    let is_taken = match &interface {
+        _ if layer != Some(Layer::Ethernet) => false,
+        Some(interface) => value(&interface.join("flags")).is_ok_and(|flags| is_set_down(&flags)),
+        None => device.join("device/net").exists(),
+    };
+    Port { layer, link: link(&folder), is_taken, counters: counters.collect() }
+}
+
+/// The lowest bit of an interface's flags is `IFF_UP`.
+fn is_set_down(flags: &str) -> bool {
+    u32::from_str_radix(flags.trim_start_matches("0x"), 16).is_ok_and(|flags| flags & 1 == 0)
 }
 
 fn link(port: &Path) -> Option<Link> {

@@ -124,7 +124,12 @@ impl Catalog {
             {
                 fleet.restore(name, object.status.admitted(), &BTreeMap::new());
             }
-            None => fleet.restore(name, object.status.admitted(), &object.status.batches()),
+            None => {
+                let mut batches = object.status.batches();
+                // Other packages are not to blame for what these did.
+                batches.retain(|_, it| it.unhealthy_nodes == 0 || object.status.package_list == object.package_list());
+                fleet.restore(name, object.status.admitted(), &batches);
+            }
         }
     }
 }

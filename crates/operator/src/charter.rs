@@ -1,8 +1,12 @@
 //! What a leader says about itself on its Lease, so that an onlooker plans with the same settings.
 
+use std::collections::BTreeSet;
+
+use haulout_api::{FleetPolicy, keys};
 use haulout_core::Settings;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
@@ -45,12 +49,27 @@ impl Leadership {
         Self { namespace: namespace.to_owned(), leader: None, charter: Charter { settings, ..Charter::default() } }
     }
 
-    /// Every Lease of ours in `namespace`, or in the cluster. Those with a leader come first.
+    /// The namespaces in which Haulout may be, by what only an administrator can make. A tenant can make a Lease.
+    pub async fn homes(client: &Client) -> BTreeSet<String> {
+        let (bindings, policies) =
+            (Api::<ClusterRoleBinding>::all(client.clone()), Api::<FleetPolicy>::all(client.clone()));
+        let everything = ListParams::default();
+        let (binding, policies) = tokio::join!(bindings.get("haulout-operator"), policies.list(&everything));
+        let of_chart = binding.into_iter().flat_map(|it| it.subjects).flatten().flat_map(|subject| subject.namespace);
+        let of_policies = policies.into_iter().flatten().flat_map(|it| it.status).map(|status| status.namespace);
+        of_chart.chain(of_policies).chain([keys::HAULOUT.to_owned()]).collect()
+    }
+
+    /// Every Lease of ours in `namespace`, or else in any of the [`homes`](Self::homes). Those with a leader come first.
     pub async fn find(client: &Client, namespace: Option<&str>) -> kube::Result<Vec<Self>> {
         let leases: Api<Lease> =
             namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
         let leases = leases.list(&ListParams::default().fields(&format!("metadata.name={LEASE}"))).await?;
         let mut found: Vec<_> = leases.iter().map(|lease| Self::read(lease, Timestamp::now())).collect();
+        if namespace.is_none() {
+            let homes = Self::homes(client).await;
+            found.retain(|it| homes.contains(&it.namespace));
+        }
         found.sort_by_key(|it| it.leader.is_none());
         Ok(found)
     }

@@ -4,12 +4,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use haulout_api::work_pod::PodSettings;
 use haulout_history::Audit;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Resource};
 
 use crate::leader::Tenure;
 use crate::metrics::Metrics;
@@ -17,12 +16,7 @@ use crate::metrics::Metrics;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
-    // Never `~/.kube/config` by accident: this program reboots whatever cluster it finds.
-    let config = match std::env::var_os("KUBECONFIG") {
-        Some(_) => Config::from_kubeconfig(&Default::default()).await.context("cannot read $KUBECONFIG")?,
-        None => Config::incluster().context("not in a cluster; set KUBECONFIG to run outside one")?,
-    };
-    audit.client(config)
+    audit.client(haulout_api::connection::config().await?)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -23,7 +23,17 @@ pub struct Digest<K> {
 fn unread(kind: Kind) -> Prune {
     const MANAGED: (&str, Prune) = ("metadata", Fields(&[("managedFields", Whole)]));
     match kind {
-        Kind::Node => Fields(&[MANAGED, ("status", Fields(&[("images", Whole)]))]),
+        // The managed fields of its spec say who has cordoned it.
+        Kind::Node => Fields(&[
+            (
+                "metadata",
+                Fields(&[(
+                    "managedFields",
+                    Fields(&[("fieldsV1", Fields(&[("f:metadata", Whole), ("f:status", Whole)]))]),
+                )]),
+            ),
+            ("status", Fields(&[("images", Whole)])),
+        ]),
         Kind::Health | Kind::Report | Kind::Incident => Fields(&[MANAGED]),
         // The times of its managed fields bound those that its kubelet reports.
         Kind::WorkPod => Fields(&[

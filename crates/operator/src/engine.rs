@@ -123,6 +123,8 @@ impl Engine {
             let timers = [self.dispatch(&mut workloads, &mut delegates), self.index.catalog.wake_at()];
             self.publisher.publish(&mut self.index, changed);
             self.pool_publisher.publish(&self.index.pools, &self.index.fleet);
+            let has_repairer = self.index.fleet.config().rival_repairer.is_some();
+            self.cluster.metrics.states.set_rivals(self.index.catalog.rival().is_some(), has_repairer);
             if survey.sync(&mut self.index.fleet) {
                 continue;
             }

@@ -287,7 +287,7 @@ impl Index {
             Fact::Policy(policy) => self.set_policy(&name, Some(*policy)),
             Fact::Breaker(breaker) if kind == Kind::Config(Place::Ours) => self.pools.set_latch(&name, Some(breaker)),
             Fact::Breaker(_) => {}
-            Fact::RivalRepairer => self.set_rival_repairer(name, true),
+            Fact::RivalRepairer(_) => self.set_rival_repairer(name, true),
             Fact::Rollout(rollout) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
             Fact::Deployment(group, policy) => self.catalog.set_policy(group, &name, Some(*policy)),
             Fact::Config(config) => {

@@ -23,6 +23,7 @@ mod pruning;
 mod publication;
 mod publisher;
 mod repair_metrics;
+mod rivals;
 mod rollout_metrics;
 mod server;
 mod state_metrics;

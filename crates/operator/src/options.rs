@@ -28,7 +28,10 @@ pub struct Options {
     /// A pull secret for work pods. It may be repeated.
     #[arg(long, value_name = "NAME")]
     pub image_pull_secret: Vec<String>,
-    /// The PriorityClass of work pods. A kubelet under disk or PID pressure admits only critical ones.
+    /// The pull policy of packages' images [default: Always, unless containerSHA pins the image]
+    #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub package_pull_policy: Option<String>,
+    /// The PriorityClass of all work pods [default: system-node-critical on a drained node, and else none]
     #[arg(long, value_name = "NAME")]
     pub work_priority_class: Option<String>,
     /// The host folder for packages, their flags and their history.
@@ -132,6 +135,7 @@ impl Options {
             image: self.image.clone(),
             image_pull_secrets: self.image_pull_secret.clone(),
             priority_class: self.work_priority_class.clone(),
+            package_pull_policy: self.package_pull_policy.clone(),
             package_root: self.package_root.clone(),
             log_root: self.log_root.clone(),
         }

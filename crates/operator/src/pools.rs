@@ -143,6 +143,7 @@ impl PoolPublisher {
                 repairs_waiting: report.repairs_waiting > 0,
                 rival: config.rival_repairer.as_deref(),
                 namespace: &self.cluster.pods.namespace,
+                mistakes: config.policies.get(name).map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
             };
             let status = Some(pool.object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());

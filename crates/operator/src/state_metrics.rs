@@ -16,7 +16,10 @@ const OUT_SINCE: &str = "haulout_node_out_since_seconds";
 const CONDITION: &str = "haulout_policy_condition";
 const MONITOR: &str = "haulout_monitor_state";
 
-const GAUGES: [(&str, &str); 4] = [
+const RIVAL: &str = "haulout_rival_running";
+
+const GAUGES: [(&str, &str); 5] = [
+    (RIVAL, "1 while Haulout stands back, because this other operator is running"),
     (INCIDENT, "1 for the phase of the node's open incident"),
     (OUT_SINCE, "The Unix time since which a kind of claim has kept the node cordoned"),
     (CONDITION, "1 if the FleetPolicy's condition is true"),
@@ -33,6 +36,8 @@ struct Stored {
     /// Only the nodes that have a series, so a healthy fleet costs nothing.
     nodes: BTreeMap<String, Series>,
     policies: Series,
+    /// Whether NodeWright and NVSentinel are running. Only a leader knows.
+    rivals: Option<[bool; 2]>,
 }
 
 impl StateMetrics {
@@ -47,6 +52,10 @@ impl StateMetrics {
         } else {
             nodes.insert(decision.node.clone(), series);
         }
+    }
+
+    pub fn set_rivals(&self, nodewright: bool, nvsentinel: bool) {
+        self.lock().rivals = Some([nodewright, nvsentinel]);
     }
 
     pub fn set_policies<'a>(&self, policies: impl Iterator<Item = &'a FleetPolicy>) {
@@ -90,9 +99,12 @@ fn of_policy(policy: &FleetPolicy) -> Series {
 impl Collector for StateMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         let stored = self.lock();
+        let rivals = ["NodeWright", "NVSentinel"].into_iter().zip(stored.rivals.into_iter().flatten());
+        let rivals: Series =
+            rivals.map(|(name, runs)| ((RIVAL, vec![("rival", name.to_owned())]), runs.into())).collect();
         for (gauge, help) in GAUGES {
             let mut family = encoder.encode_descriptor(gauge, help, None, MetricType::Gauge)?;
-            let series = stored.nodes.values().chain([&stored.policies]).flatten();
+            let series = stored.nodes.values().chain([&stored.policies, &rivals]).flatten();
             for ((_, labels), value) in series.filter(|((name, _), _)| *name == gauge) {
                 family.encode_family(labels)?.encode_gauge(value)?;
             }

@@ -29,6 +29,7 @@ use serde::de::DeserializeOwned;
 
 use crate::client::Reader;
 use crate::digest::Digest;
+use crate::rivals::vetted;
 
 /// Small pages keep the peak of memory low during a list.
 pub const PAGE_SIZE: u32 = 100;
@@ -75,8 +76,8 @@ pub enum Fact {
     Asks(ClaimId, Vec<(String, Ask)>),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
-    /// A part of NVSentinel that has pods, or is about to.
-    RivalRepairer,
+    /// A part of NVSentinel that has pods, or is about to, with their ServiceAccount.
+    RivalRepairer(String),
     Rollout(Box<RolloutObject>),
     Deployment(Group, Box<DeploymentPolicySpec>),
     Config(StoredConfig),
@@ -177,7 +178,9 @@ watched!(NodeHold, Kind::Hold, |object| asks(&object));
 watched!(ValidationRequest, Kind::Validation, |object| asks(&object));
 watched!(FleetPolicy, Kind::Policy, |policy| Content::Present(None, Fact::Policy(Box::new(policy))));
 watched!(Deployment, Kind::RivalRepairer, |deployment| {
-    if is_rival_repairer(&deployment) { Content::Present(None, Fact::RivalRepairer) } else { Content::Absent }
+    let account = deployment.spec.as_ref().and_then(|it| it.template.spec.as_ref()?.service_account_name.clone());
+    let fact = Fact::RivalRepairer(account.unwrap_or_else(|| "default".to_owned()));
+    if is_rival_repairer(&deployment) { Content::Present(None, fact) } else { Content::Absent }
 });
 watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
 watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
@@ -227,6 +230,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
     let everything = || watcher::Config::default().page_size(PAGE_SIZE);
     let work_pods = everything().labels(&format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION));
     let rivals = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
+    let repairers = everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME));
     let mut watches = vec![
         changes::<k8s::Node>(cluster.all(), everything()),
         changes::<NodeHealth>(cluster.all(), everything()),
@@ -239,17 +243,14 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
         changes::<ExternalRemediationRequest>(cluster.all(), everything()),
         changes::<NodeHold>(cluster.all(), everything()),
         changes::<ValidationRequest>(cluster.all(), everything()),
-        changes::<Deployment>(
-            cluster.all(),
-            everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME)),
-        ),
+        vetted(changes::<Deployment>(cluster.all(), repairers), cluster, nodewright_namespace),
         changes::<FleetPolicy>(cluster.all(), everything()),
         changes::<NodeWright>(cluster.all(), everything()),
         changes::<Skyhook>(cluster.all(), everything()),
         changes::<NodeWrightPolicy>(cluster.all(), everything()),
         changes::<SkyhookPolicy>(cluster.all(), everything()),
         changes::<k8s::ConfigMap>(cluster.own(), everything()),
-        changes::<Lease>(cluster.all(), rivals),
+        vetted(changes::<Lease>(cluster.all(), rivals), cluster, nodewright_namespace),
     ];
     watches.extend(nodewright_namespace.map(|namespace| {
         let api = Api::namespaced(cluster.client.clone(), namespace);

@@ -6,7 +6,7 @@
 mod cel;
 mod template;
 
-pub use self::cel::{Expression, LOOKUP, Lookups, Reference, Scope};
+pub use self::cel::{Expression, LOOKUP, Lookups, Reference, Scope, Subject};
 pub use self::template::{DrainValues, RepairValues, Template};
 
 /// Runs another crate's recursive parser, which needs more stack than a caller's thread has and may panic on bad input.

@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     node: String,
     /// PUT each file to URL/NODE/YYYYMMDD-HHMMSS/FILE.
-    #[arg(long, value_name = "URL")]
+    #[arg(long, env = "HAULOUT_UPLOAD_URL", hide_env_values = true, value_name = "URL")]
     upload_url: Option<String>,
     /// Also make a sos report, if the host has sos.
     #[arg(long)]
@@ -39,7 +39,7 @@ pub fn run(options: &Options, stop: &Stop) -> Result<()> {
     let Options { node, .. } = options;
     ensure!(is_node_name(node), "--node is not a node's name; use at most 253 lower-case letters, digits, - and .");
     let time = Timestamp::now().strftime(folder::TIME).to_string();
-    let destination = options.upload_url.as_ref().map(|url| Destination::new(url, node, &time)).transpose()?;
+    let destination = options.upload_url.as_ref().map(|url| Destination::new(url.trim(), node, &time)).transpose()?;
     let host = Host::enter(&options.host_root)?;
     let folder = folder::make(&options.log_dir.join("diagnostics"), &time)?;
     // A file's name has room for 255 bytes.

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -61,6 +62,24 @@ impl<'a> Flags<'a> {
     pub fn clear(&self) -> anyhow::Result<()> {
         let _lock = files::lock(&self.folder)?;
         self.clear_below(&self.folder)
+    }
+
+    /// Forgets this version's steps if another version has run since, and so has undone them.
+    pub fn clear_if_overtaken(&self) -> anyhow::Result<()> {
+        let (_lock, own) = (files::lock(&self.folder)?, self.folder.join(self.version));
+        let ran = self.last_run(&own)?;
+        if ran.is_some() && ran < self.last_run(&self.folder)? { self.clear_below(&own) } else { Ok(()) }
+    }
+
+    /// When the latest of the owner's flags at or below `path` was set.
+    fn last_run(&self, path: &Path) -> anyhow::Result<Option<SystemTime>> {
+        if path.is_dir() {
+            let each = fs_err::read_dir(path)?.map(|entry| self.last_run(&entry?.path()));
+            return Ok(each.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().max());
+        }
+        let is_owners = |whom: &String| whom.rsplit_once(' ').is_none_or(|(owner, _)| owner == self.owner);
+        let is_set = Flag::read(path)?.ran_for.iter().any(is_owners);
+        Ok(is_set.then(|| fs_err::metadata(path)?.modified()).transpose()?)
     }
 
     fn clear_below(&self, folder: &Path) -> anyhow::Result<()> {

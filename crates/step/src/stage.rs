@@ -128,6 +128,9 @@ impl Stage<'_> {
     /// Stops at the first failure.
     fn work(&self) -> anyhow::Result<()> {
         let heeds_flags = self.mode.heeds_flags() && !self.settings.ignores_flags;
+        if self.mode == Mode::Apply || self.mode.upgrades() {
+            self.flags.clear_if_overtaken()?;
+        }
         for step in self.steps() {
             let flags = if heeds_flags && !step.idempotent { self.flags.find(self.mode, step)? } else { Vec::new() };
             if !flags.is_empty() {

@@ -56,6 +56,7 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
             ask.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
         }
         ClaimId::NewNode => view.since = Some(node.created),
+        ClaimId::Return => {}
     }
     Some(view)
 }

@@ -89,6 +89,10 @@ fn work_of(claim: &ClaimId) -> String {
     }
 }
 
+pub(crate) fn mistakes(fleet: &Fleet) -> impl Iterator<Item = String> + use<> {
+    fleet.mistakes().into_iter().take(20).map(|it| format!("{}: {}", it.object, it.message))
+}
+
 pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>) -> Result<Preview> {
     let (mut rollouts, mut policies, mut paces) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for proposal in &proposals {
@@ -117,6 +121,9 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
         PreviewedPool { name, mode, nodes: report.nodes, allowed_out: report.allowed_out, out: report.out }
     });
     let pools = pools.collect();
+    let paused = rollouts.iter().filter(|name| config.rollouts.get(*name).is_some_and(|rollout| rollout.paused));
+    let paused = paused.map(|name| format!("rollout/{name} is paused, so it starts nothing until it is resumed"));
+    let warnings = mistakes(&fleet).chain(paused).collect();
 
     let forecast = fleet.forecast(now);
     if forecast.is_cut_short {
@@ -154,7 +161,7 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
     work.sort_by_key(|work| !work.proposed);
     // The few nodes that the many wait for come first.
     work.iter_mut().for_each(|work| work.blocked.sort_by_key(|blocked| blocked.nodes.len()));
-    Ok(Preview { warnings: Vec::new(), pools, work })
+    Ok(Preview { warnings, pools, work })
 }
 
 /// The pods that could not be evicted now, each with the PodDisruptionBudget that says so.

@@ -87,7 +87,7 @@ impl Viewer {
 
     pub fn view(&self) -> FleetView {
         FleetView {
-            warnings: self.warnings(),
+            warnings: self.warnings().into_iter().chain(preview::mistakes(self.observer.fleet())).collect(),
             ..fleet::view(&self.observer, &self.leadership, &self.scope, Timestamp::now())
         }
     }
@@ -95,7 +95,9 @@ impl Viewer {
     /// What would follow if `proposals` were applied.
     pub async fn preview(self, proposals: Vec<Proposal>) -> Result<Preview> {
         let warnings = self.warnings();
-        Ok(Preview { warnings, ..preview::make(&self.client, self.observer, proposals).await? })
+        let mut preview = preview::make(&self.client, self.observer, proposals).await?;
+        preview.warnings.splice(..0, warnings);
+        Ok(preview)
     }
 
     /// Views that follow the cluster, for as long as somebody has a receiver.

@@ -3,8 +3,11 @@
 pub mod auth;
 mod batch;
 mod codec;
+pub mod connections;
 mod convert;
 pub mod directory;
+pub mod probes;
+pub mod shares;
 
 pub use batch::{MAX_REQUEST_BYTES, read_batch, refusal_status};
 pub use convert::UnknownStrategy;

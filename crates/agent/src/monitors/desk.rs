@@ -9,6 +9,7 @@ use haulout_health::{Fault, HealthEvent, Monitor, Sight};
 use haulout_monitor::{Desk, Host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
 use super::Supervisor;
 use crate::store::Error;
@@ -19,14 +20,24 @@ const DISK_RETRY: Duration = Duration::from_secs(5);
 pub(crate) struct AgentDesk {
     pub monitor: Monitor,
     pub agent: Supervisor,
+    pub has_spoken: Arc<Notify>,
 }
 
 impl AgentDesk {
-    /// Speaks for a monitor that cannot. It names the checks that have a condition, so a node without GPUs gains none.
+    pub fn new(monitor: Monitor, agent: &Supervisor) -> Self {
+        Self { monitor, agent: agent.clone(), has_spoken: Arc::default() }
+    }
+
+    /// Speaks for a monitor that cannot.
     pub fn see_nothing(&self, reason: &str) {
+        self.see(self.blindness(reason));
+    }
+
+    /// It names the checks that have a condition, so a node without GPUs gains none.
+    pub fn blindness(&self, reason: &str) -> Sight {
         let (own, ledger) = (checks_of(self.monitor), self.agent.store.committed().ledger);
         let checks = ledger.health().checks.iter().filter(|check| own.contains(check));
-        self.see(Sight::blind(reason, checks.map(String::as_str)));
+        Sight::blind(reason, checks.map(String::as_str))
     }
 }
 
@@ -87,6 +98,7 @@ impl Desk for AgentDesk {
     }
 
     fn see(&self, sight: Sight) {
+        self.has_spoken.notify_one();
         self.agent.surroundings.see(self.monitor, sight);
     }
 }

@@ -78,11 +78,25 @@ async fn an_agent_that_is_refused_the_policies_runs_the_defaults() {
 }
 
 #[tokio::test]
+async fn lift_19_a_monitor_that_hangs_shows_as_blind_and_fails_the_probe() {
+    let root = TempDir::new().unwrap();
+    let agent = supervisor(&root);
+    let desk = AgentDesk::new(Monitor::KernelLog, &agent);
+    desk.see(Sight::WATCHING);
+    let mut hung = agent.surroundings.hung.subscribe();
+    tokio::select! {
+        () = watchdog::watch(&desk, Duration::from_millis(1)) => panic!("the watchdog has ended"),
+        noticed = hung.wait_for(|hung| hung.contains(&Monitor::KernelLog)) => drop(noticed.unwrap()),
+    }
+    assert!(sight(&agent, Vision::Blind).await.reason.contains("hung"));
+}
+
+#[tokio::test]
 async fn a_monitor_goes_on_past_a_broken_journal_and_is_blind_while_it_waits_for_the_ledger() {
     let root = TempDir::new().unwrap();
     fs::write(root.path().join(journal::FOLDER), "").unwrap();
     let agent = supervisor(&root);
-    let desk = AgentDesk { monitor: Monitor::KernelLog, agent: agent.clone() };
+    let desk = AgentDesk::new(Monitor::KernelLog, &agent);
     desk.see(Sight::WATCHING);
     timeout(PATIENCE, desk.report(fatal(CHECK), &1)).await.unwrap();
     assert!(agent.store.committed().journal_failure.is_some());

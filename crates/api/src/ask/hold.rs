@@ -68,6 +68,10 @@ pub struct NodeHoldStatus {
     pub phase: AskPhase,
     /// What it waits for, and what a person can do.
     pub message: String,
+    /// The provider ID and system UUID of the machine that it has held. It holds that machine again if its Node is
+    /// deleted and it registers anew.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machine: Vec<String>,
     /// When it ended.
     pub completion_time: Option<Time>,
 }
@@ -87,13 +91,22 @@ impl AskObject for NodeHold {
                 HoldDrain::Evict => DrainWish::Immediate,
             },
             pauses_work: !self.spec.allow_work,
+            machine: self.status.as_ref().map(|status| status.machine.clone()).unwrap_or_default(),
         };
         let shown = self.status.clone().map(|status| (status.phase, status.message));
         vec![(self.spec.node_name.clone(), ask(&self.metadata, Wish::Hold(wish), shown))]
     }
 
     fn record(&mut self, _: &str, phase: AskPhase, message: String, now: Timestamp) {
-        self.status =
-            Some(NodeHoldStatus { phase, message, completion_time: phase.is_final().then(|| condition::time(now)) });
+        let machine = self.status.take().map(|status| status.machine).unwrap_or_default();
+        let completion_time = phase.is_final().then(|| condition::time(now));
+        self.status = Some(NodeHoldStatus { phase, message, machine, completion_time });
+    }
+
+    fn bind(&mut self, machine: Vec<String>) {
+        if let Some(status) = self.status.as_mut().filter(|it| matches!(it.phase, AskPhase::Draining | AskPhase::Held))
+        {
+            status.machine = machine;
+        }
     }
 }

@@ -18,6 +18,9 @@ pub trait AskObject {
 
     /// Makes the status show how it stands on `node`.
     fn record(&mut self, node: &str, phase: AskPhase, message: String, now: Timestamp);
+
+    /// Notes what the machine is known by, if the object outlives its Node.
+    fn bind(&mut self, _machine: Vec<String>) {}
 }
 
 fn ask(metadata: &ObjectMeta, wish: Wish, shown: Option<(AskPhase, String)>) -> Ask {

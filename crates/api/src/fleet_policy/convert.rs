@@ -18,9 +18,11 @@ fn duration_or(field: &str, given: Option<&GoDuration>, default: SignedDuration)
 fn allowance(field: &str, given: &IntOrString) -> Result<core::Allowance, String> {
     let allowance = match given {
         IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
-        IntOrString::String(text) => text.strip_suffix('%').and_then(|n| n.parse().ok()).map(core::Allowance::Percent),
+        IntOrString::String(text) => {
+            text.strip_suffix('%').and_then(|n| n.parse().ok()).filter(|n| *n <= 100).map(core::Allowance::Percent)
+        }
     };
-    allowance.ok_or_else(|| format!("{field}: write a count such as 2, or a percentage"))
+    allowance.ok_or_else(|| format!("{field}: write a count such as 2, or a percentage up to 100%"))
 }
 
 impl FleetPolicy {
@@ -229,9 +231,18 @@ impl Repair {
     }
 }
 
+const STOCK_ACTIONS: [&str; 7] =
+    ["COMPONENT_RESET", "CONTACT_SUPPORT", "REPLACE_VM", "RESTART_BM", "RESTART_VM", "RUN_DCGMEUD", "RUN_FIELDDIAG"];
+
 impl RepairAction {
     fn convert(&self, name: &str) -> Result<Remedy, String> {
         let field = format!("faults.repair.actions.{}", one_line(name, 64));
+        // Any other name is a monitor's custom action, so only one that is a slip away from a stock one is refused.
+        if let Some(meant) = STOCK_ACTIONS.iter().find(|stock| strsim::osa_distance(stock, name) == 1)
+            && !STOCK_ACTIONS.contains(&name)
+        {
+            return Err(format!("{field}: no fault has this action; write {meant}"));
+        }
         let group = |api_version: &str| api_version.split('/').next().unwrap_or_default().to_owned();
         let is_ours = |kind: &core::RequestKind| {
             kind.as_str() == self.kind

@@ -3,7 +3,7 @@
 use haulout_core::LabelSet;
 use haulout_health::HealthEvent;
 use haulout_health::names::{is_label_value, is_qualified_name};
-use haulout_rules::{Expression, Scope};
+use haulout_rules::{Expression, Scope, Subject};
 
 use super::{Clause, Enrichment, Faults, Override, Rule, RuleTaint, TaintEffect};
 
@@ -87,7 +87,7 @@ fn compile_override(field: &str, it: &Override) -> Result<(Expression, Override)
     if it.is_fatal.is_none() && it.is_healthy.is_none() && it.recommended_action.is_none() {
         return Err(format!("{field}: it changes nothing; set isFatal, isHealthy or recommendedAction"));
     }
-    let when = Expression::compile(&it.when, &["event"]).map_err(|error| format!("{field}.when: {error}"))?;
+    let when = Expression::about(Subject::OverrideEvent, &it.when).map_err(|error| format!("{field}.when: {error}"))?;
     Ok((when, it.clone()))
 }
 
@@ -140,14 +140,14 @@ fn fold(tests: &[Test], decisive: bool, scope: &mut Scope) -> Result<bool, Strin
 
 impl Test {
     fn new(field: &str, clause: &Clause) -> Result<Self, String> {
-        let (variable, text) = match (&clause.event, &clause.node) {
-            (Some(text), None) => ("event", text),
-            (None, Some(text)) => ("node", text),
+        let (subject, text) = match (&clause.event, &clause.node) {
+            (Some(text), None) => (Subject::RuleEvent, text),
+            (None, Some(text)) => (Subject::Node, text),
             (Some(_), Some(_)) => return Err(format!("{field}: it has both event and node; make them two clauses")),
             (None, None) => return Err(format!("{field}: it has neither event nor node; set one")),
         };
-        let field = format!("{field}.{variable}");
-        let expression = Expression::compile(text, &[variable]).map_err(|error| format!("{field}: {error}"))?;
+        let field = format!("{field}.{}", subject.variable());
+        let expression = Expression::about(subject, text).map_err(|error| format!("{field}: {error}"))?;
         Ok(Self { field, expression })
     }
 }
@@ -195,8 +195,12 @@ mod tests {
 
     #[test]
     fn either_list_is_enough_and_an_error_matters_only_if_it_could_decide() {
-        let (yes, no, bad) = (json!({"event": "true"}), json!({"node": "node.spec.x"}), json!({"event": "event.x"}));
-        let node = json!({"spec": {"x": false}});
+        let (yes, no, bad) = (
+            json!({"event": "true"}),
+            json!({"node": "node.spec.unschedulable"}),
+            json!({"event": "event.metadata.x"}),
+        );
+        let node = json!({"spec": {"unschedulable": false}});
         for (all, any, expected) in [
             (vec![], vec![], Some(false)),
             (vec![&yes, &yes], vec![], Some(true)),

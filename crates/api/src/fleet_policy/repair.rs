@@ -84,7 +84,14 @@ pub struct RepairAction {
 pub struct CollectLogs {
     /// Each file is sent by HTTP PUT to URL/NODE/TIME/FILE. Without it, the files only stay on the host.
     #[serde(rename = "uploadURL")]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!self.contains('?') && !self.contains('@')",
+        "message": "every agent and viewer can read this, so put a URL with a signature or a password in uploadURLSecret",
+    }]))]
     pub upload_url: Option<String>,
+    /// A Secret in the operator's namespace that has such a URL under the key url. It takes the place of uploadURL.
+    #[serde(rename = "uploadURLSecret")]
+    pub upload_url_secret: Option<String>,
     /// Also run the host's `sos report`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sos_report: bool,

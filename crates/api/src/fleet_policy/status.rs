@@ -22,6 +22,9 @@ const BREAKER: &str = "circuit-breaker";
 pub struct FleetPolicyStatus {
     /// The generation that the conditions are about.
     pub observed_generation: i64,
+    /// Where the operator runs. The commands find it by this.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
     /// Accepted, BreakerTripped, RepairsWaiting and RivalRunning.
     pub conditions: Vec<Condition>,
     /// The last good spec, as JSON. It stays in force while the present one is refused.
@@ -55,6 +58,7 @@ pub struct PoolNews<'a> {
     pub repairs_waiting: bool,
     pub rival: Option<&'a str>,
     pub namespace: &'a str,
+    pub mistakes: Vec<String>,
 }
 
 impl FleetPolicy {
@@ -106,7 +110,14 @@ impl FleetPolicy {
                     news.repairs_waiting.then(|| waiting.to_owned()),
                 ),
                 make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
+                make(
+                    "Misconfigured",
+                    !news.mistakes.is_empty(),
+                    ["HasNoEffect", "None"],
+                    (!news.mistakes.is_empty()).then(|| one_line(&news.mistakes.join(". Also, "), 1000)),
+                ),
             ],
+            namespace: news.namespace.to_owned(),
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
             // The lookout's part. The write of this status is guarded by the version that it was read from.
             monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),

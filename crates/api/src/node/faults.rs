@@ -53,6 +53,7 @@ impl Reports {
             node_uid: node.uid.clone(),
             agent_is_silent: agent.is_none(),
             blind: agent.map(blind_checks).unwrap_or_default(),
+            sights: agent.map(|report| core::Monitor::ALL.map(|it| sight(report, node, it))).unwrap_or_default(),
             inherited,
             ..Default::default()
         };
@@ -81,8 +82,9 @@ impl Reports {
                         found.evaluations.insert(fault.id.clone(), results);
                         quarantine
                     }
-                    None => by_default(&fault.event, node),
+                    None => by_default(&fault.event),
                 };
+                let by_rules = by_rules.filter(|_| !is_opted_out(node));
                 let label_prefix =
                     policy.and_then(|it| it.spec.faults.label_prefix.clone()).filter(|it| it != LABEL_PREFIX);
                 let quarantine = with_overrides(by_rules, &fault.event)
@@ -132,10 +134,23 @@ impl Surface {
     }
 }
 
-fn by_default(event: &HealthEvent, node: &Node) -> Option<Quarantine> {
-    let is_opted_out = OPT_OUT_LABELS.iter().any(|key| node.labels.get(key).is_some_and(|value| value == "false"));
+fn is_opted_out(node: &Node) -> bool {
+    OPT_OUT_LABELS.iter().any(|key| node.labels.get(key).is_some_and(|value| value.eq_ignore_ascii_case("false")))
+}
+
+/// A report from before a reboot says nothing about what can be seen after it.
+fn sight(report: &NodeHealthSpec, node: &Node, monitor: core::Monitor) -> core::Sight {
+    let is_current = report.boot_id == node.boot_id || report.boot_id.is_empty();
+    match report.monitors.get(monitor.name()).filter(|_| is_current).map(|sight| sight.state) {
+        Some(Vision::Watching) => core::Sight::Watching,
+        Some(Vision::Off) => core::Sight::Off,
+        _ => core::Sight::Lost,
+    }
+}
+
+fn by_default(event: &HealthEvent) -> Option<Quarantine> {
     let is_grave = event.is_fatal || event.metadata.contains_key(crate::maintenance_request::NAME_KEY);
-    (is_grave && !is_opted_out).then(|| Quarantine { reason: DEFAULT_REASON.to_owned(), ..Quarantine::cordon() })
+    is_grave.then(|| Quarantine { reason: DEFAULT_REASON.to_owned(), ..Quarantine::cordon() })
 }
 
 fn apply(rules: &[Rule], results: &[Result<bool, String>]) -> Option<Quarantine> {

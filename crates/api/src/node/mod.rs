@@ -11,6 +11,8 @@ pub mod record;
 mod rollouts;
 pub mod stints;
 
+use std::collections::BTreeMap;
+
 use haulout_core::{ClaimId, Group, Node, NodeState, Pairs, SHIELDS, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
@@ -32,7 +34,11 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
     let mut other_annotations = metadata.annotations.take().unwrap_or_default();
     let annotations: Pairs = other_annotations.extract_if(.., |key, _| marks::is_shared_key(key)).collect();
     let resource_version = metadata.resource_version.take().unwrap_or_default();
-    metadata.managed_fields = None;
+    let cordoner = metadata.managed_fields.take().into_iter().flatten().find(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some())
+    });
+    let has_driver_managers_cordon = spec.unschedulable == Some(true)
+        && is_driver_managers(cordoner.and_then(|entry| entry.manager).as_deref(), &labels, &other_annotations);
     let remainder = serde_json::json!({"metadata": metadata, "spec": spec}).to_string().into();
     let (taints, provider_id) = (spec.taints.unwrap_or_default(), spec.provider_id.unwrap_or_default());
     let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
@@ -53,7 +59,9 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         not_ready_since: not_ready_since.map(|time| time.0),
         is_unreachable: not_ready.is_some_and(|condition| condition.status == "Unknown"),
         is_new: marked("").is_none(),
-        machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).clone(),
+        machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
+        system_uuid: system_uuid.to_lowercase(),
+        has_driver_managers_cordon,
         name,
         created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
@@ -108,6 +116,19 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
     node.share();
     surface.conditions.share();
     (node, surface)
+}
+
+/// Whether a cordon by this field manager is the GPU Operator's driver manager's. Its older releases run kubectl, and
+/// are known by the labels that they have paused. Under the GPU Operator's upgrade policy it never cordons.
+fn is_driver_managers(
+    manager: Option<&str>,
+    labels: &BTreeMap<String, String>,
+    annotations: &BTreeMap<String, String>,
+) -> bool {
+    let has_paused =
+        || labels.get("nvidia.com/gpu.deploy.device-plugin").is_some_and(|it| it == "paused-for-driver-upgrade");
+    let has_policy = annotations.get("nvidia.com/gpu-driver-upgrade-enabled").is_some_and(|it| it == "true");
+    manager.is_some_and(|name| name.ends_with("driver-manager")) || has_paused() && !has_policy
 }
 
 fn taint(taint: &k8s::Taint) -> Taint {

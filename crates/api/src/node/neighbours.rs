@@ -3,6 +3,7 @@
 use haulout_core::{ClaimId, Lifecycle, Node, Plan, UNVALIDATED_TAINT};
 
 use super::marks::{Marks, Surface};
+use crate::keys;
 
 /// Kubernetes gives these conditions no owner, so ours are known by their reason.
 const REASON: &str = "Haulout";
@@ -11,6 +12,12 @@ pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, plan: &
     for key in node.state.shields.symmetric_difference(&plan.state.shields) {
         marks.annotate(key, plan.state.shields.contains(key).then_some("true"));
     }
+
+    let record = &plan.state.record;
+    let taints: Vec<_> = record.taints.iter().filter(|it| !it.pre_existing).map(|it| it.taint.key.as_str()).collect();
+    let holders: Vec<_> = record.holds.keys().map(ToString::to_string).collect();
+    marks.annotate(keys::HELD_BY, (record.cordon.is_some() || !taints.is_empty()).then(|| holders.join(", ")));
+    marks.annotate(keys::HELD_TAINTS, (!taints.is_empty()).then(|| taints.join(",")));
 
     // No other object stands for this claim.
     match plan.reasons.get(&ClaimId::NewNode) {

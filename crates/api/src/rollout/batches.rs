@@ -40,6 +40,9 @@ pub struct BatchStatus {
     pub last_batch_size: i64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub last_batch_failed: bool,
+    /// The nodes that the rollout has left unhealthy. One whose Node is deleted still counts.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unhealthy_nodes: i64,
 }
 
 fn is_zero(number: &i64) -> bool {
@@ -63,6 +66,7 @@ impl From<&CompartmentProgress> for CompartmentStatus {
                 should_stop: batches.should_stop,
                 last_batch_size: count(batches.last_batch_size),
                 last_batch_failed: batches.last_batch_failed,
+                unhealthy_nodes: count(batches.unhealthy_nodes),
             },
         }
     }
@@ -79,6 +83,7 @@ impl From<&BatchStatus> for BatchState {
             should_stop: status.should_stop,
             last_batch_size: size(status.last_batch_size),
             last_batch_failed: status.last_batch_failed,
+            unhealthy_nodes: size(status.unhealthy_nodes),
         }
     }
 }

@@ -88,6 +88,8 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         finding("NodeStateMalformed", "ParseError", is_malformed),
         finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Unhealthy(_))),
         stopped(summary),
+        (summary.nodes.is_empty() && !summary.rollout.deleting)
+            .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_core::NO_NODE_SELECTED.to_owned())),
         deletion_blocked(summary),
     ]
     .into_iter()
@@ -122,6 +124,13 @@ fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
 }
 
 fn stopped(summary: &Summary) -> Option<Finding> {
+    if summary.compartments.iter().any(|it| it.is_stopped && it.has_lost_canary) {
+        let message = format!(
+            "A node that was unhealthy after the update has gone. Mend the packages, or go on with `haulout resume rollout/{}`",
+            summary.rollout.name(),
+        );
+        return Some(("Stopped", "UnhealthyNodeGone", message));
+    }
     let names: Vec<_> = summary.compartments.iter().filter(|c| c.is_stopped).map(|c| c.name.as_str()).collect();
     let message = format!(
         "Too many batches failed in {}. To go on: haulout nodewright deployment-policy reset {}",

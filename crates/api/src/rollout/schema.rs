@@ -86,7 +86,7 @@ fn rollout_rules() -> Vec<(&'static str, ValidationRule)> {
 }
 
 fn package_rules(group: Group) -> Vec<(&'static str, ValidationRule)> {
-    let (number, suffix) = ("(0|[1-9][0-9]*)", "[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*");
+    let (number, suffix) = ("[0-9]+", "[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*");
     let version = rule(
         &format!("self.matches('^v?{number}([.]{number}([.]{number}(-{suffix})?([+]{suffix})?)?)?$')"),
         "it is not a semantic version; write it like 1.2.3",

@@ -34,6 +34,7 @@ pub struct PodSettings {
     pub image: String,
     pub image_pull_secrets: Vec<String>,
     pub priority_class: Option<String>,
+    pub package_pull_policy: Option<String>,
     /// On the host.
     pub package_root: String,
     pub log_root: String,
@@ -65,9 +66,17 @@ impl WorkPodBuilder<'_> {
                 let logs = self.policy?.faults.repair.collect_logs.as_ref()?;
                 let mut args =
                     vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
-                args.extend(logs.upload_url.iter().map(|url| format!("--upload-url={url}")));
+                let plain_url = logs.upload_url.iter().filter(|_| logs.upload_url_secret.is_none());
+                args.extend(plain_url.map(|url| format!("--upload-url={url}")));
                 args.extend(logs.sos_report.then(|| "--sos-report".to_owned()));
                 let mut pod = self.repair_pod(COLLECT_LOGS, args);
+                pod.spec.as_mut()?.containers.first_mut()?.env = logs.upload_url_secret.clone().map(|name| {
+                    // A Secret that is missing must not keep the logs from being collected.
+                    let secret_key_ref =
+                        Some(k8s::SecretKeySelector { name, key: "url".to_owned(), optional: Some(true) });
+                    let value_from = Some(k8s::EnvVarSource { secret_key_ref, ..Default::default() });
+                    vec![k8s::EnvVar { name: "HAULOUT_UPLOAD_URL".to_owned(), value: None, value_from }]
+                });
                 // The file server is usually a Service.
                 pod.spec.as_mut()?.dns_policy = Some("ClusterFirstWithHostNet".to_owned());
                 Some((pod, None))
@@ -94,6 +103,13 @@ impl WorkPodBuilder<'_> {
         self.node.name.as_deref().unwrap_or_default()
     }
 
+    /// A kubelet under pressure admits only critical pods. But it evicts others to make room for one, so only work on
+    /// a drained node is critical.
+    fn priority_class(&self) -> Option<String> {
+        let is_drained = self.run.outage || self.run.task == Task::CollectLogs;
+        self.settings.priority_class.clone().or_else(|| is_drained.then(|| "system-node-critical".to_owned()))
+    }
+
     /// The containers run one after another: all but the last are init containers.
     fn pod(&self, action: &str, mut containers: Vec<k8s::Container>) -> k8s::Pod {
         let labels = [
@@ -115,7 +131,7 @@ impl WorkPodBuilder<'_> {
                 node_name: Some(self.node_name().to_owned()),
                 // Retries are ours to count, and a kubelet would run a restartable pod again after a reboot.
                 restart_policy: Some("Never".to_owned()),
-                priority_class_name: self.settings.priority_class.clone(),
+                priority_class_name: self.priority_class(),
                 host_pid: Some(true),
                 host_network: Some(true),
                 automount_service_account_token: Some(false),

@@ -4,7 +4,10 @@ use haulout_core::{PackageId, Stage};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use serde_json::json;
+
 use super::{HOST, WorkPodBuilder, config, config_revision, container, metadata};
+use crate::keys;
 use crate::rollout::Resources;
 
 /// Copies the package out of its image, and lays its config and the node's metadata over it. It needs no more of
@@ -29,6 +32,9 @@ impl WorkPodBuilder<'_> {
 
         let mut copy = container(format!("{}-init", id.name), package.image_reference(), [format!("{HOST}{folder}")]);
         copy.command = Some(["/bin/sh", "-c", COPY_SCRIPT, "copy"].map(str::to_owned).into());
+        // A tag may have been pushed again.
+        let pull_policy = if package.digest().is_some() { "IfNotPresent" } else { "Always" };
+        copy.image_pull_policy = Some(self.settings.package_pull_policy.as_deref().unwrap_or(pull_policy).to_owned());
         let mut volumes = vec![metadata::volume()];
         volumes.extend(config.as_ref().and_then(|config| config.metadata.name.clone()).map(config::volume));
         copy.volume_mounts.get_or_insert_default().extend(volumes.iter().map(|volume| k8s::VolumeMount {
@@ -69,7 +75,11 @@ impl WorkPodBuilder<'_> {
 
         let mut pod = self.pod("step", containers.collect());
         self.belong_to(&mut pod, rollout, id, first_stage);
-        pod.metadata.annotations = Some(metadata::annotations(self.node, rollout));
+        let (image, stage) = (package.repository(), first_stage.to_string());
+        let described =
+            json!({"name": id.name, "version": id.version, "skyhook": name, "stage": stage, "image": image});
+        let annotations = pod.metadata.annotations.insert(metadata::annotations(self.node, rollout));
+        annotations.insert(keys::prefixed(rollout.group, "package"), described.to_string());
         let spec = pod.spec.as_mut()?;
         spec.volumes.get_or_insert_default().extend(volumes);
         spec.termination_grace_period_seconds =

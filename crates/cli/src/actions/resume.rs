@@ -27,7 +27,7 @@ enum Resumable {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Nodes, or paused rollouts as rollout/NAME
+    /// Nodes, or paused or stopped rollouts as rollout/NAME
     #[arg(value_name = "NODE", value_parser = resumable, required_unless_present = "selector", conflicts_with = "selector")]
     names: Vec<Resumable>,
     #[command(flatten)]
@@ -100,6 +100,13 @@ fn for_rollout(scene: &Scene, name: &str) -> Result<Step> {
             .then(|| format!("it is cancelled on {}, until `haulout resume NODE`", some_of(cancelled.iter(), NAMED))),
     ];
     let (step, remains) = (Step::on(id.to_string()), remains.into_iter().flatten());
+    let is_stopped = object.status.compartment_statuses.values().any(|it| it.batch_state.should_stop);
+    if !rollout.paused && is_stopped {
+        let step =
+            step.saying([format!("is stopped, and goes on with {} from its first batch", object.package_list())]);
+        let patch = json!({"status": {"compartmentStatuses": null}});
+        return Ok(step.saying(remains).doing(target, Write::MergeStatus(patch), "resumed"));
+    }
     if !rollout.paused {
         return Ok(step.saying(["it is not paused"]).saying(remains));
     }

@@ -30,6 +30,7 @@ pub enum Write {
     /// Deletes the object of this UID, and creates another of its name.
     Replace(String, Value),
     Merge(Value),
+    MergeStatus(Value),
     /// With the object's UID, so that a later one of its name is spared.
     Delete(String),
     Cancel(Cancellation),
@@ -64,7 +65,9 @@ impl Write {
     /// The object that it would make, for a dry run that does not ask the server.
     pub fn manifest(&self) -> Option<&Value> {
         match self {
-            Self::Create(object) | Self::Replace(_, object) | Self::Merge(object) => Some(object),
+            Self::Create(object) | Self::Replace(_, object) | Self::Merge(object) | Self::MergeStatus(object) => {
+                Some(object)
+            }
             Self::Keep | Self::Delete(_) | Self::Cancel(_) => None,
         }
     }
@@ -93,6 +96,7 @@ impl Write {
                 }
             }
             Self::Merge(patch) => api.patch(name, &patching, &Patch::Merge(patch)).await?,
+            Self::MergeStatus(patch) => api.patch_status(name, &patching, &Patch::Merge(patch)).await?,
             Self::Delete(uid) => return delete(api, name, uid, dry_run).await.map(|()| Value::Null),
             Self::Cancel(cancellation) => cancellation.send(api, name, &patching).await?,
         };

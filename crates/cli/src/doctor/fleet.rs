@@ -62,10 +62,18 @@ pub fn policies(observer: &Observer, view: &FleetView) -> Vec<Finding> {
         )
     });
     let none = observer.policies().next().is_none().then(|| {
-        let cause = "there is no FleetPolicy, so faults are only reported and no budget is shared";
+        let cause = "there is no FleetPolicy, so faults are only reported";
         Finding::new(Severity::Note, cause, "Preview one with `haulout plan -f FILE`, and apply it")
     });
     refused.chain(tripped).chain(none).collect()
+}
+
+pub fn mistakes(observer: &Observer) -> Vec<Finding> {
+    let each = observer.fleet().mistakes().into_iter().map(|mistake| {
+        let (cause, remedy) = mistake.message.rsplit_once("; ").unwrap_or((&mistake.message, ""));
+        Finding::problem(cause, format!("To mend it, {remedy}")).about(&mistake.object)
+    });
+    each.collect()
 }
 
 pub fn frozen_records(observer: &Observer) -> Vec<Finding> {

@@ -31,12 +31,13 @@ pub async fn deployments(client: &Client) -> Installations {
         let service_account = pod.service_account_name.unwrap_or_else(|| "default".to_owned());
         Installation { namespace, name, service_account, has_hub, replicas: spec.replicas.unwrap_or(1) }
     };
-    Ok(listed.into_iter().map(read).collect())
+    let homes = Leadership::homes(client).await;
+    Ok(listed.into_iter().map(read).filter(|it| homes.contains(&it.namespace)).collect())
 }
 
 pub async fn examine(client: &Client, namespace: &str, installations: &Installations) -> Vec<Finding> {
-    match Leadership::find(client, None).await {
-        Ok(leases) => judge(namespace, &leases, installations.as_deref().unwrap_or_default()),
+    match tokio::try_join!(Leadership::find(client, None), Leadership::find(client, Some(namespace))) {
+        Ok(leases) => judge(namespace, &<[_; 2]>::from(leases).concat(), installations.as_deref().unwrap_or_default()),
         Err(error) => vec![Finding::unanswered("list Leases, to see who leads", error)],
     }
 }
@@ -60,7 +61,7 @@ fn judge(namespace: &str, leases: &[Leadership], installations: &[Installation])
             (Some(Installation { name, .. }), _) => {
                 format!("See `kubectl -n {namespace} get pods` and `kubectl -n {namespace} logs deployment/{name}`")
             }
-            (None, None) => "Install the chart, or start `haulout operator`".to_owned(),
+            (None, None) => "Install the chart or start `haulout operator`, or pass its namespace to -n".to_owned(),
         };
         findings.push(Finding::problem(
             format!("no operator leads in the namespace {namespace}, so nothing moves"),

@@ -17,6 +17,8 @@ pub struct BatchState {
     pub should_stop: bool,
     pub last_batch_size: usize,
     pub last_batch_failed: bool,
+    /// The nodes that the rollout has left unhealthy, whether or not their Nodes still exist.
+    pub unhealthy_nodes: usize,
 }
 
 /// A count of nodes by outcome.

@@ -45,7 +45,10 @@ impl Campaign {
     pub fn update(&mut self, node: &str, member: Option<Member>) {
         let earlier = self.members.remove(node);
         if let Some(earlier) = &earlier {
-            lane(&mut self.lanes, &self.ranking, earlier).remove(node, earlier);
+            let lane = lane(&mut self.lanes, &self.ranking, earlier);
+            lane.remove(node, earlier);
+            let has_gone = member.as_ref().is_none_or(|member| member.turn.created != earlier.turn.created);
+            lane.lost += usize::from(earlier.place == Place::Unhealthy && has_gone);
             earlier.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() -= 1);
         }
         let Some(member) = member else { return };
@@ -114,6 +117,10 @@ impl Campaign {
 
     pub fn reset(&mut self) {
         self.lanes.values_mut().for_each(Lane::reset);
+    }
+
+    pub fn forget_lost_nodes(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.lost = 0);
     }
 
     pub fn set_state(&mut self, compartment: &str, state: BatchState, restored: bool) {

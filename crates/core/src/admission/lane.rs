@@ -25,6 +25,11 @@ fn uncut(nodes: &Nodes, room: usize, go_together: fn(&Turn, &Turn) -> bool) -> u
     }
 }
 
+/// One unhealthy node is enough, unless a strategy says how many failures are.
+fn stops_at_first(compartment: &Compartment) -> bool {
+    compartment.strategy.is_none_or(|strategy| strategy.failure_threshold.is_none())
+}
+
 fn names<'n>(nodes: impl Iterator<Item = &'n (Turn, String)>) -> Vec<String> {
     nodes.map(|(_, node)| node.clone()).collect()
 }
@@ -40,6 +45,8 @@ pub(super) struct Lane {
     stuck: usize,
     failed_in_service: usize,
     unhealthy: usize,
+    /// Unhealthy nodes that have gone since, as when a cloud replaces them. That says nothing for the rollout.
+    pub lost: usize,
     /// Nodes that will be interrupted with no budget stated anywhere.
     unbudgeted: usize,
     queue: Nodes,
@@ -111,12 +118,12 @@ impl Lane {
         (self.state, self.restored) = (state, restored);
         if !restored {
             // The failures that a person has waved through are not news to the next leader.
-            self.state.failed_nodes = self.failed;
+            (self.state.failed_nodes, self.lost) = (self.failed, 0);
         }
     }
 
     pub fn reset(&mut self) {
-        (self.state, self.results, self.vacancies) = Default::default();
+        (self.state, self.results, self.vacancies, self.lost) = Default::default();
     }
 
     pub fn is_done(&self) -> bool {
@@ -161,6 +168,8 @@ impl Lane {
             self.vacancies = size.saturating_sub(self.working + (self.done + self.failed) % size.max(1));
         }
         if std::mem::take(&mut self.restored) {
+            self.lost = self.state.unhealthy_nodes.saturating_sub(self.unhealthy);
+            self.state.should_stop &= !self.has_lost_canary(compartment);
             let bad = self.failed.saturating_sub(self.state.failed_nodes);
             if bad + self.working > 0 {
                 // Nodes that were complete before the batch opened must not pass for its members.
@@ -222,13 +231,16 @@ impl Lane {
         swaps.map(|((_, node), (_, heir))| (node.clone(), Some(heir.clone()))).collect()
     }
 
-    /// One unhealthy node is enough, unless a strategy says how many failures are.
     fn is_halted(&self, compartment: &Compartment, is_paced: bool) -> bool {
-        self.state.should_stop && is_paced
-            || self.unhealthy > 0 && compartment.strategy.is_none_or(|strategy| strategy.failure_threshold.is_none())
+        self.state.should_stop && is_paced || self.unhealthy + self.lost > 0 && stops_at_first(compartment)
+    }
+
+    fn has_lost_canary(&self, compartment: &Compartment) -> bool {
+        self.lost > 0 && stops_at_first(compartment)
     }
 
     pub fn progress(&self, compartment: &Compartment, is_paced: bool) -> CompartmentProgress {
+        let should_stop = self.state.should_stop && is_paced || self.has_lost_canary(compartment);
         CompartmentProgress {
             name: compartment.name.clone(),
             growth: compartment.strategy.map(|strategy| strategy.growth),
@@ -239,8 +251,9 @@ impl Lane {
             },
             in_progress: self.working,
             completed: self.done,
-            is_stopped: self.state.should_stop && is_paced && !self.is_done(),
-            batches: BatchState { should_stop: self.state.should_stop && is_paced, ..self.state },
+            is_stopped: should_stop && !self.is_done(),
+            has_lost_canary: self.has_lost_canary(compartment),
+            batches: BatchState { should_stop, unhealthy_nodes: self.unhealthy + self.lost, ..self.state },
         }
     }
 }

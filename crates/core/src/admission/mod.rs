@@ -333,6 +333,10 @@ impl Ledger {
         self.campaign(rollout).reset();
     }
 
+    pub fn forget_lost_nodes(&mut self, rollout: &str) {
+        self.campaign(rollout).forget_lost_nodes();
+    }
+
     pub fn set_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>, restored: bool) {
         batches.iter().for_each(|(compartment, state)| self.campaign(rollout).set_state(compartment, *state, restored));
     }

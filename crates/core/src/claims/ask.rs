@@ -1,5 +1,7 @@
 //! A person's `NodeHold`, and a node's part of a `ValidationRequest`.
 
+use jiff::Timestamp;
+
 use super::Claim;
 use crate::drain::{Drain, Rules};
 use crate::planner::Pass;
@@ -36,8 +38,20 @@ pub(super) fn freeze(pass: &mut Pass, reason: &Reason) {
     pass.plan.effects.extend(waiting.filter_map(|it| it.report(AskPhase::Waiting, reason.to_string())));
 }
 
-pub(super) fn leftovers(facts: &Facts) -> impl Iterator<Item = Effect> {
-    all(facts).filter_map(|it| it.report(AskPhase::NodeGone, Reason::NodeGone.to_string()))
+/// A hold is of the machine, which may register again.
+pub(super) fn leftovers(facts: &Facts, now: Timestamp) -> impl Iterator<Item = Effect> {
+    all(facts).filter_map(move |it| match it.ask.wish {
+        Wish::Hold(HoldWish { until: Some(until), .. }) if now >= until => {
+            it.report(AskPhase::Expired, Reason::Expired.to_string())
+        }
+        Wish::Hold(_) => it.report(AskPhase::Waiting, Reason::AwaitingNode.explain(it.id, "")),
+        Wish::Validate(_) => it.report(AskPhase::NodeGone, Reason::NodeGone.to_string()),
+    })
+}
+
+pub(crate) fn next_expiry(facts: &Facts, now: Timestamp) -> Option<Timestamp> {
+    let untils = all(facts).filter_map(|it| if let Wish::Hold(wish) = &it.ask.wish { wish.until } else { None });
+    untils.filter(|until| now < *until).min()
 }
 
 impl AskClaim<'_> {
@@ -48,7 +62,9 @@ impl AskClaim<'_> {
 
     fn ending(&self, pass: &Pass) -> Option<(AskPhase, Reason)> {
         match self.ask.wish {
-            _ if self.ask.created < pass.node.created => Some((AskPhase::NodeGone, Reason::NodeGone)),
+            _ if self.ask.created < pass.node.created && !self.outlives_its_node(pass) => {
+                Some((AskPhase::NodeGone, Reason::NodeGone))
+            }
             _ if pass.record().cancelled.get(self.id) == Some(&self.ask.uid) => {
                 Some((AskPhase::Cancelled, Reason::Cancelled))
             }
@@ -59,8 +75,18 @@ impl AskClaim<'_> {
         }
     }
 
+    /// Whether it is a hold, and this Node may be the machine that it was for.
+    fn outlives_its_node(&self, pass: &Pass) -> bool {
+        let Wish::Hold(HoldWish { machine, .. }) = &self.ask.wish else { return false };
+        machine.is_empty() || pass.node.identities().iter().any(|identity| machine.contains(identity))
+    }
+
     fn hold(&self, pass: &mut Pass, wish: &HoldWish) -> Result<(AskPhase, Reason), Reason> {
         wish.until.map(|until| pass.reached(until));
+        if self.ask.created < pass.node.created && !wish.machine.is_empty() {
+            // It was out before it registered, so no budget is a reason to let it take work.
+            pass.place_cordon(self.id);
+        }
         match wish.drain {
             DrainWish::Skip => pass.cordon(self.id, Urgency::Requested)?,
             _ => pass.take_out(self.id, Urgency::Requested)?,

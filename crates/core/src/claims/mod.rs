@@ -6,6 +6,9 @@ mod new_node;
 mod request;
 mod rollout;
 
+use jiff::Timestamp;
+
+pub(crate) use self::ask::next_expiry;
 pub(crate) use self::fault::adopt_quarantine;
 pub(crate) use self::rollout::guard_new_node;
 use crate::planner::Pass;
@@ -48,7 +51,7 @@ pub(crate) fn conclude(pass: &mut Pass) {
         ClaimId::Hold(_) | ClaimId::Validation(_) => {
             facts.asks.get(claim).is_some_and(|it| it.uid == *uid && !it.is_finished())
         }
-        ClaimId::NewNode => false,
+        ClaimId::NewNode | ClaimId::Return => false,
     });
 }
 
@@ -61,8 +64,8 @@ pub(crate) fn freeze(pass: &mut Pass, reason: &Reason) {
 }
 
 /// Closes whatever still names a node that no longer exists.
-pub(crate) fn leftovers(facts: &Facts) -> Vec<Effect> {
+pub(crate) fn leftovers(facts: &Facts, now: Timestamp) -> Vec<Effect> {
     let pods = facts.work_pods.iter().filter(|(_, pod)| !pod.leaving);
     let pods = pods.map(|(name, pod)| Effect::DeletePod { name: name.clone(), uid: pod.uid.clone() });
-    pods.chain(fault::leftovers(facts)).chain(request::leftovers(facts)).chain(ask::leftovers(facts)).collect()
+    pods.chain(fault::leftovers(facts)).chain(request::leftovers(facts)).chain(ask::leftovers(facts, now)).collect()
 }

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod forecast;
+mod mistakes;
 mod queue;
 mod reflection;
 
@@ -12,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::breaker::Firings;
 pub use self::forecast::{Forecast, Outing, Standstill};
+pub use self::mistakes::{Mistake, NO_NODE_SELECTED};
 use self::queue::{Queue, Ticket};
 use crate::admission::{Grant, Ledger};
 use crate::history::History;
@@ -142,10 +144,12 @@ impl Fleet {
         if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
             return;
         }
-        if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout)
-            && new.restarts_batches_of(old)
-        {
-            self.ledger.reset_batches(name);
+        match (self.config.rollouts.get(name), &rollout) {
+            (Some(old), Some(new)) if new.restarts_batches_of(old) => self.ledger.reset_batches(name),
+            (Some(old), Some(new)) if new.packages_digest() != old.packages_digest() => {
+                self.ledger.forget_lost_nodes(name);
+            }
+            _ => {}
         }
         self.epoch += 1;
         let config = Arc::make_mut(&mut self.config);

@@ -13,6 +13,7 @@ use std::hash::{Hash, Hasher};
 pub use self::rest::at_rest;
 pub use self::terms::{Consent, Terms};
 pub use self::violation::Violation;
+use crate::Sight;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Actor {
@@ -118,6 +119,10 @@ struct Watched {
     /// We have evicted a workload under the present cordon, and have not let go.
     is_drained_by_us: bool,
     is_called_drained: bool,
+    /// The monitors that could see when work began, if no person has had their say since.
+    could_see: [bool; 3],
+    /// A person has cancelled what it was out for, under the present cordon.
+    is_vouched_for: bool,
     at_work: BTreeSet<String>,
     rebooted_for: BTreeSet<String>,
     cancelled: BTreeSet<String>,
@@ -205,7 +210,9 @@ impl Checker {
                 Some(Violation::LiftedForeignCordon { node: node() })
             }
             Happening::Uncordoned(Actor::Operator) => {
-                watched.at_work.first().map(|pod| Violation::ReleasedEarly { node: node(), pod: pod.clone() })
+                let early =
+                    watched.at_work.first().map(|pod| Violation::ReleasedEarly { node: node(), pod: pod.clone() });
+                early.or_else(|| Some(Violation::ReturnedInDoubt { node: node(), doubt: self.doubt(watched)? }))
             }
             Happening::Untainted(Actor::Operator, taint) if watched.taints.get(taint) == Some(&Actor::Person) => {
                 Some(Violation::LiftedForeignTaint { node: node(), taint: taint.clone() })
@@ -243,6 +250,15 @@ impl Checker {
         }
     }
 
+    /// Why the node may not be well, unless a person has just released it.
+    fn doubt(&self, watched: &Watched) -> Option<&'static str> {
+        let mut sights = watched.could_see.into_iter().zip(self.terms.sights);
+        match sights.any(|(could_see, sight)| could_see && sight == Sight::Lost) {
+            true => Some("a monitor that could see before the work cannot"),
+            false => (self.terms.is_still_faulty && !watched.is_vouched_for).then_some("its fault is open"),
+        }
+    }
+
     fn judge_consent(&self, node: &str, workload: &str) -> Option<Violation> {
         let what = match self.nodes.get(node)?.workloads.get(workload)? {
             Stakes { is_protected: true, .. } if self.terms.consent < Consent::ProtectedPods => "protected",
@@ -274,6 +290,7 @@ impl Checker {
             Happening::Reinstated => watched.cordoned_by = Some(Actor::Operator),
             Happening::Uncordoned(_) => {
                 (watched.cordoned_by, watched.is_drained_by_us, watched.is_called_drained) = Default::default();
+                (watched.could_see, watched.is_vouched_for) = Default::default();
             }
             Happening::Drained => watched.is_called_drained = true,
             Happening::LetGo => (watched.is_drained_by_us, watched.is_called_drained) = Default::default(),
@@ -288,12 +305,22 @@ impl Checker {
             Happening::WorkloadArrived(workload, stakes) => _ = watched.workloads.insert(workload, stakes),
             Happening::WorkloadGone(workload) => _ = watched.workloads.remove(&workload),
             Happening::WorkloadEvicted(_) => watched.is_drained_by_us = watched.cordoned_by.is_some(),
-            Happening::DisruptivePodCreated(pod) => _ = watched.at_work.insert(pod),
+            Happening::DisruptivePodCreated(pod) => {
+                watched.at_work.insert(pod);
+                let sees = self.terms.sights.map(|sight| sight == Sight::Watching && watched.cordoned_by.is_some());
+                watched.could_see.iter_mut().zip(sees).for_each(|(could_see, sees)| *could_see |= sees);
+            }
             Happening::DisruptivePodEnded(pod) => _ = watched.at_work.remove(&pod),
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),
-            Happening::Cancelled(cause) => _ = watched.cancelled.insert(cause),
+            Happening::Cancelled(cause) => {
+                watched.cancelled.insert(cause);
+                (watched.could_see, watched.is_vouched_for) = ([false; 3], watched.cordoned_by.is_some());
+            }
             Happening::Served(_) => {}
-            Happening::Resumed => watched.cancelled.retain(|cause| !cause.starts_with("rollout/")),
+            Happening::Resumed => {
+                watched.cancelled.retain(|cause| !cause.starts_with("rollout/"));
+                watched.could_see = [false; 3];
+            }
             Happening::Shown { object, status } => {
                 let statuses = self.shown.entry((node.to_owned(), object)).or_default();
                 if statuses.last() != Some(&status) {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{ClaimId, DrainMode, DrainWish, Facts, HoldWish, Wish};
+use crate::{ClaimId, DrainMode, DrainWish, Facts, HoldWish, Sight, Wish};
 
 /// What the settings, or a person, allow a drain to end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,9 @@ pub struct Terms {
     pub budget: Option<usize>,
     pub is_faulty: bool,
     pub consent: Consent,
+    /// A fault for which it was quarantined is open.
+    pub is_still_faulty: bool,
+    pub sights: [Sight; 3],
 }
 
 impl Terms {
@@ -51,6 +54,10 @@ impl Terms {
         let claims = claims.chain(facts.asks.keys().cloned());
         let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.episode.is_some();
         let claims = claims.chain(is_faulty.then(|| ClaimId::Incident(String::new())));
-        Self { budget, is_faulty, consent: claims.map(|claim| of_claim(&claim)).max().unwrap_or_default() }
+        let consent = claims.map(|claim| of_claim(&claim)).max().unwrap_or_default();
+        let held = record.episode.as_ref().filter(|episode| record.keeps_out(&episode.claim()));
+        let is_still_faulty = held.is_some_and(|episode| faults().any(|fault| episode.faults.contains_key(&fault.id)));
+        let sights = facts.health.as_ref().map(|health| health.sights).unwrap_or_default();
+        Self { budget, is_faulty, consent, is_still_faulty, sights }
     }
 }

@@ -37,6 +37,8 @@ pub enum Violation {
     EndedWithoutConsent { node: String, workload: String, what: &'static str },
     #[error("P9: {node} was taken for drained, and pod {pod} was created there, while {workload} still ran")]
     WorkUnderPod { node: String, pod: String, workload: String },
+    #[error("P10: the operator returned {node} to service, though {doubt} and no person said so")]
+    ReturnedInDoubt { node: String, doubt: &'static str },
     #[error("P5: the operator disrupted the control-plane node {node} while {other} was out")]
     QuorumAtRisk { node: String, other: String },
     #[error("P8: {claim} on {node} is stuck, with nothing for a person to do: {reason}")]

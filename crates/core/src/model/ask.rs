@@ -28,6 +28,8 @@ pub struct HoldWish {
     pub drain: DrainWish,
     /// Rollouts and repairs start nothing on the node.
     pub pauses_work: bool,
+    /// What the machine that it has held is known by.
+    pub machine: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

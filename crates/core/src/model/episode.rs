@@ -34,6 +34,12 @@ pub struct Episode {
     /// The earlier incidents that make the node a repeat offender.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub offences: Vec<String>,
+    /// How many incidents of the same check had ended shortly before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recurrences: usize,
+    /// Since when a recurring fault has been clear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clear_since: Option<Timestamp>,
     /// NVSentinel began it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: bool,
@@ -98,6 +104,9 @@ pub struct Trial {
     /// It went to the provider or a person, and not to a pod.
     #[serde(default, skip_serializing_if = "is_default")]
     pub signalled: bool,
+    /// It is no longer wanted, but its pod may start all the same. It counts if that happens.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdrawn: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{AppliedTaint, Attempt, Taint, is_default};
 use crate::Phase;
 
-/// With either of these set to `false`, a node is left alone unless a rule says otherwise.
+/// With either of these set to `false`, a node is left alone whatever the rules say.
 pub const OPT_OUT_LABELS: [&str; 2] = ["k8saas.nvidia.com/ManagedByNVSentinel", MANAGED_LABEL];
 pub const MANAGED_LABEL: &str = "nvsentinel.dgxc.nvidia.com/managed";
 
@@ -22,8 +22,41 @@ pub struct Health {
     pub agent_is_silent: bool,
     /// The checks whose monitor cannot see, each with the cause.
     pub blind: BTreeMap<String, String>,
+    /// For each of [`Monitor::ALL`], in the node's present boot.
+    pub sights: [Sight; 3],
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
+}
+
+/// The agent's own monitors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Monitor {
+    Gpu,
+    KernelLog,
+    Nic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Sight {
+    /// It is blind, finds nothing to watch, or has not been heard from.
+    #[default]
+    Lost,
+    Watching,
+    Off,
+}
+
+impl Monitor {
+    pub const ALL: [Self; 3] = [Self::Gpu, Self::KernelLog, Self::Nic];
+
+    /// As in a policy's `monitors`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::KernelLog => "kernelLog",
+            Self::Nic => "nic",
+        }
+    }
 }
 
 /// An open occurrence of a fault, as the policy sees it.
@@ -170,6 +203,7 @@ pub struct PastIncident {
     pub opened: Timestamp,
     /// Unless it was forced or adopted.
     pub quarantined: Option<Timestamp>,
+    pub closed: Option<Timestamp>,
     pub cancelled: bool,
     /// Its first fault.
     pub summary: String,
@@ -184,7 +218,9 @@ pub struct PastIncident {
 pub struct Offence {
     pub incident: String,
     pub opened: Timestamp,
+    pub closed: Option<Timestamp>,
     pub summary: String,
+    pub checks: BTreeSet<String>,
 }
 
 /// A repair of the same machine that counts towards the limit on attempts.
@@ -193,4 +229,8 @@ pub struct PastRepair {
     pub incident: String,
     pub since: Timestamp,
     pub group: String,
+    /// An uncordon ended its incident.
+    pub was_cancelled: bool,
+    /// An uncordon has ended that incident or a later one.
+    pub is_wiped: bool,
 }

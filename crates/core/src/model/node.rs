@@ -12,12 +12,23 @@ const CONTROL_PLANE_ROLES: [&str; 4] = [
     "node-role.kubernetes.io/master",
 ];
 
+/// The states in which the GPU Operator's upgrade controller has a node. In `uncordon-required` it is done.
+const UPGRADE_STATES: [&str; 6] = [
+    "cordon-required",
+    "wait-for-jobs-required",
+    "pod-deletion-required",
+    "drain-required",
+    "pod-restart-required",
+    "validation-required",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Node {
     pub name: String,
     pub uid: String,
     /// What stays the same when the machine registers again.
     pub machine: String,
+    pub system_uuid: String,
     pub created: Timestamp,
     pub labels: Labels,
     pub ready: bool,
@@ -27,6 +38,8 @@ pub struct Node {
     pub is_unreachable: bool,
     /// Empty until the kubelet reports one.
     pub boot_id: String,
+    /// The GPU Operator's driver manager has cordoned it.
+    pub has_driver_managers_cordon: bool,
     /// A person has asked rollouts to pass this node by.
     pub ignored: bool,
     /// No rollout has ever marked it.
@@ -73,6 +86,22 @@ impl Node {
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
     }
+    /// The names by which the machine is known, any of which may outlast this Node.
+    pub fn identities(&self) -> Vec<String> {
+        let uuid = Some(&self.system_uuid).filter(|uuid| !uuid.is_empty() && **uuid != self.machine);
+        [&self.machine].into_iter().chain(uuid).cloned().collect()
+    }
+
+    /// The label that says that the GPU Operator is at work on it: upgrading the driver, or changing the GPUs' mode.
+    pub fn gpu_operator_work(&self) -> Option<&str> {
+        let says_so = |(key, value): &(&String, &String)| match key.strip_prefix("nvidia.com/") {
+            Some("gpu-driver-upgrade-state") => UPGRADE_STATES.contains(&value.as_str()),
+            Some(name) => name.starts_with("gpu.deploy.") && value.contains("paused-for-"),
+            None => false,
+        };
+        self.labels.iter().find(says_so).map(|(key, _)| key.as_str())
+    }
+
     /// Keeps once what finished rollouts leave alike on every node.
     pub fn share(&mut self) {
         self.said_complete.share();
@@ -89,7 +118,7 @@ impl NodeState {
     }
 
     pub fn untainted_by_hand(&self) -> bool {
-        self.record.taints.iter().any(|applied| !self.has_taint(&applied.taint))
+        self.record.taints.iter().any(|applied| !applied.pre_existing && !self.has_taint(&applied.taint))
     }
 
     pub fn released_by_hand(&self) -> bool {

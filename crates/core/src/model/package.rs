@@ -175,9 +175,13 @@ impl Package {
     }
 }
 
-/// Reads semver with an optional `v`, taking `1` for `1.0.0` and `1.2` for `1.2.0`.
+/// Reads semver with an optional `v`, taking `1` for `1.0.0` and `1.2` for `1.2.0`. A number may begin with zeros, as a
+/// driver's `570.124.06` does.
 pub fn parse_version(text: &str) -> Option<semver::Version> {
     let text = text.strip_prefix('v').unwrap_or(text);
+    let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+    let numbers = numbers.split('.').map(|number| Some(number.parse::<u64>().ok()?.to_string()));
+    let text = numbers.collect::<Option<Vec<_>>>()?.join(".") + suffix;
     let padding = ["", ".0", ".0.0"];
     padding.into_iter().find_map(|zeros| semver::Version::parse(&format!("{text}{zeros}")).ok())
 }
@@ -203,6 +207,8 @@ mod tests {
         assert_eq!(compare_versions("1.2", "v1.2.0"), Ordering::Equal);
         assert_eq!(compare_versions("1.10", "1.9.9"), Ordering::Greater);
         assert_eq!(compare_versions("2.0.0-rc.1", "2"), Ordering::Less);
+        assert_eq!(compare_versions("570.124.06", "570.86.15"), Ordering::Greater);
+        assert_eq!(compare_versions("570.124.06", "570.124.10"), Ordering::Less);
         assert_eq!(parse_version("latest"), None);
     }
 

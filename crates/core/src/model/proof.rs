@@ -117,6 +117,9 @@ pub struct FailedTest {
 #[serde(default, rename_all = "camelCase")]
 pub struct Update {
     pub revision: String,
+    /// A digest of the packages that are to blame for `failure`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub packages: String,
     /// The keys of the faults that it is not to blame for.
     #[serde(skip_serializing_if = "is_default")]
     pub known: BTreeSet<String>,

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, PackageId, Proof, RequestId, RequestKind, Reset,
-    Shared, Stage, Taint, Update, Vetting, is_default,
+    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, Monitor, PackageId, Proof, RequestId, RequestKind,
+    Reset, Shared, Stage, Taint, Update, Vetting, is_default,
 };
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
@@ -51,6 +51,9 @@ pub struct Record {
     /// The pods that came in spite of this cordon and were removed, by [lineage](super::Workload::lineage).
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub arrivals: BTreeMap<String, Arrival>,
+    /// The monitors that could see when work began under this cordon.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub watched: BTreeSet<Monitor>,
     /// The annotations against scale-down that we set.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub shields: BTreeSet<String>,
@@ -74,11 +77,13 @@ pub enum ClaimId {
     Hold(String),
     Validation(String),
     NewNode,
+    /// The last claim has ended, and the node is not yet fit to return.
+    Return,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cordon {
-    /// False if the node was already cordoned, in which case we never lift it.
+    /// False if somebody else had cordoned the node already, and will lift that.
     pub ours: bool,
     pub since: Timestamp,
     /// The node was NotReady already, and has been ever since.
@@ -168,6 +173,18 @@ pub struct Run {
     pub reboot: Option<Reboot>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Refused>,
+}
+
+/// The API server will not create a run's pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refused {
+    pub cause: String,
+    /// It takes the place of the run's deadline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_left: Option<SignedDuration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -314,6 +331,7 @@ impl fmt::Display for ClaimId {
             Self::Hold(name) => write!(f, "nodehold/{name}"),
             Self::Validation(name) => write!(f, "validationrequest/{name}"),
             Self::NewNode => f.write_str("validation/new-node"),
+            Self::Return => f.write_str("check/return"),
         }
     }
 }
@@ -334,6 +352,7 @@ impl TryFrom<String> for ClaimId {
             Some(("nodehold", name)) => Ok(Self::Hold(name.to_owned())),
             Some(("validationrequest", name)) => Ok(Self::Validation(name.to_owned())),
             Some(("validation", "new-node")) => Ok(Self::NewNode),
+            Some(("check", "return")) => Ok(Self::Return),
             Some((kind, name)) if let Some(kind) = RequestKind::named(kind) => {
                 Ok(Self::Request(RequestId { kind, name: name.to_owned() }))
             }

@@ -75,7 +75,15 @@ impl Rollout {
     /// A deletion does too, or the failures that stopped an install would stop its uninstall.
     pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
-        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
+        let has_lost_policy = self.deployment.is_none() && earlier.deployment.is_some() && self.halted.is_none();
+        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting || has_lost_policy
+    }
+
+    /// Changes with whatever would change the work on a host, and with no other edit.
+    pub(crate) fn packages_digest(&self) -> String {
+        let parts =
+            self.packages.iter().map(|it| format!("{:?}", (it.id(), &it.fingerprint, &it.config, it.uninstall)));
+        crate::digest(parts.collect::<Vec<_>>())
     }
 
     pub(crate) fn states_budget(&self) -> bool {

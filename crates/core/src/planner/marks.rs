@@ -35,6 +35,8 @@ impl Pass<'_> {
         let wanted = std::mem::take(&mut self.wanted_taints);
         self.lift_taints(&wanted);
         let state = &mut self.plan.state;
+        // Whoever placed a taint before us may lift it. We then place our own.
+        state.record.taints.retain(|applied| !applied.pre_existing || self.node.state.has_taint(&applied.taint));
         for taint in wanted {
             if !state.record.taints.iter().any(|applied| applied.taint.takes_place_of(&taint)) {
                 let pre_existing = state.has_taint(&taint);

@@ -6,6 +6,7 @@
 mod budget;
 mod delegation;
 mod draining;
+mod fitness;
 mod marks;
 mod neighbours;
 mod notice;
@@ -147,7 +148,8 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
 
 fn plan_as_granted(facts: &Facts, now: Timestamp) -> Plan {
     let Some(node) = &facts.node else {
-        return Plan { effects: claims::leftovers(facts), ..Plan::default() };
+        let (effects, wake_at) = (claims::leftovers(facts, now), claims::next_expiry(facts, now));
+        return Plan { effects, wake_at, ..Plan::default() };
     };
     let mut pass = Pass::new(facts, node, now);
     if let Some(error) = &node.unreadable_record {
@@ -174,6 +176,8 @@ fn plan_as_granted(facts: &Facts, now: Timestamp) -> Plan {
 
 fn advance(pass: &mut Pass, lapsed: &[&Fault]) {
     pass.give_way();
+    pass.waive_monitors();
+    pass.note_refused_pods();
     pass.note_issued_reboots();
     pass.absorb_validations();
     pass.excuse_symptoms(lapsed);
@@ -189,6 +193,8 @@ fn advance(pass: &mut Pass, lapsed: &[&Fault]) {
     pass.wind_down_runs();
     pass.wind_down_delegations();
     pass.settle_marks();
+    pass.note_monitors();
+    pass.guard_return();
     pass.release_holds();
     pass.tell_neighbours();
     claims::guard_new_node(pass);

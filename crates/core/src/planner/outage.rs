@@ -40,9 +40,12 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn place_cordon(&mut self, claim: &ClaimId) -> &mut Hold {
+    /// Cordons the node, whatever the budget says.
+    pub fn place_cordon(&mut self, claim: &ClaimId) -> &mut Hold {
         let was_down = !self.node.ready && !self.has_work_to_shield();
-        let cordon = Cordon { ours: !self.node.state.unschedulable, since: self.now, was_down };
+        // The driver manager lifts its cordon once and never tries again, so if that is refused, we must.
+        let ours = !self.node.state.unschedulable || self.node.has_driver_managers_cordon;
+        let cordon = Cordon { ours, since: self.now, was_down };
         self.record_mut().cordon.get_or_insert(cordon);
         self.plan.state.unschedulable = true;
         let hold = self.hold(claim);
@@ -88,7 +91,7 @@ impl Pass<'_> {
         record.delegated_drain.take_if(|_| !is_needed);
         match &mut record.cordon {
             Some(cordon) => cordon.was_down &= !self.node.ready,
-            None => (record.drained, record.arrivals) = Default::default(),
+            None => (record.drained, record.arrivals, record.watched) = Default::default(),
         }
         state.taints.retain(|taint| taint.key != FINISHING_TAINT);
         self.withdraw_notices();

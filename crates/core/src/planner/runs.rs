@@ -1,11 +1,14 @@
 //! Work pods: starting them, reading their results, and letting go of them.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Effect, Pass};
 use crate::digest::{digest, object_name};
 use crate::drain::after;
-use crate::{ClaimId, Episode, PodPhase, Reason, Reboot, Run, Stage, Task, Trial, WorkPod};
+use crate::{Answer, ClaimId, Episode, PodPhase, Reason, Reboot, Refused, Run, Stage, Task, Trial, WorkPod};
+
+/// How long a drained, faulty node waits for the GPU Operator to finish its own work.
+const GPU_OPERATOR_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
 /// Work that a claim wants started.
 pub(crate) struct Job {
@@ -45,7 +48,35 @@ impl<'a> Pass<'a> {
 
     /// Why a pod cannot start, if it cannot.
     pub fn trouble(&self, name: &str) -> Option<&'a str> {
-        self.pod(name)?.trouble.as_deref()
+        match self.pod(name) {
+            Some(pod) => pod.trouble.as_deref(),
+            None => self.refusal(name),
+        }
+    }
+
+    /// The API server's words, if it has refused to create the pod.
+    fn refusal(&self, name: &str) -> Option<&'a str> {
+        let run = self.node.state.record.runs.get(name).filter(|run| !matches!(run.task, Task::Signal(_)))?;
+        match self.facts.answers.get(name) {
+            Some((_, Answer::Refused(cause))) => Some(cause),
+            _ => run.refused.as_ref().map(|refused| refused.cause.as_str()),
+        }
+    }
+
+    /// A pod that is refused has not had its try, so its time limit runs only from when it exists.
+    pub(super) fn note_refused_pods(&mut self) {
+        for (name, stored) in &self.node.state.record.runs {
+            let (has_pod, refusal, now) = (self.has_pod(name), self.refusal(name), self.now);
+            let Some(run) = self.record_mut().runs.get_mut(name) else { continue };
+            if has_pod {
+                let left = run.refused.take().and_then(|refused| refused.time_left);
+                run.deadline = left.map(|left| after(now, left)).or(run.deadline);
+            } else if let Some(cause) = refusal.filter(|_| stored.task != Task::CollectLogs && stored.failure.is_none())
+            {
+                let time_left = run.deadline.take().map(|deadline| deadline.duration_since(now));
+                run.refused.get_or_insert(Refused { cause: String::new(), time_left }).cause = cause.to_owned();
+            }
+        }
     }
 
     pub fn runs_of(&self, claim: &ClaimId) -> Vec<(String, Run)> {
@@ -141,7 +172,18 @@ impl<'a> Pass<'a> {
         let is_repair = !matches!(claim, ClaimId::Rollout(_));
         let runs = self.runs_under_way().filter(|(name, run)| !(is_repair && self.is_hung(run) || abandoned(name)));
         let mut claims = runs.map(|(_, run)| run.claim.clone()).chain(self.lender());
-        claims.find(|other| other != claim).map_or(Ok(()), |other| Err(Reason::Behind(other)))
+        claims.find(|other| other != claim).map_or(Ok(()), |other| Err(Reason::Behind(other)))?;
+        if is_repair && !self.has_outwaited_gpu_operator() { self.await_gpu_operator() } else { Ok(()) }
+    }
+
+    /// A faulty GPU can keep the GPU Operator from ever finishing, and the repair is then the way out.
+    fn has_outwaited_gpu_operator(&self) -> bool {
+        self.gpu_operator_deadline().is_some_and(|deadline| self.now >= deadline)
+    }
+
+    pub(super) fn gpu_operator_deadline(&self) -> Option<Timestamp> {
+        let episode = self.record().episode.as_ref().filter(|_| self.node.gpu_operator_work().is_some())?;
+        Some(after(episode.drained?, GPU_OPERATOR_PATIENCE))
     }
 
     /// Succeeds if `claim` may start a pod: the node is up, and nobody else is working on it.
@@ -183,6 +225,7 @@ impl<'a> Pass<'a> {
             deadline: job.timeout.is_positive().then(|| after(self.now, job.timeout)),
             reboot: job.reboots.then(|| Reboot { from: self.node.boot_id.clone(), issued: false }),
             failure: None,
+            refused: None,
         };
         self.put_run(&name, run.clone());
         Ok((name, run))
@@ -246,5 +289,6 @@ impl<'a> Pass<'a> {
             self.plan.watches_workloads |= self.record().keeps_out(&run.claim);
         }
         self.record_mut().runs = runs;
+        self.gpu_operator_deadline().map(|deadline| self.reached(deadline));
     }
 }

@@ -79,7 +79,12 @@ impl Pass<'_> {
         prepare(self)?;
         self.await_turn(claim)?;
         match run {
-            Some((name, run)) => self.create_pod(&name, &run),
+            Some((name, run)) => {
+                self.create_pod(&name, &run);
+                if let Some(trouble) = self.trouble(&name) {
+                    return Err(Reason::CannotStart { pod: name, trouble: trouble.to_owned() });
+                }
+            }
             None => {
                 self.activity(claim).map_or(Ok(()), Err)?;
                 let (stem, outage) = (format!("validate-{}-{}", test.name, self.node.name), *claim != ClaimId::NewNode);

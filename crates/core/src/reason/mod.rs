@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 pub use self::status::{Phase, Status};
 pub use self::words::JOB_DEADLINE_ADVICE;
-use crate::{Blocker, ClaimId, FailedTest, Taint};
+use crate::{Blocker, ClaimId, FailedTest, Monitor, Taint};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -151,6 +151,14 @@ pub enum Reason {
     Expired,
     /// The work has ended, and this symptom of it has not.
     Settling(String),
+    /// The monitor could see before the work, and has yet to since.
+    Unwatched(Monitor),
+    /// The fault has come back before, so it must stay clear until then.
+    Probation(Timestamp),
+    /// With the label that says so.
+    GpuOperatorAtWork(String),
+    /// A hold names a Node that does not exist.
+    AwaitingNode,
     Validating(String),
     ValidationFailed(FailedTest),
     Soaking(Timestamp),

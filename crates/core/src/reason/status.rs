@@ -45,7 +45,8 @@ impl Reason {
             AwaitingDefaultBudget | ZeroBudget | Busy(_) | DomainBusy => Status::Waiting,
             ControlPlaneBusy(_) | ControlPlaneDown(_) => Status::Waiting,
             Surveying | OutsideWindow { .. } | PausedBy(_) | Held { .. } => Status::Waiting,
-            Settling(_) | Validating(_) | Soaking(_) => Status::InProgress,
+            GpuOperatorAtWork(_) | AwaitingNode => Status::Waiting,
+            Settling(_) | Validating(_) | Soaking(_) | Unwatched(_) | Probation(_) => Status::InProgress,
             ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) => Status::Erroring,
             Cordoned | Draining(_) | Working(_) | Stranded(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
                 Status::InProgress
@@ -74,14 +75,14 @@ impl Reason {
             AwaitingBudget(_) | BreakerTripped { .. } | HealthUnknown | OutsideWindow { .. } | PausedBy(_) => {
                 Phase::Waiting
             }
-            AwaitingDefaultBudget | ControlPlaneBusy(_) | ControlPlaneDown(_) => Phase::Waiting,
+            AwaitingDefaultBudget | ControlPlaneBusy(_) | ControlPlaneDown(_) | GpuOperatorAtWork(_) => Phase::Waiting,
             Validating(_) => Phase::Validating,
             Cordoned | Quarantined | Marked => Phase::Quarantined,
             Draining(_) | CustomDrain(_) => Phase::Draining,
             Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
             CollectingLogs | Repairing { .. } | Concluding | ProviderBusy(_) | Terminating => Phase::Repairing,
             StoppingServices(_) | RestoringServices(_) | HandedOver { failure: None, .. } => Phase::Repairing,
-            AwaitingRecovery | Settling(_) => Phase::AwaitingRecovery,
+            AwaitingRecovery | Settling(_) | Unwatched(_) | Probation(_) => Phase::AwaitingRecovery,
             Recovered => Phase::Recovered,
             Cancelled => Phase::Cancelled,
             NodeGone => Phase::NodeGone,

@@ -25,7 +25,10 @@ impl Reason {
             Cancelled if matches!(claim, ClaimId::Rollout(_)) => {
                 format!("Edit the rollout, or resume it with {resume}")
             }
-            Unhealthy(_) => format!("Mend the rollout's spec, or let it go on with {resume}"),
+            Unhealthy(_) => format!("Mend the rollout's packages, or let it go on with {resume}"),
+            Unwatched(_) => format!("`haulout doctor` says why it cannot. To do without it, use {resume}"),
+            GpuOperatorAtWork(_) => "If that lasts, see the GPU Operator's pods on the node".to_owned(),
+            AwaitingNode => format!("If none will register, delete {claim}"),
             ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
                 format!("Delete {claim} to return the node, or use {uncordon}")
             }
@@ -135,6 +138,12 @@ impl fmt::Display for Reason {
             Held { reason, until: Some(until) } => write!(f, "held by a person until {until:.0}: {reason}"),
             Expired => f.write_str("its time has run out"),
             Settling(symptom) => write!(f, "the work has ended; waiting for what it caused to clear: {symptom}"),
+            Unwatched(monitor) => write!(f, "the {} monitor could see before the work, and cannot yet", monitor.name()),
+            Probation(until) => write!(f, "its fault has come back before, so it must stay clear until {until:.0}"),
+            GpuOperatorAtWork(label) => {
+                write!(f, "waiting for the GPU Operator, which is at work by the label {label}")
+            }
+            AwaitingNode => f.write_str("there is no node of that name, and it will be held if it registers"),
             Validating(test) => write!(f, "running the validation {test}"),
             ValidationFailed(failure) => failure.fmt(f),
             Soaking(until) => write!(f, "updated, and watched for faults until {until:.0}"),

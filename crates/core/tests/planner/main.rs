@@ -36,6 +36,7 @@ mod repairs;
 mod requests;
 mod resets;
 mod retries;
+mod returns;
 mod scheduling;
 mod signals;
 mod soaks;

@@ -35,7 +35,14 @@ fn the_next_batch_waits_while_the_canary_soaks_in_service() {
 
 #[test]
 fn a_bad_driver_stops_at_the_canary_until_a_person_edits_or_resumes_it() {
-    let ways: [fn(&mut World); 2] = [|w| w.resume("n0"), |w| w.apply(w.rollout("base").expect("it was applied"))];
+    let ways: [fn(&mut World); 2] = [
+        |w| w.resume("n0"),
+        |w| {
+            let mut mended = w.rollout("base").expect("it was applied");
+            mended.packages[0].fingerprint.push('+');
+            w.apply(mended);
+        },
+    ];
     for go_on in ways {
         let mut world = soaking(|_| {});
         world.suffer(failing("Xid"));
@@ -47,6 +54,28 @@ fn a_bad_driver_stops_at_the_canary_until_a_person_edits_or_resumes_it() {
             (Status::Erroring, 1, 1)
         );
         go_on(&mut world);
+        pass_time(&mut world);
+        assert_eq!(world.status("base"), Status::Complete);
+    }
+}
+
+#[test]
+fn lift_17_a_stop_outlives_other_edits_the_canarys_node_and_the_leader() {
+    for restarts in [false, true] {
+        let mut world = soaking(|_| {});
+        world.suffer(failing("Xid"));
+        world.apply(Rollout { priority: 7, ..world.rollout("base").expect("it was applied") });
+        pass_time(&mut world);
+        world.delete_node("n0");
+        if restarts {
+            world.restart();
+        }
+        pass_time(&mut world);
+        assert_eq!((world.status("base"), world.count("driver apply")), (Status::Blocked, 1));
+
+        let mut mended = world.rollout("base").expect("it was applied");
+        mended.packages[0].version = "1.0.1".to_owned();
+        world.apply(mended);
         pass_time(&mut world);
         assert_eq!(world.status("base"), Status::Complete);
     }

@@ -161,7 +161,13 @@ pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
 
 /// With no end, no drain and no pause.
 pub fn hold() -> HoldWish {
-    HoldWish { reason: "new cables".to_owned(), until: None, drain: DrainWish::Skip, pauses_work: false }
+    HoldWish {
+        reason: "new cables".to_owned(),
+        until: None,
+        drain: DrainWish::Skip,
+        pauses_work: false,
+        machine: Vec::new(),
+    }
 }
 
 pub fn racks(max_domains: Option<usize>, whole: bool) -> Option<Topology> {

@@ -66,17 +66,34 @@ impl<'a> Batch<'a> {
                 let event = events::reset(address, &uuid, succeeded, message);
                 if succeeded { self.take_reset(event, at) } else { _ = self.raise(event, at) }
             }
+            Seen::DriverLoaded => self.answer_earlier_xids(),
             Seen::Quotation => {}
         }
     }
 
-    /// Ends the faults of every boot but this one, ahead of all else. `checks` are reported healthy as a whole.
+    /// Loading the driver starts each GPU afresh, so the unreported Xids that asked for no more are only shown.
+    fn answer_earlier_xids(&mut self) {
+        let asks_for_reset = |it: &&mut HealthEvent| {
+            it.check_name == XID && matches!(it.recommended_action, Action::ComponentReset | Action::RestartVm)
+        };
+        for event in self.events.iter_mut().filter(asks_for_reset) {
+            (event.is_fatal, event.recommended_action) = (false, Action::None);
+            event.message.push_str(" (the driver has been loaded again since)");
+        }
+        self.throttle.forget();
+    }
+
+    /// Ends the faults of every boot but this one that a reboot can cure, ahead of all else. `checks` are reported healthy as a whole.
     ///
     /// Stored notes prove most reboots. The faults' own boot IDs prove the rest: the notes may have been lost.
     pub fn end_earlier_boots(&mut self, boot_id: &str, checks: &[&str], watched: SignedDuration, now: Timestamp) {
         let is_over = |fault: &&Fault| {
             let is_ours = Monitor::of(&fault.event) == Some(Monitor::KernelLog) || watched >= HANDOVER;
-            is_ours && !boot_id.is_empty() && !fault.boot_id.is_empty() && fault.boot_id != boot_id
+            is_ours
+                && fault.event.may_end_with_a_reboot()
+                && !boot_id.is_empty()
+                && !fault.boot_id.is_empty()
+                && fault.boot_id != boot_id
         };
         let (over, others): (Vec<_>, Vec<_>) = self.open.iter().partition(is_over);
         let spares_others = |event: &HealthEvent| !others.iter().any(|fault| event.clears(&fault.event));

@@ -5,7 +5,7 @@ use haulout_core::*;
 use jiff::civil::{Weekday, time};
 
 use crate::specs::{self, minutes, package};
-use crate::world::{Ailment, Disturbance, Kind, Mishap, NodeSetup, Setup, Shape};
+use crate::world::{Admission, Ailment, Disturbance, Kind, Mishap, NodeSetup, Setup, Shape};
 
 const ROLLOUTS: [&str; 3] = ["a", "b", "c"];
 const POOLS: [&str; 2] = ["p0", "p1"];
@@ -25,6 +25,8 @@ pub fn setup(rng: &mut Rng) -> Setup {
     let count = if is_large { rng.usize(200..=300) } else { rng.usize(6..=10) };
     let selected = if is_large { rng.usize(8..=24) } else { rng.usize(2..=6) };
     let (control_plane, is_governed) = (if sometimes(rng) { 3 } else { 0 }, rng.usize(..6) > 0);
+    let uncordons_at_boot =
+        pick(rng, &[None, Some(Admission::Enforced), Some(Admission::Enforced), Some(Admission::Absent)]);
     let nodes = (0..count).map(|node| {
         let rack = node / RACK_SIZE;
         let labels = [
@@ -36,7 +38,7 @@ pub fn setup(rng: &mut Rng) -> Setup {
         ];
         let labels = labels.into_iter().flatten().map(|(key, value)| (key.to_owned(), value)).collect();
         let pod = pick(rng, &[Shape::Replica, Shape::Replica, Shape::Job, Shape::Job, Shape::Protected, Shape::Pinned]);
-        NodeSetup { labels, pod, group: rng.bool().then(|| format!("job-{}", node / 3)) }
+        NodeSetup { labels, pod, group: rng.bool().then(|| format!("job-{}", node / 3)), uncordons_at_boot }
     });
     let nodes = nodes.collect();
     let settings = Settings {
@@ -157,6 +159,7 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
         (8, Untaint(node)),
         (10, pick(rng, &[Blip(node), Straggler(node), JobEnds(node), Resume(node), Withdraw(node)])),
         (6, pick(rng, &[Break(node), Replace(node), Taint(node), Ignore(node), Forget(node), Validate(node)])),
+        (4, pick(rng, &[Blind(node, true), Blind(node, true), Blind(node, false), Lasting(node)])),
         (4, Request(node, pick(rng, &RequestKind::ALL))),
         (2, Hold { node, drains: rng.bool(), pauses_work: rng.bool() }),
         (3, pick(rng, &[Upgrade(rollout), Reconfigure(rollout), Pause(rollout), Delete(rollout)])),

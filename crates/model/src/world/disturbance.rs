@@ -32,6 +32,10 @@ pub enum Disturbance {
     /// The node is NotReady for a while.
     Blip(usize),
     Break(usize),
+    /// No repair cures the node's faults from now on.
+    Lasting(usize),
+    /// The GPU monitor loses its sight, or gets it back.
+    Blind(usize, bool),
     /// A workload is bound to the node in spite of its cordon.
     Straggler(usize),
     JobEnds(usize),
@@ -92,7 +96,7 @@ impl Disturbance {
             Mishap(node, _) | Fault(node, _) | Request(node, _) | Hold { node, .. } => Some(node),
             Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node) | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
-            Forget(node) | Validate(node) | Withdraw(node) => Some(node),
+            Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
             Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | Rival => None,
             Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
         }
@@ -160,6 +164,8 @@ impl World {
                 self.edit_node(node, None, |it| (it.ready, it.is_unreachable, it.not_ready_since) = down)?;
             }
             D::Break(node) => self.machine(node).broken_until = Some(self.now + SignedDuration::from_hours(30)),
+            D::Lasting(node) => self.machine(node).has_lasting_fault = true,
+            D::Blind(node, is_blind) => self.set_gpu_sight(node, if is_blind { Sight::Lost } else { Sight::Watching }),
             D::Straggler(node) => self.add_workload(node)?,
             D::JobEnds(node) => self.end_workloads(node, |_| true)?,
             D::Replace(node) => self.delete_node(node)?,
@@ -188,7 +194,8 @@ impl World {
             }
             D::Hold { node, drains, pauses_work } => {
                 let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
-                let hold = HoldWish { reason: "new cables".to_owned(), until: None, drain, pauses_work };
+                let hold =
+                    HoldWish { reason: "new cables".to_owned(), until: None, drain, pauses_work, machine: Vec::new() };
                 self.ask(node, ClaimId::Hold, Wish::Hold(hold));
             }
             D::Validate(node) => self.ask(node, ClaimId::Validation, Wish::Validate(Vec::new())),

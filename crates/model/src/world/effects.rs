@@ -166,6 +166,7 @@ impl World {
             machine: machine.name.clone(),
             opened: past.map_or(whole_seconds(self.now), |past| past.opened),
             quarantined: report.deeds.quarantined.filter(|_| !report.deeds.exempt),
+            closed: report.phase.is_closed().then(|| whole_seconds(self.now)),
             cancelled: report.phase == Phase::Cancelled,
             summary: report.faults.first().cloned().unwrap_or_default(),
             checks: report.faults.iter().filter(|_| !report.deeds.exempt).cloned().collect(),

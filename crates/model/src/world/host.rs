@@ -7,7 +7,7 @@ use haulout_core::*;
 use jiff::Timestamp;
 
 use super::store::{Shown, Update};
-use super::{NodeSetup, Outcome, Shape, Step, World, name_of};
+use super::{Admission, NodeSetup, Outcome, Shape, Step, World, name_of};
 
 #[derive(Clone, Default, Hash)]
 pub struct Machine {
@@ -28,6 +28,8 @@ pub struct Machine {
     /// Its work pods fail until then, and no repair mends it. A failed package is tried again every day, so a machine
     /// that stayed broken would never be at rest.
     pub broken_until: Option<Timestamp>,
+    /// Each repair is followed by a new occurrence of its fault.
+    pub has_lasting_fault: bool,
     setup: NodeSetup,
     /// The faults that have had a repair, which the agent has yet to report on.
     repaired: BTreeSet<String>,
@@ -133,7 +135,7 @@ impl World {
         let pool = self.config.policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
         let machine = self.machine(node);
         let (uid, boot_id, name) = (machine.unique("uid"), machine.unique("boot"), machine.name.clone());
-        let health = Health { node_uid: uid.clone(), ..Health::default() };
+        let health = Health { node_uid: uid.clone(), sights: [Sight::Watching; 3], ..Health::default() };
         let (labels, ready, is_new) = (machine.setup.labels.clone(), true, true);
         let new =
             Node { machine: name.clone(), name, uid, boot_id, labels, ready, is_new, created: now, ..Node::default() };
@@ -328,21 +330,48 @@ impl World {
         }
         // A rollout that was complete when a person released the node starts again too.
         let starts_again = boot.is_some() && self.config.settings.reapply_on_reboot;
+        let has_booted = boot.is_some();
         self.edit_node(node, starts_again.then_some(Happening::Resumed), |node| {
             (node.ready, node.is_unreachable, node.not_ready_since) = (ready, false, None);
             boot.into_iter().for_each(|boot| node.boot_id = boot);
-        })
+        })?;
+        if has_booted { self.start_driver_pod(node) } else { Ok(()) }
+    }
+
+    /// An uncordon that gets past admission is the same to the operator as a person's.
+    fn start_driver_pod(&mut self, node: usize) -> Outcome {
+        let Some(state) = self.node(node).map(|it| &it.state).filter(|state| state.unschedulable) else {
+            return Ok(());
+        };
+        match self.machines[node].setup.uncordons_at_boot {
+            Some(Admission::Enforced) if state.record.has_node_out() => Ok(()),
+            Some(_) => self.uncordon(node),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn set_gpu_sight(&mut self, node: usize, sight: Sight) {
+        if let Some(mut health) =
+            self.stored(node).health.clone().filter(|it| it.sights[Monitor::Gpu as usize] != sight)
+        {
+            health.sights[Monitor::Gpu as usize] = sight;
+            self.write(node, Update::Health(Some(health)));
+        }
     }
 
     pub(super) fn heal(&mut self, node: usize) {
         let is_broken = self.is_broken(node);
         let machine = self.machine(node);
         let repaired = std::mem::take(&mut machine.repaired);
+        let relapse = machine.has_lasting_fault.then(|| machine.unique("fault"));
         let Some((mut health, Node { boot_id, .. })) = machine.stored.health.clone().zip(machine.stored.node.as_ref())
         else {
             return;
         };
-        health.faults.retain(|id, _| is_broken || !repaired.contains(id));
+        let cured = health.faults.extract_if(.., |id, _| !is_broken && repaired.contains(id)).last();
+        if let Some(((_, fault), id)) = cured.zip(relapse) {
+            health.faults.insert(id.clone(), Fault { id, boot_id: boot_id.clone(), ..fault });
+        }
         health.faults.values_mut().for_each(|fault| fault.from_earlier_boot = fault.boot_id != *boot_id);
         self.write(node, Update::Health(Some(health)));
     }

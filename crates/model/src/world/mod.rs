@@ -48,6 +48,14 @@ pub struct NodeSetup {
     pub pod: Shape,
     /// The job or serving group that this is part of.
     pub group: Option<String>,
+    /// If a controller uncordons it at every boot, whether the admission policy is there to refuse that.
+    pub uncordons_at_boot: Option<Admission>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Admission {
+    Enforced,
+    Absent,
 }
 
 /// A sort of workload.

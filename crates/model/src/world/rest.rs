@@ -95,6 +95,9 @@ impl World {
         if self.is_broken(node) {
             self.machine(node).broken_until = None;
         }
+        if before.has_lasting_fault {
+            self.machine(node).has_lasting_fault = false;
+        }
         if before.stored.faults().is_some_and(|faults| !faults.is_empty()) {
             self.recover(node);
         }
@@ -119,6 +122,7 @@ impl World {
         let asks_for_resume =
             |(claim, reason): (_, &Reason)| reason.advice(claim, "").is_some_and(|it| it.contains("resume"));
         if reasons.iter().any(asks_for_resume) {
+            self.set_gpu_sight(node, Sight::Watching);
             self.edit_node(node, None, |node| node.state.resume = true)?;
         }
         Ok(!std::rc::Rc::ptr_eq(&before, &self.machines[node]))

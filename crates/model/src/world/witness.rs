@@ -177,6 +177,8 @@ impl World {
         let is_partial =
             facts.config.policies.values().any(|policy| policy.drain.partial) && !plan.state.record.drained;
         leeway.was_drained |= is_partial && self.machines[execution.node].is_pinned();
+        // Nobody knows of a late pod, and so nobody waits for the monitors after it.
+        self.checker.terms = if execution.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };
         self.checker.observe_with(&execution.decision.node, created, &leeway)?;
         // Whoever leads now may have given the work up, and cannot know that it is on its way.
         if execution.is_late {

@@ -48,7 +48,7 @@ impl Hearing<'_> {
                     }
                     // A link that is training makes errors, and a port without a cable has no work to harm.
                     let mut breach = None;
-                    if has_settled && known.was_up {
+                    if has_settled && known.was_up && !port.is_taken {
                         breach = advance(baseline, reading, limit, settings.interval);
                     } else {
                         known.baselines.remove(limit.name);

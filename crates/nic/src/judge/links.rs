@@ -26,8 +26,9 @@ impl Hearing<'_> {
         let mut ports = Vec::new();
         for (name, known) in devices {
             let Some(device) = self.snapshot.devices.get(name) else {
-                // A driver that is being reloaded lets go of its devices one by one.
-                let may_return = self.snapshot.on_bus.contains(name) && !self.has_settled(known);
+                // A driver that is being reloaded lets go of its devices one by one, and a pod may have been given one.
+                let may_return = self.snapshot.on_bus.contains(name)
+                    && (!self.has_settled(known) || self.snapshot.are_devices_exclusive);
                 let layer = known.layers().next().filter(|_| !known.is_present && !may_return);
                 let missing = Verdict::Suspect(format!("{name} is gone from /sys/class/infiniband"));
                 self.verdicts.extend(layer.map(|it| (Subject::new(it.state_check(), name, None, None), missing)));
@@ -46,6 +47,9 @@ impl Hearing<'_> {
             for number in if numbers.is_empty() { vec![1] } else { numbers } {
                 let port = device.ports.get(&number);
                 let seen = port.and_then(|port| port.layer.zip(port.link.as_ref()));
+                if port.is_some_and(|port| port.is_taken) && seen.is_some_and(|(_, link)| !link.is_up()) {
+                    continue;
+                }
                 ports.push((name, known, number, seen, is_cabled(name, number, known)));
             }
         }

@@ -2,7 +2,7 @@
 
 use haulout_api::ask::AskObject;
 use haulout_api::{NodeHold, ValidationRequest};
-use haulout_core::{AskPhase, ClaimId};
+use haulout_core::{AskPhase, ClaimId, Node};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -57,7 +57,11 @@ impl Execution {
             (self.decision.node.clone(), self.decision.facts.asks.get(&A::claim(name.to_owned())).cloned());
         let is_known =
             |stored: &A| stored.to_asks().iter().any(|(name, ask)| *name == node && Some(ask) == known.as_ref());
-        self.update_status(name, is_known, |stored| stored.record(&node, phase, message.to_owned(), Timestamp::now()))
-            .await
+        let machine = self.decision.facts.node.as_ref().map(Node::identities);
+        let record = |stored: &mut A| {
+            stored.record(&node, phase, message.to_owned(), Timestamp::now());
+            machine.iter().for_each(|machine| stored.bind(machine.clone()));
+        };
+        self.update_status(name, is_known, record).await
     }
 }

@@ -27,6 +27,9 @@ use crate::client::{CONFLICT, Cluster, Error, INVALID, NOT_FOUND, Outcome};
 use crate::watch::{Update, Watched};
 use crate::workloads::on_node;
 
+const BAD_REQUEST: u16 = 400;
+const FORBIDDEN: u16 = 403;
+
 pub struct Execution {
     pub cluster: Cluster,
     pub providers: Providers,
@@ -148,7 +151,8 @@ impl Execution {
             reports.agent = report.as_ref().map(|report| report.spec.clone());
             self.learn(report);
         }
-        if reports.elsewhere.is_some() {
+        // A person's first clearing of a fault makes this object, so its absence from the cache proves nothing.
+        if reports.elsewhere.is_some() || self.decision.facts.faults().is_some_and(|faults| !faults.is_empty()) {
             let report = cluster.read("read the node's report", cluster.all::<NodeReport>().get_opt(&name)).await?;
             reports.elsewhere = report.as_ref().map(|report| report.spec.clone());
             self.learn(report);
@@ -241,6 +245,12 @@ impl Execution {
             }
         }
         let created = cluster.write("create a work pod", cluster.own().create(&params, &pod)).await;
+        if let Err(Error::Refused { status, .. }) = &created
+            && [BAD_REQUEST, FORBIDDEN, INVALID].contains(&status.code)
+        {
+            let cause = format!("the API server refuses it: {}", haulout_api::one_line(&status.message, 500));
+            self.findings.answers.push((name.to_owned(), Answer::Refused(cause)));
+        }
         self.learn(created.unless(&[CONFLICT])?);
         info!(pod = name, claim = %run.claim, "started work");
         Ok(())

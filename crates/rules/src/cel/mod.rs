@@ -1,5 +1,6 @@
 //! CEL with the standard macros and the string extensions.
 
+mod fields;
 mod lookup;
 mod meter;
 mod prepare;
@@ -11,6 +12,7 @@ use cel::{Context, Env, IdedExpr, Value};
 
 pub use self::lookup::{LOOKUP, Lookups, Reference};
 use self::meter::{Meter, Patterns};
+pub use self::variables::Subject;
 use crate::{brief, on_parser_stack};
 
 const MAX_BYTES: usize = 8192;
@@ -32,6 +34,15 @@ pub struct Expression {
 impl Expression {
     /// Refuses an unknown function, and any variable but `variables`.
     pub fn compile(text: &str, variables: &[&str]) -> Result<Self, String> {
+        Self::build(text, variables, None)
+    }
+
+    /// Also refuses a field that `subject` does not have.
+    pub fn about(subject: Subject, text: &str) -> Result<Self, String> {
+        Self::build(text, &[subject.variable()], Some(subject))
+    }
+
+    fn build(text: &str, variables: &[&str], subject: Option<Subject>) -> Result<Self, String> {
         if text.trim().is_empty() {
             return Err("the expression is empty; write one, such as true".to_owned());
         }
@@ -50,7 +61,9 @@ impl Expression {
                 }
                 None => "this is not CEL; correct the expression".to_owned(),
             })?;
+            let mut as_written = tree.clone();
             let patterns = prepare::prepare(&mut tree, variables)?;
+            subject.map_or(Ok(()), |it| fields::check(&mut as_written, it.variable(), &it.sample()))?;
             let is_volatile = ["now", LOOKUP].iter().any(|name| prepare::mentions(&mut tree, name));
             Ok(Self { tree: Arc::new(tree), patterns: Arc::new(patterns), is_volatile })
         })

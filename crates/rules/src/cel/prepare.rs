@@ -168,7 +168,7 @@ fn wrap(node: &mut IdedExpr, function: &str, numbers: &[i64]) {
     *node = IdedExpr { id, expr: Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args }) };
 }
 
-fn literal(node: &IdedExpr) -> Option<&str> {
+pub(super) fn literal(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }
 
@@ -206,7 +206,7 @@ fn cost(node: &mut IdedExpr) -> i64 {
     OPERATION_COST + bytes as i64 + children(node).into_iter().map(cost).sum::<i64>()
 }
 
-fn children(node: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+pub(super) fn children(node: &mut IdedExpr) -> Vec<&mut IdedExpr> {
     match &mut node.expr {
         Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
         Expr::Comprehension(it) => {

@@ -3,11 +3,56 @@
 use std::collections::HashMap;
 
 use cel::Value;
-use haulout_health::{HealthEvent, Overrides};
+use haulout_health::{Entity, HealthEvent, Overrides};
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
 use super::Scope;
+use super::fields::ANY_KEY;
+
+/// What one of a policy's expressions is about.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    RuleEvent,
+    OverrideEvent,
+    Node,
+}
+
+impl Subject {
+    pub fn variable(self) -> &'static str {
+        if let Self::Node = self { "node" } else { "event" }
+    }
+
+    /// One with every field, and an item in every list.
+    pub(super) fn sample(self) -> Json {
+        let event = HealthEvent {
+            error_code: vec![String::new()],
+            entities_impacted: vec![Entity::new("", "")],
+            metadata: [(ANY_KEY.to_owned(), String::new())].into(),
+            generated_timestamp: Some(Timestamp::UNIX_EPOCH),
+            quarantine_overrides: Some(Overrides::default()),
+            drain_overrides: Some(Overrides::default()),
+            ..HealthEvent::default()
+        };
+        let any = json!({ANY_KEY: ""});
+        match self {
+            Self::RuleEvent => Scope::rule_event(&event),
+            Self::OverrideEvent => Scope::override_event(&event),
+            Self::Node => json!({
+                "metadata": {
+                    "name": "", "generateName": "", "uid": "", "generation": 0, "creationTimestamp": "",
+                    "deletionTimestamp": "", "deletionGracePeriodSeconds": 0, "finalizers": [""],
+                    "labels": any, "annotations": any, "ownerReferences": [any],
+                },
+                "spec": {
+                    "providerID": "", "unschedulable": false, "podCIDR": "", "podCIDRs": [""], "externalID": "",
+                    "configSource": any, "taints": [{"key": "", "value": "", "effect": "", "timeAdded": ""}],
+                },
+                "status": {},
+            }),
+        }
+    }
+}
 
 impl Scope {
     /// Binds any JSON, such as a Kubernetes object. Whole numbers are ints.
@@ -24,6 +69,10 @@ impl Scope {
 
     /// Binds `event` for a quarantine rule. Enums are numbers, numbers are doubles, and what is empty or unset is null.
     pub fn with_rule_event(self, event: &HealthEvent) -> Self {
+        self.with_object("event", &Self::rule_event(event))
+    }
+
+    fn rule_event(event: &HealthEvent) -> Json {
         let overrides = |wish: Option<Overrides>| wish.map(|wish| json!({"force": wish.force, "skip": wish.skip}));
         let entities = event.entities_impacted.iter();
         let entities: Vec<_> =
@@ -31,7 +80,7 @@ impl Scope {
         let timestamp = event
             .generated_timestamp
             .map(|time| json!({"seconds": time.as_second() as f64, "nanos": f64::from(time.subsec_nanosecond())}));
-        let fields = json!({
+        json!({
             "version": f64::from(event.version),
             "agent": event.agent,
             "componentClass": event.component_class,
@@ -50,13 +99,16 @@ impl Scope {
             "processingStrategy": f64::from(event.processing_strategy.number()),
             "id": event.id,
             "customRecommendedAction": event.custom_recommended_action,
-        });
-        self.with_object("event", &fields)
+        })
     }
 
     /// Binds `event` for an override. The action is a name, and nothing is null.
     pub fn with_override_event(self, event: &HealthEvent) -> Self {
-        let fields = json!({
+        self.with_object("event", &Self::override_event(event))
+    }
+
+    fn override_event(event: &HealthEvent) -> Json {
+        json!({
             "agent": event.agent,
             "checkName": event.check_name,
             "componentClass": event.component_class,
@@ -67,8 +119,7 @@ impl Scope {
             "metadata": event.metadata,
             "message": event.message,
             "recommendedAction": event.recommended_action,
-        });
-        self.with_object("event", &fields)
+        })
     }
 
     /// Binds `node`: its metadata, which always has labels, its spec, and an empty status.

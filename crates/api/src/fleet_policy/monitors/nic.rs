@@ -119,7 +119,8 @@ const COUNTERS: [StockCounter; 25] = {
         fatal(port("counters", "link_downed", Some((0.0, Poll)))),
         fatal(port("counters", "excessive_buffer_overrun_errors", Some((0.0, Poll)))),
         fatal(port("counters", "local_link_integrity_errors", Some((0.0, Poll)))),
-        fatal(port("hw_counters", "rnr_nak_retry_err", Some((0.0, Poll)))),
+        // A peer that is slow to post its buffers raises it, as a crashed job's does.
+        port("hw_counters", "rnr_nak_retry_err", Some((0.0, Poll))),
         ("symbol_error_fatal", Port("counters", "symbol_error"), Some((120.0, Hour)), true),
         port("counters", "symbol_error", Some((10.0, Second))),
         port("counters", "port_rcv_errors", Some((10.0, Second))),

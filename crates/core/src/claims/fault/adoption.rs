@@ -41,7 +41,7 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
             boot: node.boot_id.clone(),
             covers: faults.iter().map(|fault| fault.id.clone()).collect(),
             seen: true,
-            signalled: false,
+            ..Trial::default()
         }
     });
     let episode = Episode {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{is_opted_out, ladder, mode, offender, open_faults, proof, repair, unsuspected};
+use super::{is_opted_out, ladder, mode, offender, open_faults, proof, relapse, repair, unsuspected};
 use crate::digest::{digest, object_name};
 use crate::planner::Pass;
 use crate::{Episode, Mode, Reason, Sighting};
@@ -11,6 +11,7 @@ pub(super) fn update(pass: &mut Pass) {
     fold_faults(pass);
     repair::absorb(pass);
     offender::update(pass);
+    relapse::update(pass);
     proof::update(pass);
     if let Some(faults) = open_faults(pass) {
         let is_stuck = matches!(ladder::next(pass, &faults), Err(Reason::RepairsSpent(_)));
@@ -22,7 +23,9 @@ pub(super) fn update(pass: &mut Pass) {
         repair::reconsider(pass, wanted.as_ref());
     }
     // A repair that has begun is seen to its end, even if the monitor is quicker.
-    let is_kept = offender::keeps_node(pass) || proof::keeps_node(pass);
+    let is_kept = offender::keeps_node(pass)
+        || proof::keeps_node(pass)
+        || mode(pass) >= Mode::Quarantine && relapse::probation(pass).is_some();
     let is_over = |episode: &mut Episode| episode.faults.is_empty() && episode.open_trial().is_none() && !is_kept;
     let ended = pass.record_mut().episode.take_if(is_over);
     pass.ended = ended.or(pass.ended.take());

@@ -8,6 +8,10 @@ use crate::{
     Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, PastRepair, Reason, Remedy, Repairer, RequestKind, Trial,
 };
 
+/// After this many repaired incidents have ended in an uncordon, uncordons no longer wipe the slate. Without the
+/// admission policy, a controller that uncordons at every boot would otherwise have the node rebooted for ever.
+const MOST_CANCELS: usize = 4;
+
 /// A repair to try.
 pub(super) struct Step<'a> {
     pub action: &'a str,
@@ -106,7 +110,9 @@ fn earlier_attempts(pass: &Pass, episode: &Episode, group: &str) -> usize {
             && episode.counts(past.since)
             && episode.since.duration_since(past.since) < pass.rules().repair.window
     };
-    pass.facts.past_repairs.iter().filter(counts).count()
+    let recent: Vec<_> = pass.facts.past_repairs.iter().filter(counts).collect();
+    let cancels = BTreeSet::from_iter(recent.iter().filter(|past| past.was_cancelled).map(|past| &past.incident));
+    recent.iter().filter(|past| !past.is_wiped || cancels.len() >= MOST_CANCELS).count()
 }
 
 fn has_rebooted_since(pass: &Pass, episode: &Episode, fault: &Fault) -> bool {

@@ -6,6 +6,7 @@ mod incident;
 mod ladder;
 mod offender;
 mod proof;
+mod relapse;
 mod repair;
 
 use std::collections::BTreeSet;
@@ -47,7 +48,7 @@ pub(super) fn open_faults(pass: &Pass) -> Option<Vec<Fault>> {
 
 /// An opt-out label that comes after the quarantine does not release the node, but nothing more is done to it.
 fn is_opted_out(pass: &Pass, faults: &[Fault]) -> bool {
-    OPT_OUT_LABELS.iter().any(|key| pass.own_label(key) == Some("false"))
+    OPT_OUT_LABELS.iter().any(|key| pass.own_label(key).is_some_and(|value| value.eq_ignore_ascii_case("false")))
         && faults.iter().all(|fault| fault.quarantine.is_none())
 }
 
@@ -145,6 +146,7 @@ impl FaultClaim {
         if faults.is_empty() && episode_mut(pass).open_trial().is_none() && episode_mut(pass).offences.is_empty() {
             // A fault may clear before its cure has run its last step.
             rollout::cure(pass).map_or(Ok(()), |cure| Err(Reason::Behind(cure)))?;
+            relapse::probation(pass).map_or(Ok(()), |until| Err(Reason::Probation(until)))?;
             proof::advance(pass, &self.0)?;
         }
         if is_opted_out(pass, &faults) {

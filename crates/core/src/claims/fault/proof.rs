@@ -48,7 +48,9 @@ pub(super) fn update(pass: &mut Pass) {
 
 pub(super) fn keeps_node(pass: &Pass) -> bool {
     pass.record().episode.as_ref().is_some_and(|episode| {
-        let is_unproven = !pass.excused.is_empty() || !pass.is_proven(&episode.claim(), &tests(pass));
+        let is_unproven = !pass.excused.is_empty()
+            || pass.await_monitors().is_err()
+            || !pass.is_proven(&episode.claim(), &tests(pass));
         mode(pass) >= Mode::Quarantine && pass.record().keeps_out(&episode.claim()) && is_unproven
     })
 }
@@ -57,6 +59,7 @@ pub(super) fn advance(pass: &mut Pass, claim: &ClaimId) -> Result<(), Reason> {
     if let Some(symptom) = pass.excused.first() {
         return Err(Reason::Settling(symptom.summary.clone()));
     }
+    pass.await_monitors()?;
     pass.validate(claim, &tests(pass), |pass| {
         crate::claims::ask::await_release(pass)?;
         pass.drain(claim, &drain_for(pass, &[], None))

@@ -9,7 +9,7 @@ use crate::drain::after;
 use crate::planner::{Job, Pass, Progress};
 use crate::{
     Answer, Attempt, ClaimId, Delegate, Effect, Order, Outcome, Reason, Remedy, Repairer, Request, RequestId,
-    RequestProgress, ResetStage, Task, Trial,
+    RequestProgress, ResetStage, Setback, Task, Trial,
 };
 
 /// How many finished attempts a record keeps. Only a person's requests to try again can make more.
@@ -53,6 +53,9 @@ pub(super) fn absorb(pass: &mut Pass) {
         (false, Some((id, request))) => match &request.progress {
             Some(RequestProgress::Succeeded) => (Some(&id.name), Some(Outcome::Succeeded)),
             Some(RequestProgress::TimedOut) => (Some(&id.name), Some(Outcome::TimedOut)),
+            Some(RequestProgress::Failed(Setback::Withdrawn, _)) if trial.withdrawn => {
+                return replace_open_trial(pass, None);
+            }
             Some(RequestProgress::Failed(_, cause)) => (Some(&id.name), Some(Outcome::Failed(cause.clone()))),
             _ => (Some(&id.name), None),
         },
@@ -113,8 +116,13 @@ pub(super) fn reconsider(pass: &mut Pass, wanted: Option<&Step>) {
     let kept = wanted.filter(is_same).map(|step| Trial {
         covers: step.covers.clone(),
         boot: pass.node.boot_id.clone(),
+        withdrawn: false,
         ..trial.clone()
     });
+    let has_pod = |(id, _): (&RequestId, _)| pass.runs_of(&id.claim()).iter().any(|(pod, _)| pass.has_pod(pod));
+    if kept.is_none() && request_of(pass, &trial.attempt).is_some_and(has_pod) {
+        return replace_open_trial(pass, Some(Trial { withdrawn: true, ..trial }));
+    }
     // One of NVSentinel's has no label that would tell it from a person's.
     if let Some((id, request)) =
         request_of(pass, &trial.attempt).filter(|(_, it)| kept.is_none() && it.attempt.is_none())

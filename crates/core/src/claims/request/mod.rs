@@ -94,7 +94,7 @@ impl RequestClaim<'_> {
 
     /// How it ends if it is no longer to be started.
     fn withdrawal(&self, pass: &Pass) -> Option<Standing> {
-        let trial = pass.record().episode.as_ref().and_then(|episode| episode.open_trial());
+        let trial = pass.record().episode.as_ref().and_then(|episode| episode.open_trial()).filter(|it| !it.withdrawn);
         let is_repeat = self.request.attempt.is_none()
             && self.ahead.is_some_and(|(id, ahead)| {
                 let apart = !ahead.gpus.is_empty()

@@ -9,12 +9,19 @@ use crate::planner::{Job, Pass, Progress};
 use crate::{Blocker, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Workload};
 
 /// Each service's name in its `nvidia.com/gpu.deploy.*` node label, and the `app` label of its pods.
-const SERVICES: [(&str, &str); 4] = [
+const SERVICES: [(&str, &str); 9] = [
     ("dcgm", "nvidia-dcgm"),
     ("dcgm-exporter", "nvidia-dcgm-exporter"),
     ("device-plugin", "nvidia-device-plugin-daemonset"),
     ("gpu-feature-discovery", "gpu-feature-discovery"),
+    ("nvsm", "nvidia-nvsm"),
+    ("dcgm-dra", "nvidia-dcgm-dra"),
+    ("dcgm-exporter-dra", "nvidia-dcgm-exporter-dra"),
+    ("dra-validator", "nvidia-dra-validator"),
+    (DRA_DRIVER, "nvidia-dra-driver-kubelet-plugin"),
 ];
+/// It stops last, because a pod that has a resource claim cannot end without it.
+const DRA_DRIVER: &str = "dra-driver";
 const STOP_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const RESET_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const RESTORE_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
@@ -34,7 +41,15 @@ pub(in crate::claims) fn conclude(pass: &mut Pass) {
     if !pass.plan.reasons.contains_key(&reset.claim) && pass.activity(&reset.claim).is_none() {
         pass.record_mut().reset = None;
     } else if reset.stage != ResetStage::Restoring || pass.activity(&reset.claim).is_some() {
-        reset.services.keys().for_each(|service| pass.label(&switch(service), "false"));
+        let others = || reset.services.keys().filter(|service| *service != DRA_DRIVER);
+        let are_others_gone = pass
+            .facts
+            .workloads
+            .as_ref()
+            .is_some_and(|pods| pods.values().all(|pod| others().all(|service| !is_pod_of(service, pod))));
+        let is_drivers_turn = are_others_gone || pass.node.state.record.labels.contains_key(&switch(DRA_DRIVER));
+        let stopped = reset.services.keys().filter(|service| *service != DRA_DRIVER || is_drivers_turn);
+        stopped.for_each(|service| pass.label(&switch(service), "false"));
     }
 }
 

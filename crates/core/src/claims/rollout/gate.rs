@@ -69,10 +69,11 @@ impl RolloutClaim<'_> {
         self.amend(pass, |update| _ = update.soak_until.get_or_insert(now));
     }
 
-    /// Blames the rollout for a new fault, and forgives it when a person resumes or edits it.
+    /// Blames the rollout for a new fault, and forgives it when a person resumes it or edits its packages.
     pub(super) fn judge(&self, pass: &mut Pass, host: &Host) {
         let Some(mut update) = self.update(pass).cloned() else { return };
-        let is_edited = update.revision != self.rollout.revision;
+        let packages = self.rollout.packages_digest();
+        let is_edited = update.revision != self.rollout.revision && update.packages != packages;
         if update.failure.is_some() && (self.is_resumed(pass) || is_edited || self.rollout.deleting) {
             (update.failure, update.known) = (None, open_keys(pass));
             pass.forget_proof(&self.id());
@@ -90,6 +91,7 @@ impl RolloutClaim<'_> {
         if let Some(fault) = new.find(|fault| is_watched || is_proving && pass.is_symptom(Some(&self.id()), fault)) {
             (update.failure, update.revision) = (Some(fault.summary.clone()), self.rollout.revision.clone());
         }
+        update.packages = update.failure.as_ref().map(|_| packages).unwrap_or_default();
         self.amend(pass, |stored| *stored = update);
     }
 
@@ -98,12 +100,22 @@ impl RolloutClaim<'_> {
         if self.rollout.deleting {
             pass.record_mut().updates.remove(self.rollout.name());
         }
+        if let Err(unwatched) = pass.await_monitors().or_else(|it| if self.rollout.deleting { Ok(()) } else { Err(it) })
+            && pass.stay_out(&self.id())
+        {
+            // A driver may take as long to come back as any other symptom to clear.
+            let due = self.update(pass).map(|update| after(update.worked, pass.rules().symptoms.settle));
+            return match due.is_some_and(|due| pass.reached(due)) {
+                true => (Reason::Unhealthy(unwatched.to_string()), Place::Unhealthy),
+                false => (unwatched, Place::Working),
+            };
+        }
         let Some(update) = self.update(pass).cloned() else { return (Reason::Complete, Place::Done) };
         let soak_until = match update.soak_until.map_or_else(|| self.prove(pass, host, &update), Ok) {
             Ok(until) => until,
             Err(Reason::ValidationFailed(failure)) => {
-                let revision = self.rollout.revision.clone();
-                self.amend(pass, |update| (update.failure, update.revision) = (Some(failure.to_string()), revision));
+                let blame = (Some(failure.to_string()), self.rollout.revision.clone(), self.rollout.packages_digest());
+                self.amend(pass, |update| (update.failure, update.revision, update.packages) = blame);
                 return (Reason::Unhealthy(failure.to_string()), Place::Unhealthy);
             }
             Err(reason) if reason.status() == Status::InProgress => return (reason, Place::Working),

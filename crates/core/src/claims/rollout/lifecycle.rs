@@ -131,6 +131,8 @@ impl Host {
         let own_interrupt = || package.interrupt.clone().unwrap_or_default();
         let entry = self.entry(package);
         match entry.map(|entry| (entry.stage, entry.state)) {
+            // A person has given up on the uninstall, so as to be rid of the rollout.
+            _ if self.deleting && package.uninstall == Uninstall::Disabled => Next::Done,
             Some((Stage::UninstallInterrupt, _)) => Next::Interrupt(own_interrupt()),
             _ if self.removes(package) && self.versions(&package.name).next().is_some() => {
                 Next::Stage(Stage::Uninstall)

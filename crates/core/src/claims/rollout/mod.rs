@@ -135,6 +135,8 @@ impl RolloutClaim<'_> {
             (!node.ready && !is_out).then_some(Reason::NotReady),
             dependency.filter(|_| schedule::ready(rollout, host).is_empty()),
             ask::await_release(pass).err(),
+            // A cure, or what a new node needs first, may be the very thing that the GPU Operator waits for.
+            pass.await_gpu_operator().err().filter(|_| !self.is_cure(pass) && !pass.awaits_runtime()),
             fault::repair_first(pass).filter(|_| !self.is_cure(pass)).or_else(|| pass.lent.clone()).map(Reason::Behind),
         ]
         .into_iter()

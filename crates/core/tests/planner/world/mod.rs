@@ -21,7 +21,7 @@ pub struct World {
     pub fleet: Fleet,
     checker: Checker,
     /// The budget that the checker holds the operator to.
-    budget: Option<usize>,
+    pub budget: Option<usize>,
     /// The run of every pod that was ever created.
     runs: BTreeMap<String, Run>,
     watched: BTreeSet<String>,

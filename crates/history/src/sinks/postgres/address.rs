@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
 use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls::Trust;
@@ -36,6 +36,12 @@ fn parse(url: &str) -> Result<(Config, Trust)> {
             _ => others.push(parameter),
         }
     }
+    let mut config: Config = format!("{base}?{}", others.join("&")).parse()?;
+    ensure!(!config.get_hosts().is_empty() || !config.get_hostaddrs().is_empty(), "it names no host");
+    // Unlike libpq's default, ours does not give the password to whoever answers.
+    let is_local = |host: &Host| if let Host::Tcp(name) = host { transport::is_loopback(name) } else { true };
+    let is_local = config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(|it| it.is_loopback());
+    let mode = mode.or((!is_local).then_some("verify-full"));
     let (mode, trust) = match (mode, root.as_deref()) {
         (Some("disable"), _) => (SslMode::Disable, Trust::Anyone),
         (None | Some("verify-full"), Some("system")) | (Some("verify-full"), None) => (SslMode::Require, Trust::System),
@@ -48,8 +54,6 @@ fn parse(url: &str) -> Result<(Config, Trust)> {
         (Some("verify-full"), Some(root)) => (SslMode::Require, Trust::IssuerAndName(root.into())),
         (Some(_), _) => bail!("sslmode must be disable, prefer, require, verify-ca or verify-full"),
     };
-    let mut config: Config = format!("{base}?{}", others.join("&")).parse()?;
-    ensure!(!config.get_hosts().is_empty() || !config.get_hostaddrs().is_empty(), "it names no host");
     config.ssl_mode(mode);
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);
@@ -71,12 +75,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sslmode_means_what_it_means_to_libpq() {
+    fn priv_09_sslmode_means_what_it_means_to_libpq_and_defaults_to_verifying() {
         let read = |query: &str| {
             let (config, trust) = parse(&format!("postgresql://me@one,two/history?{query}")).unwrap();
             (config.get_ssl_mode(), trust)
         };
-        assert_eq!(read(""), (SslMode::Prefer, Trust::Anyone));
+        assert_eq!(read(""), (SslMode::Require, Trust::System));
+        assert_eq!(read("sslrootcert=/ca"), (SslMode::Require, Trust::IssuerAndName("/ca".into())));
+        assert_eq!(read("sslmode=prefer"), (SslMode::Prefer, Trust::Anyone));
+        assert_eq!(parse("postgresql://127.0.0.1/history").unwrap().0.get_ssl_mode(), SslMode::Prefer);
         assert_eq!(read("sslmode=require&application_name=x"), (SslMode::Require, Trust::Anyone));
         assert_eq!(read("sslmode=require&sslrootcert=%2Fa+b"), (SslMode::Require, Trust::Issuer("/a+b".into())));
         assert_eq!(read("sslrootcert=system"), (SslMode::Require, Trust::System));

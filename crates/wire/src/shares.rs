@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// How many shares each caller holds.
 #[derive(Clone)]
-pub(crate) struct Shares<K> {
+pub struct Shares<K> {
     most: usize,
     held: Arc<Mutex<BTreeMap<K, usize>>>,
 }
 
 /// It is given back when it is dropped.
-pub(crate) struct Share<K: Ord> {
+pub struct Share<K: Ord> {
     caller: K,
     of: Shares<K>,
 }

@@ -19,13 +19,13 @@ const MAX_CONNECTIONS: usize = 128;
 /// An agent needs one for each sink, and one for each report in flight.
 const MAX_PER_ADDRESS: usize = 8;
 
-pub(crate) struct Connection {
+pub struct Connection {
     stream: TcpStream,
     _slot: OwnedSemaphorePermit,
     _share: Option<Share<IpAddr>>,
 }
 
-pub(crate) fn incoming(listener: TcpListener) -> impl Stream<Item = io::Result<Connection>> {
+pub fn incoming(listener: TcpListener) -> impl Stream<Item = io::Result<Connection>> {
     // A proxy in our own pod speaks for every node.
     incoming_sharing(listener, |address| !address.is_loopback())
 }
@@ -51,7 +51,7 @@ fn incoming_sharing(
                 }
                 Err(error) => {
                     // Most likely we are out of descriptors, and trying again at once would spin.
-                    tracing::warn!(%error, "cannot accept an agent's connection");
+                    tracing::warn!(%error, "cannot accept a connection");
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             }

@@ -1,0 +1,106 @@
+//! Telling a real NVSentinel or NodeWright from a look-alike, which any tenant can make in a namespace of theirs.
+//!
+//! A real one may patch Nodes, and only an administrator can grant that.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use crate::client::{REQUEST_TIMEOUT, Reader};
+use crate::watch::{Change, Content, Fact, Update};
+
+/// Where their charts install them. A tenant cannot make a namespace.
+const HOMES: [&str; 3] = ["nodewright", "nvsentinel", "skyhook"];
+/// A Lease is renewed every few seconds, and is not looked into each time.
+const VERDICT_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_ACCOUNTS: u32 = 64;
+
+struct Vetter {
+    cluster: Reader,
+    trusted: Vec<String>,
+    /// About the namespaces of Leases.
+    verdicts: BTreeMap<String, (Instant, bool)>,
+}
+
+/// `changes`, in which a look-alike is as good as absent.
+pub fn vetted(
+    changes: BoxStream<'static, Change>,
+    cluster: &Reader,
+    named: Option<&str>,
+) -> BoxStream<'static, Change> {
+    let trusted = HOMES.into_iter().chain(named).chain([&*cluster.namespace]).map(str::to_owned).collect();
+    let vetter = Vetter { cluster: cluster.clone(), trusted, verdicts: BTreeMap::new() };
+    let vetted = stream::unfold((changes, vetter), async |(mut changes, mut vetter)| {
+        let mut change = changes.next().await?;
+        if let Change::Update(update) = &mut change
+            && !vetter.believes(update).await
+        {
+            update.content = Content::Absent;
+        }
+        Some((change, (changes, vetter)))
+    });
+    vetted.boxed()
+}
+
+impl Vetter {
+    async fn believes(&mut self, Update { name, content, .. }: &Update) -> bool {
+        let namespace = name.split('/').next().unwrap_or_default();
+        self.verdicts.retain(|_, (at, _)| at.elapsed() < VERDICT_LIFETIME);
+        match (content, self.verdicts.get(namespace)) {
+            _ if self.trusted.iter().any(|trusted| trusted == namespace) => true,
+            (Content::Present(_, Fact::RivalRepairer(account)), _) => self.is_empowered(namespace, Some(account)).await,
+            (Content::Present(..), Some((_, verdict))) => *verdict,
+            (Content::Present(..), None) => {
+                let verdict = self.is_empowered(namespace, None).await;
+                self.verdicts.insert(namespace.to_owned(), (Instant::now(), verdict));
+                verdict
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether `account`, or else any of the namespace's, may patch Nodes. In doubt it may: two operators are worse
+    /// than none.
+    async fn is_empowered(&self, namespace: &str, account: Option<&str>) -> bool {
+        let asked = timeout(REQUEST_TIMEOUT, self.ask(namespace, account)).await;
+        asked.map_err(anyhow::Error::from).and_then(|answer| Ok(answer?)).unwrap_or_else(|error| {
+            warn!(namespace, %error, "cannot tell whether a peer's operator is real, so it is taken to be");
+            true
+        })
+    }
+
+    async fn ask(&self, namespace: &str, account: Option<&str>) -> kube::Result<bool> {
+        let client = &self.cluster.client;
+        let accounts = match account {
+            Some(account) => vec![account.to_owned()],
+            None => {
+                let all = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
+                let listed = all.list_metadata(&ListParams::default().limit(MAX_ACCOUNTS)).await?;
+                listed.iter().map(ResourceExt::name_any).collect()
+            }
+        };
+        let groups = ["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+        for (account, verb) in accounts.iter().flat_map(|account| [(account, "patch"), (account, "update")]) {
+            let (verb, resource) = (Some(verb.to_owned()), Some("nodes".to_owned()));
+            let spec = SubjectAccessReviewSpec {
+                user: Some(format!("system:serviceaccount:{namespace}:{account}")),
+                groups: Some(groups.to_vec()),
+                resource_attributes: Some(ResourceAttributes { verb, resource, ..Default::default() }),
+                ..Default::default()
+            };
+            let review = SubjectAccessReview { spec, ..Default::default() };
+            let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+            if review.status.is_some_and(|status| status.allowed) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
