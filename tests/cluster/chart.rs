@@ -41,7 +41,9 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
             }
         };
         let keys = [keys::RECORD, keys::RESUME, keys::RESUME_ROLLOUTS, keys::STINTS];
-        for edit in keys.map(|key| json!({key: "forged"})).into_iter().chain([json!(null)]) {
+        // priv-04
+        let adopted = ["quarantineHealthEventAppliedTaints", "nodewright.nvidia.com/cordon_a"];
+        for edit in keys.into_iter().chain(adopted).map(|key| json!({key: "forged"})).chain([json!(null)]) {
             // A policy takes effect a moment after it is stored.
             let refusal = cluster.wait_for("the edit is refused", async || Ok(annotate(&edit).await.err())).await?;
             assert!(refusal.to_string().contains("a node may not alter"), "{refusal}");
@@ -73,6 +75,11 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
     every_setting_reaches_an_operator_that_accepts_it(&cluster, &install).await?;
 
     cluster.apply(&object(Kind::NODE_WRIGHT, "kept", json!({}))).await?;
+    // priv-03
+    let patch = |patch: Value| format!("patch nodewright kept --as responder --type merge -p {patch}");
+    let refusal = cluster.kubectl(&patch(json!({"spec": {"priority": 7}}))).await.unwrap_err();
+    assert!(format!("{refusal:#}").contains("takes the right to create one"), "{refusal:#}");
+    cluster.kubectl(&patch(json!({"metadata": {"annotations": {"nodewright.nvidia.com/pause": "true"}}}))).await?;
     cluster.helm(&install).await?;
     cluster.helm(&["uninstall", "haulout", "--namespace=haulout"]).await?;
     assert!(cluster.get(Kind::NODE_WRIGHT, "kept").await?["metadata"]["deletionTimestamp"].is_null());
@@ -184,6 +191,12 @@ async fn every_setting_reaches_an_operator_that_accepts_it(cluster: &Sandbox, in
     let deployment = cluster.get(Kind::new("apps/v1", "Deployment").within("haulout"), "haulout-operator").await?;
     let template = &deployment["spec"]["template"];
     assert_eq!(template["metadata"]["labels"]["azure.workload.identity/use"], "true");
+    // priv-02
+    assert!(template["spec"]["affinity"]["nodeAffinity"].to_string().contains("nvidia.com/gpu.present"));
+    // priv-05
+    let network = Kind::new("networking.k8s.io/v1", "NetworkPolicy").within("haulout");
+    let to_hub = &cluster.get(network, "haulout-operator").await?["spec"]["ingress"][1];
+    assert_eq!(to_hub["from"][0]["podSelector"]["matchLabels"]["app.kubernetes.io/component"], "agent");
     let container = &template["spec"]["containers"][0];
     let arguments: Vec<String> = serde_json::from_value(container["args"].clone())?;
     let mounts = container["volumeMounts"].as_array().into_iter().flatten();

@@ -124,11 +124,21 @@ impl Cluster {
 
     /// Runs a command of the CLI as the administrator, and returns what it prints.
     pub async fn haulout(&self, line: &str) -> Result<String> {
-        let mut command = Command::new(binary());
-        command.env_clear().kill_on_drop(true).arg("--kubeconfig").arg(self.kubeconfig());
-        let output = command.args(line.split(' ')).output().await?;
+        let output = self.run_haulout(line).await?;
         ensure!(output.status.success(), "haulout {line}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The same with its warnings and errors, whether or not it succeeds.
+    pub async fn haulout_says(&self, line: &str) -> Result<String> {
+        let output = self.run_haulout(line).await?;
+        Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
+    }
+
+    async fn run_haulout(&self, line: &str) -> std::io::Result<std::process::Output> {
+        let mut command = Command::new(binary());
+        command.env_clear().kill_on_drop(true).arg("--kubeconfig").arg(self.kubeconfig());
+        command.args(line.split(' ')).output().await
     }
 
     pub async fn until_gone(&self, kind: Kind, name: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 //! [`work`] keeps the operator busy, and each lane of [`mishaps`] plays its shuffled deck beside it. When the lanes
 //! end, the work must finish by itself. The [`verdict`] is then read from the API server's record alone.
 
+mod clearing;
 mod clock;
 mod drain;
 mod mishaps;

@@ -113,6 +113,15 @@ async fn hold_lease(cluster: &Cluster, seconds: u32) -> Result<()> {
     let renewed = MicroTime(Timestamp::now());
     let spec = json!({"holderIdentity": "nodewright-0", "leaseDurationSeconds": seconds, "renewTime": renewed});
     let kind = Kind::new("coordination.k8s.io/v1", "Lease").within("default");
+    // It is believed because an account of its namespace may patch Nodes.
+    if seconds > 2 {
+        cluster.kubectl("create serviceaccount nodewright").await?;
+        cluster
+            .kubectl("create clusterrolebinding peer --clusterrole cluster-admin --serviceaccount default:nodewright")
+            .await?;
+        let may = "auth can-i patch nodes --as system:serviceaccount:default:nodewright";
+        cluster.until("the binding takes effect", async || Ok(cluster.kubectl(may).await.is_ok())).await?;
+    }
     cluster.apply(&object(kind, "3c22c1ae.nvidia.com", spec)).await
 }
 

@@ -139,3 +139,18 @@ fn the_flags_and_history_of_version_1_open_whole() {
     assert_eq!(["first", "second"].map(|name| run_once(&pod, name).stage("apply")), ["", "ran\n"]);
     assert!(stored[0].lines().skip(1).all(|line| pod.read(&flag).contains(line)), "{}", pod.read(&flag));
 }
+
+#[test]
+fn lift_18_a_version_that_is_returned_to_runs_its_steps_again() {
+    let pod = pod!();
+    let install = |version: &str| {
+        let package = run_once(&pod, "driver");
+        let config = format!("{}/config.json", package.dir);
+        pod.write(&config, &pod.read(&config).replace("2.0.0", version));
+        package.stage("apply")
+    };
+    assert_eq!(
+        ["570.0.0", "570.0.0", "580.0.0", "570.0.0", "570.0.0"].map(install),
+        ["ran\n", "", "ran\n", "ran\n", ""]
+    );
+}

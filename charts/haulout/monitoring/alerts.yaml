@@ -37,6 +37,15 @@ groups:
           description: FleetPolicy {{ $labels.policy }} was refused. Its last good spec applies, or else it only observes.
           runbook_url: docs/runbook.md#hauloutpolicyrefused
 
+      - alert: HauloutStandingBack
+        expr: max by (rival) (max_over_time(haulout_rival_running[5m])) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Haulout leaves its work to another operator.
+          description: '{{ $labels.rival }} is running, so Haulout does none of the work that it would do.'
+          runbook_url: docs/runbook.md#hauloutstandingback
+
   - name: haulout.repairs
     rules:
       # The breaker is a latch, so there is nothing to wait for.

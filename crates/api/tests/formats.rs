@@ -152,3 +152,13 @@ fn nodewrights_package_state_reads_back_the_same() {
     assert_eq!(parse(&entries::encode(&decoded)), stored);
     assert_eq!(entries::decode("null"), Ok(Default::default()));
 }
+
+#[test]
+fn lift_13_a_machine_is_the_same_in_any_letter_case() {
+    let (azure, lower) = ("azure:///resourceGroups/GPU/vm-1", "azure:///resourcegroups/gpu/vm-1");
+    let node = serde_json::from_value(serde_json::json!({"spec": {"providerID": azure}})).unwrap();
+    assert_eq!(haulout_api::node::decode(node).0.machine, lower);
+    let mut earlier = haulout_api::Incident::open("old", "gpu-1", "uid", azure);
+    earlier.status = serde_json::from_value(serde_json::json!({"phase": "Recovered"})).unwrap();
+    assert_eq!(earlier.to_past().unwrap().machine, lower);
+}

@@ -128,3 +128,19 @@ pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
         .and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok())
         .ok_or_else(|| "write a duration like 336h or 1h30m".to_owned())
 }
+
+#[cfg(test)]
+#[test]
+fn priv_09_a_credential_goes_in_the_clear_only_over_loopback_or_when_that_is_allowed() {
+    #[derive(clap::Parser)]
+    struct Operator {
+        #[command(flatten)]
+        history: Options,
+    }
+    let is_accepted = |arguments: &str| {
+        let line = format!("operator --grpc-sink-token-file=token --grpc-sink-url={arguments}");
+        <Operator as clap::Parser>::parse_from(line.split(' ')).history.check_credentials().is_ok()
+    };
+    let safe = ["https://sink.invalid", "http://127.0.0.1:1", "http://sink.invalid --allow-insecure-credentials"];
+    assert!(safe.into_iter().all(is_accepted) && !is_accepted("http://sink.invalid"));
+}

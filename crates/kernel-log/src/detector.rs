@@ -144,7 +144,7 @@ fn tells_of_fall(words: &str) -> bool {
     };
     let subjects = ["", "GPU ", "installed in this system "];
     let mut endings = subjects.iter().filter_map(|subject| after_address()?.strip_prefix(subject));
-    endings.any(|ending| ending.starts_with("has fallen off the bus"))
+    endings.any(|ending| ending.starts_with("has fallen off the bus")) || words.starts_with("fallen off the bus and is")
 }
 
 /// `GPU reset executed: GPU-..., success: true`. NVSentinel's older jobs log only a success, and do not say so.

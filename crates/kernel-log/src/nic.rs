@@ -63,9 +63,10 @@ pub(crate) fn parse(text: &str) -> Option<Finding> {
     Some(Finding { address: Address::find(text), ..Finding::new(Kind::Nic, name, action, meaning, text) })
 }
 
-/// `mlx5_core 0000:3b:00.0`, which is longer than the name of a process that the kernel might begin a line with.
+/// Each beginning is longer than the name of a process that the kernel might begin a line with.
 fn is_drivers(text: &str) -> bool {
     text.strip_prefix("mlx5_core ").and_then(|rest| Address::find(rest.split(' ').next()?)).is_some()
+        || text.starts_with("mlx5_core: Port module event")
 }
 
 pub(crate) fn is_plugged(text: &str) -> bool {

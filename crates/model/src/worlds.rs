@@ -139,8 +139,8 @@ pub fn short() -> Vec<Scenario> {
             name: "driver-pod",
             setup: beside_driver_pod(Admission::Enforced),
             prologue: vec![Lasting(0), sick(0)],
-            disturbances: Vec::new(),
-            most: 0,
+            disturbances: vec![Crash],
+            most: 1,
         },
         Scenario {
             name: "pinned-pod",

@@ -98,7 +98,8 @@ pub async fn the_hub_takes_no_agents_word(stage: &Stage) -> Result<()> {
         };
         expect(cluster.wait_for("the hub gives its verdict", answered).await?, code, cause);
     }
-    let anonymous = ExportRequest { sink: "cloudevents".into(), entries: Vec::new() };
+    // priv-05: were its body read first, it would be refused for its size.
+    let anonymous = ExportRequest { sink: "x".repeat(16 << 20), entries: Vec::new() };
     let refusal = HubV1Client::new(endpoint.connect().await?).export(anonymous).await.err();
     expect(refusal, Code::FailedPrecondition, "token_invalid");
     assert_eq!(cluster.find(Kind::NODE_REPORT, "gpu-3").await?, None);

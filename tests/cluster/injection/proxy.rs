@@ -29,6 +29,8 @@ const SHARE: f64 = 0.4;
 pub enum Trouble {
     /// Watches deliver nothing. When the trouble ends they get 410 Gone, so what they missed is never replayed.
     ExpiredWatches,
+    /// The same, but only of `NodeReport`s.
+    LateReports,
     /// Somebody else edits an object just before an update of it, so the 409 is the API server's own.
     Conflicts,
     /// Every eviction gets 409, as when others keep updating the pod's PodDisruptionBudget.
@@ -163,7 +165,8 @@ impl Link {
             _ => {}
         }
         let is_watch = reply.status.is_success() && head.uri.query().is_some_and(|query| query.contains("watch=true"));
-        let body = if is_watch { self.clone().expirable(Body::new(body)) } else { Body::new(body) };
+        let is_of_reports = path.ends_with("/nodereports");
+        let body = if is_watch { self.clone().expirable(Body::new(body), is_of_reports) } else { Body::new(body) };
         Ok((reply.status, [(CONTENT_TYPE, "application/json")], body).into_response())
     }
 
@@ -179,15 +182,18 @@ impl Link {
     }
 
     /// Passes a watch on, until an event arrives while watches expire.
-    fn expirable(self, watch: Body) -> Body {
+    fn expirable(self, watch: Body, is_of_reports: bool) -> Body {
+        let silences = move |trouble: &Option<Trouble>| {
+            *trouble == Some(Trouble::ExpiredWatches) || is_of_reports && *trouble == Some(Trouble::LateReports)
+        };
         let start = Some((self, watch.into_data_stream(), true));
-        Body::from_stream(stream::unfold(start, |state| async move {
+        Body::from_stream(stream::unfold(start, move |state| async move {
             let (link, mut chunks, is_between_events) = state?;
             let chunk = chunks.next().await?;
             let mut trouble = link.network.trouble.subscribe();
-            if is_between_events && *trouble.borrow() == Some(Trouble::ExpiredWatches) {
+            if is_between_events && silences(&trouble.borrow()) {
                 link.strike(true);
-                drop(trouble.wait_for(|trouble| *trouble != Some(Trouble::ExpiredWatches)).await);
+                drop(trouble.wait_for(|trouble| !silences(trouble)).await);
                 let expiry = json!({"type": "ERROR", "object": status(StatusCode::GONE, "Expired")});
                 return Some((Ok(Bytes::from(format!("{expiry}\n"))), None));
             }

@@ -48,6 +48,16 @@ tests:
          exp_samples: [{labels: '{policy="typo"}', value: 1}]}
       - {eval_time: 45m, expr: *policy}
 
+  - name: HauloutStandingBack
+    interval: 1m
+    input_series:
+      - {series: 'haulout_rival_running{pod="a", rival="NVSentinel"}', values: 1x30 0x20}
+      - {series: 'haulout_rival_running{pod="a", rival="NodeWright"}', values: 1x3 0x47}
+    promql_expr_test:
+      - {eval_time: 20m, expr: &rival 'count by (rival) (ALERTS{alertname="HauloutStandingBack", alertstate="firing"})',
+         exp_samples: [{labels: '{rival="NVSentinel"}', value: 1}]}
+      - {eval_time: 45m, expr: *rival}
+
   - name: HauloutBreakerTripped
     interval: 1m
     input_series:

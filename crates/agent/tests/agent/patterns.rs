@@ -51,7 +51,7 @@ async fn detect_01_job_teardown_is_not_a_hardware_fault() {
 }
 
 #[tokio::test]
-async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_takes_a_reboot() {
+async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_ends_no_fault() {
     let host = Host::new();
     for hours_ago in (1..5).rev() {
         host.boot(&format!("boot-{hours_ago}"));
@@ -74,12 +74,12 @@ async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_take
     assert_eq!(host.journal().iter().filter(|entry| entry["event"]["checkName"] == RULE).count(), 1);
 
     set_mode(&host, "Off").await;
-    for (boot, open) in [("boot-1", 1), ("boot-0", 0)] {
+    for boot in ["boot-1", "boot-0"] {
         host.boot(boot);
         let agent = host.start().await;
         host.report((0..10).map(|hours_ago| xid("63", hours_ago))).await.unwrap();
         agent.stop().await;
-        assert_eq!(patterns(&host).len(), open);
+        assert_eq!(patterns(&host), [RULE]);
     }
 }
 

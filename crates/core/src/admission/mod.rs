@@ -186,8 +186,11 @@ impl Standing {
             self.has_begun |= earlier.has_begun;
             self.yields_to = earlier.yields_to.map(|earlier| self.yields_to.unwrap_or(earlier));
         }
-        if let (Some(node), Some(earlier)) = (&mut self.control_plane, earlier.control_plane) {
-            node.taken_since = earlier.taken_since.or(node.taken_since);
+        if let (Some(node), Some(was)) = (&mut self.control_plane, earlier.control_plane) {
+            if node.taken_since.is_none() && was.taken_since.is_some() {
+                self.yields_to = earlier.yields_to;
+            }
+            node.taken_since = was.taken_since.or(node.taken_since);
         }
         for (rollout, place) in &mut self.places {
             match (earlier.places.get(rollout), *place) {

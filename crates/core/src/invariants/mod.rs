@@ -310,7 +310,12 @@ impl Checker {
                 let sees = self.terms.sights.map(|sight| sight == Sight::Watching && watched.cordoned_by.is_some());
                 watched.could_see.iter_mut().zip(sees).for_each(|(could_see, sees)| *could_see |= sees);
             }
-            Happening::DisruptivePodEnded(pod) => _ = watched.at_work.remove(&pod),
+            Happening::DisruptivePodEnded(pod) => {
+                watched.at_work.remove(&pod);
+                // One that goes blind only later has given its evidence.
+                let is_lost = self.terms.sights.map(|sight| sight == Sight::Lost || !watched.at_work.is_empty());
+                watched.could_see.iter_mut().zip(is_lost).for_each(|(could_see, is_lost)| *could_see &= is_lost);
+            }
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),
             Happening::Cancelled(cause) => {
                 watched.cancelled.insert(cause);

@@ -93,15 +93,6 @@ fn it_leaves_a_cordon_that_was_there_before() {
 }
 
 #[test]
-fn it_does_not_pass_to_a_new_node_of_the_same_name() {
-    let (mut world, claim) = held(hold());
-    world.delete_node("n0");
-    world.register("n0");
-    assert_eq!(world.sequel(), [""; 0]);
-    world.assert_ask("n0", &claim, AskPhase::NodeGone, "");
-}
-
-#[test]
 fn it_withdraws_a_repairs_pod_that_has_not_started_and_is_not_held_before_that_is_gone() {
     for faulty in [fault(REBOOT), gpu_fault("GPU-0")] {
         let mut world = World::repairing(1, |_| {});

@@ -215,6 +215,28 @@ fn deleting_a_rollout_uninstalls_a_package_whose_install_failed() {
 }
 
 #[test]
+fn peer_01_giving_up_on_an_uninstall_whose_interrupt_fails_ends_the_deletion() {
+    let unit = Package { interrupt: Some(interrupt(InterruptKind::Service)), ..package("unit") };
+    let mut world = World::having(1, base([removable(unit.clone())]));
+    world.mark(|rollout| rollout.deleting = true);
+    world.until(|world| world.state() == ["unit|1.0.0 uninstall-interrupt in_progress"]);
+    world.broken.insert("interrupts".to_owned());
+    world.settle();
+    assert_eq!((world.status("base"), world.cordoned()), (Status::Erroring, 1));
+    world.apply(Rollout { deleting: true, ..base([unit]) });
+    world.settle();
+    assert_eq!((world.status("base"), world.cordoned()), (Status::Complete, 0));
+}
+
+#[test]
+fn peer_03_an_interrupt_that_is_added_to_an_installed_package_waits_for_its_next_change() {
+    let mut world = World::having(1, base([package("driver")]));
+    assert_eq!(world.run(base([rebooting("driver")])), NOTHING);
+    let raised = Package { version: "1.1.0".to_owned(), ..rebooting("driver") };
+    assert!(world.run(base([raised])).iter().any(|deed| deed == "down"));
+}
+
+#[test]
 fn deleting_a_rollout_in_mid_drain_releases_the_node_and_installs_nothing() {
     let mut world = World::new(1);
     let job = world.add_workload("n0", Workload::default());

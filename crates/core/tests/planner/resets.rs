@@ -55,6 +55,22 @@ fn services_stop_before_it_and_the_node_returns_once_they_are_back() {
 }
 
 #[test]
+fn lift_15_the_services_of_dra_mode_stop_first_and_their_driver_last() {
+    let switches = ["dcgm-dra", "dra-driver"].map(|service| format!("nvidia.com/gpu.deploy.{service}"));
+    let mut world = World::repairing(1, |_| {});
+    switches.iter().for_each(|switch| world.set_label("n0", switch, "true"));
+    let labels = [("app".to_owned(), "nvidia-dcgm-dra".to_owned())].into();
+    world.add_bystander("n0", "gpu-operator", Workload { labels, owner: Owner::DaemonSet, ..Workload::default() });
+    world.ask("n0", RequestKind::Reset, "please");
+    world.settle();
+    assert_eq!(switches.each_ref().map(|switch| world.label("n0", switch)), [Some("false"), Some("true")]);
+    assert_eq!(world.count("reset"), 0);
+    world.end_workloads("n0", true);
+    world.until(|world| world.count("reset") == 1);
+    assert_eq!(world.label("n0", &switches[1]), Some("false"));
+}
+
+#[test]
 fn services_that_do_not_stop_or_come_back_fail_it() {
     let mut world = stopping();
     world.wait(minutes(5));

@@ -87,7 +87,7 @@ fn lift_10_a_reboot_whose_pod_starts_as_its_fault_clears_counts() {
         pods.into_iter().map(|(name, pod)| (name, WorkPod { phase: PodPhase::Running, leaving: true, ..pod }));
     world.change("n0", |facts| facts.work_pods = started.collect());
     world.operate();
-    world.change("n0", |facts| facts.work_pods.clear());
+    world.kubelet("n0");
     world.edit("n0", |node| node.boot_id.push('+'));
     world.settle();
     for _ in 0..3 {

@@ -120,3 +120,17 @@ fn an_unknown_boot_is_not_a_reboot_and_is_filled_in_later() {
     assert_eq!(ids(&ledger)[0], before[0]);
     assert_eq!(ledger.health().faults.iter().map(|fault| &fault.boot_id).collect::<Vec<_>>(), [BOOT, "boot-2"]);
 }
+
+#[test]
+fn lift_11_a_recovery_clears_by_the_gpus_address_whatever_its_uuid() {
+    let about = |parts: &[(&str, &str)], event| haulout_health::HealthEvent {
+        entities_impacted: parts.iter().map(|(kind, value)| haulout_health::Entity::new(*kind, *value)).collect(),
+        ..event
+    };
+    let (here, there) = (("PCI", "0000:3b:00"), ("PCI", "0000:5e:00"));
+    let (old, new) = (("GPU_UUID", "GPU-old"), ("GPU_UUID", "GPU-new"));
+    let clears =
+        |recovery: &[_], fault: &[_]| about(recovery, healthy(&[], &[])).clears(&about(fault, fatal(&[], &[])));
+    assert!(clears(&[here, new], &[here, old]) && clears(&[here], &[here, old]));
+    assert!(!clears(&[there, old], &[here, old]) && !clears(&[new], &[old]));
+}

@@ -83,7 +83,8 @@ impl<'a> Batch<'a> {
         self.throttle.forget();
     }
 
-    /// Ends the faults of every boot but this one that a reboot can cure, ahead of all else. `checks` are reported healthy as a whole.
+    /// Ends the faults of earlier boots that a reboot can cure, ahead of all else. `checks` are reported healthy as a
+    /// whole.
     ///
     /// Stored notes prove most reboots. The faults' own boot IDs prove the rest: the notes may have been lost.
     pub fn end_earlier_boots(&mut self, boot_id: &str, checks: &[&str], watched: SignedDuration, now: Timestamp) {

@@ -106,3 +106,34 @@ fn a_soft_lockup_is_the_nics_only_with_a_live_frame_of_its_driver_close_by() {
     }
     assert_eq!(findings(trace(1, " ? mlx5e_napi_poll+0x8d/0x710 [mlx5_core]")), []);
 }
+
+#[test]
+fn lift_08_xid_74_with_only_harmless_bits_is_a_note() {
+    let action = |first: &str| {
+        let tail = format!("NVLink: fatal error detected on link 3({first}, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)");
+        crate::only(&crate::xid(74, &tail)).action
+    };
+    assert_eq!(["0x1", "0x40800000"].map(action), [haulout_health::Action::None; 2]);
+    assert!(!["0x0", "0x11"].map(action).contains(&haulout_health::Action::None));
+}
+
+/// A program chooses 15 bytes of its name, and all of its file's.
+#[test]
+fn priv_01_the_kernels_line_about_a_crashed_program_is_no_fault() {
+    let messages = [
+        "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.",
+        "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
+        "NVRM: fallen off the bus and is not responding to commands.",
+        "nvidia-nvswitch0: SXid (PCI:0000:c3:00.0): 20034, Fatal, Link 28 LTSSM Fault Up",
+        "mlx5_core 0000:0d:00.0: poll_health:801:(pid 0): device's health compromised - reached miss count",
+    ];
+    for message in messages {
+        assert_eq!(crate::findings(message).len(), 1, "{message}");
+        for name in (1..=15).map(|length| &message[..length]).chain(["job", "NVRM: Xid ("]) {
+            for file in (0..=15).map(|start| &message[start..]).chain(["): 79, GPU has fallen off the bus."]) {
+                let crash = format!("{name}[4242]: segfault at 0 ip 00005d sp 00007f error 4 in {file}[5d00+1000]");
+                assert_eq!(crate::findings(&crash), [], "{crash}");
+            }
+        }
+    }
+}

@@ -120,6 +120,31 @@ async fn detect_02_the_same_kind_of_xid_is_recorded_or_fatal_by_its_line() {
 }
 
 #[tokio::test]
+async fn lift_03_a_reboot_does_not_clear_a_fault_that_asks_for_a_person() {
+    let mut node = Node::started(json!({})).await;
+    node.log("nvidia-nvswitch0: SXid (PCI:0000:c3:00.0): 20034, Fatal, Link 28 LTSSM Fault Up");
+    node.log(&xid(48, "DBE"));
+    assert_eq!(fatal(&node.catch_up().await), ["20034", "48"]);
+    node.stop().await;
+    node.set_boot("second");
+    node.write("dev/kmsg", "");
+    node.start(json!({})).await;
+    assert_eq!(fatal(&node.catch_up().await), ["20034"]);
+}
+
+#[tokio::test]
+async fn lift_07_an_old_xid_that_a_driver_load_has_answered_is_only_shown() {
+    let mut node = Node::new();
+    node.log(&xid(119, "pid=7, name=job, Timeout after 6s of waiting for RPC response from GPU0 GSP!"));
+    node.log("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  570.124.06  Release Build");
+    node.start(json!({})).await;
+    let state = node.catch_up().await;
+    assert_eq!((fatal(&state).len(), reported(&state, "119").len()), (0, 1));
+    node.log(&xid(119, "pid=7, name=job, Timeout after 6s of waiting for RPC response from GPU0 GSP!"));
+    assert_eq!(fatal(&node.catch_up().await), ["119"]);
+}
+
+#[tokio::test]
 async fn detect_04_a_fault_from_before_the_agent_started_keeps_the_node_out() {
     let mut node = Node::started(json!({})).await;
     node.log(&format!("4,1,5000000,-;{}\n4,2,6000000,-;{}", xid(79, FELL), xid(48, "DBE")));
@@ -134,9 +159,10 @@ async fn detect_04_a_fault_from_before_the_agent_started_keeps_the_node_out() {
     node.start(json!({})).await;
     let state = node.bench.until(|state| state.reports.len() > before.reports.len()).await;
     let report = &state.reports[before.reports.len()];
-    assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, true, false]);
-    assert_eq!((fatal(&state), &*state.ledger.health().faults[0].boot_id), (vec!["79"], "second"));
-    let age = jiff::Timestamp::now().duration_since(report[4].generated_timestamp.unwrap());
+    assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, false]);
+    assert_eq!(fatal(&state), ["health_poll_failed", "79"], "a reboot does not mend a NIC that is to be replaced");
+    assert_eq!(state.ledger.health().faults[1].boot_id, "second");
+    let age = jiff::Timestamp::now().duration_since(report[3].generated_timestamp.unwrap());
     assert!(age.as_secs() >= 17, "it is dated by the kernel's clock, but is only {age} old");
 }
 

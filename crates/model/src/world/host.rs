@@ -282,7 +282,13 @@ impl World {
                 machine.power = Power::ToldToReboot;
                 let intent = machine.intent(&run.claim, Some(&run.task));
                 // No guard stops a pod that is created after its run has been given up, and nobody counts its reboot.
-                if !is_late || self.node(node).is_some_and(|node| node.state.record.runs.contains_key(&name)) {
+                let storing = self.leader.as_ref().and_then(|leader| leader.executions.get(&node));
+                let mut states = self
+                    .node(node)
+                    .map(|node| &node.state)
+                    .into_iter()
+                    .chain(storing.map(|it| &it.decision.plan.state));
+                if !is_late || self.node(node).is_some() && states.all(|state| state.record.runs.contains_key(&name)) {
                     self.happened(node, Happening::Rebooted(intent))?;
                 }
             }

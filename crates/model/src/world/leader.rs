@@ -163,8 +163,7 @@ impl World {
     pub(super) fn publish(&mut self) {
         let Some(leader) = &self.leader else { return };
         for summary in self.config.rollouts.keys().filter_map(|name| leader.fleet.summary(name)) {
-            let batches = summary.compartments.iter().map(|it| (it.name.clone(), it.batches));
-            let batches = batches.filter(|_| summary.rollout.deployment.is_some()).collect();
+            let batches = summary.compartments.iter().map(|it| (it.name.clone(), it.batches)).collect();
             self.statuses.insert(summary.rollout.name().to_owned(), (summary.admitted, batches));
         }
     }

@@ -151,3 +151,25 @@ fn a_platform_with_no_issm_device_at_all_has_no_fault() {
     machine.remove("sys/class/infiniband_mad/issm0");
     assert_eq!(machine.polls(5), NOTHING);
 }
+
+#[test]
+fn lift_14_a_roce_port_that_a_cni_has_taken_is_no_fault() {
+    let takings: [fn(&Machine); 3] = [
+        |machine| machine.set(0, "device/net/net0/flags", "0x1002"),
+        |machine| machine.remove("sys/class/infiniband/mlx5_0/device/net/net0"),
+        |machine| {
+            machine.write("sys/module/ib_core/parameters/netns_mode", "N");
+            machine.remove("sys/class/infiniband/mlx5_0");
+        },
+    ];
+    for take in takings {
+        let mut machine = Machine::new("Ethernet", &[UP, UP]);
+        machine.set(1, "ports/1/hw_counters/rnr_nak_retry_err", 0);
+        machine.polls(1);
+        machine.link(0, DISABLED);
+        take(&machine);
+        machine.set(1, "ports/1/hw_counters/rnr_nak_retry_err", 9);
+        let open = machine.polls(300);
+        assert!(open.iter().all(|fault| !fault.ends_with('!')), "{open:?}");
+    }
+}

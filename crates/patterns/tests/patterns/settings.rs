@@ -33,7 +33,7 @@ fn a_mistake_names_its_field() {
         ("name: 'a b', events: {}", "rules[0].name: "),
         ("name: A, events: {}}, {name: A, events: {}", "rules[1].name: "),
         ("name: MultipleRemediations, count: 0", "rules[0].count: "),
-        ("name: MultipleRemediations, window: 7d", "rules[0].window: "),
+        ("name: MultipleRemediations, window: soon", "rules[0].window: "),
         ("name: MultipleRemediations, window: 721h", "rules[0].window: "),
         ("name: MultipleRemediations, gap: 1m", "rules[0].gap: "),
         ("name: MultipleRemediations, action: CUSTOM", "rules[0].action: "),

@@ -8,7 +8,7 @@ use super::lifecycle::Host;
 use crate::claims::Claim;
 use crate::drain::{Drain, Rules};
 use crate::planner::Pass;
-use crate::{Place, Priority, Reason, Urgency};
+use crate::{ClaimId, Hold, Place, Priority, Reason, Urgency};
 
 impl<'r> RolloutClaim<'r> {
     pub(super) fn drain<'d>(&self, pass: &Pass<'d>) -> Drain<'d>
@@ -49,6 +49,11 @@ impl<'r> RolloutClaim<'r> {
             true => Reason::Busy(pass.facts.tenancy.jobs.iter().cloned().collect()),
             false => Reason::DomainBusy,
         };
+        // Were the rollout to wait here as well, its own limits would take the node from a more urgent claim.
+        let is_more_urgent = |(other, hold): (&ClaimId, &Hold)| hold.outage && !matches!(other, ClaimId::Rollout(_));
+        if pass.record().holds.iter().any(is_more_urgent) {
+            return Err((busy, Place::Aside { failed: false, out: false }));
+        }
         if !grants.waits.contains(self.rollout.name()) {
             return Err((busy, Place::Busy));
         }

@@ -41,7 +41,7 @@ impl World {
     }
 
     pub fn cordoned(&self) -> usize {
-        self.names().iter().filter(|node| self.is_cordoned(node)).count()
+        self.stored.values().flat_map(|facts| &facts.node).filter(|node| node.state.unschedulable).count()
     }
 
     pub fn taints(&self, node: &str) -> Vec<String> {
@@ -58,11 +58,15 @@ impl World {
 
     /// A person removes the taint that the tests' rules add.
     pub fn untaint(&mut self, node: &str) {
+        if self.node(node).state.taints.iter().any(|taint| taint.key == FAULT_TAINT) {
+            self.happened(node, Happening::Cancelled("the quarantine".to_owned()));
+        }
         self.edit(node, |node| node.state.taints.retain(|taint| taint.key != FAULT_TAINT));
     }
 
     pub fn resume(&mut self, node: &str) {
         self.edit(node, |node| node.state.resume = true);
+        self.happened(node, Happening::Resumed);
     }
 
     pub fn reset_breaker(&mut self) {

@@ -38,7 +38,7 @@ pub struct World {
     watched_delegates: BTreeSet<String>,
     /// Nodes whose machine the provider has been told to reboot, by the named run.
     signalled: BTreeMap<String, String>,
-    /// Packages whose steps fail, nodes on which every step does, and the pods `reset` and `logs`.
+    /// Packages whose steps fail, nodes on which every step does, the pods `reset` and `logs`, and `interrupts`.
     pub broken: BTreeSet<String>,
     /// Whether tests and the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
     pub hangs: bool,
@@ -397,6 +397,7 @@ impl World {
             let run = self.runs[name].clone();
             let fails = match &run.task {
                 Task::Stage { package, .. } => self.broken.contains(&package.name) || self.broken.contains(node),
+                Task::Interrupt { .. } => self.broken.contains("interrupts"),
                 Task::ResetGpus(_) => self.broken.contains("reset"),
                 Task::CollectLogs => self.broken.contains("logs"),
                 Task::Validate(test) => self.broken.contains(test),

@@ -84,6 +84,7 @@ impl World {
         let checks = incident.faults.iter().filter(|_| !incident.deeds.exempt);
         past.checks = checks.map(|summary| summary.split(' ').next().unwrap_or_default().to_owned()).collect();
         past.cancelled = incident.phase == Phase::Cancelled;
+        past.closed = past.closed.or(incident.phase.is_closed().then_some(self.now));
         past.repairs = incident.deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
         self.fleet.set_past(&name, Some(past.clone()));
         if incident.phase.is_closed() {

@@ -88,7 +88,8 @@ impl World {
 
     /// The cordoned nodes, as in `n0 n2`.
     pub fn out(&self) -> String {
-        self.names().into_iter().filter(|node| self.is_cordoned(node)).collect::<Vec<_>>().join(" ")
+        let is_out = |node: &String| self.facts(node).node.is_some() && self.is_cordoned(node);
+        self.names().into_iter().filter(is_out).collect::<Vec<_>>().join(" ")
     }
 
     /// Each set of nodes that is out, from now until all has settled. With `restarts`, every round has a new leader.
