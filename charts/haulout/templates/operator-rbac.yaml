@@ -19,7 +19,7 @@ rules:
   # For drains, and a policy's monitors. Some policies delete pods instead of evicting them. The patch gives notice.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [haulout.dev], resources: [fleetpolicies], verbs: [list, watch]}
   - {apiGroups: [haulout.dev], resources: [fleetpolicies/status], verbs: [update, patch]}
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
@@ -30,13 +30,13 @@ rules:
   - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests/status], verbs: [update]}
   - apiGroups: [janitor.dgxc.nvidia.com]
     resources: [rebootnodes, terminatenodes, gpuresets]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [janitor.dgxc.nvidia.com]
     resources: [rebootnodes/status, terminatenodes/status, gpuresets/status]
     verbs: [update]
   - apiGroups: [nvsentinel.dgxc.nvidia.com]
     resources: [externalremediationrequests]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, delete]
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [externalremediationrequests/status], verbs: [update]}
   # The patch is for finalizers.
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests], verbs: [list, watch, patch]}

@@ -28,7 +28,7 @@ fn page() -> String {
     let mut page = format!(
         "# Field reference\n\n\
          Generated from the CRDs by `{REGENERATE}`.\n\n\
-         Every kind is cluster-scoped. A duration is written like `90s` or `1h30m`. In a path, `[]` is each item of a \
+         Every kind is cluster-scoped. A duration is written like `90s`, `1h30m` or `7d`. In a path, `[]` is each item of a \
          list and `*` is each value of a map. What the API server refuses beyond types and ranges is listed under \
          each table.\n"
     );

@@ -22,7 +22,7 @@ pub struct Connection {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// The operator's namespace. The default is wherever its Lease is
+    /// The operator's namespace. The default is wherever it is installed
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
 }

@@ -41,7 +41,7 @@ pub struct Viewer {
     lost_at: Option<Timestamp>,
 }
 
-/// The operator in `namespace`, or wherever its Lease is. Somebody who may not read Leases gets the defaults.
+/// The operator in `namespace`, or wherever it is installed. Somebody who may not read Leases gets the defaults.
 pub async fn locate(client: &Client, namespace: Option<&str>) -> Result<Leadership> {
     Ok(search(client, namespace).await?.unwrap_or_else(|| vacant(namespace)))
 }
