@@ -18,7 +18,7 @@ const TENANTS_LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease").within(
 #[tokio::test]
 async fn trust_01_an_empty_kubeconfig_is_refused() -> Result<()> {
     let home = tempfile::tempdir()?;
-    for arguments in [&["operator"][..], &["agent", "--node-name=gpu-1"]] {
+    for arguments in [&["operator"][..], &["agent", "--node=gpu-1"]] {
         let mut command = Command::new(binary());
         let output =
             command.args(arguments).env_clear().env("HOME", home.path()).env("KUBECONFIG", "").output().await?;
@@ -89,7 +89,12 @@ async fn what_matches_nothing_is_shown(cluster: &Cluster, node: &str) -> Result<
     for policy in ["racks", "empty"] {
         cluster.until_object(Kind::FLEET_POLICY, policy, "is misconfigured", |it| it.is("Misconfigured")).await?;
     }
-    for command in ["status", "plan", "doctor"] {
+    let file = cluster.folder().join("unrelated.json");
+    std::fs::write(
+        &file,
+        object(Kind::FLEET_POLICY, "new", json!({"nodeSelector": manifests::nodes(&["none"])})).to_string(),
+    )?;
+    for command in ["status", &format!("plan -f {}", file.display()), "doctor"] {
         let said = cluster.haulout_says(command).await?;
         for mistake in ["fleetpolicy/empty", "the label rak", "no node gpu-l", "rollout/nowhere"] {
             ensure!(said.contains(mistake), "{command} does not say {mistake}:\n{said}");

@@ -2605,6 +2605,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    paused:
+                      description: >-
+                        It could see until work began on the host, and is blind only because it waits
+                        for that to end.
+                      type: boolean
                     reason:
                       description: The cause, and the remedy.
                       type: string

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use haulout_api::QuarantineView;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
 use haulout_api::watching::Retrying;
-use haulout_health::Ledger;
+use haulout_health::{Ledger, Sight};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::core::DeserializeGuard;
@@ -159,8 +159,10 @@ impl Publisher {
             self.store.edit(learn).await?;
         }
         let health = self.store.committed().ledger.health().clone().into();
-        // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing.
-        let mut monitors = self.seen.as_ref().map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
+        // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing. Its
+        // word from another boot would pass for evidence that the node is well.
+        let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == self.boot.id());
+        let mut monitors = of_this_boot.map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
         monitors.extend(self.surroundings.sights.borrow().clone());
         let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited, monitors };
         Ok(NodeHealth::for_node(&self.node, spec))
@@ -228,4 +230,5 @@ fn is_current(stored: &NodeHealth, wanted: &NodeHealth) -> bool {
 fn is_minor(stored: &NodeHealthSpec, wanted: &NodeHealthSpec) -> bool {
     (&stored.node_uid, &stored.boot_id, &stored.inherited) == (&wanted.node_uid, &wanted.boot_id, &wanted.inherited)
         && stored.health.fatal().eq(wanted.health.fatal())
+        && stored.monitors.iter().all(|(name, was)| *was != Sight::WATCHING || wanted.monitors.get(name) == Some(was))
 }

@@ -64,6 +64,7 @@ impl Surroundings {
                 return false;
             }
             match sight.state {
+                Vision::Blind if sight.paused => tracing::info!(monitor = name, "a monitor pauses: {}", sight.reason),
                 Vision::Blind => tracing::warn!(monitor = name, "a monitor is blind: {}", sight.reason),
                 Vision::Absent => tracing::info!(monitor = name, "a monitor is off: {}", sight.reason),
                 state => tracing::info!(monitor = name, ?state, "a monitor's state changed"),

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::code::Code;
 use crate::judge::{Finding, Verdict};
+use crate::prober::Paused;
 use crate::stock::Stock;
 
 const AGENT: &str = "gpu-health-monitor";
@@ -26,6 +27,8 @@ pub fn pci_of(event: &HealthEvent) -> Option<String> {
 }
 
 pub struct Reporter {
+    /// At the latest look.
+    pub could_see: bool,
     settings: GpuMonitor,
     confirm_after: Duration,
     /// By GPU, code and whether it is a relapse. Links that come up one by one after a relapse get their own time.
@@ -44,13 +47,17 @@ pub struct Round<'a> {
 
 impl Reporter {
     pub fn new(settings: GpuMonitor, confirm_after: Duration) -> Self {
-        Self { settings, confirm_after, bad_since: BTreeMap::new(), announced: BTreeSet::new() }
+        Self { could_see: false, settings, confirm_after, bad_since: BTreeMap::new(), announced: BTreeSet::new() }
     }
 
     /// A round without findings. What was bad before it has to last anew.
     pub fn blind(&mut self, reason: &str) -> Sight {
         self.bad_since.clear();
         blind(reason, GpuCheck::ALL.into_iter().filter(|check| self.settings.mode_of(*check) != MonitorMode::Off))
+    }
+
+    pub fn paused(&mut self, Paused(reason): &Paused) -> Sight {
+        Sight { paused: self.could_see, ..self.blind(reason) }
     }
 
     /// For findings that are certain, between two whole rounds. It ends nothing.

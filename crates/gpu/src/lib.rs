@@ -25,7 +25,7 @@ use std::path::PathBuf;
 pub use haulout_monitor::METADATA_FILE;
 
 pub use self::stock::Stock;
-pub use self::watch::{describe, watch};
+pub use self::watch::{LONGEST_COLD_REST, describe, watch};
 
 #[derive(Clone, Debug)]
 pub struct Setup {

@@ -24,7 +24,7 @@ const LABELS_WAIT: Duration = Duration::from_secs(5);
 /// Without persistence mode, each probe brings the GPUs up and down, and a job that starts meanwhile has to wait.
 /// The rest after such a probe is this many times as long as it took.
 const COLD_REST: u32 = 10;
-const LONGEST_COLD_REST: Duration = Duration::from_secs(300);
+pub const LONGEST_COLD_REST: Duration = Duration::from_secs(300);
 /// A node may reboot, or work may come and go, within one rest or one hung probe.
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the metadata is read again while the monitor is off.
@@ -42,18 +42,19 @@ pub async fn watch(desk: impl Desk, settings: GpuMonitor, setup: Setup) {
         let began = Instant::now();
         let mut rest = times.interval;
         let (boot, expects_gpus) = (desk.boot_id(), !stock.slots.is_empty());
-        let look = match noting(&desk, &mut stock, looker.bus(expects_gpus)).await {
-            Err(reason) => Err(reason),
+        let look = match noting(&desk, &mut stock, &mut reporter, looker.bus(expects_gpus)).await {
+            Err(reason) => Err(reporter.blind(&reason)),
             Ok(bus) => {
                 // Ahead of the probe: the new boot clears the kernel log's faults, and the node is about to go back.
                 let (findings, faults) = (not_back(&stock, &bus, &boot), desk.open_faults());
                 let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
                 store(&desk, reporter.raise_at_once(&round), &stock, false).await;
-                noting(&desk, &mut stock, looker.look(bus, expects_gpus)).await
+                let look = noting(&desk, &mut stock, &mut reporter, looker.look(bus, expects_gpus)).await;
+                look.map_err(|paused| reporter.paused(&paused))
             }
         };
         match look {
-            Err(reason) => desk.see(reporter.blind(&reason)),
+            Err(sight) => desk.see(sight),
             Ok(Look { bus, probe }) => {
                 let (faults, stored) = (desk.open_faults(), stock.clone());
                 stock.count(&bus, &boot, &faults);
@@ -63,18 +64,20 @@ pub async fn watch(desk: impl Desk, settings: GpuMonitor, setup: Setup) {
                 let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
                 let (events, sight) = reporter.report(round);
                 store(&desk, events, &stock, stock != stored).await;
-                desk.see(probe.as_ref().map_or_else(|| absent(&bus), |_| sight));
+                let sight = probe.as_ref().map_or_else(|| absent(&bus), |_| sight);
+                reporter.could_see = sight == Sight::WATCHING;
+                desk.see(sight);
                 if probe.is_some_and(|probe| probe.answers().any(|(_, gpu)| !gpu.is_persistent)) {
                     rest = rest.max(LONGEST_COLD_REST.min(began.elapsed() * COLD_REST));
                 }
             }
         }
-        noting(&desk, &mut stock, sleep(rest)).await;
+        noting(&desk, &mut stock, &mut reporter, sleep(rest)).await;
     }
 }
 
 /// Waits for `task`, and meanwhile stores what the next round might come too late to see.
-async fn noting<T>(desk: &impl Desk, stock: &mut Stock, task: impl Future<Output = T>) -> T {
+async fn noting<T>(desk: &impl Desk, stock: &mut Stock, reporter: &mut Reporter, task: impl Future<Output = T>) -> T {
     if stock.slots.is_empty() {
         return task.await;
     }
@@ -82,8 +85,10 @@ async fn noting<T>(desk: &impl Desk, stock: &mut Stock, task: impl Future<Output
     loop {
         let stored = stock.clone();
         stock.suspect(&desk.open_faults());
-        if pause(desk).is_some() {
+        if let Some(paused) = pause(desk) {
             stock.forget_reached();
+            // What was seen before the work says nothing about the GPUs after it.
+            desk.see(reporter.paused(&paused));
         }
         store(desk, Vec::new(), stock, *stock != stored).await;
         if let Ok(outcome) = timeout(NOTE_INTERVAL, &mut task).await {
@@ -151,15 +156,14 @@ impl<D: Desk> Looker<D> {
         }
     }
 
-    /// An error says why nothing can be told now.
-    async fn look(&mut self, bus: Bus, expects_gpus: bool) -> Result<Look, String> {
+    async fn look(&mut self, bus: Bus, expects_gpus: bool) -> Result<Look, Paused> {
         if !expects_gpus && !has_own_gpu(&bus) {
             return Ok(Look { bus, probe: None });
         }
         while self.desk.labels().is_none() && self.began.elapsed() < LABELS_WAIT {
             sleep(Duration::from_millis(100)).await;
         }
-        let probe = self.prober.probe(&self.desk, &bus::bound(&bus)).await.map_err(|Paused(reason)| reason)?;
+        let probe = self.prober.probe(&self.desk, &bus::bound(&bus)).await?;
         let probe = Arc::new(probe);
         self.keep_metadata(probe.clone()).await;
         Ok(Look { bus, probe: Some(probe) })

@@ -54,6 +54,9 @@ pub struct Sight {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub checks: BTreeSet<String>,
+    /// It could see until work began on the host, and is blind only because it waits for that to end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -65,11 +68,12 @@ pub enum Vision {
 }
 
 impl Sight {
-    pub const WATCHING: Self = Self { state: Vision::Watching, reason: String::new(), checks: BTreeSet::new() };
-    pub const OFF: Self = Self { state: Vision::Off, reason: String::new(), checks: BTreeSet::new() };
+    pub const WATCHING: Self =
+        Self { state: Vision::Watching, reason: String::new(), checks: BTreeSet::new(), paused: false };
+    pub const OFF: Self = Self { state: Vision::Off, reason: String::new(), checks: BTreeSet::new(), paused: false };
 
     pub fn absent(reason: &str) -> Self {
-        Self { state: Vision::Absent, reason: one_line(reason, 512), checks: BTreeSet::new() }
+        Self { state: Vision::Absent, reason: one_line(reason, 512), checks: BTreeSet::new(), paused: false }
     }
 
     pub fn blind<'a>(reason: &str, checks: impl IntoIterator<Item = &'a str>) -> Self {

@@ -87,6 +87,7 @@ async fn a_check_that_fires_everywhere_trips_the_breaker(cluster: &Cluster, node
     cluster.pool(nodes, json!({"faults": {"mode": "Repair"}})).await?;
     for node in nodes {
         cluster.report_fault(node).await?;
+        cluster.until_event(nodes[0], Cordoned).await?;
     }
     let policy =
         cluster.until_object(Kind::FLEET_POLICY, nodes[0], "has tripped", |it| it.is("BreakerTripped")).await?;

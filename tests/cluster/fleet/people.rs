@@ -77,7 +77,7 @@ async fn a_hold_ends_by_its_time_or_an_uncordon(cluster: &Cluster, node: &str) -
     cluster.until_node(node, "has no record", |it| it.annotation("haulout.dev/record").is_none()).await?;
     let never = json!({"nodeName": node, "reason": "for ever", "until": "9999-12-31T23:59:59Z"});
     assert!(format!("{:#}", cluster.apply(&object(HOLD, "never", never)).await.unwrap_err()).contains("before 9999"));
-    hold(cluster, "typo", json!({"nodeName": "gpu-99"}), "NodeGone").await
+    hold(cluster, "typo", json!({"nodeName": "gpu-99"}), "Waiting").await
 }
 
 async fn a_repeat_offender_stays_out(cluster: &Cluster, node: &str) -> Result<()> {

@@ -18,13 +18,14 @@ fn validation(after: &[&str]) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_proves_itself_before_it_returns() -> Result<()> {
-    let cluster = Cluster::with_agents(8).await?;
+    let cluster = Cluster::with_agents(9).await?;
     tokio::try_join!(
         a_bad_package_stops_at_the_canary(&cluster, ["gpu-1", "gpu-2"]),
         a_symptom_raises_nothing_and_a_fault_elsewhere_does(&cluster, ["gpu-3", "gpu-4"]),
         a_failed_validation_gets_another_repair(&cluster, "gpu-5"),
         a_request_keeps_out_the_node_that_fails(&cluster, ["gpu-6", "gpu-7"]),
         a_new_node_is_tested_once(&cluster, "gpu-8"),
+        a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(&cluster, "gpu-9"),
     )?;
     cluster.ensure_quiet().await
 }
@@ -41,6 +42,25 @@ async fn a_bad_package_stops_at_the_canary(cluster: &Cluster, nodes @ [canary, o
     assert!(message.contains("SysLogsXIDError 79"), "{message}");
     cluster.until_rollout(Kind::NODE_WRIGHT, "bad", "erroring").await?;
     cluster.history(other).await?.ensure_none(&[Event::WorkPodCreated])
+}
+
+// lift-04
+async fn a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(cluster: &Cluster, node: &str) -> Result<()> {
+    let until_monitor = async |state: &str| {
+        let is_so = |it: &haulout_sandbox::Object| it.text("/spec/monitors/kernelLog/state") == state;
+        cluster.until_object(Kind::NODE_HEALTH, node, &format!("is {state}"), is_so).await
+    };
+    until_monitor("Watching").await?;
+    cluster.node(node).set_agent_enabled(false)?;
+    cluster.reboot_all("blinding", &[node]).await?;
+    cluster.until_reason("blinding", node, "could see before the work").await?;
+    let log = cluster.node(node).host_root().join("dev/kmsg");
+    std::fs::remove_file(&log)?;
+    cluster.node(node).set_agent_enabled(true)?;
+    until_monitor("Blind").await?;
+    cluster.history(node).await?.ensure_none(&[Event::Uncordoned])?;
+    std::fs::write(log, "")?;
+    cluster.until_complete("blinding").await.map(drop)
 }
 
 // coexist-01

@@ -65,12 +65,19 @@ impl Reports {
             for mut fault in within_limits(&reported.faults).filter(is_open).cloned() {
                 // An object can name any node, and templates trust this field.
                 fault.event.node_name.clone_from(&node.name);
+                let outlives_reboots = !fault.event.may_end_with_a_reboot();
                 policy.inspect(|policy| policy.judge.refine(&mut fault.event, &surface.provider_id, &node.labels));
                 // An override that has gone must not leave its condition true.
                 if surface.conditions.get(&fault.event.check_name).is_some_and(|it| it.reason.ends_with("Healthy")) {
                     found.events.checks.insert(fault.event.check_name.clone());
                 }
-                if fault.event.is_healthy {
+                let boot = agent.filter(|_| !from_elsewhere).map_or(&node.boot_id, |report| &report.boot_id);
+                // The agent keeps such a line past a reboot, since it does not know that an override asks for no more.
+                let is_answered = outlives_reboots
+                    && fault.event.may_end_with_a_reboot()
+                    && haulout_health::Monitor::of(&fault.event) == Some(haulout_health::Monitor::KernelLog)
+                    && is_of_earlier_boot(&fault, boot);
+                if fault.event.is_healthy || is_answered {
                     continue;
                 }
                 let rules = policy.and_then(|policy| Some((policy, policy.spec.faults.rules.as_ref()?)));
@@ -90,7 +97,6 @@ impl Reports {
                 let quarantine = with_overrides(by_rules, &fault.event)
                     .filter(|_| policy.is_none_or(|it| it.spec.monitors.may_act_on(&fault.event)))
                     .map(|it| Quarantine { label_prefix, ..it });
-                let boot = agent.filter(|_| !from_elsewhere).map_or(&node.boot_id, |report| &report.boot_id);
                 found
                     .health
                     .faults
@@ -141,9 +147,10 @@ fn is_opted_out(node: &Node) -> bool {
 /// A report from before a reboot says nothing about what can be seen after it.
 fn sight(report: &NodeHealthSpec, node: &Node, monitor: core::Monitor) -> core::Sight {
     let is_current = report.boot_id == node.boot_id || report.boot_id.is_empty();
-    match report.monitors.get(monitor.name()).filter(|_| is_current).map(|sight| sight.state) {
-        Some(Vision::Watching) => core::Sight::Watching,
-        Some(Vision::Off) => core::Sight::Off,
+    match report.monitors.get(monitor.name()).filter(|_| is_current).map(|sight| (sight.state, sight.paused)) {
+        Some((Vision::Watching, _)) => core::Sight::Watching,
+        Some((Vision::Off, _)) => core::Sight::Off,
+        Some((_, true)) => core::Sight::Paused,
         _ => core::Sight::Lost,
     }
 }
@@ -213,7 +220,11 @@ fn key(event: &HealthEvent) -> String {
     )
 }
 
-fn to_fault(Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> core::Fault {
+fn is_of_earlier_boot(fault: &Fault, present_boot: &str) -> bool {
+    fault.boot_id != present_boot && !fault.boot_id.is_empty() && !present_boot.is_empty()
+}
+
+fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> core::Fault {
     let gpu = event
         .entities_impacted
         .iter()
@@ -224,7 +235,7 @@ fn to_fault(Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> cor
         check: event.check_name.clone(),
         codes: event.error_code.clone(),
         boot_id: boot_id.clone(),
-        from_earlier_boot: boot_id != present_boot && !boot_id.is_empty() && !present_boot.is_empty(),
+        from_earlier_boot: is_of_earlier_boot(fault, present_boot),
         is_planned: event.metadata.contains_key(crate::maintenance_request::NAME_KEY)
             || event.check_name == CLOUD_NOTICE,
         summary: event.summary(),
@@ -239,5 +250,28 @@ fn to_fault(Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> cor
             _ => DrainWish::ByPolicy,
         },
         ..core::Fault::default()
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_reboot_answers_a_line_for_which_an_override_asks_for_no_more() {
+    use serde_json::{from_value, json};
+
+    let (node, surface) = super::decode(from_value(json!({"metadata": {"name": "a", "uid": "1"}})).unwrap());
+    let event = json!({
+        "agent": "syslog-health-monitor", "checkName": "SysLogsXIDError", "isFatal": true,
+        "recommendedAction": "CONTACT_SUPPORT",
+    });
+    let mut fault: Fault =
+        from_value(json!({"id": "1", "bootID": "first", "firstSeen": "2001-01-01T00:00:00Z", "event": event})).unwrap();
+    haulout_health::Monitor::KernelLog.sign(&mut fault.event);
+    let overrides = json!([{"name": "reboot", "when": "event.isFatal", "recommendedAction": "RESTART_BM"}]);
+    let spec = from_value(json!({"faults": {"overrides": overrides}})).unwrap();
+    let policy = crate::FleetPolicy::new("default", spec).compile().unwrap();
+    for (boot, policy, open) in [("first", Some(&policy), 1), ("second", Some(&policy), 0), ("second", None, 1)] {
+        let agent = from_value(json!({"nodeUID": "1", "bootID": boot, "faults": [fault]})).unwrap();
+        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, policy).unwrap();
+        assert_eq!(found.health.faults.len(), open, "{boot}");
     }
 }

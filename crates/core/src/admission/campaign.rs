@@ -119,6 +119,13 @@ impl Campaign {
         self.lanes.values_mut().for_each(Lane::reset);
     }
 
+    /// The batches start again, and the unhealthy nodes that have gone still count.
+    pub fn merge_compartments(&mut self) {
+        let lost = self.lanes.values().map(|lane| lane.lost).sum();
+        self.reset();
+        self.lanes.entry(DEFAULT_COMPARTMENT.to_owned()).or_default().lost = lost;
+    }
+
     pub fn forget_lost_nodes(&mut self) {
         self.lanes.values_mut().for_each(|lane| lane.lost = 0);
     }

@@ -336,6 +336,10 @@ impl Ledger {
         self.campaign(rollout).reset();
     }
 
+    pub fn merge_compartments(&mut self, rollout: &str) {
+        self.campaign(rollout).merge_compartments();
+    }
+
     pub fn forget_lost_nodes(&mut self, rollout: &str) {
         self.campaign(rollout).forget_lost_nodes();
     }

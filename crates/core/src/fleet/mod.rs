@@ -144,12 +144,15 @@ impl Fleet {
         if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
             return;
         }
-        match (self.config.rollouts.get(name), &rollout) {
-            (Some(old), Some(new)) if new.restarts_batches_of(old) => self.ledger.reset_batches(name),
-            (Some(old), Some(new)) if new.packages_digest() != old.packages_digest() => {
+        if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout) {
+            if new.restarts_batches_of(old) {
+                self.ledger.reset_batches(name);
+            } else if new.drops_pacing_of(old) {
+                self.ledger.merge_compartments(name);
+            }
+            if new.packages_digest() != old.packages_digest() {
                 self.ledger.forget_lost_nodes(name);
             }
-            _ => {}
         }
         self.epoch += 1;
         let config = Arc::make_mut(&mut self.config);

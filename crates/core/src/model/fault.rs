@@ -43,7 +43,19 @@ pub enum Sight {
     #[default]
     Lost,
     Watching,
+    /// It could see until work began on the host, and has not looked since.
+    Paused,
     Off,
+}
+
+impl Sight {
+    pub fn could_see(self) -> bool {
+        matches!(self, Self::Watching | Self::Paused)
+    }
+
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::Lost | Self::Paused)
+    }
 }
 
 impl Monitor {

@@ -75,8 +75,11 @@ impl Rollout {
     /// A deletion does too, or the failures that stopped an install would stop its uninstall.
     pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
-        let has_lost_policy = self.deployment.is_none() && earlier.deployment.is_some() && self.halted.is_none();
-        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting || has_lost_policy
+        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
+    }
+
+    pub(crate) fn drops_pacing_of(&self, earlier: &Self) -> bool {
+        self.deployment.is_none() && earlier.deployment.is_some() && self.halted.is_none()
     }
 
     /// Changes with whatever would change the work on a host, and with no other edit.

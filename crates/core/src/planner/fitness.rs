@@ -12,7 +12,7 @@ impl Pass<'_> {
 
     /// Succeeds if every monitor that could see before the work can see again, or has been turned off.
     pub fn await_monitors(&self) -> Result<(), Reason> {
-        let lost = self.record().watched.iter().find(|monitor| self.sight(**monitor) == Sight::Lost);
+        let lost = self.record().watched.iter().find(|monitor| self.sight(**monitor).is_unknown());
         lost.map_or(Ok(()), |monitor| Err(Reason::Unwatched(*monitor)))
     }
 
@@ -30,7 +30,7 @@ impl Pass<'_> {
             || record.episode.as_ref().is_some_and(|episode| episode.open_trial().is_some())
             || self.lent.is_some();
         if is_at_work && record.cordon.is_some() {
-            let seeing = Monitor::ALL.map(|monitor| (self.sight(monitor) == Sight::Watching).then_some(monitor));
+            let seeing = Monitor::ALL.map(|monitor| self.sight(monitor).could_see().then_some(monitor));
             self.record_mut().watched.extend(seeing.into_iter().flatten());
         }
     }

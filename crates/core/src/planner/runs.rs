@@ -176,9 +176,9 @@ impl<'a> Pass<'a> {
         if is_repair && !self.has_outwaited_gpu_operator() { self.await_gpu_operator() } else { Ok(()) }
     }
 
-    /// A faulty GPU can keep the GPU Operator from ever finishing, and the repair is then the way out.
+    /// A dead node or a faulty GPU can keep the GPU Operator from ever finishing, and the repair is then the way out.
     fn has_outwaited_gpu_operator(&self) -> bool {
-        self.gpu_operator_deadline().is_some_and(|deadline| self.now >= deadline)
+        !self.node.ready || self.gpu_operator_deadline().is_some_and(|deadline| self.now >= deadline)
     }
 
     pub(super) fn gpu_operator_deadline(&self) -> Option<Timestamp> {

@@ -50,6 +50,20 @@ fn lift_04_a_node_whose_gpus_no_longer_answer_stays_out_until_they_do_or_a_perso
 }
 
 #[test]
+fn lift_04_without_a_policy_a_monitor_that_was_only_paused_fails_the_rollout_for_good() {
+    let mut world = World::new(2);
+    see(&mut world, "n0", Sight::Paused);
+    world.apply(base([rebooting("driver")]));
+    world.settle();
+    assert_eq!((world.out().as_str(), world.status("base")), ("n0", Status::InProgress));
+    world.wait(minutes(10));
+    assert_eq!(world.status("base"), Status::Erroring);
+    world.delete_node("n0");
+    world.settle();
+    assert_eq!(world.count("down"), 1);
+}
+
+#[test]
 fn lift_09_a_flapping_fault_opens_one_further_incident_and_must_then_stay_clear() {
     let mut world = World::repairing(1, |policy| policy.mode = Mode::Quarantine);
     for _ in 0..60 {

@@ -128,6 +128,17 @@ async fn work_on_the_host_ends_a_probe_and_causes_no_fault() {
 }
 
 #[tokio::test]
+async fn work_that_begins_between_two_probes_ends_the_last_ones_word_at_once() {
+    let machine = Machine::new();
+    let _monitor = machine.start();
+    machine.bench.until(|state| state.sight == Some(Sight::WATCHING)).await;
+    let root = machine.root().to_owned();
+    let work = tokio::task::spawn_blocking(move || gpu_lock::announce_work(&root, Duration::from_secs(30)));
+    let _work = work.await.unwrap().unwrap();
+    machine.bench.until(|state| state.sight.as_ref().is_some_and(|sight| sight.paused)).await;
+}
+
+#[tokio::test]
 async fn the_gpu_operator_gets_the_gpus_to_itself() {
     let machine = Machine::new();
     let label = |key: &str, value: &str| {

@@ -41,7 +41,11 @@ impl RolloutClaim<'_> {
 
     /// Begins an update with the first pod, in the same write.
     pub(super) fn note_start(&self, pass: &mut Pass) {
-        if pass.policy.is_none() || self.steps_at_work(pass) == 0 {
+        if self.steps_at_work(pass) == 0 {
+            return;
+        }
+        if pass.policy.is_none() {
+            pass.record_mut().updates.retain(|name, it| name != self.rollout.name() || it.failure.is_some());
             return;
         }
         if !self.is_unproven(pass) {
@@ -99,10 +103,22 @@ impl RolloutClaim<'_> {
     pub(super) fn conclude(&self, pass: &mut Pass, host: &Host) -> (Reason, Place) {
         if self.rollout.deleting {
             pass.record_mut().updates.remove(self.rollout.name());
+            // A person has asked for the uninstall, which may have taken away the driver.
+            if pass.record().keeps_out(&self.id()) {
+                pass.record_mut().watched.clear();
+            }
         }
-        if let Err(unwatched) = pass.await_monitors().or_else(|it| if self.rollout.deleting { Ok(()) } else { Err(it) })
+        if let Err(unwatched) = pass.await_monitors()
             && pass.stay_out(&self.id())
         {
+            // Without a policy, only a wait is worth recording.
+            let update = Update {
+                revision: self.rollout.revision.clone(),
+                known: open_keys(pass),
+                worked: pass.now,
+                ..Update::default()
+            };
+            pass.record_mut().updates.entry(self.rollout.name().to_owned()).or_insert(Box::new(update));
             // A driver may take as long to come back as any other symptom to clear.
             let due = self.update(pass).map(|update| after(update.worked, pass.rules().symptoms.settle));
             return match due.is_some_and(|due| pass.reached(due)) {
