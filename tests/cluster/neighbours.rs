@@ -139,10 +139,13 @@ async fn a_person_cancels_at_each_phase(cluster: &Cluster, driver: &Controller, 
         cluster.until_object(Kind::INCIDENT, incident.name(), "is cancelled", is_cancelled).await?;
         cluster.kubectl("delete pod job --ignore-not-found").await?;
         if phase == "Repairing" {
-            cluster
-                .until("its pod has gone", async || Ok(cluster.about(Kind::WORK_POD, node).await?.is_empty()))
-                .await?;
+            // A reboot that has begun is let end.
             cluster.node(node).set_container("interrupt", Outcome::Succeed);
+            cluster
+                .until_object(Kind::NODE, node, "has no work left", |it| {
+                    it.annotation("haulout.dev/record").is_none_or(|it| !it.contains("runs"))
+                })
+                .await?;
         }
     }
     Ok(())

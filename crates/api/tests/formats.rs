@@ -99,7 +99,10 @@ fn assert_open_whole<K: CustomResourceExt + Serialize + DeserializeOwned>(fixtur
 
 #[test]
 fn reports_open_whole() {
-    assert_open_whole::<NodeHealth>(&[include_str!("fixtures/nodehealth-v1alpha1.json")]);
+    assert_open_whole::<NodeHealth>(&[
+        include_str!("fixtures/nodehealth-v1alpha1.json"),
+        include_str!("fixtures/nodehealth-v1alpha1-paused.json"),
+    ]);
     assert_open_whole::<NodeReport>(&[include_str!("fixtures/nodereport-v1alpha1.json")]);
 }
 
@@ -159,6 +162,7 @@ fn lift_13_a_machine_is_the_same_in_any_letter_case() {
     let node = serde_json::from_value(serde_json::json!({"spec": {"providerID": azure}})).unwrap();
     assert_eq!(haulout_api::node::decode(node).0.machine, lower);
     let mut earlier = haulout_api::Incident::open("old", "gpu-1", "uid", azure);
-    earlier.status = serde_json::from_value(serde_json::json!({"phase": "Recovered"})).unwrap();
+    earlier.status = serde_json::from_value(serde_json::json!({"phase": "Recovered", "message": ""})).unwrap();
+    earlier.metadata.creation_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
     assert_eq!(earlier.to_past().unwrap().machine, lower);
 }

@@ -44,12 +44,13 @@ async fn until_found(cluster: &Cluster, person: &Person, wanted: &[(&str, &str)]
 
 pub async fn finds_each_trouble(cluster: &mut Cluster, responder: &Person) -> Result<()> {
     let admin = Person::new(cluster, "administrator", "system:masters")?;
-    assert_eq!(findings(&admin).await?, [""; 0]);
-    responder
-        .run("doctor")
-        .await?
-        .shows("you may not ask what the operator's")
-        .shows("Nothing is wrong with what could");
+    // priv-02
+    let found = findings(&admin).await?;
+    assert!(
+        matches!(&found[..], [only] if only.starts_with("placement note") && only.ends_with(r#"["gpu-8"]"#)),
+        "{found:?}"
+    );
+    assert_eq!(findings(responder).await?, found);
     let stranger = Person::new(cluster, "newcomer", "strangers")?;
     until_found(cluster, &stranger, &[("your-rights problem", "list nodes"), ("fleet skipped", "")]).await?;
 
@@ -69,6 +70,7 @@ pub async fn finds_each_trouble(cluster: &mut Cluster, responder: &Person) -> Re
         ("policies problem FleetPolicy wary is refused", "faults.rules[0]"),
         ("policies problem the breaker of FleetPolicy fragile", ""),
         ("records problem frozen", "gpu-1"),
+        ("admission problem", "haulout-uncordon is absent"),
     ];
     let found = until_found(cluster, &admin, &troubles).await?;
     let lacked = found.iter().find(|line| line.starts_with("operator-rights")).and_then(|line| line.split_once(" ["));
@@ -98,6 +100,12 @@ async fn break_much(cluster: &Cluster) -> Result<()> {
         ))
         .await?;
     cluster.kubectl("delete -n haulout clusterrolebinding/haulout-operator rolebinding/haulout-operator").await?;
+    cluster.kubectl("delete validatingadmissionpolicybinding haulout-uncordon").await?;
+    // Only with an account that an administrator has empowered do the Leases of another namespace count.
+    cluster.kubectl("create serviceaccount other -n kube-public").await?;
+    cluster.kubectl("create clusterrolebinding haulout-operator --clusterrole haulout-operator --serviceaccount kube-public:other").await?;
+    let may = "auth can-i patch nodes --as system:serviceaccount:kube-public:other";
+    cluster.until("the binding takes effect", async || Ok(cluster.kubectl(may).await.is_ok())).await?;
     for name in ["haulout", haulout_api::keys::NODEWRIGHT_LEASE] {
         let spec = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", Timestamp::now())});
         cluster.apply(&object(Kind::new("coordination.k8s.io/v1", "Lease").within("kube-public"), name, spec)).await?;

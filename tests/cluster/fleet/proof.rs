@@ -18,7 +18,7 @@ fn validation(after: &[&str]) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_proves_itself_before_it_returns() -> Result<()> {
-    let cluster = Cluster::with_agents(9).await?;
+    let mut cluster = Cluster::with_agents(9).await?;
     tokio::try_join!(
         a_bad_package_stops_at_the_canary(&cluster, ["gpu-1", "gpu-2"]),
         a_symptom_raises_nothing_and_a_fault_elsewhere_does(&cluster, ["gpu-3", "gpu-4"]),
@@ -27,7 +27,26 @@ async fn a_node_proves_itself_before_it_returns() -> Result<()> {
         a_new_node_is_tested_once(&cluster, "gpu-8"),
         a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(&cluster, "gpu-9"),
     )?;
-    cluster.ensure_quiet().await
+    cluster.ensure_quiet().await?;
+    a_stop_and_a_hold_outlive_their_node(&mut cluster, ["gpu-1", "gpu-2"], "gpu-9").await
+}
+
+// lift-16, lift-17
+async fn a_stop_and_a_hold_outlive_their_node(cluster: &mut Cluster, nodes: [&str; 2], held: &str) -> Result<()> {
+    let [canary, other] = nodes;
+    cluster.haulout(&format!("hold {held} --reason cables --yes")).await?;
+    let hold = Kind::new("haulout.dev/v1alpha1", "NodeHold");
+    cluster.until_object(hold, held, "is held", |it| it.text("/status/phase") == "Held").await?;
+    cluster.delete_node(canary).await?;
+    cluster.delete_node(held).await?;
+    cluster.until_condition("bad", "Stopped", "UnhealthyNodeGone").await?;
+    cluster.restart_operator(&[]).await?;
+    cluster.add_nodes(&[held]).await?;
+    cluster.until_node(held, "is held again", |it| it.is_cordoned()).await?;
+    cluster.settle().await?;
+    cluster.history(other).await?.ensure_none(&[Event::WorkPodCreated])?;
+    cluster.haulout("resume rollout/bad --yes").await?;
+    cluster.until_event(other, Event::WorkPodCreated).await
 }
 
 async fn a_bad_package_stops_at_the_canary(cluster: &Cluster, nodes @ [canary, other]: [&str; 2]) -> Result<()> {
@@ -57,7 +76,7 @@ async fn a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(cluster: 
     let log = cluster.node(node).host_root().join("dev/kmsg");
     std::fs::remove_file(&log)?;
     cluster.node(node).set_agent_enabled(true)?;
-    until_monitor("Blind").await?;
+    until_monitor("Absent").await?;
     cluster.history(node).await?.ensure_none(&[Event::Uncordoned])?;
     std::fs::write(log, "")?;
     cluster.until_complete("blinding").await.map(drop)

@@ -126,7 +126,9 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
         Some(old) if old.is_finished() || subject.reasons().any(has_ended) => step
             .harmless_if(spares_pods && wish.pauses_work)
             .doing(target, Write::Replace(old.uid.clone(), manifest), "created"),
-        Some(old) if old.wish == asked.wish => {
+        Some(Ask { wish: Wish::Hold(old), .. })
+            if haulout_core::HoldWish { machine: Vec::new(), ..old.clone() } == wish =>
+        {
             subject.step().saying(["the node is held like that already"]).doing(target, Write::Keep, "unchanged")
         }
         Some(Ask { uid, wish: Wish::Hold(old), .. }) => {

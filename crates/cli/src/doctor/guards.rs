@@ -1,5 +1,7 @@
 //! Whether what protects Haulout from its neighbours is in place.
 
+use std::collections::BTreeSet;
+
 use haulout_operator::Observer;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::core::v1::Pod;
@@ -37,9 +39,6 @@ pub async fn placement(client: &Client, namespace: &str, observer: &Observer) ->
         "Set operator.nodeSelector to nodes that run no tenant's pods",
     );
     let has_gpus = |node: &String| observer.fleet().standing(node).is_some_and(|standing| standing.has_gpus);
-    pods.into_iter()
-        .filter_map(|pod| pod.spec?.node_name)
-        .filter(has_gpus)
-        .map(|it| exposed.clone().about(it))
-        .collect()
+    let nodes: BTreeSet<_> = pods.into_iter().filter_map(|pod| pod.spec?.node_name).filter(has_gpus).collect();
+    nodes.into_iter().map(|node| exposed.clone().about(node)).collect()
 }

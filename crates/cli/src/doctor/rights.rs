@@ -64,6 +64,8 @@ const OPERATING: Rights = Rights(
         ("patch", "", "nodes/status"),
         ("create", "", "pods/eviction"),
         ("get create update", "", "events"),
+        ("list", "", "serviceaccounts"),
+        ("create", "authorization.k8s.io", "subjectaccessreviews"),
         ("get", HAULOUT, "nodehealths nodeholds"),
         ("update patch", HAULOUT, "fleetpolicies/status"),
         ("get create update", HAULOUT, "nodereports"),

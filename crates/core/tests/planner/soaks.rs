@@ -64,13 +64,20 @@ fn lift_17_a_stop_outlives_other_edits_the_canarys_node_and_the_leader() {
     for restarts in [false, true] {
         let mut world = soaking(|_| {});
         world.suffer(failing("Xid"));
-        world.apply(Rollout { priority: 7, ..world.rollout("base").expect("it was applied") });
+        world.annotate(Rollout {
+            priority: 7,
+            revision: "edited".to_owned(),
+            ..world.rollout("base").expect("it was applied")
+        });
         pass_time(&mut world);
+        let status = world.fleet.summary("base").expect("every node has reported").compartments;
         world.delete_node("n0");
         if restarts {
             world.restart();
+            world.fleet.restore("base", 1, &status.into_iter().map(|it| (it.name, it.batches)).collect());
         }
-        pass_time(&mut world);
+        world.wait(minutes(90));
+        world.settle();
         assert_eq!((world.status("base"), world.count("driver apply")), (Status::Blocked, 1));
 
         let mut mended = world.rollout("base").expect("it was applied");
