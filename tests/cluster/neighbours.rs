@@ -43,7 +43,7 @@ impl Controller {
 async fn only_a_person_releases_a_node() -> Result<()> {
     let mut cluster = Cluster::with_agents(7).await?;
     let people = format!("--set=admissionPolicies.people={{{BOT}}}");
-    cluster.helm(&["install", "haulout", CHART, "--namespace=haulout", &people]).await?;
+    cluster.helm(&["install", "haulout", CHART, "--namespace=haulout", "--skip-crds", &people]).await?;
     cluster.kubectl("create clusterrolebinding controllers --clusterrole cluster-admin --group controllers").await?;
     let driver = Controller::new(&cluster, DRIVER)?;
     let (params, undo) = (PatchParams::default().dry_run(), Patch::Merge(json!({"spec": {"unschedulable": null}})));

@@ -97,9 +97,11 @@ async fn a_pod_that_tolerates_everything_is_like_any_other(cluster: &Cluster, no
 }
 
 async fn run_unready(cluster: &Cluster, name: &str, node: &str) -> Result<()> {
-    cluster.run_workload(name, node).await?;
-    let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z"});
-    cluster.patch_status(&format!("pod/{name}"), json!({"conditions": [unready]})).await
+    let mut pod = manifests::workload(name, node);
+    pod["spec"]["readinessGates"] = json!([{"conditionType": "example.com/loaded"}]);
+    cluster.apply(&pod).await?;
+    let is_unready = |it: &haulout_sandbox::Object| it.is("ContainersReady") && !it.is("Ready");
+    cluster.until_object(Kind::WORKLOAD, name, "runs and is not Ready", is_unready).await.map(drop)
 }
 
 async fn a_pod_that_is_not_ready_is_allowed_to_finish(cluster: &Cluster, node: &str) -> Result<()> {

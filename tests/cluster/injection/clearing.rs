@@ -21,6 +21,8 @@ async fn lift_12_a_first_clear_stops_the_reboot_while_the_watch_lags() -> Result
     cluster.report_fault(NODE).await?;
     cluster.until_incident(NODE, "Draining").await?;
 
+    // The agent would pass the word on in its own report.
+    cluster.node(NODE).set_agent_enabled(false)?;
     network.begin(Trouble::LateReports);
     cluster.haulout(&format!("report {NODE} --clear --yes")).await?;
     cluster.kubectl("delete pod job").await?;

@@ -298,6 +298,9 @@ impl World {
     }
 
     fn happened(&mut self, node: usize, happening: Happening) -> Outcome {
+        if matches!(happening, Happening::DisruptivePodEnded(_)) {
+            self.checker.terms.sights = self.stored(node).health.as_ref().map(|it| it.sights).unwrap_or_default();
+        }
         self.checker.observe(&self.machines[node].name, happening)
     }
 }

@@ -51,10 +51,16 @@ impl World {
                 || !facts.grants.waits.is_empty()
                 || facts.grants.displaced
         };
-        let mut executions = successor.into_iter().flat_map(|successor| successor.executions.into_values());
-        executions.find(|execution| !admits(&execution.decision)).map_or(Ok(()), |execution| {
-            Err(Violation::WriteAtRest { node: execution.decision.node.clone(), write: execution.describe() })
-        })
+        let executions: Vec<_> = successor.into_iter().flat_map(|it| it.executions.into_values()).collect();
+        // That node's turn can also change what the others wait for.
+        let is_turn = executions.iter().any(|execution| admits(&execution.decision));
+        let only_reports = |it: &Decision| it.facts.node.as_ref().is_some_and(|node| node.state == it.plan.state);
+        executions.iter().find(|it| !(admits(&it.decision) || is_turn && only_reports(&it.decision))).map_or(
+            Ok(()),
+            |execution| {
+                Err(Violation::WriteAtRest { node: execution.decision.node.clone(), write: execution.describe() })
+            },
+        )
     }
 
     /// False if there was nothing to do.

@@ -24,6 +24,8 @@ pub struct Run {
     started: Timestamp,
     init: Vec<Container>,
     main: Vec<Container>,
+    /// Nothing here opens a readiness gate, so such a pod runs and is never Ready.
+    is_gated: bool,
     ready_changed: Timestamp,
     deleted: Option<Timestamp>,
     stopped: Option<Stop>,
@@ -67,6 +69,7 @@ impl Run {
         let spec = pod.spec.iter();
         Self {
             started: now,
+            is_gated: spec.clone().any(|spec| spec.readiness_gates.is_some()),
             init: spec.clone().flat_map(|spec| spec.init_containers.iter().flatten()).map(Container::new).collect(),
             main: spec.flat_map(|spec| &spec.containers).map(Container::new).collect(),
             ready_changed: now,
@@ -164,7 +167,7 @@ impl Run {
                 condition("PodScheduled", true, self.started),
                 condition("Initialized", initialized, self.started),
                 condition("ContainersReady", self.is_ready(), self.ready_changed),
-                condition("Ready", self.is_ready(), self.ready_changed),
+                condition("Ready", self.is_ready() && !self.is_gated, self.ready_changed),
             ],
             "initContainerStatuses": Value::from_iter(self.init.iter().map(|c| c.status(c.exit_code() == Some(0), waiting, skew))),
             "containerStatuses": Value::from_iter(self.main.iter().map(|c| c.status(c.is_running(), waiting, skew))),
