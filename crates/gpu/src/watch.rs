@@ -88,7 +88,9 @@ async fn noting<T>(desk: &impl Desk, stock: &mut Stock, reporter: &mut Reporter,
         if let Some(paused) = pause(desk) {
             stock.forget_reached();
             // What was seen before the work says nothing about the GPUs after it.
-            desk.see(reporter.paused(&paused));
+            if reporter.could_see {
+                desk.see(reporter.paused(&paused));
+            }
         }
         store(desk, Vec::new(), stock, *stock != stored).await;
         if let Ok(outcome) = timeout(NOTE_INTERVAL, &mut task).await {

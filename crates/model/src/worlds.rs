@@ -132,8 +132,8 @@ pub fn short() -> Vec<Scenario> {
             name: "blind-monitor",
             setup: setup(1, vec![driver()], |_| {}),
             prologue: Vec::new(),
-            disturbances: vec![Blind(0, true)],
-            most: 1,
+            disturbances: vec![Blind(0, true), Lag(Kind::Health)],
+            most: 2,
         },
         Scenario {
             name: "driver-pod",

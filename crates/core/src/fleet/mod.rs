@@ -95,7 +95,9 @@ impl Decision {
             let has_pod = run.outage && !matches!(run.task, Task::Signal(_));
             has_pod && !self.plan.state.record.runs.contains_key(name) && !self.facts.work_pods.contains_key(name)
         });
-        self.plan.is_disruptive() || self.follows_failure || forgets_unseen_pod
+        let trusts_monitors =
+            !node.state.record.watched.is_empty() && node.state.unschedulable && !self.plan.state.unschedulable;
+        self.plan.is_disruptive() || self.follows_failure || forgets_unseen_pod || trusts_monitors
     }
 
     /// Whether it cordons a node. The Node then changes, so another plan is sure to follow.

@@ -26,7 +26,7 @@ impl Pass<'_> {
     /// Notes which monitors can see, in the same write as the work that may blind them.
     pub(super) fn note_monitors(&mut self) {
         let record = self.record();
-        let is_at_work = record.runs.values().any(|run| run.outage && run.failure.is_none() && run.task.changes_host())
+        let is_at_work = record.runs.values().any(|run| run.outage && run.failure.is_none())
             || record.episode.as_ref().is_some_and(|episode| episode.open_trial().is_some())
             || self.lent.is_some();
         if is_at_work && record.cordon.is_some() {

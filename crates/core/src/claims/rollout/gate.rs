@@ -103,12 +103,10 @@ impl RolloutClaim<'_> {
     pub(super) fn conclude(&self, pass: &mut Pass, host: &Host) -> (Reason, Place) {
         if self.rollout.deleting {
             pass.record_mut().updates.remove(self.rollout.name());
-            // A person has asked for the uninstall, which may have taken away the driver.
-            if pass.record().keeps_out(&self.id()) {
-                pass.record_mut().watched.clear();
-            }
         }
+        // A deleted rollout may end. The node still stays out, under a claim of its own.
         if let Err(unwatched) = pass.await_monitors()
+            && !self.rollout.deleting
             && pass.stay_out(&self.id())
         {
             // Without a policy, only a wait is worth recording.
