@@ -1,7 +1,7 @@
 //! A rollout's status stays small, however many nodes it has.
 
 use haulout_api::rollout::{RolloutObject, RolloutStatus, Surroundings};
-use haulout_core::{Entry, Node, NodeProgress, Reason, Stage, State, Summary};
+use haulout_core::{Entry, Node, NodeProgress, Person, Reason, Stage, State, Summary};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -29,8 +29,8 @@ fn status(nodes: usize) -> RolloutStatus {
         node
     };
     let nodes: Vec<Node> = (0..nodes).map(node).collect();
-    let failed = Reason::Failed { pod: "pod".to_owned(), cause: "it broke".to_owned() };
-    let mut nodes: Vec<_> = nodes.iter().map(|node| NodeProgress { node, reason: &Reason::Complete }).collect();
+    let failed = Reason::Person(Person::Failed { pod: "pod".to_owned(), cause: "it broke".to_owned() });
+    let mut nodes: Vec<_> = nodes.iter().map(|node| NodeProgress { node, reason: &Reason::COMPLETE }).collect();
     nodes.last_mut().unwrap().reason = &failed;
     let summary = Summary { rollout: &rollout, nodes, admitted: 0, compartments: Vec::new() };
     object.status_for(&summary, &Surroundings::default(), Timestamp::UNIX_EPOCH)

@@ -5,24 +5,33 @@
 //! version of the Node that it was planned from, and only then carries out its effects.
 
 mod admission;
+mod arbitrate;
 mod claims;
 mod digest;
 mod drain;
+mod effect;
 mod fleet;
 mod history;
 pub mod invariants;
 mod model;
-mod planner;
+mod needs;
+mod neighbours;
+mod observe;
+mod plan;
 mod reason;
 mod summary;
+mod usage;
+mod view;
+mod wind_down;
 
 pub use admission::{
     BatchState, ControlPlaneNode, Grants, Origin, Peers, Place, PoolReport, Priority, Seat, Standing, Turn, Urgency,
 };
 pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
+pub use effect::{Effect, Order};
 pub use fleet::{Decision, Fleet, Forecast, Mistake, NO_NODE_SELECTED, Outing, Standstill};
 pub use model::*;
-pub use planner::{Effect, Order, Plan, plan};
-pub use reason::{JOB_DEADLINE_ADVICE, Phase, Reason, Status};
+pub use plan::{Plan, plan};
+pub use reason::*;
 pub use summary::{CompartmentProgress, NodeProgress, Summary};

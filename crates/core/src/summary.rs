@@ -1,4 +1,4 @@
-use crate::{BatchState, Entries, Growth, Hold, Node, Reason, Rollout, Status};
+use crate::{BatchState, Entries, Growth, Hold, Node, Queued, Reason, Rollout, Status};
 
 /// How a rollout stands across the fleet, by what has been stored on its nodes.
 #[derive(Debug)]
@@ -56,11 +56,14 @@ impl<'a> Summary<'a> {
         let is_complete = self.with_status(Status::Complete).count() == self.nodes.len();
         let is_stopped = self.compartments.iter().any(|compartment| compartment.is_stopped);
         // The moment between one batch and the next is no change of status.
-        let is_between_batches = self
-            .nodes
-            .iter()
-            .any(|node| matches!(node.reason, Reason::AwaitingBatch | Reason::Surveying | Reason::Busy(_)))
-            && !any(Status::Erroring)
+        let is_between_batches = self.nodes.iter().any(|node| {
+            matches!(
+                node.reason,
+                Reason::Queued(Queued::AwaitingBatch)
+                    | Reason::Queued(Queued::Surveying)
+                    | Reason::Queued(Queued::Busy(_))
+            )
+        }) && !any(Status::Erroring)
             && !is_stopped
             && self.nodes.iter().all(|node| self.hold(node).is_none() && !node.reason.awaits_pool());
         match self.rollout {

@@ -75,7 +75,7 @@ impl Published {
         let summary = index.fleet.summary(object.name())?;
         self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
         cluster.metrics.rollouts.record(&summary);
-        if is_deleted && summary.nodes.iter().all(|node| *node.reason == Reason::Complete) {
+        if is_deleted && summary.nodes.iter().all(|node| *node.reason == Reason::COMPLETE) {
             return Some(release());
         }
         // Every node has adopted what NodeWright's ConfigMaps said by now, so they may be overwritten.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use haulout_core::{
-    Decision, Effect, Episode, Obstacle, Outcome, PodPhase, PoolReport, Reason, Record, RequestKind, RequestProgress,
-    Task,
+    Decision, Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
+    RequestProgress, Task, Working,
 };
 use jiff::Timestamp;
 use prometheus_client::collector::Collector;
@@ -216,13 +216,15 @@ impl RepairMetrics {
                 &[by_name, ("status", if succeeded { "success" } else { "failure" })],
             );
         }
-        let unsupported = if let Some(Reason::ManualRemedy(action)) = reason { Some(action.clone()) } else { None };
+        let unsupported =
+            if let Some(Reason::Person(Person::ManualRemedy(action))) = reason { Some(action.clone()) } else { None };
         if let Some(action) = unsupported.as_ref().filter(|_| unsupported != own.unsupported) {
             count("fault_remediation_unsupported_actions_total", &[("action", action), by_name]);
         }
 
         (own.unsupported, own.gauges) = (unsupported, Series::new());
-        own.is_draining = matches!(reason, Some(Reason::Draining(_) | Reason::CustomDrain(_)));
+        own.is_draining =
+            matches!(reason, Some(Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_))));
         if held(after).is_some() || !own.counts.is_empty() {
             let waits = reason
                 .into_iter()

@@ -1,7 +1,9 @@
 //! One claim on a node.
 
 use haulout_api::rollout::RolloutObject;
-use haulout_core::{ClaimId, Facts, Node, Phase, Reason, RequestProgress, State as Progress, Status};
+use haulout_core::{
+    ClaimId, External, Facts, Node, Person, Phase, Queued, Reason, RequestProgress, State as Progress, Status, Working,
+};
 use haulout_operator::Observer;
 use jiff::Timestamp;
 
@@ -21,10 +23,11 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
         pods: reason.blockers().iter().map(|it| format!("{}/{}", it.pod.namespace, it.pod.name)).collect(),
         draining_since: hold.and_then(|hold| hold.draining_since),
         queue: match (id, reason) {
-            (_, Reason::AwaitingBudget(policy) | Reason::AwaitingTurn { policy, .. }) => {
-                Some(Queue::Pool(policy.clone()))
-            }
-            (ClaimId::Rollout(name), Reason::AwaitingBatch) => Some(Queue::Rollout(name.clone())),
+            (
+                _,
+                Reason::Queued(Queued::AwaitingBudget(policy)) | Reason::Queued(Queued::AwaitingTurn { policy, .. }),
+            ) => Some(Queue::Pool(policy.clone())),
+            (ClaimId::Rollout(name), Reason::Queued(Queued::AwaitingBatch)) => Some(Queue::Rollout(name.clone())),
             _ => None,
         },
     };
@@ -71,8 +74,10 @@ fn heed_leader(view: &mut ClaimView, object: &RolloutObject, facts: &Facts, node
     }
     // Of the ways to wait, only the leader tells a node that has a place in the batch, and waits for its pool.
     let is_told = match reason {
-        Reason::AwaitingBatch => status == Status::Waiting.as_str(),
-        Reason::Draining(_) | Reason::Cordoned => status == reason.status().as_str(),
+        Reason::Queued(Queued::AwaitingBatch) => status == Status::Waiting.as_str(),
+        Reason::Working(Working::Draining(_)) | Reason::Working(Working::Cordoned) => {
+            status == reason.status().as_str()
+        }
         _ => has_failed,
     };
     if is_told || has_failed {
@@ -85,8 +90,11 @@ fn heed_leader(view: &mut ClaimView, object: &RolloutObject, facts: &Facts, node
 }
 
 fn awaits_pool(message: &str, pool: &str) -> bool {
-    let turn = Reason::AwaitingTurn { policy: pool.to_owned(), domain: None, job: None, has_reserve: false };
-    [Reason::AwaitingBudget(pool.to_owned()), turn].iter().any(|reason| message.starts_with(&reason.to_string()))
+    let turn =
+        Reason::Queued(Queued::AwaitingTurn { policy: pool.to_owned(), domain: None, job: None, has_reserve: false });
+    [Reason::Queued(Queued::AwaitingBudget(pool.to_owned())), turn]
+        .iter()
+        .any(|reason| message.starts_with(&reason.to_string()))
 }
 
 fn unfinished_since(object: &RolloutObject) -> Option<Timestamp> {
@@ -122,12 +130,11 @@ fn of_phase(phase: Phase) -> State {
 fn state(id: &ClaimId, reason: &Reason) -> State {
     match (id, reason, reason.status()) {
         (ClaimId::Incident(_), ..) => of_phase(reason.phase()),
-        (_, Reason::Held { .. }, _) => State::Held,
-        (_, Reason::Draining(_) | Reason::CustomDrain(_), _) => State::Draining,
-        (_, Reason::Ignored | Reason::NotReady, _) => State::Waiting,
-        (_, Reason::CannotStart { .. } | Reason::Stranded(_), _) | (.., Status::Erroring | Status::Blocked) => {
-            State::NeedsPerson
-        }
+        (_, Reason::Person(Person::Held { .. }), _) => State::Held,
+        (_, Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)), _) => State::Draining,
+        (_, Reason::Person(Person::Ignored) | Reason::External(External::NotReady), _) => State::Waiting,
+        (_, Reason::Person(Person::CannotStart { .. }) | Reason::Person(Person::Stranded(_)), _)
+        | (.., Status::Erroring | Status::Blocked) => State::NeedsPerson,
         (ClaimId::Request(_), _, Status::InProgress) => State::Repairing,
         (.., Status::InProgress) => State::Updating,
         _ => State::Waiting,

@@ -1,7 +1,7 @@
 //! The commands that would move a node's claims on, or cancel them.
 
 use haulout_api::{keys, rollout};
-use haulout_core::{ClaimId, Facts, Node, Reason};
+use haulout_core::{ClaimId, Facts, Fix, Node, Reason};
 
 use crate::Command;
 
@@ -42,62 +42,46 @@ pub fn for_node(facts: &Facts, node: &Node, claims: &[(&ClaimId, &Reason)]) -> V
 }
 
 fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Command> {
-    use Reason::*;
+    
     let namespace = facts.config.settings.namespace.as_str();
     let one = |words: &[&str], effect| vec![command(words, effect)];
     let rollout = if let ClaimId::Rollout(name) = claim { facts.config.rollouts.get(name) } else { None };
     let object = rollout.map(|it| format!("{}/{}", rollout::resource(it.key.group).kind.to_lowercase(), it.name()));
     let (object, id) = (object.unwrap_or_default(), claim.to_string());
-    match reason {
-        Draining(blockers) | DrainTimedOut(blockers) => {
-            let is_leaving =
-                |id| facts.workloads.as_ref().and_then(|all| all.get(id)).is_some_and(|it| it.gone_by.is_some());
-            let pods = blockers.iter().map(|blocker| &blocker.pod).filter(|pod| !is_leaving(*pod)).take(PODS);
+    let Some(fix) = reason.advice(claim, node).fix else { return Vec::new() };
+    match &fix {
+        Fix::DeletePods(pods) => {
+            let is_leaving = |id| facts.workloads.as_ref().and_then(|all| all.get(id)).is_some_and(|it| it.gone_by.is_some());
             let effect = "ends the pod's work, whatever protects it, so that the drain goes on";
+            let pods = pods.iter().filter(|pod| !is_leaving(*pod)).take(PODS);
             pods.map(|pod| command(&["kubectl", "-n", &pod.namespace, "delete", "pod", &pod.name], effect)).collect()
         }
         // A kubelet can edit its own node's record, and kubectl would take this for a flag.
-        Failed { pod, .. } | CannotStart { pod, .. } if pod.starts_with('-') => Vec::new(),
-        Failed { pod, .. } => vec![
-            command(
-                &["kubectl", "-n", namespace, "logs", "--all-containers", "--ignore-errors", pod],
-                "shows what the step printed",
-            ),
+        Fix::RetryPod(pod) | Fix::DescribePod(pod) if pod.starts_with('-') => Vec::new(),
+        Fix::RetryPod(pod) => vec![
+            command(&["kubectl", "-n", namespace, "logs", "--all-containers", "--ignore-errors", pod], "shows what the step printed"),
             command(&["kubectl", "-n", namespace, "delete", "pod", pod], "tries the stage again"),
         ],
-        CannotStart { pod, .. } => {
-            one(&["kubectl", "-n", namespace, "describe", "pod", pod], "shows the kubelet's reason")
-        }
-        Cancelled if rollout.is_some() => one(&["haulout", "resume", node], "lets the rollout have the node again"),
-        Unhealthy(_) => one(&["haulout", "resume", node], "clears the failure, so that the rollout goes on"),
-        ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
-            one(&["kubectl", "delete", &id], "returns the node")
-        }
-        RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => one(&["haulout", "resume", node], "tries again"),
-        Quarantined | ManualRemedy(_) => one(&["haulout", "reboot", node], "reboots the node"),
-        Held { .. } | PausedBy(_) => one(&["haulout", "release", node], "ends the hold"),
-        Paused => one(&["haulout", "resume", &id], "lets the rollout go on, on all its nodes"),
-        Disabled => {
+        Fix::DescribePod(pod) => one(&["kubectl", "-n", namespace, "describe", "pod", pod], "shows the kubelet's reason"),
+        Fix::ResumeNode if rollout.is_some() => one(&["haulout", "resume", node], "lets the rollout go on with the node"),
+        Fix::ResumeNode => one(&["haulout", "resume", node], "tries again"),
+        Fix::DeleteClaim => one(&["kubectl", "delete", &id], "returns the node"),
+        Fix::Reboot => one(&["haulout", "reboot", node], "reboots the node"),
+        Fix::EndHold => one(&["haulout", "release", node], "ends the hold"),
+        Fix::ResumeRollout => one(&["haulout", "resume", &id], "lets the rollout go on, on all its nodes"),
+        Fix::EnableRollout => {
             let mark = rollout.map(|it| keys::prefixed(it.key.group, "disable-")).unwrap_or_default();
             one(&["kubectl", "annotate", &object, &mark], "enables the rollout, on all its nodes")
         }
-        Ignored => one(&["haulout", "nodewright", "node", "unignore", node], "lets rollouts have the node"),
-        Untolerated(taint) => {
+        Fix::EditRollout => one(&["kubectl", "edit", &object], "fixes the rollout"),
+        Fix::Unignore => one(&["haulout", "nodewright", "node", "unignore", node], "lets rollouts have the node"),
+        Fix::RemoveTaint(taint) => {
             one(&["kubectl", "taint", "node", node, &format!("{}:{}-", taint.key, taint.effect)], "removes the taint")
         }
-        Invalid(_) | PolicyMissing(_) | StillInstalled(_) | DependencyUninstalled { .. } if rollout.is_some() => {
-            one(&["kubectl", "edit", &object], "mends the rollout")
-        }
-        BreakerTripped { policy, .. } => {
+        Fix::ResetBreaker(policy) => {
             one(&["haulout", "breaker", "reset", policy], "lets quarantines and repairs go on, in the whole pool")
         }
-        AwaitingBudget(policy) | AwaitingTurn { policy, .. } => {
-            one(&["kubectl", "edit", "fleetpolicy", policy], "to raise maxUnavailable")
-        }
-        OutsideWindow { policy, .. } => one(&["kubectl", "edit", "fleetpolicy", policy], "to change its windows"),
-        HealthUnknown | RivalOperator(_) | RivalRepairer(_) => {
-            one(&["haulout", "doctor"], "checks the agents and the operator")
-        }
-        _ => Vec::new(),
+        Fix::EditPolicy(policy) => one(&["kubectl", "edit", "fleetpolicy", policy], "to relax the limit that it waits for"),
+        Fix::Doctor => one(&["haulout", "doctor"], "checks the agents and the operator"),
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use haulout_api::{events, one_line};
-use haulout_core::{ClaimId, Facts, Node, Reason, Status};
+use haulout_core::{ClaimId, Done, Facts, Node, Person, Reason, Status};
 use haulout_health::Vision;
 use haulout_operator::Observer;
 
@@ -90,23 +90,22 @@ fn circumstances(facts: &Facts, node: &Node, cordon: Option<Cordon>, faults: &[F
             let is_ruled_out =
                 facts.faults().and_then(|all| all.get(&fault.id)).is_some_and(|it| it.quarantine.is_none());
             let why = match &facts.config.rival_repairer {
-                Some(rival) => Reason::RivalRepairer(rival.clone()).to_string(),
+                Some(rival) => Reason::Person(Person::NvSentinelRunning(rival.clone())).to_string(),
                 None if is_ruled_out => "only reported, because no rule of the policy matches it".to_owned(),
                 None if facts
                     .config
                     .policy_for(&node.labels)
                     .is_none_or(|it| it.mode == haulout_core::Mode::Observe) =>
                 {
-                    Reason::Observed.to_string()
+                    Reason::Done(Done::Observed).to_string()
                 }
                 None => "no incident has been opened; work on the node may be expected to cause it".to_owned(),
             };
             (State::Faulty, format!("{} ({why})", fault.summary))
         });
-    let frozen = node
-        .unreadable_record
-        .clone()
-        .map(|error| (State::NeedsPerson, Reason::UnreadableRecord(error).explain(&ClaimId::NewNode, &node.name)));
+    let frozen = node.unreadable_record.clone().map(|error| {
+        (State::NeedsPerson, Reason::Person(Person::UnreadableRecord(error)).explain(&ClaimId::NewNode, &node.name))
+    });
     let inherited = node.inherited_quarantine.as_ref().map(|_| {
         let note = "NVSentinel quarantined it. No incident opens until that is taken over, which needs the node's agent \
                     and a policy in Quarantine or Repair mode";

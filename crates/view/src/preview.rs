@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use haulout_core::{Blocker, ClaimId, Fleet, Obstacle, Outing, PodId, Reason, Standstill};
+use haulout_core::{Blocker, ClaimId, Fleet, Obstacle, Outing, Person, PodId, Reason, Standstill};
 use haulout_operator::{Observer, Proposal};
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -108,7 +108,9 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
 
     let (config, mut work) = (fleet.config(), BTreeMap::<String, Work>::new());
     for (name, rollout) in &config.rollouts {
-        if let Some(Reason::Invalid(problem)) = rollout.halted.as_ref().filter(|_| rollouts.contains(name)) {
+        if let Some(Reason::Person(Person::InvalidRollout(problem))) =
+            rollout.halted.as_ref().filter(|_| rollouts.contains(name))
+        {
             bail!("rollout {name}: {problem}");
         }
         let proposed =
@@ -147,7 +149,7 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
     let mut causes = BTreeMap::<(String, String), Blocked>::new();
     // A hold that is in force is doing all that it was asked to.
     for Standstill { claim, node, reason } in
-        forecast.standstills.into_iter().filter(|it| !matches!(it.reason, Reason::Held { .. }))
+        forecast.standstills.into_iter().filter(|it| !matches!(it.reason, Reason::Person(Person::Held { .. })))
     {
         let new = || Blocked { nodes: Vec::new(), message: reason.explain(&claim, &node) };
         causes.entry((work_of(&claim), reason.to_string())).or_insert_with(new).nodes.push(node.clone());

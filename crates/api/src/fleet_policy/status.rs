@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{Breaker, Reason};
+use haulout_core::{Breaker, Person, Reason};
 use haulout_health::Vision;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -91,8 +91,9 @@ impl FleetPolicy {
             )
         });
         let waiting = "Faulty nodes are waiting, because maxUnavailable is used up. See `kubectl get incidents`";
-        let rival =
-            news.rival.map(|rival| format!("Faults are {}. Scale it to zero", Reason::RivalRepairer(rival.to_owned())));
+        let rival = news.rival.map(|rival| {
+            format!("Faults are {}. Scale it to zero", Reason::Person(Person::NvSentinelRunning(rival.to_owned())))
+        });
         FleetPolicyStatus {
             observed_generation: self.metadata.generation.unwrap_or_default(),
             conditions: vec![

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_core::{
-    AppliedTaint, Cordon, Episode, Node, Plan, Quarantined, RankedLabel, Reason, Record, Taint, whole_seconds,
+    AppliedTaint, Cordon, Episode, External, Node, Person, Plan, Quarantined, RankedLabel, Reason, Record, Taint,
+    Working, whole_seconds,
 };
 use haulout_health::{Health, conditions, quarantine_annotation};
 use jiff::Timestamp;
@@ -132,14 +133,18 @@ fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quaran
 
 fn state(reason: &Reason, episode: &Episode) -> &'static str {
     match reason {
-        Reason::AwaitingRecovery | Reason::Settling(_) | Reason::Validating(_) => "remediation-succeeded",
-        Reason::NoGpu if episode.drained.is_none() => "drain-failed",
-        Reason::CustomDrainFailed { .. } => "drain-failed",
-        Reason::RepairsSpent(_) | Reason::ManualRemedy(_) | Reason::NoGpu => "remediation-failed",
-        Reason::ValidationFailed(_) | Reason::RepeatOffender(_) => "remediation-failed",
+        Reason::External(External::AwaitingRecovery)
+        | Reason::Working(Working::Settling(_))
+        | Reason::Working(Working::Validating(_)) => "remediation-succeeded",
+        Reason::Person(Person::NoGpu) if episode.drained.is_none() => "drain-failed",
+        Reason::Person(Person::CustomDrainFailed { .. }) => "drain-failed",
+        Reason::Person(Person::RepairsSpent(_))
+        | Reason::Person(Person::ManualRemedy(_))
+        | Reason::Person(Person::NoGpu) => "remediation-failed",
+        Reason::Person(Person::ValidationFailed(_)) | Reason::Person(Person::RepeatOffender(_)) => "remediation-failed",
         _ if episode.open_trial().is_some() => "remediating",
-        Reason::Draining(_) | Reason::CustomDrain(_) => "draining",
-        Reason::Quarantined | Reason::CollectingLogs => "drain-succeeded",
+        Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)) => "draining",
+        Reason::Person(Person::Quarantined) | Reason::Working(Working::CollectingLogs) => "drain-succeeded",
         _ => "quarantined",
     }
 }

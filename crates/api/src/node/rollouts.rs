@@ -33,7 +33,7 @@ pub(super) fn project(marks: &mut Marks, node: &Node, config: &Config, plan: &Pl
     // A rollout that cannot start may have a name that makes no valid key.
     for rollout in config.rollouts.values().filter(|rollout| RolloutMark::fits(rollout.name())) {
         match plan.reasons.get(&rollout.claim()) {
-            None | Some(Reason::Complete) if rollout.deleting => clear(marks, &rollout.key, plan),
+            None | Some(Reason::COMPLETE) if rollout.deleting => clear(marks, &rollout.key, plan),
             Some(reason) => {
                 project_rollout(marks, &rollout.key, reason, plan);
                 statuses.extend((!rollout.disabled).then(|| (rollout.as_ref(), reason.status())));

@@ -1,6 +1,6 @@
 //! A rollout's conditions, under NodeWright's names.
 
-use haulout_core::{NodeProgress, Obstacle, Reason, Stage, State, Status, Summary};
+use haulout_core::{NodeProgress, Obstacle, Person, Reason, Stage, State, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -34,11 +34,14 @@ pub(super) fn all(summary: &Summary, conditions: &Conditions) -> Vec<Condition> 
         let nodes = with(summary, applies);
         (kind, !nodes.is_empty(), kind, tally(&nodes, what))
     };
-    let missing = summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::PolicyMissing(_)));
+    let missing =
+        summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Person(Person::PolicyMissing(_))));
     let mut standing = vec![
         ("Ready", status == Status::Complete, reason, message),
-        flag("TaintNotTolerable", "with a taint that is not tolerated", |r| matches!(r, Reason::Untolerated(_))),
-        flag("NodesIgnored", "ignored", |r| *r == Reason::Ignored),
+        flag("TaintNotTolerable", "with a taint that is not tolerated", |r| {
+            matches!(r, Reason::Person(Person::Untolerated(_)))
+        }),
+        flag("NodesIgnored", "ignored", |r| *r == Reason::Person(Person::Ignored)),
         flag("ApplyPackage", "at work", |r| r.status() == Status::InProgress),
     ];
     standing.extend(missing.map(|r| ("DeploymentPolicyNotFound", true, "DeploymentPolicyNotFound", r.to_string())));
@@ -69,15 +72,18 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         };
         summary.nodes.iter().filter(is_uninstalling).collect()
     };
-    let blocked = finding("Blocked", "DependencyUninstalled", |r| matches!(r, Reason::DependencyUninstalled { .. }))
-        .or_else(|| finding("Blocked", "PackageStillInstalled", |r| matches!(r, Reason::StillInstalled(_))))
-        .or_else(|| finding("Blocked", "NonInterruptPodsRunning", is_behind_protected_pods));
+    let blocked = finding("Blocked", "DependencyUninstalled", |r| {
+        matches!(r, Reason::Person(Person::DependencyUninstalled { .. }))
+    })
+    .or_else(|| finding("Blocked", "PackageStillInstalled", |r| matches!(r, Reason::Person(Person::StillInstalled(_)))))
+    .or_else(|| finding("Blocked", "NonInterruptPodsRunning", is_behind_protected_pods));
     let drains = with(summary, |reason| drain_causes(reason).next().is_some());
     let cause = drains
         .iter()
         .flat_map(|node| drain_causes(node.reason))
         .reduce(|a, b| if a == b { a } else { "MultipleCauses" });
-    let invalid = summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Invalid(_)));
+    let invalid =
+        summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Person(Person::InvalidRollout(_))));
     [
         invalid.map(|reason| ("Invalid", "InvalidSpec", reason.to_string())),
         blocked,
@@ -86,7 +92,7 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         explained("UninstallInProgress", "UninstallInProgress", uninstalling(false)),
         explained("UninstallFailed", "UninstallPodFailing", uninstalling(true)),
         finding("NodeStateMalformed", "ParseError", is_malformed),
-        finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Unhealthy(_))),
+        finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
         stopped(summary),
         (summary.nodes.is_empty() && !summary.rollout.deleting)
             .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_core::NO_NODE_SELECTED.to_owned())),
@@ -101,7 +107,7 @@ fn with<'s, 'a>(summary: &'s Summary<'a>, applies: fn(&Reason) -> bool) -> Vec<&
 }
 
 fn is_malformed(reason: &Reason) -> bool {
-    matches!(reason, Reason::UnreadableEntries(_) | Reason::UnreadableRecord(_))
+    matches!(reason, Reason::Person(Person::UnreadableEntries(_)) | Reason::Person(Person::UnreadableRecord(_)))
 }
 
 fn is_behind_protected_pods(reason: &Reason) -> bool {
@@ -109,7 +115,7 @@ fn is_behind_protected_pods(reason: &Reason) -> bool {
 }
 
 fn cannot_pull(reason: &Reason) -> bool {
-    matches!(reason, Reason::CannotStart { trouble: text, .. } | Reason::Failed { cause: text, .. }
+    matches!(reason, Reason::Person(Person::CannotStart { trouble: text, .. }) | Reason::Person(Person::Failed { cause: text, .. })
         if text.contains(crate::pod::CANNOT_BE_PULLED))
 }
 
@@ -144,9 +150,9 @@ fn deletion_blocked(summary: &Summary) -> Option<Finding> {
     let has = |applies| summary.rollout.deleting && !with(summary, applies).is_empty();
     let (reason, message) = if has(is_malformed) {
         ("MalformedNodeState", "A node's state is unreadable; mend or remove its annotation")
-    } else if has(|reason| *reason == Reason::Paused) {
+    } else if has(|reason| *reason == Reason::Person(Person::Paused)) {
         ("PausedWithPendingUninstall", "Packages must be uninstalled first; remove the pause annotation")
-    } else if has(|reason| *reason == Reason::Disabled) {
+    } else if has(|reason| *reason == Reason::Person(Person::Disabled)) {
         ("DisabledWithPendingUninstall", "Packages must be uninstalled first; remove the disable annotation")
     } else if has(|reason| matches!(reason.status(), Status::Blocked | Status::Erroring)) {
         ("UninstallStuck", "Some nodes cannot uninstall; see nodeReasons, or set uninstall.enabled to false")
@@ -169,7 +175,7 @@ impl RolloutObject {
     }
 
     pub fn status_under_rival(&self, namespace: &str, now: Timestamp) -> RolloutStatus {
-        self.noting(RIVAL, Reason::RivalOperator(namespace.to_owned()).to_string(), now)
+        self.noting(RIVAL, Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), now)
     }
 
     pub fn status_when_shadowed(&self, now: Timestamp) -> RolloutStatus {

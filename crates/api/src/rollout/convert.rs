@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_core::{
-    Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, PodSelector, Reason,
-    Requirement, Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
+    Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Person, PodSelector,
+    Reason, Requirement, Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
 use k8s_openapi::api::core::v1 as k8s;
 
@@ -48,7 +48,7 @@ impl RolloutObject {
         ]
         .into_iter()
         .find_map(Option::<&String>::cloned);
-        let rival = surroundings.rival.map(|namespace| Reason::RivalOperator(namespace.to_owned()));
+        let rival = surroundings.rival.map(|namespace| Reason::Person(Person::NodeWrightRunning(namespace.to_owned())));
         let deleting = self.metadata.deletion_timestamp.is_some();
         // A rollout whose policy was deleted with it still uninstalls, one node at a time.
         let unpaced = deployment.as_ref().err().filter(|_| !deleting).cloned();
@@ -78,7 +78,7 @@ impl RolloutObject {
             paused: is_set("pause"),
             disabled: is_set("disable"),
             deleting,
-            halted: rival.or(invalid.map(Reason::Invalid)).or(unpaced),
+            halted: rival.or(invalid.map(Reason::Person(Person::InvalidRollout))).or(unpaced),
         }
     }
 
@@ -101,8 +101,8 @@ impl RolloutObject {
 
     fn deployment(&self, surroundings: &Surroundings) -> Result<Option<Deployment>, Reason> {
         let Some(name) = self.policy_name() else { return Ok(None) };
-        let policy = surroundings.policy.ok_or_else(|| Reason::PolicyMissing(name.to_owned()))?;
-        let invalid = |problem| Reason::Invalid(format!("DeploymentPolicy {name}: {problem}"));
+        let policy = surroundings.policy.ok_or_else(|| Reason::Person(Person::PolicyMissing(name.to_owned())))?;
+        let invalid = |problem| Reason::Person(Person::InvalidRollout(format!("DeploymentPolicy {name}: {problem}")));
         let mut deployment = policy.to_deployment(name).map_err(invalid)?;
         if let Some(options) = &self.spec.deployment_policy_options {
             deployment.reset_on_completion = options.reset_batch_state_on_completion;

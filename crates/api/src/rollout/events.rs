@@ -1,6 +1,6 @@
 //! Kubernetes Events about a rollout: one for each change of its status, and one for each node that newly fails.
 
-use haulout_core::{Reason, Summary, digest};
+use haulout_core::{Person, Reason, Summary, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::api::ObjectMeta;
@@ -18,8 +18,8 @@ impl RolloutObject {
         });
         let failures = summary.nodes.iter().filter_map(|progress| {
             let (name, reason) = match progress.reason {
-                Reason::DrainTimedOut(_) => (&progress.node.name, "DrainTimeout"),
-                Reason::Failed { .. } => (&progress.node.name, "StageFailed"),
+                Reason::Person(Person::DrainTimedOut(_)) => (&progress.node.name, "DrainTimeout"),
+                Reason::Person(Person::Failed { .. }) => (&progress.node.name, "StageFailed"),
                 _ => return None,
             };
             let why = status.node_reasons.get(name)?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use haulout_api::fleet_policy::StoredBreaker;
-use haulout_core::Reason;
+use haulout_core::{Person, Reason};
 use haulout_view::PoolView;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
@@ -54,7 +54,7 @@ fn step(scene: &Scene, pool: &PoolView) -> Step {
         return step.saying(["its breaker has not tripped"]);
     }
     let fleet = scene.observer().fleet();
-    let is_stopped = |reason: &Reason| matches!(reason, Reason::BreakerTripped { policy, .. } if *policy == pool.name);
+    let is_stopped = |reason: &Reason| matches!(reason, Reason::Person(Person::BreakerTripped { policy, .. }) if *policy == pool.name);
     let waiting: Vec<_> = fleet.names().filter(|node| fleet.reasons(node).any(|(_, it)| is_stopped(it))).collect();
     let nodes = match waiting.len() {
         0 => "no faulty node is waiting for it".to_owned(),

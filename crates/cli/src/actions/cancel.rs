@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use haulout_core::{ClaimId, Node, Reason, Taint};
+use haulout_core::{ClaimId, Node, Person, Reason, Taint};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
@@ -62,7 +62,7 @@ pub async fn run(Options { nodes, manner }: Options, connection: &Connection) ->
 fn step(subject: &Subject) -> Result<Step> {
     let (node, name, record) = (subject.node, subject.name(), &subject.node.state.record);
     if let Some(error) = node.unreadable_record.clone() {
-        bail!("node/{name} is {}", Reason::UnreadableRecord(error).explain(&ClaimId::NewNode, name));
+        bail!("node/{name} is {}", Reason::Person(Person::UnreadableRecord(error)).explain(&ClaimId::NewNode, name));
     }
     let Some(lever) = Lever::of(node) else { return nothing_to_lift(subject) };
 

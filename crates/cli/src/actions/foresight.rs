@@ -1,6 +1,6 @@
 //! What would follow from a new claim on a node: the planner's answer, and the policy's settings in words.
 
-use haulout_core::{ClaimId, DrainMode, DrainWish, Facts, Plan, Policy, Reason, Status};
+use haulout_core::{ClaimId, DrainMode, DrainWish, Facts, Person, Plan, Policy, Queued, Reason, Status};
 use jiff::Timestamp;
 
 use super::scene::Subject;
@@ -27,7 +27,7 @@ pub fn rehearse(subject: &Subject, change: impl FnOnce(&mut Facts)) -> Plan {
 
 /// A rollout that waits for its turn needs no more room once the node is out, and keeps to its own way of draining.
 pub fn riders(subject: &Subject) -> Vec<String> {
-    let waits = |reason: &Reason| reason.awaits_pool() || *reason == Reason::AwaitingBatch;
+    let waits = |reason: &Reason| reason.awaits_pool() || *reason == Reason::Queued(Queued::AwaitingBatch);
     let rollouts = subject.reasons().filter(|(claim, reason)| matches!(claim, ClaimId::Rollout(_)) && waits(reason));
     rollouts
         .map(|(claim, _)| format!("{claim} may start once it is cordoned, and evicts pods other than jobs"))
@@ -41,8 +41,9 @@ pub fn creation_time(subject: &Subject) -> Timestamp {
 
 /// What keeps `claim` from going ahead, other than the budget and the drain.
 pub fn obstacle(plan: &Plan, claim: &ClaimId) -> Option<String> {
-    let is_obstacle =
-        |reason: &&Reason| !matches!(reason, Reason::Held { .. }) && reason.status() != Status::InProgress;
+    let is_obstacle = |reason: &&Reason| {
+        !matches!(reason, Reason::Person(Person::Held { .. })) && reason.status() != Status::InProgress
+    };
     plan.reasons.get(claim).filter(is_obstacle).map(|reason| format!("but for now: {reason}"))
 }
 

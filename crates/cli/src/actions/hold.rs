@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use haulout_api::NodeHold;
 use haulout_api::ask::{AskObject, HoldDrain, NodeHoldSpec};
-use haulout_core::{Ask, ClaimId, DrainWish, Reason, Wish};
+use haulout_core::{Ask, ClaimId, Done, DrainWish, Person, Reason, Wish};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -119,7 +119,11 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
     let spares_pods = wish.drain == DrainWish::Skip;
 
     let has_ended = |(claim, reason): (&ClaimId, &Reason)| {
-        *claim == id && matches!(reason, Reason::Expired | Reason::Cancelled | Reason::NodeGone)
+        *claim == id
+            && matches!(
+                reason,
+                Reason::Done(Done::Expired) | Reason::Person(Person::Cancelled) | Reason::Done(Done::NodeGone)
+            )
     };
     Ok(match subject.facts.asks.get(&id) {
         None => step.harmless_if(spares_pods && wish.pauses_work).doing(target, Write::Create(manifest), "created"),
@@ -136,7 +140,7 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
             let ends_sooner = wish.until.is_some_and(|until| old.until.is_none_or(|old| until < old));
             let is_weaker = ends_sooner || old.pauses_work && !wish.pauses_work;
             (manifest["metadata"]["uid"], manifest["spec"]["until"]) = (json!(uid), json!(wish.until));
-            let old = Reason::Held { reason: old.reason.clone(), until: old.until };
+            let old = Reason::Person(Person::Held { reason: old.reason.clone(), until: old.until });
             let step = step.saying([format!("this takes the place of: {old}")]).harmless_if(spares_pods && !is_weaker);
             step.doing(target, Write::Merge(manifest), "configured")
         }

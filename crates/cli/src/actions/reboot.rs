@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use haulout_api::RebootNode;
-use haulout_core::{DrainWish, Means, Reason, Request, RequestId, RequestKind, digest, object_name};
+use haulout_core::{Done, DrainWish, Means, Person, Reason, Request, RequestId, RequestKind, digest, object_name};
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -58,8 +58,10 @@ fn step(subject: &Subject) -> Result<Step> {
     let request = Request { uid: suffix, created: foresight::creation_time(subject), ..Request::default() };
     let plan = foresight::rehearse(subject, |facts| _ = facts.requests.insert(id.clone(), request));
     match plan.reasons.get(&id.claim()) {
-        Some(Reason::RequestFailed(cause)) => bail!("node/{name}: a reboot would be {cause}; edit its FleetPolicy"),
-        Some(Reason::RivalRepairer(rival)) => {
+        Some(Reason::Done(Done::RequestFailed(cause))) => {
+            bail!("node/{name}: a reboot would be {cause}; edit its FleetPolicy")
+        }
+        Some(Reason::Person(Person::NvSentinelRunning(rival))) => {
             bail!(
                 "node/{name}: NVSentinel's Deployment {rival} is running, and may reboot it undrained; scale that to zero"
             )
@@ -73,7 +75,7 @@ fn step(subject: &Subject) -> Result<Step> {
         Means::Manual => "then waits for somebody to reboot it, because its policy's provider is manual",
         Means::Provider { .. } => "is then rebooted, by its policy's provider",
     };
-    let holds = subject.reasons().filter(|(_, reason)| matches!(reason, Reason::Held { .. }));
+    let holds = subject.reasons().filter(|(_, reason)| matches!(reason, Reason::Person(Person::Held { .. })));
     let target = Target::of::<RebootNode>(&id.name);
     let manifest = target.manifest(json!({"nodeName": name}));
     let step = subject.step().saying([foresight::cordon(subject, true)]);

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use haulout_api::NodeHold;
-use haulout_core::{Ask, ClaimId, Reason, Wish};
+use haulout_core::{Ask, ClaimId, Person, Reason, Wish};
 use haulout_view::Cordon;
 
 use super::scene::{Nodes, Scene, Subject};
@@ -30,8 +30,9 @@ fn step(subject: &Subject) -> Result<Step> {
     let holds: Vec<_> = subject.facts.asks.iter().filter(|(id, _)| matches!(id, ClaimId::Hold(_))).collect();
     let is_hold = |claim: &str| holds.iter().any(|(id, _)| id.to_string() == claim);
     let others: Vec<_> = subject.view.claims.iter().filter(|claim| !is_hold(&claim.claim)).collect();
-    let is_paused =
-        |claim: &str| subject.reasons().any(|it| matches!(it.1, Reason::PausedBy(_)) && it.0.to_string() == claim);
+    let is_paused = |claim: &str| {
+        subject.reasons().any(|it| matches!(it.1, Reason::Person(Person::PausedBy(_))) && it.0.to_string() == claim)
+    };
 
     let mut remains = Vec::new();
     for claim in &others {

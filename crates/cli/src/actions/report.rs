@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use haulout_api::maintenance_request::{MaintenanceRequestSpec, NAME_KEY};
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, MaintenanceRequest};
-use haulout_core::{ClaimId, DrainWish, Mode, Plan, Reason, Status, digest, object_name};
+use haulout_core::{ClaimId, Done, DrainWish, Mode, Person, Plan, Reason, Status, Working, digest, object_name};
 use haulout_health::limits::{MAX_MESSAGE_BYTES, validate_check};
 use haulout_health::{Action, Fault, HealthEvent};
 use jiff::Timestamp;
@@ -144,10 +144,10 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let (observer, node, id) = (subject.scene.observer(), subject.node, request.name_any());
     let only = |why: String| Ok(vec![format!("gets the fault, which is {why}")]);
     let Some(policy) = subject.policy().filter(|policy| policy.mode > Mode::Observe) else {
-        return only(Reason::Observed.to_string());
+        return only(Reason::Done(Done::Observed).to_string());
     };
     if let Some(rival) = subject.facts.config.rival_repairer.clone() {
-        return only(Reason::RivalRepairer(rival).to_string());
+        return only(Reason::Person(Person::NvSentinelRunning(rival)).to_string());
     }
     ensure!(node.unreadable_record.is_none(), "node/{0} is frozen; see `haulout why {0}`", node.name);
     let compile = |it: &FleetPolicy| it.compile().ok().or_else(|| it.as_accepted()?.compile().ok());
@@ -172,14 +172,17 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
         return only("not acted on for now, because work on the node is expected to cause it".to_owned());
     };
     let mut effects = Vec::new();
-    if policy.mode >= Mode::Quarantine && *reason != Reason::Marked {
+    if policy.mode >= Mode::Quarantine && *reason != Reason::Person(Person::Marked) {
         effects.push(foresight::cordon(subject, true));
         effects.extend(foresight::drain(subject, DrainWish::ByPolicy, true));
     }
-    let is_on_its_way = !matches!(reason, Reason::Repairing { .. }) && reason.status() != Status::Erroring;
+    let is_on_its_way =
+        !matches!(reason, Reason::Working(Working::Repairing { .. })) && reason.status() != Status::Erroring;
     let remedy = policy.repair.actions.get(&fault.action).filter(|_| policy.mode == Mode::Repair && is_on_its_way);
     effects.push(match reason {
-        Reason::Repairing { kind, .. } => format!("is then repaired by a {kind}, as FleetPolicy {} says", policy.name),
+        Reason::Working(Working::Repairing { kind, .. }) => {
+            format!("is then repaired by a {kind}, as FleetPolicy {} says", policy.name)
+        }
         reason => format!("under FleetPolicy {}, comes to: {reason}", policy.name),
     });
     effects.extend(remedy.map(|remedy| format!("the policy answers {} with a {}", fault.action, remedy.kind())));

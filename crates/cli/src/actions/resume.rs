@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use haulout_api::{keys, rollout};
-use haulout_core::{ClaimId, Reason, Status};
+use haulout_core::{ClaimId, Person, Reason, Status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
@@ -90,7 +90,7 @@ fn for_rollout(scene: &Scene, name: &str) -> Result<Step> {
         fleet.names().filter(|node| fleet.reasons(node).any(|(claim, reason)| *claim == id && holds(reason))).collect()
     };
     let target = Target { resource: rollout::resource(object.group), namespace: None, name: name.to_owned() };
-    let cancelled = nodes_where(|reason| *reason == Reason::Cancelled);
+    let cancelled = nodes_where(|reason| *reason == Reason::Person(Person::Cancelled));
     let remains = [
         rollout.halted.as_ref().map(ToString::to_string),
         rollout.disabled.then(|| {
@@ -110,7 +110,8 @@ fn for_rollout(scene: &Scene, name: &str) -> Result<Step> {
     if !rollout.paused {
         return Ok(step.saying(["it is not paused"]).saying(remains));
     }
-    let left = nodes_where(|reason| reason.status() != Status::Complete && *reason != Reason::Cancelled);
+    let left =
+        nodes_where(|reason| reason.status() != Status::Complete && *reason != Reason::Person(Person::Cancelled));
     let (packages, count) = (object.package_list(), counted(left.len(), "node"));
     let named = if left.is_empty() { String::new() } else { format!(": {}", some_of(left.iter(), NAMED)) };
     let patch =

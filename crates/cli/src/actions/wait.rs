@@ -7,7 +7,7 @@ use futures::StreamExt;
 use haulout_api::RebootNode;
 use haulout_api::request::RequestObject;
 use haulout_api::watching::Retrying;
-use haulout_core::{ClaimId, Reason, RequestId, RequestKind, RequestProgress};
+use haulout_core::{ClaimId, External, Reason, RequestId, RequestKind, RequestProgress, Working};
 use jiff::SignedDuration;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
@@ -72,9 +72,13 @@ impl Waiter {
             None | Some(RequestProgress::Resetting(..)) => return,
             Some(RequestProgress::Waiting(message)) => message,
             Some(RequestProgress::AwaitingActor) => {
-                Reason::AwaitingActor(ClaimId::Request(RequestId { kind: RequestKind::Reboot, name })).to_string()
+                Reason::External(External::AwaitingActor(ClaimId::Request(RequestId {
+                    kind: RequestKind::Reboot,
+                    name,
+                })))
+                .to_string()
             }
-            Some(RequestProgress::Issued(_)) => Reason::Rebooting.to_string(),
+            Some(RequestProgress::Issued(_)) => Reason::Working(Working::Rebooting).to_string(),
             Some(RequestProgress::Succeeded) => {
                 self.pending.remove(&name);
                 return say(self.output, |screen| screen.line(format!("node/{node} rebooted")));

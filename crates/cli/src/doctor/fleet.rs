@@ -1,6 +1,6 @@
 //! What keeps a running operator from seeing or acting.
 
-use haulout_core::{ClaimId, Node, Reason};
+use haulout_core::{ClaimId, Node, Person, Reason};
 use haulout_health::Vision;
 use haulout_operator::Observer;
 use haulout_view::FleetView;
@@ -35,12 +35,12 @@ pub fn blind_monitors(observer: &Observer) -> Vec<Finding> {
 pub fn rivals(observer: &Observer) -> Vec<Finding> {
     let nodewright = observer.rival().map(|namespace| {
         let remedy = format!("Find its Deployment with `kubectl -n {namespace} get deployments`");
-        Finding::problem(Reason::RivalOperator(namespace.to_owned()).to_string(), remedy)
+        Finding::problem(Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), remedy)
     });
     let nvsentinel = observer.fleet().config().rival_repairer.as_ref().map(|rival| {
         let (namespace, name) = rival.split_once('/').unwrap_or(("default", rival));
         let remedy = format!("To let Haulout act, run `kubectl -n {namespace} scale deployment/{name} --replicas=0`");
-        Finding::problem(format!("faults are {}", Reason::RivalRepairer(rival.clone())), remedy)
+        Finding::problem(format!("faults are {}", Reason::Person(Person::NvSentinelRunning(rival.clone()))), remedy)
     });
     let gaps = observer
         .gaps()
@@ -78,11 +78,13 @@ pub fn mistakes(observer: &Observer) -> Vec<Finding> {
 
 pub fn frozen_records(observer: &Observer) -> Vec<Finding> {
     let frozen = nodes(observer).flat_map(|node| {
-        let record = node.unreadable_record.iter().cloned().map(Reason::UnreadableRecord);
-        record.chain(node.unreadable_entries.values().cloned().map(Reason::UnreadableEntries)).map(move |reason| {
-            let remedy = reason.advice(&ClaimId::NewNode, &node.name).unwrap_or_default();
-            Finding::problem(reason.to_string(), remedy).about(&node.name)
-        })
+        let record = node.unreadable_record.iter().cloned().map(Reason::Person(Person::UnreadableRecord));
+        record.chain(node.unreadable_entries.values().cloned().map(Reason::Person(Person::UnreadableEntries))).map(
+            move |reason| {
+                let remedy = reason.advice(&ClaimId::NewNode, &node.name).unwrap_or_default();
+                Finding::problem(reason.to_string(), remedy).about(&node.name)
+            },
+        )
     });
     frozen.collect()
 }

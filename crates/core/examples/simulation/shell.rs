@@ -58,7 +58,7 @@ impl World {
         }
         plan.effects.drain(..).for_each(|effect| self.act(node, effect));
 
-        let is_updated = plan.reasons.get(&ClaimId::Rollout(ROLLOUT.to_owned())) == Some(&Reason::Complete);
+        let is_updated = plan.reasons.get(&ClaimId::Rollout(ROLLOUT.to_owned())) == Some(&Reason::COMPLETE);
         if is_updated && std::mem::take(&mut self.hosts[node].awaits_update) {
             self.rollout.1 -= 1;
             let (began, left) = self.rollout;

@@ -5,70 +5,68 @@
 
 use jiff::SignedDuration;
 
-use super::{Claim, ask, fault, rollout};
-use crate::planner::Pass;
-use crate::{ClaimId, Reason, Taint, Trigger, UNVALIDATED_TAINT, Urgency, Vetting};
+use super::claim::{Claim, Kind, Precedence};
+use crate::needs::{Builder, ClaimState, Needs};
+use crate::view::View;
+use crate::{ClaimId, External, Reason, Taint, Trigger, UNVALIDATED_TAINT, Urgency, Vetting};
 
 /// An older node without the taint may have jobs already.
 const NEW: SignedDuration = SignedDuration::from_mins(10);
 
-pub(super) struct NewNodeClaim;
+pub(crate) struct NewNodes;
+struct NewNode;
 
-pub(super) fn derive(pass: &mut Pass) -> Option<NewNodeClaim> {
-    let (tests, claim) = (pass.rules().validation.tests_after(Trigger::NewNode), ClaimId::NewNode);
-    let is_tainted = pass.node.state.has_taint(&Taint::no_schedule(UNVALIDATED_TAINT));
-    match pass.record().vetting {
-        None if !tests.is_empty() && (is_tainted || pass.now.duration_since(pass.node.created) < NEW) => {}
-        Some(Vetting::Pending)
-            if !pass.is_proven(&claim, &tests) && (is_tainted || pass.record().keeps_out(&claim)) => {}
-        Some(Vetting::Pending) => {
-            NewNodeClaim.cancel(pass);
-            return None;
+fn is_unvalidated(view: &View) -> bool {
+    let (tests, record, claim) =
+        (view.rules().validation.tests_after(Trigger::NewNode), view.record(), ClaimId::NewNode);
+    let is_tainted = view.node.state.has_taint(&Taint::no_schedule(UNVALIDATED_TAINT));
+    match record.vetting {
+        None => !tests.is_empty() && (is_tainted || view.now.duration_since(view.node.created) < NEW),
+        Some(Vetting::Pending) => !record.is_proven(&claim, &tests) && (is_tainted || record.keeps_out(&claim)),
+        Some(Vetting::Done) => false,
+    }
+}
+
+fn finish(view: &mut View) {
+    view.state.record.vetting = Some(Vetting::Done);
+    view.state.set_taint(Taint::no_schedule(UNVALIDATED_TAINT), false);
+}
+
+impl Kind for NewNodes {
+    fn observe(&self, view: &mut View) {
+        if view.record().vetting == Some(Vetting::Pending) && !is_unvalidated(view) {
+            finish(view);
         }
-        None | Some(Vetting::Done) => return None,
     }
-    Some(NewNodeClaim)
-}
 
-fn set_taint(pass: &mut Pass, is_wanted: bool) {
-    let (state, taint) = (&mut pass.plan.state, Taint::no_schedule(UNVALIDATED_TAINT));
-    if !is_wanted {
-        state.taints.retain(|had| !had.takes_place_of(&taint));
-    } else if !state.has_taint(&taint) {
-        state.taints.insert(taint);
-    }
-}
-
-impl NewNodeClaim {
-    fn proceed(&self, pass: &mut Pass) -> Result<(), Reason> {
-        let claim = self.id();
-        if !pass.stay_out(&claim) {
-            rollout::required_first(pass).map_or(Ok(()), |first| Err(Reason::Behind(first)))?;
-            pass.node.ready.then_some(()).ok_or(Reason::NotReady)?;
-            pass.take_out(&claim, Urgency::Requested)?;
+    fn cancel(&self, view: &mut View) {
+        if is_unvalidated(view) {
+            finish(view);
         }
-        pass.validate(&claim, &pass.rules().validation.tests_after(Trigger::NewNode), |pass| {
-            ask::await_release(pass)?;
-            fault::repair_first(pass).map_or(Ok(()), |first| Err(Reason::Behind(first)))
-        })
+    }
+
+    fn claims<'a>(&self, view: &View<'a>) -> Vec<Box<dyn Claim + 'a>> {
+        if is_unvalidated(view) { vec![Box::new(NewNode)] } else { Vec::new() }
     }
 }
 
-impl Claim for NewNodeClaim {
+fn proceed(b: &mut Builder, precedence: &Precedence) -> Result<(), Reason> {
+    if !b.stay_out() {
+        precedence.is_first()?;
+        b.view.node.ready.then_some(()).ok_or(External::NotReady)?;
+        b.take_out(Urgency::Requested)?;
+    }
+    b.validate(&b.view.rules().validation.tests_after(Trigger::NewNode), |_| precedence.may_work())
+}
+
+impl Claim for NewNode {
     fn id(&self) -> ClaimId {
         ClaimId::NewNode
     }
 
-    fn cancel(&self, pass: &mut Pass) {
-        pass.record_mut().vetting = Some(Vetting::Done);
-        set_taint(pass, false);
-    }
-
-    fn advance(&self, pass: &mut Pass) -> Reason {
-        pass.record_mut().vetting = Some(Vetting::Pending);
-        let reason = self.proceed(pass).err().unwrap_or(Reason::Complete);
-        let is_cordoned = pass.record().keeps_out(&self.id());
-        set_taint(pass, !is_cordoned);
-        reason
+    fn needs(self: Box<Self>, view: &View, precedence: Precedence) -> (Reason, Needs) {
+        let mut b = Builder::new(view, self.id());
+        let reason = proceed(&mut b, &precedence).err().unwrap_or(Reason::COMPLETE);
+        (reason, Needs { state: Some(ClaimState::NewNode { is_tainted: !b.is_out() }), ..b.needs })
     }
 }

@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::obstacle::{Blocker, Obstacle};
 pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
 pub use self::rollout::RolloutDrain;
-use crate::{Arrival, DrainWish, Gpus, Node, PROTECT, Policy, Tenancy, Urgency, Workload};
+use crate::{Arrival, DrainWish, Gpus, Node, PROTECT, Policy, Tenancy, Urgency, Workload, after};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -214,9 +214,4 @@ impl Verdict {
 
 fn wait(obstacle: Obstacle) -> Verdict {
     Verdict::Wait { obstacle, until: None }
-}
-
-/// Durations come from users, so the sum may be out of range.
-pub(crate) fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
-    time.checked_add(duration).unwrap_or(Timestamp::MAX)
 }

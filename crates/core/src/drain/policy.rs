@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::SignedDuration;
 use regex::Regex;
 
-use super::{LEAST_GRACE, Obstacle, Occasion, Verdict, after, wait};
-use crate::{DrainWish, Gpus, PodSelector, Resource, Selector, Workload};
+use super::{LEAST_GRACE, Obstacle, Occasion, Verdict, wait};
+use crate::{DrainWish, Gpus, PodSelector, Resource, Selector, Workload, after};
 
 /// What NVSentinel leaves alone by default, with NodeWright's newer namespace.
 static SYSTEM_NAMESPACES: LazyLock<Namespaces> = LazyLock::new(|| {

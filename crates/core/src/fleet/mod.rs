@@ -19,7 +19,7 @@ use crate::admission::{Grant, Ledger};
 use crate::history::History;
 use crate::{
     BatchState, ClaimId, Config, Facts, Node, NodeProgress, PastIncident, Place, Plan, Policy, Reason, Rollout,
-    Settings, Shared, Standing, Status, Summary, Task, Urgency, plan,
+    Settings, Shared, Standing, Status, Summary, Task, Urgency, Working, plan,
 };
 
 /// Longer than any answer waits to be stored.
@@ -97,7 +97,10 @@ impl Decision {
         });
         let trusts_monitors =
             !node.state.record.watched.is_empty() && node.state.unschedulable && !self.plan.state.unschedulable;
-        self.plan.is_disruptive() || self.follows_failure || forgets_unseen_pod || trusts_monitors
+        self.plan.effects.iter().any(crate::Effect::is_disruptive)
+            || self.follows_failure
+            || forgets_unseen_pod
+            || trusts_monitors
     }
 
     /// Whether it cordons a node. The Node then changes, so another plan is sure to follow.
@@ -291,7 +294,7 @@ impl Fleet {
             let is_leaving =
                 matches!(claim, ClaimId::Rollout(name) if facts.config.rollouts.get(name).is_some_and(|r| r.deleting));
             if was_held || is_leaving || reason.status() == Status::InProgress {
-                *reason = Reason::WriteRefused(error.to_owned());
+                *reason = Reason::Working(Working::WriteRefused(error.to_owned()));
             }
         }
         self.publish(&node, reasons, epoch);

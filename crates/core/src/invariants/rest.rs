@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Violation;
-use crate::{ClaimId, Facts, Mode, Node, Reason, Request, Status};
+use crate::{Advice, ClaimId, Done, External, Facts, Mode, Node, Queued, Reason, Request, Status};
 
 type Reasons = BTreeMap<ClaimId, Reason>;
 
@@ -40,19 +40,17 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
     Ok(())
 }
 
+/// Whether it waits for other work. A window or a survey does not last.
 fn is_queued(reason: &Reason) -> bool {
-    use Reason::*;
-    reason.awaits_pool() || matches!(reason, Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_))
+    matches!(reason, Reason::Queued(queued) if !matches!(queued, Queued::Surveying | Queued::OutsideWindow { .. }))
 }
 
 /// Whether the reason comes with advice, or names what a person has set or broken.
 fn needs_person(claim: &ClaimId, reason: &Reason) -> bool {
-    use Reason::*;
-    let is_plain = matches!(reason, Paused | Disabled | Ignored | NotReady | Observed | DryRun)
-        || matches!(reason, Invalid(_) | PolicyMissing(_) | RivalOperator(_) | DependencyUninstalled { .. });
+    let is_plain = matches!(reason, Reason::External(External::NotReady) | Reason::Done(Done::Observed | Done::DryRun));
     // A failed validation that keeps its node repeats its stored message, which has the advice.
-    let is_quoted = matches!((claim, reason), (ClaimId::Validation(_), RequestFailed(_)));
-    is_plain || is_quoted || !is_queued(reason) && reason.advice(claim, "").is_some()
+    let is_quoted = matches!((claim, reason), (ClaimId::Validation(_), Reason::Done(Done::RequestFailed(_))));
+    is_plain || is_quoted || !is_queued(reason) && reason.advice(claim, "") != Advice::default()
 }
 
 fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {

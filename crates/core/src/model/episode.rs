@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimId, Deeds, FailedTest, Fault, Quarantine, Resource, is_default};
+use super::{ClaimId, Deeds, FailedTest, Fault, Quarantine, Resource, is_default, whole_seconds};
 
 /// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -172,11 +172,6 @@ pub enum Setback {
     Work,
     Stopping,
     Restoring,
-}
-
-/// `time` without its fraction.
-pub fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 impl Episode {

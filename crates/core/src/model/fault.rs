@@ -246,3 +246,10 @@ pub struct PastRepair {
     /// An uncordon has ended that incident or a later one.
     pub is_wiped: bool,
 }
+
+impl DrainWish {
+    /// The strongest that any of `faults` has.
+    pub(crate) fn of(faults: &[Fault]) -> Self {
+        faults.iter().map(|fault| fault.drain).max().unwrap_or_default()
+    }
+}

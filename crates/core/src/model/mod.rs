@@ -19,6 +19,7 @@ mod selector;
 mod shared;
 mod sharing;
 mod taint;
+mod time;
 mod window;
 
 pub use ask::*;
@@ -40,6 +41,7 @@ pub use selector::*;
 pub use shared::{Shareable, Shared};
 pub use sharing::*;
 pub use taint::*;
+pub use time::*;
 pub use window::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

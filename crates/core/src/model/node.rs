@@ -79,7 +79,7 @@ pub struct NodeState {
 
 impl Node {
     /// Whether it takes no new pods, whoever or whatever is the cause.
-    pub(crate) fn is_out(&self) -> bool {
+    pub fn is_out(&self) -> bool {
         self.state.unschedulable || !self.ready
     }
 
@@ -127,6 +127,24 @@ impl NodeState {
 
     pub fn has_taint(&self, wanted: &Taint) -> bool {
         self.taints.iter().any(|taint| taint.takes_place_of(wanted))
+    }
+
+    /// Gives the node `taint` unless it has one of that key and effect, or removes any such.
+    pub(crate) fn set_taint(&mut self, taint: Taint, is_wanted: bool) {
+        if !is_wanted {
+            self.taints.retain(|had| !had.takes_place_of(&taint));
+        } else if !self.has_taint(&taint) {
+            self.taints.insert(taint);
+        }
+    }
+
+    /// Forgets every recorded taint but `wanted`, and removes those that were ours.
+    pub(crate) fn lift_taints(&mut self, wanted: &[Taint]) {
+        for lifted in
+            self.record.taints.extract_if(.., |it| !wanted.iter().any(|taint| taint.takes_place_of(&it.taint)))
+        {
+            self.taints.retain(|taint| lifted.pre_existing || !taint.takes_place_of(&lifted.taint));
+        }
     }
 
     pub fn is_finishing(&self) -> bool {

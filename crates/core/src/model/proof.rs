@@ -148,3 +148,10 @@ pub struct OffenderRule {
     pub incidents: usize,
     pub window: SignedDuration,
 }
+
+impl Update {
+    /// Whether later rollouts must wait, though the packages are on.
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.soak_until.is_none() || self.failure.is_some()
+    }
+}

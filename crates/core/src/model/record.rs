@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, Monitor, PackageId, Proof, RequestId, RequestKind,
-    Reset, Shared, Stage, Taint, Update, Vetting, is_default,
+    Reset, Shared, Stage, Taint, Test, Update, Vetting, is_default,
 };
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
@@ -317,8 +317,24 @@ impl Record {
         self.holds.get(claim).is_some_and(|hold| !hold.inherited && !hold.waiting)
     }
 
+    /// Whether the node has passed all of `tests` for `claim`.
+    pub fn is_proven(&self, claim: &ClaimId, tests: &[&Test]) -> bool {
+        tests.iter().all(|test| self.holds.get(claim).is_some_and(|hold| hold.proof.passed.contains(&test.name)))
+    }
+
+    pub(crate) fn forget_proof(&mut self, claim: &ClaimId) {
+        self.holds.entry(claim.clone()).and_modify(|hold| hold.proof = Proof::default());
+    }
+
     pub fn keeps_out(&self, claim: &ClaimId) -> bool {
         self.holds.get(claim).is_some_and(|hold| hold.outage)
+    }
+}
+
+impl ClaimId {
+    /// The rollout's name, if it is one.
+    pub fn rollout(&self) -> Option<&str> {
+        if let Self::Rollout(name) = self { Some(name) } else { None }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::{Allowance, ClaimId, Deployment, FaultPattern, Package, PackageId, Selector, Toleration};
-use crate::{Reason, RolloutDrain};
+use crate::{Person, Reason, RolloutDrain};
 
 /// Which of the two kinds a rollout is, and so which key prefix it uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +69,7 @@ pub struct RuntimeRequired {
 impl Rollout {
     /// Whether NodeWright's own operator is still in charge of it.
     pub fn is_foreign(&self) -> bool {
-        matches!(self.halted, Some(Reason::RivalOperator(_)))
+        matches!(self.halted, Some(Reason::Person(Person::NodeWrightRunning(_))))
     }
 
     /// A deletion does too, or the failures that stopped an install would stop its uninstall.

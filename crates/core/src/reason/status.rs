@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
-
 /// NodeWright's word for how a node or a rollout stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Status {
@@ -32,63 +30,6 @@ pub enum Phase {
     Recovered,
     Cancelled,
     NodeGone,
-}
-
-impl Reason {
-    pub fn status(&self) -> Status {
-        use Reason::*;
-        match self {
-            Complete | Recovered | Expired => Status::Complete,
-            Paused => Status::Paused,
-            Disabled => Status::Disabled,
-            Behind(_) | AwaitingBatch | AwaitingBudget(_) | AwaitingTurn { .. } => Status::Waiting,
-            AwaitingDefaultBudget | ZeroBudget | Busy(_) | DomainBusy => Status::Waiting,
-            ControlPlaneBusy(_) | ControlPlaneDown(_) => Status::Waiting,
-            Surveying | OutsideWindow { .. } | PausedBy(_) | Held { .. } => Status::Waiting,
-            GpuOperatorAtWork(_) | AwaitingNode => Status::Waiting,
-            Settling(_) | Validating(_) | Soaking(_) | Unwatched(_) | Probation(_) => Status::InProgress,
-            ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) => Status::Erroring,
-            Cordoned | Draining(_) | Working(_) | Stranded(_) | CannotStart { .. } | Rebooting | Retrying { .. } => {
-                Status::InProgress
-            }
-            CustomDrain(_) | CollectingLogs | Repairing { .. } | Concluding | AwaitingRecovery => Status::InProgress,
-            ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Status::InProgress,
-            AwaitingActor(_) | HandedOver { .. } => Status::Waiting,
-            DrainTimedOut(_) | Failed { .. } | WriteRefused(_) => Status::Erroring,
-            CustomDrainFailed { .. } | RepairsSpent(_) | RequestFailed(_) | NoGpu => Status::Erroring,
-            Cancelled | NotReady | Ignored | Untolerated(_) | Invalid(_) | DependencyUninstalled { .. } => {
-                Status::Blocked
-            }
-            UnreadableRecord(_) | UnreadableEntries(_) => Status::Blocked,
-            PolicyMissing(_) | RivalOperator(_) | StillInstalled(_) => Status::Blocked,
-            PolicyWithdrawn | Quarantined | ManualRemedy(_) | Marked | OptedOut => Status::Blocked,
-            BreakerTripped { .. } | RivalRepairer(_) => Status::Blocked,
-            NodeGone | Observed | DryRun | HealthUnknown => Status::Unknown,
-        }
-    }
-
-    pub fn phase(&self) -> Phase {
-        use Reason::*;
-        match self {
-            Observed | RivalRepairer(_) => Phase::Observed,
-            DryRun => Phase::DryRun,
-            AwaitingBudget(_) | BreakerTripped { .. } | HealthUnknown | OutsideWindow { .. } | PausedBy(_) => {
-                Phase::Waiting
-            }
-            AwaitingDefaultBudget | ControlPlaneBusy(_) | ControlPlaneDown(_) | GpuOperatorAtWork(_) => Phase::Waiting,
-            Validating(_) => Phase::Validating,
-            Cordoned | Quarantined | Marked => Phase::Quarantined,
-            Draining(_) | CustomDrain(_) => Phase::Draining,
-            Working(_) | CannotStart { .. } | Rebooting | Behind(_) | NotReady => Phase::Repairing,
-            CollectingLogs | Repairing { .. } | Concluding | ProviderBusy(_) | Terminating => Phase::Repairing,
-            StoppingServices(_) | RestoringServices(_) | HandedOver { failure: None, .. } => Phase::Repairing,
-            AwaitingRecovery | Settling(_) | Unwatched(_) | Probation(_) => Phase::AwaitingRecovery,
-            Recovered => Phase::Recovered,
-            Cancelled => Phase::Cancelled,
-            NodeGone => Phase::NodeGone,
-            _ => Phase::NeedsPerson,
-        }
-    }
 }
 
 impl Status {

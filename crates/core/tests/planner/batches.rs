@@ -92,7 +92,7 @@ fn a_failure_that_the_status_missed_still_stops_a_new_leader() {
     world.restart();
     world.fleet.restore("tuning", 1, &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
     world.settle();
-    assert_eq!(world.reason("tuning", "n1"), Reason::AwaitingBatch);
+    assert_eq!(world.reason("tuning", "n1"), Reason::Queued(Queued::AwaitingBatch));
 }
 
 #[test]
@@ -104,7 +104,10 @@ fn a_batch_that_the_budget_caps_takes_no_more_nodes_as_its_own_finish() {
     while world.kubelet("n0") {
         world.operate();
     }
-    assert_eq!((world.reason("tuning", "n0"), world.reason("tuning", "n2")), (Reason::Complete, Reason::AwaitingBatch));
+    assert_eq!(
+        (world.reason("tuning", "n0"), world.reason("tuning", "n2")),
+        (Reason::COMPLETE, Reason::Queued(Queued::AwaitingBatch))
+    );
 }
 
 #[test]
@@ -185,7 +188,7 @@ fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
     }
     world.restart();
     world.step();
-    assert_eq!((world.reason("kernel", "n0"), order(&world)), (Reason::Complete, 2));
+    assert_eq!((world.reason("kernel", "n0"), order(&world)), (Reason::COMPLETE, 2));
 }
 
 #[test]
@@ -205,7 +208,7 @@ fn a_new_leader_scores_a_batch_by_all_its_nodes() {
     let strategy = BatchStrategy::new(Growth::Fixed);
     let strategy = BatchStrategy { initial_batch: 5, batch_threshold: 80, failure_threshold: Some(1), ..strategy };
     let mut world = fleet(20, strategy, &[0]);
-    world.until(|world| world.reason("tuning", "n1") == Reason::Complete);
+    world.until(|world| world.reason("tuning", "n1") == Reason::COMPLETE);
     world.restart();
     world.fleet.restore("tuning", 5, &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
     world.settle();

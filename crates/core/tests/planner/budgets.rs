@@ -14,8 +14,8 @@ fn a_batch_opens_only_when_the_one_before_has_finished() {
     world.operate();
     (0..2).for_each(|_| _ = world.kubelet("n0"));
     world.operate();
-    assert_eq!(world.reason("tuning", "n0"), Reason::Complete);
-    assert_eq!(world.reason("tuning", "n2"), Reason::AwaitingBatch);
+    assert_eq!(world.reason("tuning", "n0"), Reason::COMPLETE);
+    assert_eq!(world.reason("tuning", "n2"), Reason::Queued(Queued::AwaitingBatch));
     world.settle();
     assert_eq!(world.status("tuning"), Status::Complete);
 }
@@ -29,7 +29,7 @@ fn two_rollouts_and_a_fault_share_one_budget_and_one_outage() {
     world.raise_fault("n2");
     world.settle();
     assert_eq!(cordoned(&world), ["n2"], "the fault goes first");
-    assert_eq!(world.reason("first", "n0"), Reason::AwaitingBudget("default".to_owned()));
+    assert_eq!(world.reason("first", "n0"), Reason::Queued(Queued::AwaitingBudget("default".to_owned())));
 
     world.clear_faults("n2");
     world.settle();
@@ -87,7 +87,7 @@ fn a_node_with_an_unreadable_record_is_frozen_and_counted() {
     world.edit("n0", |node| node.unreadable_record = Some("format 9".to_owned()));
     world.apply(rollout("kernel", [rebooting("kernel")]));
     world.settle();
-    assert_eq!(world.reason("kernel", "n0"), Reason::UnreadableRecord("format 9".to_owned()));
+    assert_eq!(world.reason("kernel", "n0"), Reason::Person(Person::UnreadableRecord("format 9".to_owned())));
     assert_eq!(world.log, []);
 }
 

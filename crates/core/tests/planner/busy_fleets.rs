@@ -48,7 +48,7 @@ fn under_each_budget(layout: &str) -> Vec<World> {
 
 fn updated(world: &World) -> String {
     let names = world.names().into_iter();
-    names.filter(|node| world.reason("base", node) == Reason::Complete).collect::<Vec<_>>().join(" ")
+    names.filter(|node| world.reason("base", node) == Reason::COMPLETE).collect::<Vec<_>>().join(" ")
 }
 
 #[test]

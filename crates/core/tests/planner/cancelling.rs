@@ -23,9 +23,9 @@ fn a_running_step_is_let_end_behind_a_taint_and_keeps_its_slot() {
 
     world.settle();
     assert_eq!(world.story("n0"), ["cordon", "kernel apply"]);
-    assert_eq!(world.reason("kernel", "n0"), Reason::Cancelled);
+    assert_eq!(world.reason("kernel", "n0"), Reason::Person(Person::Cancelled));
     assert!(!world.node("n0").state.is_finishing());
-    assert_eq!(world.reason("kernel", "n1"), Reason::Complete);
+    assert_eq!(world.reason("kernel", "n1"), Reason::COMPLETE);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn an_uncordon_wins_over_a_resume_that_is_seen_together_with_it() {
     world.resume("n0");
     world.set_cordon("n0", false);
     world.settle();
-    assert_eq!((world.reason("kernel", "n0"), world.is_cordoned("n0")), (Reason::Cancelled, false));
+    assert_eq!((world.reason("kernel", "n0"), world.is_cordoned("n0")), (Reason::Person(Person::Cancelled), false));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn resuming_one_rollout_leaves_the_others_cancelled() {
     world.settle();
     world.edit("n0", |node| node.state.resumed_rollouts = ["first".into()].into());
     assert_eq!(world.sequel(), ["cordon", "driver Reboot", "down", "driver post-interrupt", "uncordon"]);
-    assert_eq!(world.reason("second", "n0"), Reason::Cancelled);
+    assert_eq!(world.reason("second", "n0"), Reason::Person(Person::Cancelled));
     assert!(world.node("n0").state.resumed_rollouts.is_empty());
 }
 
@@ -89,7 +89,7 @@ fn an_uncordon_also_cancels_the_rollouts_that_were_only_waiting() {
     world.restart();
     world.settle();
     assert_eq!(world.story("n0"), ["cordon", "Cancelled"]);
-    assert_eq!(world.reason("kernel", "n0"), Reason::Cancelled);
+    assert_eq!(world.reason("kernel", "n0"), Reason::Person(Person::Cancelled));
 }
 
 #[test]

@@ -91,7 +91,10 @@ fn a_reboot_is_held_back_if_another_goes_down_after_the_drain() {
     world.until_running("driver apply");
     world.edit("n2", |node| node.ready = false);
     world.settle();
-    assert_eq!((count(&world, "down"), world.reason("base", "n0")), (0, Reason::ControlPlaneDown("n2".to_owned())));
+    assert_eq!(
+        (count(&world, "down"), world.reason("base", "n0")),
+        (0, Reason::External(External::ControlPlaneDown("n2".to_owned())))
+    );
 }
 
 #[test]

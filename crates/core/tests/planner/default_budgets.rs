@@ -106,7 +106,7 @@ fn cap_03_zero_stops_everything() {
 
         let mut world = World::new(2);
         world.run(Rollout { budget: Some(zero), ..base([package("sysctl")]) });
-        assert_eq!((world.log.len(), world.reason("base", "n0")), (0, Reason::ZeroBudget));
+        assert_eq!((world.log.len(), world.reason("base", "n0")), (0, Reason::Person(Person::ZeroBudget)));
     }
 }
 

@@ -84,7 +84,7 @@ fn drain_01_an_evicted_pod_is_waited_for_and_a_terminating_daemon_is_not() {
     assert_eq!(world.story("n0"), ["cordon", "evict"]);
     assert_eq!(
         world.reason("base", "n0"),
-        Reason::Draining(vec![Blocker { obstacle: Obstacle::Terminating, pod: job }])
+        Reason::Working(Working::Draining(vec![Blocker { obstacle: Obstacle::Terminating, pod: job }]))
     );
 }
 
@@ -188,7 +188,7 @@ fn a_protected_pod_holds_back_every_eviction_without_limit() {
     world.run(Rollout { budget: Some(Allowance::Count(1)), ..draining(drain) });
     world.wait(SignedDuration::from_hours(24 * 7));
     assert_eq!((world.story("n0"), world.status("base")), (vec!["cordon"], Status::InProgress));
-    assert_eq!(world.reason("base", "n1"), Reason::Complete);
+    assert_eq!(world.reason("base", "n1"), Reason::COMPLETE);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn governed(mode: DrainMode) -> World {
 }
 
 fn has_gone_ahead(world: &World) -> bool {
-    let is_held = world.plan("n0").reasons.values().any(|reason| matches!(reason, Reason::Held { .. }));
+    let is_held = world.plan("n0").reasons.values().any(|reason| matches!(reason, Reason::Person(Person::Held { .. })));
     is_held || ["driver apply", "repair", "reset", "validate diag"].iter().any(|work| world.count(work) > 0)
 }
 

@@ -70,11 +70,11 @@ fn a_freeze_delays_and_a_taint_blocks() {
     world.roll();
     let foreseen = forecast(&world);
     assert!(
-        matches!(&foreseen.outings[..], [Outing { after: Some(Reason::OutsideWindow { .. }), .. }]),
+        matches!(&foreseen.outings[..], [Outing { after: Some(Reason::Queued(Queued::OutsideWindow { .. })), .. }]),
         "{foreseen:?}"
     );
     assert!(
-        matches!(&foreseen.standstills[..], [Standstill { node, reason: Reason::Untolerated(_), .. }] if node == "n1")
+        matches!(&foreseen.standstills[..], [Standstill { node, reason: Reason::Person(Person::Untolerated(_)), .. }] if node == "n1")
     );
 }
 
@@ -101,7 +101,7 @@ fn an_onlooker_gives_the_leaders_reasons_and_takes_nothing_from_the_budget() {
     world.operate();
     let (onlooker, reasons) =
         (world.onlooker(), |fleet: &Fleet| fleet.reasons("n0").map(|it| it.1.clone()).collect::<Vec<_>>());
-    assert!(matches!(reasons(&onlooker)[..], [Reason::Working(_)]));
+    assert!(matches!(reasons(&onlooker)[..], [Reason::Working(Working::Running(_))]));
     assert_eq!(reasons(&onlooker), reasons(&world.fleet));
     assert_eq!(onlooker.pool_report(&world.fleet.config().policies["default"], world.now).out, 1);
 }

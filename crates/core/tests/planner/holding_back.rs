@@ -52,7 +52,7 @@ fn a_finished_rollout_reads_paused_but_its_nodes_stay_complete_and_hold_nothing_
     let mut world = World::having(1, base([package("tuning")]));
     world.mark(|rollout| rollout.paused = true);
     assert_eq!(world.run(later()), ["logging apply"]);
-    assert_eq!((world.status("base"), world.reason("base", "n0")), (Status::Paused, Reason::Complete));
+    assert_eq!((world.status("base"), world.reason("base", "n0")), (Status::Paused, Reason::COMPLETE));
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn ignoring_a_node_cancels_nothing_starts_nothing_and_does_not_uncordon() {
     world.edit("n0", |node| node.ignored = true);
     assert_eq!(world.sequel(), NOTHING);
     assert_eq!(world.state(), ["driver|1.0.0 config complete"]);
-    assert_eq!((world.reason("base", "n0"), world.is_cordoned("n0")), (Reason::Ignored, true));
+    assert_eq!((world.reason("base", "n0"), world.is_cordoned("n0")), (Reason::Person(Person::Ignored), true));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_gpu_taint_blocks_until_it_is_tolerated() {
     let mut world = World::new(1);
     world.edit("n0", |node| _ = node.state.taints.insert(taint("NoSchedule")));
     assert_eq!(world.run(base([package("tuning")])), NOTHING);
-    assert_eq!(world.reason("base", "n0"), Reason::Untolerated(taint("NoSchedule")));
+    assert_eq!(world.reason("base", "n0"), Reason::Person(Person::Untolerated(taint("NoSchedule"))));
     let tolerations = vec![Toleration { key: Some("nvidia.com/gpu".into()), ..Toleration::default() }];
     assert_eq!(world.run(Rollout { tolerations, ..base([package("tuning")]) }), ["tuning apply"]);
 }
@@ -129,5 +129,5 @@ fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
         world.restart();
         world.operate();
     }
-    assert_eq!((world.reason("base", "n0"), order(&world)), (Reason::Complete, 2));
+    assert_eq!((world.reason("base", "n0"), order(&world)), (Reason::COMPLETE, 2));
 }

@@ -44,7 +44,10 @@ fn it_expires_on_time_and_what_it_paused_goes_on_under_its_cordon() {
     let (mut world, claim) = held(HoldWish { until: Some(until), pauses_work: true, ..hold() });
     world.roll();
     world.settle_with_restarts();
-    assert_eq!((world.reason("base", "n0"), world.fleet.wake_at()), (Reason::PausedBy(claim.clone()), Some(until)));
+    assert_eq!(
+        (world.reason("base", "n0"), world.fleet.wake_at()),
+        (Reason::Person(Person::PausedBy(claim.clone())), Some(until))
+    );
     world.now = until;
     assert_eq!(world.sequel(), [&["evict"][..], &UPDATE, &["uncordon"]].concat());
     world.assert_ask("n0", &claim, AskPhase::Expired, "");

@@ -40,7 +40,7 @@ fn a_node_that_falls_idle_overtakes_those_that_wait() {
 fn nothing_is_cordoned_before_the_survey_which_ends_with_the_rollout() {
     let mut world = running("1.", 1, true, false);
     let first = world.fleet.next_decision(world.now, Urgency::Planned).expect("a decision");
-    assert!(first.plan.reasons.values().eq([&Reason::Surveying]) && world.fleet.wants_survey());
+    assert!(first.plan.reasons.values().eq([&Reason::Queued(Queued::Surveying)]) && world.fleet.wants_survey());
     world.fleet.applied(first);
     world.settle();
     assert_eq!((world.status("base"), world.fleet.wants_survey()), (Status::Complete, false));

@@ -186,7 +186,7 @@ fn dropping_or_lowering_a_package_that_is_to_be_uninstalled_first_blocks_the_nod
     for packages in [vec![], vec![driver()], vec![rebooting("driver")]] {
         let mut world = World::having(1, base([at("2.0.0", driver())]));
         assert_eq!(world.run(base(packages)), NOTHING);
-        assert_eq!(world.reason("base", "n0"), Reason::StillInstalled("driver".into()));
+        assert_eq!(world.reason("base", "n0"), Reason::Person(Person::StillInstalled("driver".into())));
         assert_eq!(world.run(base([removed(at("2.0.0", driver()))])), UNINSTALL);
     }
 }

@@ -55,7 +55,10 @@ fn an_uncordon_between_two_rollouts_stops_the_second() {
     world.set_cordon("n0", false);
     world.restart();
     assert_eq!(world.sequel(), [""; 0]);
-    assert_eq!((world.reason("base", "n0"), world.reason("second", "n0")), (Reason::Complete, Reason::Cancelled));
+    assert_eq!(
+        (world.reason("base", "n0"), world.reason("second", "n0")),
+        (Reason::COMPLETE, Reason::Person(Person::Cancelled))
+    );
 }
 
 #[test]

@@ -122,6 +122,6 @@ fn of_overlapping_policies_the_narrowest_governs_and_then_the_first_by_name() {
     world.roll();
     world.operate();
     assert_eq!(["default", "h100", "later"].map(|name| world.report(name).nodes), [3, 3, 0]);
-    assert_eq!(world.reason("base", "n5"), Reason::AwaitingBudget("h100".to_owned()));
+    assert_eq!(world.reason("base", "n5"), Reason::Queued(Queued::AwaitingBudget("h100".to_owned())));
     assert_eq!(world.waves(true), ["n0 n3 n4", "n1 n5", "n2"]);
 }

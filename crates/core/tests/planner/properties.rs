@@ -276,8 +276,8 @@ fn attend(world: &mut World, node: &str) -> bool {
         return true;
     }
     let needs_resume = world.plan(node).reasons.values().any(|reason| {
-        use Reason::*;
-        matches!(reason, ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) | RepairsSpent(_))
+        use Person::*;
+        matches!(reason, Reason::Person(ValidationFailed(_) | Unhealthy(_) | RepeatOffender(_) | RepairsSpent(_)))
     });
     if needs_resume {
         world.resume(node);
@@ -359,7 +359,7 @@ proptest! {
         }
         see_through(&mut world);
         for rollout in &rollouts {
-            if world.names().iter().any(|node| matches!(world.reason(rollout.name(), node), Reason::StillInstalled(_))) {
+            if world.names().iter().any(|node| matches!(world.reason(rollout.name(), node), Reason::Person(Person::StillInstalled(_)))) {
                 world.apply(Rollout { paused: false, disabled: false, packages: packages(4, 2, 0), ..rollout.clone() });
             }
         }

@@ -158,7 +158,7 @@ fn nothing_starts_and_no_cordon_is_lifted_while_the_gpu_operator_is_at_work() {
         world.apply(base([rebooting("driver")]));
         world.wait(minutes(60));
         assert_eq!((world.out().as_str(), world.count("down")), ("n1 n2", 0));
-        assert_eq!(world.reason("base", "n0"), Reason::GpuOperatorAtWork(key.to_owned()));
+        assert_eq!(world.reason("base", "n0"), Reason::External(External::GpuOperatorAtWork(key.to_owned())));
 
         world.names().iter().for_each(|node| world.set_label(node, key, "upgrade-done"));
         world.settle();

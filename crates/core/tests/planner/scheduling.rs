@@ -53,7 +53,7 @@ fn an_uninstall_does_not_cascade_and_blocks_only_an_unfinished_dependent() {
     assert_eq!(world.run(base([needing("b", package("a")), removed(package("b"))])), ["b uninstall"]);
     assert_eq!(world.status("base"), Status::Complete);
     assert_eq!(world.run(base([needing("b", at("2.0.0", package("a"))), removed(package("b"))])), NOTHING);
-    let blocked = Reason::DependencyUninstalled { package: "a".into(), dependency: "b".into() };
+    let blocked = Reason::Person(Person::DependencyUninstalled { package: "a".into(), dependency: "b".into() });
     assert_eq!(world.reason("base", "n0"), blocked);
 }
 

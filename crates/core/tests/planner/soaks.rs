@@ -25,12 +25,12 @@ fn pass_time(world: &mut World) {
 #[test]
 fn the_next_batch_waits_while_the_canary_soaks_in_service() {
     let mut world = soaking(|_| {});
-    assert!(matches!(world.reason("base", "n0"), Reason::Soaking(_)));
+    assert!(matches!(world.reason("base", "n0"), Reason::Working(Working::Soaking(_))));
     world.restart();
     world.wait(minutes(29));
     assert_eq!((world.count("cordon"), world.cordoned(), world.status("base")), (1, 0, Status::InProgress));
     world.wait(minutes(1));
-    assert_eq!((world.out().as_str(), world.reason("base", "n0")), ("n1", Reason::Complete));
+    assert_eq!((world.out().as_str(), world.reason("base", "n0")), ("n1", Reason::COMPLETE));
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_bad_driver_stops_at_the_canary_until_a_person_edits_or_resumes_it() {
         world.suffer(failing("Xid"));
         world.recover("n0");
         pass_time(&mut world);
-        assert_eq!(world.reason("base", "n0"), Reason::Unhealthy("Xid is bad".to_owned()));
+        assert_eq!(world.reason("base", "n0"), Reason::Person(Person::Unhealthy("Xid is bad".to_owned())));
         assert_eq!(
             (world.status("base"), world.count("driver apply"), world.count("repair")),
             (Status::Erroring, 1, 1)

@@ -30,7 +30,7 @@ fn an_upgrade_that_takes_dcgm_down_raises_nothing_and_a_real_fault_elsewhere_is_
     world.raise("n5", failing(DCGM));
     world.settle_with_restarts();
     assert_eq!(world.story("n5"), ["cordon", "repair", "down"]);
-    assert!(matches!(world.reason("base", "n0"), Reason::Settling(_)) && world.is_cordoned("n0"));
+    assert!(matches!(world.reason("base", "n0"), Reason::Working(Working::Settling(_))) && world.is_cordoned("n0"));
 
     updated.iter().for_each(|node| world.recover(node));
     assert_eq!((world.status("base"), world.out(), world.incidents.len()), (Status::Complete, "n5".to_owned(), 1));
@@ -45,7 +45,7 @@ fn a_symptom_that_outlasts_its_deadline_is_a_fault_and_fails_the_rollout() {
     world.restart();
     world.wait(minutes(1));
     world.settle();
-    assert_eq!(world.reason("base", "n0"), Reason::Unhealthy(format!("{DCGM} is bad")));
+    assert_eq!(world.reason("base", "n0"), Reason::Person(Person::Unhealthy(format!("{DCGM} is bad"))));
     assert_eq!(world.count("repair"), 1);
 }
 

@@ -39,7 +39,10 @@ fn an_interrupt_is_owed_after_config_only_where_nothing_says_otherwise() {
 fn a_rollout_that_is_halted_at_the_takeover_reruns_nothing_once_mended() {
     let mut world = configured();
     world.edit("n0", |node| node.said_complete = [base([]).key].into_iter().collect());
-    world.run(Rollout { halted: Some(Reason::PolicyMissing("ramp".into())), ..base([rebooting("driver")]) });
+    world.run(Rollout {
+        halted: Some(Reason::Person(Person::PolicyMissing("ramp".into()))),
+        ..base([rebooting("driver")])
+    });
     world.edit("n0", |node| node.said_complete.clear());
     assert_eq!(world.run(base([rebooting("driver")])), NOTHING);
 }
@@ -76,7 +79,7 @@ fn inherited_cordons_go_first_and_within_the_budget() {
 #[test]
 fn a_halted_rollout_taints_no_new_node() {
     let runtime = Some(RuntimeRequired { taints_new_nodes: true, cordons_after: false });
-    for (halted, taints) in [(Some(Reason::Invalid("a cycle".into())), 0), (None, 1)] {
+    for (halted, taints) in [(Some(Reason::Person(Person::InvalidRollout("a cycle".into()))), 0), (None, 1)] {
         let mut world = World::new(1);
         world.edit("n0", |node| node.is_new = true);
         world.apply(Rollout { runtime, halted, ..base([package("tuning")]) });

@@ -58,7 +58,7 @@ fn a_node_that_a_person_took_back_does_not_keep_its_racks_turn() {
     world.operate();
     world.set_cordon("n2", false);
     assert_eq!(world.waves(true), ["n0 n4", "n1 n3 n5"]);
-    assert_eq!(world.reason("base", "n2"), Reason::Cancelled);
+    assert_eq!(world.reason("base", "n2"), Reason::Person(Person::Cancelled));
 }
 
 #[test]

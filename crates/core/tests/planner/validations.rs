@@ -130,7 +130,7 @@ fn an_uncordon_stops_any_test_and_leaves_nothing_behind() {
         world.set_cordon("n0", false);
         world.settle_with_restarts();
         assert_eq!((world.count(DIAG), world.cordoned(), world.taints("n0")), (1, 0, Vec::new()));
-        assert!(world.plan("n0").reasons.values().all(|reason| *reason == Reason::Complete), "{:?}", world.plan("n0"));
+        assert!(world.plan("n0").reasons.values().all(|reason| *reason == Reason::COMPLETE), "{:?}", world.plan("n0"));
     }
 }
 
@@ -183,7 +183,8 @@ fn a_new_node_that_fails_stays_out_until_a_person_asks_for_another_try() {
     world.settle();
     world.wait(minutes(600));
     assert!(
-        matches!(world.plan("n0").reasons[&ClaimId::NewNode], Reason::ValidationFailed(_)) && world.is_cordoned("n0")
+        matches!(world.plan("n0").reasons[&ClaimId::NewNode], Reason::Person(Person::ValidationFailed(_)))
+            && world.is_cordoned("n0")
     );
     world.broken.clear();
     world.resume("n0");
@@ -235,5 +236,5 @@ fn a_test_on_a_node_that_stays_down_says_what_to_do() {
     world.edit("n0", |node| node.ready = false);
     world.wait(minutes(24 * 60));
     let reason = world.plan("n0").reasons.into_values().next().expect("the rollout has a reason");
-    assert!(reason.advice(&ClaimId::Rollout("base".into()), "n0").is_some(), "{reason}");
+    assert!(reason.advice(&ClaimId::Rollout("base".into()), "n0").words.is_some(), "{reason}");
 }

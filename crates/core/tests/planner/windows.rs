@@ -39,8 +39,13 @@ fn an_overnight_window_follows_the_wall_clock_across_both_changes() {
         let mut world = at(before, 3, saturday_night());
         world.roll();
         world.operate();
-        let outside =
-            |until| Reason::OutsideWindow { policy: "default".to_owned(), until: Some(utc(until)), freeze: None };
+        let outside = |until| {
+            Reason::Queued(Queued::OutsideWindow {
+                policy: "default".to_owned(),
+                until: Some(utc(until)),
+                freeze: None,
+            })
+        };
         assert_eq!((world.reason("base", "n0"), world.fleet.wake_at()), (outside(opens), Some(utc(opens))));
 
         world.now = utc(opens);
@@ -55,11 +60,11 @@ fn an_overnight_window_follows_the_wall_clock_across_both_changes() {
         world.now = utc(closes) - minutes(1);
         world.restart();
         world.operate();
-        assert_eq!(world.reason("base", "n2"), Reason::Busy(Vec::new()));
+        assert_eq!(world.reason("base", "n2"), Reason::Queued(Queued::Busy(Vec::new())));
         world.wait(minutes(1));
         world.end_workloads("n1", true);
         world.settle();
-        assert_eq!(world.reason("base", "n1"), Reason::Complete, "what has begun goes on");
+        assert_eq!(world.reason("base", "n1"), Reason::COMPLETE, "what has begun goes on");
         assert_eq!((world.reason("base", "n2"), world.cordoned()), (outside(next), 0));
     }
 }
@@ -135,7 +140,7 @@ fn a_rollout_that_has_yet_to_interrupt_does_not_use_a_holds_cordon_once_the_wind
     world.wait(minutes(1));
     world.wish("n0", "cables", Wish::Hold(hold()));
     assert_eq!(world.sequel(), ["cordon"]);
-    assert!(matches!(world.reason("base", "n0"), Reason::OutsideWindow { .. }));
+    assert!(matches!(world.reason("base", "n0"), Reason::Queued(Queued::OutsideWindow { .. })));
 }
 
 #[test]
@@ -149,7 +154,7 @@ fn only_the_runtime_required_taint_itself_lets_a_node_skip_the_window() {
     world.roll();
     world.operate();
     assert_eq!(world.out(), "n1");
-    assert!(matches!(world.reason("base", "n0"), Reason::OutsideWindow { .. }));
+    assert!(matches!(world.reason("base", "n0"), Reason::Queued(Queued::OutsideWindow { .. })));
 }
 
 #[test]

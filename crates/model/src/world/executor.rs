@@ -89,7 +89,7 @@ impl Execution {
         let mut shown = self.shown.clone();
         for (name, rollout) in &facts.config.rollouts {
             match plan.reasons.get(&rollout.claim()) {
-                None | Some(Reason::Complete) if rollout.deleting => _ = shown.remove(name),
+                None | Some(&Reason::COMPLETE) if rollout.deleting => _ = shown.remove(name),
                 Some(reason) => _ = shown.insert(name.clone(), reason.status()),
                 None => {}
             }

@@ -70,10 +70,10 @@ impl World {
             let mut own = reasons.iter().filter_map(|reasons| reasons.get(&rollout.claim()));
             if rollout.paused {
                 self.edit_rollout(name, |rollout| rollout.paused = false);
-            } else if rollout.deleting && own.clone().all(|reason| *reason == Reason::Complete) {
+            } else if rollout.deleting && own.clone().all(|reason| *reason == Reason::COMPLETE) {
                 self.statuses.remove(name);
                 self.write_rollout(name, None);
-            } else if own.any(|reason| matches!(reason, Reason::Failed { .. })) {
+            } else if own.any(|reason| matches!(reason, Reason::Person(Person::Failed { .. }))) {
                 self.edit_rollout(name, |rollout| rollout.revision.push('+'));
             }
         }
@@ -121,12 +121,12 @@ impl World {
         if state.has_taint(&Taint::no_schedule(PERSONS_TAINT)) {
             self.untaint(node, PERSONS_TAINT)?;
         }
-        let is_stuck = reasons.values().any(|reason| matches!(reason, Reason::CustomDrainFailed { .. }));
+        let is_stuck =
+            reasons.values().any(|reason| matches!(reason, Reason::Person(Person::CustomDrainFailed { .. })));
         if state.unschedulable && (is_stuck || state.record.cordon.is_none_or(|cordon| !cordon.ours)) {
             self.uncordon(node)?;
         }
-        let asks_for_resume =
-            |(claim, reason): (_, &Reason)| reason.advice(claim, "").is_some_and(|it| it.contains("resume"));
+        let asks_for_resume = |(claim, reason): (_, &Reason)| reason.advice(claim, "").fix == Some(Fix::ResumeNode);
         if reasons.iter().any(asks_for_resume) {
             self.set_gpu_sight(node, Sight::Watching);
             self.edit_node(node, None, |node| node.state.resume = true)?;

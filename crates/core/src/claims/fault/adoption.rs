@@ -1,19 +1,18 @@
 //! Taking over a quarantine that NVSentinel left.
 
-use super::mode;
 use crate::digest::{digest, object_name};
-use crate::planner::Pass;
+use crate::view::View;
 use crate::{AppliedLabel, Attempt, Cordon, Episode, Hold, Mode, Outcome, Quarantined, Sighting, Trial};
 
 /// Records NVSentinel's quarantine as ours, and says whether it did.
 ///
 /// It waits for the agent to have taken over the faults: until then, a healthy report would only be an empty one.
-pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
-    let (node, facts, now) = (pass.node, pass.facts, pass.now);
+pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
+    let (node, facts, now) = (view.node, view.facts, view.now);
     let (Some(found), Some(health), Some(faults)) = (&node.inherited_quarantine, &facts.health, facts.faults()) else {
         return false;
     };
-    if health.inherited != found.digest || mode(pass) < Mode::Quarantine || pass.record().episode.is_some() {
+    if health.inherited != found.digest || view.mode() < Mode::Quarantine || view.record().episode.is_some() {
         return false;
     }
 
@@ -21,7 +20,7 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
     let faults: Vec<_> = faults.collect();
     let trials = found.repairs.iter().map(|repair| {
         let request = facts.requests.keys().find(|id| id.name == repair.name);
-        let remedy = pass.rules().repair.actions.get(&repair.action);
+        let remedy = view.rules().repair.actions.get(&repair.action);
         let attempt = Attempt {
             id: repair.name.clone(),
             kind: request
@@ -54,7 +53,7 @@ pub(crate) fn adopt_quarantine(pass: &mut Pass) -> bool {
         ..Episode::default()
     };
 
-    let record = pass.record_mut();
+    let record = &mut view.state.record;
     record.holds.insert(episode.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
     if found.marks.cordon {
         record.cordon.get_or_insert(Cordon::new(false, now)).ours |= found.cordon_was_its_own;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::mode;
-use crate::planner::Pass;
+use crate::view::View;
 use crate::{
     Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, PastRepair, Reason, Remedy, Repairer, RequestKind, Trial,
 };
+use crate::{External, OPT_OUT_LABELS, Person};
 
 /// After this many repaired incidents have ended in an uncordon, uncordons no longer wipe the slate. Without the
 /// admission policy, a controller that uncordons at every boot would otherwise have the node rebooted for ever.
@@ -23,16 +23,35 @@ pub(super) struct Step<'a> {
     pub covers: BTreeSet<String>,
 }
 
+/// An opt-out label that comes after the quarantine does not release the node, but nothing more is done to it.
+pub(super) fn is_opted_out(view: &View, faults: &[Fault]) -> bool {
+    OPT_OUT_LABELS.iter().any(|key| view.own_label(key).is_some_and(|value| value.eq_ignore_ascii_case("false")))
+        && faults.iter().all(|fault| fault.quarantine.is_none())
+}
+
+/// The faults that the breaker lets us act on. An error if it has stopped them all.
+pub(super) fn unsuspected(view: &View, mut faults: Vec<Fault>) -> Result<Vec<Fault>, Reason> {
+    let policy = view.rules();
+    let Some(breaker) = policy.breaker.and(view.facts.config.breakers.get(&policy.name)) else { return Ok(faults) };
+    match faults.extract_if(.., |fault| breaker.stops(fault)).last() {
+        Some(stopped) if faults.is_empty() => {
+            let check = breaker.suspects.get(&stopped.check).cloned();
+            Err(Person::BreakerTripped { policy: policy.name.clone(), check }.into())
+        }
+        _ => Ok(faults),
+    }
+}
+
 /// The repair to try, or why there is none. An unfinished attempt does not count.
-pub(super) fn next<'a>(pass: &Pass<'a>, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
-    let episode = match &pass.record().episode {
-        Some(episode) if !episode.offences.is_empty() => return Err(Reason::RepeatOffender(episode.offences.clone())),
-        Some(episode) if mode(pass) == Mode::Repair => episode,
-        _ => return Err(Reason::Quarantined),
-    };
+pub(super) fn next<'a>(view: &View<'a>, episode: &Episode, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
+    if !episode.offences.is_empty() {
+        return Err(Person::RepeatOffender(episode.offences.clone()).into());
+    } else if view.mode() != Mode::Repair {
+        return Err(Person::Quarantined.into());
+    }
     let (mut steps, mut standstills) = (Vec::new(), Vec::new());
     for fault in faults {
-        match climb(pass, episode, fault) {
+        match climb(view, episode, fault) {
             Ok(step) => steps.push(step),
             Err(reason) => standstills.push(reason),
         }
@@ -49,85 +68,85 @@ pub(super) fn next<'a>(pass: &Pass<'a>, faults: &'a [Fault]) -> Result<Step<'a>,
         return Ok(Step { covers: covered, ..steps.swap_remove(index) });
     }
     let needs_person = |reason: &Reason| match reason {
-        Reason::RepairsSpent(_) => 3,
-        Reason::NoGpu | Reason::ManualRemedy(_) => 2,
-        Reason::AwaitingRecovery => 1,
+        Reason::Person(Person::RepairsSpent(_)) => 3,
+        Reason::Person(Person::NoGpu) | Reason::Person(Person::ManualRemedy(_)) => 2,
+        Reason::External(External::AwaitingRecovery) => 1,
         _ => 0,
     };
-    Err(standstills.into_iter().max_by_key(needs_person).unwrap_or(Reason::Quarantined))
+    Err(standstills.into_iter().max_by_key(needs_person).unwrap_or(Reason::Person(Person::Quarantined)))
 }
 
 /// The first rung, from the fault's own action up, that has attempts left.
-fn climb<'a>(pass: &Pass<'a>, episode: &Episode, fault: &'a Fault) -> Result<Step<'a>, Reason> {
-    let policy = &pass.rules().repair;
+fn climb<'a>(view: &View<'a>, episode: &Episode, fault: &'a Fault) -> Result<Step<'a>, Reason> {
+    let policy = &view.rules().repair;
     let (mut action, mut remedy) = match policy.actions.get_key_value(&fault.action) {
         Some(entry) => entry,
-        None if fault.action == NO_ACTION => return Err(Reason::Quarantined),
-        None => return Err(Reason::ManualRemedy(fault.action.clone())),
+        None if fault.action == NO_ACTION => return Err(Person::Quarantined.into()),
+        None => return Err(Person::ManualRemedy(fault.action.clone()).into()),
     };
     let succeeded = |attempt: &Attempt| matches!(attempt.ended, Some((_, Outcome::Succeeded)));
     if episode.trials.iter().any(|trial| succeeded(&trial.attempt) && trial.covers.contains(&fault.id))
-        || remedy.is_done_by_reboot() && has_rebooted_since(pass, episode, fault)
+        || remedy.is_done_by_reboot() && has_rebooted_since(view, episode, fault)
     {
-        return Err(Reason::AwaitingRecovery);
+        return Err(External::AwaitingRecovery.into());
     }
 
     let rungs: Vec<_> = policy.ladder.iter().filter_map(|action| policy.actions.get_key_value(action)).collect();
     loop {
-        let gpu = remedy.per_gpu.then(|| fault.gpu.clone().ok_or(Reason::NoGpu)).transpose()?;
+        let gpu = remedy.per_gpu.then(|| fault.gpu.clone().ok_or(Reason::Person(Person::NoGpu))).transpose()?;
         let group = gpu.iter().fold(remedy.group.clone(), |group, gpu| format!("{group}-{gpu}"));
-        let Some(why) = why_spent(pass, episode, remedy, &group)? else {
+        let Some(why) = why_spent(view, episode, remedy, &group)? else {
             return Ok(Step { action, remedy, group, gpu, fault, covers: BTreeSet::new() });
         };
         let rung = rungs.iter().rposition(|(_, rung)| rung.group == remedy.group);
         // A reboot that was refused says nothing about the machine, and is no reason to destroy it.
-        let may_climb = |next: &Remedy| next.is_done_by_reboot() || was_carried_out(pass, episode, remedy, &group);
+        let may_climb = |next: &Remedy| next.is_done_by_reboot() || was_carried_out(view, episode, remedy, &group);
         let next = rung.and_then(|rung| rungs.get(rung + 1)).filter(|(_, next)| may_climb(next));
-        (action, remedy) = *next.ok_or(Reason::RepairsSpent(why))?;
+        (action, remedy) = *next.ok_or(Person::RepairsSpent(why))?;
     }
 }
 
-fn was_carried_out(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> bool {
+fn was_carried_out(view: &View, episode: &Episode, remedy: &Remedy, group: &str) -> bool {
     let is_reboot = remedy.by == Repairer::Us(RequestKind::Reboot);
     let reached_the_machine = |trial: &Trial| match &trial.attempt.ended {
         Some((_, Outcome::Succeeded)) => true,
-        Some((_, Outcome::TimedOut)) => !is_reboot || !pass.node.ready,
+        Some((_, Outcome::TimedOut)) => !is_reboot || !view.node.ready,
         Some((_, Outcome::Failed(_))) => !is_reboot && trial.seen,
         Some((_, Outcome::Deleted)) | None => false,
     };
     let mut own = episode.trials.iter().filter(|trial| trial.attempt.group == group).peekable();
     match own.peek() {
         Some(_) => own.any(reached_the_machine),
-        None => earlier_attempts(pass, episode, group) > 0,
+        None => earlier_attempts(view, episode, group) > 0,
     }
 }
 
 /// The window ends where the episode began, so that waiting never earns a node another reboot.
-fn earlier_attempts(pass: &Pass, episode: &Episode, group: &str) -> usize {
+fn earlier_attempts(view: &View, episode: &Episode, group: &str) -> usize {
     let counts = |past: &&PastRepair| {
         past.incident != episode.incident
             && past.group == group
             && episode.counts(past.since)
-            && episode.since.duration_since(past.since) < pass.rules().repair.window
+            && episode.since.duration_since(past.since) < view.rules().repair.window
     };
-    let recent: Vec<_> = pass.facts.past_repairs.iter().filter(counts).collect();
+    let recent: Vec<_> = view.facts.past_repairs.iter().filter(counts).collect();
     let cancels = BTreeSet::from_iter(recent.iter().filter(|past| past.was_cancelled).map(|past| &past.incident));
     recent.iter().filter(|past| !past.is_wiped || cancels.len() >= MOST_CANCELS).count()
 }
 
-fn has_rebooted_since(pass: &Pass, episode: &Episode, fault: &Fault) -> bool {
-    let boot = &pass.node.boot_id;
+fn has_rebooted_since(view: &View, episode: &Episode, fault: &Fault) -> bool {
+    let boot = &view.node.boot_id;
     // The report of a new boot's fault can reach us before the Node that shows the boot.
     let seen_earlier = episode.faults.get(&fault.id).is_some_and(|sighting| sighting.boot != *boot);
     fault.from_earlier_boot || seen_earlier && fault.boot_id != *boot
 }
 
 /// Why a rung is not to be tried. An error if nothing above it is either.
-fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
-    let policy = &pass.rules().repair;
+fn why_spent(view: &View, episode: &Episode, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
+    let policy = &view.rules().repair;
     let refusal = match remedy.by {
-        Repairer::Us(kind) => policy.refusal(kind, &pass.node.labels),
-        Repairer::Other { .. } => policy.exclusion(&pass.node.labels),
+        Repairer::Us(kind) => policy.refusal(kind, &view.node.labels),
+        Repairer::Other { .. } => policy.exclusion(&view.node.labels),
     };
     if refusal.is_some() {
         return Ok(refusal);
@@ -135,17 +154,17 @@ fn why_spent(pass: &Pass, episode: &Episode, remedy: &Remedy, group: &str) -> Re
     let attempts = episode.trials.iter().map(|trial| &trial.attempt);
     let is_own = |it: &Attempt| it.group == group && it.ended.is_some() && episode.counts(it.since);
     let own: Vec<_> = attempts.filter(|it| is_own(it)).collect();
-    let tried = earlier_attempts(pass, episode, group) + own.len();
+    let tried = earlier_attempts(view, episode, group) + own.len();
 
     // A pod's reboot that hung is what the provider is there for.
     let provider_is_next = policy.prefer_pod
         && policy.means != Means::Pod
-        && !pass.node.ready
+        && !view.node.ready
         && !episode.trials.iter().rfind(|trial| is_own(&trial.attempt)).is_some_and(|trial| trial.signalled)
         && remedy.by == Repairer::Us(RequestKind::Reboot);
     let last = own.last().and_then(|last| Some((format!("{} {}", last.kind, last.name), &last.ended.as_ref()?.1)));
     Ok(match last {
-        Some((name, Outcome::Deleted)) => return Err(Reason::RepairsSpent(format!("somebody deleted {name}"))),
+        Some((name, Outcome::Deleted)) => return Err(Person::RepairsSpent(format!("somebody deleted {name}")).into()),
         Some((name, Outcome::TimedOut)) if !provider_is_next || tried >= remedy.attempts => {
             Some(format!("{name} timed out"))
         }

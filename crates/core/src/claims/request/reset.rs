@@ -2,11 +2,12 @@
 
 use jiff::SignedDuration;
 
-use super::{RequestClaim, Standing, failed, succeeded, timed_out};
-use crate::claims::Claim;
-use crate::drain::after;
-use crate::planner::{Job, Pass, Progress};
-use crate::{Blocker, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Workload};
+use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
+use crate::needs::{Builder, Job};
+use crate::needs::{ClaimState, Needs};
+use crate::view::{Progress, View};
+use crate::{Blocker, ClaimId, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Workload};
+use crate::{External, Working, after};
 
 /// Each service's name in its `nvidia.com/gpu.deploy.*` node label, and the `app` label of its pods.
 const SERVICES: [(&str, &str); 9] = [
@@ -36,60 +37,54 @@ fn is_pod_of(service: &str, pod: &Workload) -> bool {
 }
 
 /// Keeps the services stopped for as long as a reset needs it, even one whose object has been deleted.
-pub(in crate::claims) fn conclude(pass: &mut Pass) {
-    let Some(reset) = pass.record().reset.clone() else { return };
-    if !pass.plan.reasons.contains_key(&reset.claim) && pass.activity(&reset.claim).is_none() {
-        pass.record_mut().reset = None;
-    } else if reset.stage != ResetStage::Restoring || pass.activity(&reset.claim).is_some() {
-        let others = || reset.services.keys().filter(|service| *service != DRA_DRIVER);
-        let are_others_gone = pass
-            .facts
-            .workloads
-            .as_ref()
-            .is_some_and(|pods| pods.values().all(|pod| others().all(|service| !is_pod_of(service, pod))));
-        let is_drivers_turn = are_others_gone || pass.node.state.record.labels.contains_key(&switch(DRA_DRIVER));
-        let stopped = reset.services.keys().filter(|service| *service != DRA_DRIVER || is_drivers_turn);
-        stopped.for_each(|service| pass.label(&switch(service), "false"));
+pub(crate) fn hold_services(view: &mut View) -> Option<(ClaimId, Needs)> {
+    let Reset { claim, stage, services, .. } = view.record().reset.clone()?;
+    if !view.is_at_work(&claim) {
+        view.state.record.reset.take_if(|_| !view.reasons.contains_key(&claim));
+        view.record().reset.as_ref().filter(|_| stage != ResetStage::Restoring)?;
     }
+    let is_other = |pod| services.keys().any(|service| service != DRA_DRIVER && is_pod_of(service, pod));
+    let are_others_gone = view.facts.workloads.as_ref().is_some_and(|pods| !pods.values().any(is_other));
+    let is_drivers_turn = are_others_gone || view.node.state.record.labels.contains_key(&switch(DRA_DRIVER));
+    let stopped = services.keys().filter(|service| *service != DRA_DRIVER || is_drivers_turn);
+    Some((claim, Needs { labels: stopped.map(|it| (switch(it), "false".to_owned())).collect(), ..Needs::default() }))
 }
 
-impl RequestClaim<'_> {
-    pub(super) fn reset(&self, pass: &mut Pass) -> Standing {
-        let claim = self.id();
-        let recorded = pass.record().reset.clone().filter(|reset| reset.claim == claim);
-        if let Some(withdrawn) = self.withdrawal(pass).filter(|_| recorded.is_none()) {
+impl RequestTurn<'_> {
+    pub(super) fn reset(&self, b: &mut Builder) -> Shown {
+        let recorded = b.view.record().reset.clone().filter(|reset| reset.claim == b.claim);
+        if let Some(withdrawn) = self.withdrawal(b.view).filter(|_| recorded.is_none()) {
             return withdrawn;
         }
-        let mut reset = match recorded.map_or_else(|| self.open(pass), Ok) {
+        let mut reset = match recorded.map_or_else(|| self.open(b), Ok) {
             Ok(reset) => reset,
-            Err(Reason::NotReady) if self.has_waited_out(pass) => return timed_out(),
-            Err(reason) => return self.waiting(pass, reason),
+            Err(Reason::External(External::NotReady)) if self.has_waited_out(b.view) => return timed_out(),
+            Err(reason) => return self.waiting(b.view, reason),
         };
-        pass.stay_out(&claim);
-        let standing = match self.carry_on(pass, &mut reset) {
+        b.stay_out();
+        let standing = match self.carry_on(b, &mut reset) {
             Ok(standing) => standing,
             Err(reason) => {
-                let pod =
-                    pass.runs_of(&claim).pop().map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
+                let pod = b.find_run(|_| true).map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
                 (RequestProgress::Resetting(reset.stage, pod), reason)
             }
         };
-        pass.record_mut().reset = Some(reset);
+        b.needs.state = Some(ClaimState::Reset(reset));
         standing
     }
 
-    fn open(&self, pass: &mut Pass) -> Result<Reset, Reason> {
-        self.prepare(pass)?;
-        pass.await_turn(&self.id())?;
-        let pods = pass.workloads()?;
-        let running = SERVICES.iter().filter(|(service, _)| pass.own_label(&switch(service)) == Some("true"));
+    fn open(&self, b: &mut Builder) -> Result<Reset, Reason> {
+        self.prepare(b)?;
+        b.await_turn()?;
+        let pods = b.workloads()?;
+        let running = SERVICES.iter().filter(|(service, _)| b.view.own_label(&switch(service)) == Some("true"));
         let services =
             running.map(|(service, _)| ((*service).to_owned(), pods.values().any(|pod| is_pod_of(service, pod))));
         let services = services.collect();
         Ok(Reset {
-            claim: self.id(),
+            claim: self.id.claim(),
             stage: ResetStage::Stopping,
-            since: pass.now,
+            since: b.view.now,
             services,
             attempt: 0,
             failure: None,
@@ -97,23 +92,23 @@ impl RequestClaim<'_> {
     }
 
     /// Goes through as many stages as it can, and succeeds with the reset's result.
-    fn carry_on(&self, pass: &mut Pass, reset: &mut Reset) -> Result<Standing, Reason> {
-        let now = pass.now;
+    fn carry_on(&self, b: &mut Builder, reset: &mut Reset) -> Result<Shown, Reason> {
+        let now = b.view.now;
         let restore = |reset: &mut Reset, failure| {
             (reset.stage, reset.since, reset.failure) = (ResetStage::Restoring, now, failure)
         };
-        let withdrawal = match self.withdrawal(pass) {
+        let withdrawal = match self.withdrawal(b.view) {
             Some((RequestProgress::Failed(setback, cause), _)) => Some((setback, cause)),
             _ => None,
         };
-        let run = pass.runs_of(&reset.claim).pop();
-        let progress = run.as_ref().map(|(pod, run)| (pod, pass.progress(pod, run)));
+        let run = b.find_run(|_| true);
+        let progress = run.as_ref().map(|(pod, run)| (pod, b.view.progress(pod, run)));
         match progress.filter(|_| reset.stage == ResetStage::Resetting) {
             Some((pod, Progress::UnderWay)) => {
-                if withdrawal.is_none() && self.await_release(pass).is_ok() {
-                    pass.keep_run(pod);
+                if withdrawal.is_none() && self.precedence.may_work().is_ok() {
+                    b.keep_run(pod);
                 }
-                return Err(pass.activity(&reset.claim).unwrap_or(Reason::Cordoned));
+                return Err(b.activity().unwrap_or(Reason::Working(Working::Cordoned)));
             }
             Some((_, Progress::Succeeded)) => restore(reset, None),
             Some((pod, Progress::TimedOut)) => restore(reset, Some((Setback::Work, format!("pod {pod} timed out")))),
@@ -121,7 +116,7 @@ impl RequestClaim<'_> {
                 restore(reset, Some((Setback::Work, format!("pod {pod}: {cause}"))));
             }
             Some((pod, Progress::Failed { .. } | Progress::Lost)) => {
-                pass.record_mut().runs.remove(pod);
+                b.needs.runs.remove(pod);
                 (reset.attempt, reset.since) = (reset.attempt + 1, now);
             }
             Some((_, Progress::Uncreated)) | None => {}
@@ -130,11 +125,13 @@ impl RequestClaim<'_> {
         if reset.stage != ResetStage::Restoring {
             let failure = match withdrawal {
                 Some(withdrawn) => withdrawn,
-                None => match self.start_reset(pass, reset) {
-                    reason @ Reason::StoppingServices(_) if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
+                None => match self.start_reset(b, reset) {
+                    reason @ Reason::Working(Working::StoppingServices(_))
+                        if b.view.reached(after(reset.since, STOP_TIMEOUT)) =>
+                    {
                         (Setback::Stopping, format!("timed out {reason}"))
                     }
-                    Reason::NotReady if pass.reached(after(reset.since, STOP_TIMEOUT)) => {
+                    Reason::External(External::NotReady) if b.view.reached(after(reset.since, STOP_TIMEOUT)) => {
                         (Setback::Stopping, "the node is not Ready".to_owned())
                     }
                     reason => return Err(reason),
@@ -145,42 +142,38 @@ impl RequestClaim<'_> {
         if let Some((setback, cause)) = &reset.failure {
             return Ok(failed(*setback, cause));
         }
-        let pods = pass.workloads()?;
+        let pods = b.workloads()?;
         let is_back =
             |service: &str| pods.values().any(|pod| is_pod_of(service, pod) && pod.ready && pod.gone_by.is_none());
         match reset.services.iter().find(|(service, had_pod)| **had_pod && !is_back(service)) {
             None => Ok(succeeded()),
-            Some((service, _)) if pass.reached(after(reset.since, RESTORE_TIMEOUT)) => {
+            Some((service, _)) if b.view.reached(after(reset.since, RESTORE_TIMEOUT)) => {
                 Ok(failed(Setback::Restoring, format!("the GPU Operator's {service} did not become Ready again")))
             }
-            Some((service, _)) => Err(Reason::RestoringServices(service.clone())),
+            Some((service, _)) => Err(Reason::Working(Working::RestoringServices(service.clone()))),
         }
     }
 
     /// Creates the pod if nothing holds the GPUs, and says what the reset now waits for.
-    fn start_reset(&self, pass: &mut Pass, reset: &mut Reset) -> Reason {
-        let claim = self.id();
+    fn start_reset(&self, b: &mut Builder, reset: &mut Reset) -> Reason {
         let mut start = || {
-            self.prepare(pass)?;
-            pass.await_turn(&claim)?;
-            let pods = pass.workloads()?.values();
+            self.prepare(b)?;
+            b.await_turn()?;
+            let pods = b.workloads()?.values();
             let left = pods.filter(|pod| reset.services.keys().any(|service| is_pod_of(service, pod)));
             let left: Vec<_> =
                 left.map(|pod| Blocker { obstacle: Obstacle::Terminating, pod: pod.id.clone() }).collect();
             if !left.is_empty() {
-                return Err(Reason::StoppingServices(left));
+                return Err(Working::StoppingServices(left).into());
             }
             reset.stage = ResetStage::Resetting;
-            if let Some((pod, run)) = pass.runs_of(&claim).pop() {
-                pass.create_pod(&pod, &run);
+            if let Some((pod, run)) = b.find_run(|_| true) {
+                b.create_pod(&pod, &run);
                 return Ok(());
             }
-            let (stem, task) = (format!("reset-{}", pass.node.name), Task::ResetGpus(self.request.gpus.clone()));
-            pass.start(
-                &claim,
-                Job { stem, task, outage: true, reboots: false, attempt: reset.attempt, timeout: RESET_TIMEOUT },
-            )
+            let (stem, task) = (format!("reset-{}", b.view.node.name), Task::ResetGpus(self.request.gpus.clone()));
+            b.start(Job { stem, task, outage: true, reboots: false, attempt: reset.attempt, timeout: RESET_TIMEOUT })
         };
-        start().err().or_else(|| pass.activity(&claim)).unwrap_or(Reason::Cordoned)
+        start().err().or_else(|| b.activity()).unwrap_or(Working::Cordoned.into())
     }
 }

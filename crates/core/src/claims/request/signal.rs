@@ -5,11 +5,10 @@
 
 use jiff::SignedDuration;
 
-use super::{RequestClaim, Standing, failed, succeeded, timed_out};
-use crate::claims::Claim;
-use crate::drain::after;
-use crate::planner::{Job, Pass};
+use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
+use crate::needs::{Builder, Job};
 use crate::{Answer, Effect, Failure, Means, Reason, RequestKind, RequestProgress, Run, Setback, Signal, Task};
+use crate::{External, Working, after};
 
 const TRIES: u32 = 3;
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -17,74 +16,70 @@ const RETRY: SignedDuration = SignedDuration::from_secs(5);
 const SLOW_POLL: SignedDuration = SignedDuration::from_secs(30);
 const QUICK_POLL: SignedDuration = SignedDuration::from_secs(2);
 
-impl RequestClaim<'_> {
+impl RequestTurn<'_> {
     fn terminates(&self) -> bool {
         self.id.kind == RequestKind::Terminate
     }
 
-    pub(super) fn signal(&self, pass: &mut Pass) -> Standing {
-        let claim = self.id();
+    pub(super) fn signal(&self, b: &mut Builder) -> Shown {
         let mut attempt = 0;
-        let recorded = pass.runs_of(&claim).into_iter().find_map(|(name, run)| match run.task.clone() {
+        let recorded = b.needs.runs.clone().into_iter().find_map(|(name, run)| match run.task.clone() {
             Task::Signal(signal) => Some((name, run, signal)),
             _ => None,
         });
         match recorded {
             Some((name, run, signal)) => {
-                let (run, signal) = self.absorb_answer(pass, &name, run, signal);
-                pass.stay_out(&claim);
+                let (run, signal) = self.absorb_answer(b, &name, run, signal);
+                b.stay_out();
                 let Some(Failure { at, cause, .. }) = &run.failure else {
-                    return self.follow(pass, &name, &run, &signal);
+                    return self.follow(b, &name, &run, &signal);
                 };
                 if run.attempt + 1 >= TRIES {
                     return failed(Setback::Work, cause);
                 }
-                if self.withdrawal(pass).is_none() && !pass.reached(after(*at, RETRY)) {
-                    return self.waiting(pass, Reason::ProviderBusy(cause.clone()));
+                if self.withdrawal(b.view).is_none() && !b.view.reached(after(*at, RETRY)) {
+                    return self.waiting(b.view, Reason::Working(Working::ProviderBusy(cause.clone())));
                 }
                 attempt = run.attempt + 1;
             }
             // Somebody else has sent it, as NVSentinel's janitor may have before it was stopped.
             // The object must go on saying so even if the run cannot be recorded yet.
             None if let Some(issued @ RequestProgress::Issued(_)) = &self.request.progress
-                && self.request.created >= pass.node.created =>
+                && self.request.created >= b.view.node.created =>
             {
-                return self.send(pass, true, 0).unwrap_or_else(|reason| (issued.clone(), reason));
+                return self.send(b, true, 0).unwrap_or_else(|reason| (issued.clone(), reason));
             }
             None => {}
         }
-        if let Some(withdrawn) = self.withdrawal(pass) {
+        if let Some(withdrawn) = self.withdrawal(b.view) {
             return withdrawn;
         }
-        let manual = pass.rules().repair.means == Means::Manual;
-        let sent = self
-            .prepare(pass)
-            .and_then(|()| pass.await_turn_outside(&claim))
-            .and_then(|()| self.send(pass, manual, attempt));
-        sent.unwrap_or_else(|reason| self.waiting(pass, reason))
+        let manual = b.view.rules().repair.means == Means::Manual;
+        let sent = self.prepare(b).and_then(|()| b.await_turn_outside()).and_then(|()| self.send(b, manual, attempt));
+        sent.unwrap_or_else(|reason| self.waiting(b.view, reason))
     }
 
-    fn send(&self, pass: &mut Pass, manual: bool, attempt: u32) -> Result<Standing, Reason> {
-        let (claim, signal) = (self.id(), Signal { manual, ..Signal::default() });
-        pass.record_mut().runs.retain(|_, run| run.claim != claim);
-        let (stem, task) = (format!("signal-{}", pass.node.name), Task::Signal(signal.clone()));
+    fn send(&self, b: &mut Builder, manual: bool, attempt: u32) -> Result<Shown, Reason> {
+        let signal = Signal { manual, ..Signal::default() };
+        b.needs.runs.clear();
+        let (stem, task) = (format!("signal-{}", b.view.node.name), Task::Signal(signal.clone()));
         let job = Job { stem, task, outage: true, reboots: true, attempt, timeout: SignedDuration::ZERO };
-        let (name, run) = pass.record_run(&claim, job)?;
+        let (name, run) = b.record_run(job)?;
         if !manual {
-            pass.plan.effects.push(Effect::SendSignal { run: name.clone(), terminate: self.terminates() });
+            b.needs.effects.push(Effect::SendSignal { run: name.clone(), terminate: self.terminates() });
         }
-        let (run, signal) = self.absorb_answer(pass, &name, run, signal);
-        Ok(self.follow(pass, &name, &run, &signal))
+        let (run, signal) = self.absorb_answer(b, &name, run, signal);
+        Ok(self.follow(b, &name, &run, &signal))
     }
 
-    fn absorb_answer(&self, pass: &mut Pass, name: &str, mut run: Run, mut signal: Signal) -> (Run, Signal) {
+    fn absorb_answer(&self, b: &mut Builder, name: &str, mut run: Run, mut signal: Signal) -> (Run, Signal) {
         let is_issued = !signal.manual || self.request.is_issued();
         if let Some(reboot) = run.reboot.as_mut().filter(|reboot| is_issued && !reboot.issued) {
-            (reboot.issued, run.deadline) = (true, Some(after(pass.now, pass.settings().reboot_timeout)));
+            (reboot.issued, run.deadline) = (true, Some(after(b.view.now, b.view.settings().reboot_timeout)));
         }
         let failure =
             |at, cause: &String| Failure { at, cause: cause.clone(), revision: String::new(), pod_kept: false };
-        match pass.facts.answers.get(name) {
+        match b.view.facts.answers.get(name) {
             Some((_, Answer::Accepted(id))) => signal.request_id = Some(id.clone()),
             Some((_, Answer::Finished)) => signal.finished = true,
             Some((at, Answer::NotTaken(cause))) => run.failure = Some(failure(*at, cause)),
@@ -95,29 +90,29 @@ impl RequestClaim<'_> {
             Some((_, Answer::Unfinished)) | None => {}
         }
         run.task = Task::Signal(signal.clone());
-        pass.put_run(name, run.clone());
+        b.put_run(name, run.clone());
         (run, signal)
     }
 
     /// Somebody else may act at any moment, so the node must stay drained and idle for as long as we say that it is.
-    fn await_actor(&self, pass: &mut Pass) -> Standing {
-        if let Some(withdrawn) = self.withdrawal(pass) {
+    fn await_actor(&self, b: &mut Builder) -> Shown {
+        if let Some(withdrawn) = self.withdrawal(b.view) {
             return withdrawn;
         }
-        pass.lent = Some(self.id());
-        match self.prepare(pass) {
-            Ok(()) => (RequestProgress::AwaitingActor, Reason::AwaitingActor(self.id())),
-            Err(reason) => self.waiting(pass, reason),
+        b.needs.lends_node = true;
+        match self.prepare(b) {
+            Ok(()) => (RequestProgress::AwaitingActor, Reason::External(External::AwaitingActor(self.id.claim()))),
+            Err(reason) => self.waiting(b.view, reason),
         }
     }
 
-    fn follow(&self, pass: &mut Pass, name: &str, run: &Run, signal: &Signal) -> Standing {
-        let node = pass.node;
+    fn follow(&self, b: &mut Builder, name: &str, run: &Run, signal: &Signal) -> Shown {
+        let node = b.view.node;
         let is_issued = run.reboot.as_ref().is_some_and(|reboot| reboot.issued);
         let has_rebooted =
             run.reboot.as_ref().is_some_and(|reboot| !node.boot_id.is_empty() && reboot.from != node.boot_id);
         let is_back = !self.terminates() && has_rebooted && node.ready;
-        let is_overdue = run.deadline.is_some_and(|deadline| pass.reached(deadline));
+        let is_overdue = run.deadline.is_some_and(|deadline| b.view.reached(deadline));
         let awaited = signal.request_id.as_ref().filter(|_| !signal.finished);
         if is_back && (awaited.is_none() || is_overdue) {
             return succeeded();
@@ -126,20 +121,21 @@ impl RequestClaim<'_> {
             return signal.doubt.as_ref().map_or_else(timed_out, |cause| failed(Setback::Work, cause));
         }
         if !is_issued {
-            return self.await_actor(pass);
+            return self.await_actor(b);
         }
 
         if let Some(request_id) = awaited {
             let pause = if is_back || self.terminates() { QUICK_POLL } else { SLOW_POLL };
-            if !matches!(pass.facts.answers.get(name), Some((at, Answer::Unfinished)) if !pass.reached(after(*at, pause)))
+            if !matches!(b.view.facts.answers.get(name), Some((at, Answer::Unfinished)) if !b.view.reached(after(*at, pause)))
             {
                 let (run, request_id) = (name.to_owned(), request_id.clone());
-                pass.plan.effects.push(Effect::AskProvider { run, terminate: self.terminates(), request_id });
+                b.needs.effects.push(Effect::AskProvider { run, terminate: self.terminates(), request_id });
             }
         } else if self.terminates() && !node.ready && (signal.finished || signal.manual) {
-            pass.plan.effects.push(Effect::DeleteNode);
+            b.needs.effects.push(Effect::DeleteNode);
         }
-        let reason = if self.terminates() { Reason::Terminating } else { Reason::Rebooting };
+        let reason =
+            if self.terminates() { Reason::Working(Working::Terminating) } else { Reason::Working(Working::Rebooting) };
         match (&signal.request_id, &self.request.progress) {
             (Some(id), _) | (None, Some(RequestProgress::Issued(id))) => (RequestProgress::Issued(id.clone()), reason),
             (None, _) => {

@@ -1,8 +1,8 @@
 //! Folding the results of a rollout's pods into its package state.
 
 use super::lifecycle::{Host, Next};
-use crate::drain::after;
-use crate::planner::{Pass, Progress};
+use crate::after;
+use crate::view::{Progress, View};
 use crate::{Failure, PackageId, Rollout, Run, Stage, State, Task};
 
 /// Whether the package state still says what starting `run` made it say. If not, a person has edited it.
@@ -34,9 +34,11 @@ pub(super) fn is_current(run: &Run, rollout: &Rollout, host: &Host) -> bool {
     wanted && matches_entries(run, host)
 }
 
-pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
-    for (pod, mut run) in pass.runs_of(&rollout.claim()).into_iter().filter(|(_, run)| run.task.changes_host()) {
-        let progress = pass.progress(&pod, &run);
+pub(super) fn absorb(view: &mut View, rollout: &Rollout, host: &mut Host) {
+    let claim = rollout.claim();
+    let steps = view.runs_of(&claim).filter(|(_, run)| run.task.changes_host());
+    for (pod, mut run) in Vec::from_iter(steps.map(|(pod, run)| (pod.clone(), run.clone()))) {
+        let progress = view.progress(&pod, &run);
         let counts = matches_entries(&run, host);
         let keep = match (progress, &run.failure) {
             // A node that returns after every deadline has still been rebooted.
@@ -51,17 +53,17 @@ pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
             }
             (_, Some(failure)) => {
                 let expired = if failure.pod_kept {
-                    !pass.has_pod(&pod)
+                    !view.has_pod(&pod)
                 } else {
-                    pass.reached(after(failure.at, pass.settings().keep_failed_pods))
+                    view.reached(after(failure.at, view.settings().keep_failed_pods))
                 };
                 let stands = counts && failure.revision == rollout.revision && !expired;
                 // Forgetting the boot to end, while the node is away, would reboot it again on its return.
-                let unproven = run.reboot.as_ref().is_some_and(|r| !pass.node.ready || r.from != pass.node.boot_id);
-                stands || unproven || pass.is_under_way(&pod, &run)
+                let unproven = run.reboot.as_ref().is_some_and(|r| !view.node.ready || r.from != view.node.boot_id);
+                stands || unproven || view.is_under_way(&pod, &run)
             }
             (Progress::Failed { stage, cause }, None) if is_current(&run, rollout, host) => {
-                fail(&mut run, host, stage, failure(pass, rollout, cause, true));
+                fail(&mut run, host, stage, failure(view, rollout, cause, true));
                 true
             }
             (Progress::TimedOut, None) if is_current(&run, rollout, host) => {
@@ -70,29 +72,29 @@ pub(super) fn absorb(pass: &mut Pass, rollout: &Rollout, host: &mut Host) {
                 } else {
                     "it ran out of time"
                 };
-                let cause = match pass.trouble(&pod) {
+                let cause = match view.trouble(&pod) {
                     Some(trouble) => format!("it could not start in time: {trouble}"),
                     None => cause.to_owned(),
                 };
-                fail(&mut run, host, None, failure(pass, rollout, cause, false));
+                fail(&mut run, host, None, failure(view, rollout, cause, false));
                 true
             }
             (Progress::Uncreated, None) => is_current(&run, rollout, host),
-            (_, None) => pass.is_under_way(&pod, &run),
+            (_, None) => view.is_under_way(&pod, &run),
         };
         if run.failure.is_some() {
-            pass.stop_pod(&pod);
+            view.effects.extend(view.stop(&pod));
         }
         if keep {
-            pass.record_mut().runs.insert(pod, run);
+            view.state.record.runs.insert(pod, run);
         } else {
-            pass.record_mut().runs.remove(&pod);
+            view.state.record.runs.remove(&pod);
         }
     }
 }
 
-fn failure(pass: &Pass, rollout: &Rollout, cause: String, pod_kept: bool) -> Failure {
-    Failure { at: pass.now, cause, revision: rollout.revision.clone(), pod_kept }
+fn failure(view: &View, rollout: &Rollout, cause: String, pod_kept: bool) -> Failure {
+    Failure { at: view.now, cause, revision: rollout.revision.clone(), pod_kept }
 }
 
 fn fail(run: &mut Run, host: &mut Host, failed_stage: Option<Stage>, failure: Failure) {

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Forecast, Outing, Standstill};
-use crate::drain::after;
 use crate::{
     ClaimId, Decision, Delegate, Effect, Facts, Fleet, Obstacle, Order, PodId, PodPhase, Reason, Request, RequestId,
     RequestKind, RequestProgress, Status, Task, Urgency, WorkPod,
 };
+use crate::{External, Person, Queued, Working, after};
 
 /// Far more than the longest package list takes.
 const DECISIONS_PER_NODE: usize = 2000;
@@ -142,7 +142,8 @@ impl Rehearsal {
 
     fn evict(&mut self, Decision { node, facts, plan, .. }: &Decision, pod: PodId) {
         let is_for = |reason: &Reason| {
-            matches!(reason, Reason::CustomDrain(_)) || reason.blockers().iter().any(|blocker| blocker.pod == pod)
+            matches!(reason, Reason::External(External::CustomDrain(_)))
+                || reason.blockers().iter().any(|blocker| blocker.pod == pod)
         };
         self.remove(node, &pod);
         if let Some((claim, _)) = plan.reasons.iter().find(|(_, reason)| is_for(reason)) {
@@ -228,7 +229,9 @@ impl Rehearsal {
         for node in std::mem::take(&mut self.draining) {
             let Some(facts) = self.fleet.facts(&node) else { continue };
             let blockers = self.fleet.reasons(&node).flat_map(|(claim, reason)| match reason {
-                Reason::Draining(blockers) => blockers.iter().map(|it| (owner(facts, claim), it.clone())).collect(),
+                Reason::Working(Working::Draining(blockers)) => {
+                    blockers.iter().map(|it| (owner(facts, claim), it.clone())).collect()
+                }
                 _ => Vec::new(),
             });
             for (claim, blocker) in blockers.collect::<Vec<_>>() {
@@ -290,10 +293,12 @@ impl Rehearsal {
     /// Moves the clock to the end of the next wait that time alone ends. False if there is none before `horizon`.
     pub fn wait(&mut self, horizon: Timestamp) -> bool {
         let is_timed = |reason: &&Reason| {
-            use Reason::*;
             matches!(
                 reason,
-                OutsideWindow { .. } | Soaking(_) | Settling(_) | Retrying { .. } | Held { until: Some(_), .. }
+                Reason::Queued(Queued::OutsideWindow { .. }) | Reason::Person(Person::Held { until: Some(_), .. })
+            ) || matches!(
+                reason,
+                Reason::Working(Working::Soaking(_) | Working::Settling(_) | Working::Retrying { .. })
             )
         };
         let mut timers = self.fleet.timers.iter().take_while(|(time, _)| *time <= horizon);

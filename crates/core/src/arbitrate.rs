@@ -1,0 +1,154 @@
+//! Which of a node's claims goes before which. No claim knows of another, so all of that is here.
+
+use crate::claims::{Claim, Kind, Precedence, Summary, fault, new_node, request, rollout, user_request};
+use crate::view::View;
+use crate::{ClaimId, Episode, Mode, Person, Queued, Reason};
+
+/// The kinds of claim, in the order of their turns. A request goes before the incident that it repairs, so that the
+/// incident can show how it stands.
+pub(crate) const KINDS: &[&dyn Kind] =
+    &[&request::Requests, &fault::Faults, &rollout::Rollouts, &user_request::UserRequests, &new_node::NewNodes];
+
+/// Lets go of the holds that only wait for jobs, if admission needs their room. Their claims then queue again.
+pub(crate) fn give_way(view: &mut View) {
+    let grants = &view.facts.grants;
+    if grants.displaced || grants.peers.control_plane_ahead.is_some() {
+        let holds = &mut view.state.record.holds;
+        view.displaced = holds.extract_if(.., |_, hold| hold.outage && hold.waiting).map(|it| it.0).collect();
+    }
+}
+
+/// The node's claims, in the order of their turns.
+pub(crate) struct Arbiter(Vec<(ClaimId, Summary)>);
+
+impl Arbiter {
+    pub fn new<'a>(view: &View<'a>) -> (Self, Vec<Box<dyn Claim + 'a>>) {
+        let of_kind = |kind: &&dyn Kind| {
+            let mut claims: Vec<_> =
+                kind.claims(view).into_iter().map(|it| ((it.id(), it.summary(view)), it)).collect();
+            claims.sort_by_key(|((_, summary), _)| !summary.has_begun);
+            claims
+        };
+        let (summaries, claims) = KINDS.iter().flat_map(of_kind).unzip();
+        (Self(summaries), claims)
+    }
+
+    /// What the claim whose turn it is must wait for, given what those before it have done.
+    pub fn precedence(&self, turn: usize, view: &View) -> Precedence {
+        let (claim, summary) = &self.0[turn];
+        let behind = |other: Option<ClaimId>| other.map(|other| Queued::Behind(other).into());
+        let (held_up, ahead) = match claim {
+            // A hold pauses repairs, and not what a person asks for.
+            ClaimId::Request(_) => {
+                (self.paused().filter(|_| summary.is_repair), (turn > 0).then(|| self.0[0].0.clone()))
+            }
+            ClaimId::Incident(_) => (self.paused(), self.cure(view)),
+            ClaimId::Rollout(_) => return self.of_rollout(turn, view),
+            // The node is about to change, and a test of what it was would prove nothing.
+            ClaimId::Validation(_) => (
+                behind(view.record().episode.as_ref().filter(|it| it.open_trial().is_some()).map(Episode::claim)),
+                None,
+            ),
+            ClaimId::NewNode => {
+                let required = self.0.iter().find(|(_, it)| it.is_required && it.is_unfinished);
+                (self.paused().or_else(|| behind(repair_first(view))), required.map(|(claim, _)| claim.clone()))
+            }
+            _ => (None, None),
+        };
+        Precedence { held_up, ahead, ..Precedence::default() }
+    }
+
+    /// A hold pauses rollouts and repairs even while it waits for the budget.
+    fn paused(&self) -> Option<Reason> {
+        self.0.iter().find(|(_, it)| it.pauses_work).map(|(hold, _)| Person::PausedBy(hold.clone()).into())
+    }
+
+    fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> {
+        self.0.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_)))
+    }
+
+    /// The rollout that fixes the node's faults, once it is quarantined. A repair waits for none without a batch.
+    fn cure(&self, view: &View) -> Option<ClaimId> {
+        let has_place = |claim: &ClaimId| {
+            view.record().has_admitted(claim)
+                || claim.rollout().is_some_and(|it| view.facts.grants.batches.contains_key(it))
+        };
+        let mut cures = self.rollouts().filter(|(claim, it)| answers_faults(it, view) && has_place(claim));
+        cures.find(|(claim, it)| it.is_unfinished && self.can_go_on(claim, it, true, view)).map(|it| it.0.clone())
+    }
+
+    fn of_rollout(&self, turn: usize, view: &View) -> Precedence {
+        let (claim, summary) = &self.0[turn];
+        let is_cure = is_cure(summary, view);
+        let held_up = self.before_rollouts(is_cure, view);
+        if !summary.is_unfinished {
+            return Precedence { held_up, is_cure, ..Precedence::default() };
+        }
+        let record = view.record();
+        // Somebody else's cordon comes with no slot of the budget.
+        let has_slot = record.cordon.is_some_and(|it| it.ours || view.node.state.record.slot_since().is_some());
+        let mut pending = self.0[turn..].iter().filter(|(_, it)| it.will_interrupt);
+        Precedence {
+            held_up,
+            ahead: self.predecessor(claim, is_cure, view),
+            is_cure,
+            is_outranked: record.holds.iter().any(|(other, hold)| hold.outage && other.rollout().is_none()),
+            keeps_cordon: has_slot
+                && pending.any(|(claim, it)| self.can_go_on(claim, it, self::is_cure(it, view), view)),
+        }
+    }
+
+    /// What goes before any rollout. A cure, or what a new node needs first, may be what the others wait for.
+    fn before_rollouts(&self, is_cure: bool, view: &View) -> Option<Reason> {
+        let gpu_operator = || view.await_gpu_operator().err().filter(|_| !is_cure && !view.awaits_runtime());
+        let repair = || repair_first(view).filter(|_| !is_cure).or_else(|| view.lent.clone());
+        self.paused().or_else(gpu_operator).or_else(|| Some(Queued::Behind(repair()?).into()))
+    }
+
+    /// Whether nothing but its turn among rollouts stands in a rollout's way.
+    fn can_go_on(&self, claim: &ClaimId, summary: &Summary, is_cure: bool, view: &View) -> bool {
+        let has_harmed =
+            claim.rollout().and_then(|it| view.record().updates.get(it)).is_some_and(|it| it.failure.is_some());
+        !summary.is_stuck && !has_harmed && self.before_rollouts(is_cure, view).is_none()
+    }
+
+    /// The rollout that goes before this one. One that has the node finishes first, whatever its priority: it may
+    /// hold the very budget that the other would wait for.
+    fn predecessor(&self, claim: &ClaimId, is_cure: bool, view: &View) -> Option<ClaimId> {
+        let is_pending = |(other, summary): &&(ClaimId, Summary)| {
+            let update = other.rollout().and_then(|name| view.record().updates.get(name));
+            summary.is_unfinished || update.is_some_and(|update| update.is_unproven())
+        };
+        let has_node = |(other, it): &&(ClaimId, Summary)| {
+            view.record().holds.get(other).is_some_and(|hold| !hold.waiting)
+                && self.can_go_on(other, it, self::is_cure(it, view), view)
+        };
+        if let Some((holder, _)) = self.rollouts().filter(is_pending).find(has_node) {
+            return Some(holder.clone()).filter(|holder| holder != claim);
+        }
+        // The rollouts before a cure wait for the very fault that it fixes.
+        let config = Some(&view.facts.config).filter(|_| !is_cure)?;
+        let earlier = config.rollouts_in_order().into_iter().take_while(|other| Some(other.name()) != claim.rollout());
+        let unsatisfied = earlier.filter(|other| other.paused || !other.disabled).find(|other| {
+            other.barrier && !config.passed_barriers.contains(other.name())
+                || self.rollouts().filter(is_pending).any(|(pending, _)| pending.rollout() == Some(other.name()))
+        });
+        unsatisfied.map(crate::Rollout::claim)
+    }
+}
+
+/// The incident that rollouts and tests must wait for.
+fn repair_first(view: &View) -> Option<ClaimId> {
+    let episode = view.record().episode.as_ref()?;
+    (view.mode() >= Mode::Quarantine || episode.quarantine.is_some()).then(|| episode.claim())
+}
+
+/// Whether a rollout answers every fault of a node whose repair has not begun.
+fn answers_faults(summary: &Summary, view: &View) -> bool {
+    summary.cures
+        && view.record().episode.as_ref().is_some_and(|it| it.open_trial().is_none() && it.offences.is_empty())
+}
+
+fn is_cure(summary: &Summary, view: &View) -> bool {
+    answers_faults(summary, view) && view.record().episode.as_ref().is_some_and(|it| it.quarantine.is_some())
+}

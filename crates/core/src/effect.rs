@@ -1,0 +1,93 @@
+//! What a plan has done once its state is stored.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{AskPhase, Attempt, ClaimId, OpenIncident, PodId, RequestId, RequestKind, RequestProgress, Resource, Run};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    CreatePod {
+        name: String,
+        run: Box<Run>,
+    },
+    DeletePod {
+        name: String,
+        uid: String,
+    },
+    RemoveWorkload {
+        pod: PodId,
+        evict: bool,
+        grace: Option<SignedDuration>,
+    },
+    /// Tells a pod when it will be removed, or that it no longer will.
+    Notify {
+        pod: PodId,
+        at: Option<Timestamp>,
+    },
+    RequestRepair(Box<Order>),
+    RequestDrain {
+        id: String,
+        fault: Option<String>,
+        pods: Vec<PodId>,
+    },
+    DeleteDelegate {
+        id: String,
+        resource: Resource,
+        name: String,
+        uid: String,
+    },
+    /// Sent at most once: only the plan that first records `run` asks for this.
+    SendSignal {
+        run: String,
+        terminate: bool,
+    },
+    AskProvider {
+        run: String,
+        terminate: bool,
+        request_id: String,
+    },
+    DeleteNode,
+    ReportRequest {
+        id: RequestId,
+        progress: RequestProgress,
+    },
+    ReportAsk {
+        claim: ClaimId,
+        phase: AskPhase,
+        message: String,
+    },
+    ReportIncident {
+        name: String,
+        incident: OpenIncident,
+    },
+}
+
+/// What a repair's resource is made from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Order {
+    pub attempt: Attempt,
+    pub incident: String,
+    pub fault: String,
+    pub gpu: Option<String>,
+}
+
+impl Effect {
+    /// Whether it could harm a workload. A plan with such an effect is made again from consistent reads first.
+    pub fn is_disruptive(&self) -> bool {
+        match self {
+            Self::CreatePod { run, .. } => run.outage,
+            Self::RemoveWorkload { .. } | Self::RequestRepair(_) | Self::RequestDrain { .. } => true,
+            Self::SendSignal { .. } | Self::DeleteNode => true,
+            // These two tell somebody else to go ahead.
+            Self::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
+            Self::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
+            Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::AskProvider { .. } => false,
+            Self::ReportRequest { .. } | Self::ReportIncident { .. } => false,
+            Self::ReportAsk { .. } | Self::Notify { .. } => false,
+        }
+    }
+
+    pub(crate) fn creates_pod(&self, pod: &str) -> bool {
+        matches!(self, Self::CreatePod { name, .. } if name == pod)
+    }
+}

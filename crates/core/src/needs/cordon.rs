@@ -1,0 +1,88 @@
+//! Taking a node out of service.
+
+use super::builder::Builder;
+use crate::{ClaimId, Cordon, Hold, Priority, Queued, Reason, Urgency};
+
+impl Builder<'_> {
+    /// Cordons the node in order to empty it or work on it, if the budget and the control plane allow.
+    pub fn take_out(&mut self, priority: impl Into<Priority>) -> Result<(), Reason> {
+        let priority = priority.into();
+        if !self.is_out() {
+            self.view.await_control_plane()?;
+            let waiting = self.view.facts.grants.peers.control_plane_waiting.clone().filter(|_| priority.waits);
+            waiting.map_or(Ok(()), |other| Err(Queued::ControlPlaneBusy(other)))?;
+        }
+        self.take_slot(priority)?;
+        self.place_cordon().passive = false;
+        Ok(())
+    }
+
+    /// Cordons the node only to keep new pods off it. That takes no slot if somebody else has cordoned it already.
+    pub fn cordon(&mut self, urgency: Urgency) -> Result<(), Reason> {
+        let is_others = self.has_others_cordon();
+        let was_active = self.needs.hold.as_ref().is_some_and(|hold| hold.outage && !hold.passive);
+        if !is_others {
+            self.take_slot(urgency.into())?;
+        }
+        self.place_cordon().passive = is_others && !was_active;
+        Ok(())
+    }
+
+    pub fn has_others_cordon(&self) -> bool {
+        self.view.node.state.unschedulable && self.view.record().taken_since().is_none()
+    }
+
+    /// Cordons the node, whatever the budget says.
+    pub fn place_cordon(&mut self) -> &mut Hold {
+        let node = self.view.node;
+        let was_down = !node.ready && !self.has_work_to_shield();
+        // The driver manager lifts its cordon once and never tries again, so if that is refused, we must.
+        let ours = !node.state.unschedulable || node.has_driver_managers_cordon;
+        self.needs.cordon.get_or_insert(Cordon { ours, since: self.view.now, was_down });
+        let hold = self.hold();
+        hold.outage = true;
+        hold
+    }
+
+    /// Succeeds if the pool's budget allows the node to be out. If not, the node queues for a slot.
+    pub fn take_slot(&mut self, priority: Priority) -> Result<(), Reason> {
+        let (view, urgency) = (self.view, priority.urgency);
+        if self.has_slot() || !view.is_budgeted(&self.claim) {
+            return Ok(());
+        }
+        self.needs.demand.is_planned = true;
+        if urgency == Urgency::Planned {
+            self.await_survey()?;
+        }
+        if view.facts.grants.outage.is_some() {
+            return Ok(());
+        }
+        let (demand, policy) = (&mut self.needs.demand, view.rules());
+        demand.queued = demand.queued.into_iter().chain([priority]).min();
+        demand.wants_survey |= matches!(self.claim, ClaimId::Request(_) | ClaimId::Validation(_));
+        let turn = Some(view.turn()).filter(|_| urgency == Urgency::Planned).unwrap_or_default();
+        let domain = policy.topology.as_ref().zip(turn.domain).map(|(it, name)| format!("{}={name}", it.key));
+        let job = turn.group.as_deref().map(str::to_owned);
+        let has_reserve = urgency != Urgency::Repair && policy.reserve.is_some();
+        Err(match view.policy.is_some() && (domain.is_some() || job.is_some() || has_reserve) {
+            true => Queued::AwaitingTurn { policy: policy.name.clone(), domain, job, has_reserve }.into(),
+            false => view.over_budget(),
+        })
+    }
+
+    /// Whether the node has a slot already that the claim may share.
+    fn has_slot(&self) -> bool {
+        let (view, stored) = (self.view, &self.view.node.state);
+        let is_taken = view.slot_since(&stored.record).is_some() && !view.is_released();
+        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || self.has_work_to_shield()
+    }
+
+    /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.
+    pub fn await_survey(&mut self) -> Result<(), Reason> {
+        let view = self.view;
+        let has_slot = view.node.state.record.slot_since().is_some() || view.facts.grants.outage.is_some();
+        let is_needed = !has_slot && !view.awaits_runtime();
+        self.needs.demand.wants_survey |= is_needed;
+        if is_needed && !view.facts.config.has_survey { Err(Queued::Surveying.into()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,135 @@
+//! Starting work pods, and saying what they are doing. Only one claim at a time has work on a node.
+
+use jiff::SignedDuration;
+
+use super::builder::Builder;
+use crate::digest::{digest, object_name};
+use crate::{ClaimId, Effect, Episode, External, Person, Queued, Reason, Reboot, Run, Task, Trial, Working, after};
+
+/// Work that a claim wants started.
+pub(crate) struct Job {
+    /// The readable part of the pod's name.
+    pub stem: String,
+    pub task: Task,
+    pub outage: bool,
+    pub reboots: bool,
+    pub attempt: u32,
+    /// Zero means no limit.
+    pub timeout: SignedDuration,
+}
+
+impl Builder<'_> {
+    /// The claim's latest run by name, among those that `is_such`.
+    pub fn find_run(&self, is_such: impl Fn(&Run) -> bool) -> Option<(String, Run)> {
+        self.needs.runs.iter().rfind(|(_, run)| is_such(run)).map(|(name, run)| (name.clone(), run.clone()))
+    }
+
+    pub fn own_runs_under_way(&self) -> impl Iterator<Item = (&String, &Run)> {
+        let is_created = |name: &str| self.needs.effects.iter().any(|effect| effect.creates_pod(name));
+        self.needs.runs.iter().filter(move |(name, run)| self.view.is_under_way(name, run) || is_created(name))
+    }
+
+    fn others_runs_under_way(&self) -> impl Iterator<Item = (&String, &Run)> {
+        self.view.runs_under_way().filter(|(_, run)| run.claim != self.claim)
+    }
+
+    pub(super) fn has_work_to_shield(&self) -> bool {
+        self.own_runs_under_way().chain(self.others_runs_under_way()).any(|(_, run)| self.view.bars_pods(run))
+    }
+
+    /// Says what the claim's runs are doing, if any is under way.
+    pub fn activity(&self) -> Option<Reason> {
+        let (view, mut pods) = (self.view, Vec::new());
+        for (name, run) in self.own_runs_under_way() {
+            if run.reboot.as_ref().is_some_and(|reboot| reboot.issued || reboot.from != view.node.boot_id) {
+                return Some(Working::Rebooting.into());
+            }
+            if let Some(trouble) = view.trouble(name) {
+                return Some(Person::CannotStart { pod: name.clone(), trouble: trouble.to_owned() }.into());
+            }
+            if !view.node.ready && (run.deadline.is_none() || view.pod(name).is_some_and(|pod| pod.leaving)) {
+                return Some(Person::Stranded(name.clone()).into());
+            }
+            pods.push(name.clone());
+        }
+        (!pods.is_empty()).then(|| Working::Running(pods).into())
+    }
+
+    /// Succeeds if nobody else has work on the node, apart from the pods that are `abandoned`.
+    fn await_others(&self, abandoned: impl Fn(&str) -> bool) -> Result<(), Reason> {
+        let (view, is_repair) = (self.view, !matches!(self.claim, ClaimId::Rollout(_)));
+        // A tool that hangs on a dead GPU cannot be killed. Only the next repair ends it.
+        let is_hung = |run: &Run| {
+            matches!(run.task, Task::CollectLogs | Task::ResetGpus(_) | Task::Validate(_)) && view.is_overdue(run)
+        };
+        let runs = self.others_runs_under_way().filter(|(name, run)| !(is_repair && is_hung(run) || abandoned(name)));
+        let is_delegated = |trial: &Trial| trial.seen && view.record().delegated.contains_key(&trial.attempt.id);
+        let delegating = view.record().episode.as_ref().filter(|it| it.open_trial().is_some_and(is_delegated));
+        let lender = view.lent.clone().or_else(|| delegating.map(Episode::claim)).filter(|it| *it != self.claim);
+        runs.map(|(_, run)| run.claim.clone()).chain(lender).next().map_or(Ok(()), |it| Err(Queued::Behind(it)))?;
+        // A dead node or a faulty GPU can keep the GPU Operator from ever finishing, and the repair is the way out.
+        let has_outwaited = !view.node.ready || view.gpu_operator_deadline().is_some_and(|it| view.now >= it);
+        if is_repair && !has_outwaited { view.await_gpu_operator() } else { Ok(()) }
+    }
+
+    /// Succeeds if the claim may start a pod: the node is up, and nobody else is working on it.
+    pub fn await_turn(&self) -> Result<(), Reason> {
+        self.await_others(|_| false)?;
+        let view = self.view;
+        let is_recorded = |name: &String| {
+            self.needs.runs.contains_key(name) || view.record().runs.get(name).is_some_and(|it| it.claim != self.claim)
+        };
+        match (view.facts.work_pods.iter().find(|(name, pod)| pod.is_live() && !is_recorded(name)), view.node.ready) {
+            (Some((stray, _)), true) => Err(Working::Running(vec![stray.clone()]).into()),
+            (Some((stray, _)), false) => Err(Person::Stranded(stray.clone()).into()),
+            (None, true) => Ok(()),
+            (None, false) => Err(External::NotReady.into()),
+        }
+    }
+
+    /// Succeeds if the claim may act on the node from outside. A pod that a dead node cannot end is not waited for.
+    pub fn await_turn_outside(&self) -> Result<(), Reason> {
+        self.await_others(|name| !self.view.node.ready && self.view.pod(name).is_some_and(|pod| pod.leaving))
+    }
+
+    pub fn start(&mut self, job: Job) -> Result<(), Reason> {
+        let (name, run) = self.record_run(job)?;
+        self.create_pod(&name, &run);
+        Ok(())
+    }
+
+    pub fn record_run(&mut self, job: Job) -> Result<(String, Run), Reason> {
+        let (node, now) = (self.view.node, self.view.now);
+        if job.reboots && node.boot_id.is_empty() {
+            return Err(External::NotReady.into());
+        }
+        let name = object_name(&job.stem, &digest([&node.uid, &job.stem, &now.to_string(), &job.attempt.to_string()]));
+        let run = Run {
+            claim: self.claim.clone(),
+            task: job.task,
+            outage: job.outage,
+            attempt: job.attempt,
+            deadline: job.timeout.is_positive().then(|| after(now, job.timeout)),
+            reboot: job.reboots.then(|| Reboot { from: node.boot_id.clone(), issued: false }),
+            failure: None,
+            refused: None,
+        };
+        self.put_run(&name, run.clone());
+        Ok((name, run))
+    }
+
+    pub fn put_run(&mut self, name: &str, run: Run) {
+        self.keep_run(name);
+        self.needs.runs.insert(name.to_owned(), run);
+    }
+
+    /// Creates a recorded run's pod. The name is stored first, so doing this twice is harmless.
+    pub fn create_pod(&mut self, name: &str, run: &Run) {
+        self.keep_run(name);
+        self.needs.effects.push(Effect::CreatePod { name: name.to_owned(), run: Box::new(run.clone()) });
+    }
+
+    pub fn keep_run(&mut self, name: &str) {
+        self.needs.kept_runs.insert(name.to_owned());
+    }
+}

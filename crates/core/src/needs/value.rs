@@ -1,0 +1,123 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::view::View;
+use crate::{
+    Arrival, ClaimId, Cordon, DelegatedDrain, Delegation, Effect, Entries, Episode, Hold, Installed, NodeState, Place,
+    Priority, Reason, Reset, RolloutKey, Run, Taint, UNVALIDATED_TAINT, Update, Urgency, Vetting,
+};
+
+/// All that one claim asks for. What it has in the record and does not ask for again is wound down.
+#[derive(Default)]
+pub(crate) struct Needs {
+    /// Its hold and its runs, as the record is to have them.
+    pub hold: Option<Hold>,
+    pub runs: BTreeMap<String, Run>,
+    /// Which of those it still wants.
+    pub keeps_hold: bool,
+    pub kept_runs: BTreeSet<String>,
+    /// The cordon to place, if the node has none of ours.
+    pub cordon: Option<Cordon>,
+    pub taints: Vec<Taint>,
+    pub labels: BTreeMap<String, String>,
+    /// The resources that other controllers act on for it, by id.
+    pub delegations: BTreeMap<String, Delegation>,
+    pub drain: DrainProgress,
+    /// It has told somebody else to work on the node.
+    pub lends_node: bool,
+    pub state: Option<ClaimState>,
+    pub effects: Vec<Effect>,
+    /// It has looked for the node's workloads, or soon will.
+    pub watches_workloads: bool,
+    /// It needed them, and they were not known.
+    pub blind: bool,
+    pub demand: Demand,
+}
+
+/// How far the node's one drain has come. See the fields of [`Record`](crate::Record).
+#[derive(Default)]
+pub(crate) struct DrainProgress {
+    pub drained: bool,
+    pub arrivals: BTreeMap<String, Arrival>,
+    pub delegated: Option<DelegatedDrain>,
+}
+
+/// What a claim asks of admission.
+#[derive(Default)]
+pub(crate) struct Demand {
+    /// The pool's budget keeps it waiting.
+    pub queued: Option<Priority>,
+    /// By the survey, its drain would wait for jobs.
+    pub expects_wait: Option<Urgency>,
+    /// It is going to take the node out.
+    pub is_planned: bool,
+    /// See the fields of [`Standing`](crate::Standing).
+    pub wants_survey: bool,
+    pub runs_jobs: bool,
+    pub is_unbudgeted: bool,
+    pub place: Option<Place>,
+}
+
+/// The part of the node's state that only one kind of claim writes.
+pub(crate) enum ClaimState {
+    Incident(Box<Episode>),
+    Reset(Reset),
+    Rollout { packages: Packages, update: Option<Update> },
+    NewNode { is_tainted: bool },
+}
+
+/// One rollout's package state.
+pub(crate) struct Packages {
+    pub rollout: RolloutKey,
+    /// `None` leaves the annotation as it is.
+    pub entries: Option<Entries>,
+    pub installed: BTreeMap<String, Installed>,
+}
+
+impl Packages {
+    pub fn store(self, state: &mut NodeState) {
+        if self.installed.is_empty() {
+            state.record.installed.remove(&self.rollout.name);
+        } else {
+            state.record.installed.insert(self.rollout.name.clone(), self.installed);
+        }
+        if let Some(entries) = self.entries {
+            state.entries.insert(self.rollout, entries);
+        }
+    }
+}
+
+impl Needs {
+    /// Moves what the claim has decided into `view`, where the claims after it see it. What it wants kept stays here.
+    pub fn apply(&mut self, claim: &ClaimId, reason: Reason, view: &mut View) {
+        let state = &mut view.state;
+        match self.state.take() {
+            Some(ClaimState::Incident(episode)) => state.record.episode = Some(*episode),
+            Some(ClaimState::Reset(reset)) => state.record.reset = Some(reset),
+            Some(ClaimState::Rollout { packages, update }) => {
+                state.record.updates.remove(&packages.rollout.name);
+                state.record.updates.extend(update.map(|update| (packages.rollout.name.clone(), update.into())));
+                packages.store(state);
+            }
+            Some(ClaimState::NewNode { is_tainted }) => {
+                state.record.vetting = Some(Vetting::Pending);
+                state.set_taint(Taint::no_schedule(UNVALIDATED_TAINT), is_tainted);
+            }
+            None => {}
+        }
+        state.unschedulable |= self.cordon.is_some();
+        let record = &mut state.record;
+        record.cordon = record.cordon.or(self.cordon);
+        record.holds.remove(claim);
+        record.holds.extend(self.hold.take().map(|hold| (claim.clone(), hold)));
+        record.runs.retain(|_, run| run.claim != *claim);
+        record.runs.append(&mut self.runs);
+        for (id, delegation) in &self.delegations {
+            record.delegated.entry(id.clone()).or_insert_with(|| delegation.clone());
+        }
+        let DrainProgress { drained, arrivals, delegated } = std::mem::take(&mut self.drain);
+        (record.drained, record.arrivals, record.delegated_drain) = (drained, arrivals, delegated);
+        view.lent = self.lends_node.then(|| claim.clone()).or(view.lent.take());
+        view.effects.append(&mut self.effects);
+        view.reasons.insert(claim.clone(), reason);
+    }
+}

@@ -1,0 +1,32 @@
+//! What other controllers are told about a node that we hold.
+
+use crate::view::View;
+use crate::wind_down::AllNeeds;
+use crate::{ClaimId, Lifecycle, Person, Reason, SHIELDS};
+
+/// A drained node looks idle to an autoscaler. An annotation that the node had already is not ours to remove.
+pub(crate) fn protect_from_scale_down(view: &mut View) {
+    let is_wanted = view.rules().neighbours.shield && (view.record().has_node_out() || view.state.is_finishing());
+    let state = &mut view.state;
+    if is_wanted {
+        let added = SHIELDS.into_iter().filter(|key| state.shields.insert((*key).to_owned()));
+        state.record.shields.extend(added.map(str::to_owned));
+    } else {
+        let ours = std::mem::take(&mut state.record.shields);
+        state.shields.retain(|key| !ours.contains(key));
+    }
+}
+
+/// Maintenance is in progress only once workloads have had their due, since others may act on that.
+pub(crate) fn lifecycle(view: &View, all: &AllNeeds) -> Lifecycle {
+    if !view.policy.is_some_and(|policy| policy.neighbours.conditions) {
+        return Lifecycle::default();
+    }
+    let (record, mut reasons) = (view.record(), view.reasons.values());
+    let draining = reasons.clone().any(|reason| reason.is_draining() || !reason.blockers().is_empty());
+    let is_at_work = view.runs_under_way().any(|(_, run)| run.outage || run.claim == ClaimId::NewNode);
+    let in_progress =
+        record.drained || is_at_work || reasons.any(|it| matches!(it, Reason::Person(Person::Held { .. })));
+    let is_planned = all.iter().any(|(_, needs)| needs.demand.is_planned) || record.cordon.is_some();
+    Lifecycle { planned: !in_progress && is_planned, draining, drained: record.drained && !draining, in_progress }
+}

@@ -1,0 +1,43 @@
+use super::advice::{Advice, Explain};
+use super::status::{Phase, Status};
+use crate::ClaimId;
+
+/// Nobody has to act.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Done {
+    Complete,
+    Recovered,
+    Expired,
+    NodeGone,
+    RequestFailed(String),
+    Observed,
+    DryRun,
+}
+
+impl Explain for Done {
+    fn progress(&self) -> (Status, Phase) {
+        match self {
+            Self::Complete | Self::Recovered | Self::Expired => (Status::Complete, Phase::Recovered),
+            Self::NodeGone => (Status::Unknown, Phase::NodeGone),
+            Self::RequestFailed(_) => (Status::Erroring, Phase::NeedsPerson),
+            Self::Observed => (Status::Unknown, Phase::Observed),
+            Self::DryRun => (Status::Unknown, Phase::DryRun),
+        }
+    }
+
+    fn words(&self) -> String {
+        match self {
+            Self::Complete => "complete".into(),
+            Self::Recovered => "every fault has been reported healthy".into(),
+            Self::Expired => "its time has run out".into(),
+            Self::NodeGone => "the node no longer exists".into(),
+            Self::RequestFailed(cause) => format!("failed: {cause}"),
+            Self::Observed => "only reported, because no FleetPolicy acts on this node's faults".into(),
+            Self::DryRun => "dry run: the node would be cordoned and drained".into(),
+        }
+    }
+
+    fn advice(&self, _: &ClaimId, _: &str) -> Advice {
+        Advice::default()
+    }
+}

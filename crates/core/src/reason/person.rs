@@ -1,0 +1,198 @@
+use jiff::Timestamp;
+
+use super::advice::{Advice, Explain, Fix, clause, named, resume, uncordon};
+use super::status::{Phase, Status};
+use crate::{Blocker, ClaimId, FailedTest, Taint};
+
+/// A person must act.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Person {
+    Cancelled,
+    Held {
+        reason: String,
+        until: Option<Timestamp>,
+    },
+    /// A hold pauses it.
+    PausedBy(ClaimId),
+    UnreadableRecord(String),
+    UnreadableEntries(String),
+    Ignored,
+    Untolerated(Taint),
+    Paused,
+    Disabled,
+    /// The rollout's own budget is zero.
+    ZeroBudget,
+    InvalidRollout(String),
+    /// No `DeploymentPolicy` has this name.
+    PolicyMissing(String),
+    /// This package was dropped or downgraded without being uninstalled.
+    StillInstalled(String),
+    DependencyUninstalled {
+        package: String,
+        dependency: String,
+    },
+    /// NodeWright's operator holds its Lease in this namespace.
+    NodeWrightRunning(String),
+    /// With the name of its Deployment.
+    NvSentinelRunning(String),
+    DrainTimedOut(Vec<Blocker>),
+    CustomDrainFailed {
+        kind: String,
+        cause: String,
+    },
+    /// This pod is on a node that is down, and no deadline will end the wait for it.
+    Stranded(String),
+    CannotStart {
+        pod: String,
+        trouble: String,
+    },
+    Failed {
+        pod: String,
+        cause: String,
+    },
+    ValidationFailed(FailedTest),
+    /// The rollout is to blame for this.
+    Unhealthy(String),
+    /// The node was taken out by a policy that no longer acts on faults.
+    PolicyWithdrawn,
+    /// Drained, with no repair to come.
+    Quarantined,
+    /// The monitor recommends this action, which is not ours to take.
+    ManualRemedy(String),
+    /// The fault names no GPU, and its drain or repair is for one.
+    NoGpu,
+    /// Tainted or labelled, with no call for a cordon.
+    Marked,
+    OptedOut,
+    /// With the check that it suspects, unless it stops them all.
+    BreakerTripped {
+        policy: String,
+        check: Option<String>,
+    },
+    RepairsSpent(String),
+    /// With the earlier incidents.
+    RepeatOffender(Vec<String>),
+}
+
+impl Explain for Person {
+    fn progress(&self) -> (Status, Phase) {
+        use Person::*;
+        let status = match self {
+            Cancelled => return (Status::Blocked, Phase::Cancelled),
+            PausedBy(_) => return (Status::Waiting, Phase::Waiting),
+            NvSentinelRunning(_) => return (Status::Blocked, Phase::Observed),
+            CannotStart { .. } => return (Status::InProgress, Phase::Repairing),
+            Quarantined | Marked => return (Status::Blocked, Phase::Quarantined),
+            BreakerTripped { .. } => return (Status::Blocked, Phase::Waiting),
+            Paused => Status::Paused,
+            Disabled => Status::Disabled,
+            Held { .. } | ZeroBudget => Status::Waiting,
+            Stranded(_) => Status::InProgress,
+            DrainTimedOut(_) | CustomDrainFailed { .. } | Failed { .. } | ValidationFailed(_) => Status::Erroring,
+            Unhealthy(_) | NoGpu | RepairsSpent(_) | RepeatOffender(_) => Status::Erroring,
+            UnreadableRecord(_) | UnreadableEntries(_) | Ignored | Untolerated(_) | OptedOut => Status::Blocked,
+            InvalidRollout(_) | PolicyMissing(_) | StillInstalled(_) | DependencyUninstalled { .. } => Status::Blocked,
+            NodeWrightRunning(_) | PolicyWithdrawn | ManualRemedy(_) => Status::Blocked,
+        };
+        (status, Phase::NeedsPerson)
+    }
+
+    fn words(&self) -> String {
+        use Person::*;
+        match self {
+            Cancelled => "cancelled, because a person uncordoned or untainted the node".into(),
+            Held { reason, until } => {
+                format!("held by a person{}: {reason}", clause(until, |it| format!(" until {it:.0}")))
+            }
+            PausedBy(hold) => format!("waiting, because {hold} pauses work on the node"),
+            UnreadableRecord(error) => format!("frozen, because haulout.dev/record is unreadable: {error}"),
+            UnreadableEntries(error) => format!("frozen, because its nodeState annotation is unreadable: {error}"),
+            Ignored => "the node has the ignore label".into(),
+            Untolerated(taint) => format!("the taint {taint} is not tolerated"),
+            Paused => "the rollout is paused".into(),
+            Disabled => "the rollout is disabled".into(),
+            ZeroBudget => "waiting, because the rollout's interruptionBudget is zero".into(),
+            InvalidRollout(problem) => format!("the rollout cannot start: {problem}"),
+            PolicyMissing(name) => format!("there is no DeploymentPolicy {name}; create it, or fix deploymentPolicy"),
+            StillInstalled(package) => format!("package {package} was dropped or downgraded while it is installed"),
+            DependencyUninstalled { package, dependency } => {
+                format!("package {package} depends on {dependency}, which is uninstalled")
+            }
+            NodeWrightRunning(namespace) => format!(
+                "NodeWright's operator holds its Lease in the namespace {namespace}, so Haulout acts on no rollout; \
+                 scale that operator to zero"
+            ),
+            NvSentinelRunning(name) => format!("only observed, because NVSentinel's Deployment {name} is running"),
+            DrainTimedOut(blockers) => format!("the drain timed out waiting for {}", named("pod", blockers)),
+            CustomDrainFailed { kind, cause } => format!("the drain by a {kind} is stuck: {cause}"),
+            Stranded(pod) => format!("pod {pod} cannot end while the node is NotReady"),
+            CannotStart { pod, trouble } => format!("pod {pod} cannot start: {trouble}"),
+            Failed { pod, cause } => format!("pod {pod} failed: {cause}"),
+            ValidationFailed(FailedTest { test, cause, started }) => {
+                format!("the validation {test} {}: {cause}", if *started { "failed" } else { "could not run" })
+            }
+            Unhealthy(cause) => format!("the node is unhealthy after the update: {cause}"),
+            PolicyWithdrawn => "still faulty and cordoned, though no FleetPolicy acts on its faults now".into(),
+            Quarantined => "cordoned and drained; neither the policy nor the monitor asks for a repair".into(),
+            ManualRemedy(action) => format!("cordoned and drained; the monitor's advice, {action}, needs a person"),
+            NoGpu => "the fault has no GPU_UUID entity, so the GPU to drain or reset is not known".into(),
+            Marked => "marked as the rules say; nothing calls for a cordon".into(),
+            OptedOut => "left as it is, because the node has an opt-out label".into(),
+            BreakerTripped { policy, check } => {
+                let check = clause(check, |check| format!(": it suspects the check {check}"));
+                format!("waiting, because the circuit breaker of FleetPolicy {policy} has tripped{check}")
+            }
+            RepairsSpent(why) => format!("no repair is left to try: {why}"),
+            RepeatOffender(earlier) => format!("kept out as a repeat offender, after {}", earlier.join("; ")),
+        }
+    }
+
+    fn advice(&self, claim: &ClaimId, node: &str) -> Advice {
+        use Person::*;
+        let (says, resume, uncordon) = (|words: &str| Advice::says(words), resume(node), uncordon(node));
+        match self {
+            Cancelled if matches!(claim, ClaimId::Rollout(_)) => {
+                says(&format!("Edit the rollout, or resume it with {resume}")).by(Fix::ResumeNode)
+            }
+            Cancelled => Advice::default(),
+            Held { .. } => says(&format!("Delete {claim} to end it")).by(Fix::EndHold),
+            PausedBy(hold) => says(&format!("Delete {hold} to go on")).by(Fix::EndHold),
+            UnreadableRecord(_) => says("Run the Haulout release that wrote it, or remove the annotation"),
+            UnreadableEntries(_) => says("Fix the annotation, or remove it to install again"),
+            Ignored => Fix::Unignore.into(),
+            Untolerated(taint) => {
+                says("Remove the taint, or add it to additionalTolerations").by(Fix::RemoveTaint(taint.clone()))
+            }
+            Paused => Fix::ResumeRollout.into(),
+            Disabled => Fix::EnableRollout.into(),
+            ZeroBudget => says("Raise it to go on"),
+            InvalidRollout(_) | PolicyMissing(_) | DependencyUninstalled { .. } => Fix::EditRollout.into(),
+            StillInstalled(_) => says("Put it back as it was, and set uninstall.apply first").by(Fix::EditRollout),
+            NodeWrightRunning(_) => Fix::Doctor.into(),
+            NvSentinelRunning(_) => says("Scale it to zero").by(Fix::Doctor),
+            DrainTimedOut(blockers) => {
+                Advice::remove_pods(node).by(Fix::DeletePods(blockers.iter().map(|it| it.pod.clone()).collect()))
+            }
+            CustomDrainFailed { .. } => Advice::cancel(node),
+            Stranded(_) => says("Bring the node back, or delete the Node"),
+            CannotStart { pod, .. } => Fix::DescribePod(pod.clone()).into(),
+            Failed { pod, .. } => says("Delete the pod or edit the spec to try again").by(Fix::RetryPod(pod.clone())),
+            ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
+                says(&format!("Delete {claim} to return the node, or use {uncordon}")).by(Fix::DeleteClaim)
+            }
+            RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => {
+                says(&format!("Try again with {resume}, or return the node with {uncordon}")).by(Fix::ResumeNode)
+            }
+            Unhealthy(_) => {
+                says(&format!("Fix the rollout's packages, or let it go on with {resume}")).by(Fix::ResumeNode)
+            }
+            Quarantined | ManualRemedy(_) => Advice::await_health(node).by(Fix::Reboot),
+            PolicyWithdrawn | NoGpu | OptedOut => Advice::await_health(node),
+            Marked => says("A healthy event removes the marks, and so does removing one of the taints"),
+            BreakerTripped { policy, .. } => {
+                says("Find out why so many nodes failed. The policy's status says how to reset it")
+                    .by(Fix::ResetBreaker(policy.clone()))
+            }
+        }
+    }
+}

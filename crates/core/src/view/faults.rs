@@ -1,0 +1,70 @@
+//! The node's faults. Those that our own work is expected to cause are excused while it runs, and for a while after.
+
+use jiff::Timestamp;
+
+use super::node::View;
+use crate::{
+    ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request, RequestProgress, Trial,
+    after,
+};
+
+impl<'a> View<'a> {
+    /// What may be done about the node's faults.
+    pub fn mode(&self) -> Mode {
+        if self.facts.config.rival_repairer.is_some() { Mode::Observe } else { self.rules().mode }
+    }
+
+    /// The open faults that a rule takes the node out for.
+    pub fn grave_faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
+        self.facts.faults().into_iter().flat_map(|faults| faults.values()).filter(|fault| fault.quarantine.is_some())
+    }
+
+    /// The faults of the node's episode, if every one of them is known. A failed validation counts as one.
+    pub fn episode_faults(&self) -> Option<Vec<Fault>> {
+        let (episode, faults) = (self.record().episode.as_ref()?, self.facts.faults()?);
+        let relapse = episode.relapse.clone().map(|Relapse { id, action, failure }| {
+            let summary = Reason::from(Person::ValidationFailed(failure)).to_string();
+            Some(Fault { id, action, summary, quarantine: Some(Quarantine::cordon()), ..Fault::default() })
+        });
+        episode.faults.keys().map(|id| faults.get(id).cloned()).chain(relapse).collect()
+    }
+
+    pub fn is_excused(&self, fault: &Fault) -> bool {
+        self.excused.iter().any(|excused| excused.id == fault.id)
+    }
+
+    /// Whether work that is under way, or has lately ended, is expected to cause `fault`.
+    pub fn explains(&self, fault: &Fault) -> bool {
+        let works = self.works().filter(|(claim, _)| self.is_symptom(claim.as_ref(), fault));
+        let latest = works.map(|(_, ended)| ended).max_by_key(|ended| (ended.is_none(), *ended));
+        let settle = self.rules().symptoms.settle;
+        latest.is_some_and(|ended| ended.is_none_or(|ended| !self.reached(after(ended, settle))))
+    }
+
+    pub fn is_symptom(&self, claim: Option<&ClaimId>, fault: &Fault) -> bool {
+        let declared: &[FaultPattern] = match claim {
+            Some(ClaimId::Rollout(name)) => self.facts.config.rollouts.get(name).map_or(&[], |it| &it.expects),
+            _ => &[],
+        };
+        self.rules().symptoms.faults.iter().chain(declared).any(|pattern| pattern.matches(fault))
+    }
+
+    /// All recent work on the host, each with the claim that may declare more symptoms, and its end if it has had one.
+    fn works(&self) -> impl Iterator<Item = (Option<ClaimId>, Option<Timestamp>)> {
+        let record = self.record();
+        let runs = record.runs.values().filter(|run| run.failure.is_none() && run.task.changes_host());
+        let updates = record.updates.iter().map(|(name, it)| (Some(ClaimId::Rollout(name.clone())), Some(it.worked)));
+        let requests = self.facts.requests.values().filter_map(|Request { progress, finished, .. }| match progress {
+            Some(RequestProgress::Issued(_) | RequestProgress::Resetting(..)) => Some(None),
+            Some(RequestProgress::Succeeded | RequestProgress::TimedOut) => finished.map(Some),
+            _ => None,
+        });
+        let trials = record.episode.iter().flat_map(|episode| &episode.trials);
+        let trials = trials.filter_map(|Trial { attempt, seen, .. }| match &attempt.ended {
+            None => (*seen && record.delegated.contains_key(&attempt.id)).then_some(None),
+            Some((at, outcome)) => (*seen && *outcome != Outcome::Deleted).then_some(Some(*at)),
+        });
+        let repairs = requests.chain(trials).chain(record.reset.as_ref().map(|_| None));
+        runs.map(|run| (Some(run.claim.clone()), None)).chain(updates).chain(repairs.map(|ended| (None, ended)))
+    }
+}

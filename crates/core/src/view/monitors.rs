@@ -1,0 +1,22 @@
+//! A node returns only on evidence: the monitors that could see before our work can see again, and the GPU Operator is
+//! not in the middle of its own.
+
+use super::node::View;
+use crate::{External, Monitor, Reason, Sight};
+
+impl View<'_> {
+    pub fn sight(&self, monitor: Monitor) -> Sight {
+        let health = self.facts.health.as_ref().filter(|health| health.node_uid == self.node.uid);
+        health.map_or(Sight::Lost, |health| health.sights[monitor as usize])
+    }
+
+    /// Succeeds if every monitor that could see before the work can see again, or has been turned off.
+    pub fn await_monitors(&self) -> Result<(), Reason> {
+        let lost = self.record().watched.iter().find(|monitor| self.sight(**monitor).is_unknown());
+        lost.map_or(Ok(()), |monitor| Err(External::Unwatched(*monitor).into()))
+    }
+
+    pub fn await_gpu_operator(&self) -> Result<(), Reason> {
+        self.node.gpu_operator_work().map_or(Ok(()), |label| Err(External::GpuOperatorAtWork(label.to_owned()).into()))
+    }
+}
