@@ -17,13 +17,13 @@ enum Command {
     Agent(Box<haulout_agent::Options>),
     /// Read the GPUs once. The agent runs this.
     #[command(hide = true)]
-    GpuProbe(haulout_gpu::probe::Options),
+    GpuProbe(haulout_monitors::gpu::probe::Options),
 }
 
 fn main() -> ExitCode {
     let options = match Command::parse() {
         Command::Agent(options) => *options,
-        Command::GpuProbe(options) => return haulout_gpu::probe::run(&options),
+        Command::GpuProbe(options) => return haulout_monitors::gpu::probe::run(&options),
     };
     let served = process::serve(LevelFilter::INFO, |shutdown| haulout_agent::run(options, shutdown));
     served.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

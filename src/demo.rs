@@ -6,8 +6,8 @@ mod narrator;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use haulout_cli::web::{Server, Source};
 use haulout_sandbox::Sandbox;
-use haulout_ui::{Server, Source};
 use tokio_util::sync::CancellationToken;
 
 use self::cases::Demo;
@@ -47,7 +47,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
 
 /// Says how to reach the cluster, and serves its page until this is dropped.
 async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Result<()> {
-    let server = Server::bind(haulout_ui::ANY_PORT).await?;
+    let server = Server::bind(haulout_cli::web::ANY_PORT).await?;
     let source = Source::connect(sandbox.client(), Default::default()).await?;
     println!("\nThe cluster is still running, until you press Ctrl-C here. Its page is at\n\n  {}", server.url());
     println!("\nIn another shell, `haulout status`, `haulout why` and kubectl work with its KUBECONFIG:\n");

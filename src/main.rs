@@ -50,10 +50,10 @@ enum Command {
     /// Print a shell's completion script.
     Completion(completion::Options),
     /// Run one mode of a package, or an interrupt, on a host. Work pods run this.
-    Step(haulout_step::Options),
+    Step(haulout_runner::Options),
     /// Read the GPUs once. The agent runs this.
     #[command(hide = true)]
-    GpuProbe(haulout_gpu::probe::Options),
+    GpuProbe(haulout_monitors::gpu::probe::Options),
 }
 
 fn main() -> ExitCode {
@@ -99,8 +99,8 @@ fn run(command: Command, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Command::Migrate(command) => migrate::run(command),
         Command::Package(command) => package::run(command),
         Command::Completion(options) => completion::script(options, interface()),
-        Command::GpuProbe(options) => return Ok(haulout_gpu::probe::run(&options)),
-        Command::Step(options) => return Ok(haulout_step::run(options)),
+        Command::GpuProbe(options) => return Ok(haulout_monitors::gpu::probe::run(&options)),
+        Command::Step(options) => return Ok(haulout_runner::run(options)),
     };
     result.map(|()| ExitCode::SUCCESS)
 }

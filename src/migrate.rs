@@ -35,7 +35,7 @@ fn mode(text: &str) -> Result<FaultMode, &'static str> {
 
 pub fn run(Command::Nvsentinel(options): Command) -> anyhow::Result<()> {
     let migration =
-        haulout_migrate::nvsentinel(&options.paths, &options.name, options.mode).map_err(anyhow::Error::msg)?;
+        haulout_cli::migrate::nvsentinel(&options.paths, &options.name, options.mode).map_err(anyhow::Error::msg)?;
     print(&migration.yaml().map_err(anyhow::Error::msg)?)?;
     migration.notes.iter().for_each(|note| eprintln!("note: {note}"));
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use haulout_step::author;
+use haulout_runner::author;
 
 use crate::print;
 

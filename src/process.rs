@@ -30,7 +30,7 @@ pub fn serve<F: Future<Output = anyhow::Result<()>>>(
         false => logs.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // The guard outlives the runtime, and sends the last spans.
-    let (traces, _guard) = haulout_history::traces()?.unzip();
+    let (traces, _guard) = haulout_export::traces()?.unzip();
     tracing_subscriber::registry().with(filter).with(logs).with(traces).init();
 
     // Moved, so that it ends before the guard does.

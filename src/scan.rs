@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use haulout_health::Action;
-use haulout_kernel_log::{Finding, Kind, Occurrences, Scan};
+use haulout_monitors::kernel_log::{Finding, Kind, Occurrences, Scan};
 use serde::Serialize;
 
 use crate::print;
@@ -68,14 +68,14 @@ pub fn run(Options { file, output }: Options) -> Result<()> {
 
 fn read_input() -> Result<Scan> {
     ensure!(!io::stdin().is_terminal(), "it is a terminal; name a file, or run `sudo dmesg | haulout scan`");
-    Ok(haulout_kernel_log::scan(io::stdin().lock())?)
+    Ok(haulout_monitors::kernel_log::scan(io::stdin().lock())?)
 }
 
 fn read_file(path: &Path) -> Result<Scan> {
     let file = File::open(path)?;
     let never_ends = file.metadata()?.file_type().is_char_device() && path.ends_with("kmsg");
     ensure!(!never_ends, "it never ends; run `sudo dmesg | haulout scan`");
-    Ok(haulout_kernel_log::scan(file)?)
+    Ok(haulout_monitors::kernel_log::scan(file)?)
 }
 
 fn row(fault: &Occurrences) -> Row<'_> {

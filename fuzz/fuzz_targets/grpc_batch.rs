@@ -3,13 +3,13 @@
 #![no_main]
 
 use haulout_health::{Health, Ledger, conditions, limits};
-use haulout_wire::proto::HealthEvents;
+use haulout_proto::proto::HealthEvents;
 use jiff::Timestamp;
 use prost::Message;
 
 libfuzzer_sys::fuzz_target!(|request: &[u8]| {
     let Ok(request) = HealthEvents::decode(request) else { return };
-    let Ok(batch) = haulout_wire::read_batch(request.events) else { return };
+    let Ok(batch) = haulout_proto::read_batch(request.events) else { return };
     let mut ledger = Ledger::default();
     // Before and after adoption, and as a repeat and in a new boot.
     for boot_id in ["first", "first", "second"] {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use haulout_kernel_log::scan;
+use haulout_monitors::kernel_log::scan;
 
 libfuzzer_sys::fuzz_target!(|log: &[u8]| {
     let Ok(found) = scan(log) else { return };

@@ -8,11 +8,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use haulout_agent::Agent;
-use haulout_sandbox::{Kind, Object, manifests};
-use haulout_wire::kubelet::pod_resources_lister_server::{PodResourcesLister, PodResourcesListerServer};
-use haulout_wire::kubelet::{
+use haulout_proto::kubelet::pod_resources_lister_server::{PodResourcesLister, PodResourcesListerServer};
+use haulout_proto::kubelet::{
     ContainerDevices, ContainerResources, ListPodResourcesRequest, ListPodResourcesResponse, PodResources,
 };
+use haulout_sandbox::{Kind, Object, manifests};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, Patch, PatchParams};
 use kube::{Client, ResourceExt};
@@ -59,7 +59,7 @@ async fn a_memory_error_reaches_node_health(cluster: &Cluster, node: &str) -> Re
     fs::create_dir_all(libraries.join("state"))?;
     fs::write(libraries.join(format!("state/{GPU}.ecc")), "1")?;
     let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", &format!("{REPOSITORY}/crates/gpu/tests/gpu/nvml.c"), "-ldl", "-o"]);
+    cc.args(["-shared", "-fPIC", &format!("{REPOSITORY}/crates/monitors/tests/monitors/gpu/nvml.c"), "-ldl", "-o"]);
     ensure!(cc.arg(libraries.join("libnvidia-ml.so.1")).status()?.success(), "cannot compile the stand-in");
     cluster.node(node).start_agent()?;
 

@@ -10,9 +10,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use haulout_agent::client::{self, report_as};
+use haulout_proto::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
 use haulout_sandbox::manifests::{self, fault, recovery};
 use haulout_sandbox::{Kind, Object};
-use haulout_wire::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 

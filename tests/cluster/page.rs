@@ -1,4 +1,4 @@
-//! `haulout ui` on a real cluster. What the page does in a browser is tested in `crates/ui`.
+//! `haulout ui` on a real cluster. What the page does in a browser is tested in `crates/cli`.
 
 use std::process::Stdio;
 

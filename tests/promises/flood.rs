@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use haulout_health::{Entity, HealthEvent, Strategy};
-use haulout_wire::proto::platform_connector_client::PlatformConnectorClient;
-use haulout_wire::proto::{self, HealthEvents};
+use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
+use haulout_proto::proto::{self, HealthEvents};
 use rustix::process::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;

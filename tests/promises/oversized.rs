@@ -3,8 +3,8 @@
 use haulout_api::node::{self, Reports};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::{FleetPolicy, NodeWright};
-use haulout_core::{Facts, plan};
 use haulout_health::{Health, HealthEvent, Ledger};
+use haulout_planner::{Facts, plan};
 use haulout_rules::{DrainValues, Expression, Scope, Template};
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use haulout_step::config::{Config, Findings};
+use haulout_runner::config::{Config, Findings};
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -88,7 +88,7 @@ fn a_reset_under_way_is_finished_after_sigterm() {
     let pod = pod!();
     let mut running = reset(&pod, "if [ $1 = --gpu-reset ]; then echo busy; read -r _ < /gate; fi", &[]).start();
     assert_eq!(running.line(), "busy\n");
-    assert!(haulout_step::gpu_lock::is_work_under_way(&pod.host("/")), "the agent's probes are kept away");
+    assert!(haulout_runner::gpu_lock::is_work_under_way(&pod.host("/")), "the agent's probes are kept away");
     running.terminate();
     pod.open_gate();
     assert_eq!((running.end().code, pod.read("/dev/kmsg")), (0, recovery(A) + &recovery(B)));

@@ -6,8 +6,8 @@ use std::time::Duration;
 use haulout_health::HealthEvent;
 use tonic::transport::Endpoint;
 
-use haulout_wire::proto::HealthEvents;
-use haulout_wire::proto::platform_connector_client::PlatformConnectorClient;
+use haulout_proto::proto::HealthEvents;
+use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

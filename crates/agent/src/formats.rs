@@ -5,7 +5,7 @@ use std::path::Path;
 
 use haulout_api::fleet_policy::Monitors;
 use haulout_health::{Ledger, Monitor};
-use haulout_patterns::Memory;
+use haulout_monitors::patterns::Memory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -45,11 +45,11 @@ fn the_ledger_and_every_monitors_notes_open_whole() {
     dir.save(&ledger).unwrap();
     assert_eq!(on_disk(), stored);
 
-    let nic = haulout_nic::Judge::new(Monitors::default().nic.settings().unwrap(), ledger.notes("nic"));
+    let nic = haulout_monitors::nic::Judge::new(Monitors::default().nic.settings().unwrap(), ledger.notes("nic"));
     let read = Value::from_iter([
         notes::<Monitors>(&ledger, SETTINGS),
-        notes::<haulout_kernel_log::Notes>(&ledger, Monitor::KernelLog),
-        notes::<haulout_gpu::Stock>(&ledger, Monitor::Gpu),
+        notes::<haulout_monitors::kernel_log::Notes>(&ledger, Monitor::KernelLog),
+        notes::<haulout_monitors::gpu::Stock>(&ledger, Monitor::Gpu),
         (Monitor::Nic.to_string(), json!(nic.notes())),
         (Monitor::Patterns.to_string(), json!(Memory::restore(ledger.notes("patterns")))),
     ]);

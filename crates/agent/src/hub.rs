@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use haulout_health::HealthEvent;
-use haulout_wire::directory::{Directory, SERVER_NAME};
-use haulout_wire::hub::hub_v1_client::HubV1Client;
-use haulout_wire::hub::{ExportRequest, JournalEntry, ReportRequest};
+use haulout_proto::directory::{Directory, SERVER_NAME};
+use haulout_proto::hub::hub_v1_client::HubV1Client;
+use haulout_proto::hub::{ExportRequest, JournalEntry, ReportRequest};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 

@@ -36,8 +36,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use haulout_monitor::Host;
-use haulout_wire::auth::{MONITOR_AUDIENCE, Reviewer};
+use haulout_monitors::context::Host;
+use haulout_proto::auth::{MONITOR_AUDIENCE, Reviewer};
 
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -176,10 +176,10 @@ impl Agent {
                 None => std::future::pending().await,
             }
         };
-        let metadata_file = metadata_file.unwrap_or_else(|| host_root.join(haulout_monitor::METADATA_FILE));
+        let metadata_file = metadata_file.unwrap_or_else(|| host_root.join(haulout_monitors::context::METADATA_FILE));
         let host = Arc::new(Host { node: node.clone(), root: host_root, metadata_file });
         let monitors = Supervisor {
-            gpu: Arc::new(haulout_gpu::Setup {
+            gpu: Arc::new(haulout_monitors::gpu::Setup {
                 // Unlike the binary's path, this holds when the file is replaced.
                 program: "/proc/self/exe".into(),
             }),

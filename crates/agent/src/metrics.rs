@@ -52,7 +52,7 @@ impl Metrics {
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
             .with_state((self, store, sights));
-        haulout_wire::probes::serve(listener, routes).await
+        haulout_proto::probes::serve(listener, routes).await
     }
 }
 

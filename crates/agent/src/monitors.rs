@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use haulout_api::fleet_policy::{MonitorMode, Monitors};
 use haulout_health::{Ledger, Monitor, Sight};
-use haulout_monitor::{Desk, Host};
+use haulout_monitors::context::{Desk, Host};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::desk::AgentDesk;
@@ -27,7 +27,7 @@ const LAST_RESPAWN: Duration = Duration::from_mins(5);
 #[derive(Clone)]
 pub(crate) struct Supervisor {
     pub host: Arc<Host>,
-    pub gpu: Arc<haulout_gpu::Setup>,
+    pub gpu: Arc<haulout_monitors::gpu::Setup>,
     pub boot: Arc<Boot>,
     pub store: Store,
     pub surroundings: Surroundings,
@@ -37,11 +37,11 @@ impl Supervisor {
     /// Ends only with the store.
     pub async fn run(self) {
         self.await_settings().await;
-        let watch_gpus = |desk, settings| haulout_gpu::watch(desk, settings, (*self.gpu).clone());
+        let watch_gpus = |desk, settings| haulout_monitors::gpu::watch(desk, settings, (*self.gpu).clone());
         tokio::select! {
-            () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_kernel_log::watch) => {}
+            () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_monitors::kernel_log::watch) => {}
             () = self.keep(Monitor::Gpu, |it| it.gpu, watch_gpus) => {}
-            () = self.keep(Monitor::Nic, |it| it.nic, haulout_nic::watch) => {}
+            () = self.keep(Monitor::Nic, |it| it.nic, haulout_monitors::nic::watch) => {}
         }
     }
 
@@ -88,7 +88,7 @@ impl Supervisor {
                 None => {
                     self.retire(&desk).await;
                     if monitor == Monitor::Gpu {
-                        task.spawn(haulout_gpu::describe(desk.clone(), (*self.gpu).clone()));
+                        task.spawn(haulout_monitors::gpu::describe(desk.clone(), (*self.gpu).clone()));
                     }
                 }
             }

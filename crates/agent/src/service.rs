@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use haulout_health::HealthEvent;
-use haulout_wire::auth::{Reviewer, Scope, Violation, bearer};
-use haulout_wire::directory::{CONFIG_MAP, Directory};
-use haulout_wire::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
-use haulout_wire::{MAX_REQUEST_BYTES, proto, read_batch, refusal_status};
+use haulout_proto::auth::{Reviewer, Scope, Violation, bearer};
+use haulout_proto::directory::{CONFIG_MAP, Directory};
+use haulout_proto::proto::platform_connector_server::{PlatformConnector, PlatformConnectorServer};
+use haulout_proto::{MAX_REQUEST_BYTES, proto, read_batch, refusal_status};
 use tonic::transport::Server;
 use tonic::{Code, Request, Response, Status};
 use tower::limit::GlobalConcurrencyLimitLayer;

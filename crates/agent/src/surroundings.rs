@@ -13,7 +13,7 @@ use haulout_api::node_report::NodeReportSpec;
 use haulout_api::watching::Retrying;
 use haulout_api::{FleetPolicy, NodeReport};
 use haulout_health::{Dedup, Ledger, Monitor, Sight, Vision};
-use haulout_wire::directory::{CONFIG_MAP, Directory};
+use haulout_proto::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, watch_object};

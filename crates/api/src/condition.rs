@@ -3,7 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 /// Kubernetes keeps times to the second, so anything finer would never compare equal to what was stored.
 pub(crate) fn time(now: Timestamp) -> Time {
-    Time(haulout_core::whole_seconds(now))
+    Time(haulout_planner::whole_seconds(now))
 }
 
 /// The rule for a time that a user writes. The last day of 9999, a common "never", is past what a timestamp can hold.

@@ -1,6 +1,6 @@
 //! `DeploymentPolicy`: the batches in which a rollout advances. One schema, in both of NodeWright's groups.
 
-use haulout_core::{Allowance, BatchStrategy, Compartment, DEFAULT_COMPARTMENT, Deployment, Growth};
+use haulout_planner::{Allowance, BatchStrategy, Compartment, DEFAULT_COMPARTMENT, Deployment, Growth};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! Kubernetes Events about a node's faults and drains, in NVSentinel's form.
 
-use haulout_core::{Blocker, Obstacle, PodId, digest};
 use haulout_health::{Fault, condition_entry};
+use haulout_planner::{Blocker, Obstacle, PodId, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::ResourceExt;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{Config, Policy};
 use haulout_health::{DEDUP_WINDOW, Dedup};
+use haulout_planner::{Config, Policy};
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;

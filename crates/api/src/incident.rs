@@ -1,7 +1,7 @@
 //! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
 
-use haulout_core::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
 use haulout_health::HealthEvent;
+use haulout_planner::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -1,6 +1,6 @@
 //! Label and annotation keys: ours, NodeWright's and NVSentinel's.
 
-use haulout_core::{Group, RolloutKey};
+use haulout_planner::{Group, RolloutKey};
 
 pub const RECORD: &str = "haulout.dev/record";
 /// The claims that have a node out, and the keys of the taints that we have put on it. The admission policy reads them.
@@ -123,7 +123,7 @@ pub fn label_value(text: &str) -> String {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let mut value: String = text.chars().map(|c| if is_allowed(c) { c } else { '-' }).collect();
     if value.len() > 63 {
-        value = format!("{}-{}", &value[..52], haulout_core::digest([text]));
+        value = format!("{}-{}", &value[..52], haulout_planner::digest([text]));
     }
     value.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
 }

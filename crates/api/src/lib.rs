@@ -24,7 +24,7 @@ pub mod tenant;
 pub mod watching;
 pub mod work_pod;
 
-use haulout_core::Group;
+use haulout_planner::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::Shared;
 use haulout_health::{Health, Sight};
+use haulout_planner::Shared;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -3,7 +3,7 @@
 mod accelerators;
 pub(crate) mod role;
 
-use haulout_core::{Gpus, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use haulout_planner::{Gpus, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;

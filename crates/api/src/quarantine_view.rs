@@ -33,7 +33,7 @@ impl QuarantineView {
                 Self::Ours(events.into_iter().map(|event| event.id).collect())
             }
             Ok(events) => {
-                Self::Foreign { digest: text.map(|text| haulout_core::digest([text])).unwrap_or_default(), events }
+                Self::Foreign { digest: text.map(|text| haulout_planner::digest([text])).unwrap_or_default(), events }
             }
         }
     }
@@ -54,7 +54,7 @@ mod tests {
         assert_eq!(view(r#"{"uid": "u", "episode": {}}"#, events), QuarantineView::Ours(vec!["a".into()]));
         for record in ["", r#"{"uid": "u"}"#, r#"{"uid": "other", "episode": {}}"#] {
             let QuarantineView::Foreign { digest, .. } = view(record, events) else { panic!("{record}") };
-            assert_eq!(digest, haulout_core::digest([events]));
+            assert_eq!(digest, haulout_planner::digest([events]));
         }
         assert_eq!(view("", ""), QuarantineView::Foreign { digest: String::new(), events: Vec::new() });
         assert!(matches!(view("{", events), QuarantineView::Unreadable(_)));

@@ -1,4 +1,4 @@
-use haulout_core::{Requirement, Selector};
+use haulout_planner::{Requirement, Selector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 pub(crate) fn convert(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_core::{Gpus, Owner, PROTECT, PodSelector, Tenancy};
+use haulout_planner::{Gpus, Owner, PROTECT, PodSelector, Tenancy};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 

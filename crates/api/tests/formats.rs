@@ -6,7 +6,7 @@ use haulout_api::fleet_policy::StoredBreaker;
 use haulout_api::incident::RepairEntry;
 use haulout_api::node::{Surface, entries, record, stints};
 use haulout_api::{Incident, NodeHealth, NodeReport};
-use haulout_core::{Attempt, Breaker, Record, Stage, State};
+use haulout_planner::{Attempt, Breaker, Record, Stage, State};
 use jiff::Timestamp;
 use kube::CustomResourceExt;
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_api::{NodeWright, rollout::RolloutObject};
-use haulout_core::{Allowance, BatchStrategy, DEFAULT_COMPARTMENT, Deployment, Growth};
+use haulout_planner::{Allowance, BatchStrategy, DEFAULT_COMPARTMENT, Deployment, Growth};
 use serde_json::{Value, json};
 
 fn deployment(spec: Value) -> Result<Deployment, String> {

@@ -1,7 +1,7 @@
 //! A rollout's status stays small, however many nodes it has.
 
 use haulout_api::rollout::{RolloutObject, RolloutStatus, Surroundings};
-use haulout_core::{Entry, Node, NodeProgress, Person, Reason, Stage, State, Summary};
+use haulout_planner::{Entry, Node, NodeProgress, Person, Reason, Stage, State, Summary};
 use jiff::Timestamp;
 use serde_json::json;
 

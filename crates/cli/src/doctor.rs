@@ -117,7 +117,7 @@ pub async fn run(Options { output }: Options, connection: &Connection) -> Result
 
 async fn examine(connection: &Connection) -> Result<Vec<Check>> {
     let client = connection.client().await?;
-    let leadership = haulout_view::locate(&client, connection.namespace.as_deref()).await?;
+    let leadership = crate::view::locate(&client, connection.namespace.as_deref()).await?;
     let deployments = operator::deployments(&client).await;
     // An operator that has never led has left no Lease to be found by.
     let installed =

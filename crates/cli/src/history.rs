@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use crate::view::{Moment, Offender};
 use anyhow::Result;
-use haulout_view::{Moment, Offender};
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 
 use crate::connection::{Connection, Selection, node_name};
@@ -36,17 +36,17 @@ pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
 pub async fn run(Options { node, since, selection, output }: Options, connection: &Connection) -> Result<ExitCode> {
     let (client, now) = (connection.client().await?, Timestamp::now());
     // Its errors say more than those of a list.
-    haulout_view::locate(&client, connection.namespace.as_deref()).await?;
+    crate::view::locate(&client, connection.namespace.as_deref()).await?;
     let since = since.and_then(|since| now.checked_sub(since).ok()).unwrap_or(Timestamp::MIN);
     match node {
         Some(node) => {
-            let mut moments = haulout_view::timeline(&client, &node).await?;
+            let mut moments = crate::view::timeline(&client, &node).await?;
             moments.retain(|moment| moment.time >= since);
             output.show(&moments, |screen| draw_timeline(screen, &moments, now))?;
         }
         None => {
             let (shown, mut offenders) =
-                tokio::try_join!(selection.nodes(&client), haulout_view::offenders(&client, since))?;
+                tokio::try_join!(selection.nodes(&client), crate::view::offenders(&client, since))?;
             offenders.retain(|offender| shown.as_ref().is_none_or(|shown| shown.contains(&offender.node)));
             let limit = if output.is_wide() { usize::MAX } else { OFFENDERS };
             output.show(&offenders, |screen| draw_offenders(screen, &offenders, limit, now))?;

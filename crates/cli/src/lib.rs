@@ -5,6 +5,7 @@ pub mod completion;
 mod connection;
 mod doctor;
 mod history;
+pub mod migrate;
 mod nodewright;
 mod output;
 mod plan;
@@ -12,6 +13,8 @@ mod prompt;
 mod screen;
 mod status;
 mod ui;
+pub mod view;
+pub mod web;
 mod why;
 
 use std::process::ExitCode;

@@ -6,9 +6,9 @@ mod merge;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::view::{Batch, Preview, PreviewedNode, Work};
 use anyhow::{Result, ensure};
-use haulout_core::JOB_DEADLINE_ADVICE;
-use haulout_view::{Batch, Preview, PreviewedNode, Work};
+use haulout_planner::JOB_DEADLINE_ADVICE;
 
 use self::manifests::Manifests;
 use crate::connection::Connection;

@@ -3,8 +3,8 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
+use crate::view::State;
 use clap::builder::styling::{AnsiColor, Style};
-use haulout_view::State;
 use jiff::{SignedDuration, Timestamp};
 use tabwriter::TabWriter;
 

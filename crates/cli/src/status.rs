@@ -4,8 +4,8 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 use anyhow::Result;
-use haulout_view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::connection::{Connection, Selection};

@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
+use crate::view::Scope;
+use crate::web::{Server, Source};
 use anyhow::{Result, ensure};
-use haulout_ui::{Server, Source};
-use haulout_view::Scope;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,7 +20,7 @@ const OPENING: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 pub struct Options {
     /// A loopback address, or only a port. Port 0 is any free one
-    #[arg(long, value_name = "ADDR", value_parser = address, default_value_t = haulout_ui::ANY_PORT)]
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value_t = crate::web::ANY_PORT)]
     listen: SocketAddr,
     /// The node label that names a rack. The default is the policy's topology key, or a well-known label
     #[arg(long, value_name = "KEY")]

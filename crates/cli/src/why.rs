@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
+use crate::view::{ClaimView, Cordon, FleetView, NodeView, PoolView, Queue, Remark, RolloutView, State};
 use anyhow::{Context, Result};
-use haulout_view::{ClaimView, Cordon, FleetView, NodeView, PoolView, Queue, Remark, RolloutView, State};
 use jiff::Timestamp;
 use serde::Serialize;
 

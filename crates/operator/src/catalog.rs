@@ -6,7 +6,7 @@ use std::sync::Arc;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_api::rollout::{RolloutObject, Surroundings};
 use haulout_api::work_pod::{StoredConfig, config_name};
-use haulout_core::{Fleet, Group, RolloutKey};
+use haulout_planner::{Fleet, Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use haulout_api::{FleetPolicy, keys};
-use haulout_core::Settings;
+use haulout_planner::Settings;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::work_pod::PodSettings;
-use haulout_history::Audit;
+use haulout_export::Audit;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
 use kube::{Api, Client, Resource};

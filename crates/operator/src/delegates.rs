@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::watching::Retrying;
 use haulout_api::{keys, one_line};
-use haulout_core::{Decision, Delegate, Fleet, Resource};
+use haulout_planner::{Decision, Delegate, Fleet, Resource};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};
 use kube::runtime::watcher::{self, Event};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::CompiledPolicy;
 use haulout_api::node::{Assessment, Reports, Surface};
-use haulout_core::{Ask, ClaimId, Facts, Fleet, Node, RequestId, RolloutKey, Shared};
 use haulout_health::{Fault, Health};
+use haulout_planner::{Ask, ClaimId, Facts, Fleet, Node, RequestId, RolloutKey, Shared};
 use tracing::warn;
 
 use crate::catalog::Catalog;
@@ -335,7 +335,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use haulout_api::NodeHealth;
-    use haulout_core::Urgency;
+    use haulout_planner::Urgency;
     use jiff::Timestamp;
     use k8s_openapi::api::core::v1 as k8s;
     use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Haulout's operator: the thin shell around `haulout_core::Fleet`.
+//! Haulout's operator: the thin shell around `haulout_planner::Fleet`.
 //!
 //! Watches feed an index, the index feeds the fleet, and the fleet's decisions go to the executor. One task owns all
 //! the state; only requests to the API server run beside it.
@@ -12,9 +12,11 @@ mod digest;
 mod engine;
 mod executor;
 mod index;
+mod ingest;
 mod leader;
 mod listing;
 mod metrics;
+mod monitors;
 mod observer;
 mod options;
 mod pacer;
@@ -34,9 +36,9 @@ mod workloads;
 
 use std::sync::Arc;
 
+use crate::ingest::{Hub, Reports};
 use anyhow::Context;
-use haulout_history::{Audit, Sinks};
-use haulout_hub::{Hub, Reports};
+use haulout_export::{Audit, Sinks};
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -77,10 +79,10 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let mut election = AbortOnDropHandle::new(tokio::spawn(election.hold(pulse.clone(), done.clone())));
     let leading = tenure.clone();
     let reports = Reports::new(client.clone(), move || leading.holds());
-    let mut lookout = AbortOnDropHandle::new(tokio::spawn(haulout_lookout::run(hub.desk(&reports))));
+    let mut lookout = AbortOnDropHandle::new(tokio::spawn(crate::monitors::run(hub.desk(&reports))));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
     let mut history =
-        AbortOnDropHandle::new(tokio::spawn(haulout_history::run(client.clone(), options.history.clone(), sinks)));
+        AbortOnDropHandle::new(tokio::spawn(haulout_export::run(client.clone(), options.history.clone(), sinks)));
 
     let reader = Reader { client, namespace: options.namespace.as_str().into() };
     let cluster = Cluster { reader, tenure, metrics, pods: Arc::new(options.pod_settings()), audit };

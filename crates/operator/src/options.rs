@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use haulout_api::GoDuration;
 use haulout_api::work_pod::PodSettings;
-use haulout_core::{Settings, Taint};
+use haulout_planner::{Settings, Taint};
 use jiff::SignedDuration;
 
 use crate::Charter;
@@ -74,9 +74,9 @@ pub struct Options {
     pub nodewright_namespace: Option<String>,
 
     #[command(flatten)]
-    pub hub: haulout_hub::Options,
+    pub hub: crate::ingest::Options,
     #[command(flatten)]
-    pub history: haulout_history::Options,
+    pub history: haulout_export::Options,
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use haulout_api::rollout::{self, RolloutObject, RolloutStatus};
 use haulout_api::work_pod::{self, StoredConfig};
 use haulout_api::{NodeWright, Skyhook, keys};
-use haulout_core::Group;
+use haulout_planner::Group;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::rollout::{RolloutObject, RolloutStatus};
-use haulout_core::{Group, Reason, RolloutKey};
+use haulout_planner::{Group, Reason, RolloutKey};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::Instant;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use haulout_core::{
+use haulout_planner::{
     Decision, Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
     RequestProgress, Task, Working,
 };

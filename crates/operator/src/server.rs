@@ -12,7 +12,7 @@ use crate::metrics::Metrics;
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Result<()> {
     let routes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(scrape));
-    haulout_wire::probes::serve(listener, routes.with_state(metrics)).await
+    haulout_proto::probes::serve(listener, routes.with_state(metrics)).await
 }
 
 async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::tenant::{Tenant, tenancies};
 use haulout_api::watching::Retrying;
-use haulout_core::{Fleet, PodSelector, Tenancy};
+use haulout_planner::{Fleet, PodSelector, Tenancy};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};

@@ -1,6 +1,6 @@
 //! How many nodes are acted on at once. An API server that says it has too much gets less.
 
-use haulout_core::Urgency;
+use haulout_planner::Urgency;
 use tokio::time::Instant;
 
 const WIDEST: usize = 32;

@@ -18,7 +18,7 @@ use haulout_api::{
     ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHold, NodeReport, NodeWright,
     RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node, pod,
 };
-use haulout_core::{Ask, ClaimId, Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
+use haulout_planner::{Ask, ClaimId, Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;

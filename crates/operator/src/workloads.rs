@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use haulout_api::pod::to_workload;
 use haulout_api::watching::Retrying;
-use haulout_core::{Fleet, PodId, Workload};
+use haulout_planner::{Fleet, PodId, Workload};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};

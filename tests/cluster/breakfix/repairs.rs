@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use haulout_agent::client::report_as;
+use haulout_proto::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
 use haulout_sandbox::Event::*;
 use haulout_sandbox::manifests::{self, object};
 use haulout_sandbox::{Kind, Object, Outcome};
-use haulout_wire::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
 use serde_json::{Value, json};
 
 use super::{repairs, resets, taints};

@@ -1,13 +1,13 @@
 //! Who may report about which node.
 
 use anyhow::Result;
+use haulout_proto::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
+use haulout_proto::directory::{Directory, SERVER_NAME};
+use haulout_proto::hub::hub_v1_client::HubV1Client;
+use haulout_proto::hub::{ExportRequest, ReportRequest};
+use haulout_proto::proto::HealthEvent;
 use haulout_sandbox::manifests::{fault, recovery};
 use haulout_sandbox::{Kind, Object};
-use haulout_wire::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
-use haulout_wire::directory::{Directory, SERVER_NAME};
-use haulout_wire::hub::hub_v1_client::HubV1Client;
-use haulout_wire::hub::{ExportRequest, ReportRequest};
-use haulout_wire::proto::HealthEvent;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request};
 

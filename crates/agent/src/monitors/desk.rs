@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuCheck, KernelLogMonitor, NicCheck};
 use haulout_health::{Fault, HealthEvent, Monitor, Sight};
-use haulout_monitor::{Desk, Host};
+use haulout_monitors::context::{Desk, Host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;

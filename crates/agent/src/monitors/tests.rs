@@ -23,7 +23,7 @@ fn supervisor(root: &TempDir) -> Supervisor {
     let boot = Arc::new(Boot::new(root));
     Supervisor {
         host: Arc::new(Host::new(NODE, root)),
-        gpu: Arc::new(haulout_gpu::Setup { program: root.join("probe") }),
+        gpu: Arc::new(haulout_monitors::gpu::Setup { program: root.join("probe") }),
         store: Store::spawn(dir, ledger, Journal::open(root, 1 << 20, Metrics::default()), boot.clone()).0,
         boot,
         surroundings: Surroundings::default(),

@@ -14,7 +14,9 @@ const MARGIN: Duration = Duration::from_mins(2);
 /// The longest that a working monitor goes without saying whether it can see.
 pub(super) fn longest_silence(settings: &Monitors, monitor: Monitor) -> Duration {
     let waits = match monitor {
-        Monitor::Gpu => settings.gpu.times().map(|it| 2 * (it.interval + it.timeout) + haulout_gpu::LONGEST_COLD_REST),
+        Monitor::Gpu => {
+            settings.gpu.times().map(|it| 2 * (it.interval + it.timeout) + haulout_monitors::gpu::LONGEST_COLD_REST)
+        }
         Monitor::Nic => settings.nic.settings().map(|it| (it.interval + it.read_timeout).unsigned_abs()),
         _ => Ok(Duration::ZERO),
     };

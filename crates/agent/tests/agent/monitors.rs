@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use haulout_health::HealthEvent;
-use haulout_wire::proto;
+use haulout_proto::proto;
 use prost::Message;
 use tokio::process::Command;
 

@@ -86,7 +86,7 @@ async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_ends
 #[tokio::test]
 async fn a_new_gpu_in_this_boots_metadata_file_ends_the_old_ones_pattern() {
     let host = Host::new();
-    let file = host.root.path().join(haulout_gpu::METADATA_FILE);
+    let file = host.root.path().join(haulout_monitors::gpu::METADATA_FILE);
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     let run = async |uuid: &str, booted: Timestamp, events: Vec<HealthEvent>| {
         fs::write(&file, json!({"gpus": [{"pci_address": "0000:3b:00.0", "uuid": uuid}]}).to_string()).unwrap();

@@ -1,7 +1,7 @@
 use haulout_agent::client::{Error, report_as};
 use haulout_health::{Action, HealthEvent};
-use haulout_wire::proto;
-use haulout_wire::proto::platform_connector_client::PlatformConnectorClient;
+use haulout_proto::proto;
+use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
 use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 

@@ -1,6 +1,6 @@
 //! `NodeHold`: a person's claim on a node.
 
-use haulout_core::{Ask, AskPhase, ClaimId, DrainWish, HoldWish, Wish};
+use haulout_planner::{Ask, AskPhase, ClaimId, DrainWish, HoldWish, Wish};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;

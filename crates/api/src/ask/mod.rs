@@ -3,7 +3,7 @@
 mod hold;
 mod validation;
 
-use haulout_core::{Ask, AskPhase, ClaimId, Wish};
+use haulout_planner::{Ask, AskPhase, ClaimId, Wish};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use haulout_core::{Ask, AskPhase, ClaimId, Wish};
+use haulout_planner::{Ask, AskPhase, ClaimId, Wish};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;

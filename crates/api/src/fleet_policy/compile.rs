@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{self as core, Node, Order, PodId, Repairer, RequestKind, Resource};
 use haulout_health::HealthEvent;
+use haulout_planner::{self as planner, Node, Order, PodId, Repairer, RequestKind, Resource};
 use haulout_rules::{DrainValues, RepairValues, Template};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -18,7 +18,7 @@ use crate::{governing, keys, one_line, request};
 #[derive(Clone, Debug)]
 pub struct CompiledPolicy {
     pub spec: FleetPolicySpec,
-    pub policy: core::Policy,
+    pub policy: planner::Policy,
     pub judge: Judge,
     repair_templates: BTreeMap<String, Template>,
     drain_template: Option<Template>,
@@ -66,9 +66,12 @@ impl FleetPolicy {
             let FleetPolicySpec { node_selector, max_unavailable, .. } = &self.spec;
             let bare = serde_json::json!({"nodeSelector": node_selector, "maxUnavailable": max_unavailable});
             let mut compiled = compile(serde_json::from_value(bare).ok()?)?;
-            let freeze =
-                core::Freeze { from: Timestamp::MIN, until: Timestamp::MAX, reason: "its spec is refused".to_owned() };
-            compiled.policy.calendar = Some(core::Calendar {
+            let freeze = planner::Freeze {
+                from: Timestamp::MIN,
+                until: Timestamp::MAX,
+                reason: "its spec is refused".to_owned(),
+            };
+            compiled.policy.calendar = Some(planner::Calendar {
                 zone: TimeZone::UTC,
                 windows: Vec::new(),
                 freezes: vec![freeze],
@@ -142,7 +145,7 @@ impl CompiledPolicy {
             .drain(&DrainValues { event, id, pods: &by_namespace })
             .map_err(|error| format!("its template failed: {error}"))?;
         let mut object = finish(body, &custom.resource, node, id)?;
-        object.metadata.name = Some(core::object_name(&format!("drain-{}", node.name), id));
+        object.metadata.name = Some(planner::object_name(&format!("drain-{}", node.name), id));
         object.labels_mut().insert(keys::nvsentinel::NODE_NAME.to_owned(), keys::label_value(&node.name));
         Ok((object, custom.resource.clone()))
     }

@@ -1,6 +1,6 @@
 //! From a `FleetPolicy` to the planner's terms. Errors name the field.
 
-use haulout_core::{self as core, LONGEST_BREAKER_WINDOW, Means, Remedy, Repairer, Resource};
+use haulout_planner::{self as planner, LONGEST_BREAKER_WINDOW, Means, Remedy, Repairer, Resource};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -15,11 +15,11 @@ fn duration_or(field: &str, given: Option<&GoDuration>, default: SignedDuration)
     Ok(duration::parse_optional(field, given)?.unwrap_or(default))
 }
 
-fn allowance(field: &str, given: &IntOrString) -> Result<core::Allowance, String> {
+fn allowance(field: &str, given: &IntOrString) -> Result<planner::Allowance, String> {
     let allowance = match given {
-        IntOrString::Int(count) => usize::try_from(*count).ok().map(core::Allowance::Count),
+        IntOrString::Int(count) => usize::try_from(*count).ok().map(planner::Allowance::Count),
         IntOrString::String(text) => {
-            text.strip_suffix('%').and_then(|n| n.parse().ok()).filter(|n| *n <= 100).map(core::Allowance::Percent)
+            text.strip_suffix('%').and_then(|n| n.parse().ok()).filter(|n| *n <= 100).map(planner::Allowance::Percent)
         }
     };
     allowance.ok_or_else(|| format!("{field}: write a count such as 2, or a percentage up to 100%"))
@@ -27,11 +27,11 @@ fn allowance(field: &str, given: &IntOrString) -> Result<core::Allowance, String
 
 impl FleetPolicy {
     /// The pool and its budget, with nothing done about faults.
-    fn to_pool(&self) -> Result<core::Policy, String> {
+    fn to_pool(&self) -> Result<planner::Policy, String> {
         let spec = &self.spec;
         let reserve = spec.reserved_for_repairs.as_ref().map(|it| allowance("reservedForRepairs", it)).transpose()?;
         let soak = spec.health_gate.as_ref().map(|gate| &gate.soak);
-        Ok(core::Policy {
+        Ok(planner::Policy {
             name: self.name_any(),
             selector: selector::convert("nodeSelector", self.spec.node_selector.as_ref())?,
             max_unavailable: allowance("maxUnavailable", &spec.max_unavailable)?,
@@ -42,20 +42,20 @@ impl FleetPolicy {
             symptoms: spec.expected_symptoms.convert()?,
             validation: spec.validation.convert()?,
             soak: duration::parse_optional("healthGate.soak", soak)?,
-            neighbours: core::Neighbours { shield: spec.neighbours.shield, conditions: spec.neighbours.conditions },
-            ..core::Policy::default()
+            neighbours: planner::Neighbours { shield: spec.neighbours.shield, conditions: spec.neighbours.conditions },
+            ..planner::Policy::default()
         })
     }
 
     /// All but the expressions and templates, which [`compile`](Self::compile) adds.
-    pub fn to_policy(&self) -> Result<core::Policy, String> {
+    pub fn to_policy(&self) -> Result<planner::Policy, String> {
         let faults = &self.spec.faults;
-        Ok(core::Policy {
+        Ok(planner::Policy {
             mode: match faults.mode {
-                FaultMode::Observe => core::Mode::Observe,
-                FaultMode::DryRun => core::Mode::DryRun,
-                FaultMode::Quarantine => core::Mode::Quarantine,
-                FaultMode::Repair => core::Mode::Repair,
+                FaultMode::Observe => planner::Mode::Observe,
+                FaultMode::DryRun => planner::Mode::DryRun,
+                FaultMode::Quarantine => planner::Mode::Quarantine,
+                FaultMode::Repair => planner::Mode::Repair,
             },
             breaker: faults.breaker.convert()?,
             drain: faults.drain.convert()?,
@@ -67,13 +67,13 @@ impl FleetPolicy {
 }
 
 impl Breaker {
-    fn convert(&self) -> Result<Option<core::BreakerRule>, String> {
+    fn convert(&self) -> Result<Option<planner::BreakerRule>, String> {
         let window = duration_or("faults.breaker.window", self.window.as_ref(), SignedDuration::from_mins(5))?;
         if window.is_zero() || window > LONGEST_BREAKER_WINDOW {
             return Err("faults.breaker.window: give more than 0 and at most 168h, or set enabled to false".to_owned());
         }
         let count = |number: i32| usize::try_from(number).unwrap_or_default();
-        Ok(self.enabled.then_some(core::BreakerRule {
+        Ok(self.enabled.then_some(planner::BreakerRule {
             percent: count(self.percent),
             window,
             min_nodes: count(self.min_nodes),
@@ -82,15 +82,15 @@ impl Breaker {
 }
 
 impl Drain {
-    fn convert(&self) -> Result<core::FaultDrain, String> {
-        let defaults = core::FaultDrain::default();
+    fn convert(&self) -> Result<planner::FaultDrain, String> {
+        let defaults = planner::FaultDrain::default();
         let delete_after =
             duration_or("faults.drain.deleteAfter", self.delete_after.as_ref(), SignedDuration::from_hours(1))?;
         let mode = |mode| match mode {
-            DrainMode::AllowCompletion => core::DrainMode::AllowCompletion,
-            DrainMode::Immediate => core::DrainMode::Immediate,
-            DrainMode::DeleteAfterTimeout => core::DrainMode::DeleteAfter(delete_after),
-            DrainMode::Ignore => core::DrainMode::Ignore,
+            DrainMode::AllowCompletion => planner::DrainMode::AllowCompletion,
+            DrainMode::Immediate => planner::DrainMode::Immediate,
+            DrainMode::DeleteAfterTimeout => planner::DrainMode::DeleteAfter(delete_after),
+            DrainMode::Ignore => planner::DrainMode::Ignore,
         };
         let rules = self.rules.iter().enumerate().map(|(index, rule)| {
             let (field, namespace) = (format!("faults.drain.rules[{index}]"), rule.namespace.as_deref().unwrap_or("*"));
@@ -102,20 +102,20 @@ impl Drain {
                 ));
             }
             let labels = selector::convert(&format!("{field}.podSelector"), rule.pod_selector.as_ref())?;
-            let pods = core::PodSelector { namespace: namespace.to_owned(), labels };
-            Ok(core::DrainRule { pods, mode: mode(rule.mode) })
+            let pods = planner::PodSelector { namespace: namespace.to_owned(), labels };
+            Ok(planner::DrainRule { pods, mode: mode(rule.mode) })
         });
         let system_namespaces = match self.system_namespaces.as_deref() {
             None => defaults.system_namespaces,
             Some("") => None,
-            Some(pattern) => Some(core::Namespaces::matching(pattern).map_err(|error| {
+            Some(pattern) => Some(planner::Namespaces::matching(pattern).map_err(|error| {
                 format!(
                     "faults.drain.systemNamespaces: {}; write it like ^(kube-system|monitoring)$",
                     one_line(&error, 200)
                 )
             })?),
         };
-        Ok(core::FaultDrain {
+        Ok(planner::FaultDrain {
             rules: rules.collect::<Result<_, String>>()?,
             mode: mode(self.mode),
             grace: duration_or("faults.drain.gracePeriod", self.grace_period.as_ref(), defaults.grace)?,
@@ -161,8 +161,8 @@ fn resource(
 }
 
 impl CustomDrain {
-    fn convert(&self) -> Result<core::CustomDrain, String> {
-        Ok(core::CustomDrain {
+    fn convert(&self) -> Result<planner::CustomDrain, String> {
+        Ok(planner::CustomDrain {
             nodes: selector::convert("faults.drain.custom.nodeSelector", self.node_selector.as_ref())?,
             resource: resource(
                 "faults.drain.custom",
@@ -179,8 +179,8 @@ impl CustomDrain {
 }
 
 impl Repair {
-    fn convert(&self) -> Result<core::RepairPolicy, String> {
-        let defaults = core::RepairPolicy::default();
+    fn convert(&self) -> Result<planner::RepairPolicy, String> {
+        let defaults = planner::RepairPolicy::default();
         let actions = match &self.actions {
             Some(actions) => actions
                 .iter()
@@ -205,12 +205,12 @@ impl Repair {
             Ok(timeout.max(SignedDuration::from_secs(1)))
         });
         let disabled = self.disabled_kinds.iter().map(|kind| match kind {
-            RequestKind::RebootNode => core::RequestKind::Reboot,
-            RequestKind::TerminateNode => core::RequestKind::Terminate,
-            RequestKind::GPUReset => core::RequestKind::Reset,
-            RequestKind::ExternalRemediationRequest => core::RequestKind::External,
+            RequestKind::RebootNode => planner::RequestKind::Reboot,
+            RequestKind::TerminateNode => planner::RequestKind::Terminate,
+            RequestKind::GPUReset => planner::RequestKind::Reset,
+            RequestKind::ExternalRemediationRequest => planner::RequestKind::External,
         });
-        Ok(core::RepairPolicy {
+        Ok(planner::RepairPolicy {
             actions,
             ladder: self.ladder.clone().unwrap_or(defaults.ladder),
             window: duration_or("faults.repair.window", self.window.as_ref(), defaults.window)?,
@@ -244,11 +244,11 @@ impl RepairAction {
             return Err(format!("{field}: no fault has this action; write {meant}"));
         }
         let group = |api_version: &str| api_version.split('/').next().unwrap_or_default().to_owned();
-        let is_ours = |kind: &core::RequestKind| {
+        let is_ours = |kind: &planner::RequestKind| {
             kind.as_str() == self.kind
                 && self.api_version.as_ref().is_none_or(|given| group(given) == request::resource(*kind).group)
         };
-        let by = match core::RequestKind::ALL.into_iter().find(is_ours) {
+        let by = match planner::RequestKind::ALL.into_iter().find(is_ours) {
             Some(kind) => Repairer::Us(kind),
             None if self.template.is_none() => {
                 return Err(format!(

@@ -1,8 +1,8 @@
 //! A policy's enrichment, overrides and rules, compiled.
 
-use haulout_core::LabelSet;
 use haulout_health::HealthEvent;
 use haulout_health::names::{is_label_value, is_qualified_name};
+use haulout_planner::LabelSet;
 use haulout_rules::{Expression, Scope, Subject};
 
 use super::{Clause, Enrichment, Faults, Override, Rule, RuleTaint, TaintEffect};

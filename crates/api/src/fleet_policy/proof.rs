@@ -1,6 +1,6 @@
 //! How a policy tells whether work has left a node fit.
 
-use haulout_core::{self as core, FaultPattern};
+use haulout_planner::{self as planner, FaultPattern};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use schemars::JsonSchema;
@@ -81,10 +81,10 @@ pub(crate) fn patterns<'a>(field: &str, texts: impl Iterator<Item = &'a str>) ->
 }
 
 impl ExpectedSymptoms {
-    pub(super) fn convert(&self) -> Result<core::Symptoms, String> {
-        let defaults = core::Symptoms::default();
+    pub(super) fn convert(&self) -> Result<planner::Symptoms, String> {
+        let defaults = planner::Symptoms::default();
         let faults = self.faults.as_ref().map(|it| patterns("expectedSymptoms.faults", it.iter().map(String::as_str)));
-        Ok(core::Symptoms {
+        Ok(planner::Symptoms {
             faults: faults.unwrap_or(Ok(defaults.faults))?,
             settle: duration::parse_optional("expectedSymptoms.settle", self.settle.as_ref())?
                 .unwrap_or(defaults.settle),
@@ -93,14 +93,14 @@ impl ExpectedSymptoms {
 }
 
 impl RepeatOffenders {
-    pub(super) fn convert(&self) -> Result<core::OffenderRule, String> {
+    pub(super) fn convert(&self) -> Result<planner::OffenderRule, String> {
         let window = self.window.parse().map_err(|error| format!("faults.repeatOffenders.window: {error}"))?;
-        Ok(core::OffenderRule { incidents: usize::try_from(self.incidents).unwrap_or_default().max(2), window })
+        Ok(planner::OffenderRule { incidents: usize::try_from(self.incidents).unwrap_or_default().max(2), window })
     }
 }
 
 impl Validation {
-    pub(super) fn convert(&self) -> Result<core::Validation, String> {
+    pub(super) fn convert(&self) -> Result<planner::Validation, String> {
         let tests = self.tests.iter().enumerate().map(|(index, test)| {
             let field = format!("validation.tests[{index}]");
             if self.tests[..index].iter().any(|earlier| earlier.name == test.name) {
@@ -110,15 +110,15 @@ impl Validation {
             let timeout = duration::parse_optional(&format!("{field}.timeout"), test.timeout.as_ref())?;
             match timeout.unwrap_or(SignedDuration::from_mins(30)) {
                 SignedDuration::ZERO => Err(format!("{field}.timeout: give more than 0")),
-                timeout => Ok(core::Test { name: test.name.clone(), timeout, on_request: test.on_request }),
+                timeout => Ok(planner::Test { name: test.name.clone(), timeout, on_request: test.on_request }),
             }
         });
         let after = self.after.iter().map(|trigger| match trigger {
-            Trigger::Repair => core::Trigger::Repair,
-            Trigger::Rollout => core::Trigger::Rollout,
-            Trigger::NewNode => core::Trigger::NewNode,
+            Trigger::Repair => planner::Trigger::Repair,
+            Trigger::Rollout => planner::Trigger::Rollout,
+            Trigger::NewNode => planner::Trigger::NewNode,
         });
-        let validation = core::Validation { after: after.collect(), tests: tests.collect::<Result<_, _>>()? };
+        let validation = planner::Validation { after: after.collect(), tests: tests.collect::<Result<_, _>>()? };
         if !validation.after.is_empty() && validation.default_tests().is_empty() {
             return Err("validation.after: there is nothing to run; add a test without onRequest".to_owned());
         }

@@ -1,6 +1,6 @@
 //! How a pool's outages are fitted around racks, jobs and other controllers.
 
-use haulout_core as core;
+use haulout_planner as planner;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -71,16 +71,16 @@ impl Default for Neighbours {
 }
 
 impl Topology {
-    pub(super) fn convert(&self) -> Result<core::Topology, String> {
+    pub(super) fn convert(&self) -> Result<planner::Topology, String> {
         check_mark("topology", &self.key, "")?;
         let max_domains = self.max_domains.map(|most| usize::try_from(most).unwrap_or_default().max(1));
-        Ok(core::Topology { key: self.key.clone(), max_domains, whole: self.whole_domain })
+        Ok(planner::Topology { key: self.key.clone(), max_domains, whole: self.whole_domain })
     }
 }
 
 impl Jobs {
-    pub(super) fn convert(&self) -> Result<core::JobRules, String> {
-        Ok(core::JobRules {
+    pub(super) fn convert(&self) -> Result<planner::JobRules, String> {
+        Ok(planner::JobRules {
             prefer_idle: self.prefer_idle,
             together: self.together,
             notice: duration::parse_optional("jobs.notice", self.notice.as_ref())?.unwrap_or_default(),

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{Breaker, Person, Reason};
 use haulout_health::Vision;
+use haulout_planner::{Breaker, Person, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{Entries, Entry, PackageId, Stage, State};
+use haulout_planner::{Entries, Entry, PackageId, Stage, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

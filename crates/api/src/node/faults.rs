@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{self as core, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
 use haulout_health::limits::{MAX_CHECKS, validate_check};
 use haulout_health::{Action, Fault, Health, HealthEvent, Overrides, Vision};
+use haulout_planner::{self as planner, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
 use serde_json::Value;
 
 use super::Surface;
@@ -32,7 +32,7 @@ pub struct Reports {
 
 pub struct Assessment {
     /// For the planner.
-    pub health: core::Health,
+    pub health: planner::Health,
     /// The same faults in full, for conditions, annotations and templates.
     pub events: Health,
     /// For each fault, how each of the policy's rules came out.
@@ -49,11 +49,11 @@ impl Reports {
         sources.first()?;
 
         let inherited = agent.map(|report| report.inherited.clone()).unwrap_or_default();
-        let health = core::Health {
+        let health = planner::Health {
             node_uid: node.uid.clone(),
             agent_is_silent: agent.is_none(),
             blind: agent.map(blind_checks).unwrap_or_default(),
-            sights: agent.map(|report| core::Monitor::ALL.map(|it| sight(report, node, it))).unwrap_or_default(),
+            sights: agent.map(|report| planner::Monitor::ALL.map(|it| sight(report, node, it))).unwrap_or_default(),
             inherited,
             ..Default::default()
         };
@@ -100,7 +100,7 @@ impl Reports {
                 found
                     .health
                     .faults
-                    .insert(fault.id.clone(), core::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
+                    .insert(fault.id.clone(), planner::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
                 found.events.faults.push(fault);
             }
         }
@@ -145,13 +145,13 @@ fn is_opted_out(node: &Node) -> bool {
 }
 
 /// A report from before a reboot says nothing about what can be seen after it.
-fn sight(report: &NodeHealthSpec, node: &Node, monitor: core::Monitor) -> core::Sight {
+fn sight(report: &NodeHealthSpec, node: &Node, monitor: planner::Monitor) -> planner::Sight {
     let is_current = report.boot_id == node.boot_id || report.boot_id.is_empty();
     match report.monitors.get(monitor.name()).filter(|_| is_current).map(|sight| (sight.state, sight.paused)) {
-        Some((Vision::Watching, _)) => core::Sight::Watching,
-        Some((Vision::Off, _)) => core::Sight::Off,
-        Some((_, true)) => core::Sight::Paused,
-        _ => core::Sight::Lost,
+        Some((Vision::Watching, _)) => planner::Sight::Watching,
+        Some((Vision::Off, _)) => planner::Sight::Off,
+        Some((_, true)) => planner::Sight::Paused,
+        _ => planner::Sight::Lost,
     }
 }
 
@@ -215,7 +215,7 @@ pub(super) fn label_text(text: &str) -> String {
 
 fn key(event: &HealthEvent) -> String {
     let parts = event.entities_impacted.iter().map(ToString::to_string).chain(event.error_code.iter().cloned());
-    core::digest(
+    planner::digest(
         [&event.agent, &event.component_class, &event.check_name].into_iter().chain(&BTreeSet::from_iter(parts)),
     )
 }
@@ -224,12 +224,12 @@ fn is_of_earlier_boot(fault: &Fault, present_boot: &str) -> bool {
     fault.boot_id != present_boot && !fault.boot_id.is_empty() && !present_boot.is_empty()
 }
 
-fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> core::Fault {
+fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> planner::Fault {
     let gpu = event
         .entities_impacted
         .iter()
         .find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
-    core::Fault {
+    planner::Fault {
         id: id.clone(),
         key: key(event),
         check: event.check_name.clone(),
@@ -249,7 +249,7 @@ fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str
             Some(Overrides { force: true, .. }) => DrainWish::Immediate,
             _ => DrainWish::ByPolicy,
         },
-        ..core::Fault::default()
+        ..planner::Fault::default()
     }
 }
 

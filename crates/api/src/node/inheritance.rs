@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{
+use haulout_health::read_quarantine_annotation;
+use haulout_planner::{
     AppliedTaint, InheritedQuarantine, InheritedRepair, Node, Pairs, Quarantine, RankedLabel, RankedTaint, Taint,
     digest,
 };
-use haulout_health::read_quarantine_annotation;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use haulout_core::{Group, Pairs, SHIELDS, Shared};
+use haulout_planner::{Group, Pairs, SHIELDS, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 

@@ -13,7 +13,7 @@ pub mod stints;
 
 use std::collections::BTreeMap;
 
-use haulout_core::{ClaimId, Group, Node, NodeState, Pairs, SHIELDS, Taint, compare_versions};
+use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SHIELDS, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
 pub use self::faults::{Assessment, Reports};

@@ -1,6 +1,6 @@
 //! The marks that other controllers read: shields against scale-down, and Kubernetes' node lifecycle conditions.
 
-use haulout_core::{ClaimId, Lifecycle, Node, Plan, UNVALIDATED_TAINT};
+use haulout_planner::{ClaimId, Lifecycle, Node, Plan, UNVALIDATED_TAINT};
 
 use super::marks::{Marks, Surface};
 use crate::keys;

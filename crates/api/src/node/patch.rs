@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{Facts, Pairs, Plan};
 use haulout_health::Health;
+use haulout_planner::{Facts, Pairs, Plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 use serde_json::{Value, json};
@@ -135,7 +135,7 @@ mod tests {
         let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, None).unwrap();
         let (facts, now) =
             (Facts { node: Some(node), health: Some(found.health), ..Facts::default() }, Timestamp::UNIX_EPOCH);
-        match &patches(&facts, &surface, Some(&found.events), &haulout_core::plan(&facts, now), now)[..] {
+        match &patches(&facts, &surface, Some(&found.events), &haulout_planner::plan(&facts, now), now)[..] {
             [NodePatch::Status(patch)] => patch["status"]["conditions"].clone(),
             other => json!(other.len()),
         }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{
+use haulout_health::{Health, conditions, quarantine_annotation};
+use haulout_planner::{
     AppliedTaint, Cordon, Episode, External, Node, Person, Plan, Quarantined, RankedLabel, Reason, Record, Taint,
     Working, whole_seconds,
 };
-use haulout_health::{Health, conditions, quarantine_annotation};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! The `haulout.dev/record` annotation.
 
-use haulout_core::Record;
+use haulout_planner::Record;
 use serde::{Deserialize, Serialize};
 
 /// The format's version. A release reads every version up to its own, and freezes a node that has a later one.

@@ -1,6 +1,6 @@
 //! NodeWright's marks on a Node, as a projection of the plan.
 
-use haulout_core::{ClaimId, Config, Entries, Group, Node, Plan, Reason, Rollout, RolloutKey, Status};
+use haulout_planner::{ClaimId, Config, Entries, Group, Node, Plan, Reason, Rollout, RolloutKey, Status};
 use jiff::Timestamp;
 
 use super::entries;
@@ -33,7 +33,7 @@ pub(super) fn project(marks: &mut Marks, node: &Node, config: &Config, plan: &Pl
     // A rollout that cannot start may have a name that makes no valid key.
     for rollout in config.rollouts.values().filter(|rollout| RolloutMark::fits(rollout.name())) {
         match plan.reasons.get(&rollout.claim()) {
-            None | Some(Reason::COMPLETE) if rollout.deleting => clear(marks, &rollout.key, plan),
+            None | Some(&Reason::COMPLETE) if rollout.deleting => clear(marks, &rollout.key, plan),
             Some(reason) => {
                 project_rollout(marks, &rollout.key, reason, plan);
                 statuses.extend((!rollout.disabled).then(|| (rollout.as_ref(), reason.status())));

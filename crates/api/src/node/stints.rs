@@ -1,7 +1,7 @@
 //! The `haulout.dev/rollouts` annotation: the latest times that a rollout had the node. It only informs, and it rides
 //! on the write that lets the node go.
 
-use haulout_core::{ClaimId, Config, Node, Plan, Reason, Rollout, Working, digest, whole_seconds};
+use haulout_planner::{ClaimId, Config, Node, Plan, Reason, Rollout, Working, digest, whole_seconds};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, config:
         let packages = rollout.iter().flat_map(|it| &it.packages).map(|it| format!("{}:{}", it.name, it.version));
         let setback = match plan.reasons.get(claim) {
             _ if rollout.is_none_or(|it| it.deleting) => Some("the rollout was deleted".to_owned()),
-            Some(Reason::COMPLETE | Reason::Working(Working::Soaking(_))) => None,
+            Some(&Reason::COMPLETE | Reason::Working(Working::Soaking(_))) => None,
             Some(reason) => Some(one_line(&reason.to_string(), TEXT_LIMIT)),
             None => Some("the rollout no longer selects the node".to_owned()),
         };

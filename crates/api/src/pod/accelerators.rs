@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::Gpus;
+use haulout_planner::Gpus;
 use k8s_openapi::api::core::v1::{EnvVar, Pod, PodSpec};
 use kube::ResourceExt;
 

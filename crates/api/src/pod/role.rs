@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use haulout_core::{Owner, PROTECT, Protection};
+use haulout_planner::{Owner, PROTECT, Protection};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;

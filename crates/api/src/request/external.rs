@@ -1,6 +1,6 @@
 //! `ExternalRemediationRequest`.
 
-use haulout_core::{Request, RequestKind, RequestProgress, Setback};
+use haulout_planner::{Request, RequestKind, RequestProgress, Setback};
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;

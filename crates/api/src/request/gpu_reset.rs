@@ -1,6 +1,6 @@
 //! `GPUReset`.
 
-use haulout_core::{Request, RequestKind, RequestProgress, ResetStage, Setback};
+use haulout_planner::{Request, RequestKind, RequestProgress, ResetStage, Setback};
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -4,8 +4,8 @@ mod external;
 mod gpu_reset;
 mod signalled;
 
-use haulout_core::{Request, RequestKind, RequestProgress};
 use haulout_health::HealthEvent;
+use haulout_planner::{Request, RequestKind, RequestProgress};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{ApiResource, ObjectMeta};
@@ -66,7 +66,7 @@ fn request(metadata: &ObjectMeta, status: Option<&RequestStatus>, progress: Opti
         attempt,
         // Deleting one withdraws it, even while a finalizer keeps the object.
         progress: match is_deleted {
-            true => Some(RequestProgress::Failed(haulout_core::Setback::Withdrawn, "it was deleted".to_owned())),
+            true => Some(RequestProgress::Failed(haulout_planner::Setback::Withdrawn, "it was deleted".to_owned())),
             false => progress,
         },
         ..Request::default()
@@ -114,8 +114,8 @@ impl RequestStatus {
 
 #[cfg(test)]
 mod tests {
-    use haulout_core::RequestProgress::*;
-    use haulout_core::{ResetStage, Setback};
+    use haulout_planner::RequestProgress::*;
+    use haulout_planner::{ResetStage, Setback};
 
     use super::*;
 

@@ -1,6 +1,6 @@
 //! `RebootNode` and `TerminateNode`, which differ only in the condition that ends them.
 
-use haulout_core::{Request, RequestKind, RequestProgress, Setback};
+use haulout_planner::{Request, RequestKind, RequestProgress, Setback};
 use jiff::Timestamp;
 use kube::CustomResource;
 use kube::api::ObjectMeta;

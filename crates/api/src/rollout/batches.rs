@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{BatchState, CompartmentProgress};
+use haulout_planner::{BatchState, CompartmentProgress};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

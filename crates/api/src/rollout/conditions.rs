@@ -1,6 +1,6 @@
 //! A rollout's conditions, under NodeWright's names.
 
-use haulout_core::{NodeProgress, Obstacle, Person, Reason, Stage, State, Status, Summary};
+use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, State, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -95,7 +95,7 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
         stopped(summary),
         (summary.nodes.is_empty() && !summary.rollout.deleting)
-            .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_core::NO_NODE_SELECTED.to_owned())),
+            .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_planner::NO_NODE_SELECTED.to_owned())),
         deletion_blocked(summary),
     ]
     .into_iter()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{
+use haulout_planner::{
     Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Person, PodSelector,
     Reason, Requirement, Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
@@ -78,7 +78,7 @@ impl RolloutObject {
             paused: is_set("pause"),
             disabled: is_set("disable"),
             deleting,
-            halted: rival.or(invalid.map(Reason::Person(Person::InvalidRollout))).or(unpaced),
+            halted: rival.or(invalid.map(|it| Person::InvalidRollout(it).into())).or(unpaced),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Kubernetes Events about a rollout: one for each change of its status, and one for each node that newly fails.
 
-use haulout_core::{Person, Reason, Summary, digest};
+use haulout_planner::{Person, Reason, Summary, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::api::ObjectMeta;

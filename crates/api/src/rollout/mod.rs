@@ -9,7 +9,7 @@ mod spec;
 mod status;
 mod validate;
 
-use haulout_core::{Group, RolloutKey};
+use haulout_planner::{Group, RolloutKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use kube::api::{ApiResource, ObjectMeta};

@@ -4,7 +4,7 @@
 //! Each rule sits as deep as it can. The server skips a rule whose part of the object is unchanged, so a rollout that
 //! was stored with a fault can still be edited and deleted. It can also be given a status, though not on 1.32.
 
-use haulout_core::Group;
+use haulout_planner::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrBool, ValidationRule,
 };

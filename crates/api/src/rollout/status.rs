@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_core::{NodeProgress, Status, Summary};
+use haulout_planner::{NodeProgress, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{Group, parse_version, pattern_matches};
+use haulout_planner::{Group, parse_version, pattern_matches};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::spec::{MAX_CONFIG_KEYS, MAX_PACKAGES};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_core::{ConfigDigests, Group, digest};
+use haulout_planner::{ConfigDigests, Group, digest};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;

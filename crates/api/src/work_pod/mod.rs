@@ -6,7 +6,7 @@ mod stage;
 
 use std::collections::BTreeSet;
 
-use haulout_core::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task};
+use haulout_planner::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 

@@ -1,6 +1,6 @@
 //! The pod that copies a package onto a host and runs a stage of it.
 
-use haulout_core::{PackageId, Stage};
+use haulout_planner::{PackageId, Stage};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
+use crate::view::PoolView;
 use anyhow::{Context, Result, ensure};
 use haulout_api::fleet_policy::StoredBreaker;
-use haulout_core::{Person, Reason};
-use haulout_view::PoolView;
+use haulout_planner::{Person, Reason};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 

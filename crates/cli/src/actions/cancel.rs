@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use haulout_core::{ClaimId, Node, Person, Reason, Taint};
+use haulout_planner::{ClaimId, Node, Person, Reason, Taint};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};

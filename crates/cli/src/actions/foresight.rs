@@ -1,6 +1,6 @@
 //! What would follow from a new claim on a node: the planner's answer, and the policy's settings in words.
 
-use haulout_core::{ClaimId, DrainMode, DrainWish, Facts, Person, Plan, Policy, Queued, Reason, Status};
+use haulout_planner::{ClaimId, DrainMode, DrainWish, Facts, Person, Plan, Policy, Queued, Reason, Status};
 use jiff::Timestamp;
 
 use super::scene::Subject;
@@ -12,15 +12,19 @@ const PASSES: usize = 8;
 /// The node's plan after `change`, as far as it would get with room in the budget and no pods to wait for.
 pub fn rehearse(subject: &Subject, change: impl FnOnce(&mut Facts)) -> Plan {
     let (mut facts, now) = (subject.facts.clone(), Timestamp::now());
-    (facts.grants.outage, facts.workloads) = (Some(haulout_core::Urgency::Planned), Some(Default::default()));
+    (facts.grants.outage, facts.workloads) = (Some(haulout_planner::Urgency::Planned), Some(Default::default()));
     change(&mut facts);
-    let mut plan = haulout_core::plan(&facts, now);
+    let mut plan = haulout_planner::plan(&facts, now);
     for _ in 0..PASSES {
         match &mut facts.node {
-            Some(node) if node.state != plan.state && !plan.is_disruptive() => node.state = plan.state,
+            Some(node)
+                if node.state != plan.state && !plan.effects.iter().any(haulout_planner::Effect::is_disruptive) =>
+            {
+                node.state = plan.state
+            }
             _ => break,
         }
-        plan = haulout_core::plan(&facts, now);
+        plan = haulout_planner::plan(&facts, now);
     }
     plan
 }

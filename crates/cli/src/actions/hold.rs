@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use haulout_api::NodeHold;
 use haulout_api::ask::{AskObject, HoldDrain, NodeHoldSpec};
-use haulout_core::{Ask, ClaimId, Done, DrainWish, Person, Reason, Wish};
+use haulout_planner::{Ask, ClaimId, Done, DrainWish, Person, Reason, Wish};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -131,7 +131,7 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
             .harmless_if(spares_pods && wish.pauses_work)
             .doing(target, Write::Replace(old.uid.clone(), manifest), "created"),
         Some(Ask { wish: Wish::Hold(old), .. })
-            if haulout_core::HoldWish { machine: Vec::new(), ..old.clone() } == wish =>
+            if haulout_planner::HoldWish { machine: Vec::new(), ..old.clone() } == wish =>
         {
             subject.step().saying(["the node is held like that already"]).doing(target, Write::Keep, "unchanged")
         }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use haulout_api::RebootNode;
-use haulout_core::{Done, DrainWish, Means, Person, Reason, Request, RequestId, RequestKind, digest, object_name};
+use haulout_planner::{Done, DrainWish, Means, Person, Reason, Request, RequestId, RequestKind, digest, object_name};
 use jiff::SignedDuration;
 use serde_json::json;
 

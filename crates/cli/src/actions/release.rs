@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
+use crate::view::Cordon;
 use anyhow::Result;
 use haulout_api::NodeHold;
-use haulout_core::{Ask, ClaimId, Person, Reason, Wish};
-use haulout_view::Cordon;
+use haulout_planner::{Ask, ClaimId, Person, Reason, Wish};
 
 use super::scene::{Nodes, Scene, Subject};
 use super::step::{Manner, Step};

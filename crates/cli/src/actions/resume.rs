@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use haulout_api::{keys, rollout};
-use haulout_core::{ClaimId, Person, Reason, Status};
+use haulout_planner::{ClaimId, Person, Reason, Status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
@@ -65,7 +65,7 @@ fn for_node(subject: &Subject) -> Step {
     let [without, with] = [false, true].map(|resume| {
         let mut facts = subject.facts.clone();
         facts.node.iter_mut().for_each(|node| node.state.resume = resume);
-        haulout_core::plan(&facts, now)
+        haulout_planner::plan(&facts, now)
     });
     let (before, after) = (&without.state.record, &with.state.record);
     if before == after {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::view::{FleetView, NodeView, Viewer};
 use anyhow::{Context, Result, ensure};
-use haulout_core::{ClaimId, Facts, Node, Policy, Reason};
 use haulout_operator::Observer;
-use haulout_view::{FleetView, NodeView, Viewer};
+use haulout_planner::{ClaimId, Facts, Node, Policy, Reason};
 use kube::Client;
 
 use super::step::{Step, tell};

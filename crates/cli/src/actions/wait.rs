@@ -7,7 +7,7 @@ use futures::StreamExt;
 use haulout_api::RebootNode;
 use haulout_api::request::RequestObject;
 use haulout_api::watching::Retrying;
-use haulout_core::{ClaimId, External, Reason, RequestId, RequestKind, RequestProgress, Working};
+use haulout_planner::{ClaimId, External, Reason, RequestId, RequestKind, RequestProgress, Working};
 use jiff::SignedDuration;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_api::node_health::NodeHealthSpec;
-use haulout_core::Node;
 use haulout_operator::{Observer, list_each};
+use haulout_planner::Node;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};

@@ -1,9 +1,9 @@
 //! What keeps a running operator from seeing or acting.
 
-use haulout_core::{ClaimId, Node, Person, Reason};
+use crate::view::FleetView;
 use haulout_health::Vision;
 use haulout_operator::Observer;
-use haulout_view::FleetView;
+use haulout_planner::{ClaimId, Node, Person, Reason};
 use kube::ResourceExt;
 
 use super::{Finding, Severity};
@@ -78,10 +78,10 @@ pub fn mistakes(observer: &Observer) -> Vec<Finding> {
 
 pub fn frozen_records(observer: &Observer) -> Vec<Finding> {
     let frozen = nodes(observer).flat_map(|node| {
-        let record = node.unreadable_record.iter().cloned().map(Reason::Person(Person::UnreadableRecord));
-        record.chain(node.unreadable_entries.values().cloned().map(Reason::Person(Person::UnreadableEntries))).map(
+        let record = node.unreadable_record.iter().cloned().map(Person::UnreadableRecord).map(Reason::from);
+        record.chain(node.unreadable_entries.values().cloned().map(Person::UnreadableEntries).map(Reason::from)).map(
             move |reason| {
-                let remedy = reason.advice(&ClaimId::NewNode, &node.name).unwrap_or_default();
+                let remedy = reason.advice(&ClaimId::NewNode, &node.name).words.unwrap_or_default();
                 Finding::problem(reason.to_string(), remedy).about(&node.name)
             },
         )

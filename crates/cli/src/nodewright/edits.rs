@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use haulout_api::VERSION;
 use haulout_api::keys::{self, RolloutMark};
 use haulout_api::node::entries;
-use haulout_core::{ClaimId, Entries, Entry, Group, Package, PackageId, RolloutKey, Stage, State};
+use haulout_planner::{ClaimId, Entries, Entry, Group, Package, PackageId, RolloutKey, Stage, State};
 
 use super::nodes::Stored;
 

@@ -17,8 +17,8 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches};
 use haulout_api::VERSION;
-use haulout_core::Group;
 use haulout_operator::Leadership;
+use haulout_planner::Group;
 use kube::Client;
 
 use self::rollout::Switch;
@@ -193,11 +193,11 @@ impl Session {
     /// A runbook's `-n` names NodeWright's namespace, so if no operator of ours has run there, ours is looked for.
     async fn operator(&self) -> Result<Leadership> {
         let has_run = |it: &Leadership| *it != Leadership::vacant(&it.namespace);
-        let named = haulout_view::locate(&self.client, self.namespace.as_deref()).await?;
+        let named = crate::view::locate(&self.client, self.namespace.as_deref()).await?;
         if has_run(&named) || self.namespace.is_none() {
             return Ok(named);
         }
-        Ok(Some(haulout_view::locate(&self.client, None).await?).filter(has_run).unwrap_or(named))
+        Ok(Some(crate::view::locate(&self.client, None).await?).filter(has_run).unwrap_or(named))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use haulout_api::keys::RolloutMark;
 use haulout_api::node::Surface;
-use haulout_core::{Entries, Group, Node, RolloutKey};
+use haulout_planner::{Entries, Group, Node, RolloutKey};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ListParams;
 use kube::{Api, Client};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use haulout_api::rollout::RolloutObject;
-use haulout_core::{Group, Package, Rollout, RolloutKey, Stage, State};
+use haulout_planner::{Group, Package, Rollout, RolloutKey, Stage, State};
 
 use super::edits::{self, Edit};
 use super::nodes::{self, Pattern, Stored};

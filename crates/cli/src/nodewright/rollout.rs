@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use haulout_api::rollout::{RolloutObject, Surroundings, resource};
 use haulout_api::{NodeWright, Skyhook, keys};
-use haulout_core::{Group, Rollout, RolloutKey};
+use haulout_planner::{Group, Rollout, RolloutKey};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use haulout_api::keys::{self, RolloutMark};
 use haulout_api::node::entries::{self, WireEntry};
-use haulout_core::{Group, RolloutKey, State};
+use haulout_planner::{Group, RolloutKey, State};
 use serde::Serialize;
 
 use super::nodes::{self, Pattern, Stored};

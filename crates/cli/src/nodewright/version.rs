@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use haulout_api::{GoDuration, VERSION};
-use haulout_core::Group;
+use haulout_planner::Group;
 
 use super::Session;
 use super::rollout::kind;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use haulout_api::{FleetPolicy, NodeWright, NodeWrightPolicy, Skyhook, SkyhookPolicy, one_line};
-use haulout_core::Group;
 use haulout_operator::Proposal;
+use haulout_planner::Group;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;

@@ -2,7 +2,7 @@
 
 use haulout_api::ask::AskObject;
 use haulout_api::{NodeHold, ValidationRequest};
-use haulout_core::{AskPhase, ClaimId, Node};
+use haulout_planner::{AskPhase, ClaimId, Node};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;

@@ -1,7 +1,7 @@
 //! Keeps each `Incident` in step with its node's episode.
 
 use haulout_api::Incident;
-use haulout_core::OpenIncident;
+use haulout_planner::OpenIncident;
 use jiff::Timestamp;
 use kube::api::PostParams;
 use tracing::info;

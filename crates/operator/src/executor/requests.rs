@@ -2,8 +2,8 @@
 
 use haulout_api::request::RequestObject;
 use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys, one_line};
-use haulout_core::{Answer, Delegate, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource};
 use haulout_health::HealthEvent;
+use haulout_planner::{Answer, Delegate, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource};
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};
 use kube::core::Status;
@@ -42,7 +42,7 @@ impl Execution {
 
     pub(super) async fn request_repair(&mut self, order: &Order) -> Result<(), Error> {
         let (Some(policy), Some(node)) = (&self.policy, &self.decision.facts.node) else { return Ok(()) };
-        let made = policy.repair(order, node, &self.event(Some(&order.fault)), &haulout_history::trace_ids());
+        let made = policy.repair(order, node, &self.event(Some(&order.fault)), &haulout_export::trace_ids());
         self.create(&order.attempt.id, made).await
     }
 

@@ -8,7 +8,7 @@ use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_api::pod::{node_of, to_workload};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::tenant::{Tenant, tenancies};
-use haulout_core::{Fleet, Group, PodId, Workload};
+use haulout_planner::{Fleet, Group, PodId, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

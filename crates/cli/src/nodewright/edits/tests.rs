@@ -1,4 +1,4 @@
-use haulout_core::Interrupt;
+use haulout_planner::Interrupt;
 use serde_json::{Value, json};
 
 use super::*;

@@ -1,0 +1,72 @@
+//! What a page is sent: the whole view once, and then only what has changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
+use axum::response::sse::Event;
+use futures::Stream;
+use serde::Serialize;
+use tokio::sync::watch;
+
+/// An empty update goes out this often, so that a page can tell a quiet fleet from a dead connection.
+const HEARTBEAT: Duration = Duration::from_secs(4);
+
+/// A part that is absent has not changed.
+#[derive(Serialize)]
+struct Update<'a> {
+    /// Each state with its word, from the least troubled on. Only a connection's first update has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    states: Option<Vec<(State, &'static str)>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leader: Option<&'a Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warnings: Option<&'a Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pools: Option<&'a Vec<PoolView>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollouts: Option<&'a Vec<RolloutView>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    incidents: Option<&'a Vec<IncidentView>>,
+    /// Those that are new or have changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<&'a NodeView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gone: Vec<&'a str>,
+}
+
+impl<'a> Update<'a> {
+    fn between(old: Option<&'a FleetView>, new: &'a FleetView) -> Self {
+        fn changed<'a, T: PartialEq>(old: Option<&T>, new: &'a T) -> Option<&'a T> {
+            (old != Some(new)).then_some(new)
+        }
+        let old_names = old.into_iter().flat_map(|old| &old.nodes).map(|node| node.name.as_str());
+        Self {
+            states: old.is_none().then(|| State::ALL.iter().map(|state| (*state, state.as_str())).collect()),
+            namespace: changed(old.map(|old| &old.namespace), &new.namespace),
+            leader: changed(old.map(|old| &old.leader), &new.leader),
+            warnings: changed(old.map(|old| &old.warnings), &new.warnings),
+            pools: changed(old.map(|old| &old.pools), &new.pools),
+            rollouts: changed(old.map(|old| &old.rollouts), &new.rollouts),
+            incidents: changed(old.map(|old| &old.incidents), &new.incidents),
+            nodes: new.nodes.iter().filter(|node| old.and_then(|old| old.node(&node.name)) != Some(node)).collect(),
+            gone: old_names.filter(|name| new.node(name).is_none()).collect(),
+        }
+    }
+}
+
+/// Each update is made against what this reader was last sent, so a slow one skips views and nothing queues up.
+pub fn stream(views: watch::Receiver<Arc<FleetView>>) -> impl Stream<Item = serde_json::Result<Event>> {
+    futures::stream::unfold((views, None::<Arc<FleetView>>), |(mut views, sent)| async move {
+        if sent.is_some()
+            && let Ok(Err(_ended)) = tokio::time::timeout(HEARTBEAT, views.changed()).await
+        {
+            return None;
+        }
+        let view = views.borrow_and_update().clone();
+        let json = serde_json::to_string(&Update::between(sent.as_deref(), &view));
+        Some((json.map(|json| Event::default().data(json)), (views, Some(view))))
+    })
+}

@@ -1,0 +1,209 @@
+//! The events that bring the open faults in line with a round's findings. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use haulout_api::fleet_policy::{GpuCheck, GpuMonitor, MonitorMode};
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, Sight};
+use tokio::time::Instant;
+
+use crate::gpu::code::Code;
+use crate::gpu::judge::{Finding, Verdict};
+use crate::gpu::prober::Paused;
+use crate::gpu::stock::Stock;
+
+const AGENT: &str = "gpu-health-monitor";
+/// A Fabric Manager may be restarting, so a relapse must last this many times as long as another state.
+const RELAPSE_ALLOWANCE: u32 = 10;
+
+/// NVSentinel's DCGM monitor has the same name.
+pub fn is_ours(fault: &Fault) -> bool {
+    Monitor::of(&fault.event) == Some(Monitor::Gpu)
+}
+
+pub fn pci_of(event: &HealthEvent) -> Option<String> {
+    let pci = event.entities_impacted.iter().find(|entity| entity.entity_type == "PCI")?;
+    Some(pci.entity_value.to_ascii_lowercase())
+}
+
+pub struct Reporter {
+    /// At the latest look.
+    pub could_see: bool,
+    settings: GpuMonitor,
+    confirm_after: Duration,
+    /// By GPU, code and whether it is a relapse. Links that come up one by one after a relapse get their own time.
+    bad_since: BTreeMap<(Option<String>, Code, bool), Instant>,
+    /// The checks that have said once that all is well, which gives each its Node condition.
+    announced: BTreeSet<GpuCheck>,
+}
+
+pub struct Round<'a> {
+    pub findings: Vec<Finding>,
+    pub stock: &'a Stock,
+    pub faults: &'a [Fault],
+    pub boot: &'a str,
+    pub now: Instant,
+}
+
+impl Reporter {
+    pub fn new(settings: GpuMonitor, confirm_after: Duration) -> Self {
+        Self { could_see: false, settings, confirm_after, bad_since: BTreeMap::new(), announced: BTreeSet::new() }
+    }
+
+    /// A round without findings. What was bad before it has to last anew.
+    pub fn blind(&mut self, reason: &str) -> Sight {
+        self.bad_since.clear();
+        blind(reason, GpuCheck::ALL.into_iter().filter(|check| self.settings.mode_of(*check) != MonitorMode::Off))
+    }
+
+    pub fn paused(&mut self, Paused(reason): &Paused) -> Sight {
+        Sight { paused: self.could_see, ..self.blind(reason) }
+    }
+
+    /// For findings that are certain, between two whole rounds. It ends nothing.
+    pub fn raise_at_once(&self, round: &Round) -> Vec<HealthEvent> {
+        let reported = round.findings.iter().filter(|it| self.reports(it.code.check, it.code.name));
+        reported.flat_map(|finding| raise(finding, round)).collect()
+    }
+
+    pub fn report(&mut self, mut round: Round) -> (Vec<HealthEvent>, Sight) {
+        round.findings.retain(|it| self.reports(it.code.check, it.code.name));
+        self.confirm(&mut round);
+        let ended = round.faults.iter().filter(|fault| self.has_ended(fault, &round));
+        let mut events: Vec<_> = ended.map(recovery).collect();
+        events.extend(round.findings.iter().flat_map(|finding| raise(finding, &round)));
+        events.extend(GpuCheck::ALL.into_iter().filter_map(|check| self.announce(check, &round)));
+
+        let unknown = round.findings.iter().filter_map(|it| match &it.verdict {
+            Verdict::Unknown(reason) => Some((reason, it.code.check)),
+            _ => None,
+        });
+        let sight = unknown.clone().next().map(|(reason, _)| blind(reason, unknown.map(|(_, check)| check)));
+        (events, sight.unwrap_or(Sight::WATCHING))
+    }
+
+    fn reports(&self, check: GpuCheck, code: &str) -> bool {
+        self.settings.mode_of(check) != MonitorMode::Off && !self.settings.suppresses(code)
+    }
+
+    /// Leaves undecided what has not been bad at every look for long enough.
+    fn confirm(&mut self, round: &mut Round) {
+        let earlier = std::mem::take(&mut self.bad_since);
+        for finding in &mut round.findings {
+            let is_relapse = match finding.verdict {
+                Verdict::Bad(_) | Verdict::Odd(_) if finding.code.must_last() => false,
+                Verdict::Relapsed(_) => true,
+                _ => continue,
+            };
+            let key = (finding.pci.clone(), finding.code, is_relapse);
+            let since = earlier.get(&key).copied().unwrap_or(round.now);
+            self.bad_since.insert(key, since);
+            let lasted = round.now - since;
+            finding.verdict = match finding.verdict.clone() {
+                Verdict::Relapsed(message) if lasted >= self.confirm_after * RELAPSE_ALLOWANCE => Verdict::Bad(message),
+                Verdict::Relapsed(message) => Verdict::Unknown(message),
+                _ if lasted < self.confirm_after => Verdict::Undecided,
+                confirmed => confirmed,
+            };
+        }
+    }
+
+    fn has_ended(&self, fault: &Fault, round: &Round) -> bool {
+        let finding = round.findings.iter().find(|finding| is_about(fault, finding));
+        let verdict = finding.map(|finding| &finding.verdict);
+        let is_old = is_of_earlier_boot(fault, round.boot);
+        if !is_ours(fault) {
+            // DCGM may see more than we do. After a reboot, its monitor says so again if it is still there.
+            return is_old && verdict == Some(&Verdict::Good);
+        }
+        let Some(check) = GpuCheck::named(&fault.event.check_name) else { return is_old };
+        match verdict {
+            Some(Verdict::Good) => is_old || !finding.is_some_and(|it| it.code.lasts_until_reboot()),
+            // A GPU that was given to another driver, or excluded, is not missing. That mends nothing else about it.
+            None | Some(Verdict::Inapplicable) => {
+                let is_reported = fault.event.error_code.iter().all(|code| self.reports(check, code));
+                is_old || check == GpuCheck::Presence || !is_reported
+            }
+            Some(_) => false,
+        }
+    }
+
+    fn announce(&mut self, check: GpuCheck, round: &Round) -> Option<HealthEvent> {
+        let findings = || round.findings.iter().filter(|finding| finding.code.check == check);
+        let is_well = findings().any(|it| it.verdict == Verdict::Good)
+            && findings().all(|it| matches!(it.verdict, Verdict::Good | Verdict::Inapplicable));
+        let event = event(check);
+        let would_clear = |fault: &Fault| fault.event.agent == AGENT && fault.event.check_name == event.check_name;
+        (is_well && !round.faults.iter().any(would_clear) && self.announced.insert(check)).then(|| {
+            let codes: BTreeSet<_> = findings().map(|finding| finding.code.name.to_owned()).collect();
+            HealthEvent { is_healthy: true, error_code: codes.into_iter().collect(), ..event }
+        })
+    }
+}
+
+/// Nothing while the fault is open, so that a person's dismissal of it stands. A reboot that did not cure it is news.
+fn raise(finding: &Finding, round: &Round) -> Vec<HealthEvent> {
+    let (message, action) = match &finding.verdict {
+        Verdict::Bad(message) => (message, finding.code.action),
+        Verdict::Odd(message) => (message, Action::None),
+        _ => return Vec::new(),
+    };
+    let identity = finding.pci.as_ref().and_then(|pci| round.stock.slots.get(pci)?.identity.as_ref());
+    let entities = [
+        identity.map(|it| Entity::new("GPU", it.index.to_string())),
+        finding.pci.as_ref().map(|pci| Entity::new("PCI", pci)),
+        identity.map(|it| Entity::new("GPU_UUID", &it.uuid)),
+    ];
+    let event = HealthEvent {
+        is_fatal: action != Action::None,
+        message: message.clone(),
+        // Only a GPU with a UUID can be reset.
+        recommended_action: if action == Action::ComponentReset && identity.is_none() {
+            Action::RestartVm
+        } else {
+            action
+        },
+        error_code: vec![finding.code.name.to_owned()],
+        entities_impacted: entities.into_iter().flatten().collect(),
+        ..event(finding.code.check)
+    };
+    match round.faults.iter().find(|fault| is_ours(fault) && is_about(fault, finding)) {
+        Some(open) if !is_of_earlier_boot(open, round.boot) && open.event.is_fatal >= event.is_fatal => Vec::new(),
+        // The new one may name the GPU differently, and would then not replace it.
+        Some(open) if open.event.entities_impacted != event.entities_impacted => vec![recovery(open), event],
+        _ => vec![event],
+    }
+}
+
+fn recovery(fault: &Fault) -> HealthEvent {
+    let HealthEvent { version, agent, component_class, check_name, error_code, entities_impacted, .. } =
+        fault.event.clone();
+    let source = HealthEvent { version, agent, component_class, check_name, ..HealthEvent::default() };
+    HealthEvent { is_healthy: true, error_code, entities_impacted, ..source }
+}
+
+fn event(check: GpuCheck) -> HealthEvent {
+    let mut event = HealthEvent {
+        version: 1,
+        agent: AGENT.to_owned(),
+        component_class: "GPU".to_owned(),
+        check_name: check.to_string(),
+        ..HealthEvent::default()
+    };
+    Monitor::Gpu.sign(&mut event);
+    event
+}
+
+fn is_about(fault: &Fault, finding: &Finding) -> bool {
+    fault.event.agent == AGENT && fault.event.error_code == [finding.code.name] && pci_of(&fault.event) == finding.pci
+}
+
+/// Only two known IDs prove a reboot.
+fn is_of_earlier_boot(fault: &Fault, boot: &str) -> bool {
+    !boot.is_empty() && !fault.boot_id.is_empty() && fault.boot_id != boot
+}
+
+fn blind(reason: &str, checks: impl Iterator<Item = GpuCheck>) -> Sight {
+    let checks: Vec<_> = checks.map(|check| check.to_string()).collect();
+    Sight::blind(reason, checks.iter().map(String::as_str))
+}

@@ -1,0 +1,97 @@
+//! What the host tells about the parts that a line names.
+
+use std::fs;
+use std::time::SystemTime;
+
+use crate::context::Host;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use crate::kernel_log::Address;
+
+pub(super) struct Hardware {
+    host: Host,
+    metadata: Metadata,
+    /// Of the file that was last read.
+    modified: Option<(SystemTime, u64)>,
+}
+
+/// NVSentinel's collector writes an empty list as null.
+#[derive(Default, Deserialize)]
+struct Metadata {
+    chassis_serial: Option<String>,
+    gpus: Option<Vec<Gpu>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Gpu {
+    pub gpu_id: u32,
+    pub uuid: String,
+    pci_address: String,
+    nvlinks: Option<Vec<Link>>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    remote_pci_address: String,
+    remote_link_id: i64,
+}
+
+impl Hardware {
+    pub fn new(host: &Host) -> Self {
+        Self { host: host.clone(), metadata: Metadata::default(), modified: None }
+    }
+
+    /// Reads the metadata file if it has changed. One that is half written leaves the last in force.
+    pub fn refresh(&mut self) {
+        let path = self.host.metadata_file.clone();
+        let found = fs::metadata(&path).ok().filter(fs::Metadata::is_file);
+        let modified = found.and_then(|it| Some((it.modified().ok()?, it.len())));
+        if std::mem::replace(&mut self.modified, modified) == modified || modified.is_none() {
+            return;
+        }
+        match self.host.read_metadata() {
+            Ok(metadata) => self.metadata = metadata,
+            Err(error) => tracing::warn!(path = %path.display(), %error, "cannot read the GPUs' metadata"),
+        }
+    }
+
+    pub fn chassis_serial(&self) -> Option<&str> {
+        self.metadata.chassis_serial.as_deref().filter(|serial| !serial.is_empty())
+    }
+
+    pub fn gpu_at(&self, address: Address) -> Option<&Gpu> {
+        self.gpus().find(|gpu| is_at(&gpu.pci_address, address))
+    }
+
+    pub fn address_of(&self, uuid: &str) -> Option<Address> {
+        self.gpus().find(|gpu| gpu.uuid == uuid).and_then(|gpu| Address::parse(&gpu.pci_address))
+    }
+
+    /// The GPU at the far end of a switch's link.
+    pub fn gpu_behind(&self, switch: Address, link: i64) -> Option<&Gpu> {
+        let is_it = |it: &Link| it.remote_link_id == link && is_at(&it.remote_pci_address, switch);
+        self.gpus().find(|gpu| gpu.nvlinks.iter().flatten().any(is_it))
+    }
+
+    /// Such as `mlx5_0`.
+    pub fn nic_at(&self, address: Address) -> Option<String> {
+        let mut devices =
+            fs::read_dir(self.host.root.join(format!("sys/bus/pci/devices/{address}/infiniband"))).ok()?;
+        devices.next()?.ok()?.file_name().into_string().ok()
+    }
+
+    pub fn booted_at(&self) -> Option<Timestamp> {
+        let uptime = fs::read_to_string(self.host.root.join("proc/uptime")).ok()?;
+        let uptime = SignedDuration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?).ok()?;
+        Timestamp::now().checked_sub(uptime).ok()
+    }
+
+    fn gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.metadata.gpus.iter().flatten()
+    }
+}
+
+fn is_at(text: &str, address: Address) -> bool {
+    Address::parse(text).is_some_and(|it| it.slot() == address.slot())
+}

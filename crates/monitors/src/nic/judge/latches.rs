@@ -1,0 +1,166 @@
+//! Verdicts, and the events that their changes make.
+
+use std::collections::BTreeMap;
+
+use haulout_api::fleet_policy::NicCheck;
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Judge, PATIENCE, is_left_out};
+use crate::nic::snapshot::Snapshot;
+
+/// NVSentinel's names, which users' rules and alerts match.
+const AGENT: &str = "nic-health-monitor";
+const CLASS: &str = "NIC";
+
+/// What one fault is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub check: NicCheck,
+    pub device: String,
+    pub port: Option<u32>,
+    pub code: Option<String>,
+}
+
+pub(super) enum Verdict {
+    Good,
+    Bad {
+        is_fatal: bool,
+        message: String,
+    },
+    /// Fatal if it lasts for some polls.
+    Suspect(String),
+}
+
+/// A fault that has been reported.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Latch {
+    pub subject: Subject,
+    pub is_fatal: bool,
+    /// Its evidence is from before a reboot, or a reset of its counter. So a bad verdict is news again.
+    pub is_stale: bool,
+    /// Its port had been up, and so has a cable, whatever the next boot finds.
+    pub was_up: bool,
+}
+
+pub(super) fn check_name(check: NicCheck) -> &'static str {
+    match check {
+        NicCheck::InfiniBandStateCheck => "InfiniBandStateCheck",
+        NicCheck::EthernetStateCheck => "EthernetStateCheck",
+        NicCheck::InfiniBandCharDeviceCheck => "InfiniBandCharDeviceCheck",
+        NicCheck::InfiniBandDegradationCheck => "InfiniBandDegradationCheck",
+        NicCheck::EthernetDegradationCheck => "EthernetDegradationCheck",
+    }
+}
+
+impl Judge {
+    /// Takes over faults that the notes lack: ours, and those of NVSentinel's monitor that we are in a place to end.
+    pub(super) fn adopt(&mut self, open: &[Fault], snapshot: &Snapshot) {
+        for Fault { event, boot_id, .. } in open {
+            let Some(subject) = Subject::of(event) else { continue };
+            let can_judge = snapshot.devices.contains_key(&subject.device) && self.is_watched(&subject, snapshot);
+            let is_new = self.notes.latches.iter().all(|latch| latch.subject != subject);
+            if is_new && (can_judge || Monitor::of(event) == Some(Monitor::Nic)) {
+                let is_stale = !boot_id.is_empty() && !self.notes.boot_id.is_empty() && *boot_id != self.notes.boot_id;
+                self.notes.latches.push(Latch { subject, is_fatal: event.is_fatal, is_stale, was_up: false });
+            }
+        }
+    }
+
+    pub(super) fn latch(
+        &mut self,
+        mut verdicts: BTreeMap<Subject, Verdict>,
+        snapshot: &Snapshot,
+        now: Timestamp,
+    ) -> Vec<HealthEvent> {
+        let latches = std::mem::take(&mut self.notes.latches);
+        let (kept, dropped): (Vec<_>, _) = latches.into_iter().partition(|it| self.is_watched(&it.subject, snapshot));
+        let mut events: Vec<_> = dropped.iter().map(|it| it.subject.recovery("It is no longer watched", now)).collect();
+        self.notes.latches = kept;
+        verdicts.retain(|subject, _| self.is_watched(subject, snapshot));
+        self.strikes.retain(|subject, _| matches!(verdicts.get(subject), Some(Verdict::Suspect(_))));
+
+        for (subject, verdict) in verdicts {
+            let latched = self.notes.latches.iter().position(|latch| latch.subject == subject);
+            let (is_fatal, message) = match verdict {
+                Verdict::Good => {
+                    let was_latched = latched.map(|at| self.notes.latches.remove(at)).is_some();
+                    if self.notes.introduced.insert(subject.check) || was_latched {
+                        events.push(subject.recovery("It is healthy", now));
+                    }
+                    continue;
+                }
+                Verdict::Bad { is_fatal, message } => (is_fatal, message),
+                Verdict::Suspect(message) => {
+                    let strikes = self.strikes.entry(subject.clone()).or_default();
+                    *strikes = PATIENCE.min(*strikes + 1);
+                    if *strikes < PATIENCE {
+                        continue;
+                    }
+                    (true, message)
+                }
+            };
+            let latch = latched.map(|at| &self.notes.latches[at]);
+            // A milder verdict is no recovery.
+            if latch.is_some_and(|it| it.is_fatal && !is_fatal || it.is_fatal == is_fatal && !it.is_stale) {
+                continue;
+            }
+            let port = self.notes.devices.get(&subject.device).and_then(|it| it.ports.get(&subject.port?));
+            let was_up = port.is_some_and(|port| port.was_up) || latch.is_some_and(|latch| latch.was_up);
+            let recommended_action = if is_fatal { Action::ReplaceVm } else { Action::None };
+            events.push(HealthEvent { is_fatal, recommended_action, message, ..subject.event(now) });
+            self.notes.latches.retain(|latch| latch.subject != subject);
+            self.notes.latches.push(Latch { subject, is_fatal, is_stale: false, was_up });
+        }
+        // A port's recovery would also end a fault of its device that came before it.
+        events.sort_by_key(|event| !event.is_healthy);
+        events
+    }
+
+    fn is_watched(&self, subject: &Subject, snapshot: &Snapshot) -> bool {
+        let is_counter =
+            matches!(subject.check, NicCheck::InfiniBandDegradationCheck | NicCheck::EthernetDegradationCheck);
+        let has_limit = || self.settings.counters.iter().any(|limit| subject.code.as_deref() == Some(limit.name));
+        // A port can be set to the other link layer, and then has other checks.
+        let port = snapshot.devices.get(&subject.device).and_then(|device| device.ports.get(&subject.port?));
+        !is_left_out(&subject.device, snapshot, &self.settings)
+            && !self.settings.disabled_checks.contains(&subject.check)
+            && port.and_then(|port| port.layer).is_none_or(|layer| layer.checks().contains(&subject.check))
+            && (!is_counter || has_limit())
+    }
+}
+
+impl Subject {
+    pub fn new(check: NicCheck, device: &str, port: Option<u32>, code: Option<&str>) -> Self {
+        Self { check, device: device.to_owned(), port, code: code.map(str::to_owned) }
+    }
+
+    /// `None` unless our recovery of that subject would end `event`.
+    fn of(event: &HealthEvent) -> Option<Self> {
+        let entity = |kind| event.entities_impacted.iter().find(|it| it.entity_type == kind).map(|it| &it.entity_value);
+        let (device, port) = (entity("NIC")?, entity("NICPort").and_then(|port| port.parse().ok()));
+        let check = serde_json::from_value(event.check_name.as_str().into()).ok()?;
+        let subject = Self::new(check, device, port, event.error_code.first().map(String::as_str));
+        subject.recovery("", Timestamp::UNIX_EPOCH).clears(event).then_some(subject)
+    }
+
+    fn recovery(&self, message: &str, now: Timestamp) -> HealthEvent {
+        HealthEvent { is_healthy: true, message: message.to_owned(), ..self.event(now) }
+    }
+
+    fn event(&self, now: Timestamp) -> HealthEvent {
+        let port = self.port.map(|port| Entity::new("NICPort", port.to_string()));
+        HealthEvent {
+            version: 1,
+            agent: AGENT.to_owned(),
+            component_class: CLASS.to_owned(),
+            check_name: check_name(self.check).to_owned(),
+            error_code: self.code.iter().cloned().collect(),
+            entities_impacted: [Entity::new("NIC", &self.device)].into_iter().chain(port).collect(),
+            generated_timestamp: Some(now),
+            ..HealthEvent::default()
+        }
+    }
+}

@@ -1,0 +1,4 @@
+mod gpu;
+mod kernel_log;
+mod nic;
+mod patterns;

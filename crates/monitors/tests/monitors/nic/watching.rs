@@ -1,0 +1,57 @@
+//! The monitor as the agent runs it.
+
+use std::fs;
+
+use haulout_health::{Sight, Vision};
+use haulout_monitors::context::{Bench, Host, State};
+use haulout_monitors::nic::watch;
+use rustix::fs::{CWD, Mode, mkfifoat};
+
+use crate::nic::machine::*;
+
+#[test]
+fn a_read_that_hangs_blinds_the_monitor_takes_one_thread_and_holds_up_nothing() {
+    let machine = Machine::new("InfiniBand", &[UP]);
+    let bench = Bench::new(Host::new("gpu-1", machine.root.path()));
+    let start = || tokio::spawn(watch(bench.clone(), monitor("interval: 10ms, readTimeout: 200ms")));
+    let is_blind = |state: &State| state.sight.as_ref().is_some_and(|it| it.state == Vision::Blind);
+    let (counter, pipe) =
+        (machine.path("sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error"), machine.path("pipe"));
+    mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR).unwrap();
+    let open_pipes = || {
+        let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        targets.filter(|target| target.ends_with("pipe") && target.starts_with(machine.root.path())).count()
+    };
+    // While it has a writer that says nothing, reading it blocks.
+    let hang = || {
+        let writer = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+        std::os::unix::fs::symlink(&pipe, machine.path("link")).unwrap();
+        fs::rename(machine.path("link"), &counter).unwrap();
+        writer
+    };
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _writer = runtime.block_on(async {
+        let mut task = start();
+        bench.until(|state| state.sight == Some(Sight::WATCHING)).await;
+        let writer = hang();
+        for _ in 0..3 {
+            let state = bench.until(|state| is_blind(state) && open_pipes() > 1).await;
+            assert!(state.sight.unwrap().checks.contains("InfiniBandStateCheck"));
+            task.abort();
+            bench.state.send_modify(|state| state.sight = None);
+            task = start();
+        }
+        assert_eq!(open_pipes(), 2, "the writer's, and one reader's");
+
+        machine.link(0, DISABLED);
+        fs::remove_file(&counter).unwrap();
+        drop(writer);
+        bench.until(|state| state.ledger.health().fatal().count() == 1 && state.sight == Some(Sight::WATCHING)).await;
+        let writer = hang();
+        bench.until(is_blind).await;
+        writer
+    });
+    // It would wait for a task of its blocking pool.
+    drop(runtime);
+}

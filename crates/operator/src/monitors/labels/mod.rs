@@ -1,0 +1,162 @@
+//! Keeps the node labels that NVSentinel's own monitors select on.
+
+mod rules;
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::ingest::{Failure, Session};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use haulout_health::Sight;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{Patch, PatchParams};
+use kube::runtime::watcher::Config;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use self::rules::{Changes, Operand};
+pub use self::rules::{Facts, Rules};
+use crate::monitors::board::{Board, Source};
+use crate::monitors::follow::{Follower, Seen, sleep_until_some};
+
+const GATHER: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(5);
+const NODES_AT_ONCE: usize = 8;
+
+/// By the policy's name.
+pub type Pools = BTreeMap<String, Rules>;
+
+enum Sighting {
+    Operand(Operand),
+    Rival,
+}
+
+/// What one watch has seen, by namespace and name.
+#[derive(Default)]
+struct Tally {
+    items: BTreeMap<String, Sighting>,
+    is_complete: bool,
+    trouble: Option<String>,
+}
+
+type News = Seen<(String, Option<Sighting>)>;
+
+pub async fn run(session: Session, board: watch::Sender<Board>, pools: Arc<Pools>) {
+    let operand = |pod: &Pod| Operand::of(pod).map(Sighting::Operand);
+    let watches = [
+        follow(&session, rules::OPERATOR_PODS, operand),
+        follow(&session, rules::GKE_PODS, operand),
+        follow(&session, "app.kubernetes.io/name=labeler", |it| is_rival(it).then_some(Sighting::Rival)),
+    ];
+    let mut tallies = watches.each_ref().map(|_| Tally::default());
+    let mut news = stream::select_all(watches.into_iter().enumerate().map(|(at, it)| it.map(move |news| (at, news))));
+    let (mut nodes, mut due) = (board.subscribe(), None);
+    loop {
+        tokio::select! {
+            Some((at, news)) = news.next() => tallies[at].see(news),
+            _ = nodes.changed() => {}
+            () = sleep_until_some(due) => {
+                due = pass(&session, &board, &pools, &tallies).await.is_err().then(|| Instant::now() + RETRY);
+                continue;
+            }
+        }
+        due.get_or_insert(Instant::now() + GATHER);
+    }
+}
+
+fn follow<K>(session: &Session, labels: &str, look: fn(&K) -> Option<Sighting>) -> BoxStream<'static, News>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let name = |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
+    let seen = Follower::<K>::new(session.all(), (), Config::default().labels(labels)).into_stream();
+    let news = seen.map(move |seen| match seen {
+        Seen::Present(object) => Seen::Present((name(&object), look(&object))),
+        Seen::Gone(object) => Seen::Gone((name(&object), None)),
+        Seen::ListBegins => Seen::ListBegins,
+        Seen::ListEnds => Seen::ListEnds,
+        Seen::Trouble(why) => Seen::Trouble(why),
+    });
+    news.boxed()
+}
+
+/// `labeler` is a common name, so the image or the release must be NVSentinel's too.
+fn is_rival(deployment: &Deployment) -> bool {
+    let Some(spec) = &deployment.spec else { return false };
+    let images = spec.template.spec.iter().flat_map(|pod| &pod.containers).flat_map(|container| &container.image);
+    let mut names = images.chain(deployment.labels().get("app.kubernetes.io/instance"));
+    let pods = deployment.status.as_ref().and_then(|status| status.replicas).unwrap_or_default();
+    names.any(|name| name.contains("nvsentinel")) && (spec.replicas != Some(0) || pods > 0)
+}
+
+impl Tally {
+    fn see(&mut self, news: News) {
+        match news {
+            Seen::ListBegins => (self.items, self.is_complete) = (BTreeMap::new(), false),
+            Seen::Present((name, Some(item))) => drop(self.items.insert(name, item)),
+            Seen::Present((name, None)) | Seen::Gone((name, _)) => drop(self.items.remove(&name)),
+            Seen::ListEnds => (self.is_complete, self.trouble) = (true, None),
+            Seen::Trouble(why) => (self.is_complete, self.trouble) = (false, Some(why)),
+        }
+    }
+}
+
+async fn pass(
+    session: &Session,
+    board: &watch::Sender<Board>,
+    pools: &Pools,
+    tallies: &[Tally],
+) -> Result<(), Failure> {
+    let show = |sight: Sight| {
+        board.send_if_modified(|board| {
+            let outlooks = board.pools.values_mut().filter_map(|pool| pool.get_mut(&Source::Labels));
+            outlooks.fold(false, |has_changed, outlook| outlook.set_sight(sight.clone()) | has_changed)
+        });
+    };
+    if !tallies.iter().all(|tally| tally.is_complete) {
+        tallies.iter().find_map(|tally| tally.trouble.as_ref()).inspect(|why| show(Sight::blind(why, [])));
+        return Ok(());
+    }
+    let mut operands = Vec::new();
+    for (name, sighting) in tallies.iter().flat_map(|tally| &tally.items) {
+        let Sighting::Operand(operand) = sighting else {
+            show(Sight::absent(&format!("NVSentinel's labeler, {name}, keeps the labels; scale it to zero")));
+            return Ok(());
+        };
+        operands.push(operand);
+    }
+
+    let changes = rules::changes(&board.borrow(), pools, &operands);
+    let patches = stream::iter(changes).map(|(node, uid, changes)| patch(session, board, node, uid, changes));
+    let outcomes: Vec<_> = patches.buffered(NODES_AT_ONCE).collect().await;
+    let outcome: Result<(), _> = outcomes.into_iter().collect();
+    show(outcome.as_ref().map_or_else(|failure| Sight::blind(&failure.to_string(), []), |()| Sight::WATCHING));
+    outcome
+}
+
+/// Only our labels, so it needs no guard but against a later node of the same name.
+async fn patch(
+    session: &Session,
+    board: &watch::Sender<Board>,
+    node: String,
+    uid: String,
+    changes: Changes,
+) -> Result<(), Failure> {
+    let patch = Patch::Merge(json!({"metadata": {"uid": uid, "labels": changes}}));
+    let (api, params) = (session.all::<Node>(), PatchParams::default());
+    session.write("label a Node", api.patch_metadata(&node, &params, &patch)).await?;
+    // The next pass may come before the watch shows this write.
+    board.send_if_modified(|board| {
+        let member = board.member_mut(&node).filter(|member| member.uid == uid);
+        member.and_then(|member| member.labels.as_mut()).into_iter().for_each(|facts| facts.apply(&changes));
+        false
+    });
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! The monitors that run in the operator: Kubernetes objects, Slurm's drains and clouds' notices. Also the node labels
+//! that NVSentinel's own monitors select on.
+//!
+//! ```text
+//! objects, slurm, cloud ─┐          ┌─► decide ─► post ─► hub ─► NodeReport
+//!                        ├─► board ─┼─► status ─► FleetPolicy
+//! roster ────────────────┘          └─► labels ─► Node
+//! ```
+//!
+//! Sources only say what they see now. What to send is the difference between that and the `NodeReport`s, which are the
+//! one memory of what is open. So a source may start afresh at any time, as all do when a setting or the leader changes.
+
+mod board;
+mod cloud;
+mod decide;
+mod follow;
+mod labels;
+mod objects;
+mod post;
+mod roster;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::ingest::{Desk, Prepared};
+use anyhow::anyhow;
+use haulout_api::fleet_policy::{MonitorMode, WatchedResource};
+use haulout_health::Monitor;
+use haulout_providers::Environment;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::board::{Board, Outlook, Place, Roster, Source};
+use self::objects::Inspector;
+
+/// Runs for as long as this replica leads. It ends only by failing.
+pub async fn run(desk: Desk) -> anyhow::Error {
+    let board = watch::Sender::default();
+    tokio::select! {
+        failed = supervise(&desk, &board) => failed,
+        () = post::run(&desk, board.subscribe()) => anyhow!("the lookout lost its view of NodeReports"),
+        () = status::run(&desk, board.subscribe()) => anyhow!("the lookout lost its view of FleetPolicies"),
+    }
+}
+
+/// Keeps running the sources that the policies ask for, and no others.
+async fn supervise(desk: &Desk, board: &watch::Sender<Board>) -> anyhow::Error {
+    let (mut policies, mut tasks, mut in_force) = (desk.policies(), JoinSet::new(), None);
+    loop {
+        let pools: Option<Vec<_>> = {
+            let policies = policies.borrow_and_update();
+            policies.is_complete().then(|| policies.all().cloned().collect())
+        };
+        let settings = pools.as_deref().map(settings);
+        if settings != in_force {
+            tasks.shutdown().await;
+            tasks = start(desk, board, &pools.unwrap_or_default());
+            in_force = settings;
+        }
+        tokio::select! {
+            changed = policies.changed() => if let Err(error) = changed { return error.into() },
+            Some(Err(panicked)) = tasks.join_next() => return anyhow!(panicked).context("a monitor failed"),
+        }
+    }
+}
+
+/// All that the sources depend on. The agents' monitors are no part of it.
+fn settings(pools: &[Arc<Prepared>]) -> Vec<impl PartialEq + use<>> {
+    let of = |pool: &Arc<Prepared>| {
+        let monitors = pool.monitors.clone();
+        let ours = (monitors.objects, monitors.slurm, monitors.cloud_notices, monitors.labels);
+        (pool.name.clone(), pool.selector.clone(), ours)
+    };
+    pools.iter().map(of).collect()
+}
+
+fn start(desk: &Desk, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> JoinSet<()> {
+    let mut fresh = Board::default();
+    // Policies that look at the same objects share one watch.
+    let mut watches = BTreeMap::<WatchedResource, Vec<(Place, Inspector)>>::new();
+    let (mut clouds, mut labelled) = (Vec::new(), BTreeMap::new());
+    for pool in pools {
+        let monitors = &pool.monitors;
+        let is_on = |monitor| monitors.mode(monitor) != MonitorMode::Off;
+        let outlooks = fresh.pools.entry(pool.name.clone()).or_default();
+        let mut place = |source: Source| {
+            outlooks.insert(source.clone(), Outlook::default());
+            Place { board: board.clone(), pool: pool.name.clone(), source }
+        };
+        // Only a policy that compiles is ever in force.
+        for policy in monitors.objects.policies.iter().filter(|it| it.mode != Some(MonitorMode::Off)) {
+            if is_on(Monitor::Objects)
+                && let Ok(inspector) = Inspector::for_policy(policy)
+            {
+                let place = place(Source::Objects(policy.name.clone()));
+                watches.entry(policy.resource.clone()).or_default().push((place, inspector));
+            }
+        }
+        if is_on(Monitor::Slurm)
+            && let (Some(pods), Ok(inspector)) = (monitors.slurm.pods(), Inspector::for_slurm(&monitors.slurm))
+        {
+            watches.entry(pods).or_default().push((place(Source::Slurm), inspector));
+        }
+        let notices = &monitors.cloud_notices;
+        if is_on(Monitor::CloudNotices) && (notices.aws.is_some() || notices.gcp.is_some()) {
+            clouds.push((place(Source::CloudNotices), notices.clone()));
+        }
+        if let Some(Ok(rules)) = monitors.labels.as_ref().map(labels::Rules::new) {
+            place(Source::Labels);
+            labelled.insert(pool.name.clone(), rules);
+        }
+    }
+
+    let is_idle = fresh.pools.values().all(BTreeMap::is_empty);
+    fresh.roster = if is_idle { Roster::Unneeded } else { Roster::Pending };
+    board.send_replace(fresh);
+    let (mut tasks, labelled) = (JoinSet::new(), Arc::new(labelled));
+    if !is_idle {
+        tasks.spawn(roster::run(desk.clone(), board.clone(), labelled.clone()));
+    }
+    if !labelled.is_empty() {
+        tasks.spawn(labels::run(desk.session().clone(), board.clone(), labelled));
+    }
+    for (resource, inspectors) in watches {
+        tasks.spawn(objects::run(desk.session().client.clone(), resource, inspectors));
+    }
+    for (place, settings) in clouds {
+        tasks.spawn(cloud::run(place, settings, Environment::of_process()));
+    }
+    tasks
+}
+
+#[cfg(test)]
+mod tests {
+    use haulout_api::FleetPolicy;
+    use serde_json::{Value, json};
+
+    #[test]
+    fn a_setting_that_could_not_start_is_refused_by_its_field() {
+        let good = json!({"name": "A", "resource": {"apiVersion": "v1", "kind": "Pod"}, "when": "true", "event": {}});
+        let second = |field: &str, value: Value| {
+            let mut policy = good.clone();
+            (policy["name"], policy[field]) = ("B".into(), value);
+            json!({"objects": {"policies": [good, policy]}})
+        };
+        let pattern = json!({"regex": "(", "checkName": "A", "event": {}});
+        for (monitors, start) in [
+            (second("name", json!("A")), "objects.policies[1].name"),
+            (second("name", json!("Ready")), "objects.policies[1]: checkName"),
+            (second("node", json!("event.nodeName")), "objects.policies[1].node"),
+            (second("resource", json!({"apiVersion": "v1", "kind": "Secret"})), "objects.policies[1].resource.kind"),
+            (second("resource", json!({"apiVersion": "a/../v1", "kind": "A"})), "objects.policies[1].resource.api"),
+            (json!({"slurm": {"patterns": []}}), "slurm.namespace"),
+            (json!({"slurm": {"namespace": "a", "patterns": [pattern]}}), "slurm.patterns[0].regex"),
+            (json!({"cloudNotices": {"aws": {"endpoint": "http://health.invalid"}}}), "cloudNotices.aws.endpoint"),
+            (json!({"cloudNotices": {"gcp": {"project": "a\" OR"}}}), "cloudNotices.gcp.project"),
+            (json!({"cloudNotices": {"pollInterval": "0"}}), "cloudNotices.pollInterval"),
+            (json!({"labels": {"counts": [{"name": "a b", "current": "1"}]}}), "labels.counts[0].name"),
+        ] {
+            let policy = FleetPolicy::new("a", serde_json::from_value(json!({"monitors": monitors})).unwrap());
+            let error = policy.compile().err().unwrap_or_default();
+            assert!(error.starts_with(&format!("monitors.{start}")), "{start}: {error}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Sends the hub what [`decide`] asks for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::ingest::{Desk, Error, Signed};
+use futures::{StreamExt, stream};
+use haulout_health::HealthEvent;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::monitors::board::Board;
+use crate::monitors::decide;
+use crate::monitors::follow::sleep_until_some;
+
+const NODES_AT_ONCE: usize = 8;
+/// A pass looks at every finding, so changes are gathered for this long.
+const GATHER: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_mins(2);
+
+/// Whether it failed or only had no effect, the same batch waits longer each time. Another goes at once.
+struct Attempt {
+    batch: Vec<HealthEvent>,
+    wait: Duration,
+    again: Instant,
+}
+
+pub async fn run(desk: &Desk, mut board: watch::Receiver<Board>) {
+    let (mut signed, mut attempts) = (desk.signed(), BTreeMap::<String, Attempt>::new());
+    loop {
+        let batches = suspected(&board.borrow_and_update(), &signed.borrow_and_update());
+        attempts.retain(|node, attempt| batches.get(node) == Some(&attempt.batch));
+        let (now, mut due) = (Instant::now(), Vec::new());
+        for (node, batch) in batches {
+            let attempt = attempts.entry(node.clone()).or_insert(Attempt { batch, wait: FIRST_RETRY, again: now });
+            if attempt.again <= now {
+                (attempt.again, attempt.wait) = (now + attempt.wait, LAST_RETRY.min(attempt.wait * 2));
+                due.push(node);
+            }
+        }
+        let latest = &board;
+        let post = |node: String| async move {
+            if let Err(error) = post(desk, latest, &node).await {
+                tracing::warn!(node, %error, "cannot report what the lookout sees, and will try again");
+            }
+        };
+        stream::iter(due).for_each_concurrent(NODES_AT_ONCE, post).await;
+
+        tokio::select! {
+            changed = board.changed() => if changed.is_err() { return },
+            changed = signed.changed() => if changed.is_err() { return },
+            () = sleep_until_some(attempts.values().map(|attempt| attempt.again).min()) => {}
+        }
+        sleep(GATHER).await;
+    }
+}
+
+/// What each node seems to need, going by the hub's watch. A settled cluster thus costs no request.
+fn suspected(board: &Board, signed: &Signed) -> BTreeMap<String, Vec<HealthEvent>> {
+    if !signed.is_complete {
+        return BTreeMap::new();
+    }
+    let mut nodes: BTreeMap<_, _> = signed.nodes.keys().map(|node| (node, Vec::new())).collect();
+    decide::wanted(board).for_each(|event| nodes.entry(&event.node_name).or_default().push(event));
+    let batches = nodes.into_iter().map(|(node, wanted)| {
+        let report = signed.nodes.get(node).filter(|(uid, _)| board.member(node).is_none_or(|it| it.uid == *uid));
+        (node.clone(), decide::events(board, node, &wanted, report.map_or(&[], |(_, faults)| faults)))
+    });
+    batches.filter(|(_, batch)| !batch.is_empty()).collect()
+}
+
+/// Decides again from a consistent read, since the watch may lag behind our own last write.
+async fn post(desk: &Desk, board: &watch::Receiver<Board>, node: &str) -> Result<(), Error> {
+    let open = desk.faults(node).await?;
+    let mut events = {
+        let board = board.borrow();
+        let wanted: Vec<_> = decide::wanted(&board).filter(|event| event.node_name == node).collect();
+        decide::events(&board, node, &wanted, &open)
+    };
+    // One time for all, so that the ledger keeps their order.
+    let now = Timestamp::now();
+    events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
+    desk.publish(events).await
+}

@@ -1,0 +1,113 @@
+//! Shows in each policy's status whether its sources can see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::ingest::Desk;
+use haulout_api::FleetPolicy;
+use haulout_api::fleet_policy::MonitorStatus;
+use haulout_health::Sight;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::monitors::board::{Board, Finding, Outlook, Roster};
+use crate::monitors::follow::sleep_until_some;
+
+/// Also gives the watch time to show our last write.
+const GATHER: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(5);
+/// An expression may fail on each short-lived object in turn. After a burst of writes, a policy gets one per interval.
+const INTERVAL: Duration = Duration::from_secs(30);
+const BURST: u32 = 20;
+
+pub async fn run(desk: &Desk, mut board: watch::Receiver<Board>) {
+    let mut policies = desk.policies();
+    // When each policy will have its whole burst again.
+    let mut rested = BTreeMap::<String, Instant>::new();
+    loop {
+        policies.mark_unchanged();
+        let stale: Vec<_> = {
+            let board = board.borrow_and_update();
+            let pools = board.pools.keys().map(|pool| (pool, desk.shown(pool)));
+            let pools = pools.map(|(pool, shown)| (pool.clone(), statuses(&board, pool, &shown), shown));
+            pools.filter(|(_, wanted, shown)| wanted != shown).collect()
+        };
+        rested.retain(|_, at| Instant::now() < *at);
+        let retry = (!stale.is_empty()).then(|| Instant::now() + RETRY);
+        for (pool, monitors, _) in stale {
+            let rested = rested.entry(pool.clone()).or_insert_with(Instant::now);
+            if *rested > Instant::now() + INTERVAL * BURST {
+                continue;
+            }
+            *rested += INTERVAL;
+            // Only our field. The rest of the status is written with a guard, which this write makes fail.
+            let patch = Patch::Merge(json!({"status": {"monitors": (!monitors.is_empty()).then_some(monitors)}}));
+            let (api, params) = (desk.session().all::<FleetPolicy>(), PatchParams::default());
+            let write = desk.session().write("show a policy's monitors", api.patch_status(&pool, &params, &patch));
+            if let Err(error) = write.await {
+                tracing::warn!(policy = pool, %error, "will try again");
+            }
+        }
+        tokio::select! {
+            changed = board.changed() => if changed.is_err() { return },
+            changed = policies.changed() => if changed.is_err() { return },
+            () = sleep_until_some(retry) => {}
+        }
+        sleep(GATHER).await;
+    }
+}
+
+/// A source that has not had its first look keeps what is `shown`, so that a new leader writes nothing.
+fn statuses(board: &Board, pool: &str, shown: &[MonitorStatus]) -> Vec<MonitorStatus> {
+    let outlooks = board.pools.get(pool).into_iter().flatten();
+    let statuses = outlooks.filter_map(|(source, outlook)| {
+        let name = source.to_string();
+        match sight(board, pool, outlook) {
+            Some(Sight { state, reason, .. }) => Some(MonitorStatus { name, state, reason }),
+            None => shown.iter().find(|status| status.name == name).cloned(),
+        }
+    });
+    statuses.collect()
+}
+
+fn sight(board: &Board, pool: &str, outlook: &Outlook) -> Option<Sight> {
+    let sight = outlook.sight.clone().filter(|_| matches!(board.roster, Roster::Listed(_)))?;
+    let problem = |(subject, finding): (&String, &Finding)| match finding {
+        Finding::Unknown { node, why } => {
+            let is_elsewhere = |node: &String| board.member(node).is_some() && !board.governs(pool, node);
+            (!node.as_ref().is_some_and(is_elsewhere)).then(|| format!("cannot judge {subject}: {why}"))
+        }
+        Finding::Faulty(events) => {
+            let lost = events.iter().find(|event| board.member(&event.node_name).is_none())?;
+            Some(format!("{subject} is unhealthy, but there is no Node {:?}; check `node`", lost.node_name))
+        }
+        Finding::Settling => None,
+    };
+    let problem = outlook.can_see().then(|| outlook.findings.iter().find_map(problem)).flatten();
+    Some(problem.map_or(sight, |problem| Sight::blind(&problem, [])))
+}
+
+#[cfg(test)]
+mod tests {
+    use haulout_health::Vision;
+
+    use super::*;
+    use crate::monitors::board::{Member, Source};
+
+    #[test]
+    fn an_error_blinds_only_the_pool_of_its_node_and_a_first_look_is_waited_for() {
+        let unknown = Finding::Unknown { node: Some("n".into()), why: "no such key".into() };
+        let outlook = |sight| Outlook { sight, findings: [("x".to_owned(), unknown.clone())].into() };
+        let pool = |name: &str, sight| (name.to_owned(), [(Source::Slurm, outlook(sight))].into());
+        let board = Board {
+            roster: Roster::Listed([("n".to_owned(), Member { pool: Some("a".into()), ..Member::default() })].into()),
+            pools: [pool("a", Some(Sight::WATCHING)), pool("b", Some(Sight::WATCHING)), pool("c", None)].into(),
+        };
+        let shown = [MonitorStatus { name: "slurm".into(), state: Vision::Absent, reason: String::new() }];
+        let states = ["a", "b", "c"].map(|pool| statuses(&board, pool, &shown)[0].state);
+        assert_eq!(states, [Vision::Blind, Vision::Watching, Vision::Absent]);
+        assert_eq!(statuses(&board, "a", &[])[0].reason, "cannot judge x: no such key");
+    }
+}

@@ -1,0 +1,113 @@
+//! Nodes as NodeWright leaves them.
+
+use haulout_planner::*;
+
+use crate::moves::NOTHING;
+use crate::specs::*;
+use crate::world::World;
+
+fn left_at(nodes: usize, stage: Stage, state: State) -> World {
+    let mut world = World::new(nodes);
+    let entries = Entries::from([(package("driver").id(), Entry { stage, state, ..Entry::default() })]);
+    for node in world.names() {
+        world.edit(&node, |node| _ = node.state.entries.insert(base([]).key, entries.clone()));
+    }
+    world
+}
+
+fn configured() -> World {
+    left_at(1, Stage::Config, State::Complete)
+}
+
+fn edited(changed: &str) -> Package {
+    Package {
+        inherited: Some(InheritedConfig { config: None, changed: [changed.to_owned()].into() }),
+        ..rebooting("driver")
+    }
+}
+
+#[test]
+fn an_interrupt_is_owed_after_config_only_where_nothing_says_otherwise() {
+    assert!(configured().run(base([rebooting("driver")])).contains(&"down".to_owned()));
+    assert_eq!(configured().run(base([edited("quiet.conf")])), NOTHING);
+    let mut world = configured();
+    world.edit("n0", |node| node.marks_interrupts = [base([]).key].into_iter().collect());
+    assert_eq!(world.run(base([rebooting("driver")])), NOTHING);
+}
+
+#[test]
+fn a_rollout_that_is_halted_at_the_takeover_reruns_nothing_once_mended() {
+    let mut world = configured();
+    world.edit("n0", |node| node.said_complete = [base([]).key].into_iter().collect());
+    world.run(Rollout {
+        halted: Some(Reason::Person(Person::PolicyMissing("ramp".into()))),
+        ..base([rebooting("driver")])
+    });
+    world.edit("n0", |node| node.said_complete.clear());
+    assert_eq!(world.run(base([rebooting("driver")])), NOTHING);
+}
+
+#[test]
+fn a_pattern_added_later_does_not_fire_for_an_old_edit() {
+    let mut world = configured();
+    world.run(base([edited("quiet.conf")]));
+    let config_interrupts = [("*".to_owned(), interrupt(InterruptKind::Reboot))].into();
+    assert_eq!(world.run(base([Package { config_interrupts, ..rebooting("driver") }])), NOTHING);
+}
+
+#[test]
+fn an_uninstalls_reboot_that_has_happened_is_not_repeated() {
+    let mut world = left_at(1, Stage::UninstallInterrupt, State::InProgress);
+    let rollout = base([Package { uninstall: Uninstall::Requested, ..rebooting("driver") }]);
+    assert_eq!(world.run(Rollout { inherited_boots: [("n0".into(), "earlier".into())].into(), ..rollout }), NOTHING);
+    assert_eq!(world.state(), NOTHING);
+}
+
+#[test]
+fn inherited_cordons_go_first_and_within_the_budget() {
+    let mut world = left_at(3, Stage::Apply, State::InProgress);
+    for node in ["n1", "n2"] {
+        world.leave_cordoned(node, "base");
+    }
+    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+    world.settle();
+    let mut order: Vec<_> = world.log.iter().map(|(node, _)| node.as_str()).collect();
+    order.dedup();
+    assert_eq!((order, world.count("uncordon")), (vec!["n1", "n2", "n0"], 3));
+}
+
+#[test]
+fn a_halted_rollout_taints_no_new_node() {
+    let runtime = Some(RuntimeRequired { taints_new_nodes: true, cordons_after: false });
+    for (halted, taints) in [(Some(Reason::Person(Person::InvalidRollout("a cycle".into()))), 0), (None, 1)] {
+        let mut world = World::new(1);
+        world.edit("n0", |node| node.is_new = true);
+        world.apply(Rollout { runtime, halted, ..base([package("tuning")]) });
+        world.operate();
+        assert_eq!(world.node("n0").state.taints.len(), taints);
+    }
+}
+
+#[test]
+fn more_inherited_cordons_than_a_pool_allows_all_finish_one_at_a_time() {
+    for has_policy in [false, true] {
+        let mut world = left_at(3, Stage::Apply, State::InProgress);
+        if has_policy {
+            world.add_pool(Policy {
+                name: "default".into(),
+                max_unavailable: Allowance::Count(1),
+                ..Policy::default()
+            });
+        }
+        // The batch goes by age, so it begins with the last name.
+        for (node, age) in world.names().into_iter().zip(1..) {
+            world.edit(&node, |node| node.created -= jiff::SignedDuration::from_hours(age));
+            world.leave_cordoned(&node, "base");
+        }
+        world.apply(Rollout { budget: has_policy.then_some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+        world.settle();
+        let mut order: Vec<_> = world.log.iter().map(|(node, _)| node.as_str()).collect();
+        order.dedup();
+        assert_eq!((order, world.count("uncordon")), (vec!["n2", "n1", "n0"], 3));
+    }
+}

@@ -1,0 +1,287 @@
+//! What may happen at any moment, and need not.
+
+use std::rc::Rc;
+
+use haulout_planner::invariants::{Actor, Happening};
+use haulout_planner::*;
+use jiff::SignedDuration;
+
+use super::host::Power;
+use super::store::{Kind, Update};
+use super::{Mishap, Outcome, World};
+use crate::specs;
+
+/// A taint that no rollout tolerates.
+pub const PERSONS_TAINT: &str = "reserved";
+
+/// Each `usize` is a node, and each `&str` a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disturbance {
+    /// The leader dies, and for a while there is none.
+    Crash,
+    Lag(Kind),
+    /// It befalls the leader's next request for the node.
+    Mishap(usize, Mishap),
+    /// The leader's next timer fires, though others still have steps to take.
+    Deadline,
+    /// The rollouts' statuses are written.
+    Publish,
+
+    Fault(usize, Ailment),
+    Recover(usize),
+    /// The node is NotReady for a while.
+    Blip(usize),
+    Break(usize),
+    /// No repair cures the node's faults from now on.
+    Lasting(usize),
+    /// The GPU monitor loses its sight, or gets it back.
+    Blind(usize, bool),
+    /// A workload is bound to the node in spite of its cordon.
+    Straggler(usize),
+    JobEnds(usize),
+    Replace(usize),
+
+    Cordon(usize),
+    Uncordon(usize),
+    Taint(usize),
+    /// A person removes a taint that a fault's rule has added.
+    Untaint(usize),
+    Resume(usize),
+    Ignore(usize),
+    /// A person removes the node's package state.
+    Forget(usize),
+    Request(usize, RequestKind),
+    Hold {
+        node: usize,
+        drains: bool,
+        pauses_work: bool,
+    },
+    Validate(usize),
+    /// A person deletes the node's requests and holds.
+    Withdraw(usize),
+
+    /// Every package gets a new version.
+    Upgrade(&'static str),
+    Reconfigure(&'static str),
+    /// It is paused, or goes on.
+    Pause(&'static str),
+    Delete(&'static str),
+    /// The first policy gets this `maxUnavailable`.
+    Budget(usize),
+    Govern(Mode),
+    Freeze,
+    /// NVSentinel starts or stops.
+    Rival,
+}
+
+/// A fault, by what it asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ailment {
+    Reboot,
+    Reset,
+    Replace,
+    HandOver,
+    /// A repair by another controller.
+    Reflash,
+    /// A taint and a label, with no cordon and no repair.
+    Marks,
+    /// A reboot, unless our own work explains it.
+    Symptom,
+}
+
+impl Disturbance {
+    pub fn node(self) -> Option<usize> {
+        use Disturbance::*;
+        match self {
+            Mishap(node, _) | Fault(node, _) | Request(node, _) | Hold { node, .. } => Some(node),
+            Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node) | Replace(node) => Some(node),
+            Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
+            Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
+            Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | Rival => None,
+            Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
+        }
+    }
+}
+
+impl World {
+    pub fn allows(&self, disturbance: Disturbance) -> bool {
+        use Disturbance::*;
+        let Some(index) = disturbance.node() else {
+            return match disturbance {
+                _ if self.is_over => false,
+                Crash | Publish => self.leader.is_some(),
+                Lag(kind) => self.leader.as_ref().is_some_and(|leader| !leader.watches.lags(kind)),
+                // The API server gives up on a request long before any deadline.
+                Deadline => self.wake_at().is_some() && self.late.is_empty(),
+                Upgrade(name) | Reconfigure(name) | Pause(name) | Delete(name) => {
+                    self.config.rollouts.get(name).is_some_and(|rollout| !rollout.deleting)
+                }
+                _ => true,
+            };
+        };
+        let (machine, stored) = (&self.machines[index], self.stored(index));
+        let Some(Node { state, labels, .. }) = self.node(index).filter(|_| !self.is_over) else { return false };
+        match disturbance {
+            Mishap(_, mishap) => self.execution(index).is_some_and(|execution| execution.can_suffer(mishap)),
+            Fault(..) | Blip(_) => machine.power == Power::Up,
+            Recover(_) => stored.faults().is_some_and(|faults| !faults.is_empty()),
+            Break(_) => !self.is_broken(index),
+            // Only the time tells a straggler from a pinned pod that is back, or from one that a custom drain has seen.
+            Straggler(_) => {
+                state.unschedulable
+                    && !machine.is_pinned()
+                    && self.config.policy_for(labels).is_none_or(|it| it.drain.custom.is_none())
+            }
+            JobEnds(_) => machine.workloads().next().is_some(),
+            Cordon(_) => !state.unschedulable,
+            Uncordon(_) => state.unschedulable,
+            Taint(_) => !state.has_taint(&haulout_planner::Taint::no_schedule(PERSONS_TAINT)),
+            Untaint(_) => state.has_taint(&haulout_planner::Taint::no_schedule(specs::FAULT_TAINT)),
+            Resume(_) => !state.resume,
+            Forget(_) => !state.entries.is_empty(),
+            Withdraw(_) => !(stored.requests.is_empty() && stored.asks.is_empty()),
+            _ => true,
+        }
+    }
+
+    pub(super) fn disturb(&mut self, disturbance: Disturbance) -> Outcome {
+        use Disturbance as D;
+        if matches!(disturbance, D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(_)) {
+            self.nudge();
+        }
+        match disturbance {
+            D::Crash => self.leader = None,
+            D::Lag(kind) => self.leader.iter_mut().for_each(|leader| leader.watches.lag(kind)),
+            D::Mishap(node, mishap) => self.execute(node, Some(mishap))?,
+            D::Deadline => self.tick()?,
+            D::Publish => self.publish(),
+
+            D::Fault(node, ailment) => self.raise(node, ailment),
+            D::Recover(node) => self.recover(node),
+            D::Blip(node) => {
+                self.machine(node).power = Power::Unreachable;
+                let down = (false, true, Some(self.now));
+                self.edit_node(node, None, |it| (it.ready, it.is_unreachable, it.not_ready_since) = down)?;
+            }
+            D::Break(node) => self.machine(node).broken_until = Some(self.now + SignedDuration::from_hours(30)),
+            D::Lasting(node) => self.machine(node).has_lasting_fault = true,
+            D::Blind(node, is_blind) => self.set_gpu_sight(node, if is_blind { Sight::Lost } else { Sight::Watching }),
+            D::Straggler(node) => self.add_workload(node)?,
+            D::JobEnds(node) => self.end_workloads(node, |_| true)?,
+            D::Replace(node) => self.delete_node(node)?,
+
+            D::Cordon(node) => {
+                let cordon = self.node(node).and_then(|node| node.state.record.cordon);
+                let is_ours = cordon.is_some_and(|cordon| cordon.ours);
+                let happening = if is_ours { Happening::Reinstated } else { Happening::Cordoned(Actor::Person) };
+                self.edit_node(node, Some(happening), |node| node.state.unschedulable = true)?;
+            }
+            D::Uncordon(node) => self.uncordon(node)?,
+            D::Taint(node) => {
+                let tainted = Happening::Tainted(Actor::Person, PERSONS_TAINT.to_owned());
+                self.edit_node(node, Some(tainted), |it| {
+                    _ = it.state.taints.insert(Taint::no_schedule(PERSONS_TAINT))
+                })?;
+            }
+            D::Untaint(node) => self.untaint(node, specs::FAULT_TAINT)?,
+            D::Resume(node) => self.edit_node(node, None, |node| node.state.resume = true)?,
+            D::Ignore(node) => self.edit_node(node, None, |node| node.ignored ^= true)?,
+            D::Forget(node) => self.edit_node(node, Some(Happening::Resumed), |node| node.state.entries.clear())?,
+            D::Request(node, kind) => {
+                let name = self.machine(node).unique("asked");
+                let request = Request { uid: name.clone(), created: self.now, ..Request::default() };
+                self.write(node, Update::Request(RequestId { kind, name }, Some(request)));
+            }
+            D::Hold { node, drains, pauses_work } => {
+                let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
+                let hold =
+                    HoldWish { reason: "new cables".to_owned(), until: None, drain, pauses_work, machine: Vec::new() };
+                self.ask(node, ClaimId::Hold, Wish::Hold(hold));
+            }
+            D::Validate(node) => self.ask(node, ClaimId::Validation, Wish::Validate(Vec::new())),
+            D::Withdraw(node) => {
+                let Facts { requests, asks, .. } = self.stored(node).clone();
+                // A finalizer keeps a hand-over until the other system has finished.
+                let requests = requests.into_keys().filter(|id| id.kind != RequestKind::External);
+                requests.for_each(|id| self.write(node, Update::Request(id, None)));
+                asks.into_keys().for_each(|claim| self.write(node, Update::Ask(claim, None)));
+            }
+
+            D::Upgrade(name) => self.edit_packages(name, |package| package.version.insert(0, '1')),
+            D::Reconfigure(name) => self.edit_packages(name, |it| it.config.entry("key".into()).or_default().push('x')),
+            D::Pause(name) => self.edit_rollout(name, |rollout| rollout.paused ^= true),
+            D::Delete(name) => self.edit_rollout(name, |it| (it.deleting, it.revision) = (true, "deletion".into())),
+            D::Budget(count) => self.edit_policy(|policy| policy.max_unavailable = Allowance::Count(count)),
+            D::Govern(mode) => self.edit_policy(|policy| policy.mode = mode),
+            D::Freeze => {
+                let freeze =
+                    Freeze { from: self.now, until: self.now + SignedDuration::from_mins(20), reason: "sale".into() };
+                self.edit_policy(|policy| policy.calendar.get_or_insert_with(specs::any_time).freezes = vec![freeze]);
+            }
+            D::Rival => self.set_rival(self.config.rival_repairer.is_none()),
+        }
+        Ok(())
+    }
+
+    fn raise(&mut self, node: usize, ailment: Ailment) {
+        let id = self.machine(node).unique("fault");
+        let Facts { node: Some(Node { boot_id, .. }), health: Some(mut health), .. } = self.stored(node).clone() else {
+            return;
+        };
+        health.faults.insert(id.clone(), Fault { key: id.clone(), id, boot_id, ..specs::fault(ailment) });
+        self.write(node, Update::Health(Some(health)));
+    }
+
+    pub(super) fn recover(&mut self, node: usize) {
+        let healthy = self.stored(node).health.clone().map(|health| Health { faults: Default::default(), ..health });
+        self.write(node, Update::Health(healthy));
+    }
+
+    pub(super) fn uncordon(&mut self, node: usize) -> Outcome {
+        self.edit_node(node, Some(Happening::Uncordoned(Actor::Person)), |node| node.state.unschedulable = false)
+    }
+
+    pub(super) fn untaint(&mut self, node: usize, key: &str) -> Outcome {
+        let untainted = Happening::Untainted(Actor::Person, key.to_owned());
+        self.edit_node(node, Some(untainted), |node| node.state.taints.retain(|taint| taint.key != key))
+    }
+
+    fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, wish: Wish) {
+        let uid = self.machine(node).unique("ask");
+        self.write(node, Update::Ask(claim(uid.clone()), Some(Ask { uid, created: self.now, wish, shown: None })));
+    }
+
+    pub(super) fn edit_rollout(&mut self, name: &str, edit: impl FnOnce(&mut Rollout)) {
+        let mut rollout = Rollout::clone(&self.config.rollouts[name]);
+        edit(&mut rollout);
+        self.nudge();
+        self.write_rollout(name, Some(rollout));
+    }
+
+    fn edit_packages(&mut self, name: &str, edit: impl Fn(&mut Package)) {
+        self.edit_rollout(name, |rollout| {
+            rollout.revision.push('+');
+            for package in &mut rollout.packages {
+                edit(package);
+                package.fingerprint.push('+');
+            }
+        });
+    }
+
+    fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {
+        let Some(mut policy) = self.config.policies.values().next().cloned() else { return };
+        let before = policy.max_unavailable;
+        edit(&mut policy);
+        for node in (0..self.nodes()).filter(|_| before != policy.max_unavailable) {
+            let most_out = before.of(self.nodes()).max(self.machines[node].most_out);
+            Rc::make_mut(&mut self.machines[node]).most_out = most_out;
+        }
+        self.write_policy(policy);
+    }
+
+    pub(super) fn set_rival(&mut self, is_running: bool) {
+        let rival = is_running.then(|| "janitor".to_owned());
+        self.leader.iter_mut().for_each(|leader| leader.fleet.set_rival_repairer(rival.clone()));
+        Rc::make_mut(&mut self.config).rival_repairer = rival;
+    }
+}

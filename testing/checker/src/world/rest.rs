@@ -1,0 +1,136 @@
+//! A world at rest. It must be settled, and must say what it waits for. Once a person has done as it says, it must end.
+
+use std::collections::BTreeMap;
+
+use haulout_planner::invariants::{self, Violation};
+use haulout_planner::*;
+
+use super::disturbance::PERSONS_TAINT;
+use super::host::Power;
+use super::store::Update;
+use super::{Outcome, World};
+
+type Reasons = BTreeMap<ClaimId, Reason>;
+
+impl World {
+    pub(super) fn attend(&mut self) -> Outcome {
+        self.publish();
+        self.check_restart()?;
+        let Some(fleet) = self.leader.as_ref().map(|leader| &leader.fleet) else { return Ok(()) };
+        let facts: Vec<_> = self.machines.iter().filter_map(|machine| fleet.facts(&machine.name)).collect();
+        let reasons: Vec<_> = facts.iter().map(|facts| plan(facts, self.now).reasons).collect();
+        let summaries = self.config.rollouts.keys().filter_map(|name| fleet.summary(name));
+        let stopped = summaries.filter(|summary| summary.compartments.iter().any(|it| it.is_stopped));
+        let stopped: Vec<_> = stopped.map(|summary| summary.rollout.name().to_owned()).collect();
+        invariants::at_rest(&facts.into_iter().zip(&reasons).collect::<Vec<_>>(), !stopped.is_empty())?;
+
+        self.nudge();
+        let mut has_acted = self.attend_to_fleet(&stopped, &reasons);
+        for (node, reasons) in reasons.iter().enumerate() {
+            has_acted |= self.attend_to_node(node, reasons)?;
+        }
+        self.is_over = !has_acted;
+        for (machine, reasons) in self.machines.iter().zip(reasons).filter(|_| !has_acted) {
+            if let Some((claim, reason)) = reasons.iter().find(|(_, reason)| reason.status() != Status::Complete) {
+                let (node, claim, reason) = (machine.name.clone(), claim.to_string(), reason.to_string());
+                return Err(Violation::Stuck { node, claim, reason });
+            }
+        }
+        Ok(())
+    }
+
+    /// A new leader must find nothing to write, unless it gives a node its turn in a rollout. Who has been in the open
+    /// batch is not stored, nor whose turn it is to wait for the pool, so it may see room where the last leader saw none.
+    fn check_restart(&mut self) -> Outcome {
+        let leader = self.leader.take();
+        self.elect();
+        self.dispatch();
+        let successor = std::mem::replace(&mut self.leader, leader);
+        let admits = |Decision { facts, plan, .. }: &Decision| {
+            facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
+                || !facts.grants.waits.is_empty()
+                || facts.grants.displaced
+        };
+        let executions: Vec<_> = successor.into_iter().flat_map(|it| it.executions.into_values()).collect();
+        // That node's turn can also change what the others wait for.
+        let is_turn = executions.iter().any(|execution| admits(&execution.decision));
+        let only_reports = |it: &Decision| it.facts.node.as_ref().is_some_and(|node| node.state == it.plan.state);
+        executions.iter().find(|it| !(admits(&it.decision) || is_turn && only_reports(&it.decision))).map_or(
+            Ok(()),
+            |execution| {
+                Err(Violation::WriteAtRest { node: execution.decision.node.clone(), write: execution.describe() })
+            },
+        )
+    }
+
+    /// False if there was nothing to do.
+    fn attend_to_fleet(&mut self, stopped: &[String], reasons: &[Reasons]) -> bool {
+        let (config, now) = (self.config.clone(), self.now);
+        for (name, rollout) in &config.rollouts {
+            let mut own = reasons.iter().filter_map(|reasons| reasons.get(&rollout.claim()));
+            if rollout.paused {
+                self.edit_rollout(name, |rollout| rollout.paused = false);
+            } else if rollout.deleting && own.clone().all(|reason| *reason == Reason::COMPLETE) {
+                self.statuses.remove(name);
+                self.write_rollout(name, None);
+            } else if own.any(|reason| matches!(reason, Reason::Person(Person::Failed { .. }))) {
+                self.edit_rollout(name, |rollout| rollout.revision.push('+'));
+            }
+        }
+        if config.rival_repairer.is_some() {
+            self.set_rival(false);
+        }
+        let Some(fleet) = self.leader.as_mut().map(|leader| &mut leader.fleet) else { return false };
+        for name in stopped {
+            let batches = self.statuses[name].1.keys().map(|compartment| (compartment.clone(), BatchState::default()));
+            fleet.override_batches(name, &batches.collect());
+        }
+        let tripped: Vec<_> = config.breakers.iter().filter(|(_, breaker)| breaker.tripped).collect();
+        tripped.iter().for_each(|(name, _)| fleet.set_breaker(name, Some(Breaker::closed(now))));
+        config != self.config || !stopped.is_empty() || !tripped.is_empty()
+    }
+
+    /// False if there was nothing to do.
+    fn attend_to_node(&mut self, node: usize, reasons: &Reasons) -> Outcome<bool> {
+        // Any change makes a copy, since this one is shared.
+        let before = self.machines[node].clone();
+        let Some(Node { state, ignored, .. }) = &before.stored.node else { return Ok(false) };
+        if before.power == Power::Terminated {
+            return self.delete_node(node).map(|()| true);
+        }
+        if self.is_broken(node) {
+            self.machine(node).broken_until = None;
+        }
+        if before.has_lasting_fault {
+            self.machine(node).has_lasting_fault = false;
+        }
+        if before.stored.faults().is_some_and(|faults| !faults.is_empty()) {
+            self.recover(node);
+        }
+        for (claim, _) in
+            before.stored.asks.iter().filter(|(_, it)| it.is_finished() || matches!(it.wish, Wish::Hold(_)))
+        {
+            self.write(node, Update::Ask(claim.clone(), None));
+        }
+        if reasons.values().any(|reason| !reason.blockers().is_empty()) {
+            self.end_workloads(node, |_| true)?;
+        }
+        if *ignored {
+            self.edit_node(node, None, |node| node.ignored = false)?;
+        }
+        if state.has_taint(&Taint::no_schedule(PERSONS_TAINT)) {
+            self.untaint(node, PERSONS_TAINT)?;
+        }
+        let is_stuck =
+            reasons.values().any(|reason| matches!(reason, Reason::Person(Person::CustomDrainFailed { .. })));
+        if state.unschedulable && (is_stuck || state.record.cordon.is_none_or(|cordon| !cordon.ours)) {
+            self.uncordon(node)?;
+        }
+        let asks_for_resume = |(claim, reason): (_, &Reason)| reason.advice(claim, "").fix == Some(Fix::ResumeNode);
+        if reasons.iter().any(asks_for_resume) {
+            self.set_gpu_sight(node, Sight::Watching);
+            self.edit_node(node, None, |node| node.state.resume = true)?;
+        }
+        Ok(!std::rc::Rc::ptr_eq(&before, &self.machines[node]))
+    }
+}

@@ -1,0 +1,195 @@
+//! Storing the operator's writes, and telling the checker what they amount to.
+
+use std::collections::BTreeSet;
+
+use haulout_planner::invariants::{Actor, Happening, Terms};
+use haulout_planner::*;
+
+use super::executor::Execution;
+use super::{Outcome, World};
+
+/// What the record keeps the node for or starts work for, apart from the runs that `earlier` has.
+fn causes(record: &Record, earlier: Option<&Record>, config: &Config) -> Vec<String> {
+    let holds = record.holds.iter().filter(|(_, hold)| hold.outage).map(|(claim, _)| claim);
+    let runs = record.runs.iter().filter(|(name, _)| earlier.is_some_and(|it| !it.runs.contains_key(*name)));
+    let claims = holds.chain(runs.map(|(_, run)| &run.claim)).map(|claim| match claim {
+        ClaimId::Rollout(name) => format!("{claim} at {}", config.rollouts.get(name).map_or("", |it| &it.revision)),
+        claim => claim.to_string(),
+    });
+    let episode = record.episode.iter().flat_map(|it| it.faults.keys().cloned().chain([it.claim().to_string()]));
+    claims.chain(episode).collect()
+}
+
+/// The keys of the taints that keep pods off for a person or a claim. Those that guard a new node take no slot.
+fn barring(state: &NodeState) -> BTreeSet<&String> {
+    let is_guard = |key: &str| [FINISHING_TAINT, UNVALIDATED_TAINT].contains(&key) || RUNTIME_TAINTS.contains(&key);
+    state.taints.iter().filter(|it| it.effect != "PreferNoSchedule" && !is_guard(&it.key)).map(|it| &it.key).collect()
+}
+
+fn admitted(state: &NodeState) -> BTreeSet<&String> {
+    let claims = state.record.holds.keys().filter(|claim| state.record.has_admitted(claim));
+    claims.filter_map(|claim| if let ClaimId::Rollout(name) = claim { Some(name) } else { None }).collect()
+}
+
+fn happenings(old: &NodeState, new: &NodeState, config: &Config) -> Vec<Happening> {
+    let mut happenings = Vec::from_iter(old.resume.then_some(Happening::Resumed));
+    if old.released_by_hand() {
+        happenings.extend(causes(&old.record, None, config).into_iter().map(Happening::Cancelled));
+    }
+    happenings.extend(causes(&new.record, Some(&old.record), config).into_iter().map(Happening::Served));
+
+    let (had, has) = (admitted(old), admitted(new));
+    happenings.extend(had.difference(&has).map(|rollout| Happening::Discharged((*rollout).clone())));
+    for rollout in has.difference(&had).filter_map(|name| config.rollouts.get(*name)) {
+        let budget = match rollout.budget {
+            Some(Allowance::Count(count)) if rollout.deployment.is_none() => count,
+            _ => usize::MAX,
+        };
+        happenings.push(Happening::Admitted { rollout: rollout.name().to_owned(), budget });
+    }
+
+    let (had, has) = (barring(old), barring(new));
+    happenings.extend(has.difference(&had).map(|key| Happening::Tainted(Actor::Operator, (*key).clone())));
+    happenings.extend(match (old.unschedulable, new.unschedulable) {
+        // A rollout asked for this one, and it is for somebody else to lift.
+        _ if new.runtime_cordon > old.runtime_cordon => Some(Happening::Cordoned(Actor::Person)),
+        (false, true) => Some(Happening::Cordoned(Actor::Operator)),
+        (true, false) => Some(Happening::Uncordoned(Actor::Operator)),
+        _ => None,
+    });
+    happenings.extend(had.difference(&has).map(|key| Happening::Untainted(Actor::Operator, (*key).clone())));
+    if new.record.drained {
+        happenings.push(Happening::Drained);
+    }
+    if !new.record.holds.values().any(|hold| hold.outage && !hold.passive) {
+        happenings.push(Happening::LetGo);
+    }
+    happenings
+}
+
+/// Whether no kubelet could end the node's pods: it is unreachable, and they were deleted or `notReadyTimeout` is over.
+fn are_stranded(Decision { facts, now, .. }: &Decision) -> bool {
+    let Some(node) = facts.node.as_ref().filter(|node| node.is_unreachable) else { return false };
+    let timeout =
+        facts.config.policy_for(&node.labels).map(|it| it.drain.clone()).unwrap_or_default().not_ready_timeout;
+    node.not_ready_since.is_some_and(|since| now.duration_since(since) >= timeout)
+        || facts.workloads.iter().flatten().all(|(_, pod)| pod.gone_by.is_some())
+}
+
+/// Gives the node the labels that `state` records, in place of those that its own does.
+fn relabel(node: &mut Node, state: &NodeState) {
+    for (key, applied) in &node.state.record.labels {
+        node.labels.remove(key);
+        node.labels.extend(applied.previous.clone().map(|value| (key.clone(), value)));
+    }
+    node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
+}
+
+impl World {
+    /// The Node's guarded write has landed.
+    pub(super) fn store(&mut self, execution: &Execution) -> Outcome {
+        let (node, now) = (execution.node, self.now);
+        let Decision { node: name, facts, plan, .. } = &*execution.decision;
+        let Some(mut new) = self.node(node).cloned() else { return Ok(()) };
+        // A provider that outlasts a signal's deadline is no longer waited for.
+        let overdue = self.machines[node].signals.iter().filter(|(_, deadline)| deadline.is_some_and(|it| it <= now));
+        let mut all: Vec<_> = overdue.map(|(signal, _)| Happening::DisruptivePodEnded(signal.clone())).collect();
+        all.extend(happenings(&new.state, &plan.state, &facts.config));
+        let (shown, earlier) = (execution.planned_statuses(), &self.machines[node].shown);
+        for (rollout, status) in shown.iter().filter(|(rollout, status)| earlier.get(*rollout) != Some(status)) {
+            all.push(Happening::Shown { object: format!("rollout/{rollout}"), status: status.as_str().to_owned() });
+        }
+
+        let handed_over = Taint::no_schedule(EXTERNAL_TAINT);
+        if plan.state.has_taint(&handed_over) && !new.state.has_taint(&handed_over) {
+            self.witness_go_ahead(execution, EXTERNAL_TAINT)?;
+        }
+
+        let was_out = self.checker.is_out(name);
+        let is_admitted = all.iter().any(|happening| matches!(happening, Happening::Admitted { .. }));
+        let policy = facts.config.policy_for(&new.labels);
+        self.checker.terms = Terms::of(facts, policy.map(|policy| self.budget(policy)), now);
+        all.into_iter().try_for_each(|happening| self.checker.observe_with(name, happening, &execution.leeway))?;
+
+        let is_others = execution.is_late || plan.state.runtime_cordon > new.state.runtime_cordon;
+        relabel(&mut new, &plan.state);
+        new.state = plan.state.clone();
+        new.is_new &= shown.is_empty();
+        let complete = shown.iter().filter(|(_, status)| **status == Status::Complete);
+        new.said_complete = complete.map(|(name, _)| RolloutKey { name: name.clone(), ..Default::default() }).collect();
+        self.witness_availability(node, &new)?;
+        let is_taken = is_admitted || !was_out && self.checker.is_out(name);
+        self.late.iter_mut().filter(|_| is_taken).for_each(|late| late.overlook(node));
+        // A faulty node goes whatever others have taken out, so it may fill the room that planned work has just seen.
+        if is_taken && self.checker.terms.is_faulty {
+            let in_flight = self.leader.iter_mut().flat_map(|leader| leader.executions.values_mut());
+            in_flight.filter(|it| !Terms::of(&it.decision.facts, None, now).is_faulty).for_each(|it| it.overlook(node));
+        }
+        self.machine(node).shown = shown;
+        self.write_node(node, Some(new), is_taken && is_others);
+        self.schedule(node)
+    }
+
+    /// The budget that a decision knew, unless it has been raised since.
+    fn budget(&self, known: &Policy) -> usize {
+        let policies = self.config.policies.get(&known.name).into_iter().chain([known]);
+        policies.map(|policy| policy.max_unavailable.of(self.pool_size(policy))).max().unwrap_or_default()
+    }
+
+    fn pool_size(&self, policy: &Policy) -> usize {
+        match policy.max_unavailable {
+            Allowance::Count(_) => self.nodes(),
+            Allowance::Percent(_) => self.machines.iter().filter(|it| it.pool.as_ref() == Some(&policy.name)).count(),
+        }
+    }
+
+    /// A cancelled node keeps its slot from the uncordon until its work has ended.
+    pub(super) fn witness_availability(&mut self, node: usize, Node { ready, state, .. }: &Node) -> Outcome {
+        // A test is withdrawn at once, so it keeps no place in a batch.
+        for rollout in admitted(state).into_iter().filter(|_| state.released_by_hand()) {
+            let claim = ClaimId::Rollout(rollout.clone());
+            if !state.record.runs.values().any(|run| run.claim == claim && run.task.changes_host()) {
+                self.happened(node, Happening::Discharged(rollout.clone()))?;
+            }
+        }
+        let is_finishing = state.is_finishing() || state.released_by_hand() && !state.record.runs.is_empty();
+        self.happened(node, Happening::Unavailable { is_down: !ready, is_barred: is_finishing })
+    }
+
+    pub(super) fn witness_eviction(&mut self, execution: &Execution, pod: &PodId) -> Outcome {
+        let Decision { node, facts, .. } = &*execution.decision;
+        let policy = facts.node.as_ref().and_then(|node| facts.config.policy_for(&node.labels));
+        // A drain that began under a larger budget is finished. So is one whose leader has been deposed since.
+        let budget = policy.map(|it| self.budget(it).max(self.machines[execution.node].most_out));
+        self.checker.terms = Terms::of(facts, budget.filter(|_| !execution.is_late), self.now);
+        self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &execution.leeway)
+    }
+
+    /// Work that must have the node to itself begins.
+    pub(super) fn witness_work(&mut self, execution: &Execution, name: &str) -> Outcome {
+        let created = Happening::DisruptivePodCreated(name.to_owned());
+        // Another controller's drain is taken at its word for as long as the cordon stands.
+        let mut leeway = execution.leeway.clone();
+        leeway.was_drained |= execution.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
+        leeway.was_drained |= are_stranded(&execution.decision);
+        // The manual lets a reset leave the pods that have no GPU, if the policy says so.
+        let Decision { facts, plan, .. } = &*execution.decision;
+        let is_partial =
+            facts.config.policies.values().any(|policy| policy.drain.partial) && !plan.state.record.drained;
+        leeway.was_drained |= is_partial && self.machines[execution.node].is_pinned();
+        // Nobody knows of a late pod, and so nobody waits for the monitors after it.
+        self.checker.terms = if execution.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };
+        self.checker.observe_with(&execution.decision.node, created, &leeway)?;
+        // Whoever leads now may have given the work up, and cannot know that it is on its way.
+        if execution.is_late {
+            self.happened(execution.node, Happening::DisruptivePodEnded(name.to_owned()))?;
+        }
+        Ok(())
+    }
+
+    /// Somebody else is told that the node is theirs to work on. When they stop is up to them.
+    pub(super) fn witness_go_ahead(&mut self, execution: &Execution, name: &str) -> Outcome {
+        self.witness_work(execution, name)?;
+        self.happened(execution.node, Happening::DisruptivePodEnded(name.to_owned()))
+    }
+}
