@@ -6,17 +6,16 @@ use std::sync::Arc;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_api::rollout::{RolloutObject, Surroundings};
 use haulout_api::work_pod::{StoredConfig, config_name};
-use haulout_planner::{Fleet, Group, RolloutKey};
+use haulout_controller::{Fleet, Owner};
+use haulout_planner::{Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;
-
-use crate::watch::Place;
 
 #[derive(Default)]
 pub struct Catalog {
     objects: BTreeMap<RolloutKey, Arc<RolloutObject>>,
     policies: BTreeMap<(Group, String), DeploymentPolicySpec>,
-    configs: BTreeMap<(Place, String), StoredConfig>,
+    configs: BTreeMap<(Owner, String), StoredConfig>,
     /// Until when NodeWright's Lease is held, by namespace.
     leases: BTreeMap<String, Timestamp>,
     rival: Option<String>,
@@ -43,8 +42,8 @@ impl Catalog {
         self.change_all();
     }
 
-    pub fn set_config(&mut self, place: Place, name: &str, config: Option<StoredConfig>) {
-        let earlier = put(&mut self.configs, (place, name.to_owned()), config.clone());
+    pub fn set_config(&mut self, owner: Owner, name: &str, config: Option<StoredConfig>) {
+        let earlier = put(&mut self.configs, (owner, name.to_owned()), config.clone());
         self.changed.extend(earlier.into_iter().chain(config).map(|config| config.rollout));
     }
 
@@ -79,8 +78,8 @@ impl Catalog {
             [object.group].into_iter().chain(Group::ALL).find_map(|group| self.policies.get(&(group, name.to_owned())))
         };
         let configs = object.spec.packages.iter().filter_map(|(name, package)| {
-            let in_place = |place| self.configs.get(&(place, config_name(object, name, package)));
-            Some((name.as_str(), in_place(Place::Ours).or_else(|| in_place(Place::NodeWrights))?))
+            let owned_by = |owner| self.configs.get(&(owner, config_name(object, name, package)));
+            Some((name.as_str(), owned_by(Owner::Haulout).or_else(|| owned_by(Owner::NodeWright))?))
         });
         Surroundings { policy: object.policy_name().and_then(policy), rival: self.rival(), configs: configs.collect() }
     }

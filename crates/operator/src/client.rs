@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::work_pod::PodSettings;
+use haulout_controller::ErrorKind;
 use haulout_export::Audit;
+use jiff::SignedDuration;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
 use kube::{Api, Client, Resource};
@@ -14,6 +16,10 @@ use crate::leader::Tenure;
 use crate::metrics::Metrics;
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How much of a server's words goes into a status, in characters.
+pub const CAUSE_LIMIT: usize = 500;
+const NOT_LEADING: &str = "the Lease has not been renewed in time";
 
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
     audit.client(haulout_api::connection::config().await?)
@@ -25,7 +31,7 @@ pub enum Error {
     Refused { action: &'static str, status: Box<Status> },
     #[error("cannot {action}: {cause}")]
     Unanswered { action: &'static str, cause: String },
-    #[error("cannot {action}: the Lease has not been renewed in time")]
+    #[error("cannot {action}: {NOT_LEADING}")]
     NotLeading { action: &'static str },
 }
 
@@ -36,12 +42,31 @@ impl Error {
             _ => None,
         }
     }
+}
 
-    /// How long the API server wants to be left alone, if it refused for want of capacity.
-    pub fn retry_after(&self) -> Option<Duration> {
-        let Self::Refused { status, .. } = self else { return None };
-        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        (status.code == TOO_MANY_REQUESTS).then(|| Duration::from_secs(seconds.clamp(1, 30).into()))
+impl From<Error> for haulout_controller::Error {
+    fn from(error: Error) -> Self {
+        let (kind, action, cause) = match error {
+            Error::Refused { action, status } => (kind_of(&status), action, status.message),
+            Error::Unanswered { action, cause } => (ErrorKind::Unanswered, action, cause),
+            Error::NotLeading { action } => (ErrorKind::Unanswered, action, NOT_LEADING.to_owned()),
+        };
+        Self { kind, action, cause: haulout_api::one_line(&cause, CAUSE_LIMIT) }
+    }
+}
+
+fn kind_of(refusal: &Status) -> ErrorKind {
+    match refusal.code {
+        CONFLICT => ErrorKind::Conflict,
+        TOO_MANY_REQUESTS => {
+            let seconds = refusal.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+            ErrorKind::Overloaded(SignedDuration::from_secs(seconds.clamp(1, 30).into()))
+        }
+        // An API server that has just started refuses every right until it has read the roles. Only the words of that
+        // 403 differ from a webhook's.
+        FORBIDDEN if refusal.message.contains("cannot create resource") => ErrorKind::Refused,
+        BAD_REQUEST | FORBIDDEN | NOT_FOUND | TOO_LARGE | INVALID => ErrorKind::Invalid,
+        _ => ErrorKind::Refused,
     }
 }
 
@@ -59,9 +84,11 @@ impl<T> Outcome<T> for Result<T, Error> {
     }
 }
 
+const BAD_REQUEST: u16 = 400;
 pub const FORBIDDEN: u16 = 403;
 pub const NOT_FOUND: u16 = 404;
 pub const CONFLICT: u16 = 409;
+const TOO_LARGE: u16 = 413;
 pub const INVALID: u16 = 422;
 const TOO_MANY_REQUESTS: u16 = 429;
 

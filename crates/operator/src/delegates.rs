@@ -1,21 +1,18 @@
 //! Other controllers' resources are watched one by one, and only while a node's record names them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::watching::Retrying;
 use haulout_api::{keys, one_line};
-use haulout_planner::{Decision, Delegate, Fleet, Resource};
+use haulout_planner::{Delegate, Resource};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
-use tokio::sync::mpsc;
-use tokio::task;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::{Cluster, Error};
+use crate::feeds::Feed;
 
 const DISCOVERY_RETRY: Duration = Duration::from_secs(5);
 
@@ -44,62 +41,9 @@ pub fn read(object: &DynamicObject, resource: &Resource) -> Delegate {
     }
 }
 
-pub struct Sighting {
-    node: String,
-    id: String,
-    watcher: task::Id,
-    delegate: Delegate,
-}
-
-pub struct DelegateWatches {
-    cluster: Cluster,
-    /// By node, then by id.
-    watchers: BTreeMap<String, BTreeMap<String, AbortOnDropHandle<()>>>,
-    sightings: mpsc::Sender<Sighting>,
-}
-
-impl DelegateWatches {
-    pub fn new(cluster: Cluster) -> (Self, mpsc::Receiver<Sighting>) {
-        let (sightings, receiver) = mpsc::channel(64);
-        (Self { cluster, watchers: BTreeMap::new(), sightings }, receiver)
-    }
-
-    /// Watches what the node's record names, as stored or as planned, and nothing else.
-    pub fn sync(&mut self, Decision { node, facts, plan, .. }: &Decision, fleet: &mut Fleet) {
-        let stored = facts.node.iter().flat_map(|node| &node.state.record.delegated);
-        let mut earlier = self.watchers.remove(node).unwrap_or_default();
-        for (id, delegation) in stored.chain(&plan.state.record.delegated) {
-            self.watchers.entry(node.clone()).or_default().entry(id.clone()).or_insert_with(|| {
-                earlier.remove(id).unwrap_or_else(|| {
-                    let (cluster, resource) = (self.cluster.clone(), delegation.resource.clone());
-                    AbortOnDropHandle::new(tokio::spawn(follow(
-                        cluster,
-                        node.clone(),
-                        id.clone(),
-                        resource,
-                        self.sightings.clone(),
-                    )))
-                })
-            });
-        }
-        if !earlier.is_empty() {
-            fleet.observe(node, |facts| facts.delegates.retain(|id, _| !earlier.contains_key(id)));
-        }
-    }
-
-    pub fn deliver(&self, Sighting { node, id, watcher, delegate }: Sighting, fleet: &mut Fleet) {
-        let current = self.watchers.get(&node).and_then(|watchers| watchers.get(&id));
-        if current.is_some_and(|current| current.abort_handle().id() == watcher) {
-            fleet.observe(&node, |facts| _ = facts.delegates.insert(id, delegate));
-        }
-    }
-}
-
-async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, sightings: mpsc::Sender<Sighting>) {
-    let tell = async |delegate| {
-        // The engine has stopped if nobody listens, and this task goes with it.
-        _ = sightings.send(Sighting { node: node.clone(), id: id.clone(), watcher: task::id(), delegate }).await;
-    };
+/// The feed's key is the node and the id.
+pub async fn follow(cluster: Cluster, resource: Resource, feed: Feed<(String, String), Delegate>) {
+    let (node, id) = &feed.key;
     let unwatchable = |error: &dyn std::fmt::Display| {
         let Resource { kind, api_version, .. } = &resource;
         let error = one_line(&error.to_string(), 300);
@@ -110,7 +54,7 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
     let api = loop {
         match api(&cluster, &resource).await {
             Ok(api) => break api,
-            Err(error) => tell(unwatchable(&error)).await,
+            Err(error) => feed.send(unwatchable(&error)).await,
         }
         tokio::time::sleep(DISCOVERY_RETRY).await;
     };
@@ -119,7 +63,7 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
         "{}={id},{}={}",
         keys::ATTEMPT,
         keys::NODE,
-        keys::label_value(&node)
+        keys::label_value(node)
     ));
     let mut events = watcher::watcher(api, config).retrying(resource.kind.clone());
     let (mut listed, mut has_listed) = (Delegate::Absent, false);
@@ -129,15 +73,15 @@ async fn follow(cluster: Cluster, node: String, id: String, resource: Resource, 
             Ok(Event::InitApply(object)) => listed = read(&object, &resource),
             Ok(Event::InitDone) => {
                 has_listed = true;
-                tell(listed.clone()).await;
+                feed.send(listed.clone()).await;
             }
-            Ok(Event::Apply(object)) => tell(read(&object, &resource)).await,
-            Ok(Event::Delete(_)) => tell(Delegate::Absent).await,
+            Ok(Event::Apply(object)) => feed.send(read(&object, &resource)).await,
+            Ok(Event::Delete(_)) => feed.send(Delegate::Absent).await,
             // A watch that resumes repeats nothing, so a passing error must not replace what it has shown.
             Err(error) if has_listed => {
                 tracing::warn!(node, kind = resource.kind, %error, "cannot watch a delegated resource")
             }
-            Err(error) => tell(unwatchable(&error)).await,
+            Err(error) => feed.send(unwatchable(&error)).await,
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
+use haulout_controller::Kind;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer};
 
 use crate::pruning::Prune::{self, Fields, Whole};
-use crate::watch::{Content, Kind, Watched};
+use crate::watch::{Content, Watched};
 
 /// What the index keeps of a `K`. One that cannot be read is no error, or it would stop the watch on all the others.
 #[derive(Clone, Debug)]

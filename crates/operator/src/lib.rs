@@ -1,17 +1,17 @@
-//! Haulout's operator: the thin shell around `haulout_planner::Fleet`.
+//! Haulout's operator: it drives `haulout_controller::Controller` against an API server, and publishes status.
 //!
-//! Watches feed an index, the index feeds the fleet, and the fleet's decisions go to the executor. One task owns all
-//! the state; only requests to the API server run beside it.
+//! One task owns all the state. Only watches and requests run beside it.
 
 mod announcer;
+mod cache;
+mod calls;
 mod catalog;
 mod charter;
 mod client;
 mod delegates;
 mod digest;
 mod engine;
-mod executor;
-mod index;
+mod feeds;
 mod ingest;
 mod leader;
 mod listing;
@@ -30,7 +30,7 @@ mod rollout_metrics;
 mod server;
 mod state_metrics;
 mod survey;
-mod throttle;
+
 mod watch;
 mod workloads;
 

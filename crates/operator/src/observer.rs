@@ -1,4 +1,4 @@
-//! The leader's watches, index and planner with no executor, for those who only look. It cannot write.
+//! The leader's watches, index and planner with no controller, for those who only look. It cannot write.
 
 mod preview;
 
@@ -11,20 +11,20 @@ use futures::{FutureExt, StreamExt};
 use haulout_api::FleetPolicy;
 use haulout_api::node::{Reports, Surface};
 use haulout_api::rollout::RolloutObject;
+use haulout_controller::{Fleet, Kind, Owner};
 use haulout_health::Health;
-use haulout_planner::{Breaker, Fleet};
+use haulout_planner::Breaker;
 use jiff::Timestamp;
 use kube::core::Status;
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
-use tokio::sync::mpsc;
 
 pub use self::preview::Proposal;
 use crate::Charter;
+use crate::cache::{Index, ObjectCache};
 use crate::client::{NOT_FOUND, Reader};
-use crate::index::Index;
-use crate::watch::{self, Change, Failure, Kind, Place, Update};
-use crate::workloads::{Snapshot, WorkloadWatches};
+use crate::watch::{self, Change, Event, Failure};
+use crate::workloads::WorkloadWatches;
 
 /// The most nodes whose pods are watched.
 const WATCHED_DRAINS: usize = 100;
@@ -38,7 +38,7 @@ pub struct Observer {
     index: Index,
     changes: SelectAll<BoxStream<'static, Change>>,
     workloads: WorkloadWatches,
-    snapshots: mpsc::Receiver<Snapshot>,
+
     /// The only nodes whose pods are of interest, if not all are.
     focus: Option<BTreeSet<String>>,
     /// The nodes whose pods wait for a free watch.
@@ -77,17 +77,16 @@ impl Observer {
     pub async fn start(client: Client, charter: &Charter, focus: Option<BTreeSet<String>>) -> anyhow::Result<Self> {
         let reader = Reader { client, namespace: charter.settings.namespace.as_str().into() };
         let watches = watch::all(&reader, charter.nodewright_namespace.as_deref());
-        let (workloads, snapshots) = WorkloadWatches::new(reader.clone());
+        let workloads = WorkloadWatches::new(reader.clone());
         let mut fleet = Fleet::new(charter.settings.clone());
         // Tenancy only orders a queue, and an onlooker admits nobody from it.
         fleet.set_has_survey(true);
         let (kinds, changes) = (watches.len(), futures::stream::select_all(watches));
         let mut observer = Self {
             reader,
-            index: Index::new(fleet),
+            index: Index::new(fleet, ObjectCache::default()),
             changes,
             workloads,
-            snapshots,
             focus,
             unwatched: BTreeSet::new(),
             gaps: BTreeMap::new(),
@@ -95,14 +94,17 @@ impl Observer {
 
         while observer.index.kinds_listed() < kinds {
             match observer.changes.select_next_some().await {
-                Change::Failed(failure)
-                    if matches!(failure.kind, Kind::Config(_) | Kind::Rival | Kind::RivalRepairer) =>
+                Err(failure)
+                    if matches!(
+                        failure.kind,
+                        Kind::ConfigMap(_) | Kind::NodeWrightLease | Kind::NvSentinelDeployment
+                    ) =>
                 {
-                    observer.index.watched(Change::ListEnds(failure.kind));
+                    observer.index.handle_event(Event::ListEnds(failure.kind));
                     observer.gaps.insert(failure.kind, describe(&failure));
                 }
-                Change::Failed(failure) => return Err(anyhow!(describe(&failure))),
-                change => observer.index.watched(change),
+                Err(failure) => return Err(anyhow!(describe(&failure))),
+                Ok(event) => observer.index.handle_event(event),
             }
         }
         observer.reflect();
@@ -117,7 +119,7 @@ impl Observer {
     }
 
     fn awaits_pods(&self) -> bool {
-        self.workloads.nodes().any(|node| self.fleet().facts(node).is_some_and(|facts| facts.workloads.is_none()))
+        self.workloads.feeds.keys().any(|node| self.fleet().facts(node).is_some_and(|facts| facts.workloads.is_none()))
     }
 
     /// Waits until something has changed, and takes it in. Nothing is lost if this is dropped.
@@ -127,25 +129,28 @@ impl Observer {
                 let ready = std::iter::from_fn(|| self.changes.next().now_or_never().flatten()).take(BURST);
                 std::iter::once(change).chain(ready).collect::<Vec<_>>().into_iter().for_each(|it| self.take(it));
             }
-            Some(snapshot) = self.snapshots.recv() => self.workloads.deliver(snapshot, &mut self.index.fleet),
+            (node, workloads) = self.workloads.feeds.next() => self.index.set_workloads(&node, Some(workloads)),
         }
     }
 
     /// A watch that has lost its connection resumes without a word, so only a refusal leaves a gap.
     fn take(&mut self, change: Change) {
         match &change {
-            Change::Failed(failure) if is_refusal(failure) => _ = self.gaps.insert(failure.kind, describe(failure)),
-            Change::ListEnds(kind) | Change::Update(Update { kind, .. }) => _ = self.gaps.remove(kind),
-            Change::Failed(_) | Change::ListBegins(_) => {}
+            Err(failure) if is_refusal(failure) => _ = self.gaps.insert(failure.kind, describe(failure)),
+            Ok(Event::ListEnds(kind)) => _ = self.gaps.remove(kind),
+            Ok(Event::Update(update)) => _ = self.gaps.remove(&update.key.kind),
+            _ => {}
         }
-        self.index.watched(change);
+        change.map_or_else(|failure| failure.warn(), |event| self.index.handle_event(event));
     }
 
     fn flush(&mut self, now: Timestamp) {
-        let Index { pools, fleet, .. } = &mut self.index;
-        pools.flush(fleet, now);
+        self.index.flush(now);
+        let Index { cache: ObjectCache { pools, new_faults, changed_rollouts, .. }, fleet, .. } = &mut self.index;
+        // Only the leader announces these.
+        (*new_faults, *changed_rollouts) = Default::default();
         // Somebody who may not read the latches still has each policy's word for its own.
-        if self.gaps.contains_key(&Kind::Config(Place::Ours)) {
+        if self.gaps.contains_key(&Kind::ConfigMap(Owner::Haulout)) {
             for (policy, _) in pools.objects() {
                 let mut conditions = policy.status.iter().flat_map(|status| &status.conditions);
                 let tripped = conditions.any(|it| it.type_ == "BreakerTripped" && it.status == "True");
@@ -153,8 +158,6 @@ impl Observer {
                 fleet.set_breaker(&name, Some(Breaker { tripped, ..fleet.breaker(&name) }));
             }
         }
-        self.index.assess();
-        self.index.catalog.flush(&mut self.index.fleet, now);
     }
 
     /// Plans the nodes that have changed, or whose time has come.
@@ -164,15 +167,17 @@ impl Observer {
         for (node, wants_pods) in self.index.fleet.reflect(now) {
             if !wants_pods {
                 self.unwatched.remove(&node);
-                self.workloads.stop(&node, &mut self.index.fleet);
+                if self.workloads.feeds.stop(&node) {
+                    self.index.set_workloads(&node, None);
+                }
             } else if self.focus.as_ref().is_none_or(|focus| focus.contains(&node)) {
                 self.unwatched.insert(node);
             }
         }
-        while self.workloads.nodes().len() < WATCHED_DRAINS
+        while self.workloads.feeds.keys().len() < WATCHED_DRAINS
             && let Some(node) = self.unwatched.pop_first()
         {
-            self.workloads.start(&node);
+            self.workloads.start(node);
         }
     }
 
@@ -182,31 +187,31 @@ impl Observer {
 
     /// The object that is acted on under `name`.
     pub fn rollout(&self, name: &str) -> Option<&RolloutObject> {
-        self.index.catalog.active(name).map(AsRef::as_ref)
+        self.index.cache.catalog.active(name).map(AsRef::as_ref)
     }
 
     /// Each policy, and why its present version is refused if it is.
     pub fn policies(&self) -> impl Iterator<Item = (&FleetPolicy, Option<&str>)> {
-        self.index.pools.objects()
+        self.index.cache.pools.objects()
     }
 
     pub fn surface(&self, node: &str) -> Option<&Surface> {
-        self.index.surfaces.get(node).map(Box::as_ref)
+        self.index.cache.surfaces.get(node).map(Box::as_ref)
     }
 
     /// What the node's agent and other monitors have written.
     pub fn reports(&self, node: &str) -> Option<&Reports> {
-        self.index.reports.get(node).map(AsRef::as_ref)
+        self.index.cache.reports.get(node).map(AsRef::as_ref)
     }
 
     /// The node's open faults, as its policy sees them.
     pub fn health(&self, node: &str) -> Option<&Health> {
-        self.index.events.get(node).map(|events| &**events)
+        self.index.cache.events.get(node).map(|events| &**events)
     }
 
     /// The namespace in which NodeWright's operator holds its Lease.
     pub fn rival(&self) -> Option<&str> {
-        self.index.catalog.rival()
+        self.index.cache.catalog.rival()
     }
 
     /// Why some kinds are missing from the picture.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::{CompiledPolicy, PoolNews, StoredBreaker};
-use haulout_planner::{Breaker, Fleet, Mode};
+use haulout_controller::Fleet;
+use haulout_planner::{Breaker, Mode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};

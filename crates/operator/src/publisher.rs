@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::cache::Index;
 use crate::client::Cluster;
-use crate::index::Index;
 use crate::publication::{Chore, Publication};
 
 /// The least time between two writes of one status. A large rollout's is longer, by its size.
@@ -45,7 +45,7 @@ impl Published {
 
     /// What to write, in order. `None` while some nodes have yet to report on this version of the rollout.
     fn chores(&mut self, object: &RolloutObject, index: &Index, cluster: &Cluster) -> Option<Vec<Chore>> {
-        let (catalog, now) = (&index.catalog, Timestamp::now());
+        let (catalog, now) = (&index.cache.catalog, Timestamp::now());
         let mut object = object.clone();
         if let Some((_, sent)) =
             self.sent.as_ref().filter(|(v, _)| object.metadata.resource_version.as_ref() == Some(v))
@@ -96,9 +96,11 @@ impl Publisher {
         waiting.filter_map(|state| state.not_before).min()
     }
 
-    pub fn publish(&mut self, index: &mut Index, changed: BTreeSet<String>) {
-        for name in changed.into_iter().chain(index.fleet.take_changed_summaries()) {
-            if index.catalog.active(&name).is_none() {
+    pub fn publish(&mut self, index: &mut Index) {
+        for name in
+            std::mem::take(&mut index.cache.changed_rollouts).into_iter().chain(index.fleet.take_changed_summaries())
+        {
+            if index.cache.catalog.active(&name).is_none() {
                 self.cluster.metrics.rollouts.forget(&name);
             }
             self.stale.extend(Group::ALL.map(|group| RolloutKey { group, name: name.clone() }));
@@ -109,7 +111,7 @@ impl Publisher {
             if state.busy || state.not_before.is_some_and(|time| now < time) {
                 return true;
             }
-            let Some(object) = index.catalog.object(key) else {
+            let Some(object) = index.cache.catalog.object(key) else {
                 self.rollouts.remove(key);
                 return false;
             };
@@ -132,7 +134,7 @@ impl Publisher {
             match (chore, &stored) {
                 (Chore::Config, _) if !failed => state.configured = rollout.revision(),
                 (Chore::Status(status), Some(stored)) => {
-                    state.sent = Some((stored.version.to_string(), *status));
+                    state.sent = Some((stored.version.0.to_string(), *status));
                     state.not_before = Some(Instant::now() + state.interval());
                 }
                 _ => {}
@@ -141,7 +143,7 @@ impl Publisher {
         if failed {
             state.not_before = Some(Instant::now() + RETRY);
         }
-        stored.into_iter().for_each(|stored| index.learned(stored));
+        stored.into_iter().for_each(|stored| index.learn(stored));
         self.stale.insert(rollout.key());
     }
 }

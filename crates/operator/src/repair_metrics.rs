@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use haulout_controller::Decision;
 use haulout_planner::{
-    Decision, Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
+    Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
     RequestProgress, Task, Working,
 };
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::index::NewFault;
+use crate::cache::NewFault;
 
 type Labels = Vec<(&'static str, String)>;
 type Series = BTreeMap<(&'static str, Labels), f64>;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use haulout_controller::Object;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{ListParams, PostParams};
@@ -14,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use crate::client::{REQUEST_TIMEOUT, Reader};
-use crate::watch::{Change, Content, Fact, Update};
+use crate::watch::{Change, Content, Event, Fact, Update};
 
 /// Where their charts install them. A tenant cannot make a namespace.
 const HOMES: [&str; 3] = ["nodewright", "nvsentinel", "skyhook"];
@@ -39,7 +40,7 @@ pub fn vetted(
     let vetter = Vetter { cluster: cluster.clone(), trusted, verdicts: BTreeMap::new() };
     let vetted = stream::unfold((changes, vetter), async |(mut changes, mut vetter)| {
         let mut change = changes.next().await?;
-        if let Change::Update(update) = &mut change
+        if let Ok(Event::Update(update)) = &mut change
             && !vetter.believes(update).await
         {
             update.content = Content::Absent;
@@ -50,12 +51,14 @@ pub fn vetted(
 }
 
 impl Vetter {
-    async fn believes(&mut self, Update { name, content, .. }: &Update) -> bool {
-        let namespace = name.split('/').next().unwrap_or_default();
+    async fn believes(&mut self, Update { key, content, .. }: &Update) -> bool {
+        let namespace = key.name.split('/').next().unwrap_or_default();
         self.verdicts.retain(|_, (at, _)| at.elapsed() < VERDICT_LIFETIME);
         match (content, self.verdicts.get(namespace)) {
             _ if self.trusted.iter().any(|trusted| trusted == namespace) => true,
-            (Content::Present(_, Fact::RivalRepairer(account)), _) => self.is_empowered(namespace, Some(account)).await,
+            (Content::Present(_, Object::Cached(Fact::RivalRepairer(account))), _) => {
+                self.is_empowered(namespace, Some(account)).await
+            }
             (Content::Present(..), Some((_, verdict))) => *verdict,
             (Content::Present(..), None) => {
                 let verdict = self.is_empowered(namespace, None).await;

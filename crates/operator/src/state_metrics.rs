@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use haulout_api::FleetPolicy;
+use haulout_controller::Decision;
 use haulout_health::Vision;
-use haulout_planner::Decision;
 use kube::ResourceExt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;

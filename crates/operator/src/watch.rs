@@ -18,14 +18,16 @@ use haulout_api::{
     ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHold, NodeReport, NodeWright,
     RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node, pod,
 };
-use haulout_planner::{Ask, ClaimId, Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
+use haulout_controller::{Key, Kind, Object, Owner, Version};
+use haulout_planner::{Group, Node, RequestKind};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as k8s;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use tracing::warn;
 
 use crate::client::Reader;
 use crate::digest::Digest;
@@ -39,41 +41,18 @@ const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 /// The names of NVSentinel's charts that cordon nodes or carry out requests.
 const RIVAL_REPAIRERS: &str = "fault-quarantine,fault-quarantine-module,janitor";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Node,
-    Health,
-    Report,
-    WorkPod,
-    Incident,
-    Request(RequestKind),
-    Hold,
-    Validation,
-    Policy,
-    Rollout(Group),
-    Deployment(Group),
-    Config(Place),
-    Rival,
-    RivalRepairer,
-}
+pub type Event = haulout_controller::Event<Fact>;
+pub type Update = haulout_controller::Update<Fact>;
+pub type Content = haulout_controller::Content<Fact>;
+/// After a failure, the watch tries again by itself.
+pub type Change = Result<Event, Box<Failure>>;
 
-/// Whose namespace a ConfigMap is in. Ours counts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    Ours,
-    NodeWrights,
-}
-
+/// What the cache keeps of an object.
 #[derive(Clone, Debug)]
 pub enum Fact {
     Node(Box<(Node, Surface)>),
     Health(Box<NodeHealthSpec>),
-    WorkPod(WorkPod),
     Report(NodeReportSpec),
-    Incident(Option<Box<OpenIncident>>, Option<Box<PastIncident>>),
-    Request(RequestKind, Box<Request>),
-    /// By node.
-    Asks(ClaimId, Vec<(String, Ask)>),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
     /// A part of NVSentinel that has pods, or is about to, with their ServiceAccount.
@@ -85,38 +64,22 @@ pub enum Fact {
     Rival(Timestamp),
 }
 
-/// One version of one object.
-#[derive(Debug)]
-pub struct Update {
-    pub kind: Kind,
-    pub name: String,
-    pub version: u64,
-    pub content: Content,
-}
-
-#[derive(Clone, Debug)]
-pub enum Content {
-    /// With the name of the node that it is about, if any.
-    Present(Option<String>, Fact),
-    /// Deleted, or of no further interest.
-    Absent,
-    Unreadable(String),
-}
-
-#[derive(Debug)]
-pub enum Change {
-    ListBegins(Kind),
-    Update(Update),
-    ListEnds(Kind),
-    /// The watch tries again by itself.
-    Failed(Box<Failure>),
-}
-
 #[derive(Debug)]
 pub struct Failure {
     pub kind: Kind,
     pub plural: String,
     pub error: watcher::Error,
+}
+
+impl Failure {
+    pub fn warn(&self) {
+        let Self { plural, error, .. } = self;
+        warn!(%error, "cannot watch {plural}; if they are not found, run `haulout crds | kubectl apply -f -`");
+    }
+}
+
+fn cached(node: Option<String>, fact: Fact) -> Content {
+    Content::Present(node, Object::Cached(fact))
 }
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
@@ -135,11 +98,11 @@ fn header(kind: Kind, object: &impl Resource) -> Update {
     let version = object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
     let name = match (kind, object.namespace()) {
         // Every rival's Lease has the same name.
-        (Kind::Rival, Some(namespace)) => namespace,
-        (Kind::RivalRepairer, Some(namespace)) => format!("{namespace}/{}", object.name_any()),
+        (Kind::NodeWrightLease, Some(namespace)) => namespace,
+        (Kind::NvSentinelDeployment, Some(namespace)) => format!("{namespace}/{}", object.name_any()),
         _ => object.name_any(),
     };
-    Update { kind, name, version, content: Content::Absent }
+    Update { key: Key { kind, name }, version: Version(version), content: Content::Absent }
 }
 
 macro_rules! watched {
@@ -155,19 +118,19 @@ macro_rules! watched {
     };
 }
 
-watched!(k8s::Node, Kind::Node, |n| Content::Present(Some(n.name_any()), Fact::Node(Box::new(node::decode(n)))));
+watched!(k8s::Node, Kind::Node, |n| cached(Some(n.name_any()), Fact::Node(Box::new(node::decode(n)))));
 watched!(NodeHealth, Kind::Health, |health| {
     let (name, mut report) = (health.name_any(), Box::new(health.spec));
     report.health.share();
     report.monitors.share();
-    Content::Present(Some(name), Fact::Health(report))
+    cached(Some(name), Fact::Health(report))
 });
 watched!(k8s::Pod, Kind::WorkPod, |p| {
-    Content::Present(pod::node_of(&p).map(str::to_owned), Fact::WorkPod(pod::to_work_pod(&p)))
+    Content::Present(pod::node_of(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
 });
-watched!(NodeReport, Kind::Report, |report| Content::Present(Some(report.name_any()), Fact::Report(report.spec)));
+watched!(NodeReport, Kind::Report, |report| cached(Some(report.name_any()), Fact::Report(report.spec)));
 watched!(Incident, Kind::Incident, |incident| {
-    let fact = Fact::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
+    let fact = Object::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
     Content::Present(Some(incident.spec.node_name), fact)
 });
 watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&object));
@@ -176,36 +139,36 @@ watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object))
 watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |object| request(&object));
 watched!(NodeHold, Kind::Hold, |object| asks(&object));
 watched!(ValidationRequest, Kind::Validation, |object| asks(&object));
-watched!(FleetPolicy, Kind::Policy, |policy| Content::Present(None, Fact::Policy(Box::new(policy))));
-watched!(Deployment, Kind::RivalRepairer, |deployment| {
+watched!(FleetPolicy, Kind::Policy, |policy| cached(None, Fact::Policy(Box::new(policy))));
+watched!(Deployment, Kind::NvSentinelDeployment, |deployment| {
     let account = deployment.spec.as_ref().and_then(|it| it.template.spec.as_ref()?.service_account_name.clone());
     let fact = Fact::RivalRepairer(account.unwrap_or_else(|| "default".to_owned()));
-    if is_rival_repairer(&deployment) { Content::Present(None, fact) } else { Content::Absent }
+    if is_rival_repairer(&deployment) { cached(None, fact) } else { Content::Absent }
 });
-watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
-watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| Content::Present(None, Fact::Rollout(Box::new(r.into()))));
+watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| cached(None, Fact::Rollout(Box::new(r.into()))));
+watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| cached(None, Fact::Rollout(Box::new(r.into()))));
 
-watched!(NodeWrightPolicy, Kind::Deployment(Group::NodeWright), |p| Content::Present(
+watched!(NodeWrightPolicy, Kind::DeploymentPolicy(Group::NodeWright), |p| cached(
     None,
     Fact::Deployment(Group::NodeWright, p.spec.0.into())
 ));
-watched!(SkyhookPolicy, Kind::Deployment(Group::Skyhook), |p| Content::Present(
+watched!(SkyhookPolicy, Kind::DeploymentPolicy(Group::Skyhook), |p| cached(
     None,
     Fact::Deployment(Group::Skyhook, p.spec.0.into())
 ));
-watched!(k8s::ConfigMap, Kind::Config(Place::Ours), |map| {
+watched!(k8s::ConfigMap, Kind::ConfigMap(Owner::Haulout), |map| {
     let fact = StoredConfig::of(&map).map(Fact::Config).or_else(|| StoredBreaker::of(&map).map(Fact::Breaker));
-    fact.map_or(Content::Absent, |fact| Content::Present(None, fact))
+    fact.map_or(Content::Absent, |fact| cached(None, fact))
 });
-watched!(Lease, Kind::Rival, |lease| held_until(lease)
-    .map_or(Content::Absent, |t| Content::Present(None, Fact::Rival(t))));
+watched!(Lease, Kind::NodeWrightLease, |lease| held_until(lease)
+    .map_or(Content::Absent, |t| cached(None, Fact::Rival(t))));
 
 fn request<R: RequestObject>(object: &R) -> Content {
-    Content::Present(Some(object.node_name().to_owned()), Fact::Request(R::KIND, Box::new(object.to_request())))
+    Content::Present(Some(object.node_name().to_owned()), Object::Request(R::KIND, Box::new(object.to_request())))
 }
 
 fn asks<A: AskObject + ResourceExt>(object: &A) -> Content {
-    Content::Present(None, Fact::Asks(A::claim(object.name_any()), object.to_asks()))
+    Content::Present(None, Object::Asks(A::claim(object.name_any()), object.to_asks()))
 }
 
 /// `janitor` is a common name, so the image must be NVSentinel's too.
@@ -254,7 +217,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
     ];
     watches.extend(nodewright_namespace.map(|namespace| {
         let api = Api::namespaced(cluster.client.clone(), namespace);
-        changes_as::<k8s::ConfigMap>(Kind::Config(Place::NodeWrights), api, everything())
+        changes_as::<k8s::ConfigMap>(Kind::ConfigMap(Owner::NodeWright), api, everything())
     }));
     watches
 }
@@ -265,14 +228,18 @@ fn changes<K: Watched>(api: Api<Digest<K>>, config: watcher::Config) -> BoxStrea
 
 fn changes_as<K: Watched>(kind: Kind, api: Api<Digest<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
     let changes = watcher::watcher(api, config).retrying(K::plural(&()).into_owned()).map(move |event| match event {
-        Ok(Event::Init) => Change::ListBegins(kind),
-        Ok(Event::InitDone) => Change::ListEnds(kind),
-        Ok(Event::Delete(object)) => Change::Update(header(kind, &object)),
-        Ok(Event::Apply(object) | Event::InitApply(object)) => {
+        Ok(watcher::Event::Init) => Ok(Event::ListBegins(kind)),
+        Ok(watcher::Event::InitDone) => Ok(Event::ListEnds(kind)),
+        Ok(watcher::Event::Delete(object)) => Ok(Event::Update(header(kind, &object))),
+        Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
             let header = header(kind, &object);
-            Change::Update(Update { content: object.content, ..header })
+            if let Content::Unreadable(error) = &object.content {
+                let name = &header.key.name;
+                warn!(?kind, name, error, "cannot read this object, so its last readable version stays in force");
+            }
+            Ok(Event::Update(Update { content: object.content, ..header }))
         }
-        Err(error) => Change::Failed(Box::new(Failure { kind, plural: K::plural(&()).into_owned(), error })),
+        Err(error) => Err(Box::new(Failure { kind, plural: K::plural(&()).into_owned(), error })),
     });
     changes.boxed()
 }

@@ -1,8 +1,7 @@
 //! Haulout's decisions. Nothing here does I/O or reads a clock: values go in and values come out.
 //!
-//! [`plan`] decides everything about one node from its [`Facts`]. [`Fleet`] keeps the facts of every node, shares
-//! out the budgets and says which node to act on next. The caller stores a [`Plan`]'s state first, guarded by the
-//! version of the Node that it was planned from, and only then carries out its effects.
+//! [`plan`] decides everything about one node from its [`Facts`]. [`Ledger`] shares out the budgets among
+//! the nodes. The controller stores a [`Plan`]'s state first, and only then carries out its effects.
 
 mod admission;
 mod arbitrate;
@@ -10,9 +9,7 @@ mod claims;
 mod digest;
 mod drain;
 mod effect;
-mod fleet;
-mod history;
-pub mod invariants;
+
 mod model;
 mod needs;
 mod neighbours;
@@ -25,12 +22,13 @@ mod view;
 mod wind_down;
 
 pub use admission::{
-    BatchState, ControlPlaneNode, Grants, Origin, Peers, Place, PoolReport, Priority, Seat, Standing, Turn, Urgency,
+    BatchState, ControlPlaneNode, Grant, Grants, Ledger, Origin, Peers, Place, PoolReport, Priority, Seat, Standing,
+    Turn, Urgency,
 };
 pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, Order};
-pub use fleet::{Decision, Fleet, Forecast, Mistake, NO_NODE_SELECTED, Outing, Standstill};
+
 pub use model::*;
 pub use plan::{Plan, plan};
 pub use reason::*;

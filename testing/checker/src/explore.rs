@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 
-use haulout_planner::invariants::Violation;
+use haulout_checker::invariants::Violation;
 use jiff::SignedDuration;
 
 use crate::world::{Disturbance, Outcome, Step, World};

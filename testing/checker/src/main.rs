@@ -16,9 +16,9 @@ use std::time::Instant;
 use self::simulate::simulate;
 
 const USAGE: &str = "\
-usage: haulout-model check [WORLD [DISTURBANCES]]   explore the small worlds, or one of them
-       haulout-model simulate SEEDS [FIRST]         run that many seeds
-       haulout-model replay SEED [NODE]             print every step of one seed, or those that bear on one node";
+usage: haulout-checker check [WORLD [DISTURBANCES]]   explore the small worlds, or one of them
+       haulout-checker simulate SEEDS [FIRST]         run that many seeds
+       haulout-checker replay SEED [NODE]             print every step of one seed, or those that bear on one node";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

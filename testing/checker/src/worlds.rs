@@ -1,11 +1,12 @@
 //! The small worlds. Each is explored in full: every order of steps, with any of its disturbances at any moment.
 
+use haulout_controller::memory::Watch;
 use haulout_planner::{Allowance, InterruptKind, Means, Mode, Policy, RequestKind, Rollout, Trigger};
 
 use crate::explore::{Counterexample, Counts, explore};
 use crate::specs::{self, package, rollout};
 use crate::world::Disturbance::{self, *};
-use crate::world::{Admission, Ailment, Kind, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
+use crate::world::{Admission, Ailment, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -52,7 +53,7 @@ fn tuning() -> Rollout {
 }
 
 /// All that can go wrong between the operator and the API server, for these nodes and these watches.
-fn protocol(nodes: usize, kinds: &[Kind]) -> Vec<Disturbance> {
+fn protocol(nodes: usize, kinds: &[Watch]) -> Vec<Disturbance> {
     let troubles = [Trouble::Refused, Trouble::ReplyLost, Trouble::Delayed, Trouble::Deposed];
     let mishaps = (0..nodes).flat_map(|node| troubles.map(|trouble| Mishap(node, trouble)));
     mishaps.chain(kinds.iter().copied().map(Lag)).chain([Crash]).collect()
@@ -83,7 +84,7 @@ pub fn short() -> Vec<Scenario> {
             name: "update",
             setup: setup(1, vec![driver()], |_| {}),
             prologue: Vec::new(),
-            disturbances: with(protocol(1, &[Kind::Node, Kind::Pod]), [Cordon(0), Uncordon(0), Straggler(0)]),
+            disturbances: with(protocol(1, &[Watch::Node, Watch::Pod]), [Cordon(0), Uncordon(0), Straggler(0)]),
             most: 1,
         },
         Scenario {
@@ -92,6 +93,13 @@ pub fn short() -> Vec<Scenario> {
             prologue: vec![sick(0)],
             disturbances: vec![Crash, Uncordon(0), Recover(0)],
             most: 1,
+        },
+        Scenario {
+            name: "cleared-fault",
+            setup: setup(1, Vec::new(), |_| {}),
+            prologue: vec![sick(0)],
+            disturbances: vec![Lag(Watch::Report), Clear(0)],
+            most: 2,
         },
         Scenario {
             name: "two-crashes",
@@ -132,7 +140,7 @@ pub fn short() -> Vec<Scenario> {
             name: "blind-monitor",
             setup: setup(1, vec![driver()], |_| {}),
             prologue: Vec::new(),
-            disturbances: vec![Blind(0, true), Lag(Kind::Health)],
+            disturbances: vec![Blind(0, true), Lag(Watch::Health)],
             most: 2,
         },
         Scenario {
@@ -153,16 +161,16 @@ pub fn short() -> Vec<Scenario> {
 }
 
 pub fn long() -> Vec<Scenario> {
-    let rolling = [Kind::Node, Kind::Pod, Kind::Workload];
-    let repairing = [Kind::Node, Kind::Pod, Kind::Health, Kind::Request, Kind::Incident];
-    let repair = |name, ailment, amend: fn(&mut Policy), kinds: &[Kind]| Scenario {
+    let rolling = [Watch::Node, Watch::Pod, Watch::Workload];
+    let repairing = [Watch::Node, Watch::Pod, Watch::Health, Watch::Request, Watch::Incident];
+    let repair = |name, ailment, amend: fn(&mut Policy), kinds: &[Watch]| Scenario {
         name,
         setup: setup(1, Vec::new(), amend),
         prologue: vec![Fault(0, ailment)],
         disturbances: with(protocol(1, kinds), [Uncordon(0), Recover(0), Fault(0, ailment), Deadline]),
         most: 1,
     };
-    let delegating = [Kind::Node, Kind::Health, Kind::Delegate];
+    let delegating = [Watch::Node, Watch::Health, Watch::Delegate];
     vec![
         repair("reboot", Ailment::Reboot, |_| {}, &repairing),
         repair("provider", Ailment::Reboot, by_provider, &repairing),
@@ -193,7 +201,7 @@ pub fn long() -> Vec<Scenario> {
                 JobEnds(1),
                 Mishap(0, Trouble::ReplyLost),
                 Mishap(0, Trouble::Deposed),
-                Lag(Kind::Workload),
+                Lag(Watch::Workload),
             ],
             most: 2,
         },
@@ -201,14 +209,14 @@ pub fn long() -> Vec<Scenario> {
             name: "lost-cordon",
             setup: quarantining(2),
             prologue: vec![sick(0), sick(1)],
-            disturbances: vec![Lag(Kind::Node), Mishap(0, Trouble::ReplyLost), Recover(0)],
+            disturbances: vec![Lag(Watch::Node), Mishap(0, Trouble::ReplyLost), Recover(0)],
             most: 3,
         },
         Scenario {
             name: "lost-pod",
             setup: setup(1, Vec::new(), |_| {}),
             prologue: vec![Request(0, RequestKind::Reboot)],
-            disturbances: vec![Lag(Kind::Pod), Mishap(0, Trouble::ReplyLost), Withdraw(0)],
+            disturbances: vec![Lag(Watch::Pod), Mishap(0, Trouble::ReplyLost), Withdraw(0)],
             most: 3,
         },
         Scenario {
@@ -229,7 +237,10 @@ pub fn long() -> Vec<Scenario> {
             name: "budget",
             setup: quarantining(2),
             prologue: vec![sick(0), sick(1)],
-            disturbances: with(protocol(2, &[Kind::Node, Kind::Health]), [Recover(0), Cordon(1), Uncordon(0), Blip(1)]),
+            disturbances: with(
+                protocol(2, &[Watch::Node, Watch::Health]),
+                [Recover(0), Cordon(1), Uncordon(0), Blip(1)],
+            ),
             most: 2,
         },
         Scenario {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use haulout_planner::invariants::{Actor, Checker, Happening, Stakes};
+use haulout_checker::invariants::{Actor, Checker, Happening, Stakes};
 use haulout_sandbox::{Entry, Event, Kind, Object, Timeline};
 
 use super::{BUDGET, Trial};

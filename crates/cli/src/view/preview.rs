@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use haulout_controller::{Fleet, Outing, Standstill, forecast};
 use haulout_operator::{Observer, Proposal};
-use haulout_planner::{Blocker, ClaimId, Fleet, Obstacle, Outing, Person, PodId, Reason, Standstill};
+use haulout_planner::{Blocker, ClaimId, Obstacle, Person, PodId, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ListParams;
@@ -127,7 +128,7 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
     let paused = paused.map(|name| format!("rollout/{name} is paused, so it starts nothing until it is resumed"));
     let warnings = mistakes(&fleet).chain(paused).collect();
 
-    let forecast = fleet.forecast(now);
+    let forecast = forecast(fleet, now);
     if forecast.is_cut_short {
         bail!("the fleet would not come to rest, so there is no forecast; see `haulout status`");
     }

@@ -8,7 +8,8 @@ use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_api::pod::{node_of, to_workload};
 use haulout_api::rollout::RolloutObject;
 use haulout_api::tenant::{Tenant, tenancies};
-use haulout_planner::{Fleet, Group, PodId, Workload};
+use haulout_controller::{Cache, Fleet, Key, Kind};
+use haulout_planner::{Group, PodId, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -17,7 +18,7 @@ use kube::api::ListParams;
 use super::Observer;
 use crate::list_each;
 use crate::survey::{self, UNFINISHED};
-use crate::watch::{Fact, Kind};
+use crate::watch::Fact;
 
 /// An object as it would be stored, but for its generation.
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ impl Observer {
     pub async fn suppose(mut self, proposals: Vec<Proposal>) -> Result<Fleet> {
         for proposal in proposals {
             let (kind, name, fact) = self.as_applied(proposal)?;
-            self.index.remember(kind, name, None, fact);
+            self.index.cache.set(&Key { kind, name }, Some(fact), &mut self.index.fleet);
         }
         self.flush(Timestamp::now());
 
@@ -49,7 +50,7 @@ impl Observer {
         let listed = list_each(&self.reader.all(), ListParams::default().fields(UNFINISHED), take).await;
         listed.context("cannot list the cluster's pods")?;
         let mut tenancies = tenancies(tenants.iter());
-        for node in self.index.surfaces.keys() {
+        for node in self.index.cache.surfaces.keys() {
             self.index.fleet.observe(node, |facts| {
                 facts.workloads = Some(workloads.remove(node).unwrap_or_default());
                 facts.tenancy = tenancies.remove(node).unwrap_or_default();
@@ -61,7 +62,7 @@ impl Observer {
     fn as_applied(&self, proposal: Proposal) -> Result<(Kind, String, Fact)> {
         Ok(match proposal {
             Proposal::Rollout(mut rollout) => {
-                if let Some(stored) = self.index.catalog.object(&rollout.key()) {
+                if let Some(stored) = self.index.cache.catalog.object(&rollout.key()) {
                     rollout.metadata.generation = Some(stored.generation() + i64::from(stored.spec != rollout.spec));
                 }
                 (Kind::Rollout(rollout.group), rollout.name().to_owned(), Fact::Rollout(rollout))
@@ -73,7 +74,7 @@ impl Observer {
             }
             Proposal::Deployment(group, name, spec) => {
                 spec.to_deployment(&name).map_err(|problem| anyhow!("DeploymentPolicy {name}: {problem}"))?;
-                (Kind::Deployment(group), name, Fact::Deployment(group, spec))
+                (Kind::DeploymentPolicy(group), name, Fact::Deployment(group, spec))
             }
         })
     }

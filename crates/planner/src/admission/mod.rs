@@ -175,7 +175,7 @@ pub enum Place {
 
 impl Standing {
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
-    pub(crate) fn retain(&mut self, earlier: &Self) {
+    pub fn retain(&mut self, earlier: &Self) {
         if let (Some((_, seat)), Some((_, Seat::Taken { since, origin }))) = (&mut self.seat, &earlier.seat) {
             let origin = match *seat {
                 Seat::Finishing => Origin::InService,
@@ -203,7 +203,7 @@ impl Standing {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Grant {
+pub enum Grant {
     Outage(Urgency),
     Batch {
         rollout: String,
@@ -240,7 +240,7 @@ fn news(told: &mut BTreeSet<String>, found: BTreeSet<String>, grant: fn(bool) ->
 }
 
 #[derive(Clone, Debug, Default, Hash)]
-pub(crate) struct Ledger {
+pub struct Ledger {
     pools: BTreeMap<String, Pool>,
     campaigns: BTreeMap<String, Campaign>,
     peers: PeerIndex,

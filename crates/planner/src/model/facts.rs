@@ -121,7 +121,7 @@ impl Config {
 
 impl Facts {
     /// A map that has been emptied keeps room for eleven entries, which is kilobytes on every node that was worked on.
-    pub(crate) fn shrink(&mut self) {
+    pub fn shrink(&mut self) {
         fn shrink<K, V>(map: &mut BTreeMap<K, V>) {
             if map.is_empty() {
                 *map = BTreeMap::new();

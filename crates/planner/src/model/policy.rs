@@ -81,7 +81,7 @@ impl Breaker {
         Self { closed_at, ..Self::default() }
     }
 
-    pub(crate) fn suspects(&self, check: &str) -> bool {
+    pub fn suspects(&self, check: &str) -> bool {
         self.tripped && (self.suspects.is_empty() || self.suspects.contains(check))
     }
 
@@ -92,7 +92,7 @@ impl Breaker {
 
 impl BreakerRule {
     /// For how long a check's fault still counts once it has cleared. A bad check may take hours to cross a pool.
-    pub(crate) fn memory(self) -> SignedDuration {
+    pub fn memory(self) -> SignedDuration {
         self.window.max(SignedDuration::from_hours(24))
     }
     pub fn threshold(self, nodes: usize) -> usize {

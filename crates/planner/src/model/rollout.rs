@@ -73,17 +73,17 @@ impl Rollout {
     }
 
     /// A deletion does too, or the failures that stopped an install would stop its uninstall.
-    pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
+    pub fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
         self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
     }
 
-    pub(crate) fn drops_pacing_of(&self, earlier: &Self) -> bool {
+    pub fn drops_pacing_of(&self, earlier: &Self) -> bool {
         self.deployment.is_none() && earlier.deployment.is_some() && self.halted.is_none()
     }
 
     /// Changes with whatever would change the work on a host, and with no other edit.
-    pub(crate) fn packages_digest(&self) -> String {
+    pub fn packages_digest(&self) -> String {
         let parts =
             self.packages.iter().map(|it| format!("{:?}", (it.id(), &it.fingerprint, &it.config, it.uninstall)));
         crate::digest(parts.collect::<Vec<_>>())

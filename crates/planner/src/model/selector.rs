@@ -45,3 +45,5 @@ impl Selector {
         })
     }
 }
+
+pub const NO_NODE_SELECTED: &str = "its selector matches no node; compare it with `kubectl get nodes --show-labels`";

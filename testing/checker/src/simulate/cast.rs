@@ -1,11 +1,12 @@
 //! A large world and its disturbances, drawn at random. Each feature is on in some seeds, in every mixture.
 
 use fastrand::Rng;
+use haulout_controller::memory::Watch;
 use haulout_planner::*;
 use jiff::civil::{Weekday, time};
 
 use crate::specs::{self, minutes, package};
-use crate::world::{Admission, Ailment, Disturbance, Kind, Mishap, NodeSetup, Setup, Shape};
+use crate::world::{Admission, Ailment, Disturbance, Mishap, NodeSetup, Setup, Shape};
 
 const ROLLOUTS: [&str; 3] = ["a", "b", "c"];
 const POOLS: [&str; 2] = ["p0", "p1"];
@@ -144,16 +145,20 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
     let rollout = pick(rng, &ROLLOUTS);
     let ailments = [A::Reboot, A::Reboot, A::Reset, A::Replace, A::HandOver, A::Reflash, A::Marks, A::Symptom];
     let mishaps = [self::Mishap::Refused, self::Mishap::ReplyLost, self::Mishap::Delayed];
+    let watches = {
+        use Watch::*;
+        [Node, Health, Report, Pod, Workload, Incident, Request, Ask, Delegate, Rollout, Policy]
+    };
     let weighted = [
         (2, Crash),
         (2, Mishap(node, self::Mishap::Deposed)),
         (50, Mishap(node, pick(rng, &mishaps))),
-        (12, Lag(pick(rng, &Kind::ALL))),
-        (8, Lag(pick(rng, &[Kind::Node, Kind::Pod]))),
+        (12, Lag(pick(rng, &watches))),
+        (8, Lag(pick(rng, &[Watch::Node, Watch::Pod]))),
         (4, Deadline),
         (3, Publish),
         (16, Fault(node, pick(rng, &ailments))),
-        (12, Recover(node)),
+        (12, pick(rng, &[Recover(node), Recover(node), Clear(node)])),
         (16, Uncordon(node)),
         (4, Cordon(node)),
         (8, Untaint(node)),

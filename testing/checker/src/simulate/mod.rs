@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use fastrand::Rng;
-use haulout_planner::invariants::Violation;
+use haulout_checker::invariants::Violation;
 use jiff::SignedDuration;
 
 use crate::world::{Step, World};
@@ -91,6 +91,6 @@ fn next_step(rng: &mut Rng, world: &World, busy: &mut BTreeSet<usize>) -> Option
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "seed {0}: {1}\n  to see every step: haulout-model replay {0}", self.seed, self.violation)
+        write!(f, "seed {0}: {1}\n  to see every step: haulout-checker replay {0}", self.seed, self.violation)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use haulout_planner::invariants::{Actor, Happening};
+use haulout_checker::invariants::{Actor, Happening};
+use haulout_controller::memory::Watch;
 use haulout_planner::*;
 use jiff::SignedDuration;
 
-use super::host::Power;
-use super::store::{Kind, Update};
+use super::host::{Power, workloads};
+
 use super::{Mishap, Outcome, World};
 use crate::specs;
 
@@ -19,7 +20,7 @@ pub const PERSONS_TAINT: &str = "reserved";
 pub enum Disturbance {
     /// The leader dies, and for a while there is none.
     Crash,
-    Lag(Kind),
+    Lag(Watch),
     /// It befalls the leader's next request for the node.
     Mishap(usize, Mishap),
     /// The leader's next timer fires, though others still have steps to take.
@@ -29,6 +30,8 @@ pub enum Disturbance {
 
     Fault(usize, Ailment),
     Recover(usize),
+    /// A person clears the node's faults, which its agent goes on reporting.
+    Clear(usize),
     /// The node is NotReady for a while.
     Blip(usize),
     Break(usize),
@@ -94,7 +97,8 @@ impl Disturbance {
         use Disturbance::*;
         match self {
             Mishap(node, _) | Fault(node, _) | Request(node, _) | Hold { node, .. } => Some(node),
-            Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node) | Replace(node) => Some(node),
+            Clear(node) | Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node)
+            | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
             Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
             Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | Rival => None,
@@ -109,12 +113,12 @@ impl World {
         let Some(index) = disturbance.node() else {
             return match disturbance {
                 _ if self.is_over => false,
-                Crash | Publish => self.leader.is_some(),
-                Lag(kind) => self.leader.as_ref().is_some_and(|leader| !leader.watches.lags(kind)),
+                Crash | Publish => self.cluster.is_led(),
+                Lag(watch) => self.cluster.is_led() && !self.lags(watch),
                 // The API server gives up on a request long before any deadline.
                 Deadline => self.wake_at().is_some() && self.late.is_empty(),
                 Upgrade(name) | Reconfigure(name) | Pause(name) | Delete(name) => {
-                    self.config.rollouts.get(name).is_some_and(|rollout| !rollout.deleting)
+                    self.cluster.config().rollouts.get(name).is_some_and(|rollout| !rollout.deleting)
                 }
                 _ => true,
             };
@@ -122,17 +126,17 @@ impl World {
         let (machine, stored) = (&self.machines[index], self.stored(index));
         let Some(Node { state, labels, .. }) = self.node(index).filter(|_| !self.is_over) else { return false };
         match disturbance {
-            Mishap(_, mishap) => self.execution(index).is_some_and(|execution| execution.can_suffer(mishap)),
+            Mishap(_, mishap) => self.in_flight.get(&index).is_some_and(|it| it.can_suffer(mishap)),
             Fault(..) | Blip(_) => machine.power == Power::Up,
-            Recover(_) => stored.faults().is_some_and(|faults| !faults.is_empty()),
+            Recover(_) | Clear(_) => stored.faults().is_some_and(|faults| !faults.is_empty()),
             Break(_) => !self.is_broken(index),
             // Only the time tells a straggler from a pinned pod that is back, or from one that a custom drain has seen.
             Straggler(_) => {
                 state.unschedulable
                     && !machine.is_pinned()
-                    && self.config.policy_for(labels).is_none_or(|it| it.drain.custom.is_none())
+                    && self.cluster.config().policy_for(labels).is_none_or(|it| it.drain.custom.is_none())
             }
-            JobEnds(_) => machine.workloads().next().is_some(),
+            JobEnds(_) => workloads(stored).next().is_some(),
             Cordon(_) => !state.unschedulable,
             Uncordon(_) => state.unschedulable,
             Taint(_) => !state.has_taint(&haulout_planner::Taint::no_schedule(PERSONS_TAINT)),
@@ -150,14 +154,15 @@ impl World {
             self.nudge();
         }
         match disturbance {
-            D::Crash => self.leader = None,
-            D::Lag(kind) => self.leader.iter_mut().for_each(|leader| leader.watches.lag(kind)),
+            D::Crash => self.crash(),
+            D::Lag(watch) => self.cluster.lag(watch),
             D::Mishap(node, mishap) => self.execute(node, Some(mishap))?,
             D::Deadline => self.tick()?,
             D::Publish => self.publish(),
 
             D::Fault(node, ailment) => self.raise(node, ailment),
             D::Recover(node) => self.recover(node),
+            D::Clear(node) => self.clear(node)?,
             D::Blip(node) => {
                 self.machine(node).power = Power::Unreachable;
                 let down = (false, true, Some(self.now));
@@ -190,7 +195,7 @@ impl World {
             D::Request(node, kind) => {
                 let name = self.machine(node).unique("asked");
                 let request = Request { uid: name.clone(), created: self.now, ..Request::default() };
-                self.write(node, Update::Request(RequestId { kind, name }, Some(request)));
+                self.edit(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request));
             }
             D::Hold { node, drains, pauses_work } => {
                 let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
@@ -199,13 +204,11 @@ impl World {
                 self.ask(node, ClaimId::Hold, Wish::Hold(hold));
             }
             D::Validate(node) => self.ask(node, ClaimId::Validation, Wish::Validate(Vec::new())),
-            D::Withdraw(node) => {
-                let Facts { requests, asks, .. } = self.stored(node).clone();
+            D::Withdraw(node) => self.edit(node, |facts| {
                 // A finalizer keeps a hand-over until the other system has finished.
-                let requests = requests.into_keys().filter(|id| id.kind != RequestKind::External);
-                requests.for_each(|id| self.write(node, Update::Request(id, None)));
-                asks.into_keys().for_each(|claim| self.write(node, Update::Ask(claim, None)));
-            }
+                facts.requests.retain(|id, _| id.kind == RequestKind::External);
+                facts.asks.clear();
+            }),
 
             D::Upgrade(name) => self.edit_packages(name, |package| package.version.insert(0, '1')),
             D::Reconfigure(name) => self.edit_packages(name, |it| it.config.entry("key".into()).or_default().push('x')),
@@ -218,23 +221,31 @@ impl World {
                     Freeze { from: self.now, until: self.now + SignedDuration::from_mins(20), reason: "sale".into() };
                 self.edit_policy(|policy| policy.calendar.get_or_insert_with(specs::any_time).freezes = vec![freeze]);
             }
-            D::Rival => self.set_rival(self.config.rival_repairer.is_none()),
+            D::Rival => {
+                let starts = self.cluster.config().rival_repairer.is_none();
+                self.cluster.set_rival_repairer(starts.then(|| "janitor".to_owned()));
+            }
         }
         Ok(())
     }
 
     fn raise(&mut self, node: usize, ailment: Ailment) {
         let id = self.machine(node).unique("fault");
-        let Facts { node: Some(Node { boot_id, .. }), health: Some(mut health), .. } = self.stored(node).clone() else {
-            return;
-        };
-        health.faults.insert(id.clone(), Fault { key: id.clone(), id, boot_id, ..specs::fault(ailment) });
-        self.write(node, Update::Health(Some(health)));
+        self.edit(node, |facts| {
+            let Facts { node: Some(Node { boot_id, .. }), health: Some(health), .. } = facts else { return };
+            let fault = Fault { key: id.clone(), id: id.clone(), boot_id: boot_id.clone(), ..specs::fault(ailment) };
+            health.faults.insert(id, fault);
+        });
     }
 
     pub(super) fn recover(&mut self, node: usize) {
-        let healthy = self.stored(node).health.clone().map(|health| Health { faults: Default::default(), ..health });
-        self.write(node, Update::Health(healthy));
+        self.edit(node, |facts| facts.health.iter_mut().for_each(|health| health.faults.clear()));
+    }
+
+    fn clear(&mut self, node: usize) -> Outcome {
+        let faults: Vec<_> = self.stored(node).faults().into_iter().flat_map(|it| it.keys().cloned()).collect();
+        self.cluster.edit(&self.machines[node].name, |it| it.cleared.get_or_insert_default().extend(faults.clone()));
+        faults.into_iter().try_for_each(|fault| self.happened(node, Happening::Cleared(fault)))
     }
 
     pub(super) fn uncordon(&mut self, node: usize) -> Outcome {
@@ -248,14 +259,15 @@ impl World {
 
     fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, wish: Wish) {
         let uid = self.machine(node).unique("ask");
-        self.write(node, Update::Ask(claim(uid.clone()), Some(Ask { uid, created: self.now, wish, shown: None })));
+        let ask = Ask { uid: uid.clone(), created: self.now, wish, shown: None };
+        self.edit(node, |facts| _ = facts.asks.insert(claim(uid), ask));
     }
 
     pub(super) fn edit_rollout(&mut self, name: &str, edit: impl FnOnce(&mut Rollout)) {
-        let mut rollout = Rollout::clone(&self.config.rollouts[name]);
+        let mut rollout = Rollout::clone(&self.cluster.config().rollouts[name]);
         edit(&mut rollout);
         self.nudge();
-        self.write_rollout(name, Some(rollout));
+        self.cluster.set_rollout(name, Some(rollout));
     }
 
     fn edit_packages(&mut self, name: &str, edit: impl Fn(&mut Package)) {
@@ -269,19 +281,13 @@ impl World {
     }
 
     fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {
-        let Some(mut policy) = self.config.policies.values().next().cloned() else { return };
+        let Some(mut policy) = self.cluster.config().policies.values().next().cloned() else { return };
         let before = policy.max_unavailable;
         edit(&mut policy);
         for node in (0..self.nodes()).filter(|_| before != policy.max_unavailable) {
             let most_out = before.of(self.nodes()).max(self.machines[node].most_out);
             Rc::make_mut(&mut self.machines[node]).most_out = most_out;
         }
-        self.write_policy(policy);
-    }
-
-    pub(super) fn set_rival(&mut self, is_running: bool) {
-        let rival = is_running.then(|| "janitor".to_owned());
-        self.leader.iter_mut().for_each(|leader| leader.fleet.set_rival_repairer(rival.clone()));
-        Rc::make_mut(&mut self.config).rival_repairer = rival;
+        self.cluster.set_policy(&policy.name.clone(), Some(policy));
     }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_planner::invariants::{Happening, Stakes};
+use haulout_checker::invariants::{Happening, Stakes};
 use haulout_planner::*;
 use jiff::Timestamp;
 
-use super::store::{Shown, Update};
 use super::{Admission, NodeSetup, Outcome, Shape, Step, World, name_of};
 
 #[derive(Clone, Default, Hash)]
@@ -15,11 +14,6 @@ pub struct Machine {
     pub pool: Option<String>,
     /// The largest budget that its pool has had before the present one.
     pub most_out: usize,
-    /// The API server's objects about it.
-    pub stored: Facts,
-    pub shown: Shown,
-    /// Every `Incident`, open or closed.
-    pub past: BTreeMap<String, PastIncident>,
     pub power: Power,
     pub launched: BTreeMap<String, Launched>,
     /// The provider's unfinished signals, each with its deadline.
@@ -61,6 +55,14 @@ pub struct Launched {
     pub is_late: bool,
 }
 
+pub fn live_pods(stored: &Facts) -> impl Iterator<Item = (&String, &WorkPod)> {
+    stored.work_pods.iter().filter(|(_, pod)| pod.is_live())
+}
+
+pub fn workloads(stored: &Facts) -> impl Iterator<Item = &Workload> {
+    stored.workloads.iter().flat_map(BTreeMap::values)
+}
+
 fn is_open(delegate: &Delegate) -> bool {
     matches!(delegate, Delegate::Present { status, .. } if status.is_empty())
 }
@@ -91,29 +93,17 @@ impl Machine {
         matches!(self.power, Power::ToldToReboot | Power::Rebooting | Power::ToldToEnd)
     }
 
-    pub fn live_pods(&self) -> impl Iterator<Item = (&String, &WorkPod)> {
-        self.stored.work_pods.iter().filter(|(_, pod)| pod.is_live())
-    }
-
-    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.stored.workloads.iter().flat_map(BTreeMap::values)
-    }
-
-    pub fn steps(&self, node: usize) -> Vec<Step> {
-        let Facts { delegates, requests, .. } = &self.stored;
+    pub fn steps(&self, node: usize, stored: &Facts) -> Vec<Step> {
+        let Facts { delegates, requests, .. } = stored;
         let is_up = self.power == Power::Up;
         let steps = [
-            (Step::Power(node), self.stored.node.is_none() || !is_up && self.power != Power::Terminated),
-            (Step::Vacate(node), is_up && self.workloads().any(|pod| pod.gone_by.is_some())),
+            (Step::Power(node), stored.node.is_none() || !is_up && self.power != Power::Terminated),
+            (Step::Vacate(node), is_up && workloads(stored).any(|pod| pod.gone_by.is_some())),
             (Step::Heal(node), is_up && !self.repaired.is_empty()),
             (Step::Oblige(node), delegates.values().any(is_open) || requests.iter().any(|it| awaits_actor(it.0, it.1))),
         ];
-        let pods = (0..self.live_pods().count()).filter(|_| is_up).map(|pod| Step::Kubelet(node, pod));
+        let pods = (0..live_pods(stored).count()).filter(|_| is_up).map(|pod| Step::Kubelet(node, pod));
         steps.into_iter().filter_map(|(step, is_due)| is_due.then_some(step)).chain(pods).collect()
-    }
-
-    fn repair(&mut self) {
-        self.repaired = self.stored.health.iter().flat_map(|health| health.faults.keys().cloned()).collect();
     }
 
     /// What a reboot is for. A fault stays the same intent, however many requests are made for it.
@@ -132,7 +122,8 @@ impl Machine {
 impl World {
     pub(super) fn register(&mut self, node: usize) -> Outcome {
         let now = self.now;
-        let pool = self.config.policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
+        let pool =
+            self.cluster.config().policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
         let machine = self.machine(node);
         let (uid, boot_id, name) = (machine.unique("uid"), machine.unique("boot"), machine.name.clone());
         let health = Health { node_uid: uid.clone(), sights: [Sight::Watching; 3], ..Health::default() };
@@ -144,9 +135,13 @@ impl World {
         if new.is_control_plane() {
             self.happened(node, Happening::RunsControlPlane)?;
         }
-        self.write_node(node, Some(new), false);
-        self.write(node, Update::Health(Some(health)));
+        self.edit(node, |facts| (facts.node, facts.health) = (Some(new), Some(health)));
         self.schedule(node)
+    }
+
+    fn repair(&mut self, node: usize) {
+        let faults = self.stored(node).health.iter().flat_map(|health| health.faults.keys().cloned());
+        self.machine(node).repaired = faults.collect();
     }
 
     pub(super) fn is_broken(&self, node: usize) -> bool {
@@ -157,13 +152,12 @@ impl World {
         self.end_workloads(node, |_| true)?;
         let machine = self.machine(node);
         machine.power = Power::Terminated;
-        (machine.shown, machine.launched, machine.signals, machine.repaired) = Default::default();
+        (machine.launched, machine.signals, machine.repaired) = Default::default();
         machine.changes.clear();
-        self.write_node(node, None, false);
-        self.write(node, Update::Health(None));
-        for name in self.stored(node).work_pods.clone().into_keys() {
-            self.write(node, Update::Pod(name, None));
-        }
+        self.cluster.edit(&name_of(node), |objects| {
+            let facts = &mut objects.facts;
+            (facts.node, facts.health, facts.work_pods, objects.statuses, objects.cleared) = Default::default();
+        });
         self.happened(node, Happening::Deleted)
     }
 
@@ -171,7 +165,7 @@ impl World {
     pub(super) fn schedule(&mut self, node: usize) -> Outcome {
         let is_free =
             |it: &Node| !it.state.unschedulable && it.state.taints.iter().all(|it| it.effect == "PreferNoSchedule");
-        let is_idle = self.machines[node].workloads().all(|pod| pod.gone_by.is_some());
+        let is_idle = workloads(self.stored(node)).all(|pod| pod.gone_by.is_some());
         if self.machines[node].returns > 0 && self.node(node).is_none_or(|it| it.state.record.cordon.is_none()) {
             self.machine(node).returns = 0;
         }
@@ -206,9 +200,9 @@ impl World {
             unready_since: Some(Timestamp::UNIX_EPOCH),
             ..Workload::default()
         };
-        let mut workloads = self.stored(node).workloads.clone().unwrap_or_default();
-        workloads.insert(pod.id.clone(), pod);
-        self.write_workloads(node, workloads);
+        let mut all = self.stored(node).workloads.clone().unwrap_or_default();
+        all.insert(pod.id.clone(), pod);
+        self.write_workloads(node, all);
         self.happened(node, Happening::WorkloadArrived(name, stakes))
     }
 
@@ -216,14 +210,14 @@ impl World {
     pub(super) fn vacate(&mut self, node: usize) -> Outcome {
         self.end_workloads(node, |pod| pod.gone_by.is_some())?;
         let is_draining = self.node(node).is_some_and(|it| it.state.record.cordon.is_some());
-        if !self.machines[node].is_pinned() || !is_draining || self.machines[node].workloads().count() > 0 {
+        if !self.machines[node].is_pinned() || !is_draining || workloads(self.stored(node)).count() > 0 {
             return Ok(());
         }
         self.add_workload(node)
     }
 
     pub(super) fn end_workloads(&mut self, node: usize, ends: impl Fn(&Workload) -> bool) -> Outcome {
-        if !self.machines[node].workloads().any(&ends) {
+        if !workloads(self.stored(node)).any(&ends) {
             return Ok(());
         }
         let all = self.stored(node).workloads.clone().unwrap_or_default();
@@ -236,28 +230,17 @@ impl World {
         let tenancy = Tenancy {
             is_busy: workloads.values().any(|pod| pod.gpus != Gpus::None),
             group: self.machines[node].setup.group.as_deref().filter(|_| !workloads.is_empty()).map(Into::into),
-            jobs: workloads.values().filter_map(|pod| pod.job.clone()).collect(),
-            protections: workloads.values().filter_map(|pod| Some(pod.protection?.key)).collect(),
             ..Tenancy::default()
         };
-        self.write(node, Update::Workloads(workloads, tenancy));
-    }
-
-    pub(super) fn delete_pod(&mut self, node: usize, name: &str) -> Outcome {
-        if let Some(pod) = self.stored(node).work_pods.get(name).filter(|pod| !pod.leaving) {
-            let leaving = pod.is_live().then(|| WorkPod { leaving: true, ..pod.clone() });
-            self.write(node, Update::Pod(name.to_owned(), leaving));
-        }
-        Ok(())
+        self.edit(node, |facts| (facts.workloads, facts.tenancy) = (Some(workloads), tenancy));
     }
 
     pub(super) fn run_pod(&mut self, node: usize, index: usize) -> Outcome {
-        let Some((name, pod)) = self.machines[node].live_pods().nth(index) else { return Ok(()) };
+        let Some((name, pod)) = live_pods(self.stored(node)).nth(index) else { return Ok(()) };
         let (name, pod) = (name.clone(), pod.clone());
         let is_broken = self.is_broken(node);
         let present = self.node(node).map(|node| node.boot_id.clone());
-        let machine = self.machine(node);
-        let Launched { run, boot, is_late } = machine.launched[&name].clone();
+        let Launched { run, boot, is_late } = self.machines[node].launched[&name].clone();
         let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };
         let phase = match &run.reboot {
             _ if pod.leaving => None,
@@ -270,24 +253,21 @@ impl World {
             _ => Some(PodPhase::Succeeded),
         };
         match (&phase, &run.task) {
-            (Some(PodPhase::Succeeded), Task::ResetGpus(_)) => machine.repair(),
+            (Some(PodPhase::Succeeded), Task::ResetGpus(_)) => self.repair(node),
             (Some(PodPhase::Succeeded), Task::Stage { package, stage, .. }) if *stage != Stage::PostInterrupt => {
-                *machine.changes.entry(format!("{}/{}", run.claim, package.name)).or_default() += 1;
+                *self.machine(node).changes.entry(format!("{}/{}", run.claim, package.name)).or_default() += 1;
             }
             _ => {}
         }
+        let machine = self.machine(node);
         if phase == Some(PodPhase::Running) {
             machine.launched.entry(name.clone()).and_modify(|it| it.boot = present);
             if run.reboot.is_some() {
                 machine.power = Power::ToldToReboot;
                 let intent = machine.intent(&run.claim, Some(&run.task));
                 // No guard stops a pod that is created after its run has been given up, and nobody counts its reboot.
-                let storing = self.leader.as_ref().and_then(|leader| leader.executions.get(&node));
-                let mut states = self
-                    .node(node)
-                    .map(|node| &node.state)
-                    .into_iter()
-                    .chain(storing.map(|it| &it.decision.plan.state));
+                let storing = self.in_flight.get(&node).map(|it| &it.call.decision.plan.state);
+                let mut states = self.node(node).map(|node| &node.state).into_iter().chain(storing);
                 if !is_late || self.node(node).is_some() && states.all(|state| state.record.runs.contains_key(&name)) {
                     self.happened(node, Happening::Rebooted(intent))?;
                 }
@@ -300,7 +280,10 @@ impl World {
             self.nudge();
         }
         let changed = if phase == Some(PodPhase::Running) { pod.changed } else { self.now };
-        self.write(node, Update::Pod(name, phase.map(|phase| WorkPod { phase, changed, ..pod })));
+        self.edit(node, |facts| match phase {
+            Some(phase) => _ = facts.work_pods.insert(name, WorkPod { phase, changed, ..pod }),
+            None => _ = facts.work_pods.remove(&name),
+        });
         Ok(())
     }
 
@@ -329,13 +312,13 @@ impl World {
         };
         let (ready, boot) = (machine.power == Power::Up, (before == Power::Rebooting).then(|| machine.unique("boot")));
         if matches!(before, Power::Rebooting | Power::ToldToEnd) {
-            machine.repair();
             let running = machine.launched.iter().filter(|(_, it)| it.boot.is_some()).map(|(name, _)| name.clone());
             let ended: Vec<_> = running.chain(std::mem::take(&mut machine.signals).into_keys()).collect();
+            self.repair(node);
             ended.into_iter().try_for_each(|name| self.happened(node, Happening::DisruptivePodEnded(name)))?;
         }
         // A rollout that was complete when a person released the node starts again too.
-        let starts_again = boot.is_some() && self.config.settings.reapply_on_reboot;
+        let starts_again = boot.is_some() && self.cluster.config().settings.reapply_on_reboot;
         let has_booted = boot.is_some();
         self.edit_node(node, starts_again.then_some(Happening::Resumed), |node| {
             (node.ready, node.is_unreachable, node.not_ready_since) = (ready, false, None);
@@ -357,12 +340,7 @@ impl World {
     }
 
     pub(super) fn set_gpu_sight(&mut self, node: usize, sight: Sight) {
-        if let Some(mut health) =
-            self.stored(node).health.clone().filter(|it| it.sights[Monitor::Gpu as usize] != sight)
-        {
-            health.sights[Monitor::Gpu as usize] = sight;
-            self.write(node, Update::Health(Some(health)));
-        }
+        self.edit(node, |facts| facts.health.iter_mut().for_each(|it| it.sights[Monitor::Gpu as usize] = sight));
     }
 
     pub(super) fn heal(&mut self, node: usize) {
@@ -370,16 +348,15 @@ impl World {
         let machine = self.machine(node);
         let repaired = std::mem::take(&mut machine.repaired);
         let relapse = machine.has_lasting_fault.then(|| machine.unique("fault"));
-        let Some((mut health, Node { boot_id, .. })) = machine.stored.health.clone().zip(machine.stored.node.as_ref())
-        else {
+        let Facts { health: Some(mut health), node: Some(Node { boot_id, .. }), .. } = self.stored(node).clone() else {
             return;
         };
         let cured = health.faults.extract_if(.., |id, _| !is_broken && repaired.contains(id)).last();
         if let Some(((_, fault), id)) = cured.zip(relapse) {
             health.faults.insert(id.clone(), Fault { id, boot_id: boot_id.clone(), ..fault });
         }
-        health.faults.values_mut().for_each(|fault| fault.from_earlier_boot = fault.boot_id != *boot_id);
-        self.write(node, Update::Health(Some(health)));
+        health.faults.values_mut().for_each(|fault| fault.from_earlier_boot = fault.boot_id != boot_id);
+        self.edit(node, |facts| facts.health = Some(health));
     }
 
     pub(super) fn oblige(&mut self, node: usize) -> Outcome {
@@ -389,20 +366,21 @@ impl World {
             if drain.as_ref() == Some(&id) {
                 self.end_workloads(node, |_| true)?;
             } else {
-                self.machine(node).repair();
+                self.repair(node);
             }
             let (name, uid, status, message) = (id.clone(), id.clone(), "True".to_owned(), String::new());
-            self.write(node, Update::Delegate(id, Delegate::Present { name, uid, leaving: false, status, message }));
+            let done = Delegate::Present { name, uid, leaving: false, status, message };
+            self.edit(node, |facts| _ = facts.delegates.insert(id, done));
         }
         for (id, mut request) in requests.into_iter().filter(|(id, request)| awaits_actor(id, request)) {
             if id.kind == RequestKind::External {
                 request.verdict = Some(Ok(()));
-                self.machine(node).repair();
+                self.repair(node);
             } else {
                 request.progress = Some(RequestProgress::Issued("by hand".to_owned()));
                 self.signal(node, &id.claim(), id.kind == RequestKind::Terminate)?;
             }
-            self.write(node, Update::Request(id, Some(request)));
+            self.edit(node, |facts| _ = facts.requests.insert(id, request));
         }
         Ok(())
     }

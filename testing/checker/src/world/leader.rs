@@ -1,168 +1,187 @@
-//! The leader's loop, as in the operator's `engine.rs` and `index.rs`.
+//! The controller's calls on their way to the API server, and what may become of them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::hash::{Hash, Hasher};
 
-use haulout_planner::{Decision, Delegate, Facts, Fleet, Rollout, Urgency};
+use haulout_checker::invariants::Leeway;
+use haulout_controller::memory::{Call, Cluster, Output, Watch};
+use haulout_controller::{ApiRequest, Error, ErrorKind, Key, Kind};
 
-use super::executor::{Ending, Execution};
-use super::store::{Kind, Shown, Update, Watches};
-use super::{BACK_OFF, World, index_of, name_of};
+use super::{Outcome, World, index_of, name_of};
 
-/// All that a crash loses.
-#[derive(Clone, Hash)]
-pub struct Leader {
-    pub fleet: Fleet,
-    pub watches: Watches,
-    pub executions: BTreeMap<usize, Execution>,
-    /// By node, as of the version of it that `fleet` has.
-    shown: Vec<Shown>,
-    watched_workloads: BTreeSet<usize>,
-    watched_delegates: BTreeSet<(usize, String)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Refused,
+    /// It takes effect, and its sender is told that it failed.
+    ReplyLost,
+    /// Its sender gives up, and it takes effect at any time afterwards.
+    Delayed,
+    /// Its sender loses the Lease, and it takes effect at any time afterwards.
+    Deposed,
 }
 
-impl Leader {
-    pub fn watch(&mut self, node: usize, update: Update, is_surprise: bool) {
-        if let Some(update) = self.watches.hold_back(node, update, is_surprise) {
-            self.index(node, &update);
+/// The latest call of one decision.
+#[derive(Clone)]
+pub struct InFlight {
+    pub node: usize,
+    pub call: Call,
+    pub leeway: Leeway,
+    /// Its sender has given up or been deposed.
+    pub is_late: bool,
+    /// The Node is still at the version that the plan was made from. No hash has the versions, so it needs this.
+    is_current: bool,
+    has_had_reply: bool,
+}
+
+impl Hash for InFlight {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // The controller has any other call.
+        (self.node, &self.leeway, self.is_current, self.is_late.then_some(&self.call)).hash(state);
+    }
+}
+
+impl InFlight {
+    fn is_read(&self) -> bool {
+        matches!(self.call.request, ApiRequest::Read(_))
+    }
+
+    fn has_yet_to_store(&self) -> bool {
+        self.is_read() || matches!(self.call.request, ApiRequest::PatchNode { .. })
+    }
+
+    /// Somebody has taken out `other`, and the decision did not know.
+    pub fn overlook(&mut self, other: usize) {
+        if self.has_yet_to_store() && other != self.node {
+            self.leeway.unseen.insert(name_of(other));
         }
     }
 
-    pub fn deliver_one(&mut self, kind: Kind) {
-        self.watches.take_one(kind).into_iter().for_each(|event| self.index(event.node, &event.update));
-    }
-
-    pub fn catch_up(&mut self, kind: Kind) {
-        self.watches.take_all(kind).into_iter().for_each(|event| self.index(event.node, &event.update));
-    }
-
-    fn index(&mut self, node: usize, update: &Update) {
-        let name = name_of(node);
-        match update {
-            Update::Rollout(name, rollout) => return self.fleet.set_rollout(name, rollout.as_deref().cloned()),
-            Update::Policy(policy) => return self.fleet.set_policy(&policy.name, Some(*policy.clone())),
-            Update::Delegate(id, _) if !self.watched_delegates.contains(&(node, id.clone())) => return,
-            Update::Workloads(_, tenancy) if !self.watched_workloads.contains(&node) => {
-                if self.fleet.facts(&name).is_some_and(|facts| facts.tenancy != *tenancy) {
-                    self.fleet.observe(&name, |facts| facts.tenancy = tenancy.clone());
-                }
-                return;
+    /// A read can only fail. A write whose guard has failed already would change nothing by landing.
+    pub fn can_suffer(&self, mishap: Mishap) -> bool {
+        mishap == Mishap::Refused
+            || match self.call.request {
+                ApiRequest::Read(_) | ApiRequest::PollSignal { .. } => false,
+                ApiRequest::PatchNode { .. } => self.is_current,
+                _ => true,
             }
-            Update::Node(_, shown) => self.shown[node].clone_from(shown),
-            Update::Incident(name, _, past) => self.fleet.set_past(name, Some(past.clone())),
-            _ => {}
-        }
-        self.fleet.observe(&name, |facts| update.apply(facts));
     }
 
-    /// Watches the resources that the record names, stored or planned, and no others.
-    fn sync_delegates(&mut self, node: usize, Decision { node: name, facts, plan, .. }: &Decision, stored: &Facts) {
-        let records = facts.node.iter().map(|node| &node.state.record).chain([&plan.state.record]);
-        let wanted: BTreeSet<_> = records.flat_map(|record| record.delegated.keys()).collect();
-        for id in facts.delegates.keys().filter(|id| !wanted.contains(id)) {
-            self.watched_delegates.remove(&(node, id.clone()));
-            self.fleet.observe(name, |facts| _ = facts.delegates.remove(id));
+    pub fn describe(&self) -> String {
+        format!("{}{}", describe(&self.call), if self.is_current || !self.has_yet_to_store() { "" } else { " (stale)" })
+    }
+}
+
+pub fn describe(Call { request, decision, .. }: &Call) -> String {
+    match request {
+        ApiRequest::CreatePod { name, .. } => format!("create pod {name}"),
+        ApiRequest::RemoveWorkload { pod, .. } => format!("evict {}", pod.name),
+        ApiRequest::CreateRepair { order, .. } => format!("create {} {}", order.attempt.kind, order.attempt.name),
+        ApiRequest::UpdateRequest { id, progress, .. } => format!("{id} is {progress:?}"),
+        ApiRequest::UpdateAsk { claim, message, .. } => format!("{claim}: {message}"),
+        ApiRequest::PutIncident { name, incident, .. } => {
+            format!("{name} is {:?}: {}", incident.phase, incident.message)
         }
-        for id in wanted {
-            if self.watched_delegates.insert((node, id.clone())) {
-                let found = stored.delegates.get(id).cloned().unwrap_or(Delegate::Absent);
-                self.watch(node, Update::Delegate(id.clone(), found), false);
-            }
+        ApiRequest::PatchNode { .. } => {
+            let (state, reasons) = (&decision.plan.state, &decision.plan.reasons);
+            let reasons: Vec<_> = reasons.iter().map(|(claim, reason)| format!("{claim}: {reason}")).collect();
+            let cordon = if state.unschedulable { "cordoned" } else { "schedulable" };
+            format!("store {cordon} {:?}; {}", state.record.runs.keys(), reasons.join("; "))
         }
+        request => format!("{request:?}"),
     }
 }
 
 impl World {
-    pub(super) fn elect(&mut self) {
-        let config = &self.config;
-        let mut fleet = Fleet::new(config.settings.clone());
-        fleet.set_rival_repairer(config.rival_repairer.clone());
-        config.breakers.iter().for_each(|(name, breaker)| fleet.set_breaker(name, Some(breaker.clone())));
-        config.policies.iter().for_each(|(name, policy)| fleet.set_policy(name, Some(policy.clone())));
-        config.rollouts.iter().for_each(|(name, rollout)| fleet.set_rollout(name, Some(Rollout::clone(rollout))));
-        self.statuses.iter().for_each(|(name, (admitted, batches))| fleet.restore(name, *admitted, batches));
-        for machine in &self.machines {
-            let listed = Facts { workloads: None, delegates: BTreeMap::new(), ..machine.stored.clone() };
-            fleet.observe(&machine.name, |facts| *facts = listed);
-            machine.past.iter().for_each(|(name, past)| fleet.set_past(name, Some(past.clone())));
-        }
-        self.leader = Some(Leader {
-            fleet,
-            watches: Watches::default(),
-            executions: BTreeMap::new(),
-            shown: self.machines.iter().map(|machine| machine.shown.clone()).collect(),
-            watched_workloads: BTreeSet::new(),
-            watched_delegates: BTreeSet::new(),
-        });
+    /// The cluster under a new leader.
+    pub(super) fn successor(&self) -> Cluster {
+        let mut cluster = self.cluster.clone();
+        cluster.elect(|_| 0);
+        self.statuses
+            .iter()
+            .for_each(|(name, (admitted, batches))| cluster.fleet_mut().restore(name, *admitted, batches));
+        cluster
     }
 
-    /// Takes every decision that is due. Those that need a request become executions.
+    pub(super) fn crash(&mut self) {
+        self.cluster.crash();
+        self.in_flight.clear();
+    }
+
+    /// Takes all that the controller has to say.
     pub(super) fn dispatch(&mut self) {
-        let Some(leader) = &mut self.leader else { return };
-        loop {
-            let Some(decision) = leader.fleet.next_decision(self.now, Urgency::Planned) else {
-                let is_wanted = leader.fleet.wants_survey();
-                if is_wanted == leader.fleet.config().has_survey {
-                    break;
-                }
-                leader.fleet.set_has_survey(is_wanted);
-                continue;
-            };
-            let node = index_of(&decision.node);
-            let stored = &self.machines[node].stored;
-            if decision.plan.blind {
-                if leader.watched_workloads.insert(node) {
-                    leader.watches.forget(Kind::Workload, node);
-                    let listed = stored.workloads.clone().unwrap_or_default();
-                    leader.watch(node, Update::Workloads(listed, stored.tenancy.clone()), false);
-                }
-                leader.fleet.abandoned(&decision);
-                continue;
-            }
-            if !decision.plan.watches_workloads && leader.watched_workloads.remove(&node) {
-                leader.fleet.observe(&decision.node, |facts| (facts.workloads, facts.refusals) = Default::default());
-            }
-            leader.sync_delegates(node, &decision, stored);
-            match Execution::begin(node, decision, &leader.shown[node], &leader.watches) {
-                Ok(execution) => {
-                    leader.executions.insert(node, execution);
-                    self.stirred.0.push(node);
-                }
-                Err(decision) => leader.fleet.applied(Rc::unwrap_or_clone(decision)),
+        // A node that was taken out is a surprise until the leader has heard of it.
+        let (index, lags) = (&self.cluster.controller.index, self.lags(Watch::Node));
+        self.surprises
+            .retain(|node, version| lags && index.version(&Key::new(Kind::Node, name_of(*node))) < Some(*version));
+        while let Some(output) = self.cluster.poll(self.now) {
+            match output {
+                Output::Call(call) => self.launch(call),
+                Output::Ended(decision, _) => _ = self.in_flight.remove(&index_of(&decision.node)),
+                _ => {}
             }
         }
-        if self.config.breakers != leader.fleet.config().breakers {
-            Rc::make_mut(&mut self.config).breakers = leader.fleet.config().breakers.clone();
+        for it in self.in_flight.values_mut().chain(&mut self.late) {
+            let stored = self.cluster.objects(&it.call.decision.node).and_then(|objects| objects.node_version());
+            it.is_current = it.has_yet_to_store() && stored == it.call.node_version;
         }
     }
 
-    pub(super) fn executed(&mut self, Execution { node, decision, findings, .. }: Execution, ending: Ending) {
-        let Some(leader) = &mut self.leader else { return };
-        leader.watches.take_answers(node).iter().for_each(|event| leader.index(node, &event.update));
-        let (fleet, now) = (&mut leader.fleet, self.now);
-        if findings != Default::default() {
-            fleet.observe(&decision.node, |facts| {
-                facts.refusals.extend(findings.refusals);
-                facts.answers.extend(findings.answers.into_iter().map(|(id, answer)| (id, (now, answer))));
-                for (id, found) in findings.delegates {
-                    let known = facts.delegates.get_mut(&id);
-                    if let Some(known) = known.filter(|known| [&**known, &found].contains(&&Delegate::Absent)) {
-                        *known = found;
-                    }
-                }
-            });
+    fn launch(&mut self, call: Call) {
+        let node = index_of(&call.decision.node);
+        let earlier = self.in_flight.remove(&node);
+        let (has_had_reply, leeway) = (earlier.is_some(), earlier.map(|it| it.leeway).unwrap_or_default());
+        let mut it = InFlight { node, call, leeway, is_late: false, is_current: true, has_had_reply };
+        self.surprises.keys().for_each(|other| it.overlook(*other));
+        if !it.has_yet_to_store() {
+            it.leeway.unseen.clear();
         }
-        match ending {
-            Ending::Applied => fleet.applied(Rc::unwrap_or_clone(decision)),
-            Ending::Overtaken => fleet.abandoned(&decision),
-            Ending::Failed => fleet.failed(Rc::unwrap_or_clone(decision), "it timed out", now + BACK_OFF),
+        self.in_flight.insert(node, it);
+        self.stirred.0.push(node);
+    }
+
+    /// The node's call is answered, and so are the reads that follow from it, or the states would be too many.
+    pub(super) fn execute(&mut self, node: usize, mishap: Option<Mishap>) -> Outcome {
+        let Some(mut it) = self.in_flight.get(&node).cloned() else { return Ok(()) };
+        let fail = |kind| Err(Error { kind, action: "send it", cause: "the server is busy".to_owned() }).into();
+        let reply = match mishap {
+            None => self.send(&mut it)?,
+            Some(Mishap::Refused) => fail(ErrorKind::Refused),
+            Some(Mishap::ReplyLost) => self.send(&mut it).map(|_| fail(ErrorKind::Unanswered))?,
+            Some(Mishap::Delayed | Mishap::Deposed) => {
+                self.late.push(InFlight { is_late: true, ..it.clone() });
+                fail(ErrorKind::Unanswered)
+            }
+        };
+        if mishap == Some(Mishap::Deposed) {
+            self.crash();
+            return Ok(());
         }
+        self.in_flight.insert(node, it);
+        self.cluster.reply(&name_of(node), reply, self.now);
+        self.dispatch();
+        match self.in_flight.get(&node) {
+            Some(next) if next.has_had_reply && next.is_read() => self.execute(node, None),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn land(&mut self, index: usize) -> Outcome {
+        let mut late = self.late.remove(index);
+        self.send(&mut late).map(drop)
+    }
+
+    /// `node` has just been taken out, and this leader has not decided so.
+    pub(super) fn surprise(&mut self, node: usize) {
+        self.in_flight.values_mut().chain(&mut self.late).for_each(|it| it.overlook(node));
+        self.surprises.extend(self.objects(node).node_version().map(|version| (node, version)));
+    }
+
+    pub(super) fn lags(&self, watch: Watch) -> bool {
+        self.cluster.lagging().any(|(other, _)| other == watch)
     }
 
     /// Brings the rollouts' statuses up to date. Between such moments they are stale, and a new leader makes do.
     pub(super) fn publish(&mut self) {
-        let Some(leader) = &self.leader else { return };
-        for summary in self.config.rollouts.keys().filter_map(|name| leader.fleet.summary(name)) {
+        for summary in self.cluster.config().rollouts.keys().filter_map(|name| self.cluster.fleet().summary(name)) {
             let batches = summary.compartments.iter().map(|it| (it.name.clone(), it.batches)).collect();
             self.statuses.insert(summary.rollout.name().to_owned(), (summary.admitted, batches));
         }

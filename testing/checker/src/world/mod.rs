@@ -1,35 +1,32 @@
-//! A cluster as plain values, which moves one small step at a time. Its operator is the production [`Fleet`].
-//!
-//! [`Fleet`]: haulout_planner::Fleet
+//! The cluster in memory with its machines and people, which moves one small step at a time.
 
+mod calls;
 mod disturbance;
-mod effects;
-mod executor;
 mod host;
 mod leader;
 mod rest;
-mod store;
 mod witness;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use haulout_planner::invariants::{Checker, Happening, Violation};
-use haulout_planner::{BatchState, Config, Facts, Labels, Node, Policy, Rollout, Settings};
+use haulout_checker::invariants::{Checker, Happening, Violation};
+use haulout_controller::Version;
+use haulout_controller::memory::{Cluster, Objects, Watch};
+use haulout_planner::{BatchState, Facts, Labels, Node, Policy, Rollout, Settings};
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::disturbance::{Ailment, Disturbance};
-use self::executor::Execution;
-pub use self::executor::Mishap;
 use self::host::Machine;
-use self::leader::Leader;
-pub use self::store::Kind;
+use self::leader::InFlight;
+pub use self::leader::Mishap;
 
 pub type Outcome<T = ()> = Result<T, Violation>;
 
-/// The operator's wait after a request has failed. No other timer is so short.
-const BACK_OFF: SignedDuration = SignedDuration::from_millis(250);
+/// The controller's wait after two requests have failed. No other timer is so short.
+const BACK_OFF: SignedDuration = SignedDuration::from_millis(500);
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// How a world begins.
@@ -73,14 +70,16 @@ pub enum Shape {
 #[derive(Clone, Hash)]
 pub struct World {
     now: Timestamp,
-    /// The API server's policies, rollouts and breakers, and the operator's flags.
-    config: Rc<Config>,
+    cluster: Cluster,
     /// What each rollout's status says of its batches.
     statuses: BTreeMap<String, (u64, BTreeMap<String, BatchState>)>,
     machines: Vec<Rc<Machine>>,
-    leader: Option<Leader>,
+    /// The leader's calls, by node.
+    in_flight: BTreeMap<usize, InFlight>,
+    /// The nodes that somebody else has taken out, each by a version that the leader has not had.
+    surprises: BTreeMap<usize, Version>,
     /// Writes that are still on their way, though their sender has given up or been deposed.
-    late: Vec<Execution>,
+    late: Vec<InFlight>,
     checker: Checker,
     /// It has come to rest with nothing left to do.
     is_over: bool,
@@ -105,8 +104,8 @@ pub enum Step {
     /// One of the late writes lands.
     Land(usize),
     /// A watch that lags delivers one event.
-    Deliver(Kind),
-    CatchUp(Kind),
+    Deliver(Watch),
+    CatchUp(Watch),
     /// The kubelet moves on one of the node's live work pods.
     Kubelet(usize, usize),
     /// The machine goes down, comes up, or registers.
@@ -134,14 +133,17 @@ fn index_of(node: &str) -> usize {
 
 impl World {
     pub fn new(Setup { settings, policies, rollouts, nodes }: Setup) -> Outcome<Self> {
-        let policies = policies.into_iter().map(|policy| (policy.name.clone(), policy)).collect();
-        let rollouts = rollouts.into_iter().map(|rollout| (rollout.name().to_owned(), rollout.into())).collect();
+        let mut cluster = Cluster::new(settings);
+        cluster.crash();
+        policies.into_iter().for_each(|policy| cluster.set_policy(&policy.name.clone(), Some(policy)));
+        rollouts.into_iter().for_each(|rollout| cluster.set_rollout(&rollout.key.name.clone(), Some(rollout)));
         let mut world = Self {
             now: START - SignedDuration::from_hours(24),
-            config: Rc::new(Config { settings, policies, rollouts, ..Config::default() }),
+            cluster,
             statuses: BTreeMap::new(),
             machines: nodes.into_iter().enumerate().map(|(node, it)| Rc::new(Machine::new(node, it))).collect(),
-            leader: None,
+            in_flight: BTreeMap::new(),
+            surprises: BTreeMap::new(),
             late: Vec::new(),
             checker: Checker::default(),
             is_over: false,
@@ -185,17 +187,16 @@ impl World {
     /// The steps that belong to no one node.
     pub fn shared_steps(&self) -> Vec<Step> {
         let mut steps: Vec<_> = (0..self.late.len()).map(Step::Land).collect();
-        match &self.leader {
-            Some(leader) => steps.extend(leader.watches.steps()),
-            None => steps.push(Step::Elect),
-        }
+        steps.extend(self.cluster.lagging().map(|(watch, _)| Step::CatchUp(watch)));
+        steps.extend(self.cluster.lagging().filter(|(_, behind)| *behind > 1).map(|(watch, _)| Step::Deliver(watch)));
+        steps.extend((!self.cluster.is_led()).then_some(Step::Elect));
         steps.extend(self.wake_at().filter(|time| *time <= self.now + BACK_OFF).map(|_| Step::Tick));
         steps
     }
 
     pub fn steps_on(&self, node: usize) -> Vec<Step> {
-        let mut steps = self.machines[node].steps(node);
-        steps.extend(self.execution(node).map(|_| Step::Execute(node)));
+        let mut steps = self.machines[node].steps(node, self.stored(node));
+        steps.extend(self.in_flight.get(&node).map(|_| Step::Execute(node)));
         steps
     }
 
@@ -209,11 +210,11 @@ impl World {
             self.checker.stir();
         }
         match step {
-            Step::Elect => self.elect(),
+            Step::Elect => self.cluster = self.successor(),
             Step::Execute(node) => self.execute(node, None)?,
             Step::Land(index) => self.land(index)?,
-            Step::Deliver(kind) => self.leader.iter_mut().for_each(|leader| leader.deliver_one(kind)),
-            Step::CatchUp(kind) => self.leader.iter_mut().for_each(|leader| leader.catch_up(kind)),
+            Step::Deliver(watch) => self.cluster.deliver_one(watch),
+            Step::CatchUp(watch) => self.cluster.catch_up(watch),
             Step::Kubelet(node, pod) => self.run_pod(node, pod)?,
             Step::Power(node) => self.power(node)?,
             Step::Vacate(node) => self.vacate(node)?,
@@ -231,11 +232,11 @@ impl World {
     pub fn describe(&self, step: Step) -> String {
         let detail = match step {
             Step::Execute(node) | Step::Disturb(Disturbance::Mishap(node, _)) => {
-                self.execution(node).map(Execution::describe)
+                self.in_flight.get(&node).map(InFlight::describe)
             }
             Step::Land(index) => Some(self.late[index].describe()),
             Step::Kubelet(node, pod) => {
-                self.machines[node].live_pods().nth(pod).map(|(name, pod)| format!("{name} was {:?}", pod.phase))
+                host::live_pods(self.stored(node)).nth(pod).map(|(name, pod)| format!("{name} was {:?}", pod.phase))
             }
             Step::Power(node) => Some(format!("it was {:?}", self.machines[node].power)),
             _ => None,
@@ -267,7 +268,7 @@ impl World {
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
-        self.leader.as_ref()?.fleet.wake_at()
+        self.cluster.controller.deadline()
     }
 
     fn tick(&mut self) -> Outcome {
@@ -280,8 +281,32 @@ impl World {
         (0..self.nodes()).try_for_each(|node| self.end_workloads(node, |pod| pod.gone_by.is_some_and(|it| it <= now)))
     }
 
+    fn objects(&self, node: usize) -> &Arc<Objects> {
+        self.cluster.objects(&self.machines[node].name).expect("every machine has registered")
+    }
+
     fn stored(&self, node: usize) -> &Facts {
-        &self.machines[node].stored
+        &self.objects(node).facts
+    }
+
+    fn edit(&mut self, node: usize, edit: impl FnOnce(&mut Facts)) {
+        self.stirred.0.push(node);
+        self.cluster.edit(&self.machines[node].name, |objects| edit(&mut objects.facts));
+    }
+
+    /// Somebody other than the operator edits the Node.
+    fn edit_node(&mut self, node: usize, what: Option<Happening>, edit: impl FnOnce(&mut Node)) -> Outcome {
+        let Some(mut new) = self.node(node).cloned() else { return Ok(()) };
+        edit(&mut new);
+        let (was_out, was_ours) = (self.checker.is_out(&new.name), self.checker.is_out_for_us(&new.name));
+        what.map_or(Ok(()), |happening| self.happened(node, happening))?;
+        self.witness_availability(node, &new)?;
+        let is_taken = !was_out && self.checker.is_out(&new.name) || !was_ours && self.checker.is_out_for_us(&new.name);
+        self.edit(node, |facts| facts.node = Some(new));
+        if is_taken {
+            self.surprise(node);
+        }
+        self.schedule(node)
     }
 
     fn node(&self, node: usize) -> Option<&Node> {
@@ -291,10 +316,6 @@ impl World {
     fn machine(&mut self, node: usize) -> &mut Machine {
         self.stirred.0.push(node);
         Rc::make_mut(&mut self.machines[node])
-    }
-
-    fn execution(&self, node: usize) -> Option<&Execution> {
-        self.leader.as_ref()?.executions.get(&node)
     }
 
     fn happened(&mut self, node: usize, happening: Happening) -> Outcome {

@@ -1,13 +1,17 @@
 //! A world at rest. It must be settled, and must say what it waits for. Once a person has done as it says, it must end.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use haulout_planner::invariants::{self, Violation};
+use haulout_checker::invariants::{self, Violation};
+use haulout_controller::Decision;
+use haulout_controller::memory::Output;
 use haulout_planner::*;
 
 use super::disturbance::PERSONS_TAINT;
 use super::host::Power;
-use super::store::Update;
+use super::leader::describe;
 use super::{Outcome, World};
 
 type Reasons = BTreeMap<ClaimId, Reason>;
@@ -16,10 +20,10 @@ impl World {
     pub(super) fn attend(&mut self) -> Outcome {
         self.publish();
         self.check_restart()?;
-        let Some(fleet) = self.leader.as_ref().map(|leader| &leader.fleet) else { return Ok(()) };
+        let fleet = self.cluster.fleet();
         let facts: Vec<_> = self.machines.iter().filter_map(|machine| fleet.facts(&machine.name)).collect();
         let reasons: Vec<_> = facts.iter().map(|facts| plan(facts, self.now).reasons).collect();
-        let summaries = self.config.rollouts.keys().filter_map(|name| fleet.summary(name));
+        let summaries = self.cluster.config().rollouts.keys().filter_map(|name| fleet.summary(name));
         let stopped = summaries.filter(|summary| summary.compartments.iter().any(|it| it.is_stopped));
         let stopped: Vec<_> = stopped.map(|summary| summary.rollout.name().to_owned()).collect();
         invariants::at_rest(&facts.into_iter().zip(&reasons).collect::<Vec<_>>(), !stopped.is_empty())?;
@@ -41,60 +45,59 @@ impl World {
 
     /// A new leader must find nothing to write, unless it gives a node its turn in a rollout. Who has been in the open
     /// batch is not stored, nor whose turn it is to wait for the pool, so it may see room where the last leader saw none.
-    fn check_restart(&mut self) -> Outcome {
-        let leader = self.leader.take();
-        self.elect();
-        self.dispatch();
-        let successor = std::mem::replace(&mut self.leader, leader);
+    fn check_restart(&self) -> Outcome {
+        let mut successor = self.successor();
+        let outputs = std::iter::from_fn(|| successor.poll(self.now));
+        let calls: Vec<_> =
+            outputs.filter_map(|it| if let Output::Call(call) = it { Some(call) } else { None }).collect();
         let admits = |Decision { facts, plan, .. }: &Decision| {
             facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
                 || !facts.grants.waits.is_empty()
                 || facts.grants.displaced
         };
-        let executions: Vec<_> = successor.into_iter().flat_map(|it| it.executions.into_values()).collect();
+
         // That node's turn can also change what the others wait for.
-        let is_turn = executions.iter().any(|execution| admits(&execution.decision));
+        let is_turn = calls.iter().any(|call| admits(&call.decision));
         let only_reports = |it: &Decision| it.facts.node.as_ref().is_some_and(|node| node.state == it.plan.state);
-        executions.iter().find(|it| !(admits(&it.decision) || is_turn && only_reports(&it.decision))).map_or(
-            Ok(()),
-            |execution| {
-                Err(Violation::WriteAtRest { node: execution.decision.node.clone(), write: execution.describe() })
-            },
-        )
+        match calls.iter().find(|it| !(admits(&it.decision) || is_turn && only_reports(&it.decision))) {
+            Some(call) => Err(Violation::WriteAtRest { node: call.decision.node.clone(), write: describe(call) }),
+            None => Ok(()),
+        }
     }
 
     /// False if there was nothing to do.
     fn attend_to_fleet(&mut self, stopped: &[String], reasons: &[Reasons]) -> bool {
-        let (config, now) = (self.config.clone(), self.now);
+        let (config, now) = (self.cluster.config().clone(), self.now);
         for (name, rollout) in &config.rollouts {
             let mut own = reasons.iter().filter_map(|reasons| reasons.get(&rollout.claim()));
             if rollout.paused {
                 self.edit_rollout(name, |rollout| rollout.paused = false);
             } else if rollout.deleting && own.clone().all(|reason| *reason == Reason::COMPLETE) {
                 self.statuses.remove(name);
-                self.write_rollout(name, None);
+                self.cluster.set_rollout(name, None);
             } else if own.any(|reason| matches!(reason, Reason::Person(Person::Failed { .. }))) {
                 self.edit_rollout(name, |rollout| rollout.revision.push('+'));
             }
         }
         if config.rival_repairer.is_some() {
-            self.set_rival(false);
+            self.cluster.set_rival_repairer(None);
         }
-        let Some(fleet) = self.leader.as_mut().map(|leader| &mut leader.fleet) else { return false };
+        let fleet = self.cluster.fleet_mut();
         for name in stopped {
             let batches = self.statuses[name].1.keys().map(|compartment| (compartment.clone(), BatchState::default()));
             fleet.override_batches(name, &batches.collect());
         }
-        let tripped: Vec<_> = config.breakers.iter().filter(|(_, breaker)| breaker.tripped).collect();
+        let tripped: Vec<_> =
+            fleet.config().breakers.clone().into_iter().filter(|(_, breaker)| breaker.tripped).collect();
         tripped.iter().for_each(|(name, _)| fleet.set_breaker(name, Some(Breaker::closed(now))));
-        config != self.config || !stopped.is_empty() || !tripped.is_empty()
+        config != *self.cluster.config() || !stopped.is_empty() || !tripped.is_empty()
     }
 
     /// False if there was nothing to do.
     fn attend_to_node(&mut self, node: usize, reasons: &Reasons) -> Outcome<bool> {
-        // Any change makes a copy, since this one is shared.
-        let before = self.machines[node].clone();
-        let Some(Node { state, ignored, .. }) = &before.stored.node else { return Ok(false) };
+        // Any change makes a copy, since these are shared.
+        let (before, objects) = (Rc::clone(&self.machines[node]), Arc::clone(self.objects(node)));
+        let Some(Node { state, ignored, .. }) = &objects.facts.node else { return Ok(false) };
         if before.power == Power::Terminated {
             return self.delete_node(node).map(|()| true);
         }
@@ -104,14 +107,10 @@ impl World {
         if before.has_lasting_fault {
             self.machine(node).has_lasting_fault = false;
         }
-        if before.stored.faults().is_some_and(|faults| !faults.is_empty()) {
+        if objects.facts.faults().is_some_and(|faults| !faults.is_empty()) {
             self.recover(node);
         }
-        for (claim, _) in
-            before.stored.asks.iter().filter(|(_, it)| it.is_finished() || matches!(it.wish, Wish::Hold(_)))
-        {
-            self.write(node, Update::Ask(claim.clone(), None));
-        }
+        self.edit(node, |facts| facts.asks.retain(|_, it| !it.is_finished() && !matches!(it.wish, Wish::Hold(_))));
         if reasons.values().any(|reason| !reason.blockers().is_empty()) {
             self.end_workloads(node, |_| true)?;
         }
@@ -131,6 +130,6 @@ impl World {
             self.set_gpu_sight(node, Sight::Watching);
             self.edit_node(node, None, |node| node.state.resume = true)?;
         }
-        Ok(!std::rc::Rc::ptr_eq(&before, &self.machines[node]))
+        Ok(!Rc::ptr_eq(&before, &self.machines[node]) || !Arc::ptr_eq(&objects, self.objects(node)))
     }
 }

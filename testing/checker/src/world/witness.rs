@@ -1,11 +1,13 @@
-//! Storing the operator's writes, and telling the checker what they amount to.
+//! Telling the checker what the operator's writes amount to.
 
 use std::collections::BTreeSet;
 
-use haulout_planner::invariants::{Actor, Happening, Terms};
+use haulout_checker::invariants::{Actor, Happening, Terms};
+use haulout_controller::Decision;
+use haulout_controller::memory::Objects;
 use haulout_planner::*;
 
-use super::executor::Execution;
+use super::leader::InFlight;
 use super::{Outcome, World};
 
 /// What the record keeps the node for or starts work for, apart from the runs that `earlier` has.
@@ -76,63 +78,50 @@ fn are_stranded(Decision { facts, now, .. }: &Decision) -> bool {
         || facts.workloads.iter().flatten().all(|(_, pod)| pod.gone_by.is_some())
 }
 
-/// Gives the node the labels that `state` records, in place of those that its own does.
-fn relabel(node: &mut Node, state: &NodeState) {
-    for (key, applied) in &node.state.record.labels {
-        node.labels.remove(key);
-        node.labels.extend(applied.previous.clone().map(|value| (key.clone(), value)));
-    }
-    node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
-}
-
 impl World {
     /// The Node's guarded write has landed.
-    pub(super) fn store(&mut self, execution: &Execution) -> Outcome {
-        let (node, now) = (execution.node, self.now);
-        let Decision { node: name, facts, plan, .. } = &*execution.decision;
-        let Some(mut new) = self.node(node).cloned() else { return Ok(()) };
+    pub(super) fn witness_store(&mut self, sent: &InFlight, before: &Objects) -> Outcome {
+        let (node, now) = (sent.node, self.now);
+        let Decision { node: name, facts, plan, .. } = &*sent.call.decision;
+        let Some((old, new)) = before.facts.node.as_ref().zip(self.node(node).cloned()) else { return Ok(()) };
         // A provider that outlasts a signal's deadline is no longer waited for.
         let overdue = self.machines[node].signals.iter().filter(|(_, deadline)| deadline.is_some_and(|it| it <= now));
         let mut all: Vec<_> = overdue.map(|(signal, _)| Happening::DisruptivePodEnded(signal.clone())).collect();
-        all.extend(happenings(&new.state, &plan.state, &facts.config));
-        let (shown, earlier) = (execution.planned_statuses(), &self.machines[node].shown);
+        all.extend(happenings(&old.state, &plan.state, &facts.config));
+        let (shown, earlier) = (&sent.call.snapshot.statuses, &before.statuses);
         for (rollout, status) in shown.iter().filter(|(rollout, status)| earlier.get(*rollout) != Some(status)) {
             all.push(Happening::Shown { object: format!("rollout/{rollout}"), status: status.as_str().to_owned() });
         }
 
         let handed_over = Taint::no_schedule(EXTERNAL_TAINT);
-        if plan.state.has_taint(&handed_over) && !new.state.has_taint(&handed_over) {
-            self.witness_go_ahead(execution, EXTERNAL_TAINT)?;
+        if plan.state.has_taint(&handed_over) && !old.state.has_taint(&handed_over) {
+            self.witness_go_ahead(sent, EXTERNAL_TAINT)?;
         }
 
         let was_out = self.checker.is_out(name);
         let is_admitted = all.iter().any(|happening| matches!(happening, Happening::Admitted { .. }));
-        let policy = facts.config.policy_for(&new.labels);
+        let policy = facts.config.policy_for(&old.labels);
         self.checker.terms = Terms::of(facts, policy.map(|policy| self.budget(policy)), now);
-        all.into_iter().try_for_each(|happening| self.checker.observe_with(name, happening, &execution.leeway))?;
+        all.into_iter().try_for_each(|happening| self.checker.observe_with(name, happening, &sent.leeway))?;
 
-        let is_others = execution.is_late || plan.state.runtime_cordon > new.state.runtime_cordon;
-        relabel(&mut new, &plan.state);
-        new.state = plan.state.clone();
-        new.is_new &= shown.is_empty();
-        let complete = shown.iter().filter(|(_, status)| **status == Status::Complete);
-        new.said_complete = complete.map(|(name, _)| RolloutKey { name: name.clone(), ..Default::default() }).collect();
+        let is_others = sent.is_late || plan.state.runtime_cordon > old.state.runtime_cordon;
         self.witness_availability(node, &new)?;
         let is_taken = is_admitted || !was_out && self.checker.is_out(name);
         self.late.iter_mut().filter(|_| is_taken).for_each(|late| late.overlook(node));
         // A faulty node goes whatever others have taken out, so it may fill the room that planned work has just seen.
         if is_taken && self.checker.terms.is_faulty {
-            let in_flight = self.leader.iter_mut().flat_map(|leader| leader.executions.values_mut());
-            in_flight.filter(|it| !Terms::of(&it.decision.facts, None, now).is_faulty).for_each(|it| it.overlook(node));
+            let is_planned = |it: &&mut InFlight| !Terms::of(&it.call.decision.facts, None, now).is_faulty;
+            self.in_flight.values_mut().filter(is_planned).for_each(|it| it.overlook(node));
         }
-        self.machine(node).shown = shown;
-        self.write_node(node, Some(new), is_taken && is_others);
+        if is_taken && is_others {
+            self.surprise(node);
+        }
         self.schedule(node)
     }
 
     /// The budget that a decision knew, unless it has been raised since.
     fn budget(&self, known: &Policy) -> usize {
-        let policies = self.config.policies.get(&known.name).into_iter().chain([known]);
+        let policies = self.cluster.config().policies.get(&known.name).into_iter().chain([known]);
         policies.map(|policy| policy.max_unavailable.of(self.pool_size(policy))).max().unwrap_or_default()
     }
 
@@ -156,40 +145,40 @@ impl World {
         self.happened(node, Happening::Unavailable { is_down: !ready, is_barred: is_finishing })
     }
 
-    pub(super) fn witness_eviction(&mut self, execution: &Execution, pod: &PodId) -> Outcome {
-        let Decision { node, facts, .. } = &*execution.decision;
+    pub(super) fn witness_eviction(&mut self, sent: &InFlight, pod: &PodId) -> Outcome {
+        let Decision { node, facts, .. } = &*sent.call.decision;
         let policy = facts.node.as_ref().and_then(|node| facts.config.policy_for(&node.labels));
         // A drain that began under a larger budget is finished. So is one whose leader has been deposed since.
-        let budget = policy.map(|it| self.budget(it).max(self.machines[execution.node].most_out));
-        self.checker.terms = Terms::of(facts, budget.filter(|_| !execution.is_late), self.now);
-        self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &execution.leeway)
+        let budget = policy.map(|it| self.budget(it).max(self.machines[sent.node].most_out));
+        self.checker.terms = Terms::of(facts, budget.filter(|_| !sent.is_late), self.now);
+        self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &sent.leeway)
     }
 
     /// Work that must have the node to itself begins.
-    pub(super) fn witness_work(&mut self, execution: &Execution, name: &str) -> Outcome {
+    pub(super) fn witness_work(&mut self, sent: &InFlight, name: &str) -> Outcome {
         let created = Happening::DisruptivePodCreated(name.to_owned());
         // Another controller's drain is taken at its word for as long as the cordon stands.
-        let mut leeway = execution.leeway.clone();
-        leeway.was_drained |= execution.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
-        leeway.was_drained |= are_stranded(&execution.decision);
+        let mut leeway = sent.leeway.clone();
+        leeway.was_drained |= sent.call.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
+        leeway.was_drained |= are_stranded(&sent.call.decision);
         // The manual lets a reset leave the pods that have no GPU, if the policy says so.
-        let Decision { facts, plan, .. } = &*execution.decision;
+        let Decision { facts, plan, .. } = &*sent.call.decision;
         let is_partial =
             facts.config.policies.values().any(|policy| policy.drain.partial) && !plan.state.record.drained;
-        leeway.was_drained |= is_partial && self.machines[execution.node].is_pinned();
+        leeway.was_drained |= is_partial && self.machines[sent.node].is_pinned();
         // Nobody knows of a late pod, and so nobody waits for the monitors after it.
-        self.checker.terms = if execution.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };
-        self.checker.observe_with(&execution.decision.node, created, &leeway)?;
+        self.checker.terms = if sent.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };
+        self.checker.observe_with(&sent.call.decision.node, created, &leeway)?;
         // Whoever leads now may have given the work up, and cannot know that it is on its way.
-        if execution.is_late {
-            self.happened(execution.node, Happening::DisruptivePodEnded(name.to_owned()))?;
+        if sent.is_late {
+            self.happened(sent.node, Happening::DisruptivePodEnded(name.to_owned()))?;
         }
         Ok(())
     }
 
     /// Somebody else is told that the node is theirs to work on. When they stop is up to them.
-    pub(super) fn witness_go_ahead(&mut self, execution: &Execution, name: &str) -> Outcome {
-        self.witness_work(execution, name)?;
-        self.happened(execution.node, Happening::DisruptivePodEnded(name.to_owned()))
+    pub(super) fn witness_go_ahead(&mut self, sent: &InFlight, name: &str) -> Outcome {
+        self.witness_work(sent, name)?;
+        self.happened(sent.node, Happening::DisruptivePodEnded(name.to_owned()))
     }
 }

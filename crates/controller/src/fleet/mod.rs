@@ -1,0 +1,481 @@
+//! The facts of every node, the ledger, and which node to act on next.
+
+mod breaker;
+mod history;
+mod mistakes;
+mod queue;
+mod reflection;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use haulout_planner::{
+    BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Place, Plan, Policy,
+    Reason, Rollout, Settings, Shared, Standing, Status, Summary, Task, Urgency, Working, plan,
+};
+use jiff::{SignedDuration, Timestamp};
+
+use self::breaker::Firings;
+use self::history::History;
+pub use self::mistakes::Mistake;
+use self::queue::{Queue, Ticket};
+use crate::put;
+
+/// Longer than any answer waits to be stored.
+const ANSWER_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
+
+/// Far more rounds of admission than it takes to settle.
+const ROUNDS_PER_NODE: usize = 64;
+
+/// Keeps every node's plan up to date, shares out the budgets, and says which node to act on next.
+///
+/// Feed it with [`observe`](Self::observe) and the setters, and take [`next_decision`](Self::next_decision)s from
+/// it. Answer each decision exactly once. Until then, its node gets no other.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Fleet {
+    config: Arc<Config>,
+    /// Boxed, because a map leaves about half of its room unused.
+    nodes: BTreeMap<String, Box<Slot>>,
+    ledger: Ledger,
+    ledger_changed: bool,
+    history: History,
+    firings: Firings,
+    /// Nodes whose standing is out of date.
+    dirty: BTreeSet<String>,
+    queue: Queue,
+    timers: BTreeSet<(Timestamp, String)>,
+    /// Counts the changes of any rollout, so that a report can be told to predate one.
+    epoch: u64,
+    rollout_epochs: BTreeMap<String, u64>,
+    changed_summaries: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+struct Slot {
+    facts: Facts,
+    standing: Standing,
+    ticket: Option<Ticket>,
+    timer: Option<Timestamp>,
+    turn: Turn,
+    /// A request has failed, and no consistent read has shown since whether it took effect.
+    is_unsure: bool,
+    /// The reasons of the latest plan that was stored, and the epoch in which it was made.
+    reasons: Shared<BTreeMap<ClaimId, Reason>>,
+    reported_epoch: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+enum Turn {
+    #[default]
+    Idle,
+    /// `again` once something has changed that the decision did not know of.
+    Acting { again: bool },
+    /// A write failed and may yet land, so what it would take stays counted.
+    InDoubt { until: Timestamp },
+}
+
+/// A plan to act on, and what it was made from.
+#[derive(Clone, Debug, Hash)]
+pub struct Decision {
+    pub node: String,
+    pub facts: Facts,
+    pub now: Timestamp,
+    pub plan: Plan,
+    epoch: u64,
+    follows_failure: bool,
+}
+
+impl Decision {
+    /// Whether the plan must be made again from consistent reads, even if it calls for no write: it could harm a
+    /// workload, or it rests on something not having happened, which a cache cannot show.
+    pub fn needs_confirming(&self) -> bool {
+        let Some(node) = &self.facts.node else { return false };
+        let forgets_unseen_pod = node.state.record.runs.iter().any(|(name, run)| {
+            let has_pod = run.outage && !matches!(run.task, Task::Signal(_));
+            has_pod && !self.plan.state.record.runs.contains_key(name) && !self.facts.work_pods.contains_key(name)
+        });
+        let trusts_monitors =
+            !node.state.record.watched.is_empty() && node.state.unschedulable && !self.plan.state.unschedulable;
+        self.plan.effects.iter().any(Effect::is_disruptive)
+            || self.follows_failure
+            || forgets_unseen_pod
+            || trusts_monitors
+    }
+
+    /// Whether it cordons a node. The Node then changes, so another plan is sure to follow.
+    pub fn cordons(&self) -> bool {
+        self.plan.state.unschedulable && self.facts.node.as_ref().is_some_and(|node| !node.state.unschedulable)
+    }
+}
+
+impl Fleet {
+    pub fn new(settings: Settings) -> Self {
+        Self { config: Arc::new(Config { settings, ..Config::default() }), ..Self::default() }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn facts(&self, node: &str) -> Option<&Facts> {
+        self.nodes.get(node).map(|slot| &slot.facts)
+    }
+
+    /// Whether the quarantine of a node, or a person's cancel, waits for its decision.
+    pub fn is_pressed(&self) -> bool {
+        self.queue.has_pressing()
+    }
+
+    /// Changes what is known about one node.
+    pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
+        let slot = self.nodes.entry(node.to_owned()).or_default();
+        let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.released_by_hand());
+        let was_cancelled = is_cancelled(&slot.facts);
+        change(&mut slot.facts);
+        // A cancel does not wait out a back-off. The Node has changed, so the write in doubt can no longer land.
+        if matches!(slot.turn, Turn::InDoubt { .. }) && is_cancelled(&slot.facts) && !was_cancelled {
+            slot.turn = Turn::Idle;
+        }
+        self.dirty.insert(node.to_owned());
+    }
+
+    pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
+        if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
+            return;
+        }
+        if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout) {
+            if new.restarts_batches_of(old) {
+                self.ledger.reset_batches(name);
+            } else if new.drops_pacing_of(old) {
+                self.ledger.merge_compartments(name);
+            }
+            if new.packages_digest() != old.packages_digest() {
+                self.ledger.forget_lost_nodes(name);
+            }
+        }
+        self.epoch += 1;
+        let config = Arc::make_mut(&mut self.config);
+        // A barrier is shut until the nodes have been planned against the new spec.
+        config.passed_barriers.remove(name);
+        put(&mut self.rollout_epochs, name.to_owned(), rollout.is_some().then_some(self.epoch));
+        put(&mut config.rollouts, name.to_owned(), rollout.map(Arc::new));
+        let is_reserved = |slot: &Slot| slot.standing.places.get(name) == Some(&Place::Reserved);
+        for slot in self.nodes.values_mut().filter(|slot| slot.turn == Turn::Idle && !is_reserved(slot)) {
+            slot.facts.grants.batches.remove(name);
+        }
+        self.changed_summaries.insert(name.to_owned());
+        self.ledger_changed = true;
+        self.dirty.extend(self.nodes.keys().cloned());
+    }
+
+    /// Carries on from what a rollout's status says: its count of admitted nodes, and each compartment's batches.
+    pub fn restore(&mut self, rollout: &str, admitted: u64, batches: &BTreeMap<String, BatchState>) {
+        self.ledger.count_admitted(rollout, admitted);
+        self.ledger.set_batches(rollout, batches, true);
+        self.ledger_changed = true;
+    }
+
+    /// Obeys a person who has reset these compartments.
+    pub fn override_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>) {
+        self.ledger.set_batches(rollout, batches, false);
+        self.ledger_changed = true;
+    }
+
+    /// Obeys a person who wants the nodes' turns counted from zero again. A turn that is under way is not given twice.
+    pub fn restart_order(&mut self, rollout: &str) {
+        self.ledger.forget_admitted(rollout);
+        for order in self.nodes.values().filter_map(|slot| slot.standing.orders.get(rollout)) {
+            self.ledger.count_admitted(rollout, order.saturating_add(1));
+        }
+    }
+
+    pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
+        if self.config.policies.get(name) != policy.as_ref() {
+            put(&mut self.reconfigure().policies, name.to_owned(), policy);
+        }
+    }
+
+    pub fn set_rival_repairer(&mut self, rival: Option<String>) {
+        if self.config.rival_repairer != rival {
+            self.reconfigure().rival_repairer = rival;
+        }
+    }
+
+    /// Whether some node's turn depends on what runs where.
+    pub fn wants_survey(&self) -> bool {
+        self.ledger.surveyors > 0
+    }
+
+    /// Says that every node's tenancy has been observed, or that it no longer is.
+    pub fn set_has_survey(&mut self, has_survey: bool) {
+        if self.config.has_survey != has_survey {
+            self.reconfigure().has_survey = has_survey;
+        }
+    }
+
+    /// Takes note of an `Incident`, open or closed.
+    pub fn set_past(&mut self, name: &str, incident: Option<PastIncident>) {
+        self.dirty.extend(incident.iter().map(|it| it.node.clone()).filter(|node| self.nodes.contains_key(node)));
+        incident.iter().for_each(|incident| self.firings.note_past(incident));
+        self.history.set(name, incident);
+    }
+
+    /// The config, for a change that every node must be planned against.
+    fn reconfigure(&mut self) -> &mut Config {
+        self.dirty.extend(self.nodes.keys().cloned());
+        Arc::make_mut(&mut self.config)
+    }
+
+    /// When [`next_decision`](Self::next_decision) may have more to say, though nothing is observed.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    /// Each node that time alone will have planned again, soonest first.
+    pub(crate) fn timers(&self) -> impl Iterator<Item = &(Timestamp, String)> {
+        self.timers.iter()
+    }
+
+    /// The next plan to act on, among those at least as urgent as `floor`.
+    pub fn next_decision(&mut self, now: Timestamp, floor: Urgency) -> Option<Decision> {
+        loop {
+            self.think(now);
+            let node = self.queue.pop(floor)?;
+            let Some(slot) = self.nodes.get_mut(&node) else { continue };
+            slot.ticket = None;
+            if slot.turn != Turn::Idle {
+                continue;
+            }
+            let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
+            let is_over = |urgency| self.ledger.is_over_budget(&slot.standing, urgency, is_out, &self.config);
+            if slot.facts.grants.outage.is_some_and(is_over) {
+                // Another node has dropped out since the grant, which has not been used yet.
+                slot.facts.grants.outage = None;
+                self.dirty.insert(node);
+            } else {
+                let plan = self.replan(&node, now);
+                if self.trips_breaker(&node, &plan, now) {
+                    continue;
+                }
+                let slot = self.nodes.get_mut(&node)?;
+                slot.turn = Turn::Acting { again: false };
+                let (facts, follows_failure) = (slot.facts.clone(), slot.is_unsure);
+                if plan.state.record.has_begun_drain() && !slot.facts.grants.overdrawn {
+                    let standing = Standing { has_begun: true, ..slot.standing.clone() };
+                    self.file(&node, standing);
+                }
+                return Some(Decision { facts, node, now, plan, epoch: self.epoch, follows_failure });
+            }
+        }
+    }
+
+    /// The decision's state is stored and its effects are done. Whatever that changed has been observed.
+    pub fn applied(&mut self, decision: &Decision) {
+        if let Some(slot) = self.nodes.get_mut(&decision.node).filter(|slot| slot.is_unsure) {
+            slot.is_unsure = false;
+            self.dirty.insert(decision.node.clone());
+        }
+        self.publish(&decision.node, &decision.plan.reasons, decision.epoch);
+        self.end_turn(&decision.node, Turn::Idle);
+    }
+
+    /// The decision rested on facts that were out of date, and nothing was written.
+    pub fn abandoned(&mut self, decision: &Decision) {
+        self.end_turn(&decision.node, Turn::Idle);
+    }
+
+    /// A request failed. The node is left alone until `retry_at`.
+    pub fn failed(&mut self, decision: &Decision, error: &str, retry_at: Timestamp) {
+        let Decision { node, plan, facts, epoch, .. } = decision;
+        let mut reasons = plan.reasons.clone();
+        for (claim, reason) in &mut reasons {
+            let was_held = facts.node.as_ref().is_some_and(|node| node.state.record.holds.contains_key(claim));
+            // A deleted rollout must not be let go before its marks are.
+            let is_leaving =
+                matches!(claim, ClaimId::Rollout(name) if facts.config.rollouts.get(name).is_some_and(|r| r.deleting));
+            if was_held || is_leaving || reason.status() == Status::InProgress {
+                *reason = Reason::Working(Working::WriteRefused(error.to_owned()));
+            }
+        }
+        self.publish(node, &reasons, *epoch);
+        self.nodes.entry(node.clone()).and_modify(|slot| slot.is_unsure = true);
+        self.end_turn(node, Turn::InDoubt { until: retry_at });
+        self.dirty.insert(node.clone());
+    }
+
+    /// The rollouts whose summary may have changed since the last call.
+    pub fn take_changed_summaries(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.changed_summaries)
+    }
+
+    /// How a rollout stands, once every node has been brought up to date with its spec.
+    pub fn summary(&self, name: &str) -> Option<Summary<'_>> {
+        let (rollout, epoch) = (self.config.rollouts.get(name)?, self.rollout_epochs.get(name)?);
+        let claim = rollout.claim();
+        let mut nodes = Vec::new();
+        for slot in self.nodes.values() {
+            let Some(node) = &slot.facts.node else { continue };
+            let is_selected = rollout.selector.matches(&node.labels);
+            // A rollout that is being deleted also clears its marks from the nodes that it no longer selects.
+            if (is_selected || rollout.deleting) && slot.reported_epoch < *epoch {
+                return None;
+            }
+            if is_selected {
+                nodes.push(NodeProgress { node, reason: slot.reasons.get(&claim)? });
+            }
+        }
+        let (admitted, compartments) = self.ledger.progress(rollout);
+        Some(Summary { rollout, nodes, admitted, compartments })
+    }
+
+    /// Brings every standing up to date and hands out what the budgets allow.
+    fn think(&mut self, now: Timestamp) {
+        self.expire_timers(now);
+        // Grants that kept undoing each other would be a bug, and must not keep the fleet's other work from going on.
+        let mut rounds = 0..ROUNDS_PER_NODE * (self.nodes.len() + 1);
+        while self.ledger_changed || !self.dirty.is_empty() {
+            if rounds.next().is_none() {
+                debug_assert!(self.dirty.is_empty(), "admission does not settle for {:?}", self.dirty);
+                return;
+            }
+            for node in std::mem::take(&mut self.dirty) {
+                let plan = self.replan(&node, now);
+                self.enqueue(&node, &plan);
+            }
+            self.ledger_changed = false;
+            if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
+                continue;
+            }
+            for (node, grant) in self.ledger.admit(&self.config) {
+                let Some(grants) = self.nodes.get_mut(&node).map(|slot| &mut slot.facts.grants) else { continue };
+                match grant {
+                    Grant::Outage(urgency) => grants.outage = Some(urgency),
+                    Grant::Batch { rollout, order } => _ = grants.batches.insert(rollout, order),
+                    Grant::Yield { rollout, heir } => {
+                        if let Some((order, heir)) = grants.batches.remove(&rollout).zip(heir) {
+                            self.observe(&heir, |facts| _ = facts.grants.batches.insert(rollout, order));
+                        }
+                    }
+                    Grant::Wait { rollout, is_granted: true } => _ = grants.waits.insert(rollout),
+                    Grant::Wait { rollout, .. } if grants.waits.remove(&rollout) => {}
+                    // It has used the grant already, and is told in every round until it has given the node up.
+                    Grant::Wait { .. } => continue,
+                    Grant::Overdrawn(overdrawn) => grants.overdrawn = overdrawn,
+                    Grant::Displaced(displaced) => grants.displaced = displaced,
+                }
+                self.dirty.insert(node);
+            }
+        }
+    }
+
+    fn expire_timers(&mut self, now: Timestamp) {
+        let expired = self.timers.iter().take_while(|(time, _)| *time <= now);
+        self.dirty.extend(expired.map(|(_, node)| node.clone()));
+    }
+
+    /// Says whether a barrier has opened or shut. Each node that joins does both, so finished nodes are not planned again.
+    fn update_barriers(&mut self) -> bool {
+        let passed = self.ledger.passed_barriers(&self.config);
+        if passed == self.config.passed_barriers {
+            return false;
+        }
+        Arc::make_mut(&mut self.config).passed_barriers = passed;
+        for (node, slot) in &mut self.nodes {
+            slot.facts.config = Arc::clone(&self.config);
+            if slot.standing.places.values().any(|place| *place != Place::Done) {
+                self.dirty.insert(node.clone());
+            }
+        }
+        true
+    }
+
+    fn replan(&mut self, node: &str, now: Timestamp) -> Plan {
+        let slot = self.nodes.entry(node.to_owned()).or_default();
+        if matches!(slot.turn, Turn::InDoubt { until } if until <= now) {
+            slot.turn = Turn::Idle;
+        }
+        slot.facts.config = Arc::clone(&self.config);
+        let facts = &mut slot.facts;
+        self.history.note_stored_quarantine(facts);
+        let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
+        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.episode.is_some()));
+        let past = faulty.map(|node| (self.history.repairs_of(&node.machine), self.history.offences_of(&node.machine)));
+        (facts.past_repairs, facts.offences) = past.unwrap_or_default();
+        facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
+        facts.grants.peers = self.ledger.peers(node, &slot.standing);
+        let plan = plan(&slot.facts, now);
+        self.firings.note(node, &slot.facts, &plan);
+
+        let mut standing = plan.standing.clone();
+        if slot.turn != Turn::Idle || slot.is_unsure {
+            standing.retain(&slot.standing);
+        }
+        // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
+        let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
+        let grants = &mut slot.facts.grants;
+        grants.outage.take_if(|_| !plan.takes_slot);
+        grants.waits.retain(|rollout| {
+            let claim = ClaimId::Rollout(rollout.clone());
+            plan.standing.places.get(rollout) == Some(&Place::Waiting)
+                && !stored.is_some_and(|it| it.is_waiting(&claim))
+        });
+        grants.batches.retain(|rollout, _| {
+            let claim = ClaimId::Rollout(rollout.clone());
+            plan.standing.places.get(rollout) == Some(&Place::Reserved)
+                || planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
+        });
+        slot.facts.shrink();
+
+        let timer = if let Turn::InDoubt { until } = slot.turn { Some(until) } else { plan.wake_at };
+        if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
+            self.timers.remove(&(old, node.to_owned()));
+        }
+        self.timers.extend(timer.map(|time| (time, node.to_owned())));
+        self.file(node, standing);
+        plan
+    }
+
+    /// Puts a node's standing in the ledger, and has those planned again whose turn depends on it.
+    fn file(&mut self, node: &str, standing: Standing) {
+        let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.standing != standing) else { return };
+        let affected = self.ledger.replace(node, &slot.standing, &standing);
+        (slot.standing, self.ledger_changed) = (standing, true);
+        let is_stale = |node: &String| {
+            self.nodes.get(node).is_some_and(|slot| slot.facts.grants.peers != self.ledger.peers(node, &slot.standing))
+        };
+        self.dirty.extend(affected.into_iter().filter(is_stale));
+    }
+
+    fn enqueue(&mut self, node: &str, plan: &Plan) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        match &mut slot.turn {
+            Turn::Acting { again } => *again = true,
+            _ => self.queue.join(node, &slot.facts, plan, &mut slot.ticket),
+        }
+    }
+
+    fn publish(&mut self, node: &str, reasons: &BTreeMap<ClaimId, Reason>, epoch: u64) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        for claim in reasons.keys().chain(slot.reasons.keys()) {
+            if let ClaimId::Rollout(name) = claim {
+                self.changed_summaries.insert(name.clone());
+            }
+        }
+        if *slot.reasons != *reasons {
+            slot.reasons = reasons.clone().into();
+            slot.reasons.share();
+        }
+        slot.reported_epoch = epoch;
+    }
+
+    fn end_turn(&mut self, node: &str, turn: Turn) {
+        let Some(slot) = self.nodes.get_mut(node) else { return };
+        if std::mem::replace(&mut slot.turn, turn) == (Turn::Acting { again: true }) {
+            self.dirty.insert(node.to_owned());
+        }
+        let nothing = Facts { config: Arc::clone(&slot.facts.config), ..Facts::default() };
+        if slot.facts.node.is_none() && slot.facts == nothing && slot.standing == Standing::default() {
+            self.nodes.remove(node);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The fleet as an onlooker sees it: every node planned as it stands, with nothing admitted and nothing done.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{Fleet, Turn};
+use haulout_planner::{ClaimId, Facts, Plan, Reason, Standing, plan};
+
+/// What a node's latest plan needs of its pods.
+type WantsPods = bool;
+
+impl Fleet {
+    /// Brings every node's reasons and standing up to date, for a caller that never takes a decision. Only the leader
+    /// hands out budget, so a node that has stored no grant is shown waiting for one.
+    ///
+    /// Returns the nodes whose workloads should be watched from now on, or no longer.
+    pub fn reflect(&mut self, now: Timestamp) -> BTreeMap<String, WantsPods> {
+        self.expire_timers(now);
+        let mut wants = BTreeMap::new();
+        loop {
+            while let Some(node) = self.dirty.pop_first() {
+                let plan = self.replan(&node, now);
+                if plan.blind || !plan.watches_workloads {
+                    wants.insert(node.clone(), plan.blind);
+                }
+                let reasons = self.reasons_after_adoption(&node, &plan, now).unwrap_or(plan.reasons);
+                self.publish(&node, &reasons, self.epoch);
+                self.end_turn(&node, Turn::Idle);
+            }
+            if !self.update_barriers() {
+                return wants;
+            }
+        }
+    }
+
+    /// A plan that adopts a quarantine does nothing else, and only a leader would store it and plan again.
+    fn reasons_after_adoption(&self, node: &str, first: &Plan, now: Timestamp) -> Option<BTreeMap<ClaimId, Reason>> {
+        let has_adopted = |facts: &&Facts| {
+            first.state.record.episode.is_some()
+                && facts.node.as_ref().is_some_and(|it| it.inherited_quarantine.is_some())
+        };
+        let mut facts = self.facts(node).filter(has_adopted)?.clone();
+        let adopted = facts.node.as_mut()?;
+        (adopted.state, adopted.inherited_quarantine) = (first.state.clone(), None);
+        Some(plan(&facts, now).reasons)
+    }
+
+    /// Every name that an object gives for a node, whether or not there is such a Node.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.keys().map(String::as_str)
+    }
+
+    /// Where each of a node's claims stands, by its latest plan that was stored or reflected.
+    pub fn reasons(&self, node: &str) -> impl Iterator<Item = (&ClaimId, &Reason)> + use<'_> {
+        self.nodes.get(node).into_iter().flat_map(|slot| &slot.reasons)
+    }
+
+    pub fn standing(&self, node: &str) -> Option<&Standing> {
+        self.nodes.get(node).map(|slot| &slot.standing)
+    }
+}

@@ -1,0 +1,160 @@
+//! What each request does at the API server.
+
+use haulout_planner::{
+    Delegate, Facts, OpenIncident, PastIncident, Phase, Request, RequestId, Status, WorkPod, after, whole_seconds,
+};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Call, Cluster, Objects, Reply, relabel};
+use crate::{ApiRequest, Decision, Error, ErrorKind, Key, Kind, Query, Response};
+
+/// Of a pod that is removed with no other.
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
+
+impl Cluster {
+    /// The call reaches the API server, or a provider that agrees to everything and does nothing.
+    pub fn answer(&mut self, call: &Call, now: Timestamp) -> Reply {
+        let (node, mut result) = (&call.decision.node, Ok(Response::Done));
+        match &call.request {
+            ApiRequest::Read(queries) if queries.contains(&Query::Pods) => {
+                result = Ok(Response::Workloads(self.nodes.get(node).map(|it| it.workloads()).unwrap_or_default()));
+            }
+            ApiRequest::Read(_) => {}
+            _ => self.edit(node, |objects| result = objects.write(call, now)),
+        }
+        let returned = self.nodes.get(node).filter(|_| result.is_ok());
+        Reply {
+            objects: returned.map(|it| it.read(node, |key| returns(&call.request, key))).unwrap_or_default(),
+            result,
+        }
+    }
+}
+
+/// Whether the reply to `request` has this object of the node's.
+fn returns(request: &ApiRequest, key: &Key) -> bool {
+    let is = |kind, name: &str| key.kind == kind && key.name == name;
+    match request {
+        ApiRequest::Read(queries) => queries.iter().any(|query| match query {
+            Query::Node => key.kind == Kind::Node,
+            Query::Pods => key.kind == Kind::WorkPod,
+            Query::Health => key.kind == Kind::Health,
+            Query::Report => key.kind == Kind::Report,
+            Query::Holds => key.kind == Kind::Hold,
+            Query::Request(id) => is(Kind::Request(id.kind), &id.name),
+        }),
+        ApiRequest::PatchNode { .. } => key.kind == Kind::Node,
+        ApiRequest::CreatePod { name, .. } | ApiRequest::DeletePod { name, .. } => is(Kind::WorkPod, name),
+        ApiRequest::CreateRepair { order, kind: Some(kind) } => is(Kind::Request(*kind), &order.attempt.name),
+        ApiRequest::UpdateRequest { id, .. } => is(Kind::Request(id.kind), &id.name),
+        ApiRequest::UpdateAsk { claim, .. } => Key::of_ask(claim).as_ref() == Some(key),
+        ApiRequest::PutIncident { name, .. } => is(Kind::Incident, name),
+        _ => false,
+    }
+}
+
+impl Objects {
+    fn write(&mut self, call: &Call, now: Timestamp) -> Result<Response, Error> {
+        let uid = |facts: &Facts| facts.node.as_ref().map(|node| node.uid.clone());
+        let (is_same_node, facts) = (uid(&self.facts) == uid(&call.decision.facts), &mut self.facts);
+        match call.request.clone() {
+            ApiRequest::Read(_) | ApiRequest::PollSignal { .. } => {}
+            ApiRequest::PatchNode { .. } => self.patch_node(call)?,
+            ApiRequest::DeleteNode { uid } => _ = facts.node.take_if(|node| node.uid == uid),
+            // Kubernetes deletes a pod whose Node has gone.
+            ApiRequest::CreatePod { .. } if !is_same_node => {}
+            ApiRequest::CreatePod { name, .. } => {
+                facts.work_pods.entry(name.clone()).or_insert(WorkPod {
+                    uid: name,
+                    changed: now,
+                    ..WorkPod::default()
+                });
+            }
+            ApiRequest::DeletePod { name, .. } => match facts.work_pods.get_mut(&name) {
+                Some(pod) if pod.is_live() || pod.leaving => pod.leaving = true,
+                _ => _ = facts.work_pods.remove(&name),
+            },
+            ApiRequest::RemoveWorkload { pod, grace: Some(SignedDuration::ZERO), .. } => {
+                facts.workloads.as_mut().map(|pods| pods.remove(&pod));
+            }
+            ApiRequest::RemoveWorkload { pod, grace, .. } => {
+                let pod = facts.workloads.as_mut().and_then(|pods| pods.get_mut(&pod));
+                pod.map(|pod| pod.gone_by.get_or_insert(after(now, grace.unwrap_or(GRACE))));
+            }
+            ApiRequest::AnnotateWorkload { pod, evict_at } => {
+                facts.workloads.as_mut().map(|pods| pods.entry(pod).and_modify(|pod| pod.notice = evict_at));
+            }
+            ApiRequest::CreateRepair { order, kind: Some(kind) } => {
+                let (attempt, gpus) = (order.attempt, order.gpu.into_iter().collect());
+                let request = Request {
+                    uid: attempt.name.clone(),
+                    created: now,
+                    attempt: Some(attempt.id),
+                    gpus,
+                    ..Request::default()
+                };
+                facts.requests.entry(RequestId { kind, name: attempt.name }).or_insert(request);
+            }
+            ApiRequest::CreateRepair { order, kind: None } => return Ok(self.create_delegate(order.attempt.id)),
+            ApiRequest::CreateDrain { id, .. } => return Ok(self.create_delegate(id)),
+            ApiRequest::DeleteDelegate { id, .. } => _ = facts.delegates.remove(&id),
+            ApiRequest::SendSignal { run, .. } => return Ok(Response::Accepted(format!("for-{run}"))),
+            ApiRequest::UpdateRequest { id, known, progress } => {
+                if let Some(request) = facts.requests.get_mut(&id).filter(|stored| **stored == *known) {
+                    (request.finished, request.progress) = (progress.is_final().then_some(now), Some(progress));
+                }
+            }
+            ApiRequest::UpdateAsk { claim, known, phase, message } => {
+                if let Some(ask) = facts.asks.get_mut(&claim).filter(|stored| **stored == *known) {
+                    ask.shown = Some((phase, message));
+                }
+            }
+            ApiRequest::PutIncident { name, incident, .. } => self.put_incident(&call.decision, name, *incident, now),
+        }
+        Ok(Response::Done)
+    }
+
+    fn patch_node(&mut self, Call { decision, snapshot, node_version, .. }: &Call) -> Result<(), Error> {
+        let is_current = self.node_version() == *node_version;
+        let Some(node) = self.facts.node.as_mut().filter(|_| is_current) else {
+            return Err(Error { kind: ErrorKind::Conflict, action: "patch the node", cause: "it has changed".into() });
+        };
+        let state = &decision.plan.state;
+        relabel(node, state);
+        node.inherited_quarantine.take_if(|_| state.record.episode.is_some());
+        node.state = state.clone();
+        node.is_new &= snapshot.statuses.is_empty();
+        for (name, rollout) in &decision.facts.config.rollouts {
+            match snapshot.statuses.get(name) {
+                Some(Status::Complete) => node.said_complete.insert(rollout.key.clone()),
+                _ => node.said_complete.remove(&rollout.key),
+            };
+        }
+        self.statuses.clone_from(&snapshot.statuses);
+        Ok(())
+    }
+
+    fn create_delegate(&mut self, id: String) -> Response {
+        let (name, uid, status, message) = (id.clone(), id.clone(), String::new(), String::new());
+        let created = Delegate::Present { name, uid, leaving: false, status, message };
+        Response::Delegate(self.facts.delegates.entry(id).or_insert(created).clone())
+    }
+
+    fn put_incident(&mut self, decision: &Decision, name: String, report: OpenIncident, now: Timestamp) {
+        let is_closed = report.phase.is_closed();
+        if self.facts.incidents.get(&name).map_or(is_closed, |open| *open == report) {
+            return;
+        }
+        let machine = decision.facts.node.as_ref().map(|node| node.machine.clone()).unwrap_or_default();
+        let new =
+            PastIncident { node: decision.node.clone(), machine, opened: whole_seconds(now), ..Default::default() };
+        let (past, deeds) = (self.history.entry(name.clone()).or_insert(new), &report.deeds);
+        let checks = report.faults.iter().filter_map(|summary| summary.split(' ').next()).filter(|_| !deeds.exempt);
+        past.quarantined = deeds.quarantined.filter(|_| !deeds.exempt);
+        past.closed = is_closed.then(|| whole_seconds(now));
+        past.cancelled = report.phase == Phase::Cancelled;
+        past.summary = report.faults.first().cloned().unwrap_or_default();
+        past.checks = checks.map(str::to_owned).collect();
+        past.repairs = deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
+        crate::put(&mut self.facts.incidents, name, Some(report).filter(|_| !is_closed));
+    }
+}

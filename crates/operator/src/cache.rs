@@ -1,0 +1,254 @@
+//! The objects of which the planner reads only a part, or only what they come to together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use haulout_api::FleetPolicy;
+use haulout_api::fleet_policy::CompiledPolicy;
+use haulout_api::node::{self, Assessment, NodePatch, Reports, Surface};
+use haulout_api::rollout::RolloutObject;
+use haulout_controller::{Cache, Decision, Fleet, Key, Kind, Owner};
+use haulout_health::{Fault, Health};
+use haulout_planner::{ClaimId, Config, Node, RolloutKey, Shared};
+use haulout_providers::Machine;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use tracing::warn;
+
+use crate::catalog::Catalog;
+use crate::pools::Pools;
+use crate::watch::Fact;
+
+pub type Index = haulout_controller::Index<ObjectCache>;
+
+#[derive(Default)]
+pub struct ObjectCache {
+    pub surfaces: BTreeMap<String, Box<Surface>>,
+    /// Each [`Surface::machine`], with a node that names it.
+    machines: BTreeSet<(String, String)>,
+    pub reports: BTreeMap<String, Box<Reports>>,
+    /// Each node's faults in full, as its policy sees them.
+    pub events: BTreeMap<String, Shared<Health>>,
+    /// Nodes whose reports, policy or Node have changed since.
+    unassessed: BTreeSet<String>,
+    pub pools: Pools,
+    rival_repairers: BTreeSet<String>,
+    pub catalog: Catalog,
+    /// Since its reader last took them.
+    pub new_faults: Vec<NewFault>,
+    pub changed_rollouts: BTreeSet<String>,
+}
+
+/// What a decision's requests are built from, as it was when the plan was made.
+pub struct Snapshot {
+    pub patches: Vec<NodePatch>,
+    pub policy: Option<Arc<CompiledPolicy>>,
+    pub health: Option<Shared<Health>>,
+    pub rollouts: BTreeMap<ClaimId, Arc<RolloutObject>>,
+    pub machine: Machine,
+    /// Another Node with this one's provider ID.
+    pub twin: Option<String>,
+}
+
+/// An occurrence that the index did not have before.
+pub struct NewFault {
+    pub node: String,
+    pub fault: Fault,
+    /// Each of its policy's rules, by name.
+    pub evaluations: Vec<(String, Result<bool, String>)>,
+}
+
+impl Cache for ObjectCache {
+    type Object = Fact;
+    type Snapshot = Snapshot;
+
+    fn set(&mut self, Key { kind, name }: &Key, object: Option<Fact>, fleet: &mut Fleet) {
+        let owner = if let Kind::ConfigMap(owner) = *kind { owner } else { Owner::Haulout };
+        match (object, *kind) {
+            (Some(Fact::Node(node)), _) => self.set_node(name, Some(*node), fleet),
+            (None, Kind::Node) => self.set_node(name, None, fleet),
+            (Some(Fact::Health(report)), _) => self.reports_mut(name).agent = Some(*report),
+            (None, Kind::Health) => self.reports_mut(name).agent = None,
+            (Some(Fact::Report(report)), _) => self.reports_mut(name).elsewhere = Some(report),
+            (None, Kind::Report) => self.reports_mut(name).elsewhere = None,
+            (Some(Fact::Policy(policy)), _) => self.set_policy(name, Some(*policy), fleet),
+            (None, Kind::Policy) => self.set_policy(name, None, fleet),
+            (Some(Fact::Rollout(rollout)), _) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
+            (None, Kind::Rollout(group)) => self.catalog.set_rollout(RolloutKey { group, name: name.clone() }, None),
+            (Some(Fact::Deployment(group, policy)), _) => self.catalog.set_policy(group, name, Some(*policy)),
+            (None, Kind::DeploymentPolicy(group)) => self.catalog.set_policy(group, name, None),
+            (Some(Fact::Config(config)), _) => self.catalog.set_config(owner, name, Some(config)),
+            (Some(Fact::Breaker(breaker)), _) if owner == Owner::Haulout => self.pools.set_latch(name, Some(breaker)),
+            (None, Kind::ConfigMap(_)) => {
+                self.catalog.set_config(owner, name, None);
+                if owner == Owner::Haulout {
+                    self.pools.set_latch(name, None);
+                }
+            }
+            (Some(Fact::Rival(until)), _) => self.catalog.set_lease(name, Some(until)),
+            (None, Kind::NodeWrightLease) => self.catalog.set_lease(name, None),
+            (object, Kind::NvSentinelDeployment) => self.set_rival_repairer(name, object.is_some(), fleet),
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
+        self.assess(fleet);
+        self.pools.flush(fleet, now);
+        self.changed_rollouts.extend(self.catalog.flush(fleet, now));
+    }
+
+    fn snapshot(&self, Decision { node: name, facts, plan, now, .. }: &Decision) -> Snapshot {
+        let (surface, health) = (self.surfaces.get(name), self.events.get(name));
+        let rollouts = plan.reasons.keys().filter(|_| !plan.effects.is_empty()).filter_map(|claim| match claim {
+            ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.catalog.active(name)?))),
+            _ => None,
+        });
+        let (provider_id, system_uuid) =
+            surface.map(|it| (it.provider_id.clone(), it.system_uuid.clone())).unwrap_or_default();
+        Snapshot {
+            patches: surface.map(|it| node::patches(facts, it, health.map(|it| &**it), plan, *now)).unwrap_or_default(),
+            policy: facts.node.as_ref().and_then(|node| self.policy_of(node, &facts.config)).cloned(),
+            health: health.cloned(),
+            rollouts: rollouts.collect(),
+            machine: Machine { node: name.clone(), provider_id, system_uuid },
+            twin: self.twin_of(name).cloned(),
+        }
+    }
+
+    fn needs_patch(snapshot: &Snapshot) -> bool {
+        !snapshot.patches.is_empty()
+    }
+}
+
+impl ObjectCache {
+    /// The Node's name, labels and annotations.
+    pub fn metadata(&self, node: &Node) -> ObjectMeta {
+        let surface = self.surfaces.get(&node.name).into_iter();
+        let annotations = surface.flat_map(|it| it.annotations.iter().chain(it.other_annotations.iter()));
+        ObjectMeta {
+            name: Some(node.name.clone()),
+            labels: Some(node.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect()),
+            annotations: Some(annotations.map(|(key, value)| (key.clone(), value.clone())).collect()),
+            ..ObjectMeta::default()
+        }
+    }
+
+    fn policy_of(&self, node: &Node, config: &Config) -> Option<&Arc<CompiledPolicy>> {
+        self.pools.in_force(&config.policy_for(&node.labels)?.name)
+    }
+
+    /// Puts every changed report before its node's policy.
+    fn assess(&mut self, fleet: &mut Fleet) {
+        for name in std::mem::take(&mut self.unassessed) {
+            let node = fleet.facts(&name).and_then(|facts| facts.node.as_ref());
+            let policy = node.and_then(|node| self.policy_of(node, fleet.config()));
+            let known = node.zip(self.surfaces.get(&name)).zip(self.reports.get(&name));
+            let found =
+                known.and_then(|((node, surface), reports)| reports.assess(node, surface, policy.map(Arc::as_ref)));
+            let rules = policy.and_then(|policy| policy.spec.faults.rules.as_ref()).into_iter().flatten();
+            let rules: Vec<_> = rules.map(|rule| rule.name.clone()).collect();
+
+            let earlier = self.events.remove(&name).unwrap_or_default();
+            let health = found.map(|Assessment { health, events, mut evaluations }| {
+                for fault in
+                    events.faults.iter().filter(|fault| earlier.faults.iter().all(|known| known.id != fault.id))
+                {
+                    let evaluations =
+                        rules.iter().cloned().zip(evaluations.remove(&fault.id).into_iter().flatten()).collect();
+                    self.new_faults.push(NewFault { node: name.clone(), fault: fault.clone(), evaluations });
+                }
+                self.events.entry(name.clone()).insert_entry(events.into()).get_mut().share();
+                health
+            });
+            // Conditions and incidents show more of a report than the planner reads.
+            let is_restated = self.events.get(&name).is_some_and(|events| *events != earlier);
+            if fleet.facts(&name).is_some_and(|facts| is_restated || facts.health != health) {
+                fleet.observe(&name, |facts| facts.health = health);
+            }
+            if self.reports.get(&name).is_some_and(|reports| **reports == Reports::default()) {
+                self.reports.remove(&name);
+            }
+        }
+    }
+
+    /// Another Node whose provider ID names the same machine as that of `node`.
+    fn twin_of(&self, node: &str) -> Option<&String> {
+        let id = &self.surfaces.get(node)?.machine();
+        let sharing = self.machines.range((id.clone(), String::new())..).take_while(|(other, _)| other == id);
+        sharing.map(|(_, name)| name).find(|name| *name != node)
+    }
+
+    fn set_node(&mut self, name: &str, decoded: Option<(Node, Surface)>, fleet: &mut Fleet) {
+        let (node, surface) = decoded.unzip();
+        // A heartbeat or a relist calls for no new plan.
+        if let Some((known, surface)) = self.surfaces.get_mut(name).zip(surface.as_ref()) {
+            known.resource_version.clone_from(&surface.resource_version);
+            if **known == *surface && fleet.facts(name).is_some_and(|facts| facts.node == node) {
+                return;
+            }
+        }
+        fleet.observe(name, |facts| facts.node = node);
+        self.unassessed.insert(name.to_owned());
+        if let Some(earlier) = self.surfaces.remove(name) {
+            self.machines.remove(&(earlier.machine(), name.to_owned()));
+        }
+        let Some(surface) = surface else { return };
+        self.machines.extend((!surface.provider_id.is_empty()).then(|| (surface.machine(), name.to_owned())));
+        self.surfaces.insert(name.to_owned(), Box::new(surface));
+    }
+
+    fn reports_mut(&mut self, node: &str) -> &mut Reports {
+        self.unassessed.insert(node.to_owned());
+        self.reports.entry(node.to_owned()).or_default()
+    }
+
+    fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>, fleet: &mut Fleet) {
+        if self.pools.set_policy(name, object) {
+            fleet.set_policy(name, self.pools.in_force(name).map(|compiled| compiled.policy.clone()));
+            self.unassessed.extend(self.reports.keys().cloned());
+        }
+    }
+
+    fn set_rival_repairer(&mut self, name: &str, is_running: bool, fleet: &mut Fleet) {
+        if !is_running {
+            self.rival_repairers.remove(name);
+        } else if self.rival_repairers.insert(name.to_owned()) {
+            warn!(deployment = name, "NVSentinel is running, so faults are only observed; scale it to zero");
+        }
+        fleet.set_rival_repairer(self.rival_repairers.first().cloned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use haulout_api::NodeHealth;
+    use haulout_planner::Urgency;
+    use k8s_openapi::api::core::v1 as k8s;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::watch::{Event, Watched};
+
+    /// Whether the node is planned again after this object has come by its watch.
+    fn replans<K: Watched>(index: &mut Index, version: u32, spec: Value) -> bool {
+        let metadata = json!({"name": "gpu-1", "uid": "one", "resourceVersion": version.to_string()});
+        let object: K = serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+        index.handle_event(Event::Update(object.into_update()));
+        index.flush(Timestamp::UNIX_EPOCH);
+        let decision = index.fleet.next_decision(Timestamp::UNIX_EPOCH, Urgency::Planned);
+        decision.map(|decision| index.fleet.applied(&decision)).is_some()
+    }
+
+    #[test]
+    fn a_node_is_planned_again_for_news_and_for_nothing_else() {
+        let index = &mut Index::new(Fleet::default(), ObjectCache::default());
+        let report = |checks| json!({"nodeUID": "one", "bootID": "boot", "faults": [], "checks": checks});
+        assert!(replans::<k8s::Node>(index, 1, json!({})));
+        assert!(replans::<NodeHealth>(index, 2, report(json!(["Memory"]))));
+        assert!(!replans::<k8s::Node>(index, 3, json!({})));
+        assert!(!replans::<NodeHealth>(index, 4, report(json!(["Memory"]))));
+        assert!(replans::<NodeHealth>(index, 5, report(json!(["Memory", "Power"]))));
+        assert!(replans::<k8s::Node>(index, 6, json!({"unschedulable": true})));
+    }
+}

@@ -1,0 +1,80 @@
+//! Starting and deleting work pods, and draining other people's.
+
+use haulout_api::keys;
+use haulout_api::work_pod::WorkPodBuilder;
+use haulout_controller::Error;
+use haulout_planner::{PodId, Run};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tracing::info;
+
+use super::{Call, Exchange, only};
+use crate::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
+
+impl Exchange {
+    pub(super) async fn create_pod(&mut self, name: &str, run: &Run) -> Result<(), Error> {
+        let (cluster, params, Call { decision, snapshot, .. }) = (&self.cluster, PostParams::default(), &self.call);
+        let order = decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
+        let rollout = snapshot.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
+        let policy = snapshot.policy.as_ref().map(|policy| &policy.spec);
+        let build = |node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, policy }.build();
+        // The run is stored, so the next plan creates its pod.
+        let Some((pod, config)) = self.node.as_ref().and_then(build) else { return Ok(()) };
+
+        let maps = cluster.own::<ConfigMap>();
+        if let Some(config) = config
+            && cluster.read("read a package's ConfigMap", maps.get_metadata_opt(&config.name_any())).await?.is_none()
+        {
+            cluster.write("create a package's ConfigMap", maps.create(&params, &config)).await.unless(&[CONFLICT])?;
+        }
+        let created = cluster.write("create a work pod", cluster.own().create(&params, &pod)).await;
+        self.learn(created.unless(&[CONFLICT])?);
+        info!(pod = name, claim = %run.claim, "started work");
+        Ok(())
+    }
+
+    pub(super) async fn delete_pod(&mut self, name: &str, uid: &str) -> Result<(), Error> {
+        let deleted = self.cluster.write("delete a work pod", self.cluster.own::<Pod>().delete(name, &only(uid))).await;
+        self.learn(deleted.unless(&[NOT_FOUND, CONFLICT])?.and_then(|answer| answer.left()));
+        Ok(())
+    }
+
+    pub(super) async fn annotate_workload(&self, pod: &PodId, evict_at: Option<Timestamp>) -> Result<(), Error> {
+        let (pods, params) =
+            (Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace), PatchParams::default());
+        let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::EVICT_AT: evict_at}}}));
+        let patched = self.cluster.write("give a pod notice", pods.patch_metadata(&pod.name, &params, &patch)).await;
+        // Another pod of the same name makes the UID invalid.
+        patched.unless(&[NOT_FOUND, CONFLICT, INVALID])?;
+        Ok(())
+    }
+
+    pub(super) async fn remove_workload(
+        &self,
+        pod: &PodId,
+        evict: bool,
+        grace: Option<SignedDuration>,
+    ) -> Result<(), Error> {
+        let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
+        let seconds = grace.map(|grace| u32::try_from(grace.as_secs()).unwrap_or(u32::MAX));
+        let options = DeleteParams { grace_period_seconds: seconds, ..only(&pod.uid) };
+        let mut result = if evict {
+            let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
+            self.cluster.write("evict a pod", pods.evict(&pod.name, &params)).await.map(drop)
+        } else {
+            self.cluster.write("delete a pod", pods.delete(&pod.name, &options)).await.map(drop)
+        };
+        // The first cause names the PodDisruptionBudget.
+        if let Err(client::Error::Refused { status, .. }) = &mut result
+            && let Some(cause) = status.details.as_ref().and_then(|details| details.causes.first())
+        {
+            status.message = cause.message.clone();
+        }
+        result.unless(&[NOT_FOUND])?;
+        info!(namespace = pod.namespace, pod = pod.name, evict, "drained a pod");
+        Ok(())
+    }
+}

@@ -1,0 +1,257 @@
+//! The cluster as a queue of events: hosts, their faults and their jobs.
+
+use std::collections::BTreeMap;
+
+use haulout_controller::memory::Cluster;
+use haulout_planner::*;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::assumptions::*;
+use crate::jobs::{Cause, Cost, Scheduler};
+use crate::random::Random;
+
+pub const ROLLOUT: &str = "driver";
+const REBOOT_ACTION: &str = "RESTART_BM";
+
+pub enum Event {
+    Schedule,
+    GangDone(usize),
+    GangStopped(usize),
+    Fault,
+    Mended(usize),
+    Rollout,
+    StepDone(usize, String),
+    Booted(usize, String),
+}
+
+#[derive(Clone, Default)]
+pub struct Host {
+    pub gang: Option<usize>,
+    pub is_cordoned: bool,
+    pub is_faulty: bool,
+
+    pub awaits_update: bool,
+    /// Since when it has been cordoned for the rollout alone, with no job on it.
+    idle_since: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Figures {
+    /// What the rollout's evictions have cost.
+    pub planned: Cost,
+    pub idle_gpu_hours: f64,
+    pub peak_out: usize,
+    /// Until half of the nodes were updated, until 99% were, and until all were.
+    pub times: Vec<SignedDuration>,
+    /// The share of the nodes that ran jobs when the rollout began.
+    pub load: f64,
+}
+
+pub struct World {
+    pub now: Timestamp,
+    pub cluster: Cluster,
+    pub hosts: Vec<Host>,
+    pub scheduler: Scheduler,
+    pub timing: Random,
+    pub figures: Figures,
+    pub out: usize,
+    /// When the rollout began, and how many nodes it has left.
+    pub rollout: (Timestamp, usize),
+    faults: Random,
+    events: BTreeMap<(Timestamp, usize), Event>,
+    serial: usize,
+    is_schedule_due: bool,
+    busy: usize,
+}
+
+pub fn name(node: usize) -> String {
+    format!("{node:04}")
+}
+
+impl World {
+    pub fn new(seed: u64, policy: Policy) -> Self {
+        let now = Timestamp::UNIX_EPOCH;
+        let mut cluster = Cluster::new(Settings::default());
+        cluster.set_policy(&policy.name.clone(), Some(policy));
+        for name in (0..NODES).map(name) {
+            let (uid, machine, boot_id) = (name.clone(), name.clone(), "first".to_owned());
+            let health = Health { node_uid: uid.clone(), ..Health::default() };
+            let node = Node { name: name.clone(), uid, machine, boot_id, ready: true, ..Node::default() };
+            cluster.edit(&name, |it| (it.facts.node, it.facts.health) = (Some(node), Some(health)));
+        }
+        Self {
+            now,
+            cluster,
+            hosts: vec![Host::default(); NODES],
+            scheduler: Scheduler::new(Random::new(seed, 0)),
+            timing: Random::new(seed, 1),
+            figures: Figures::default(),
+            out: 0,
+            rollout: (now, NODES),
+            faults: Random::new(seed, 2),
+            events: BTreeMap::new(),
+            serial: 0,
+            is_schedule_due: false,
+            busy: 0,
+        }
+    }
+
+    pub fn run(mut self) -> Figures {
+        let limit = self.now + WARM_UP + LEAD + LONGEST_ROLLOUT;
+        self.reschedule();
+        self.after(WARM_UP, Event::Fault);
+        self.after(WARM_UP + LEAD, Event::Rollout);
+        while self.rollout.1 > 0 {
+            let next = self.next_moment().filter(|next| *next < limit).expect("the rollout ends");
+            self.now = next;
+            while let Some(event) = self.events.first_entry().filter(|event| event.key().0 <= next) {
+                let event = event.remove();
+                self.happen(event);
+            }
+            self.operate();
+        }
+        self.scheduler.close(self.now);
+        Figures { planned: self.scheduler.costs[Cause::Planned as usize], ..self.figures }
+    }
+
+    /// Starts or stops counting the node's idle time, after a change to it.
+    pub fn count_idle(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        let is_idle = host.is_cordoned && host.awaits_update && host.gang.is_none() && !host.is_faulty;
+        if let Some(since) = std::mem::replace(&mut host.idle_since, is_idle.then_some(self.now)) {
+            self.figures.idle_gpu_hours += self.now.duration_since(since).as_secs_f64() / 3600.0 * GPUS_PER_NODE;
+        }
+    }
+
+    fn next_moment(&self) -> Option<Timestamp> {
+        self.events.keys().next().map(|(time, _)| *time).into_iter().chain(self.cluster.controller.deadline()).min()
+    }
+
+    pub fn after(&mut self, delay: SignedDuration, event: Event) {
+        self.serial += 1;
+        self.events.insert((self.now + delay, self.serial), event);
+    }
+
+    pub fn reschedule(&mut self) {
+        if !std::mem::replace(&mut self.is_schedule_due, true) {
+            self.after(SCHEDULING, Event::Schedule);
+        }
+    }
+
+    fn happen(&mut self, event: Event) {
+        let now = self.now;
+        match event {
+            Event::Schedule => self.schedule(),
+            Event::GangDone(gang) if self.scheduler.gangs.get(&gang).is_none_or(|gang| gang.is_stopping) => {}
+            Event::GangDone(gang) | Event::GangStopped(gang) => {
+                let nodes = self.scheduler.end(gang);
+                self.busy -= nodes.len();
+                nodes.into_iter().for_each(|node| self.assign(node, None));
+                self.reschedule();
+            }
+            Event::Fault => self.fail(),
+            Event::Mended(node) => {
+                self.hosts[node].is_faulty = false;
+                self.count_idle(node);
+                self.change(node, |facts| facts.health.get_or_insert_default().faults.clear());
+                self.reschedule();
+            }
+            Event::Rollout => self.roll(),
+            Event::StepDone(node, pod) => self.set_phase(node, pod, PodPhase::Succeeded),
+            Event::Booted(node, pod) => {
+                self.edit(node, |node| (node.ready, node.boot_id) = (true, now.to_string()));
+                self.set_phase(node, pod, PodPhase::Failed { stage: None, cause: String::new(), killed: true });
+                let faults = self.cluster.objects(&name(node)).and_then(|it| it.facts.faults());
+                if faults.is_some_and(|faults| faults.values().any(|fault| fault.action == REBOOT_ACTION)) {
+                    self.happen(Event::Mended(node));
+                }
+            }
+        }
+    }
+
+    fn schedule(&mut self) {
+        self.is_schedule_due = false;
+        let is_free = |host: &Host| host.gang.is_none() && !host.is_cordoned && !host.is_faulty;
+        let free: Vec<_> = (0..NODES).filter(|node| is_free(&self.hosts[*node])).collect();
+        for (gang, ends) in self.scheduler.place(&free, self.now) {
+            self.after(ends.duration_since(self.now), Event::GangDone(gang));
+            let nodes = self.scheduler.gangs[&gang].nodes.clone();
+            self.busy += nodes.len();
+            nodes.into_iter().for_each(|node| self.assign(node, Some(gang)));
+        }
+    }
+
+    fn assign(&mut self, node: usize, gang: Option<usize>) {
+        self.hosts[node].gang = gang;
+        self.count_idle(node);
+        let pods = gang.map(|gang| (gang, &self.scheduler.gangs[&gang])).map(|(id, gang)| {
+            let id = PodId { uid: id.to_string(), ..PodId::default() };
+            (
+                Workload { id, job: Some(format!("job-{}", gang.job).into()), ..Workload::default() },
+                gang.nodes.len() > 1,
+            )
+        });
+        self.change(node, |facts| {
+            facts.tenancy.group = pods.as_ref().and_then(|(pod, is_wide)| pod.job.clone().filter(|_| *is_wide));
+            facts.workloads = Some(pods.into_iter().map(|(pod, _)| (pod.id.clone(), pod)).collect());
+        });
+    }
+
+    pub fn interrupt(&mut self, node: usize, cause: Cause) {
+        if let Some(gang) = self.hosts[node].gang.filter(|gang| self.scheduler.interrupt(*gang, cause, self.now)) {
+            self.after(JOB_STOP, Event::GangStopped(gang));
+            let gone_by = Some(self.now + JOB_STOP);
+            for node in self.scheduler.gangs[&gang].nodes.clone() {
+                self.change(node, |facts| facts.workloads.iter_mut().flatten().for_each(|it| it.1.gone_by = gone_by));
+            }
+        }
+    }
+
+    fn fail(&mut self) {
+        let gap = self.faults.exponential(days(1).div_f64(FAULTS_PER_NODE_DAY * NODES as f64));
+        self.after(gap, Event::Fault);
+        let node = (self.faults.fraction() * NODES as f64) as usize;
+        let needs_person = self.faults.fraction() < NEEDS_PERSON;
+        if std::mem::replace(&mut self.hosts[node].is_faulty, true) {
+            return;
+        }
+        self.count_idle(node);
+        self.interrupt(node, Cause::Fault);
+        if needs_person {
+            self.after(PERSON, Event::Mended(node));
+        }
+        let (id, action) =
+            (self.now.to_string(), if needs_person { "CONTACT_SUPPORT" } else { REBOOT_ACTION }.to_owned());
+        self.change(node, |facts| {
+            let boot_id = facts.node.iter().map(|node| node.boot_id.clone()).collect();
+            let (key, quarantine) = (id.clone(), Some(Quarantine::cordon()));
+            let fault = Fault { id: id.clone(), key, boot_id, action, quarantine, ..Fault::default() };
+            facts.health.get_or_insert_default().faults.insert(id, fault);
+        });
+    }
+
+    fn roll(&mut self) {
+        let version = "1.0.0".to_owned();
+        let interrupt = Some(Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() });
+        let packages =
+            vec![Package { name: ROLLOUT.to_owned(), version: version.clone(), interrupt, ..Package::default() }];
+        let key = RolloutKey { name: ROLLOUT.to_owned(), ..RolloutKey::default() };
+        self.cluster.set_rollout(ROLLOUT, Some(Rollout { key, revision: version, packages, ..Rollout::default() }));
+        self.hosts.iter_mut().for_each(|host| host.awaits_update = true);
+        self.rollout = (self.now, NODES);
+        self.figures.load = self.busy as f64 / NODES as f64;
+    }
+
+    pub fn change(&mut self, node: usize, change: impl FnOnce(&mut Facts)) {
+        self.cluster.edit(&name(node), |objects| change(&mut objects.facts));
+    }
+
+    pub fn edit(&mut self, node: usize, edit: impl FnOnce(&mut Node)) {
+        self.change(node, |facts| facts.node.as_mut().map_or((), edit));
+    }
+
+    pub fn set_phase(&mut self, node: usize, pod: String, phase: PodPhase) {
+        let ended = WorkPod { phase, changed: self.now, ..WorkPod::default() };
+        self.change(node, |facts| _ = facts.work_pods.insert(pod, ended));
+    }
+}

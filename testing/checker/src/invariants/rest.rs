@@ -1,0 +1,86 @@
+//! What may be left once every pod has ended, every deadline has passed and every other controller has done its part.
+
+use std::collections::BTreeMap;
+
+use super::Violation;
+use haulout_planner::{Advice, ClaimId, Done, External, Facts, Mode, Node, Queued, Reason, Request, Status};
+
+type Reasons = BTreeMap<ClaimId, Reason>;
+
+/// Checks a cluster at rest, given each node's facts and the reasons that are shown for it. `has_stopped_batches` if
+/// some rollout's status says that failures have stopped a compartment.
+pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Result<(), Violation> {
+    let nodes = nodes.iter().filter_map(|(facts, reasons)| Some((*facts, facts.node.as_ref()?, *reasons)));
+    // A queue is an explanation only while something at its head waits for a person.
+    let is_held_up = has_stopped_batches
+        || nodes.clone().any(|(_, node, reasons)| {
+            let is_others = node.state.unschedulable && node.state.record.taken_since().is_none();
+            is_others || !node.ready || reasons.iter().any(|(claim, reason)| needs_person(claim, reason))
+        });
+    for (facts, node, reasons) in nodes.filter(|(_, node, _)| node.unreadable_record.is_none()) {
+        let name = || node.name.clone();
+        if let Some(what) = leftover(facts, node) {
+            return Err(Violation::Leftover { node: name(), what });
+        }
+        let is_open = |reason: &Reason| reason.status() != Status::Complete;
+        let record = &node.state.record;
+        if record.holds.keys().any(|claim| !reasons.get(claim).is_some_and(is_open))
+            || record.has_node_out() && !reasons.values().any(is_open)
+        {
+            return Err(Violation::NeverReleased { node: name() });
+        }
+        let is_explained = |claim, reason| needs_person(claim, reason) || is_queued(reason) && is_held_up;
+        if let Some((claim, reason)) = reasons.iter().find(|(claim, it)| is_open(it) && !is_explained(claim, it)) {
+            return Err(Violation::Stuck { node: name(), claim: claim.to_string(), reason: reason.to_string() });
+        }
+        if let Some(fault) = unanswered(facts, node) {
+            return Err(Violation::Unanswered { node: name(), fault: fault.clone() });
+        }
+    }
+    Ok(())
+}
+
+/// Whether it waits for other work. A window or a survey does not last.
+fn is_queued(reason: &Reason) -> bool {
+    matches!(reason, Reason::Queued(queued) if !matches!(queued, Queued::Surveying | Queued::OutsideWindow { .. }))
+}
+
+/// Whether the reason comes with advice, or names what a person has set or broken.
+fn needs_person(claim: &ClaimId, reason: &Reason) -> bool {
+    let is_plain = matches!(reason, Reason::External(External::NotReady) | Reason::Done(Done::Observed | Done::DryRun));
+    // A failed validation that keeps its node repeats its stored message, which has the advice.
+    let is_quoted = matches!((claim, reason), (ClaimId::Validation(_), Reason::Done(Done::RequestFailed(_))));
+    is_plain || is_quoted || !is_queued(reason) && reason.advice(claim, "") != Advice::default()
+}
+
+fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
+    let (state, record) = (&node.state, &node.state.record);
+    let is_closed = |id: &String| facts.faults().is_some_and(|faults| !faults.contains_key(id));
+    let is_idle = record.runs.is_empty() && record.reset.is_none();
+    let episode = record.episode.as_ref();
+    let has_ended = |claim: &ClaimId| match claim {
+        ClaimId::Rollout(name) => !facts.config.rollouts.contains_key(name),
+        ClaimId::Request(id) => facts.requests.get(id).is_none_or(Request::is_finished),
+        _ => true,
+    };
+    let leftovers = [
+        (state.released_by_hand(), "a release that was never accepted"),
+        (state.is_finishing() && is_idle, "the finishing taint"),
+        (record.dismissed.iter().any(is_closed), "the dismissal of a fault that has closed"),
+        (record.cancelled.keys().any(has_ended) && is_idle, "the mark of a cancel"),
+        (episode.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an episode without a fault"),
+        (facts.incidents.keys().any(|name| episode.is_none_or(|it| it.incident != *name)), "an open Incident"),
+        (record.holds.is_empty() && !(record.taints.is_empty() && record.labels.is_empty()), "taints or labels"),
+        (!record.has_node_out() && !record.shields.is_empty() && is_idle, "the annotations against scale-down"),
+    ];
+    leftovers.into_iter().find_map(|(is_left, what)| is_left.then_some(what))
+}
+
+/// A fault that the policy acts on, which is neither in an episode nor dismissed.
+fn unanswered<'a>(facts: &'a Facts, node: &Node) -> Option<&'a String> {
+    let acts = facts.config.policy_for(&node.labels).is_some_and(|policy| policy.mode >= Mode::Quarantine);
+    let record = &node.state.record;
+    let is_known = |id| record.dismissed.contains(id) || record.episode.iter().any(|it| it.faults.contains_key(id));
+    let mut faults = facts.faults().filter(|_| acts && facts.config.rival_repairer.is_none())?.iter();
+    faults.find(|(id, fault)| fault.quarantine.is_some() && !is_known(*id)).map(|(id, _)| id)
+}

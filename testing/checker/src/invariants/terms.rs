@@ -1,0 +1,63 @@
+//! What people have set, and monitors have said, about a node. It is read as the manual words it.
+
+use jiff::Timestamp;
+
+use haulout_planner::{ClaimId, DrainMode, DrainWish, Facts, HoldWish, Sight, Wish};
+
+/// What the settings, or a person, allow a drain to end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Consent {
+    #[default]
+    Replicas,
+    Jobs,
+    ProtectedPods,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    /// The most nodes that may be out at once in its pool.
+    pub budget: Option<usize>,
+    pub is_faulty: bool,
+    pub consent: Consent,
+    /// A fault for which it was quarantined is open.
+    pub is_still_faulty: bool,
+    pub sights: [Sight; 3],
+}
+
+impl Terms {
+    pub fn of(facts: &Facts, budget: Option<usize>, now: Timestamp) -> Self {
+        let Some(node) = &facts.node else { return Self { budget, ..Self::default() } };
+        let (record, policy) = (&node.state.record, facts.config.policy_for(&node.labels));
+        let faults = || facts.faults().into_iter().flat_map(|faults| faults.values());
+        let mut modes =
+            policy.into_iter().flat_map(|it| it.drain.rules.iter().map(|rule| rule.mode).chain([it.drain.mode]));
+        let removes = modes.any(|mode| matches!(mode, DrainMode::Immediate | DrainMode::DeleteAfter(_)));
+
+        let of_claim = |claim: &ClaimId| match (claim, facts.asks.get(claim).map(|ask| &ask.wish)) {
+            (ClaimId::Incident(_), _) if removes || faults().any(|it| it.drain == DrainWish::Immediate) => {
+                Consent::ProtectedPods
+            }
+            (ClaimId::Rollout(name), _) => {
+                let own = facts.config.rollouts.get(name).and_then(|rollout| rollout.drain.job_deadline);
+                let mut deadlines = own.into_iter().chain(policy.and_then(|it| it.jobs.deadline)).peekable();
+                let waited = record.cordon.map(|cordon| now.duration_since(cordon.since));
+                let have_passed = deadlines.peek().is_some() && deadlines.all(|deadline| Some(deadline) <= waited);
+                if have_passed { Consent::Jobs } else { Consent::Replicas }
+            }
+            (_, Some(Wish::Hold(HoldWish { drain: DrainWish::Immediate, .. }))) => Consent::Jobs,
+            (_, Some(Wish::Hold(HoldWish { drain: DrainWish::Skip, .. }))) => Consent::Replicas,
+            _ if removes => Consent::Jobs,
+            _ => Consent::Replicas,
+        };
+        let rollouts = facts.config.rollouts.values().filter(|it| it.selector.matches(&node.labels));
+        let claims = rollouts.map(|it| it.claim()).chain(facts.requests.keys().map(|it| it.claim()));
+        let claims = claims.chain(facts.asks.keys().cloned());
+        let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.episode.is_some();
+        let claims = claims.chain(is_faulty.then(|| ClaimId::Incident(String::new())));
+        let consent = claims.map(|claim| of_claim(&claim)).max().unwrap_or_default();
+        let held = record.episode.as_ref().filter(|episode| record.keeps_out(&episode.claim()));
+        let is_still_faulty = held.is_some_and(|episode| faults().any(|fault| episode.faults.contains_key(&fault.id)));
+        let sights = facts.health.as_ref().map(|health| health.sights).unwrap_or_default();
+        Self { budget, is_faulty, consent, is_still_faulty, sights }
+    }
+}

@@ -1,0 +1,78 @@
+//! Writes that land unseen: a reply is lost, or a deposed leader's request is still on its way.
+
+use haulout_controller::Decision;
+use haulout_planner::*;
+use jiff::SignedDuration;
+
+use crate::specs::*;
+use crate::world::World;
+
+fn next_decision(world: &mut World) -> Option<Decision> {
+    world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned)
+}
+
+/// A person's `RebootNode`, whose run is stored and whose pod has not been seen.
+fn with_unseen_reboot_pod() -> World {
+    let mut world = World::repairing(1, |_| {});
+    world.ask("n0", RequestKind::Reboot, "asked");
+    while world.node("n0").state.record.runs.is_empty() {
+        world.decide(!world.plan("n0").state.record.runs.is_empty());
+    }
+    assert!(world.facts("n0").work_pods.is_empty());
+    world
+}
+
+#[test]
+fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
+    let mut world = World::repairing(2, |_| {});
+    ["n0", "n1"].into_iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
+    let claim = world.wish("n0", "cables", Wish::Hold(HoldWish { drain: DrainWish::ByPolicy, ..hold() }));
+    let late = next_decision(&mut world).expect("a cordon").plan.state;
+    world.raise_fault("n1");
+    world.restart();
+    world.operate();
+    world.edit("n0", |node| node.state = late);
+    world.operate();
+    assert_eq!((world.story("n0"), world.story("n1")), (vec![], vec!["cordon", "evict"]));
+    world.assert_ask("n0", &claim, AskPhase::Waiting, "allows no more nodes out");
+}
+
+#[test]
+fn a_failed_cordon_keeps_its_slot_until_a_consistent_read_rules_it_out() {
+    let mut world = World::repairing(2, |_| {});
+    world.raise_fault("n0");
+    let cordon = next_decision(&mut world).expect("a cordon");
+    world.cluster.fleet_mut().failed(&cordon, "no answer", world.now + SignedDuration::from_secs(5));
+    world.clear_faults("n0");
+    world.raise_fault("n1");
+    world.operate();
+
+    world.now += SignedDuration::from_secs(5);
+    let idle = next_decision(&mut world).expect("the back-off is over");
+    assert!(idle.plan.effects.is_empty() && !idle.plan.state.unschedulable && idle.needs_confirming());
+    world.cluster.fleet_mut().abandoned(&idle);
+    world.operate();
+    assert_eq!(world.out(), "");
+
+    world.change("n0", |_| {});
+    world.operate();
+    assert_eq!(world.out(), "n1");
+}
+
+#[test]
+fn a_run_whose_pod_has_not_been_seen_is_forgotten_only_after_a_consistent_read() {
+    let mut world = with_unseen_reboot_pod();
+    world.change("n0", |facts| facts.requests.clear());
+    let release = next_decision(&mut world).expect("a release");
+    assert!(!release.plan.state.unschedulable && release.needs_confirming());
+}
+
+#[test]
+fn a_reboot_by_a_pod_that_was_never_seen_is_not_repeated() {
+    let mut world = with_unseen_reboot_pod();
+    world.edit("n0", |node| node.ready = false);
+    world.operate();
+    world.edit("n0", |node| (node.ready, node.boot_id) = (true, "next".to_owned()));
+    world.settle();
+    assert_eq!((world.progress("n0", "asked"), world.count("repair")), (Some(&RequestProgress::Succeeded), 0));
+}
