@@ -1,5 +1,6 @@
 //! Kubernetes Events about a node's faults and drains, in NVSentinel's form.
 
+use haulout_health::text::one_line;
 use haulout_health::{Fault, condition_entry};
 use haulout_planner::{Blocker, Obstacle, PodId, digest};
 use jiff::Timestamp;
@@ -7,7 +8,7 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use crate::{condition, one_line};
+use crate::condition;
 
 /// The occurrence that an Event last counted, so that a new leader does not count it again.
 const OCCURRENCE: &str = "haulout.dev/occurrence";

@@ -67,14 +67,3 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 pub fn crds_yaml() -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
     crds().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }
-
-/// At most `limit` characters of text from elsewhere, on one line.
-pub fn one_line(text: &str, limit: usize) -> String {
-    let words: Vec<&str> =
-        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    let line = words.join(" ");
-    match line.char_indices().nth(limit) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
-    }
-}

@@ -1,6 +1,7 @@
 //! `MaintenanceRequest`, in NVSentinel's schema: a health event that stays open for as long as the object exists.
 
 use haulout_health::limits::MAX_METADATA_BYTES;
+use haulout_health::text::one_line;
 use haulout_health::{Action, Entity, HealthEvent};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -124,7 +125,7 @@ impl MaintenanceRequest {
     pub fn set_emitted(&mut self, emitted: bool, reason: &str, message: &str, now: Timestamp) -> bool {
         let status = self.status.get_or_insert_default();
         let conditions = Conditions { earlier: &status.conditions, generation: self.metadata.generation, now };
-        let wanted = vec![conditions.make(EMITTED, truth(emitted), reason, crate::one_line(message, 500))];
+        let wanted = vec![conditions.make(EMITTED, truth(emitted), reason, one_line(message, 500))];
         std::mem::replace(&mut status.conditions, wanted) != status.conditions
     }
 }

@@ -3,6 +3,7 @@
 mod accelerators;
 pub(crate) mod role;
 
+use haulout_health::text::one_line;
 use haulout_planner::{Gpus, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
@@ -11,7 +12,7 @@ use kube::ResourceExt;
 pub(crate) use self::accelerators::gpus;
 pub use self::accelerators::is_gpu_resource;
 use self::role::Role;
-use crate::{keys, one_line, rollout, work_pod};
+use crate::{keys, rollout, work_pod};
 
 pub(crate) const CANNOT_BE_PULLED: &str = "cannot be pulled";
 /// How much of a container's last words reaches a status.

@@ -1,5 +1,6 @@
 //! What a Node's annotations say about the faults that hold it.
 
+use haulout_health::text::one_line;
 use haulout_health::{HealthEvent, read_quarantine_annotation};
 use kube::api::ObjectMeta;
 use serde_json::Value;
@@ -19,7 +20,7 @@ pub enum QuarantineView {
 impl QuarantineView {
     pub fn of(node: &ObjectMeta) -> Self {
         let annotation = |key: &str| node.annotations.as_ref()?.get(key).filter(|text| !text.trim().is_empty());
-        let unreadable = |key, cause: String| Self::Unreadable(format!("{key}: {}", crate::one_line(&cause, 200)));
+        let unreadable = |key, cause: String| Self::Unreadable(format!("{key}: {}", one_line(&cause, 200)));
         let record: Value = match annotation(keys::RECORD).map(|text| serde_json::from_str(text)).transpose() {
             Ok(record) => record.unwrap_or_default(),
             Err(error) => return unreadable(keys::RECORD, error.to_string()),

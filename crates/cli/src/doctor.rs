@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use haulout_api::one_line;
+use haulout_health::text::one_line;
 use serde::Serialize;
 
 use crate::connection::{Connection, refusal};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::one_line;
+use crate::text::short_line;
 
 /// One report from a monitor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -131,10 +131,10 @@ impl HealthEvent {
     pub fn summary(&self) -> String {
         let entities: Vec<_> = self.entities_impacted.iter().map(Entity::to_string).collect();
         let parts = [
-            ("", one_line(&self.check_name, 64)),
-            (" ", one_line(&self.error_code.join(","), 48)),
-            (" on ", one_line(&entities.join(" "), 80)),
-            (": ", one_line(&self.message, 100)),
+            ("", short_line(&self.check_name, 64)),
+            (" ", short_line(&self.error_code.join(","), 48)),
+            (" on ", short_line(&entities.join(" "), 80)),
+            (": ", short_line(&self.message, 100)),
         ];
         parts.iter().filter(|(_, part)| !part.is_empty()).flat_map(|(lead, part)| [*lead, part]).collect()
     }

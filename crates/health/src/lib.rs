@@ -4,24 +4,32 @@
 //! opens or clears, or a check first reports. Node conditions and the quarantine annotation are both views of that one
 //! value, so they cannot disagree.
 //!
+//! The wire types and the planner do not know each other, so the little that both need is here too: [`phase`],
+//! [`digest()`] and [`Shared`].
+//!
 //! Nothing here does I/O or reads a clock.
 
 mod annotation;
 mod condition;
 mod dedup;
+mod digest;
 mod event;
 mod fault;
 mod ledger;
 pub mod limits;
 mod monitor;
 pub mod names;
-mod text;
+pub mod phase;
+mod shared;
+pub mod text;
 
 pub use annotation::{quarantine_annotation, read_quarantine_annotation};
 pub use condition::{CheckCondition, condition_entry, conditions};
 pub use dedup::{DEDUP_WINDOW, Dedup, Repeats};
+pub use digest::{digest, object_name};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};
 pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};
 pub use monitor::{Monitor, Sight, Vision};
+pub use shared::{Shareable, Shared};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::names::is_qualified_name;
-use crate::text::{json_len, one_line, shorten};
+use crate::text::{json_len, short_line, shorten};
 use crate::{Action, HealthEvent, Monitor};
 
 /// Open fatal faults per node. One more is refused.
@@ -124,7 +124,7 @@ fn bounded(mut event: HealthEvent, message_bytes: usize, metadata_bytes: usize) 
 /// A condition type is a Kubernetes qualified name: `[dns.prefix/]Name`.
 pub fn validate_check(check: &str) -> Result<(), Invalid> {
     if !is_qualified_name(check) || check.len() > MAX_CHECK_NAME_BYTES {
-        Err(Invalid::CheckName(one_line(check, MAX_CHECK_NAME_BYTES)))
+        Err(Invalid::CheckName(short_line(check, MAX_CHECK_NAME_BYTES)))
     } else if RESERVED_CHECKS.iter().any(|reserved| reserved.eq_ignore_ascii_case(check)) {
         Err(Invalid::ReservedCheck(check.to_owned()))
     } else {

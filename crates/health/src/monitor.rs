@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::HealthEvent;
-use crate::text::one_line;
+use crate::text::short_line;
 
 /// In an event's metadata. It tells a built-in monitor from NVSentinel's of the same agent name.
 const MONITOR_KEY: &str = "haulout.dev/monitor";
@@ -73,7 +73,7 @@ impl Sight {
     pub const OFF: Self = Self { state: Vision::Off, reason: String::new(), checks: BTreeSet::new(), paused: false };
 
     pub fn absent(reason: &str) -> Self {
-        Self { state: Vision::Absent, reason: one_line(reason, 512), checks: BTreeSet::new(), paused: false }
+        Self { state: Vision::Absent, reason: short_line(reason, 512), checks: BTreeSet::new(), paused: false }
     }
 
     pub fn blind<'a>(reason: &str, checks: impl IntoIterator<Item = &'a str>) -> Self {

@@ -1,4 +1,4 @@
-//! Measuring and shortening text that monitors wrote.
+//! Measuring and shortening text that others wrote.
 
 use serde::Serialize;
 
@@ -17,10 +17,19 @@ pub(crate) fn shorten(text: &str, limit: usize) -> String {
     format!("{}{ELLIPSIS}", cut(text, limit.saturating_sub(ELLIPSIS.len())))
 }
 
-/// `text` as one short line that cannot steer a terminal.
-pub(crate) fn one_line(text: &str, limit: usize) -> String {
+/// At most `limit` characters of text from elsewhere, as one line that cannot steer a terminal.
+pub fn one_line(text: &str, limit: usize) -> String {
     let words: Vec<_> = text.split(|c: char| c.is_control() || c.is_whitespace()).filter(|w| !w.is_empty()).collect();
-    shorten(&words.join(" "), limit)
+    let line = words.join(" ");
+    match line.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}{ELLIPSIS}", &line[..end]),
+        None => line,
+    }
+}
+
+/// [`one_line`] where the limit is in bytes, and counts the ellipsis.
+pub(crate) fn short_line(text: &str, limit: usize) -> String {
+    shorten(&one_line(text, limit), limit)
 }
 
 /// The stored size of `value`, escapes included.

@@ -7,7 +7,6 @@
 mod admission;
 mod arbitrate;
 mod claims;
-mod digest;
 mod drain;
 mod effect;
 mod fleet;
@@ -27,10 +26,10 @@ mod wind_down;
 pub use admission::{
     BatchState, ControlPlaneNode, Grants, Origin, Peers, Place, PoolReport, Priority, Seat, Standing, Turn, Urgency,
 };
-pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, Order};
 pub use fleet::{Decision, Fleet, Forecast, Mistake, NO_NODE_SELECTED, Outing, Standstill};
+pub use haulout_health::{digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};
 pub use reason::*;

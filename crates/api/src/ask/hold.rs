@@ -1,5 +1,6 @@
 //! `NodeHold`: a person's claim on a node.
 
+use haulout_health::text::one_line;
 use haulout_planner::{Ask, AskPhase, ClaimId, DrainWish, HoldWish, Wish};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,7 +11,6 @@ use serde_with::skip_serializing_none;
 
 use super::{AskObject, ask};
 use crate::condition::{self, readable_time};
-use crate::one_line;
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use haulout_health::HealthEvent;
+use haulout_health::text::one_line;
 use haulout_planner::{self as planner, Node, Order, PodId, Repairer, RequestKind, Resource};
 use haulout_rules::{DrainValues, RepairValues, Template};
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use serde_json::Value;
 
 use super::{FleetPolicy, FleetPolicySpec, Judge};
 use crate::node_health::node_owner;
-use crate::{governing, keys, one_line, request};
+use crate::{governing, keys, request};
 
 #[derive(Clone, Debug)]
 pub struct CompiledPolicy {

@@ -1,5 +1,6 @@
 //! From a `FleetPolicy` to the planner's terms. Errors name the field.
 
+use haulout_health::text::one_line;
 use haulout_planner::{self as planner, LONGEST_BREAKER_WINDOW, Means, Remedy, Repairer, Resource};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -9,7 +10,7 @@ use super::{
     Breaker, CustomDrain, Drain, DrainMode, FaultMode, FleetPolicy, Repair, RepairAction, RepeatOffenders, RequestKind,
     Topology, Windows,
 };
-use crate::{GoDuration, duration, one_line, request, selector};
+use crate::{GoDuration, duration, request, selector};
 
 fn duration_or(field: &str, given: Option<&GoDuration>, default: SignedDuration) -> Result<SignedDuration, String> {
     Ok(duration::parse_optional(field, given)?.unwrap_or(default))

@@ -2,6 +2,7 @@
 
 use haulout_health::HealthEvent;
 use haulout_health::names::{is_label_value, is_qualified_name};
+use haulout_health::text::one_line;
 use haulout_planner::LabelSet;
 use haulout_rules::{Expression, Scope, Subject};
 
@@ -169,13 +170,13 @@ fn kubernetes_removes(taint: &RuleTaint, is_cordoned: bool) -> bool {
 pub(super) fn check_mark(field: &str, key: &str, value: &str) -> Result<(), String> {
     const NAME: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
     if !is_qualified_name(key) {
-        let key = crate::one_line(key, 80);
+        let key = one_line(key, 80);
         return Err(format!(
             "{field}.key: {key:?} is not valid; use {NAME}, after an optional lowercase domain and '/'"
         ));
     }
     if !is_label_value(value) {
-        return Err(format!("{field}.value: {:?} is not valid; use {NAME}", crate::one_line(value, 80)));
+        return Err(format!("{field}.value: {:?} is not valid; use {NAME}", one_line(value, 80)));
     }
     Ok(())
 }

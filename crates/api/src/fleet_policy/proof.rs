@@ -1,5 +1,6 @@
 //! How a policy tells whether work has left a node fit.
 
+use haulout_health::text::one_line;
 use haulout_planner::{self as planner, FaultPattern};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use crate::{GoDuration, duration, one_line};
+use crate::{GoDuration, duration};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_health::Vision;
+use haulout_health::text::one_line;
 use haulout_planner::{Breaker, Person, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FleetPolicy, FleetPolicySpec};
 use crate::condition::{Conditions, truth};
-use crate::{keys, one_line};
+use crate::keys;
 
 const BREAKER: &str = "circuit-breaker";
 

@@ -1,5 +1,6 @@
 //! When planned work may begin.
 
+use haulout_health::text::one_line;
 use haulout_planner as planner;
 use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
@@ -8,7 +9,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::readable_time;
-use crate::one_line;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

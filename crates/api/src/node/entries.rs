@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use haulout_health::text::one_line;
 use haulout_planner::{Entries, Entry, PackageId, Stage, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,7 @@ fn is_zero(number: &u32) -> bool {
 pub fn decode(text: &str) -> Result<Entries, String> {
     // Go writes an empty map as `null`.
     let wire: Option<BTreeMap<String, WireEntry>> =
-        serde_json::from_str(text).map_err(|error| crate::one_line(&error.to_string(), 200))?;
+        serde_json::from_str(text).map_err(|error| one_line(&error.to_string(), 200))?;
     let entries = wire.into_iter().flatten().map(|(key, wire)| {
         let (name, version) = key.split_once('|').ok_or("a key is not of the form name|version")?;
         let WireEntry { image, container_sha, stage, state, restarts, interrupt_pending, .. } = wire;

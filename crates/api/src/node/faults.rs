@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_health::limits::{MAX_CHECKS, validate_check};
+use haulout_health::text::one_line;
 use haulout_health::{Action, Fault, Health, HealthEvent, Overrides, Vision};
 use haulout_planner::{self as planner, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
 use serde_json::Value;
@@ -12,7 +13,6 @@ use crate::fleet_policy::{CompiledPolicy, Rule};
 use crate::keys::nvsentinel::LABEL_PREFIX;
 use crate::node_health::NodeHealthSpec;
 use crate::node_report::NodeReportSpec;
-use crate::one_line;
 
 /// The reason where a policy has no rules.
 const DEFAULT_REASON: &str = "fatal-health-event";

@@ -1,5 +1,6 @@
 //! The `haulout.dev/record` annotation.
 
+use haulout_health::text::one_line;
 use haulout_planner::Record;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ pub fn decode(text: &str, node_uid: &str) -> Result<Record, String> {
     struct Versioned {
         v: u32,
     }
-    let describe = |error: serde_json::Error| crate::one_line(&error.to_string(), 200);
+    let describe = |error: serde_json::Error| one_line(&error.to_string(), 200);
     let Versioned { v } = serde_json::from_str(text).map_err(describe)?;
     if v > FORMAT {
         return Err(format!("it has format {v}, and this release reads up to {FORMAT}"));

@@ -1,12 +1,13 @@
 //! The `haulout.dev/rollouts` annotation: the latest times that a rollout had the node. It only informs, and it rides
 //! on the write that lets the node go.
 
+use haulout_health::text::one_line;
 use haulout_planner::{ClaimId, Config, Node, Plan, Reason, Rollout, Working, digest, whole_seconds};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::marks::{Marks, Surface};
-use crate::{keys, one_line};
+use crate::keys;
 
 const FORMAT: u32 = 1;
 const KEPT: usize = 5;

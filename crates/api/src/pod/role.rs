@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use haulout_health::text::one_line;
 use haulout_planner::{Owner, PROTECT, Protection};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
-use crate::{GoDuration, keys, one_line};
+use crate::{GoDuration, keys};
 
 /// The labels and annotations that name a job. The widest come first.
 const JOB_KEYS: [&str; 7] = [

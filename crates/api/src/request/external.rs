@@ -1,5 +1,6 @@
 //! `ExternalRemediationRequest`.
 
+use haulout_health::text::one_line;
 use haulout_planner::{Request, RequestKind, RequestProgress, Setback};
 use jiff::Timestamp;
 use kube::CustomResource;
@@ -8,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{RequestObject, RequestStatus, request};
-use crate::one_line;
 
 const RELEASED: &str = "NVSentinelOwnershipReleased";
 const COMPLETE: &str = "ExternalRemediationComplete";

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::FaultMode;
+use haulout_health::text::one_line;
 use serde_json::json;
 
 use self::draft::Draft;
@@ -67,7 +68,9 @@ pub fn convert(files: &[File], name: &str, mode: Option<FaultMode>) -> Result<Mi
     ));
     notes.extend(kinds::monitors::overview(&draft));
     notes.extend(draft.notes);
-    Ok(Migration { policy, notes: notes.iter().map(|note| one_line(note)).collect() })
+    // A note quotes keys and names. A line break in one would end the YAML comment, and YAML refuses these three.
+    let comment = |note: &String| one_line(&note.replace(['\u{feff}', '\u{fffe}', '\u{ffff}'], " "), usize::MAX);
+    Ok(Migration { policy, notes: notes.iter().map(comment).collect() })
 }
 
 /// The one source of a kind. Others may repeat it, as long as they come to the same.
@@ -132,10 +135,4 @@ fn check_name(name: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!("{name:?} cannot name a policy; use lowercase letters and digits, with '-' or '.' between them"))
-}
-
-/// A note quotes keys and names, and a line break in one would end the YAML comment.
-fn one_line(text: &str) -> String {
-    let is_gap = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    text.split(is_gap).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

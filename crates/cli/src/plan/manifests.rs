@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use haulout_api::{FleetPolicy, NodeWright, NodeWrightPolicy, Skyhook, SkyhookPolicy, one_line};
+use haulout_api::{FleetPolicy, NodeWright, NodeWrightPolicy, Skyhook, SkyhookPolicy};
+use haulout_health::text::one_line;
 use haulout_operator::Proposal;
 use haulout_planner::Group;
 use kube::api::{ApiResource, DynamicObject};

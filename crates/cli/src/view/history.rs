@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use anyhow::{Context, Result, ensure};
+use haulout_api::node;
 use haulout_api::node::stints::{self, Stint};
 use haulout_api::request::RequestObject;
-use haulout_api::{
-    ExternalRemediationRequest, GPUReset, Incident, NodeHold, RebootNode, TerminateNode, node, one_line,
-};
+use haulout_api::{ExternalRemediationRequest, GPUReset, Incident, NodeHold, RebootNode, TerminateNode};
+use haulout_health::text::one_line;
 use haulout_planner::{ClaimId, Phase, RequestId, RequestProgress};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use haulout_api::{keys, one_line};
+use haulout_api::keys;
+use haulout_health::text::one_line;
 use haulout_operator::{Leadership, Observer, Proposal};
 use haulout_planner::Settings;
 use jiff::Timestamp;

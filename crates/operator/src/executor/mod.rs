@@ -14,6 +14,7 @@ use haulout_api::rollout::RolloutObject;
 use haulout_api::work_pod::WorkPodBuilder;
 use haulout_api::{NodeHealth, NodeReport, events, keys, pod};
 use haulout_health::Health;
+use haulout_health::text::one_line;
 use haulout_planner::{Answer, ClaimId, Decision, Delegate, Effect, PodId, Refusal, Run, Shared, plan};
 use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};
@@ -248,7 +249,7 @@ impl Execution {
         if let Err(Error::Refused { status, .. }) = &created
             && [BAD_REQUEST, FORBIDDEN, INVALID].contains(&status.code)
         {
-            let cause = format!("the API server refuses it: {}", haulout_api::one_line(&status.message, 500));
+            let cause = format!("the API server refuses it: {}", one_line(&status.message, 500));
             self.findings.answers.push((name.to_owned(), Answer::Refused(cause)));
         }
         self.learn(created.unless(&[CONFLICT])?);

@@ -1,8 +1,9 @@
 //! Creating, updating and withdrawing the resources that ask for a drain or a repair.
 
 use haulout_api::request::RequestObject;
-use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys, one_line};
+use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys};
 use haulout_health::HealthEvent;
+use haulout_health::text::one_line;
 use haulout_planner::{Answer, Delegate, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource};
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};

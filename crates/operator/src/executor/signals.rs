@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use haulout_api::one_line;
+use haulout_health::text::one_line;
 use haulout_planner::{Answer, Effect};
 use haulout_providers::{Error as ProviderError, Machine, Provider, Signal};
 use k8s_openapi::api::core::v1::Node;

@@ -1,7 +1,7 @@
 //! What people ask for, other than a repair: a `NodeHold`, or one node's part of a `ValidationRequest`.
 
+pub use haulout_health::phase::AskPhase;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::DrainWish;
 
@@ -30,25 +30,6 @@ pub struct HoldWish {
     pub pauses_work: bool,
     /// What the machine that it has held is known by.
     pub machine: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum AskPhase {
-    Waiting,
-    Draining,
-    Held,
-    Running,
-    Succeeded,
-    Failed,
-    Expired,
-    Cancelled,
-    NodeGone,
-}
-
-impl AskPhase {
-    pub fn is_final(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Draining | Self::Held | Self::Running)
-    }
 }
 
 impl Ask {

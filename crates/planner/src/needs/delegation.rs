@@ -3,9 +3,9 @@
 use jiff::SignedDuration;
 
 use super::builder::Builder;
-use crate::digest::digest;
 use crate::{
-    Answer, CustomDrain, Delegate, DelegatedDrain, Delegation, Effect, External, Person, PodId, Reason, Resource, after,
+    Answer, CustomDrain, Delegate, DelegatedDrain, Delegation, Effect, External, Person, PodId, Reason, Resource,
+    after, digest,
 };
 
 const CREATION_RETRY: SignedDuration = SignedDuration::from_secs(30);

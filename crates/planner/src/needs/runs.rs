@@ -3,8 +3,10 @@
 use jiff::SignedDuration;
 
 use super::builder::Builder;
-use crate::digest::{digest, object_name};
-use crate::{ClaimId, Effect, Episode, External, Person, Queued, Reason, Reboot, Run, Task, Trial, Working, after};
+use crate::{
+    ClaimId, Effect, Episode, External, Person, Queued, Reason, Reboot, Run, Task, Trial, Working, after, digest,
+    object_name,
+};
 
 /// Work that a claim wants started.
 pub(crate) struct Job {

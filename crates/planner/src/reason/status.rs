@@ -1,6 +1,6 @@
 //! The coarse words for a reason: a rollout's status, and an incident's phase.
 
-use serde::{Deserialize, Serialize};
+pub use haulout_health::phase::Phase;
 
 /// NodeWright's word for how a node or a rollout stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,23 +13,6 @@ pub enum Status {
     Paused,
     Disabled,
     Unknown,
-}
-
-/// How an incident stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Phase {
-    Observed,
-    DryRun,
-    Waiting,
-    Quarantined,
-    Draining,
-    Repairing,
-    AwaitingRecovery,
-    Validating,
-    NeedsPerson,
-    Recovered,
-    Cancelled,
-    NodeGone,
 }
 
 impl Status {
@@ -55,11 +38,5 @@ impl Status {
             Self::Disabled => "disabled",
             Self::Unknown => "unknown",
         }
-    }
-}
-
-impl Phase {
-    pub fn is_closed(self) -> bool {
-        matches!(self, Self::Recovered | Self::Cancelled | Self::NodeGone)
     }
 }

@@ -1,13 +1,14 @@
 //! `monitors.nic`.
 
+use haulout_health::text::one_line;
 use jiff::SignedDuration;
 use regex::{RegexSet, RegexSetBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::MonitorMode;
+use crate::GoDuration;
 use crate::duration::parse_optional;
-use crate::{GoDuration, one_line};
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

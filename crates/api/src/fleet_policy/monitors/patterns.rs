@@ -2,14 +2,15 @@
 
 use std::sync::LazyLock;
 
+use haulout_health::text::one_line;
 use haulout_health::{Action, HealthEvent};
 use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::MonitorMode;
+use crate::GoDuration;
 use crate::duration::parse_optional;
-use crate::{GoDuration, one_line};
 
 const MAX_COUNT: i32 = 32;
 const MAX_WINDOW: SignedDuration = SignedDuration::from_hours(30 * 24);

@@ -1,12 +1,12 @@
 //! `monitors.slurm`.
 
+use haulout_health::text::one_line;
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{MonitorMode, ReportedEvent, WatchedResource};
-use crate::one_line;
 
 const SLURMD: &str = "app.kubernetes.io/name=slurmd,app.kubernetes.io/component=worker";
 

@@ -1,7 +1,7 @@
 //! What one object policy makes of one object.
 
 use haulout_api::fleet_policy::ObjectPolicy;
-use haulout_api::one_line;
+use haulout_health::text::one_line;
 use haulout_health::{Entity, HealthEvent, Monitor};
 use haulout_rules::{Expression, Lookups, Scope};
 use jiff::Timestamp;

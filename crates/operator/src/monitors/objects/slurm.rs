@@ -1,8 +1,8 @@
 //! What Slurm's reason for draining a node says, as its operator shows it on the slurmd pod.
 
 use haulout_api::fleet_policy::{SlurmMonitor, SlurmPattern};
-use haulout_api::one_line;
 use haulout_health::limits::MAX_MESSAGE_BYTES;
+use haulout_health::text::one_line;
 use haulout_health::{Entity, HealthEvent, Monitor};
 use regex::Regex;
 use serde_json::Value;

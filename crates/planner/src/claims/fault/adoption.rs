@@ -1,8 +1,9 @@
 //! Taking over a quarantine that NVSentinel left.
 
-use crate::digest::{digest, object_name};
 use crate::view::View;
-use crate::{AppliedLabel, Attempt, Cordon, Episode, Hold, Mode, Outcome, Quarantined, Sighting, Trial};
+use crate::{
+    AppliedLabel, Attempt, Cordon, Episode, Hold, Mode, Outcome, Quarantined, Sighting, Trial, digest, object_name,
+};
 
 /// Records NVSentinel's quarantine as ours, and says whether it did.
 ///

@@ -3,14 +3,12 @@
 use std::convert::Infallible;
 
 use super::ladder::Step;
-use crate::digest::{digest, object_name};
 use crate::needs::{Builder, Job};
 use crate::view::{Progress, View};
 use crate::{
-    Answer, Attempt, Delegate, Effect, Episode, Order, Outcome, Reason, Remedy, Repairer, Request, RequestId,
-    RequestProgress, ResetStage, Setback, Task, Trial,
+    Answer, Attempt, Delegate, Done, Effect, Episode, Order, Outcome, Reason, Remedy, Repairer, Request, RequestId,
+    RequestProgress, ResetStage, Setback, Task, Trial, Working, after, digest, object_name,
 };
-use crate::{Done, Working, after};
 
 /// How many finished attempts a record keeps. Only a person's requests to try again can make more.
 const KEPT_TRIALS: usize = 64;

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{attempt, ladder, recovery};
-use crate::digest::{digest, object_name};
 use crate::view::View;
-use crate::{Episode, Mode, Person, Reason, Sighting};
+use crate::{Episode, Mode, Person, Reason, Sighting, digest, object_name};
 
 pub(super) fn update(view: &mut View) {
     fold_faults(view);

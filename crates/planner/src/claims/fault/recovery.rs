@@ -3,9 +3,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::digest::digest;
 use crate::view::View;
-use crate::{Episode, Fault, Mode, Offence, Outcome, Relapse, Test, Trial, Trigger, after};
+use crate::{Episode, Fault, Mode, Offence, Outcome, Relapse, Test, Trial, Trigger, after, digest};
 
 /// How many earlier incidents a repeat offender's reason names.
 const NAMED: usize = 5;

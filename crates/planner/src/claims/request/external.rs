@@ -1,12 +1,11 @@
 //! Handing a node to another system, until it says that it has finished.
 
 use super::turn::{RequestTurn, Shown, is_cancelled, succeeded};
-use crate::digest::{digest, object_name};
 use crate::needs::Builder;
 use crate::view::View;
 use crate::{
     AppliedLabel, AppliedTaint, EXTERNAL_TAINT, External, MANAGED_LABEL, Request, RequestId, RequestKind,
-    RequestProgress, Taint,
+    RequestProgress, Taint, digest, object_name,
 };
 
 fn taint(RequestId { name, .. }: &RequestId) -> Taint {
