@@ -1,8 +1,8 @@
 //! The Helm chart, on a control plane without nodes. `tests/hosts` runs its pods.
 
 use anyhow::Result;
-use haulout_api::fleet_policy::StoredBreaker;
 use haulout_api::{NodeHealth, NodeReport, keys};
+use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Options, Sandbox};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;

@@ -1,9 +1,10 @@
 //! What people and nodes give the operator, at each limit and far past it, under the caps.
 
-use haulout_api::node::{self, Reports};
-use haulout_api::rollout::RolloutObject;
 use haulout_api::{FleetPolicy, NodeWright};
 use haulout_health::{Health, HealthEvent, Ledger};
+use haulout_k8s::fleet_policy::FleetPolicyExt;
+use haulout_k8s::node::{self, Reports};
+use haulout_k8s::rollout::RolloutObject;
 use haulout_planner::{Facts, plan};
 use haulout_rules::{DrainValues, Expression, Scope, Template};
 use jiff::Timestamp;

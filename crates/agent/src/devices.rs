@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use haulout_api::keys::nvsentinel::DEVICES;
-use haulout_api::pod::{is_gpu_resource, node_of};
+use haulout_k8s::pod::{is_gpu_resource, node_of};
 use haulout_proto::kubelet::pod_resources_lister_client::PodResourcesListerClient;
 use haulout_proto::kubelet::{ListPodResourcesRequest, PodResources};
 use k8s_openapi::api::core::v1::Pod;

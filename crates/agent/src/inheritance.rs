@@ -1,9 +1,9 @@
 //! What the ledger takes over from others: the faults that an earlier agent published, and NVSentinel's.
 
 use anyhow::bail;
-use haulout_api::QuarantineView;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
 use haulout_health::{Health, HealthEvent, Ledger};
+use haulout_k8s::QuarantineView;
 use jiff::Timestamp;
 use kube::core::DeserializeGuard;
 

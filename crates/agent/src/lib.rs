@@ -107,8 +107,8 @@ pub struct Options {
 
 /// Runs the agent until `shutdown`, against the cluster in `KUBECONFIG` or else the one that it runs in.
 pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let config = haulout_api::connection::config().await?;
-    let client = haulout_api::connection::builder(config).context("cannot set up the Kubernetes client")?.build();
+    let config = haulout_k8s::connection::config().await?;
+    let client = haulout_k8s::connection::builder(config).context("cannot set up the Kubernetes client")?.build();
     Agent::bind(options).await?.serve(client, shutdown).await
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::QuarantineView;
 use haulout_api::fleet_policy::{MonitorMode, Monitors};
 use haulout_api::keys::nvsentinel::{APPLIED_TAINTS, CORDON_PRE_EXISTING, IS_CORDONED};
 use haulout_health::{HealthEvent, Ledger, Monitor, Sight};
+use haulout_k8s::QuarantineView;
 use haulout_monitors::context::Host;
 use haulout_monitors::patterns::{Analyzer, Gpu, Memory, Moment};
 use jiff::Timestamp;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use haulout_api::QuarantineView;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
-use haulout_api::watching::Retrying;
 use haulout_health::{Ledger, Sight};
+use haulout_k8s::QuarantineView;
+use haulout_k8s::watching::Retrying;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::core::DeserializeGuard;

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::fleet_policy::Monitors;
-use haulout_api::governing::{self, Policies};
 use haulout_api::node_report::NodeReportSpec;
-use haulout_api::watching::Retrying;
 use haulout_api::{FleetPolicy, NodeReport};
 use haulout_health::{Dedup, Ledger, Monitor, Sight, Vision};
+use haulout_k8s::governing::{self, Policies};
+use haulout_k8s::watching::Retrying;
 use haulout_proto::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;

@@ -29,7 +29,7 @@ impl GoDuration {
     }
 }
 
-pub(crate) fn parse_optional(field: &str, text: Option<&GoDuration>) -> Result<Option<SignedDuration>, String> {
+pub fn parse_optional(field: &str, text: Option<&GoDuration>) -> Result<Option<SignedDuration>, String> {
     text.map(GoDuration::parse).transpose().map_err(|error| format!("{field}: {error}"))
 }
 

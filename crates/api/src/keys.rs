@@ -1,7 +1,5 @@
 //! Label and annotation keys: ours, NodeWright's and NVSentinel's.
 
-use haulout_planner::{Group, RolloutKey};
-
 pub const RECORD: &str = "haulout.dev/record";
 /// The claims that have a node out, and the keys of the taints that we have put on it. The admission policy reads them.
 pub const HELD_BY: &str = "haulout.dev/held-by";
@@ -27,69 +25,13 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const HAULOUT: &str = "haulout";
 
-/// A rollout's API group, which is also the prefix of its keys.
-pub fn prefix(group: Group) -> &'static str {
-    match group {
-        Group::NodeWright => "nodewright.nvidia.com",
-        Group::Skyhook => "skyhook.nvidia.com",
-    }
-}
-
-pub fn prefixed(group: Group, name: &str) -> String {
-    format!("{}/{name}", prefix(group))
-}
-
 /// The Lease that a live NodeWright operator holds.
 pub const NODEWRIGHT_LEASE: &str = "3c22c1ae.nvidia.com";
 pub const AUTO_TAINT: &str = "autoTaint_";
 pub const RUNTIME_CORDON: &str = "runtimeRequiredCordon";
 
-/// A key on a Node that belongs to one rollout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RolloutMark {
-    NodeState,
-    Status,
-    Version,
-    Cordon,
-    DrainStart,
-    DrainBlocked,
-}
-
-impl RolloutMark {
-    fn stem(self) -> &'static str {
-        match self {
-            Self::NodeState => "nodeState_",
-            Self::Status => "status_",
-            Self::Version => "version_",
-            Self::Cordon => "cordon_",
-            Self::DrainStart => "drainStart_",
-            Self::DrainBlocked => "drainBlocked_",
-        }
-    }
-
-    /// The name part of a key has 63 characters, and `nodeState_` takes ten of them.
-    pub const NAME_LIMIT: usize = 53;
-
-    pub fn fits(rollout: &str) -> bool {
-        rollout.len() <= Self::NAME_LIMIT
-    }
-
-    /// Whether this mark's key is valid. Two that only inform are too long for the longest names.
-    pub fn has_room(self, rollout: &RolloutKey) -> bool {
-        self.stem().len() + rollout.name.len() <= 63
-    }
-
-    pub fn key(self, rollout: &RolloutKey) -> String {
-        format!("{}/{}{}", prefix(rollout.group), self.stem(), rollout.name)
-    }
-
-    /// The rollout that `key` belongs to, if it is a mark of this kind.
-    pub fn owner(self, key: &str) -> Option<RolloutKey> {
-        let (domain, name) = key.split_once('/')?;
-        let group = Group::ALL.into_iter().find(|group| prefix(*group) == domain)?;
-        Some(RolloutKey { group, name: name.strip_prefix(self.stem())?.to_owned() })
-    }
-}
+/// Of a rollout's name. The name part of a key has 63 characters, and `nodeState_` takes ten of them.
+pub const NAME_LIMIT: usize = 53;
 
 pub mod nvsentinel {
     pub const STATE: &str = "dgxc.nvidia.com/nvsentinel-state";
@@ -123,7 +65,7 @@ pub fn label_value(text: &str) -> String {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let mut value: String = text.chars().map(|c| if is_allowed(c) { c } else { '-' }).collect();
     if value.len() > 63 {
-        value = format!("{}-{}", &value[..52], haulout_planner::digest([text]));
+        value = format!("{}-{}", &value[..52], haulout_health::digest([text]));
     }
     value.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
 }

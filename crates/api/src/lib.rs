@@ -1,30 +1,20 @@
-//! Haulout's edge: its custom resources, the keys and formats that it shares with NodeWright and NVSentinel, and the
-//! conversions between Kubernetes objects and the planner's types. Nothing here does I/O.
+//! Haulout's wire types: its custom resources with their schemas and defaults, and the keys that it shares with
+//! NodeWright and NVSentinel. `haulout-k8s` converts them to and from the planner's types.
 
 pub mod ask;
-mod condition;
-pub mod connection;
 pub mod deployment_policy;
-mod duration;
-pub mod events;
+pub mod duration;
 pub mod fleet_policy;
-pub mod governing;
 pub mod incident;
 pub mod keys;
 pub mod maintenance_request;
-pub mod node;
 pub mod node_health;
 pub mod node_report;
-pub mod pod;
-mod quarantine_view;
 pub mod request;
 pub mod rollout;
 mod selector;
-pub mod tenant;
-pub mod watching;
-pub mod work_pod;
+mod time;
 
-use haulout_planner::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
@@ -36,7 +26,6 @@ pub use incident::Incident;
 pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
-pub use quarantine_view::QuarantineView;
 pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use rollout::{NodeWright, Skyhook};
 
@@ -51,9 +40,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         NodeHealth::crd(),
         NodeHold::crd(),
         NodeReport::crd(),
-        rollout::schema::definition(Group::NodeWright),
+        rollout::schema::with_rules(NodeWright::crd()),
         NodeWrightPolicy::crd(),
-        rollout::schema::definition(Group::Skyhook),
+        rollout::schema::with_rules(Skyhook::crd()),
         SkyhookPolicy::crd(),
         RebootNode::crd(),
         TerminateNode::crd(),

@@ -1,15 +1,11 @@
 //! `MaintenanceRequest`, in NVSentinel's schema: a health event that stays open for as long as the object exists.
 
 use haulout_health::limits::MAX_METADATA_BYTES;
-use haulout_health::text::one_line;
 use haulout_health::{Action, Entity, HealthEvent};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::condition::{Conditions, truth};
 
 /// NVSentinel's own, so that the requests which it leaves behind can be deleted.
 pub const FINALIZER: &str = "nvsentinel.dgxc.nvidia.com/maintenance-request-cleanup";
@@ -19,7 +15,6 @@ pub const NAME_KEY: &str = "maintenanceRequestName";
 pub const ENTITY: &str = "MaintenanceRequest";
 
 const UID_KEY: &str = "maintenanceRequestUID";
-const EMITTED: &str = "HealthEventEmitted";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -115,24 +110,12 @@ impl MaintenanceRequest {
     pub fn came_too_late(&self) -> bool {
         self.spec.start_time.as_ref().zip(self.creation_timestamp()).is_some_and(|(start, created)| start.0 < created.0)
     }
-
-    pub fn is_emitted(&self) -> bool {
-        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|condition| condition.type_ == EMITTED && condition.status == "True")
-    }
-
-    /// Sets `HealthEventEmitted`, and returns whether that is a change.
-    pub fn set_emitted(&mut self, emitted: bool, reason: &str, message: &str, now: Timestamp) -> bool {
-        let status = self.status.get_or_insert_default();
-        let conditions = Conditions { earlier: &status.conditions, generation: self.metadata.generation, now };
-        let wanted = vec![conditions.make(EMITTED, truth(emitted), reason, one_line(message, 500))];
-        std::mem::replace(&mut status.conditions, wanted) != status.conditions
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use haulout_health::Ledger;
+    use jiff::Timestamp;
 
     use super::*;
 

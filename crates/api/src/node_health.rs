@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use haulout_health::Shared;
 use haulout_health::{Health, Sight};
-use haulout_planner::Shared;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -60,7 +60,7 @@ impl NodeHealth {
 }
 
 /// No `blockOwnerDeletion`: setting it needs the right to update the Node's finalizers.
-pub(crate) fn node_owner(name: &str, uid: &str) -> OwnerReference {
+pub fn node_owner(name: &str, uid: &str) -> OwnerReference {
     OwnerReference {
         api_version: "v1".to_owned(),
         kind: "Node".to_owned(),

@@ -10,12 +10,12 @@ use std::task::{Context, Poll};
 use anyhow::Context as _;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use haulout_api::connection;
 use http::{Request, Response};
 use jiff::Timestamp;
-use kube::client::Body;
+use kube::client::{Body, ClientBuilder, DynBody};
 use serde::Serialize;
-use tower::Service;
+use tower::util::BoxService;
+use tower::{BoxError, Service};
 
 use self::file::RotatingFile;
 use self::queue::Queue;
@@ -25,6 +25,8 @@ const WRITES: [&str; 4] = ["POST", "PUT", "PATCH", "DELETE"];
 /// A path with one of these segments may carry a credential in its body.
 const SECRET_RESOURCES: [&str; 3] = ["secrets", "tokenreviews", "token"];
 const MAX_BODY_BYTES: usize = 64 * 1024;
+
+type Builder = ClientBuilder<BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>>;
 
 /// Does nothing when off. Dropping the last clone writes out what is still queued.
 #[derive(Clone, Default)]
@@ -59,11 +61,15 @@ impl Audit {
         Ok(Self { queue: Some(Arc::new(queue)), keeps_bodies: options.audit_log_bodies })
     }
 
-    /// A Kubernetes client whose writes are logged.
-    pub fn client(&self, config: kube::Config) -> anyhow::Result<kube::Client> {
+    /// The client that `connect` sets up, with its writes logged.
+    pub fn client(
+        &self,
+        config: kube::Config,
+        connect: fn(kube::Config) -> kube::Result<Builder>,
+    ) -> anyhow::Result<kube::Client> {
         crate::transport::crypto_provider();
         let server: Arc<str> = config.cluster_url.to_string().trim_end_matches('/').into();
-        let builder = connection::builder(config).context("cannot set up the Kubernetes client")?;
+        let builder = connect(config).context("cannot set up the Kubernetes client")?;
         if self.queue.is_none() {
             return Ok(builder.build());
         }

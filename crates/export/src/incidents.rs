@@ -9,10 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use futures::future::join_all;
-use haulout_api::watching::Retrying;
+use futures::stream::BoxStream;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::runtime::watcher;
-use kube::runtime::watcher::Event;
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -27,20 +26,23 @@ pub const PAGE_SIZE: u32 = 200;
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const MAX_DELAY: Duration = Duration::from_secs(300);
 
+/// Starts a watch that carries on after errors. It is passed in, so that this crate builds without the planner.
+pub type Watch = fn(Api<DynamicObject>, watcher::Config) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
+
 pub fn api(client: &Client) -> Api<DynamicObject> {
     let kind = GroupVersionKind::gvk("haulout.dev", "v1alpha1", "Incident");
     Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
 }
 
 /// Returns only if no sink takes our work.
-pub async fn export(client: &Client, sinks: &Sinks) {
+pub async fn export(client: &Client, sinks: &Sinks, watch: Watch) {
     let names = sinks.names_for_work();
     if names.is_empty() {
         return;
     }
     let wakers = names.iter().map(|_| Notify::new()).collect();
     let exporter = Exporter { api: api(client), sinks, backlog: Backlog::new(names.len()).into(), wakers, names };
-    tokio::join!(exporter.watch(), join_all((0..exporter.names.len()).map(|sink| exporter.serve(sink))));
+    tokio::join!(exporter.follow(watch), join_all((0..exporter.names.len()).map(|sink| exporter.serve(sink))));
 }
 
 struct Exporter<'a> {
@@ -56,9 +58,8 @@ impl Exporter<'_> {
         self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn watch(&self) {
-        let mut events =
-            watcher(self.api.clone(), watcher::Config::default().page_size(PAGE_SIZE)).retrying("incidents".into());
+    async fn follow(&self, watch: Watch) {
+        let mut events = watch(self.api.clone(), watcher::Config::default().page_size(PAGE_SIZE));
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Apply(incident) | Event::InitApply(incident)) => match read(&incident) {

@@ -14,12 +14,13 @@ mod transport;
 
 pub use audit::Audit;
 pub use entry::{Entry, Work, WorkKind};
+pub use incidents::Watch;
 pub use options::Options;
 pub use sinks::Sinks;
 pub use traces::{TraceGuard, trace_ids, traces};
 
 /// Runs on the leader for ever: exports Incidents and deletes expired objects.
-pub async fn run(client: kube::Client, options: Options, sinks: Sinks) {
+pub async fn run(client: kube::Client, options: Options, sinks: Sinks, watch: Watch) {
     let is_exporting = !sinks.names_for_work().is_empty();
-    tokio::join!(incidents::export(&client, &sinks), retention::run(&client, &options, is_exporting));
+    tokio::join!(incidents::export(&client, &sinks, watch), retention::run(&client, &options, is_exporting));
 }

@@ -4,8 +4,10 @@ mod expiry;
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use jiff::Timestamp;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Preconditions};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Preconditions};
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 
 use self::expiry::Finished;
@@ -54,20 +56,20 @@ async fn sweep_maintenance(api: &Api<DynamicObject>, kind: &str) {
 
 /// Nothing, unless the list is whole.
 async fn list_finished(api: &Api<DynamicObject>, kind: &str) -> Vec<Finished> {
-    let (mut finished, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+    // A watcher begins with a consistent list, in pages. It is dropped before it starts to watch.
+    let mut events = watcher::watcher(api.clone(), watcher::Config::default().page_size(PAGE_SIZE)).boxed();
+    let mut finished = Vec::new();
     loop {
-        let page = match api.list(&params).await {
-            Ok(page) => page,
-            Err(error) if has_code(&error, &[404]) => return Vec::new(),
-            Err(error) => {
+        match events.next().await {
+            Some(Ok(Event::InitApply(object))) => finished.extend(Finished::of(&object)),
+            Some(Ok(Event::InitDone)) => return finished,
+            Some(Ok(_)) => {}
+            Some(Err(watcher::Error::InitialListFailed(error))) if has_code(&error, &[404]) => return Vec::new(),
+            Some(Err(error)) => {
                 tracing::warn!(kind, %error, "cannot look for expired objects");
                 return Vec::new();
             }
-        };
-        finished.extend(page.items.iter().filter_map(Finished::of));
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => params = params.continue_token(&token),
-            None => return finished,
+            None => return Vec::new(),
         }
     }
 }

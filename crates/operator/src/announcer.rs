@@ -1,6 +1,6 @@
 //! Kubernetes Events about nodes and their pods. They only inform, so they go one at a time and are dropped when too many wait.
 
-use haulout_api::events;
+use haulout_k8s::events;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};

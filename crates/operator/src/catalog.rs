@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::deployment_policy::DeploymentPolicySpec;
-use haulout_api::rollout::{RolloutObject, Surroundings};
-use haulout_api::work_pod::{StoredConfig, config_name};
+use haulout_k8s::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
+use haulout_k8s::work_pod::{StoredConfig, config_name};
 use haulout_planner::{Fleet, Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;

@@ -4,8 +4,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::work_pod::PodSettings;
 use haulout_export::Audit;
+use haulout_k8s::connection;
+use haulout_k8s::work_pod::PodSettings;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
 use kube::{Api, Client, Resource};
@@ -16,7 +17,7 @@ use crate::metrics::Metrics;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
-    audit.client(haulout_api::connection::config().await?)
+    audit.client(connection::config().await?, connection::builder)
 }
 
 #[derive(Debug, thiserror::Error)]

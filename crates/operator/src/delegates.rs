@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::keys;
-use haulout_api::watching::Retrying;
 use haulout_health::text::one_line;
+use haulout_k8s::watching::Retrying;
 use haulout_planner::{Decision, Delegate, Fleet, Resource};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};

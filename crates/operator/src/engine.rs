@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use haulout_api::events;
-use haulout_api::node::Surface;
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
+use haulout_k8s::events;
+use haulout_k8s::node::Surface;
 use haulout_planner::{ClaimId, Decision, Delegate, Effect, Fleet};
 use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};

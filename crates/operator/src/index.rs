@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::CompiledPolicy;
-use haulout_api::node::{Assessment, Reports, Surface};
 use haulout_health::{Fault, Health};
+use haulout_k8s::fleet_policy::CompiledPolicy;
+use haulout_k8s::node::{Assessment, Reports, Surface};
 use haulout_planner::{Ask, ClaimId, Facts, Fleet, Node, RequestId, RolloutKey, Shared};
 use tracing::warn;
 

@@ -14,7 +14,6 @@ mod executor;
 mod index;
 mod ingest;
 mod leader;
-mod listing;
 mod metrics;
 mod monitors;
 mod observer;
@@ -36,9 +35,9 @@ mod workloads;
 
 use std::sync::Arc;
 
-use crate::ingest::{Hub, Reports};
 use anyhow::Context;
 use haulout_export::{Audit, Sinks};
+use haulout_k8s::watching::Retrying;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -50,10 +49,10 @@ pub use self::charter::{Charter, Leadership};
 use self::client::{Cluster, Reader};
 use self::engine::Engine;
 use self::leader::{Election, Pulse};
-pub use self::listing::list_each;
 use self::metrics::Metrics;
 pub use self::observer::{Observer, Proposal};
 pub use self::options::Options;
+use crate::ingest::{Hub, Reports};
 
 /// Stands for election and, once leader, runs the fleet until `shutdown`. Losing the Lease is an error.
 pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -81,8 +80,13 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let reports = Reports::new(client.clone(), move || leading.holds());
     let mut lookout = AbortOnDropHandle::new(tokio::spawn(crate::monitors::run(hub.desk(&reports))));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
-    let mut history =
-        AbortOnDropHandle::new(tokio::spawn(haulout_export::run(client.clone(), options.history.clone(), sinks)));
+    let watch = |api, config| kube::runtime::watcher(api, config).retrying("incidents".into());
+    let mut history = AbortOnDropHandle::new(tokio::spawn(haulout_export::run(
+        client.clone(),
+        options.history.clone(),
+        sinks,
+        watch,
+    )));
 
     let reader = Reader { client, namespace: options.namespace.as_str().into() };
     let cluster = Cluster { reader, tenure, metrics, pods: Arc::new(options.pod_settings()), audit };

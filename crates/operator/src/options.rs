@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 
 use haulout_api::GoDuration;
-use haulout_api::work_pod::PodSettings;
+use haulout_k8s::work_pod::PodSettings;
 use haulout_planner::{Settings, Taint};
 use jiff::SignedDuration;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{CompiledPolicy, PoolNews, StoredBreaker};
+use haulout_k8s::fleet_policy::{CompiledPolicy, FleetPolicyExt, PolicyStatusExt, PoolNews, StoredBreaker};
 use haulout_planner::{Breaker, Fleet, Mode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use haulout_api::rollout::{self, RolloutObject, RolloutStatus};
-use haulout_api::work_pod::{self, StoredConfig};
-use haulout_api::{NodeWright, Skyhook, keys};
+use haulout_api::rollout::RolloutStatus;
+use haulout_api::{NodeWright, Skyhook};
+use haulout_k8s::keys;
+use haulout_k8s::rollout::{self, RolloutObject};
+use haulout_k8s::work_pod::{self, StoredConfig};
 use haulout_planner::Group;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};

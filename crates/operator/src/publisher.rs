@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::rollout::{RolloutObject, RolloutStatus};
+use haulout_api::rollout::RolloutStatus;
+use haulout_k8s::rollout::RolloutObject;
 use haulout_planner::{Group, Reason, RolloutKey};
 use jiff::Timestamp;
 use tokio::task::JoinSet;

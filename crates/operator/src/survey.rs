@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use haulout_api::tenant::{Tenant, tenancies};
-use haulout_api::watching::Retrying;
+use haulout_k8s::tenant::{Tenant, tenancies};
+use haulout_k8s::watching::Retrying;
 use haulout_planner::{Fleet, PodSelector, Tenancy};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

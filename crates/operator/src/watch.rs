@@ -4,20 +4,22 @@ use std::fmt::Debug;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use haulout_api::ask::AskObject;
 use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
-use haulout_api::fleet_policy::StoredBreaker;
-use haulout_api::node::Surface;
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
-use haulout_api::request::RequestObject;
-use haulout_api::rollout::RolloutObject;
-use haulout_api::watching::Retrying;
-use haulout_api::work_pod::StoredConfig;
 use haulout_api::{
     ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHold, NodeReport, NodeWright,
-    RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node, pod,
+    RebootNode, Skyhook, TerminateNode, ValidationRequest, keys,
 };
+use haulout_k8s::ask::AskObject;
+use haulout_k8s::fleet_policy::StoredBreaker;
+use haulout_k8s::incident::IncidentExt;
+use haulout_k8s::node::{self, Surface};
+use haulout_k8s::pod;
+use haulout_k8s::request::RequestObject;
+use haulout_k8s::rollout::RolloutObject;
+use haulout_k8s::watching::Retrying;
+use haulout_k8s::work_pod::StoredConfig;
 use haulout_planner::{Ask, ClaimId, Group, Node, OpenIncident, PastIncident, Request, RequestKind, WorkPod};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;

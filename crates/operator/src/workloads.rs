@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use haulout_api::pod::to_workload;
-use haulout_api::watching::Retrying;
+use haulout_k8s::pod::to_workload;
+use haulout_k8s::watching::Retrying;
 use haulout_planner::{Fleet, PodId, Workload};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

@@ -1,10 +1,7 @@
 //! `FleetPolicy`: how many nodes of a pool may be out, and what is done about their faults.
 
-mod compile;
-mod convert;
 mod drain;
 mod events;
-mod judge;
 mod monitors;
 mod proof;
 mod provider;
@@ -19,16 +16,14 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::compile::CompiledPolicy;
 pub use self::drain::*;
 pub use self::events::*;
-pub use self::judge::Judge;
 pub use self::monitors::*;
 pub use self::proof::*;
 pub use self::provider::*;
 pub use self::repair::*;
 pub use self::sharing::*;
-pub use self::status::{FleetPolicyStatus, MonitorStatus, PoolNews, StoredBreaker};
+pub use self::status::{FleetPolicyStatus, MonitorStatus};
 pub use self::windows::*;
 use crate::selector;
 

@@ -1,12 +1,10 @@
 //! How a pool's outages are fitted around racks, jobs and other controllers.
 
-use haulout_planner as planner;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::judge::check_mark;
-use crate::{GoDuration, duration};
+use crate::GoDuration;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,26 +65,5 @@ pub struct Neighbours {
 impl Default for Neighbours {
     fn default() -> Self {
         Self { shield: true, conditions: true }
-    }
-}
-
-impl Topology {
-    pub(super) fn convert(&self) -> Result<planner::Topology, String> {
-        check_mark("topology", &self.key, "")?;
-        let max_domains = self.max_domains.map(|most| usize::try_from(most).unwrap_or_default().max(1));
-        Ok(planner::Topology { key: self.key.clone(), max_domains, whole: self.whole_domain })
-    }
-}
-
-impl Jobs {
-    pub(super) fn convert(&self) -> Result<planner::JobRules, String> {
-        Ok(planner::JobRules {
-            prefer_idle: self.prefer_idle,
-            together: self.together,
-            notice: duration::parse_optional("jobs.notice", self.notice.as_ref())?.unwrap_or_default(),
-            fault_notice: duration::parse_optional("jobs.faultNotice", self.fault_notice.as_ref())?.unwrap_or_default(),
-            deadline: duration::parse_optional("jobs.deadline", self.deadline.as_ref())?,
-            ignore_autoscaler_marks: self.ignore_autoscaler_annotations,
-        })
     }
 }

@@ -1,19 +1,10 @@
 //! `GPUReset`.
 
-use haulout_planner::{Request, RequestKind, RequestProgress, ResetStage, Setback};
-use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RequestObject, RequestStatus, request};
-
-const READY: &str = "Ready";
-const TORN_DOWN: &str = "ServicesTornDown";
-const CREATED: &str = "ResetJobCreated";
-const COMPLETED: &str = "ResetJobCompleted";
-const RESTORED: &str = "ServicesRestored";
-const COMPLETE: &str = "Complete";
+use super::RequestStatus;
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -81,90 +72,4 @@ pub struct PodReference {
     pub namespace: String,
     /// The pod's name.
     pub name: String,
-}
-
-impl GPUResetStatus {
-    fn progress(&self) -> Option<RequestProgress> {
-        let status = &self.common;
-        let message = |kind| status.condition(kind).map(|condition| condition.message.clone());
-        let pod = self.job_ref.as_ref().filter(|_| status.holds(CREATED)).map(|pod| pod.name.clone());
-        Some(match self.phase.as_str() {
-            "Succeeded" => RequestProgress::Succeeded,
-            _ if self.phase == "Failed" || status.completion_time.is_some() => {
-                RequestProgress::Failed(Setback::Work, message(COMPLETE).unwrap_or_default())
-            }
-            _ if status.holds(COMPLETED) => RequestProgress::Resetting(ResetStage::Restoring, None),
-            _ if status.holds(TORN_DOWN) => RequestProgress::Resetting(ResetStage::Resetting, pod),
-            _ if status.holds(READY) => RequestProgress::Resetting(ResetStage::Stopping, None),
-            _ => RequestProgress::Waiting(message(READY)?),
-        })
-    }
-}
-
-impl RequestObject for GPUReset {
-    const KIND: RequestKind = RequestKind::Reset;
-
-    fn node_name(&self) -> &str {
-        &self.spec.node_name
-    }
-
-    fn to_request(&self) -> Request {
-        let gpus = self.spec.selector.iter().flat_map(|selector| selector.uuids.iter().chain(&selector.pci_bus_ids));
-        // Pods name their GPUs as the driver does, and a match that was missed would leave one undrained.
-        let gpus = gpus.map(|gpu| gpu.to_ascii_lowercase().replacen("gpu-", "GPU-", 1));
-        Request {
-            gpus: gpus.collect(),
-            ..request(
-                &self.metadata,
-                self.status.as_ref().map(|it| &it.common),
-                self.status.as_ref().and_then(GPUResetStatus::progress),
-            )
-        }
-    }
-
-    fn record(&mut self, progress: &RequestProgress, namespace: &str, now: Timestamp) {
-        let steps = |done: usize| {
-            let steps = [READY, TORN_DOWN, CREATED, COMPLETED, RESTORED].into_iter().enumerate();
-            let steps =
-                steps.map(
-                    |(at, step)| {
-                        if at < done { [step, "True", "Succeeded", ""] } else { [step, "False", "Pending", ""] }
-                    },
-                );
-            steps.collect::<Vec<_>>()
-        };
-        let (phase, wanted) = match progress {
-            RequestProgress::Waiting(why) => ("Pending", [steps(0), vec![[READY, "False", "Waiting", why]]].concat()),
-            RequestProgress::AwaitingActor | RequestProgress::Issued(_) => ("Pending", steps(0)),
-            RequestProgress::Resetting(ResetStage::Stopping, _) => ("InProgress", steps(1)),
-            RequestProgress::Resetting(ResetStage::Resetting, pod) => {
-                ("InProgress", steps(2 + usize::from(pod.is_some())))
-            }
-            RequestProgress::Resetting(ResetStage::Restoring, _) => ("InProgress", steps(4)),
-            RequestProgress::Succeeded => {
-                ("Succeeded", [steps(5), vec![[COMPLETE, "True", "GPUResetSucceeded", ""]]].concat())
-            }
-            RequestProgress::TimedOut => {
-                ("Failed", vec![[COMPLETE, "True", "Timeout", "The node was not Ready in time"]])
-            }
-            RequestProgress::Failed(setback, cause) => {
-                let reason = match setback {
-                    Setback::Refused => "Refused",
-                    Setback::Withdrawn => "Withdrawn",
-                    Setback::NodeGone => "NodeNotFound",
-                    Setback::Work => "ResetJobFailed",
-                    Setback::Stopping => "ServiceTeardownTimeoutExceeded",
-                    Setback::Restoring => "RestoreTimeoutExceeded",
-                };
-                ("Failed", vec![[COMPLETE, "True", reason, cause]])
-            }
-        };
-        let status = self.status.get_or_insert_default();
-        status.common.update(progress, &wanted, &self.metadata, now);
-        phase.clone_into(&mut status.phase);
-        if let RequestProgress::Resetting(_, Some(pod)) = progress {
-            status.job_ref =
-                Some(PodReference { kind: "Pod".to_owned(), namespace: namespace.to_owned(), name: pod.clone() });
-        }
-    }
 }

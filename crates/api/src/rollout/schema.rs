@@ -1,25 +1,21 @@
-//! The rules by which the API server refuses a rollout. `validate` repeats them, for objects stored under a laxer
+//! The rules by which the API server refuses a rollout. `haulout-k8s` repeats them, for objects stored under a laxer
 //! schema, and adds those that CEL cannot afford: cycles, globs and comparing quantities.
 //!
 //! Each rule sits as deep as it can. The server skips a rule whose part of the object is unchanged, so a rollout that
 //! was stored with a fault can still be edited and deleted. It can also be given a status, though not on 1.32.
 
-use haulout_planner::Group;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrBool, ValidationRule,
 };
-use kube::CustomResourceExt;
+use kube::Resource;
 
-use super::{NodeWright, Skyhook};
-use crate::keys::RolloutMark;
+use super::Skyhook;
+use crate::keys::NAME_LIMIT;
 
-pub(crate) fn definition(group: Group) -> CustomResourceDefinition {
-    let mut crd = match group {
-        Group::NodeWright => NodeWright::crd(),
-        Group::Skyhook => Skyhook::crd(),
-    };
+pub(crate) fn with_rules(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let allows_tags = crd.spec.names.kind == Skyhook::kind(&());
     for root in crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
-        for (path, rule) in rollout_rules().into_iter().chain(package_rules(group)) {
+        for (path, rule) in rollout_rules().into_iter().chain(package_rules(allows_tags)) {
             let field = path.split_terminator('.').try_fold(&mut *root, child).expect("a rule's path is in the schema");
             field.x_kubernetes_validations.get_or_insert_default().push(rule);
         }
@@ -48,7 +44,7 @@ fn for_keys(map: &str, holds: &str, message: &str) -> ValidationRule {
 }
 
 fn rollout_rules() -> Vec<(&'static str, ValidationRule)> {
-    let limit = RolloutMark::NAME_LIMIT;
+    let limit = NAME_LIMIT;
     let name_fits = rule(
         &format!("oldSelf.hasValue() || size(self.metadata.name) <= {limit}"),
         &format!("the name does not fit in node keys; use at most {limit} characters"),
@@ -85,7 +81,7 @@ fn rollout_rules() -> Vec<(&'static str, ValidationRule)> {
     ]
 }
 
-fn package_rules(group: Group) -> Vec<(&'static str, ValidationRule)> {
+fn package_rules(allows_tags: bool) -> Vec<(&'static str, ValidationRule)> {
     let (number, suffix) = ("[0-9]+", "[-0-9A-Za-z]+([.][-0-9A-Za-z]+)*");
     let version = rule(
         &format!("self.matches('^v?{number}([.]{number}([.]{number}(-{suffix})?([+]{suffix})?)?)?$')"),
@@ -118,7 +114,7 @@ fn package_rules(group: Group) -> Vec<(&'static str, ValidationRule)> {
         ("spec.packages.*.resources", resources),
         ("spec.packages.*.uninstall", uninstall),
     ];
-    if group == Group::NodeWright {
+    if !allows_tags {
         let message = "the image has a tag or digest; use version or containerSHA instead";
         rules.push(("spec.packages.*.image", rule("!self.matches('@|:[^/]*$')", message)));
     }

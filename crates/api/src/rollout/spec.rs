@@ -9,9 +9,9 @@ use serde_with::skip_serializing_none;
 
 use crate::{GoDuration, selector};
 
-pub(super) const MAX_PACKAGES: usize = 64;
+pub const MAX_PACKAGES: usize = 64;
 /// Of one package's `configMap`, and likewise of its `configInterrupts`.
-pub(super) const MAX_CONFIG_KEYS: usize = 256;
+pub const MAX_CONFIG_KEYS: usize = 256;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::view::PoolView;
 use anyhow::{Context, Result, ensure};
-use haulout_api::fleet_policy::StoredBreaker;
+use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_planner::{Person, Reason};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
@@ -15,6 +14,7 @@ use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
 use crate::screen::{counted, some_of};
+use crate::view::PoolView;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

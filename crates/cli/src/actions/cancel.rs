@@ -138,7 +138,7 @@ impl Cancellation {
     /// `None` if the node has returned by itself. A fault that came while the person was being asked is not waved
     /// through unseen.
     fn patch(&self, stored: k8s::Node) -> Result<Option<Value>> {
-        let (node, mut surface) = haulout_api::node::decode(stored);
+        let (node, mut surface) = haulout_k8s::node::decode(stored);
         let (record, lever) = (&node.state.record, Lever::of(&node));
         let is_as_shown = node.uid == self.uid
             && (lever.is_some() || !node.state.unschedulable)

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use haulout_api::NodeHold;
-use haulout_api::ask::{AskObject, HoldDrain, NodeHoldSpec};
+use haulout_api::ask::{HoldDrain, NodeHoldSpec};
+use haulout_k8s::ask::AskObject;
 use haulout_planner::{Ask, ClaimId, Done, DrainWish, Person, Reason, Wish};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -9,6 +9,8 @@ use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, MaintenanceRequest};
 use haulout_health::limits::{MAX_MESSAGE_BYTES, validate_check};
 use haulout_health::{Action, Fault, HealthEvent};
+use haulout_k8s::fleet_policy::FleetPolicyExt;
+use haulout_k8s::maintenance_request::MaintenanceRequestExt;
 use haulout_planner::{ClaimId, Done, DrainWish, Mode, Person, Plan, Reason, Status, Working, digest, object_name};
 use jiff::Timestamp;
 use kube::api::ListParams;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use haulout_api::{keys, rollout};
+use haulout_k8s::{keys, rollout};
 use haulout_planner::{ClaimId, Person, Reason, Status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;

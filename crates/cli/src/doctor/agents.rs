@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_api::node_health::NodeHealthSpec;
-use haulout_operator::{Observer, list_each};
+use haulout_k8s::listing::list_each;
+use haulout_operator::Observer;
 use haulout_planner::Node;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;

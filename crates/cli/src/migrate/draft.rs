@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{Faults, Judge, Monitors};
+use haulout_api::fleet_policy::{Faults, Monitors};
 use haulout_health::{Entity, HealthEvent};
+use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_rules::Template;
 use serde_json::json;
 

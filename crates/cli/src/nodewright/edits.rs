@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_api::VERSION;
-use haulout_api::keys::{self, RolloutMark};
-use haulout_api::node::entries;
+use haulout_k8s::keys::{self, RolloutMark};
+use haulout_k8s::node::entries;
 use haulout_planner::{ClaimId, Entries, Entry, Group, Package, PackageId, RolloutKey, Stage, State};
 
 use super::nodes::Stored;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream};
-use haulout_api::keys;
+use haulout_k8s::keys;
 use haulout_planner::{Group, Stage, parse_version};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use kube::api::{ListParams, LogParams};

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use haulout_api::keys::RolloutMark;
-use haulout_api::node::Surface;
+use haulout_k8s::keys::RolloutMark;
+use haulout_k8s::listing::list_each;
+use haulout_k8s::node::Surface;
 use haulout_planner::{Entries, Group, Node, RolloutKey};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ListParams;
@@ -23,7 +24,7 @@ pub(super) struct Stored {
 
 impl From<k8s::Node> for Stored {
     fn from(node: k8s::Node) -> Self {
-        let (node, surface) = haulout_api::node::decode(node);
+        let (node, surface) = haulout_k8s::node::decode(node);
         Self { node, surface }
     }
 }
@@ -39,7 +40,7 @@ impl Stored {
     }
 
     pub fn entries(&self, rollout: &RolloutKey) -> Result<Entries, String> {
-        let entries = self.mark(RolloutMark::NodeState, rollout).map(haulout_api::node::entries::decode).transpose();
+        let entries = self.mark(RolloutMark::NodeState, rollout).map(haulout_k8s::node::entries::decode).transpose();
         let advice = |error| format!("its state for {} cannot be read ({error}); `node reset` clears it", rollout.name);
         Ok(entries.map_err(advice)?.unwrap_or_default())
     }
@@ -90,7 +91,7 @@ pub(super) async fn list(client: &Client, patterns: &[Pattern], selector: Option
     let api = Api::<k8s::Node>::all(client.clone());
     let params = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
     let mut nodes = Vec::new();
-    let listed = haulout_operator::list_each(&api, params, |node| nodes.push(Stored::from(node))).await;
+    let listed = list_each(&api, params, |node| nodes.push(Stored::from(node))).await;
     listed.map_err(refusal).context("cannot list the nodes")?;
     let names = nodes.iter().map(|it| it.node.name.as_str()).collect();
     let mut chosen = BTreeSet::new();

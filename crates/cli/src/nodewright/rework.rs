@@ -1,7 +1,7 @@
 //! The commands that change nodes.
 
 use anyhow::{Context, Result, ensure};
-use haulout_api::rollout::RolloutObject;
+use haulout_k8s::rollout::RolloutObject;
 use haulout_planner::{Group, Package, Rollout, RolloutKey, Stage, State};
 
 use super::edits::{self, Edit};

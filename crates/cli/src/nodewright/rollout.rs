@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use haulout_api::rollout::{RolloutObject, Surroundings, resource};
-use haulout_api::{NodeWright, Skyhook, keys};
+use haulout_api::{NodeWright, Skyhook};
+use haulout_k8s::keys;
+use haulout_k8s::rollout::{RolloutObject, RolloutStatusExt, Surroundings, resource};
 use haulout_planner::{Group, Rollout, RolloutKey};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};

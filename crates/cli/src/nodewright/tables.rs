@@ -1,8 +1,9 @@
 //! The commands that show nodes. Scripts read these, so columns and field names are NodeWright's.
 
 use anyhow::Result;
-use haulout_api::keys::{self, RolloutMark};
-use haulout_api::node::entries::{self, WireEntry};
+use haulout_api::rollout::WireEntry;
+use haulout_k8s::keys::{self, RolloutMark};
+use haulout_k8s::node::entries;
 use haulout_planner::{Group, RolloutKey, State};
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! The commands that would move a node's claims on, or cancel them.
 
-use haulout_api::{keys, rollout};
+use haulout_k8s::{keys, rollout};
 use haulout_planner::{ClaimId, Facts, Fix, Node, Reason};
 
 use crate::view::Command;

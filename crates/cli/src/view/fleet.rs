@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use haulout_api::node::stints;
-use haulout_api::rollout;
+use haulout_k8s::node::stints;
+use haulout_k8s::rollout;
 use haulout_operator::{Leadership, Observer};
 use haulout_planner::{ClaimId, NodeProgress, Phase, Policy, Rollout, Status, Summary};
 use jiff::{SignedDuration, Timestamp};

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use anyhow::{Context, Result, ensure};
-use haulout_api::node;
-use haulout_api::node::stints::{self, Stint};
-use haulout_api::request::RequestObject;
 use haulout_api::{ExternalRemediationRequest, GPUReset, Incident, NodeHold, RebootNode, TerminateNode};
 use haulout_health::text::one_line;
+use haulout_k8s::incident::IncidentExt;
+use haulout_k8s::listing::list_each;
+use haulout_k8s::node;
+use haulout_k8s::node::stints::{self, Stint};
+use haulout_k8s::request::RequestObject;
 use haulout_planner::{ClaimId, Phase, RequestId, RequestProgress};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -45,7 +47,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
     let (api, mut objects) = (Api::<DeserializeGuard<K>>::all(client.clone()), Vec::new());
-    let listed = haulout_operator::list_each(&api, params, |object| objects.extend(object.0)).await;
+    let listed = list_each(&api, params, |object| objects.extend(object.0)).await;
     listed.map(|()| objects).with_context(|| format!("cannot list {}; run `haulout doctor`", K::plural(&())))
 }
 

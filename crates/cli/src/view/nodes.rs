@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use haulout_api::events;
 use haulout_health::Vision;
 use haulout_health::text::one_line;
+use haulout_k8s::events;
 use haulout_operator::Observer;
 use haulout_planner::{ClaimId, Done, Facts, Node, Person, Reason, Status};
 

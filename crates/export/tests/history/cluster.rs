@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use haulout_export::{Audit, Sinks};
+use haulout_k8s::watching::Retrying;
 use haulout_sandbox::{ControlPlane, Kind};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
@@ -42,7 +44,7 @@ async fn writes_are_audited_without_their_secrets(plane: &ControlPlane) -> Resul
     let kubeconfig = Kubeconfig::read_from(plane.kubeconfig())?;
     let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     let server = config.cluster_url.to_string();
-    let client = audit.client(config)?;
+    let client = audit.client(config, haulout_k8s::connection::builder)?;
     let api = |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     let object = |json: Value| serde_json::from_value::<DynamicObject>(json).unwrap();
     let post = PostParams::default();
@@ -190,7 +192,8 @@ async fn work_reaches_each_sink_through_an_outage_and_restarts(
 fn lead(client: Client, flags: &str) -> Result<(AbortOnDropHandle<()>, Sinks)> {
     let options = options(flags)?;
     let sinks = Sinks::new(&options)?;
-    Ok((AbortOnDropHandle::new(tokio::spawn(haulout_export::run(client, options, sinks.clone()))), sinks))
+    let watch = |api, config| kube::runtime::watcher(api, config).retrying("incidents".into());
+    Ok((AbortOnDropHandle::new(tokio::spawn(haulout_export::run(client, options, sinks.clone(), watch))), sinks))
 }
 
 fn hours_ago(hours: i64) -> String {

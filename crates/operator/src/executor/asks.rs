@@ -1,7 +1,7 @@
 //! Reading holds before a disruption, and keeping the status of holds and validation requests.
 
-use haulout_api::ask::AskObject;
 use haulout_api::{NodeHold, ValidationRequest};
+use haulout_k8s::ask::AskObject;
 use haulout_planner::{AskPhase, ClaimId, Node};
 use jiff::Timestamp;
 use kube::ResourceExt;

@@ -1,6 +1,7 @@
 //! Keeps each `Incident` in step with its node's episode.
 
 use haulout_api::Incident;
+use haulout_k8s::incident::IncidentExt;
 use haulout_planner::OpenIncident;
 use jiff::Timestamp;
 use kube::api::PostParams;

@@ -1,9 +1,9 @@
 //! Creating, updating and withdrawing the resources that ask for a drain or a repair.
 
-use haulout_api::request::RequestObject;
 use haulout_api::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode, keys};
 use haulout_health::HealthEvent;
 use haulout_health::text::one_line;
+use haulout_k8s::request::RequestObject;
 use haulout_planner::{Answer, Delegate, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource};
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};
@@ -64,7 +64,7 @@ impl Execution {
         let is_delegated = self.decision.plan.state.record.delegated.contains_key(id);
         let own_kind = RequestKind::named(&resource.kind).filter(|_| !is_delegated);
         let api = match own_kind {
-            Some(kind) => Api::all_with(cluster.client.clone(), &haulout_api::request::resource(kind)),
+            Some(kind) => Api::all_with(cluster.client.clone(), &haulout_k8s::request::resource(kind)),
             None => delegates::api(&cluster, &resource).await?,
         };
         object.metadata.namespace = api.namespace().map(str::to_owned);

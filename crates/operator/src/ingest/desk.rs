@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use haulout_api::fleet_policy::MonitorStatus;
-use haulout_api::governing;
 use haulout_health::HealthEvent;
+use haulout_k8s::governing;
 use tokio::sync::watch;
 
 use crate::ingest::outbox::Outbox;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::MaintenanceRequest;
 use haulout_api::maintenance_request::FINALIZER;
+use haulout_k8s::maintenance_request::MaintenanceRequestExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};

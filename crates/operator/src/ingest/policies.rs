@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{Judge, MonitorStatus, Monitors};
-use haulout_api::governing;
-use haulout_api::watching::Retrying;
+use haulout_api::fleet_policy::{MonitorStatus, Monitors};
 use haulout_health::Dedup;
+use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
+use haulout_k8s::governing;
+use haulout_k8s::watching::Retrying;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use haulout_api::watching::is_expiry;
+use haulout_k8s::watching::Retrying;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
@@ -54,8 +54,9 @@ where
             if self.events.is_none() {
                 sleep(pause(self.failures)).await;
             }
-            let events =
-                self.events.get_or_insert_with(|| watcher::watcher(self.api.clone(), self.config.clone()).boxed());
+            let events = self.events.get_or_insert_with(|| {
+                watcher::watcher(self.api.clone(), self.config.clone()).retrying(K::plural(&self.kind).into_owned())
+            });
             let event = tokio::select! {
                 Some(event) = events.next() => event,
                 () = sleep_until_some(self.probation_ends) => {
@@ -77,8 +78,7 @@ where
                 Ok(Event::InitDone) if self.failures == 0 => return Seen::ListEnds,
                 Ok(Event::InitDone) => self.probation_ends = Some(Instant::now() + PROBATION),
                 // The watcher resumes or lists again by itself, and fails in another way if it cannot.
-                Err(watcher::Error::WatchFailed(_)) => sleep(pause(1)).await,
-                Err(error) if is_expiry(&error) => {}
+                Err(watcher::Error::WatchFailed(_)) => {}
                 Err(error) => {
                     (self.events, self.probation_ends, self.failures) = (None, None, self.failures + 1);
                     return Seen::Trouble(self.explain(&error));

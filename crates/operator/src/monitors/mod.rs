@@ -23,7 +23,6 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::ingest::{Desk, Prepared};
 use anyhow::anyhow;
 use haulout_api::fleet_policy::{MonitorMode, WatchedResource};
 use haulout_health::Monitor;
@@ -33,6 +32,7 @@ use tokio::task::JoinSet;
 
 use self::board::{Board, Outlook, Place, Roster, Source};
 use self::objects::Inspector;
+use crate::ingest::{Desk, Prepared};
 
 /// Runs for as long as this replica leads. It ends only by failing.
 pub async fn run(desk: Desk) -> anyhow::Error {
@@ -129,38 +129,4 @@ fn start(desk: &Desk, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> 
         tasks.spawn(cloud::run(place, settings, Environment::of_process()));
     }
     tasks
-}
-
-#[cfg(test)]
-mod tests {
-    use haulout_api::FleetPolicy;
-    use serde_json::{Value, json};
-
-    #[test]
-    fn a_setting_that_could_not_start_is_refused_by_its_field() {
-        let good = json!({"name": "A", "resource": {"apiVersion": "v1", "kind": "Pod"}, "when": "true", "event": {}});
-        let second = |field: &str, value: Value| {
-            let mut policy = good.clone();
-            (policy["name"], policy[field]) = ("B".into(), value);
-            json!({"objects": {"policies": [good, policy]}})
-        };
-        let pattern = json!({"regex": "(", "checkName": "A", "event": {}});
-        for (monitors, start) in [
-            (second("name", json!("A")), "objects.policies[1].name"),
-            (second("name", json!("Ready")), "objects.policies[1]: checkName"),
-            (second("node", json!("event.nodeName")), "objects.policies[1].node"),
-            (second("resource", json!({"apiVersion": "v1", "kind": "Secret"})), "objects.policies[1].resource.kind"),
-            (second("resource", json!({"apiVersion": "a/../v1", "kind": "A"})), "objects.policies[1].resource.api"),
-            (json!({"slurm": {"patterns": []}}), "slurm.namespace"),
-            (json!({"slurm": {"namespace": "a", "patterns": [pattern]}}), "slurm.patterns[0].regex"),
-            (json!({"cloudNotices": {"aws": {"endpoint": "http://health.invalid"}}}), "cloudNotices.aws.endpoint"),
-            (json!({"cloudNotices": {"gcp": {"project": "a\" OR"}}}), "cloudNotices.gcp.project"),
-            (json!({"cloudNotices": {"pollInterval": "0"}}), "cloudNotices.pollInterval"),
-            (json!({"labels": {"counts": [{"name": "a b", "current": "1"}]}}), "labels.counts[0].name"),
-        ] {
-            let policy = FleetPolicy::new("a", serde_json::from_value(json!({"monitors": monitors})).unwrap());
-            let error = policy.compile().err().unwrap_or_default();
-            assert!(error.starts_with(&format!("monitors.{start}")), "{start}: {error}");
-        }
-    }
 }

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow};
 use haulout_api::FleetPolicy;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
-use haulout_api::pod::{node_of, to_workload};
-use haulout_api::rollout::RolloutObject;
-use haulout_api::tenant::{Tenant, tenancies};
+use haulout_k8s::deployment_policy::DeploymentPolicyExt;
+use haulout_k8s::fleet_policy::FleetPolicyExt;
+use haulout_k8s::listing::list_each;
+use haulout_k8s::pod::{node_of, to_workload};
+use haulout_k8s::rollout::RolloutObject;
+use haulout_k8s::tenant::{Tenant, tenancies};
 use haulout_planner::{Fleet, Group, PodId, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,7 +18,6 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::Observer;
-use crate::list_each;
 use crate::survey::{self, UNFINISHED};
 use crate::watch::{Fact, Kind};
 

@@ -1,4 +1,4 @@
-//! The small types that the planner reads and writes. `haulout-api` converts Kubernetes objects to and from them.
+//! The small types that the planner reads and writes. `haulout-k8s` converts Kubernetes objects to and from them.
 
 mod ask;
 mod deployment;

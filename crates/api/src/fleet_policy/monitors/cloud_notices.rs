@@ -70,7 +70,7 @@ impl CloudNoticeMonitor {
         })
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let secure = |url: &str| check_endpoint(url, false);
         match (&self.aws, &self.gcp) {
             (Some(_), Some(_)) => return Err("gcp: aws is set too; give each cloud a policy of its own".to_owned()),

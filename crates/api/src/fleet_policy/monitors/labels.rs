@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use haulout_rules::Expression;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::is_default;
-use crate::fleet_policy::judge::check_mark;
 
 /// Of every label that is written.
 pub const NODE_LABEL_PREFIX: &str = "nvsentinel.dgxc.nvidia.com/";
@@ -55,27 +53,6 @@ pub struct ExpectedCount {
     pub count: i32,
 }
 
-impl NodeLabels {
-    /// The counts in force.
-    pub fn compile(&self) -> Result<Vec<(Expression, DeviceCount)>, String> {
-        let compile = |(at, count): (usize, DeviceCount)| {
-            if check_mark("", &count.label("expected"), "").is_err() {
-                return Err(format!("counts[{at}].name: write at most 48 letters and digits, such as gpu"));
-            }
-            let current = Expression::compile(&count.current, &["node"]);
-            Ok((current.map_err(|error| format!("counts[{at}].current: {error}"))?, count))
-        };
-        self.counts.clone().unwrap_or_else(default_counts).into_iter().enumerate().map(compile).collect()
-    }
-
-    pub(super) fn check(&self) -> Result<(), String> {
-        let counts = self.compile()?;
-        let is_repeat = |at: &usize| counts[..*at].iter().any(|(_, earlier)| earlier.name == counts[*at].1.name);
-        let repeat = (0..counts.len()).find(is_repeat);
-        repeat.map_or(Ok(()), |at| Err(format!("counts[{at}].name: an earlier count has it too; choose another")))
-    }
-}
-
 impl DeviceCount {
     /// `which` is current or expected.
     pub fn label(&self, which: &str) -> String {
@@ -83,7 +60,7 @@ impl DeviceCount {
     }
 }
 
-fn default_counts() -> Vec<DeviceCount> {
+pub fn default_counts() -> Vec<DeviceCount> {
     const TYPE: &str = "node.kubernetes.io/instance-type";
     let count = |name: &str, current: &str, group_by: &[&str]| DeviceCount {
         name: name.to_owned(),

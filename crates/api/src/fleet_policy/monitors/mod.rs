@@ -92,18 +92,7 @@ impl Monitors {
         }
     }
 
-    /// An error names the field, the cause and the remedy.
-    pub(super) fn check(&self) -> Result<(), String> {
-        self.labels.iter().try_for_each(NodeLabels::check).map_err(|error| format!("monitors.labels.{error}"))?;
-        self.check_agents()?;
-        first_problem([
-            (Monitor::Objects, self.objects.check()),
-            (Monitor::Slurm, self.slurm.check()),
-            (Monitor::CloudNotices, self.cloud_notices.check()),
-        ])
-    }
-
-    /// Only those that run in the agent, which thereby needs no CEL.
+    /// Only those that run in the agent, which thereby needs no CEL. An error names the field, the cause and the remedy.
     pub fn check_agents(&self) -> Result<(), String> {
         first_problem([
             (Monitor::KernelLog, self.kernel_log.check()),
@@ -114,7 +103,7 @@ impl Monitors {
     }
 }
 
-fn first_problem(checks: impl IntoIterator<Item = (Monitor, Result<(), String>)>) -> Result<(), String> {
+pub fn first_problem(checks: impl IntoIterator<Item = (Monitor, Result<(), String>)>) -> Result<(), String> {
     checks.into_iter().try_for_each(|(name, check)| check.map_err(|error| format!("monitors.{name}.{error}")))
 }
 

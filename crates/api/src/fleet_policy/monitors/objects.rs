@@ -2,7 +2,6 @@
 
 use haulout_health::names::is_object_name;
 use haulout_health::{Action, HealthEvent, Overrides, Refusal, limits};
-use haulout_rules::{Expression, LOOKUP};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -87,27 +86,6 @@ impl ObjectMonitor {
     pub(super) fn may_act_on(&self, check: &str) -> bool {
         self.policies.iter().any(|policy| policy.name == check && policy.mode.is_none_or(|it| it == MonitorMode::Act))
     }
-
-    pub(super) fn check(&self) -> Result<(), String> {
-        self.policies.iter().enumerate().try_for_each(|(at, policy)| {
-            if self.policies[..at].iter().any(|earlier| earlier.name == policy.name) {
-                return Err(format!("policies[{at}].name: an earlier policy has it too; choose another"));
-            }
-            policy.event.check(&policy.name).map_err(|error| format!("policies[{at}]: {error}"))?;
-            policy.compile().map(drop).map_err(|error| format!("policies[{at}].{error}"))
-        })
-    }
-}
-
-impl ObjectPolicy {
-    /// `when` and `node`.
-    pub fn compile(&self) -> Result<(Expression, Option<Expression>), String> {
-        self.resource.check().map_err(|error| format!("resource.{error}"))?;
-        let compile = |field, text| {
-            Expression::compile(text, &["resource", "now", LOOKUP]).map_err(|error| format!("{field}: {error}"))
-        };
-        Ok((compile("when", &self.when)?, self.node.as_deref().map(|text| compile("node", text)).transpose()?))
-    }
 }
 
 impl WatchedResource {
@@ -149,7 +127,7 @@ impl ReportedEvent {
         }
     }
 
-    pub(super) fn check(&self, check: &str) -> Result<(), String> {
+    pub fn check(&self, check: &str) -> Result<(), String> {
         limits::for_export(vec![self.to_event(check)]).map(drop).map_err(|refusal| match refusal {
             Refusal::Invalid { cause, .. } => cause.to_string(),
             other => other.to_string(),

@@ -71,7 +71,7 @@ impl SlurmMonitor {
         patterns.into_iter().enumerate().map(compile).collect()
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         match self.pods() {
             None if *self == (Self { mode: self.mode, ..Self::default() }) => Ok(()),
             None => Err("namespace: it is missing; name the namespace of the slurmd pods".to_owned()),

@@ -5,8 +5,9 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use haulout_api::fleet_policy::{Faults, Judge};
+use haulout_api::fleet_policy::Faults;
 use haulout_health::{Action, Entity, HealthEvent};
+use haulout_k8s::fleet_policy::Judge;
 use haulout_rules::{DrainValues, RepairValues, Template};
 use serde_json::{Value, json};
 

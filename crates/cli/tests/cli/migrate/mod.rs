@@ -8,6 +8,7 @@ mod settings;
 
 use haulout_api::FleetPolicy;
 use haulout_cli::migrate::{File, Migration};
+use haulout_k8s::fleet_policy::FleetPolicyExt;
 use serde_json::Value;
 
 fn try_convert(files: &[(&str, &str)]) -> Result<Migration, String> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use haulout_api::{MaintenanceRequest, maintenance_request};
+use haulout_k8s::maintenance_request::MaintenanceRequestExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::runtime::controller::Action;

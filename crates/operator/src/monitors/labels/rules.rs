@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::{DeviceCount, NODE_LABEL_PREFIX, NodeLabels};
+use haulout_k8s::fleet_policy::NodeLabelsExt;
 use haulout_rules::{Expression, Scope};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;

@@ -3,6 +3,7 @@
 use haulout_api::fleet_policy::ObjectPolicy;
 use haulout_health::text::one_line;
 use haulout_health::{Entity, HealthEvent, Monitor};
+use haulout_k8s::fleet_policy::ObjectPolicyExt;
 use haulout_rules::{Expression, Lookups, Scope};
 use jiff::Timestamp;
 use serde_json::Value;

@@ -1,0 +1,68 @@
+//! `ValidationRequest`.
+
+use haulout_api::ask::{Skipped, TestGroup, ValidationPhase, ValidationRequest};
+use haulout_planner::{Ask, AskPhase, ClaimId, Wish};
+use jiff::Timestamp;
+
+use super::{AskObject, ask};
+use crate::condition::{self, Conditions, truth};
+
+impl AskObject for ValidationRequest {
+    fn claim(name: String) -> ClaimId {
+        ClaimId::Validation(name)
+    }
+
+    fn to_asks(&self) -> Vec<(String, Ask)> {
+        let shown = |node: &String| {
+            let status = self.status.as_ref()?;
+            let group = status.test_groups.iter().find(|group| group.name == *node);
+            // One that NVSentinel has finished is not run again.
+            let finished = status.completion_time.as_ref().map(|_| (AskPhase::Cancelled, String::new()));
+            group.and_then(|group| Some((group.state?, group.message.clone()))).or(finished)
+        };
+        let wish = || Wish::Validate(self.spec.tests.clone());
+        self.nodes().into_iter().map(|node| (node.clone(), ask(&self.metadata, wish(), shown(node)))).collect()
+    }
+
+    fn record(&mut self, node: &str, state: AskPhase, message: String, now: Timestamp) {
+        use ValidationPhase::*;
+        let phase = match state {
+            AskPhase::Succeeded => Succeeded,
+            AskPhase::Waiting => Pending,
+            state if state.is_final() => Failed,
+            _ => Running,
+        };
+        let (count, generation) = (self.nodes().len(), self.metadata.generation);
+        let status = self.status.get_or_insert_default();
+        let groups = &mut status.test_groups;
+        groups.retain(|group| group.name != node && group.state.is_some());
+        groups.push(TestGroup {
+            name: node.to_owned(),
+            phase,
+            nodes: vec![node.to_owned()],
+            state: Some(state),
+            message,
+        });
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let named = |applies: fn(&TestGroup) -> bool| {
+            groups.iter().filter(|it| applies(it)).map(|it| it.name.clone()).collect::<Vec<_>>()
+        };
+        let (gone, passed) =
+            (named(|it| it.state == Some(AskPhase::NodeGone)), named(|it| it.phase == Succeeded).len());
+        let is_finished = named(|it| matches!(it.phase, Succeeded | Failed)).len() >= count;
+        status.phase = match is_finished {
+            true if passed > 0 && passed + gone.len() >= count => Succeeded,
+            true => Failed,
+            false if groups.iter().all(|group| group.phase == Pending) => Pending,
+            false => Running,
+        };
+        let verdict = if is_finished { truth(status.phase == Succeeded) } else { "Unknown" };
+        let conditions = Conditions { earlier: &status.conditions, generation, now };
+        let message = format!("{passed} of {count} nodes have passed");
+        status.conditions = vec![conditions.make("Succeeded", verdict, &format!("{:?}", status.phase), message)];
+        status.skipped = (!gone.is_empty()).then_some(Skipped { nodes: gone });
+        status.start_time.get_or_insert(condition::time(now));
+        status.completion_time = is_finished.then(|| condition::time(now));
+    }
+}

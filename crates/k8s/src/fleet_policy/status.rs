@@ -1,0 +1,154 @@
+//! A policy's status, and the ConfigMap that holds its breaker's latch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use easy_ext::ext;
+use haulout_api::fleet_policy::{FleetPolicy, FleetPolicySpec, FleetPolicyStatus};
+use haulout_health::text::one_line;
+use haulout_planner::{Breaker, Person, Reason};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+
+use crate::condition::{Conditions, truth};
+use crate::keys;
+
+const BREAKER: &str = "circuit-breaker";
+
+/// What a policy's status is made from.
+pub struct PoolNews<'a> {
+    /// The last good spec.
+    pub accepted: Option<&'a FleetPolicySpec>,
+    /// What is wrong with the present one.
+    pub problem: Option<&'a str>,
+    /// The breaker, if it has tripped.
+    pub tripped: Option<&'a Breaker>,
+    pub repairs_waiting: bool,
+    pub rival: Option<&'a str>,
+    pub namespace: &'a str,
+    pub mistakes: Vec<String>,
+}
+
+#[ext(PolicyStatusExt)]
+impl FleetPolicy {
+    pub fn status_for(&self, news: &PoolNews, now: Timestamp) -> FleetPolicyStatus {
+        let earlier = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let conditions = Conditions { earlier, generation: self.metadata.generation, now };
+        let make = |kind, holds, reasons: [&str; 2], message: Option<String>| {
+            conditions.make(kind, truth(holds), reasons[usize::from(!holds)], message.unwrap_or_default())
+        };
+        let in_force =
+            if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
+        let reset = news.tripped.map(|breaker| {
+            let cause = match one_line(&listed(&breaker.suspects, ", "), 1000) {
+                checks if checks.is_empty() => "Too many nodes failed at once, so no fault is acted on".to_owned(),
+                checks => format!(
+                    "Too many nodes failed {checks}, so the breaker suspects it and its faults are not acted on"
+                ),
+            };
+            format!(
+                "{cause}. Reset it with `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
+                news.namespace,
+                StoredBreaker::name(&self.name_any()),
+            )
+        });
+        let waiting = "Faulty nodes are waiting, because maxUnavailable is used up. See `kubectl get incidents`";
+        let rival = news.rival.map(|rival| {
+            format!("Faults are {}. Scale it to zero", Reason::Person(Person::NvSentinelRunning(rival.to_owned())))
+        });
+        FleetPolicyStatus {
+            observed_generation: self.metadata.generation.unwrap_or_default(),
+            conditions: vec![
+                make(
+                    "Accepted",
+                    news.problem.is_none(),
+                    ["Valid", "Invalid"],
+                    news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000))),
+                ),
+                make("BreakerTripped", reset.is_some(), ["Tripped", "Closed"], reset),
+                make(
+                    "RepairsWaiting",
+                    news.repairs_waiting,
+                    ["BudgetUsedUp", "NoneWaiting"],
+                    news.repairs_waiting.then(|| waiting.to_owned()),
+                ),
+                make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
+                make(
+                    "Misconfigured",
+                    !news.mistakes.is_empty(),
+                    ["HasNoEffect", "None"],
+                    (!news.mistakes.is_empty()).then(|| one_line(&news.mistakes.join(". Also, "), 1000)),
+                ),
+            ],
+            namespace: news.namespace.to_owned(),
+            accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
+            // The lookout's part. The write of this status is guarded by the version that it was read from.
+            monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+fn listed(checks: &BTreeSet<String>, separator: &str) -> String {
+    Vec::from_iter(checks.iter().map(String::as_str)).join(separator)
+}
+
+/// A breaker's ConfigMap, in NVSentinel's form with some keys of our own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBreaker {
+    pub resource_version: String,
+    tripped: bool,
+    /// We wrote that it had tripped, so `CLOSED` is a person's reset.
+    latched: bool,
+    closed_at: Option<Timestamp>,
+    suspects: BTreeSet<String>,
+}
+
+impl StoredBreaker {
+    pub fn name(policy: &str) -> String {
+        if policy == "default" { BREAKER.to_owned() } else { format!("{BREAKER}-{}", keys::label_value(policy)) }
+    }
+
+    pub fn of(map: &ConfigMap) -> Option<Self> {
+        let get = |key| map.data.as_ref()?.get(key);
+        map.name_any().starts_with(BREAKER).then(|| Self {
+            resource_version: map.resource_version().unwrap_or_default(),
+            // A word that we do not know never lets quarantines go on.
+            tripped: get("status").is_some_and(|status| !status.trim().eq_ignore_ascii_case("CLOSED")),
+            latched: get("latched").is_some(),
+            closed_at: get("closedAt").and_then(|time| time.parse().ok()),
+            suspects: get("suspects")
+                .iter()
+                .flat_map(|it| it.split(','))
+                .map(|it| it.trim().to_owned())
+                .filter(|it| !it.is_empty())
+                .collect(),
+        })
+    }
+
+    /// The breaker, once this version of its ConfigMap is seen. `held` is what the leader had, and may not have stored.
+    pub fn read(stored: Option<&Self>, held: Breaker, now: Timestamp) -> Breaker {
+        match stored {
+            Some(Self { tripped: true, closed_at, suspects, .. }) => {
+                Breaker { tripped: true, suspects: suspects.clone(), closed_at: closed_at.unwrap_or_default() }
+            }
+            Some(Self { latched: false, closed_at: Some(closed_at), .. }) => {
+                Breaker { closed_at: held.closed_at.max(*closed_at), ..held }
+            }
+            _ => Breaker::closed(now),
+        }
+    }
+
+    pub fn shows(&self, breaker: &Breaker) -> bool {
+        (self.tripped, self.latched, self.closed_at) == (breaker.tripped, breaker.tripped, Some(breaker.closed_at))
+            && self.suspects == breaker.suspects
+    }
+
+    pub fn data(breaker: &Breaker) -> BTreeMap<String, String> {
+        let status = if breaker.tripped { "TRIPPED" } else { "CLOSED" };
+        let data = [("status", status.to_owned()), ("closedAt", breaker.closed_at.to_string())].into_iter();
+        data.chain(breaker.tripped.then(|| ("latched", "true".to_owned())))
+            .chain((!breaker.suspects.is_empty()).then(|| ("suspects", listed(&breaker.suspects, ","))))
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect()
+    }
+}

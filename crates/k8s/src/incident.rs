@@ -1,0 +1,118 @@
+//! Between an `Incident` and the planner's view of it.
+
+use easy_ext::ext;
+use haulout_api::incident::{Incident, IncidentStatus, RepairEntry, TimelineEntry};
+use haulout_health::HealthEvent;
+use haulout_planner::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+
+use crate::condition;
+
+/// When the timeline is full, the oldest entry after the first goes.
+const TIMELINE_LIMIT: usize = 64;
+
+#[ext(IncidentExt)]
+impl Incident {
+    /// `None` once it is closed.
+    pub fn to_open(&self) -> Option<OpenIncident> {
+        let status = self.status.clone().filter(|status| !status.phase.is_closed())?;
+        let deeds = Deeds {
+            quarantined: status.quarantine_time.map(|time| time.0),
+            exempt: status.exempt_from_breaker,
+            drained: status.drain_time.map(|time| time.0),
+            attempts: status.repairs.into_iter().map(to_attempt).collect(),
+        };
+        let IncidentStatus { phase, message, faults, .. } = status;
+        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults, deeds })
+    }
+
+    pub fn to_past(&self) -> Option<PastIncident> {
+        let status = self.status.as_ref()?;
+        let checks = status.faults.iter().filter(|_| !status.exempt_from_breaker);
+        Some(PastIncident {
+            node: self.spec.node_name.clone(),
+            machine: self.spec.machine.to_lowercase(),
+            closed: status.completion_time.as_ref().map(|time| time.0),
+            opened: self.creation_timestamp()?.0,
+            quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
+            summary: status.faults.first().cloned().unwrap_or_default(),
+            checks: checks.map(|summary| HealthEvent::check_in(summary).to_owned()).collect(),
+            cancelled: status.phase == Phase::Cancelled,
+            repairs: status.repairs.iter().map(|repair| (repair.start_time.0, repair.group.clone())).collect(),
+        })
+    }
+
+    pub fn record(&mut self, OpenIncident { phase, message, faults, mut deeds, .. }: OpenIncident, now: Timestamp) {
+        let time = condition::time(now);
+        // A termination succeeds when its Node goes, which takes along the record that would have said so.
+        let is_termination = |attempt: &&mut Attempt| attempt.kind == RequestKind::Terminate.as_str();
+        if let Some(attempt) = deeds.attempts.last_mut().filter(is_termination).filter(|_| phase == Phase::NodeGone) {
+            attempt.ended.get_or_insert((time.0, Outcome::Succeeded));
+        }
+        let (mut timeline, repairs) =
+            self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
+        let has_new_repair = deeds.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));
+        if timeline.last().is_none_or(|last| last.phase != phase) || has_new_repair {
+            let seq = timeline.last().map_or(0, |last| last.seq.saturating_add(1));
+            timeline.push(TimelineEntry { seq, time: time.clone(), phase, message: message.clone() });
+        }
+        if timeline.len() > TIMELINE_LIMIT {
+            timeline.remove(1);
+        }
+        self.status = Some(IncidentStatus {
+            phase,
+            message,
+            faults,
+            timeline,
+            quarantine_time: deeds.quarantined.map(Time),
+            exempt_from_breaker: deeds.exempt,
+            drain_time: deeds.drained.map(Time),
+            repairs: deeds.attempts.into_iter().map(to_entry).collect(),
+            completion_time: phase.is_closed().then_some(time),
+        });
+    }
+}
+
+pub fn to_entry(Attempt { id, kind, name, action, group, since, ended }: Attempt) -> RepairEntry {
+    let (completion_time, outcome) = ended.map(|(time, outcome)| (Time(time), outcome)).unzip();
+    let (outcome, message) = match outcome {
+        None => (None, String::new()),
+        Some(Outcome::Succeeded) => (Some("Succeeded"), String::new()),
+        Some(Outcome::TimedOut) => (Some("TimedOut"), String::new()),
+        Some(Outcome::Deleted) => (Some("Deleted"), String::new()),
+        Some(Outcome::Failed(cause)) => (Some("Failed"), cause),
+    };
+    RepairEntry {
+        id,
+        kind,
+        name,
+        action,
+        group,
+        start_time: Time(since),
+        outcome: outcome.map(str::to_owned),
+        message,
+        completion_time,
+    }
+}
+
+pub fn to_attempt(
+    RepairEntry { id, kind, name, action, group, start_time, outcome, message, completion_time }: RepairEntry,
+) -> Attempt {
+    let outcome = outcome.map(|outcome| match outcome.as_str() {
+        "Succeeded" => Outcome::Succeeded,
+        "TimedOut" => Outcome::TimedOut,
+        "Deleted" => Outcome::Deleted,
+        _ => Outcome::Failed(message),
+    });
+    Attempt {
+        id,
+        kind,
+        name,
+        action,
+        group,
+        since: start_time.0,
+        ended: completion_time.map(|time| time.0).zip(outcome),
+    }
+}

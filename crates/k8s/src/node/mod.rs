@@ -1,0 +1,141 @@
+//! Reading a Node into the planner's terms, and writing a plan back onto it.
+
+pub mod entries;
+mod faults;
+mod inheritance;
+mod marks;
+mod neighbours;
+mod patch;
+mod quarantine;
+pub mod record;
+mod rollouts;
+pub mod stints;
+
+use std::collections::BTreeMap;
+
+use haulout_api::VERSION;
+use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SHIELDS, Taint, compare_versions};
+use k8s_openapi::api::core::v1 as k8s;
+
+pub use self::faults::{Assessment, Reports};
+pub use self::marks::{NodeCondition, Surface};
+pub use self::patch::{NodePatch, patches};
+use crate::keys::{self, RolloutMark};
+
+/// The first release of NodeWright that writes `interruptPending`. We write it too.
+const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
+
+const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// Splits a Node into what the planner needs and what a patch is worked out against.
+pub fn decode(node: k8s::Node) -> (Node, Surface) {
+    let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let (labels, conditions) = (metadata.labels.take().unwrap_or_default(), status.conditions.unwrap_or_default());
+    let mut other_annotations = metadata.annotations.take().unwrap_or_default();
+    let annotations: Pairs = other_annotations.extract_if(.., |key, _| marks::is_shared_key(key)).collect();
+    let resource_version = metadata.resource_version.take().unwrap_or_default();
+    let cordoner = metadata.managed_fields.take().into_iter().flatten().find(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some())
+    });
+    let has_driver_managers_cordon = spec.unschedulable == Some(true)
+        && is_driver_managers(cordoner.and_then(|entry| entry.manager).as_deref(), &labels, &other_annotations);
+    let remainder = serde_json::json!({"metadata": metadata, "spec": spec}).to_string().into();
+    let (taints, provider_id) = (spec.taints.unwrap_or_default(), spec.provider_id.unwrap_or_default());
+    let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
+    let k8s::NodeSystemInfo { boot_id, system_uuid, .. } = status.node_info.unwrap_or_default();
+
+    let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
+    let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
+    let marked = |stem: &str| {
+        let has_key = |group: &Group| annotations.keys().any(|key| key.starts_with(&keys::prefixed(*group, stem)));
+        Group::ALL.into_iter().find(has_key)
+    };
+    let resumed = annotations.get(keys::RESUME_ROLLOUTS).into_iter().flat_map(|names| names.split(','));
+    let not_ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True");
+    // A kubelet stamps the condition by its own clock, and the control plane stamps the taint.
+    let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str())).flat_map(|it| &it.time_added);
+    let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
+    let mut node = Node {
+        not_ready_since: not_ready_since.map(|time| time.0),
+        is_unreachable: not_ready.is_some_and(|condition| condition.status == "Unknown"),
+        is_new: marked("").is_none(),
+        machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
+        system_uuid: system_uuid.to_lowercase(),
+        has_driver_managers_cordon,
+        name,
+        created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+        ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        boot_id,
+        ignored: Group::ALL.into_iter().any(is_ignored),
+        unreadable_record: record.as_ref().err().cloned(),
+        state: NodeState {
+            record: record.ok().flatten().unwrap_or_default(),
+            unschedulable: spec.unschedulable.unwrap_or_default(),
+            taints: taints.iter().map(taint).collect(),
+            resume: annotations.contains_key(keys::RESUME),
+            resumed_rollouts: resumed.map(|name| name.trim().to_owned()).collect(),
+            shields: SHIELDS.into_iter().map(str::to_owned).filter(|key| annotations.contains_key(key)).collect(),
+            auto_tainted: marked(keys::AUTO_TAINT),
+            runtime_cordon: marked(keys::RUNTIME_CORDON),
+            ..NodeState::default()
+        },
+        uid,
+        labels: labels.into(),
+        ..Node::default()
+    };
+    if node.state.record.episode.is_none() {
+        node.inherited_quarantine = inheritance::read(&node, &annotations).map(Box::new);
+    }
+    for (key, value) in annotations.iter() {
+        if let Some(rollout) = RolloutMark::NodeState.owner(key) {
+            match entries::decode(value) {
+                Ok(entries) => _ = node.state.entries.insert(rollout, entries),
+                Err(error) => _ = node.unreadable_entries.insert(rollout, error),
+            }
+        }
+        // Our own cordon marks are stored together with their holds.
+        let is_held = |name: &String| node.state.record.holds.contains_key(&ClaimId::Rollout(name.clone()));
+        let inherited = RolloutMark::Cordon.owner(key).map(|rollout| rollout.name).filter(|name| !is_held(name));
+        node.state.inherited_cordons.extend(inherited);
+        let marks_interrupts = |_: &_| value == VERSION || compare_versions(value, FIRST_TO_MARK_INTERRUPTS).is_ge();
+        node.marks_interrupts.extend(RolloutMark::Version.owner(key).filter(marks_interrupts));
+        node.said_complete.extend(RolloutMark::Status.owner(key).filter(|_| value == "complete"));
+    }
+
+    let conditions = conditions.into_iter().filter(|condition| !is_kubelets(&condition.type_));
+    let mut surface = Surface {
+        resource_version,
+        provider_id,
+        system_uuid,
+        other_annotations: other_annotations.into(),
+        remainder,
+        annotations,
+        conditions: conditions.map(|condition| (condition.type_.clone(), condition.into())).collect(),
+        taints,
+    };
+    node.share();
+    surface.conditions.share();
+    (node, surface)
+}
+
+/// Whether a cordon by this field manager is the GPU Operator's driver manager's. Its older releases run kubectl, and
+/// are known by the labels that they have paused. Under the GPU Operator's upgrade policy it never cordons.
+fn is_driver_managers(
+    manager: Option<&str>,
+    labels: &BTreeMap<String, String>,
+    annotations: &BTreeMap<String, String>,
+) -> bool {
+    let has_paused =
+        || labels.get("nvidia.com/gpu.deploy.device-plugin").is_some_and(|it| it == "paused-for-driver-upgrade");
+    let has_policy = annotations.get("nvidia.com/gpu-driver-upgrade-enabled").is_some_and(|it| it == "true");
+    manager.is_some_and(|name| name.ends_with("driver-manager")) || has_paused() && !has_policy
+}
+
+fn taint(taint: &k8s::Taint) -> Taint {
+    Taint { key: taint.key.clone(), value: taint.value.clone().unwrap_or_default(), effect: taint.effect.clone() }
+}
+
+/// The conditions that say whether a node works at all. No monitor's check may take their place.
+fn is_kubelets(condition: &str) -> bool {
+    ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"].contains(&condition)
+}

@@ -1,0 +1,156 @@
+//! The writes that take a Node from what is stored to what a plan calls for.
+
+use std::collections::BTreeMap;
+
+use haulout_health::Health;
+use haulout_planner::{Facts, Pairs, Plan};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as k8s;
+use serde_json::{Value, json};
+
+use super::marks::{Marks, Surface};
+use super::{neighbours, quarantine, record, rollouts, stints};
+use crate::{condition, keys};
+
+/// A strategic merge patch.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodePatch {
+    Main(Value),
+    Status(Value),
+}
+
+/// The patches to send, in order. There are none if the Node already shows the plan.
+///
+/// The record, the cordon and the taints always go in one, guarded by the Node's version. Conditions need the status
+/// subresource, which takes metadata but no spec, so they cost a second write only when the spec changes too.
+pub fn patches(
+    facts: &Facts,
+    surface: &Surface,
+    health: Option<&Health>,
+    plan: &Plan,
+    now: Timestamp,
+) -> Vec<NodePatch> {
+    let Some(node) = facts.node.as_ref().filter(|node| node.unreadable_record.is_none()) else { return Vec::new() };
+    let (stored, planned) = (&node.state, &plan.state);
+    let health = health.filter(|_| facts.faults().is_some());
+
+    let mut marks = Marks::default();
+    marks.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
+    if !planned.resume {
+        marks.annotate(keys::RESUME, None::<String>);
+    }
+    if planned.resumed_rollouts.is_empty() {
+        marks.annotate(keys::RESUME_ROLLOUTS, None::<String>);
+    }
+    for (key, applied) in stored.record.labels.iter().filter(|(key, it)| node.labels.get(key) == Some(&it.value)) {
+        marks.label(key, applied.previous.clone());
+    }
+    planned.record.labels.iter().for_each(|(key, applied)| marks.label(key, Some(&applied.value)));
+    rollouts::project(&mut marks, node, &facts.config, plan, now);
+    stints::project(&mut marks, node, surface, &facts.config, plan, now);
+    quarantine::project(&mut marks, node, health, plan, now);
+    neighbours::project(&mut marks, node, surface, plan);
+    if let Some((health, known)) = health.zip(facts.health.as_ref()) {
+        quarantine::project_conditions(&mut marks, health);
+        quarantine::project_blindness(&mut marks, &known.blind, surface);
+    }
+
+    let conditions = changed_conditions(marks.conditions, surface, now);
+    let (labels, annotations) = (changed(marks.labels, &node.labels), changed(marks.annotations, &surface.annotations));
+    let metadata_changes = !labels.is_empty() || !annotations.is_empty();
+    let metadata = json!({"resourceVersion": surface.resource_version, "labels": labels, "annotations": annotations});
+
+    let mut spec = serde_json::Map::new();
+    if planned.unschedulable != stored.unschedulable {
+        spec.insert("unschedulable".to_owned(), json!(planned.unschedulable.then_some(true)));
+    }
+    if planned.taints != stored.taints {
+        let kept = surface.taints.iter().filter(|taint| planned.taints.contains(&super::taint(taint))).cloned();
+        let added = planned.taints.difference(&stored.taints).map(|taint| k8s::Taint {
+            key: taint.key.clone(),
+            value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
+            effect: taint.effect.clone(),
+            time_added: None,
+        });
+        spec.insert("taints".to_owned(), json!(kept.chain(added).collect::<Vec<_>>()));
+    }
+
+    let status = |metadata| NodePatch::Status(json!({"metadata": metadata, "status": {"conditions": conditions}}));
+    match (spec.is_empty(), conditions.is_empty()) {
+        (true, true) if !metadata_changes => Vec::new(),
+        (true, false) => vec![status(metadata)],
+        (_, true) => vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec}))],
+        (false, false) => {
+            vec![NodePatch::Main(json!({"metadata": metadata, "spec": spec})), status(json!({"uid": node.uid}))]
+        }
+    }
+}
+
+fn changed(mut wanted: BTreeMap<String, Option<String>>, stored: &Pairs) -> BTreeMap<String, Option<String>> {
+    wanted.retain(|key, value| stored.get(key) != value.as_ref());
+    wanted
+}
+
+fn changed_conditions(
+    wanted: BTreeMap<String, Option<(super::NodeCondition, Option<Timestamp>)>>,
+    surface: &Surface,
+    now: Timestamp,
+) -> Vec<Value> {
+    let changes = wanted.into_iter().filter_map(|(kind, wanted)| match (wanted, surface.conditions.get(&kind)) {
+        (None, stored) => stored.map(|_| json!({"type": kind, "$patch": "delete"})),
+        (Some((wanted, _)), Some(stored)) if wanted == *stored => None,
+        (Some((wanted, at)), stored) => {
+            let time = condition::time(at.unwrap_or(now));
+            let is_transition = stored.is_none_or(|stored| stored.status != wanted.status);
+            Some(json!(k8s::NodeCondition {
+                type_: kind,
+                status: wanted.status,
+                reason: Some(wanted.reason),
+                message: Some(wanted.message),
+                last_transition_time: is_transition.then(|| time.clone()),
+                last_heartbeat_time: Some(time),
+            }))
+        }
+    });
+    changes.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use haulout_health::Sight;
+
+    use super::*;
+    use crate::node::{Reports, decode};
+    use haulout_api::node_health::NodeHealthSpec;
+
+    /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `sight`.
+    fn patched(stored: Value, sight: Sight) -> Value {
+        let node = json!({"metadata": {"name": "a", "uid": "1"}, "status": {"conditions": stored}});
+        let (node, surface) = decode(serde_json::from_value(node).unwrap());
+        let agent = NodeHealthSpec {
+            node_uid: "1".into(),
+            monitors: BTreeMap::from([("gpu".into(), sight)]).into(),
+            ..Default::default()
+        };
+        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, None).unwrap();
+        let (facts, now) =
+            (Facts { node: Some(node), health: Some(found.health), ..Facts::default() }, Timestamp::UNIX_EPOCH);
+        match &patches(&facts, &surface, Some(&found.events), &haulout_planner::plan(&facts, now), now)[..] {
+            [NodePatch::Status(patch)] => patch["status"]["conditions"].clone(),
+            other => json!(other.len()),
+        }
+    }
+
+    // detect-03
+    #[test]
+    fn a_blind_monitors_checks_are_unknown_until_it_can_see() {
+        let blind = || Sight::blind("the driver is starting", ["GpuMemWatch", "Ready"]);
+        let unknown = patched(json!([]), blind());
+        assert_eq!(
+            (&unknown[0]["type"], &unknown[0]["status"], &unknown[1]),
+            (&json!("GpuMemWatch"), &json!("Unknown"), &Value::Null)
+        );
+        assert_eq!(patched(unknown.clone(), blind()), json!(0));
+        assert_eq!(patched(unknown, Sight::WATCHING), json!([{"type": "GpuMemWatch", "$patch": "delete"}]));
+    }
+}

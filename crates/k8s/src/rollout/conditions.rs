@@ -1,0 +1,218 @@
+//! A rollout's conditions, under NodeWright's names.
+
+use haulout_api::rollout::RolloutStatus;
+use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, State, Status, Summary};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use super::RolloutObject;
+use crate::condition::{Conditions, truth};
+use crate::keys;
+
+/// How many nodes a message names, and how many it explains.
+const NAMED_NODES: usize = 10;
+const EXPLAINED_NODES: usize = 5;
+const RIVAL: &str = "RivalOperator";
+const SUPERSEDED: &str = "Superseded";
+
+/// A condition's type, reason and message.
+type Finding = (&'static str, &'static str, String);
+
+pub(super) fn all(summary: &Summary, conditions: &Conditions) -> Vec<Condition> {
+    let (status, group) = (summary.status(), summary.rollout.key.group);
+    let message = summary.rollout.halted.as_ref().map_or_else(|| overview(summary), Reason::to_string);
+    let reason = match status {
+        Status::Complete => "NodesConverged",
+        Status::InProgress => "Progressing",
+        Status::Blocked => "Blocked",
+        Status::Erroring => "Erroring",
+        Status::Paused => "Paused",
+        Status::Waiting => "Waiting",
+        Status::Disabled => "Disabled",
+        Status::Unknown => "Unknown",
+    };
+    let flag = |kind: &'static str, what: &str, applies: fn(&Reason) -> bool| {
+        let nodes = with(summary, applies);
+        (kind, !nodes.is_empty(), kind, tally(&nodes, what))
+    };
+    let missing =
+        summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Person(Person::PolicyMissing(_))));
+    let mut standing = vec![
+        ("Ready", status == Status::Complete, reason, message),
+        flag("TaintNotTolerable", "with a taint that is not tolerated", |r| {
+            matches!(r, Reason::Person(Person::Untolerated(_)))
+        }),
+        flag("NodesIgnored", "ignored", |r| *r == Reason::Person(Person::Ignored)),
+        flag("ApplyPackage", "at work", |r| r.status() == Status::InProgress),
+    ];
+    standing.extend(missing.map(|r| ("DeploymentPolicyNotFound", true, "DeploymentPolicyNotFound", r.to_string())));
+
+    let mut all = Vec::new();
+    for (kind, holds, reason, message) in standing {
+        all.push(conditions.make(kind, truth(holds), reason, &message));
+        all.push(conditions.make(&keys::prefixed(group, kind), truth(holds), reason, message));
+    }
+    let transition = keys::prefixed(group, "Transition");
+    all.push(conditions.make(&transition, truth(status == Status::Complete), status.as_str(), ""));
+    all.extend(findings(summary).map(|(kind, reason, message)| conditions.make(kind, "True", reason, message)));
+    all
+}
+
+/// The conditions that are present only while they hold.
+fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
+    let explained = |kind, reason, nodes: Vec<&NodeProgress>| {
+        let each = nodes.iter().take(EXPLAINED_NODES).map(|node| format!("{}: {}", node.node.name, node.reason));
+        let more = nodes.len().checked_sub(EXPLAINED_NODES + 1).map(|more| format!("and {} more", more + 1));
+        (!nodes.is_empty()).then(|| (kind, reason, each.chain(more).collect::<Vec<_>>().join("; ")))
+    };
+    let finding = |kind, reason, applies: fn(&Reason) -> bool| explained(kind, reason, with(summary, applies));
+    let uninstalling = |erroring: bool| {
+        let is_uninstalling = |node: &&NodeProgress| {
+            let mut entries = summary.entries(node).into_iter().flat_map(|entries| entries.values());
+            entries.any(|entry| entry.stage >= Stage::Uninstall && (!erroring || entry.state == State::Erroring))
+        };
+        summary.nodes.iter().filter(is_uninstalling).collect()
+    };
+    let blocked = finding("Blocked", "DependencyUninstalled", |r| {
+        matches!(r, Reason::Person(Person::DependencyUninstalled { .. }))
+    })
+    .or_else(|| finding("Blocked", "PackageStillInstalled", |r| matches!(r, Reason::Person(Person::StillInstalled(_)))))
+    .or_else(|| finding("Blocked", "NonInterruptPodsRunning", is_behind_protected_pods));
+    let drains = with(summary, |reason| drain_causes(reason).next().is_some());
+    let cause = drains
+        .iter()
+        .flat_map(|node| drain_causes(node.reason))
+        .reduce(|a, b| if a == b { a } else { "MultipleCauses" });
+    let invalid =
+        summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Person(Person::InvalidRollout(_))));
+    [
+        invalid.map(|reason| ("Invalid", "InvalidSpec", reason.to_string())),
+        blocked,
+        cause.and_then(|cause| explained("DrainBlocked", cause, drains)),
+        finding("ImagePullFailed", "ImagePullFailed", cannot_pull),
+        explained("UninstallInProgress", "UninstallInProgress", uninstalling(false)),
+        explained("UninstallFailed", "UninstallPodFailing", uninstalling(true)),
+        finding("NodeStateMalformed", "ParseError", is_malformed),
+        finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
+        stopped(summary),
+        (summary.nodes.is_empty() && !summary.rollout.deleting)
+            .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_planner::NO_NODE_SELECTED.to_owned())),
+        deletion_blocked(summary),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn with<'s, 'a>(summary: &'s Summary<'a>, applies: fn(&Reason) -> bool) -> Vec<&'s NodeProgress<'a>> {
+    summary.nodes.iter().filter(|node| applies(node.reason)).collect()
+}
+
+fn is_malformed(reason: &Reason) -> bool {
+    matches!(reason, Reason::Person(Person::UnreadableEntries(_)) | Reason::Person(Person::UnreadableRecord(_)))
+}
+
+fn is_behind_protected_pods(reason: &Reason) -> bool {
+    reason.blockers().iter().any(|blocker| blocker.obstacle.is_protection())
+}
+
+fn cannot_pull(reason: &Reason) -> bool {
+    matches!(reason, Reason::Person(Person::CannotStart { trouble: text, .. }) | Reason::Person(Person::Failed { cause: text, .. })
+        if text.contains(crate::pod::CANNOT_BE_PULLED))
+}
+
+fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
+    reason.blockers().iter().filter_map(|blocker| match blocker.obstacle {
+        Obstacle::Refused(_) => Some("PodDisruptionBudget"),
+        Obstacle::Unmanaged => Some("UnmanagedPod"),
+        Obstacle::EmptyDir => Some("EmptyDirData"),
+        Obstacle::KeepsReturning => Some("PodKeepsReturning"),
+        _ => None,
+    })
+}
+
+fn stopped(summary: &Summary) -> Option<Finding> {
+    if summary.compartments.iter().any(|it| it.is_stopped && it.has_lost_canary) {
+        let message = format!(
+            "A node that was unhealthy after the update has gone. Mend the packages, or go on with `haulout resume rollout/{}`",
+            summary.rollout.name(),
+        );
+        return Some(("Stopped", "UnhealthyNodeGone", message));
+    }
+    let names: Vec<_> = summary.compartments.iter().filter(|c| c.is_stopped).map(|c| c.name.as_str()).collect();
+    let message = format!(
+        "Too many batches failed in {}. To go on: haulout nodewright deployment-policy reset {}",
+        names.join(", "),
+        summary.rollout.name(),
+    );
+    (!names.is_empty()).then_some(("Stopped", "FailureThresholdReached", message))
+}
+
+fn deletion_blocked(summary: &Summary) -> Option<Finding> {
+    let has = |applies| summary.rollout.deleting && !with(summary, applies).is_empty();
+    let (reason, message) = if has(is_malformed) {
+        ("MalformedNodeState", "A node's state is unreadable; mend or remove its annotation")
+    } else if has(|reason| *reason == Reason::Person(Person::Paused)) {
+        ("PausedWithPendingUninstall", "Packages must be uninstalled first; remove the pause annotation")
+    } else if has(|reason| *reason == Reason::Person(Person::Disabled)) {
+        ("DisabledWithPendingUninstall", "Packages must be uninstalled first; remove the disable annotation")
+    } else if has(|reason| matches!(reason.status(), Status::Blocked | Status::Erroring)) {
+        ("UninstallStuck", "Some nodes cannot uninstall; see nodeReasons, or set uninstall.enabled to false")
+    } else {
+        return None;
+    };
+    Some(("DeletionBlocked", reason, message.to_owned()))
+}
+
+impl RolloutObject {
+    /// The stored status, with one condition set. For a rollout that is not ours to act on.
+    fn noting(&self, kind: &str, message: String, now: Timestamp) -> RolloutStatus {
+        let conditions = Conditions { earlier: &self.status.conditions, generation: self.metadata.generation, now };
+        let (mut status, note) = (self.status.clone(), conditions.make(kind, "True", kind, message));
+        match status.conditions.iter_mut().find(|condition| condition.type_ == kind) {
+            Some(stored) => *stored = note,
+            None => status.conditions.push(note),
+        }
+        status
+    }
+
+    pub fn status_under_rival(&self, namespace: &str, now: Timestamp) -> RolloutStatus {
+        self.noting(RIVAL, Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), now)
+    }
+
+    pub fn status_when_shadowed(&self, now: Timestamp) -> RolloutStatus {
+        let message = "A NodeWright has taken this name, so this Skyhook is not acted on. Delete it, or edit its spec \
+                       once the NodeWright is gone";
+        self.noting(SUPERSEDED, message.to_owned(), now)
+    }
+
+    /// Deleting a `NodeWright` must not bring back the `Skyhook` that it replaced.
+    pub fn is_superseded(&self) -> bool {
+        let is_current = |condition: &Condition| {
+            condition.observed_generation == self.metadata.generation || self.metadata.deletion_timestamp.is_some()
+        };
+        self.status.conditions.iter().any(|condition| condition.type_ == SUPERSEDED && is_current(condition))
+    }
+}
+
+/// Such as `2 blocked (a, b)`.
+fn tally(nodes: &[&NodeProgress], what: &str) -> String {
+    let names: Vec<&str> = nodes.iter().map(|progress| progress.node.name.as_str()).collect();
+    match names.len() {
+        count @ 1..=NAMED_NODES => format!("{count} {what} ({})", names.join(", ")),
+        count => format!("{count} {what}"),
+    }
+}
+
+/// Such as `1/3 nodes complete (a), 1 in progress (b), 1 blocked (c)`.
+fn overview(summary: &Summary) -> String {
+    let groups = Status::ALL.into_iter().filter_map(|status| {
+        let nodes: Vec<_> = summary.with_status(status).collect();
+        match status {
+            Status::Complete => {
+                Some(tally(&nodes, "nodes complete").replacen(' ', &format!("/{} ", summary.nodes.len()), 1))
+            }
+            _ => (!nodes.is_empty()).then(|| tally(&nodes, &status.as_str().replace('_', " "))),
+        }
+    });
+    groups.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,239 @@
+//! The pods that work on hosts, and the ConfigMaps that they read.
+
+mod config;
+mod metadata;
+mod stage;
+
+use std::collections::BTreeSet;
+
+use haulout_api::fleet_policy::FleetPolicySpec;
+use haulout_planner::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task};
+use k8s_openapi::api::core::v1 as k8s;
+use kube::api::ObjectMeta;
+
+pub use self::config::{StoredConfig, config_map, config_name, config_revision};
+use crate::fleet_policy::ValidationTestExt;
+use crate::keys;
+use crate::rollout::RolloutObject;
+
+/// Where a work pod sees the host's root. Packages and NodeWright's agent images rely on it.
+const HOST: &str = "/root";
+
+/// Commands of `haulout step`, and the action labels of their pods.
+pub(crate) const GPU_RESET: &str = "gpu-reset";
+pub(crate) const COLLECT_LOGS: &str = "collect-logs";
+/// The action label of a policy's test.
+pub(crate) const VALIDATE: &str = "validate";
+
+/// How this installation runs work pods.
+#[derive(Clone, Debug)]
+pub struct PodSettings {
+    pub namespace: String,
+    /// The key of the runtime-required taint.
+    pub runtime_taint: String,
+    /// Haulout's own image, which has the step runner.
+    pub image: String,
+    pub image_pull_secrets: Vec<String>,
+    pub priority_class: Option<String>,
+    pub package_pull_policy: Option<String>,
+    /// On the host.
+    pub package_root: String,
+    pub log_root: String,
+}
+
+/// The pod of one run.
+pub struct WorkPodBuilder<'a> {
+    pub settings: &'a PodSettings,
+    pub name: &'a str,
+    pub run: &'a Run,
+    pub node: &'a ObjectMeta,
+    /// The rollout that the run belongs to, and the node's order in it.
+    pub rollout: Option<(&'a RolloutObject, u64)>,
+    pub policy: Option<&'a FleetPolicySpec>,
+}
+
+impl WorkPodBuilder<'_> {
+    /// The pod, and the ConfigMap that must exist before it. `None` if the run's package is not in its rollout.
+    pub fn build(&self) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
+        match &self.run.task {
+            Task::Reboot => {
+                let reboot = Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() };
+                Some((for_repair(self.interrupt_pod(&reboot, None)), None))
+            }
+            Task::ResetGpus(gpus) => {
+                Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None))
+            }
+            Task::CollectLogs => {
+                let logs = self.policy?.faults.repair.collect_logs.as_ref()?;
+                let mut args =
+                    vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
+                let plain_url = logs.upload_url.iter().filter(|_| logs.upload_url_secret.is_none());
+                args.extend(plain_url.map(|url| format!("--upload-url={url}")));
+                args.extend(logs.sos_report.then(|| "--sos-report".to_owned()));
+                let mut pod = self.repair_pod(COLLECT_LOGS, args);
+                pod.spec.as_mut()?.containers.first_mut()?.env = logs.upload_url_secret.clone().map(|name| {
+                    // A Secret that is missing must not keep the logs from being collected.
+                    let secret_key_ref =
+                        Some(k8s::SecretKeySelector { name, key: "url".to_owned(), optional: Some(true) });
+                    let value_from = Some(k8s::EnvVarSource { secret_key_ref, ..Default::default() });
+                    vec![k8s::EnvVar { name: "HAULOUT_UPLOAD_URL".to_owned(), value: None, value_from }]
+                });
+                // The file server is usually a Service.
+                pod.spec.as_mut()?.dns_policy = Some("ClusterFirstWithHostNet".to_owned());
+                Some((pod, None))
+            }
+            Task::Validate(name) => {
+                let test = self.policy?.validation.tests.iter().find(|test| test.name == *name)?;
+                Some((self.test_pod(test.pod().ok()?), None))
+            }
+            Task::Signal(_) => None,
+            Task::Interrupt { packages, interrupt } => {
+                let (rollout, _) = self.rollout?;
+                let owner = packages.first()?;
+                let logs = format!("{}/{}/{}/interrupts", self.log_dir(rollout), owner.name, owner.version);
+                let mut pod = self.interrupt_pod(interrupt, Some(logs));
+                self.belong_to(&mut pod, rollout, owner, Stage::Interrupt);
+                pod.metadata.labels.as_mut()?.insert(keys::prefixed(rollout.group, "interrupt"), "True".to_owned());
+                Some((pod, None))
+            }
+            Task::Stage { package, stage, .. } => self.stage_pod(package, *stage),
+        }
+    }
+
+    fn node_name(&self) -> &str {
+        self.node.name.as_deref().unwrap_or_default()
+    }
+
+    /// A kubelet under pressure admits only critical pods. But it evicts others to make room for one, so only work on
+    /// a drained node is critical.
+    fn priority_class(&self) -> Option<String> {
+        let is_drained = self.run.outage || self.run.task == Task::CollectLogs;
+        self.settings.priority_class.clone().or_else(|| is_drained.then(|| "system-node-critical".to_owned()))
+    }
+
+    /// The containers run one after another: all but the last are init containers.
+    fn pod(&self, action: &str, mut containers: Vec<k8s::Container>) -> k8s::Pod {
+        let labels = [
+            (keys::MANAGED_BY, keys::HAULOUT.to_owned()),
+            (keys::ACTION, action.to_owned()),
+            (keys::NODE, keys::label_value(self.node_name())),
+        ];
+        let secrets =
+            self.settings.image_pull_secrets.iter().map(|name| k8s::LocalObjectReference { name: name.clone() });
+        let tolerated = BTreeSet::from_iter(ALWAYS_TOLERATED.into_iter().chain([self.settings.runtime_taint.as_str()]));
+        k8s::Pod {
+            metadata: ObjectMeta {
+                name: Some(self.name.to_owned()),
+                namespace: Some(self.settings.namespace.clone()),
+                labels: Some(labels.map(|(key, value)| (key.to_owned(), value)).into()),
+                ..ObjectMeta::default()
+            },
+            spec: Some(k8s::PodSpec {
+                node_name: Some(self.node_name().to_owned()),
+                // Retries are ours to count, and a kubelet would run a restartable pod again after a reboot.
+                restart_policy: Some("Never".to_owned()),
+                priority_class_name: self.priority_class(),
+                host_pid: Some(true),
+                host_network: Some(true),
+                automount_service_account_token: Some(false),
+                enable_service_links: Some(false),
+                image_pull_secrets: Some(secrets.collect()),
+                tolerations: Some(tolerated.into_iter().map(Some).map(toleration).collect()),
+                volumes: Some(vec![k8s::Volume {
+                    name: "host".to_owned(),
+                    host_path: Some(k8s::HostPathVolumeSource { path: "/".to_owned(), type_: None }),
+                    ..k8s::Volume::default()
+                }]),
+                containers: containers.pop().into_iter().collect(),
+                init_containers: Some(containers),
+                ..k8s::PodSpec::default()
+            }),
+            status: None,
+        }
+    }
+
+    /// No owner reference: deleting the rollout must not kill a running step.
+    fn belong_to(&self, pod: &mut k8s::Pod, rollout: &RolloutObject, package: &PackageId, stage: Stage) {
+        let labels = [
+            ("name", rollout.name().to_owned()),
+            ("package", format!("{}-{}", package.name, package.version)),
+            ("stage", stage.to_string()),
+            ("node", self.node_name().to_owned()),
+            ("generation", rollout.generation().to_string()),
+        ];
+        let labels = labels.map(|(key, value)| (keys::prefixed(rollout.group, key), keys::label_value(&value)));
+        pod.metadata.labels.get_or_insert_default().extend(labels);
+        let tolerations = pod.spec.get_or_insert_default().tolerations.get_or_insert_default();
+        tolerations.extend(rollout.spec.additional_tolerations.iter().cloned());
+    }
+
+    /// On the host.
+    fn log_dir(&self, rollout: &RolloutObject) -> String {
+        format!("{}/{}", self.settings.log_root, rollout.name())
+    }
+
+    fn interrupt_pod(&self, interrupt: &Interrupt, log_dir: Option<String>) -> k8s::Pod {
+        let mut args = vec!["interrupt".to_owned(), HOST.to_owned()];
+        args.extend(self.run.reboot.iter().map(|reboot| format!("--end-boot={}", reboot.from)));
+        args.extend((interrupt.kind == InterruptKind::RestartAllServices).then(|| "--reload-sysctls".to_owned()));
+        args.extend(interrupt.services.iter().map(|unit| format!("--restart={unit}")));
+        args.extend(log_dir.map(|dir| format!("--log-dir={dir}")));
+        let action = if self.run.reboot.is_some() { "reboot" } else { "interrupt" };
+        self.pod(action, vec![self.runner("interrupt".to_owned(), args)])
+    }
+
+    fn repair_pod(&self, command: &str, options: impl IntoIterator<Item = String>) -> k8s::Pod {
+        let args = [command.to_owned(), HOST.to_owned()].into_iter().chain(options).collect();
+        for_repair(self.pod(command, vec![self.runner(command.to_owned(), args)]))
+    }
+
+    /// The template's own, but for where it runs, how it is found, and that it runs once.
+    fn test_pod(&self, template: k8s::PodTemplateSpec) -> k8s::Pod {
+        let (ours, theirs) = (self.pod(VALIDATE, Vec::new()).metadata, template.metadata.unwrap_or_default());
+        let labels = theirs.labels.into_iter().chain(ours.labels.clone()).flatten().collect();
+        let mut spec = template.spec.unwrap_or_default();
+        (spec.node_name, spec.restart_policy) = (Some(self.node_name().to_owned()), Some("Never".to_owned()));
+        spec.automount_service_account_token.get_or_insert(spec.service_account_name.is_some());
+        for container in &mut spec.containers {
+            container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
+        }
+        let metadata = ObjectMeta { labels: Some(labels), annotations: theirs.annotations, ..ours };
+        for_repair(k8s::Pod { metadata, spec: Some(spec), status: None })
+    }
+
+    fn runner(&self, name: String, args: Vec<String>) -> k8s::Container {
+        container(name, self.settings.image.clone(), std::iter::once("step".to_owned()).chain(args))
+    }
+}
+
+/// A repair has to reach a faulty node, whatever it has been tainted with.
+fn for_repair(mut pod: k8s::Pod) -> k8s::Pod {
+    pod.spec.get_or_insert_default().tolerations = Some(vec![toleration(None)]);
+    pod
+}
+
+fn container(name: String, image: String, args: impl IntoIterator<Item = String>) -> k8s::Container {
+    k8s::Container {
+        name,
+        image: Some(image),
+        // The kubelet would expand `$(NAME)`.
+        args: Some(args.into_iter().map(|arg| arg.replace('$', "$$")).collect()),
+        security_context: Some(k8s::SecurityContext {
+            privileged: Some(true),
+            run_as_user: Some(0),
+            ..Default::default()
+        }),
+        termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+        volume_mounts: Some(vec![k8s::VolumeMount {
+            name: "host".to_owned(),
+            mount_path: HOST.to_owned(),
+            mount_propagation: Some("HostToContainer".to_owned()),
+            ..k8s::VolumeMount::default()
+        }]),
+        ..k8s::Container::default()
+    }
+}
+
+fn toleration(key: Option<&str>) -> k8s::Toleration {
+    k8s::Toleration { key: key.map(str::to_owned), operator: Some("Exists".to_owned()), ..Default::default() }
+}

@@ -1,0 +1,102 @@
+//! The pod that copies a package onto a host and runs a stage of it.
+
+use haulout_api::rollout::Resources;
+use haulout_planner::{PackageId, Stage};
+use k8s_openapi::api::core::v1 as k8s;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use serde_json::json;
+
+use super::{HOST, WorkPodBuilder, config, config_revision, container, metadata};
+use crate::keys;
+
+/// Copies the package out of its image, and lays its config and the node's metadata over it. It needs no more of
+/// the image than NodeWright does. `..data` holds a volume's real files, without the kubelet's links.
+const COPY_SCRIPT: &str = r#"set -e
+[ -d /skyhook-package ] || { echo "the image has no /skyhook-package, so it is not a package" >&2; exit 1; }
+mkdir -p "$1/configmaps" "$1/node-metadata"
+cp -a /skyhook-package/. "$1"
+for folder in configmaps node-metadata; do
+  [ ! -d "/haulout/$folder" ] || cp -Rf "/haulout/$folder/..data/." "$1/$folder"
+done"#;
+
+impl WorkPodBuilder<'_> {
+    pub(super) fn stage_pod(&self, id: &PackageId, first_stage: Stage) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
+        let (rollout, order) = self.rollout?;
+        let package = rollout.spec.packages.get(&id.name)?;
+        let (name, uid, generation) = (rollout.name(), rollout.uid(), rollout.generation());
+        let root = format!("{}/{name}", self.settings.package_root);
+        let folder = format!("{root}/{}-{}-{uid}-{generation}", id.name, id.version);
+        let config =
+            (!package.config_map.is_empty()).then(|| config_revision(self.settings, rollout, &id.name, package));
+
+        let mut copy = container(format!("{}-init", id.name), package.image_reference(), [format!("{HOST}{folder}")]);
+        copy.command = Some(["/bin/sh", "-c", COPY_SCRIPT, "copy"].map(str::to_owned).into());
+        // A tag may have been pushed again.
+        let pull_policy = if package.digest().is_some() { "IfNotPresent" } else { "Always" };
+        copy.image_pull_policy = Some(self.settings.package_pull_policy.as_deref().unwrap_or(pull_policy).to_owned());
+        let mut volumes = vec![metadata::volume()];
+        volumes.extend(config.as_ref().and_then(|config| config.metadata.name.clone()).map(config::volume));
+        copy.volume_mounts.get_or_insert_default().extend(volumes.iter().map(|volume| k8s::VolumeMount {
+            name: volume.name.clone(),
+            mount_path: format!("/haulout/{}", volume.name),
+            ..k8s::VolumeMount::default()
+        }));
+
+        let ours = [
+            // The runner and the `tuning` package read the second field, so this form is fixed.
+            ("SKYHOOK_RESOURCE_ID", format!("{name}-{uid}-{generation}_{}_{}", id.name, id.version)),
+            ("SKYHOOK_NODE_ORDER", order.to_string()),
+            ("SKYHOOK_ROOT_DIR", root),
+            ("SKYHOOK_LOG_DIR", self.log_dir(rollout)),
+            ("COPY_RESOLV", "false".to_owned()),
+        ];
+        let mut env: Vec<_> =
+            package.env.iter().filter(|var| ours.iter().all(|(name, _)| var.name != *name)).cloned().collect();
+        env.extend(ours.map(|(name, value)| k8s::EnvVar {
+            name: name.to_owned(),
+            value: Some(value),
+            value_from: None,
+        }));
+
+        let modes = first_stage.pod_stages().flat_map(|s| [(s, "", ""), (s, "check", "-check")]);
+        let steps = modes.map(|(stage, name_suffix, mode_suffix)| {
+            let name = format!("{}-{stage}{name_suffix}", id.name);
+            let args = vec![format!("{stage}{mode_suffix}"), HOST.to_owned(), folder.clone()];
+            let step = match package.agent_image_override.clone().filter(|image| !image.is_empty()) {
+                Some(image) => container(name, image, args),
+                None => self.runner(name, args),
+            };
+            k8s::Container { env: Some(env.clone()), ..step }
+        });
+        let resources = package.resources.as_ref().map(requirements);
+        let containers =
+            std::iter::once(copy).chain(steps).map(|c| k8s::Container { resources: resources.clone(), ..c });
+
+        let mut pod = self.pod("step", containers.collect());
+        self.belong_to(&mut pod, rollout, id, first_stage);
+        let (image, stage) = (package.repository(), first_stage.to_string());
+        let described =
+            json!({"name": id.name, "version": id.version, "skyhook": name, "stage": stage, "image": image});
+        let annotations = pod.metadata.annotations.insert(metadata::annotations(self.node, rollout));
+        annotations.insert(keys::prefixed(rollout.group, "package"), described.to_string());
+        let spec = pod.spec.as_mut()?;
+        spec.volumes.get_or_insert_default().extend(volumes);
+        spec.termination_grace_period_seconds =
+            package.graceful_shutdown.as_ref().and_then(|g| Some(g.parse().ok()?.as_secs()));
+        Some((pod, config))
+    }
+}
+
+fn requirements(resources: &Resources) -> k8s::ResourceRequirements {
+    let pair = |cpu: &Option<Quantity>, memory: &Option<Quantity>| {
+        let amounts = [("cpu", cpu), ("memory", memory)].into_iter();
+        let amounts = amounts.filter_map(|(name, amount)| Some((name.to_owned(), amount.clone()?)));
+        // NodeWright stores an unset amount as zero.
+        Some(amounts.filter(|(_, amount)| amount.0 != "0").collect())
+    };
+    k8s::ResourceRequirements {
+        requests: pair(&resources.cpu_request, &resources.memory_request),
+        limits: pair(&resources.cpu_limit, &resources.memory_limit),
+        claims: None,
+    }
+}
