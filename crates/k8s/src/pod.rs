@@ -4,7 +4,7 @@ mod accelerators;
 pub(crate) mod role;
 
 use haulout_health::text::one_line;
-use haulout_planner::{Gpus, PodId, PodPhase, Stage, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use haulout_planner::{Gpus, PodId, PodPhase, Stage, StartError, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
@@ -14,7 +14,6 @@ pub use self::accelerators::is_gpu_resource;
 use self::role::Role;
 use crate::{keys, rollout, work_pod};
 
-pub(crate) const CANNOT_BE_PULLED: &str = "cannot be pulled";
 /// How much of a container's last words reaches a status.
 const CAUSE_LIMIT: usize = 500;
 /// What a container ends with when its host goes down: lost, or killed by SIGKILL, SIGTERM, SIGHUP or SIGINT.
@@ -143,15 +142,18 @@ fn has_started(container: &ContainerStatus) -> bool {
         || termination(container).is_some_and(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"))
 }
 
-fn trouble(container: &ContainerStatus) -> Option<String> {
+fn trouble(container: &ContainerStatus) -> Option<StartError> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     Some(match waiting.reason.as_deref()? {
         "ContainerCreating" | "PodInitializing" => return None,
         // The kubelet alternates between the first two for as long as it tries, so they share one wording.
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            format!("the image {} {CANNOT_BE_PULLED}; check its name, its version and the pull secret", container.image)
+            StartError::ImagePull(container.image.clone())
         }
-        reason => one_line(&format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()), CAUSE_LIMIT),
+        reason => {
+            let message = waiting.message.as_deref().unwrap_or_default();
+            StartError::Other(one_line(&format!("{reason}: {message}"), CAUSE_LIMIT))
+        }
     })
 }
 

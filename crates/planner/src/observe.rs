@@ -60,7 +60,9 @@ fn test_results(view: &mut View) {
             Progress::Succeeded => None,
             Progress::Failed { cause, .. } if started || view.is_overdue(run) => Some(format!("pod {name}: {cause}")),
             Progress::TimedOut if started => Some(format!("pod {name} ran out of time")),
-            Progress::TimedOut => Some(view.trouble(name).unwrap_or("its pod did not start in time").to_owned()),
+            Progress::TimedOut => {
+                Some(view.trouble(name).map_or("its pod did not start in time".to_owned(), |it| it.to_string()))
+            }
             _ => continue,
         };
         view.effects.extend(view.stop(name));

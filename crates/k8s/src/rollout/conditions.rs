@@ -1,7 +1,7 @@
 //! A rollout's conditions, under NodeWright's names.
 
 use haulout_api::rollout::RolloutStatus;
-use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, State, Status, Summary};
+use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, StartError, State, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -116,8 +116,11 @@ fn is_behind_protected_pods(reason: &Reason) -> bool {
 }
 
 fn cannot_pull(reason: &Reason) -> bool {
-    matches!(reason, Reason::Person(Person::CannotStart { trouble: text, .. }) | Reason::Person(Person::Failed { cause: text, .. })
-        if text.contains(crate::pod::CANNOT_BE_PULLED))
+    match reason {
+        Reason::Person(Person::CannotStart { trouble, .. }) => matches!(trouble, StartError::ImagePull(_)),
+        Reason::Person(Person::Failed { cause, .. }) => StartError::is_image_pull_in(cause),
+        _ => false,
+    }
 }
 
 fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {

@@ -21,7 +21,33 @@ pub struct WorkPod {
     /// It failed before any container started, as when the kubelet has no GPU to give it yet.
     pub was_rejected: bool,
     /// Why its next container cannot start, if it cannot.
-    pub trouble: Option<String>,
+    pub trouble: Option<StartError>,
+}
+
+/// Why a work pod cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum StartError {
+    #[error("the image {0} {CANNOT_BE_PULLED}; check its name, its version and the pull secret")]
+    ImagePull(String),
+    /// The kubelet's or the API server's words.
+    #[error("{0}")]
+    Other(String),
+}
+
+const CANNOT_BE_PULLED: &str = "cannot be pulled";
+
+impl StartError {
+    /// Whether a stored failure quotes an [`ImagePull`](Self::ImagePull). The pod is gone by then, and the record keeps
+    /// only the words.
+    pub fn is_image_pull_in(cause: &str) -> bool {
+        cause.contains(CANNOT_BE_PULLED)
+    }
+}
+
+impl From<&str> for StartError {
+    fn from(words: &str) -> Self {
+        Self::Other(words.to_owned())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

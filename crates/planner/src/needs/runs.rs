@@ -47,7 +47,7 @@ impl Builder<'_> {
                 return Some(Working::Rebooting.into());
             }
             if let Some(trouble) = view.trouble(name) {
-                return Some(Person::CannotStart { pod: name.clone(), trouble: trouble.to_owned() }.into());
+                return Some(Person::CannotStart { pod: name.clone(), trouble }.into());
             }
             if !view.node.ready && (run.deadline.is_none() || view.pod(name).is_some_and(|pod| pod.leaving)) {
                 return Some(Person::Stranded(name.clone()).into());

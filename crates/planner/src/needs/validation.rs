@@ -40,7 +40,7 @@ impl Builder<'_> {
                 }
             }
         }
-        Err(match run.and_then(|(pod, _)| Some((view.trouble(&pod)?.to_owned(), pod))) {
+        Err(match run.and_then(|(pod, _)| Some((view.trouble(&pod)?, pod))) {
             Some((trouble, pod)) => Person::CannotStart { pod, trouble }.into(),
             None => Working::Validating(test.name.clone()).into(),
         })

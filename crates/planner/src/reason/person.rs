@@ -2,7 +2,7 @@ use jiff::Timestamp;
 
 use super::advice::{Advice, Explain, Fix, clause, named, resume, uncordon};
 use super::status::{Phase, Status};
-use crate::{Blocker, ClaimId, FailedTest, Taint};
+use crate::{Blocker, ClaimId, FailedTest, StartError, Taint};
 
 /// A person must act.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ pub enum Person {
     Stranded(String),
     CannotStart {
         pod: String,
-        trouble: String,
+        trouble: StartError,
     },
     Failed {
         pod: String,

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::node::View;
-use crate::{Answer, ClaimId, Effect, PodPhase, Run, Stage, Task, WorkPod, after};
+use crate::{Answer, ClaimId, Effect, PodPhase, Run, Stage, StartError, Task, WorkPod, after};
 
 /// How long a drained, faulty node waits for the GPU Operator to finish its own work.
 const GPU_OPERATOR_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
@@ -33,8 +33,8 @@ impl<'a> View<'a> {
     }
 
     /// Why a pod cannot start, if it cannot.
-    pub fn trouble(&self, name: &str) -> Option<&'a str> {
-        self.pod(name).map_or_else(|| self.refusal(name), |pod| pod.trouble.as_deref())
+    pub fn trouble(&self, name: &str) -> Option<StartError> {
+        self.pod(name).map_or_else(|| self.refusal(name).map(StartError::from), |pod| pod.trouble.clone())
     }
 
     /// The API server's words, if it has refused to create the pod.
