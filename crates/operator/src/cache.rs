@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::CompiledPolicy;
-use haulout_api::node::{self, Assessment, NodePatch, Reports, Surface};
-use haulout_api::rollout::RolloutObject;
+use haulout_k8s::fleet_policy::CompiledPolicy;
+use haulout_k8s::node::{self, Assessment, NodePatch, Reports, Surface};
+use haulout_k8s::rollout::RolloutObject;
 use haulout_controller::{Cache, Decision, Fleet, Key, Kind, Owner};
 use haulout_health::{Fault, Health};
 use haulout_planner::{ClaimId, Config, Node, RolloutKey, Shared};

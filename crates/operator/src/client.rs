@@ -4,10 +4,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::work_pod::PodSettings;
 use haulout_controller::ErrorKind;
 use haulout_export::Audit;
 use jiff::SignedDuration;
+use haulout_k8s::connection;
+use haulout_k8s::work_pod::PodSettings;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::Status;
 use kube::{Api, Client, Resource};
@@ -22,7 +23,7 @@ pub const CAUSE_LIMIT: usize = 500;
 const NOT_LEADING: &str = "the Lease has not been renewed in time";
 
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
-    audit.client(haulout_api::connection::config().await?)
+    audit.client(connection::config().await?, connection::builder)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +52,7 @@ impl From<Error> for haulout_controller::Error {
             Error::Unanswered { action, cause } => (ErrorKind::Unanswered, action, cause),
             Error::NotLeading { action } => (ErrorKind::Unanswered, action, NOT_LEADING.to_owned()),
         };
-        Self { kind, action, cause: haulout_api::one_line(&cause, CAUSE_LIMIT) }
+        Self { kind, action, cause: haulout_health::text::one_line(&cause, CAUSE_LIMIT) }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use haulout_api::watching::Retrying;
-use haulout_api::{keys, one_line};
+use haulout_api::keys;
 use haulout_planner::{Delegate, Resource};
+use haulout_health::text::one_line;
+use haulout_k8s::watching::Retrying;
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};
 use kube::runtime::watcher::{self, Event};

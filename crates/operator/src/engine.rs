@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use haulout_api::events;
 use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Output};
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_planner::{ClaimId, Delegate, Effect};
+use haulout_k8s::events;
 use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::{JoinError, JoinSet};

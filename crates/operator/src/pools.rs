@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{CompiledPolicy, PoolNews, StoredBreaker};
 use haulout_controller::Fleet;
 use haulout_planner::{Breaker, Mode};
+use haulout_k8s::fleet_policy::{CompiledPolicy, FleetPolicyExt, PolicyStatusExt, PoolNews, StoredBreaker};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use haulout_api::tenant::{Tenant, tenancies};
-use haulout_api::watching::Retrying;
 use haulout_controller::Fleet;
 use haulout_planner::{PodSelector, Tenancy};
+use haulout_k8s::tenant::{Tenant, tenancies};
+use haulout_k8s::watching::Retrying;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};

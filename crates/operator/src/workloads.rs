@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use haulout_api::pod::to_workload;
-use haulout_api::watching::Retrying;
 use haulout_controller::Workloads;
+use haulout_k8s::pod::to_workload;
+use haulout_k8s::watching::Retrying;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};

@@ -6,7 +6,6 @@
 mod admission;
 mod arbitrate;
 mod claims;
-mod digest;
 mod drain;
 mod effect;
 
@@ -25,10 +24,10 @@ pub use admission::{
     BatchState, ControlPlaneNode, Grant, Grants, Ledger, Origin, Peers, Place, PoolReport, Priority, Seat, Standing,
     Turn, Urgency,
 };
-pub use digest::{digest, object_name};
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, Order};
 
+pub use haulout_health::{digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};
 pub use reason::*;

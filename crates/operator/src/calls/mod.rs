@@ -6,7 +6,7 @@ mod reads;
 mod requests;
 mod signals;
 
-use haulout_api::node::NodePatch;
+use haulout_k8s::node::NodePatch;
 use haulout_controller::{ApiRequest, Decision, Error, ErrorKind, Response};
 use haulout_providers::Providers;
 use k8s_openapi::api::core::v1::Node;

@@ -1,7 +1,7 @@
 //! Starting and deleting work pods, and draining other people's.
 
 use haulout_api::keys;
-use haulout_api::work_pod::WorkPodBuilder;
+use haulout_k8s::work_pod::WorkPodBuilder;
 use haulout_controller::Error;
 use haulout_planner::{PodId, Run};
 use jiff::{SignedDuration, Timestamp};

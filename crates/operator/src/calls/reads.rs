@@ -2,9 +2,10 @@
 
 use futures::future::try_join_all;
 use haulout_api::{
-    ExternalRemediationRequest, GPUReset, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode, pod,
+    ExternalRemediationRequest, GPUReset, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode,
 };
 use haulout_controller::{Query, Response, Workloads};
+use haulout_k8s::pod;
 use haulout_planner::RequestKind;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;

@@ -1,12 +1,13 @@
 //! Creating, updating and withdrawing the resources that ask for a drain, a repair, a hold or a validation.
 
-use haulout_api::ask::AskObject;
-use haulout_api::request::RequestObject;
+use haulout_k8s::ask::AskObject;
+use haulout_k8s::request::RequestObject;
 use haulout_api::{
-    ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys, one_line,
+    ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys,
 };
 use haulout_controller::{Error, ErrorKind, Response};
 use haulout_health::HealthEvent;
+use haulout_health::text::one_line;
 use haulout_planner::{
     Ask, AskPhase, ClaimId, Node, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource,
 };
@@ -77,7 +78,7 @@ impl Exchange {
         let (mut object, resource) = made.map_err(invalid)?;
         let (cluster, name) = (&self.cluster, object.name_any());
         let api = match own_kind {
-            Some(kind) => Api::all_with(cluster.client.clone(), &haulout_api::request::resource(kind)),
+            Some(kind) => Api::all_with(cluster.client.clone(), &haulout_k8s::request::resource(kind)),
             None => delegates::api(cluster, &resource).await?,
         };
         object.metadata.namespace = api.namespace().map(str::to_owned);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use haulout_api::one_line;
+use haulout_health::text::one_line;
 use haulout_controller::{Error, ErrorKind, Response};
 use haulout_providers::{Error as ProviderError, Machine, Provider, Signal};
 use tracing::{info, warn};

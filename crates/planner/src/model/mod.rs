@@ -1,4 +1,4 @@
-//! The small types that the planner reads and writes. `haulout-api` converts Kubernetes objects to and from them.
+//! The small types that the planner reads and writes. `haulout-k8s` converts Kubernetes objects to and from them.
 
 mod ask;
 mod deployment;
@@ -16,7 +16,6 @@ mod repair;
 mod request;
 mod rollout;
 mod selector;
-mod shared;
 mod sharing;
 mod taint;
 mod time;
@@ -27,6 +26,7 @@ pub use deployment::*;
 pub use episode::*;
 pub use facts::*;
 pub use fault::*;
+pub use haulout_health::{Shareable, Shared};
 pub use node::*;
 pub use package::*;
 pub use pairs::Pairs;
@@ -38,7 +38,6 @@ pub use repair::*;
 pub use request::*;
 pub use rollout::*;
 pub use selector::*;
-pub use shared::{Shareable, Shared};
 pub use sharing::*;
 pub use taint::*;
 pub use time::*;

@@ -1,12 +1,12 @@
 //! `monitors.slurm`.
 
+use haulout_health::text::one_line;
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{MonitorMode, ReportedEvent, WatchedResource};
-use crate::one_line;
 
 const SLURMD: &str = "app.kubernetes.io/name=slurmd,app.kubernetes.io/component=worker";
 
@@ -71,7 +71,7 @@ impl SlurmMonitor {
         patterns.into_iter().enumerate().map(compile).collect()
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         match self.pods() {
             None if *self == (Self { mode: self.mode, ..Self::default() }) => Ok(()),
             None => Err("namespace: it is missing; name the namespace of the slurmd pods".to_owned()),
