@@ -6,15 +6,19 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use bzip2::read::MultiBzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rattler_conda_types::{Channel, ChannelConfig};
+use rawzip::ZipArchive;
+use ruzstd::decoding::StreamingDecoder;
 use sha2::{Digest, Sha256};
 
 use crate::cache;
 
 /// Variables that name a folder of programs, in order of precedence.
 const FOLDER_VARIABLES: [&str; 2] = ["K8S_BIN", "KUBEBUILDER_ASSETS"];
+
+const CHANNEL: &str = "https://conda.anaconda.org/conda-forge/linux-64";
 
 struct Package {
     name: &'static str,
@@ -133,12 +137,10 @@ impl Package {
 
     async fn download(&self, folder: &Path) -> Result<PathBuf> {
         let file_name = format!("{}.{}", self.name, self.extension);
-        let channel = Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(folder.to_owned()))?;
-        let url = channel.base_url.url().join(&format!("linux-64/{file_name}"))?;
         crate::choose_crypto_provider();
         let stall = Duration::from_secs(60);
         let client = reqwest::Client::builder().connect_timeout(stall).read_timeout(stall).build()?;
-        let mut response = client.get(url).send().await?.error_for_status()?;
+        let mut response = client.get(format!("{CHANNEL}/{file_name}")).send().await?.error_for_status()?;
 
         eprintln!("Fetching {file_name} from conda-forge (first run only)");
         let progress = ProgressBar::new(response.content_length().unwrap_or_default())
@@ -161,8 +163,7 @@ impl Package {
 /// Unpacks beside the archive, and returns a folder that holds only `programs`.
 fn unpack(archive: &Path, programs: &[&str]) -> Result<PathBuf> {
     let (everything, kept) = (archive.with_file_name("everything"), archive.with_file_name("kept"));
-    rattler_package_streaming::fs::extract(archive, &everything)
-        .with_context(|| format!("cannot unpack {}", archive.display()))?;
+    extract(archive, &everything).with_context(|| format!("cannot unpack {}", archive.display()))?;
     fs::create_dir(&kept)?;
     for program in programs {
         let path = kept.join(program);
@@ -171,4 +172,20 @@ fn unpack(archive: &Path, programs: &[&str]) -> Result<PathBuf> {
         File::open(path)?.sync_all()?;
     }
     Ok(kept)
+}
+
+/// A package is a `.tar.bz2`, or a `.conda`: a zip that stores its files as `pkg-*.tar.zst`.
+fn extract(archive: &Path, folder: &Path) -> Result<()> {
+    if archive.extension().is_some_and(|extension| extension == "bz2") {
+        return Ok(tar::Archive::new(MultiBzDecoder::new(File::open(archive)?)).unpack(folder)?);
+    }
+    let zip = ZipArchive::from_slice(fs::read(archive)?)?;
+    let mut entries = zip.entries();
+    while let Some(entry) = entries.next_entry()? {
+        if entry.file_path().as_bytes().starts_with(b"pkg-") {
+            let files = StreamingDecoder::new(zip.get_entry(entry.wayfinder())?.data())?;
+            return Ok(tar::Archive::new(files).unpack(folder)?);
+        }
+    }
+    bail!("it holds no pkg-*.tar.zst")
 }
