@@ -14,17 +14,17 @@ pub use convert::UnknownStrategy;
 
 /// NVSentinel's health event protocol, generated from `proto/health_event.proto`.
 pub mod proto {
-    tonic::include_proto!("datamodels");
+    include!("../generated/datamodels.rs");
 }
 
 /// What agents ask of the operator, generated from `proto/hub.proto`.
 pub mod hub {
-    tonic::include_proto!("haulout");
+    include!("../generated/haulout.rs");
 }
 
 /// What agents ask of their kubelet, generated from `proto/pod_resources.proto`.
 pub mod kubelet {
-    tonic::include_proto!("v1");
+    include!("../generated/v1.rs");
 }
 
 // The generated code of one package looks for the other by its name.

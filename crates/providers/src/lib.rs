@@ -23,7 +23,7 @@ pub use self::registry::Providers;
 
 /// NVSentinel's plug-in protocol, both client and server.
 pub mod proto {
-    tonic::include_proto!("nvidia.nvsentinel.janitor.v1alpha1");
+    include!("../generated/nvidia.nvsentinel.janitor.v1alpha1.rs");
 }
 
 /// What a Node says of itself. Its kubelet chose all of this.

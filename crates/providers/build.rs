@@ -1,8 +1,0 @@
-//! Generates the gRPC code with protox, so that building needs no `protoc`.
-
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["provider.proto"], ["proto"])?;
-    tonic_prost_build::configure().build_transport(false).compile_fds(descriptors)?;
-    Ok(())
-}
