@@ -27,6 +27,7 @@ mod publisher;
 mod repair_metrics;
 mod rivals;
 mod rollout_metrics;
+mod series;
 mod server;
 mod state_metrics;
 mod survey;

@@ -34,10 +34,8 @@ impl Metrics {
         registry.register("haulout_active", "Whether this replica runs the fleet now", Gauge::clone(&active));
         registry.register("haulout_api_writes", "Writes sent to the API server", Family::clone(&writes));
         let repairs = RepairMetrics::new(&mut registry);
-        let rollouts = RolloutMetrics::default();
-        registry.register_collector(Box::new(rollouts.clone()));
-        let states = StateMetrics::default();
-        registry.register_collector(Box::new(states.clone()));
+        let rollouts = RolloutMetrics::new(&mut registry);
+        let states = StateMetrics::new(&mut registry);
         let (ready, tenure) = (AtomicBool::new(false), OnceLock::new());
         Self { registry, rollouts, repairs, states, ready, leader, tenure, active, writes }
     }

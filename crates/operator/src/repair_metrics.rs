@@ -1,57 +1,36 @@
 //! NVSentinel's metrics, read off the plans that were carried out. A node's series go when the node does.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use haulout_planner::{
     Decision, Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
     RequestProgress, Task, Working,
 };
 use jiff::Timestamp;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::index::NewFault;
+use crate::series::{Labels, Series, Store};
 
-type Labels = Vec<(&'static str, String)>;
-type Series = BTreeMap<(&'static str, Labels), f64>;
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;
+
+/// The owner of the series that outlive any node.
+const FLEET: &str = "";
+const QUEUE_DEPTH: &str = "node_drainer_queue_depth";
 
 #[derive(Clone, Debug)]
 pub struct RepairMetrics {
-    samples: Samples,
+    counts: Store<f64>,
+    gauges: Store<f64>,
+    /// Each node's action that is left to a person, so that standing still is counted once.
+    unsupported: Arc<Mutex<BTreeMap<String, String>>>,
     to_quarantine: Durations,
     to_release: Durations,
     to_drain: Durations,
     to_repair: Durations,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Samples(Arc<Mutex<Stored>>);
-
-#[derive(Debug, Default)]
-struct Stored {
-    counts: Series,
-    by_node: BTreeMap<String, NodeSeries>,
-    pools: Series,
-}
-
-#[derive(Debug, Default)]
-struct NodeSeries {
-    counts: Series,
-    gauges: Series,
-    is_draining: bool,
-    /// So that standing still is counted once.
-    unsupported: Option<String>,
-}
-
-fn add(series: &mut Series, name: &'static str, labels: &[(&'static str, &str)], amount: f64) {
-    *series.entry((name, labels.iter().map(|(label, value)| (*label, (*value).to_owned())).collect())).or_default() +=
-        amount;
 }
 
 fn held(record: &Record) -> Option<&Episode> {
@@ -65,8 +44,8 @@ fn observe(durations: &Durations, labels: &[(&'static str, &str)], from: Timesta
 
 impl RepairMetrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let samples = Samples::default();
-        registry.register_collector(Box::new(samples.clone()));
+        let (counts, gauges) = (Store::new(registry, []), Store::new(registry, []));
+        gauges.add(FLEET, QUEUE_DEPTH, &[], 0.0);
         let mut durations = |name: &str, help: &str, usual: Vec<Labels>| {
             let family = Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.1, 3.0, 14)));
             // Prometheus sees no increase in a series that begins at 1, and would miss each leader's first repair.
@@ -76,7 +55,9 @@ impl RepairMetrics {
         };
         let each = |label, values: &[&str]| values.iter().map(|value| vec![(label, (*value).to_owned())]).collect();
         Self {
-            samples,
+            counts,
+            gauges,
+            unsupported: Arc::default(),
             to_quarantine: durations(
                 "fault_quarantine_node_quarantine_duration_seconds",
                 "From a fault to its quarantine",
@@ -101,41 +82,48 @@ impl RepairMetrics {
     }
 
     pub fn count_fault(&self, news: &NewFault) {
-        let counts = &mut self.samples.lock().counts;
-        add(counts, "fault_quarantine_events_received_total", &[], 1.0);
+        self.counts.add(FLEET, "fault_quarantine_events_received_total", &[], 1.0);
         for (rule, result) in &news.evaluations {
             let status = result.as_ref().map_or("error", |matched| if *matched { "passed" } else { "failed" });
-            add(counts, "fault_quarantine_ruleset_evaluations_total", &[("ruleset", rule), ("status", status)], 1.0);
+            self.counts.add(
+                FLEET,
+                "fault_quarantine_ruleset_evaluations_total",
+                &[("ruleset", rule), ("status", status)],
+                1.0,
+            );
         }
     }
 
     /// Each pool's report, and whether its breaker has tripped.
     pub fn set_pools(&self, pools: BTreeMap<String, (PoolReport, bool)>) {
-        let mut series = Series::new();
+        let mut series = Series::default();
         for (name, (report, tripped)) in &pools {
             let pool = ("policy", name.as_str());
             let share =
                 report.recent_quarantines.max(report.widest_check) as f64 / report.breaker_threshold.max(1) as f64;
-            add(&mut series, "haulout_pool_nodes", &[pool], report.nodes as f64);
-            add(&mut series, "haulout_pool_nodes_out", &[pool], report.out as f64);
-            add(&mut series, "haulout_pool_max_unavailable", &[pool], report.allowed_out as f64);
-            add(&mut series, "fault_quarantine_event_backlog_count", &[pool], report.repairs_waiting as f64);
-            add(&mut series, "fault_quarantine_breaker_utilization", &[pool], share);
-            add(&mut series, "fault_quarantine_breaker_state", &[pool, ("state", "TRIPPED")], f64::from(*tripped));
-            add(&mut series, "fault_quarantine_breaker_state", &[pool, ("state", "CLOSED")], f64::from(!tripped));
+            series.add("haulout_pool_nodes", &[pool], report.nodes as f64);
+            series.add("haulout_pool_nodes_out", &[pool], report.out as f64);
+            series.add("haulout_pool_max_unavailable", &[pool], report.allowed_out as f64);
+            series.add("fault_quarantine_event_backlog_count", &[pool], report.repairs_waiting as f64);
+            series.add("fault_quarantine_breaker_utilization", &[pool], share);
+            series.add("fault_quarantine_breaker_state", &[pool, ("state", "TRIPPED")], f64::from(*tripped));
+            series.add("fault_quarantine_breaker_state", &[pool, ("state", "CLOSED")], f64::from(!tripped));
         }
-        self.samples.lock().pools = series;
+        self.gauges.replace("/pools", series);
     }
 
     pub fn record(&self, decision: &Decision) {
         let Decision { node: name, facts, plan, now, .. } = decision;
-        let mut stored = self.samples.lock();
-        let mut own = stored.by_node.remove(name).unwrap_or_default();
-        self.record_requests(decision, if facts.node.is_some() { &mut own.counts } else { &mut stored.counts });
-        let Some(node) = &facts.node else { return };
+        self.record_requests(decision);
+        let mut unsupported = self.unsupported.lock().unwrap_or_else(PoisonError::into_inner);
+        let was_unsupported = unsupported.remove(name);
+        let Some(node) = &facts.node else {
+            self.counts.forget(name);
+            return self.gauges.forget(name);
+        };
         let (before, after) = (&node.state.record, &plan.state.record);
         let (on_node, by_name) = (("node", name.as_str()), ("node_name", name.as_str()));
-        let mut count = |metric, labels: &[(&'static str, &str)]| add(&mut own.counts, metric, labels, 1.0);
+        let count = |metric, labels: &[(&'static str, &str)]| self.counts.add(name, metric, labels, 1.0);
 
         let is_same = held(before).zip(held(after)).is_some_and(|(old, new)| old.incident == new.incident);
         if let Some(ended) = held(before).filter(|_| !is_same) {
@@ -149,12 +137,8 @@ impl RepairMetrics {
             if ended.drained.is_none() {
                 count("node_drainer_events_processed_total", &[("drain_status", "cancelled"), on_node]);
             }
-            add(
-                &mut stored.counts,
-                "fault_quarantine_cordons_removed_total",
-                &[],
-                f64::from(node.state.unschedulable && !plan.state.unschedulable),
-            );
+            let uncordons = node.state.unschedulable && !plan.state.unschedulable;
+            self.counts.add(FLEET, "fault_quarantine_cordons_removed_total", &[], uncordons.into());
         }
         let reason = after.episode.as_ref().and_then(|episode| plan.reasons.get(&episode.claim()));
         if let Some(episode) = held(after) {
@@ -187,19 +171,11 @@ impl RepairMetrics {
                 };
                 count("fault_remediation_events_processed_total", &[("cr_status", status), by_name]);
             }
-            add(
-                &mut stored.counts,
-                "fault_quarantine_cordons_applied_total",
-                &[],
-                f64::from(!node.state.unschedulable && plan.state.unschedulable),
-            );
+            let cordons = !node.state.unschedulable && plan.state.unschedulable;
+            self.counts.add(FLEET, "fault_quarantine_cordons_applied_total", &[], cordons.into());
             for taint in plan.state.taints.difference(&node.state.taints) {
-                add(
-                    &mut stored.counts,
-                    "fault_quarantine_taints_applied_total",
-                    &[("taint_key", &taint.key), ("taint_effect", &taint.effect)],
-                    1.0,
-                );
+                let labels: [(_, &str); 2] = [("taint_key", &taint.key), ("taint_effect", &taint.effect)];
+                self.counts.add(FLEET, "fault_quarantine_taints_applied_total", &labels, 1.0);
             }
             for effect in &plan.effects {
                 if let Effect::RemoveWorkload { pod, evict: false, .. } = effect {
@@ -216,32 +192,29 @@ impl RepairMetrics {
                 &[by_name, ("status", if succeeded { "success" } else { "failure" })],
             );
         }
-        let unsupported =
-            if let Some(Reason::Person(Person::ManualRemedy(action))) = reason { Some(action.clone()) } else { None };
-        if let Some(action) = unsupported.as_ref().filter(|_| unsupported != own.unsupported) {
-            count("fault_remediation_unsupported_actions_total", &[("action", action), by_name]);
+        if let Some(Reason::Person(Person::ManualRemedy(action))) = reason {
+            if was_unsupported.as_ref() != Some(action) {
+                count("fault_remediation_unsupported_actions_total", &[("action", action), by_name]);
+            }
+            unsupported.insert(name.clone(), action.clone());
         }
 
-        (own.unsupported, own.gauges) = (unsupported, Series::new());
-        own.is_draining =
-            matches!(reason, Some(Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_))));
-        if held(after).is_some() || !own.counts.is_empty() {
-            let waits = reason
-                .into_iter()
-                .flat_map(Reason::blockers)
-                .any(|it| matches!(it.obstacle, Obstacle::RunningUntil(_)));
-            add(
-                &mut own.gauges,
-                "fault_quarantine_current_quarantined_nodes",
-                &[on_node],
-                f64::from(held(after).is_some()),
+        let mut gauges = Series::default();
+        if held(after).is_some() || self.counts.has(name) {
+            let mut blockers = reason.into_iter().flat_map(Reason::blockers);
+            let waits = blockers.any(|it| matches!(it.obstacle, Obstacle::RunningUntil(_)));
+            let drains = matches!(
+                reason,
+                Some(Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)))
             );
-            add(&mut own.gauges, "node_drainer_waiting_for_timeout", &[on_node], f64::from(waits));
-            stored.by_node.insert(name.clone(), own);
+            gauges.add("fault_quarantine_current_quarantined_nodes", &[on_node], held(after).is_some().into());
+            gauges.add("node_drainer_waiting_for_timeout", &[on_node], waits.into());
+            gauges.add(QUEUE_DEPTH, &[], drains.into());
         }
+        self.gauges.replace(name, gauges);
     }
 
-    fn record_requests(&self, Decision { node, facts, plan, now, .. }: &Decision, counts: &mut Series) {
+    fn record_requests(&self, Decision { node, facts, plan, now, .. }: &Decision) {
         for effect in &plan.effects {
             let Effect::ReportRequest { id, progress } = effect else { continue };
             let Some(request) = facts.requests.get(id) else { continue };
@@ -258,46 +231,16 @@ impl RepairMetrics {
                 _ => continue,
             };
             // Without its node, a series would never be removed.
-            let node = if facts.node.is_some() { node } else { "" };
-            add(counts, "janitor_actions_count", &[("action_type", action), ("status", status), ("node", node)], 1.0);
+            let node = if facts.node.is_some() { node } else { FLEET };
+            self.counts.add(
+                node,
+                "janitor_actions_count",
+                &[("action_type", action), ("status", status), ("node", node)],
+                1.0,
+            );
             if status == "succeeded" {
                 observe(&self.to_repair, &[("action_type", action)], request.created, *now);
             }
         }
-    }
-}
-
-impl Samples {
-    fn lock(&self) -> MutexGuard<'_, Stored> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Collector for Samples {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        let stored = self.lock();
-        let draining = stored.by_node.values().filter(|node| node.is_draining).count();
-        let queue = Series::from([(("node_drainer_queue_depth", Labels::new()), draining as f64)]);
-        let of_nodes = stored.by_node.values().flat_map(|node| [&node.counts, &node.gauges]);
-        let mut families = BTreeMap::<&str, Vec<(&Labels, f64)>>::new();
-        for ((name, labels), value) in [&stored.counts, &stored.pools, &queue].into_iter().chain(of_nodes).flatten() {
-            families.entry(name).or_default().push((labels, *value));
-        }
-        for (name, samples) in families {
-            // The format would add `_total` to the counters that NVSentinel names without it, so those are gauges.
-            let stem = name.strip_suffix("_total");
-            let kind = if stem.is_some() { MetricType::Counter } else { MetricType::Gauge };
-            let mut family = encoder.encode_descriptor(stem.unwrap_or(name), "See docs/metrics.md", None, kind)?;
-            for (labels, value) in samples {
-                let mut sample = family.encode_family(labels)?;
-                match stem {
-                    Some(_) => {
-                        sample.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&value, None)?
-                    }
-                    None => sample.encode_gauge(&value)?,
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -1,12 +1,11 @@
 //! NodeWright's gauges and two of our own, under both of its prefixes.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use haulout_planner::{Entry, Stage, State, Status, Summary};
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use crate::series::{Series, Store};
+
+const PREFIXES: [(&str, &str); 2] = [("nodewright", "nodewright_name"), ("skyhook", "skyhook_name")];
 
 const GAUGES: [(&str, &str); 16] = [
     ("status", "1 for the rollout's status, and 0 for the others"),
@@ -27,39 +26,32 @@ const GAUGES: [(&str, &str); 16] = [
     ("rollout_stopped", "1 if that stop is in force, and keeps nodes waiting"),
 ];
 
-#[derive(Debug)]
-struct Sample {
-    gauge: &'static str,
-    labels: Vec<(&'static str, String)>,
-    value: usize,
-}
-
-/// The latest samples of each rollout. They are replaced whole, so a series never outlives what it counts.
-#[derive(Clone, Debug, Default)]
-pub struct RolloutMetrics(Arc<Mutex<BTreeMap<String, Vec<Sample>>>>);
+/// A rollout's series are replaced whole, so none outlives what it counts.
+#[derive(Clone, Debug)]
+pub struct RolloutMetrics(Store<u64>);
 
 impl RolloutMetrics {
-    fn samples(&self) -> MutexGuard<'_, BTreeMap<String, Vec<Sample>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn new(registry: &mut Registry) -> Self {
+        let help = PREFIXES.map(|(prefix, _)| GAUGES.map(|(gauge, help)| (format!("{prefix}_{gauge}"), help)));
+        Self(Store::new(registry, help.concat()))
     }
 
     pub fn record(&self, summary: &Summary) {
-        self.samples().insert(summary.rollout.name().to_owned(), measure(summary));
+        self.0.replace(summary.rollout.name(), measure(summary));
     }
 
     pub fn forget(&self, rollout: &str) {
-        self.samples().remove(rollout);
+        self.0.forget(rollout);
     }
 }
 
-fn measure(summary: &Summary) -> Vec<Sample> {
-    let mut samples = Vec::new();
-    let mut add = |gauge, labels: &[(&'static str, &str)], value| {
-        samples.push(Sample {
-            gauge,
-            labels: labels.iter().map(|(key, text)| (*key, (*text).to_owned())).collect(),
-            value,
-        });
+fn measure(summary: &Summary) -> Series<u64> {
+    let mut series = Series::default();
+    let mut add = |gauge: &str, labels: &[(&'static str, &str)], value: usize| {
+        for (prefix, name_label) in PREFIXES {
+            let labels = [&[(name_label, summary.rollout.name())], labels].concat();
+            series.add(&format!("{prefix}_{gauge}"), &labels, value as u64);
+        }
     };
     let overall = summary.status();
     add("node_target_count", &[], summary.nodes.len());
@@ -100,26 +92,5 @@ fn measure(summary: &Summary) -> Vec<Sample> {
         add("rollout_should_stop", &labels, usize::from(compartment.batches.should_stop));
         add("rollout_stopped", &labels, usize::from(compartment.is_stopped));
     }
-    samples
-}
-
-impl Collector for RolloutMetrics {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        let rollouts = self.samples();
-        for (prefix, name_label) in [("nodewright", "nodewright_name"), ("skyhook", "skyhook_name")] {
-            for (gauge, help) in GAUGES {
-                let name = format!("{prefix}_{gauge}");
-                let mut family = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
-                for (rollout, samples) in rollouts.iter() {
-                    for sample in samples.iter().filter(|sample| sample.gauge == gauge) {
-                        let labels = [vec![(name_label, rollout.clone())], sample.labels.clone()].concat();
-                        family
-                            .encode_family(&labels)?
-                            .encode_gauge(&i64::try_from(sample.value).unwrap_or(i64::MAX))?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
+    series
 }
