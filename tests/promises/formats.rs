@@ -1,6 +1,6 @@
 //! The leader's Lease. The other formats are tried beside their owners, which `CONTRIBUTING.md` lists.
 
-use haulout_operator::Leadership;
+use haulout_k8s::leadership::Leadership;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde_json::{Value, json};

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use haulout_health::HealthEvent;
-use tonic::transport::Endpoint;
-
 use haulout_proto::proto::HealthEvents;
 use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
+use tonic::transport::Endpoint;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -38,7 +38,6 @@ use std::time::Duration;
 use anyhow::Context;
 use haulout_monitors::context::Host;
 use haulout_proto::auth::{MONITOR_AUDIENCE, Reviewer};
-
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

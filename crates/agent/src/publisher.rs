@@ -8,7 +8,7 @@ use futures::StreamExt;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
 use haulout_health::{Ledger, Sight};
 use haulout_k8s::QuarantineView;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::core::DeserializeGuard;

@@ -12,7 +12,7 @@ use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
 use haulout_health::{Dedup, Ledger, Monitor, Sight, Vision};
 use haulout_k8s::governing::{self, Policies};
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use haulout_proto::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;

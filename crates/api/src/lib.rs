@@ -15,14 +15,13 @@ pub mod rollout;
 mod selector;
 mod time;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
-
 pub use ask::{NodeHold, ValidationRequest};
 pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
 pub use incident::Incident;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
 pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
 pub use node_report::NodeReport;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_health::Shared;
-use haulout_health::{Health, Sight};
+use haulout_health::{Health, Shared, Sight};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::view::{Scope, Viewer};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
+
+use crate::view::{Scope, Viewer};
 
 const FLAGS: [&str; 4] = ["--kubeconfig", "--context", "--namespace", "-n"];
 

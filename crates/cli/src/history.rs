@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use crate::view::{Moment, Offender};
 use anyhow::Result;
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{DIM, Screen, age, span};
+use crate::view::{Moment, Offender};
 
 const OFFENDERS: usize = 20;
 

@@ -6,7 +6,6 @@ mod merge;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::view::{Batch, Preview, PreviewedNode, Work};
 use anyhow::{Result, ensure};
 use haulout_planner::JOB_DEADLINE_ADVICE;
 
@@ -14,6 +13,7 @@ use self::manifests::Manifests;
 use crate::connection::Connection;
 use crate::output::Output;
 use crate::screen::{BAD, BOLD, DIM, Screen, WARNING, counted, some_of, span};
+use crate::view::{Batch, Preview, PreviewedNode, Work};
 
 /// The exit code when the work would not finish by itself.
 const BLOCKED: u8 = 3;

@@ -3,10 +3,11 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use crate::view::State;
 use clap::builder::styling::{AnsiColor, Style};
 use jiff::{SignedDuration, Timestamp};
 use tabwriter::TabWriter;
+
+use crate::view::State;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

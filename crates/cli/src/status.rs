@@ -4,13 +4,13 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::connection::{Connection, Selection};
 use crate::output::{Format, Output, print};
 use crate::screen::{self, BAD, BOLD, BUSY, DIM, GOOD, PLAIN, Screen, Span, WARNING, age, counted, span};
+use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 
 /// How many rows a list has, unless it is wide.
 const ROWS: usize = 8;

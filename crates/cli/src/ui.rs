@@ -5,14 +5,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
-use crate::view::Scope;
-use crate::web::{Server, Source};
 use anyhow::{Result, ensure};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::{Connection, Selection};
 use crate::output::print;
+use crate::view::Scope;
+use crate::web::{Server, Source};
 
 /// How long a browser has to start, and to read the file that leads it to the page.
 const OPENING: Duration = Duration::from_secs(60);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use crate::view::{ClaimView, Cordon, FleetView, NodeView, PoolView, Queue, Remark, RolloutView, State};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,6 +10,7 @@ use serde::Serialize;
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{self, BAD, BOLD, DIM, PLAIN, Screen, Span, WARNING, age, some_of, span};
+use crate::view::{ClaimView, Cordon, FleetView, NodeView, PoolView, Queue, Remark, RolloutView, State};
 
 /// How many pods, or other nodes, a list names, unless it is wide.
 const NAMED: usize = 5;

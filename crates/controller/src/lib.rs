@@ -16,14 +16,14 @@ mod index;
 pub mod memory;
 mod throttle;
 
+use std::collections::BTreeMap;
+
 pub use api::{ApiRequest, Call, Error, ErrorKind, Query, Reply, Response, Workloads};
 pub use controller::{Controller, Output};
 pub use execution::Ending;
 pub use fleet::{Decision, Fleet, Mistake};
 pub use forecast::{Forecast, Outing, Standstill, forecast};
 pub use index::{Cache, Content, Event, Index, Key, Kind, Object, Owner, Update, Version};
-
-use std::collections::BTreeMap;
 
 fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
     match value {

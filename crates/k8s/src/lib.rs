@@ -1,9 +1,12 @@
 //! Haulout's edge: the conversions between Kubernetes objects and the planner's types, and the way to the API server.
 //!
-//! Only [`connection`], [`listing`] and [`watching`] do I/O. The wire types are in `haulout-api`, so the methods that
-//! are added to them here are in traits named `…Ext`.
+//! [`watch`] decodes each object as it arrives, and [`cache`] keeps it for the controller. An [`observer`] does the
+//! same for those who only look. The wire types are in `haulout-api`, so the methods that are added to them here are in
+//! traits whose names end in `Ext`.
 
 pub mod ask;
+pub mod cache;
+pub mod client;
 mod condition;
 pub mod connection;
 pub mod deployment_policy;
@@ -12,16 +15,18 @@ pub mod fleet_policy;
 pub mod governing;
 pub mod incident;
 pub mod keys;
+pub mod leadership;
 pub mod listing;
 pub mod maintenance_request;
 pub mod node;
+pub mod observer;
 pub mod pod;
 mod quarantine_view;
 pub mod request;
 pub mod rollout;
 mod selector;
 pub mod tenant;
-pub mod watching;
+pub mod watch;
 pub mod work_pod;
 
 pub use quarantine_view::QuarantineView;

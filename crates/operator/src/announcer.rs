@@ -1,5 +1,6 @@
 //! Kubernetes Events about nodes and their pods. They only inform, so they go one at a time and are dropped when too many wait.
 
+use haulout_k8s::client::Error;
 use haulout_k8s::events;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::PostParams;
@@ -8,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use crate::client::{Cluster, Error};
+use crate::client::Cluster;
 
 const QUEUE: usize = 1024;
 

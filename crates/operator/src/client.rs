@@ -2,103 +2,18 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
-use haulout_controller::ErrorKind;
 use haulout_export::Audit;
-use jiff::SignedDuration;
+use haulout_k8s::client::{Error, Reader};
 use haulout_k8s::connection;
 use haulout_k8s::work_pod::PodSettings;
-use k8s_openapi::NamespaceResourceScope;
-use kube::core::Status;
-use kube::{Api, Client, Resource};
+use kube::Client;
 
 use crate::leader::Tenure;
 use crate::metrics::Metrics;
 
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// How much of a server's words goes into a status, in characters.
-pub const CAUSE_LIMIT: usize = 500;
-const NOT_LEADING: &str = "the Lease has not been renewed in time";
-
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
     audit.client(connection::config().await?, connection::builder)
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot {action}: {}", .status.message)]
-    Refused { action: &'static str, status: Box<Status> },
-    #[error("cannot {action}: {cause}")]
-    Unanswered { action: &'static str, cause: String },
-    #[error("cannot {action}: {NOT_LEADING}")]
-    NotLeading { action: &'static str },
-}
-
-impl Error {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { status, .. } => Some(status.code),
-            _ => None,
-        }
-    }
-}
-
-impl From<Error> for haulout_controller::Error {
-    fn from(error: Error) -> Self {
-        let (kind, action, cause) = match error {
-            Error::Refused { action, status } => (kind_of(&status), action, status.message),
-            Error::Unanswered { action, cause } => (ErrorKind::Unanswered, action, cause),
-            Error::NotLeading { action } => (ErrorKind::Unanswered, action, NOT_LEADING.to_owned()),
-        };
-        Self { kind, action, cause: haulout_health::text::one_line(&cause, CAUSE_LIMIT) }
-    }
-}
-
-fn kind_of(refusal: &Status) -> ErrorKind {
-    match refusal.code {
-        CONFLICT => ErrorKind::Conflict,
-        TOO_MANY_REQUESTS => {
-            let seconds = refusal.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-            ErrorKind::Overloaded(SignedDuration::from_secs(seconds.clamp(1, 30).into()))
-        }
-        // An API server that has just started refuses every right until it has read the roles. Only the words of that
-        // 403 differ from a webhook's.
-        FORBIDDEN if refusal.message.contains("cannot create resource") => ErrorKind::Refused,
-        BAD_REQUEST | FORBIDDEN | NOT_FOUND | TOO_LARGE | INVALID => ErrorKind::Invalid,
-        _ => ErrorKind::Refused,
-    }
-}
-
-pub trait Outcome<T> {
-    /// Turns a refusal with one of `codes` into `None`.
-    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error>;
-}
-
-impl<T> Outcome<T> for Result<T, Error> {
-    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error> {
-        match self {
-            Err(error) if error.code().is_some_and(|code| codes.contains(&code)) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-}
-
-const BAD_REQUEST: u16 = 400;
-pub const FORBIDDEN: u16 = 403;
-pub const NOT_FOUND: u16 = 404;
-pub const CONFLICT: u16 = 409;
-const TOO_LARGE: u16 = 413;
-pub const INVALID: u16 = 422;
-const TOO_MANY_REQUESTS: u16 = 429;
-
-/// A connection that cannot write.
-#[derive(Clone)]
-pub struct Reader {
-    pub client: Client,
-    /// The operator's.
-    pub namespace: Arc<str>,
 }
 
 #[derive(Clone)]
@@ -115,30 +30,6 @@ impl Deref for Cluster {
 
     fn deref(&self) -> &Reader {
         &self.reader
-    }
-}
-
-impl Reader {
-    pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
-        Api::all(self.client.clone())
-    }
-
-    /// In the operator's namespace.
-    pub fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
-        Api::namespaced(self.client.clone(), &self.namespace)
-    }
-
-    pub async fn read<T>(
-        &self,
-        action: &'static str,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused { action, status }),
-            Ok(Err(error)) => Err(Error::Unanswered { action, cause: error.to_string() }),
-            Err(_) => Err(Error::Unanswered { action, cause: "the API server did not answer".to_owned() }),
-        }
     }
 }
 

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_api::keys;
-use haulout_planner::{Delegate, Resource};
 use haulout_health::text::one_line;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::client::Error;
+use haulout_k8s::watch::{Feed, Retrying};
+use haulout_planner::{Delegate, Resource};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
 
-use crate::client::{Cluster, Error};
-use crate::feeds::Feed;
+use crate::client::Cluster;
 
 const DISCOVERY_RETRY: Duration = Duration::from_secs(5);
 

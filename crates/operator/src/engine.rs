@@ -7,8 +7,11 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Output};
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
+use haulout_k8s::cache::{NewFault, ObjectCache};
+use haulout_k8s::watch::survey::Survey;
+use haulout_k8s::watch::{Feeds, Pacer, WorkloadWatches};
+use haulout_k8s::{events, watch};
 use haulout_planner::{ClaimId, Delegate, Effect};
-use haulout_k8s::events;
 use haulout_providers::Providers;
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::{JoinError, JoinSet};
@@ -17,16 +20,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, info, info_span, warn};
 
 use crate::announcer::Announcer;
-use crate::cache::{NewFault, ObjectCache};
 use crate::calls::{Call, Exchange, Reply};
 use crate::client::Cluster;
-use crate::feeds::Feeds;
-use crate::pacer::Pacer;
 use crate::pools::PoolPublisher;
 use crate::publisher::Publisher;
-use crate::survey::Survey;
-use crate::workloads::WorkloadWatches;
-use crate::{Options, delegates, watch};
+use crate::{Options, delegates};
 
 /// The wall clock may be stepped, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -111,7 +109,7 @@ impl Engine {
         self.cluster.metrics.set_active(&self.cluster.tenure);
         info!(nodes = self.controller.index.cache.surfaces.len(), "listed the cluster");
 
-        let (mut survey, mut pacer) = (Survey::new(self.cluster.clone()), Pacer::default());
+        let (mut survey, mut pacer) = (Survey::new(self.cluster.reader.clone()), Pacer::default());
         self.controller.index.flush(Timestamp::now());
         // Only what was there before us is judged by its age. That is by its node's clock, which may be hours slow.
         self.announce_faults(Timestamp::now() - EVENT_LIFETIME);

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use haulout_k8s::client::NOT_FOUND;
+use haulout_k8s::leadership::{Charter, LEASE, holder};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -18,11 +20,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::client::NOT_FOUND;
+use crate::Options;
 use crate::metrics::Metrics;
-use crate::{Charter, Options};
 
-pub const LEASE: &str = "haulout";
 const LONGEST_TURN: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -74,10 +74,6 @@ pub struct Election {
 enum Round {
     Won,
     HeldBy(String),
-}
-
-pub fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 impl Election {

@@ -3,42 +3,30 @@
 //! One task owns all the state. Only watches and requests run beside it.
 
 mod announcer;
-mod cache;
 mod calls;
-mod catalog;
-mod charter;
 mod client;
 mod delegates;
-mod digest;
 mod engine;
-mod feeds;
 mod ingest;
 mod leader;
 mod metrics;
 mod monitors;
-mod observer;
 mod options;
-mod pacer;
 mod pools;
-mod pruning;
 mod publication;
 mod publisher;
 mod repair_metrics;
-mod rivals;
 mod rollout_metrics;
 mod series;
 mod server;
 mod state_metrics;
-mod survey;
-
-mod watch;
-mod workloads;
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use haulout_export::{Audit, Sinks};
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::client::Reader;
+use haulout_k8s::watch::Retrying;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -46,12 +34,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-pub use self::charter::{Charter, Leadership};
-use self::client::{Cluster, Reader};
+use self::client::Cluster;
 use self::engine::Engine;
 use self::leader::{Election, Pulse};
 use self::metrics::Metrics;
-pub use self::observer::{Observer, Proposal};
 pub use self::options::Options;
 use crate::ingest::{Hub, Reports};
 

@@ -1,11 +1,10 @@
 use std::net::SocketAddr;
 
 use haulout_api::GoDuration;
+use haulout_k8s::leadership::Charter;
 use haulout_k8s::work_pod::PodSettings;
 use haulout_planner::{Settings, Taint};
 use jiff::SignedDuration;
-
-use crate::Charter;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {

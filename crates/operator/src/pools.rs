@@ -1,13 +1,15 @@
-//! `FleetPolicy` objects: which version of each is in force, its breaker's latch, and its status.
+//! Publishes each `FleetPolicy`'s status, and stores the state of its breaker.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::FleetPolicy;
 use haulout_controller::Fleet;
+use haulout_k8s::cache::Pools;
+use haulout_k8s::client::{CONFLICT, Error, NOT_FOUND, Outcome};
+use haulout_k8s::fleet_policy::{PolicyStatusExt, PoolNews, StoredBreaker};
+use haulout_k8s::watch::{Update, Watched};
 use haulout_planner::{Breaker, Mode};
-use haulout_k8s::fleet_policy::{CompiledPolicy, FleetPolicyExt, PolicyStatusExt, PoolNews, StoredBreaker};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};
@@ -16,86 +18,11 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{error, warn};
 
-use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
-use crate::watch::{Update, Watched};
+use crate::client::Cluster;
 
 /// The least time between two looks at the pools, and the most while a breaker's count is running down.
 const INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(3);
-
-#[derive(Default)]
-pub struct Pools {
-    pools: BTreeMap<String, Pool>,
-    /// By the name of the ConfigMap.
-    latches: BTreeMap<String, StoredBreaker>,
-    /// Policies whose latch the fleet has yet to be told of.
-    unread: BTreeSet<String>,
-}
-
-struct Pool {
-    object: FleetPolicy,
-    in_force: Option<Arc<CompiledPolicy>>,
-    /// Whether that is a version that was good as a whole.
-    was_accepted: bool,
-    problem: Option<String>,
-}
-
-impl Pools {
-    pub fn in_force(&self, name: &str) -> Option<&Arc<CompiledPolicy>> {
-        self.pools.get(name)?.in_force.as_ref()
-    }
-
-    /// Each policy as it is stored, and why that version is refused if it is.
-    pub fn objects(&self) -> impl Iterator<Item = (&FleetPolicy, Option<&str>)> {
-        self.pools.values().map(|pool| (&pool.object, pool.problem.as_deref()))
-    }
-
-    /// Says whether what is in force may have changed.
-    pub fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>) -> bool {
-        let earlier =
-            self.pools.remove(name).filter(|pool| Some(pool.object.uid()) == object.as_ref().map(ResourceExt::uid));
-        if earlier.is_none() {
-            self.unread.insert(name.to_owned());
-        }
-        let Some(object) = object else { return true };
-        let (pool, has_changed) = match earlier {
-            Some(earlier) if earlier.object.spec == object.spec => (Pool { object, ..earlier }, false),
-            earlier => {
-                let (compiled, problem) = match object.compile() {
-                    Ok(compiled) => (Some(Arc::new(compiled)), None),
-                    Err(problem) => {
-                        warn!(policy = name, problem, "refused this version of the FleetPolicy");
-                        let remembered = earlier.filter(|pool| pool.was_accepted).and_then(|pool| pool.in_force);
-                        (remembered.or_else(|| object.as_accepted()?.compile().ok().map(Arc::new)), Some(problem))
-                    }
-                };
-                let was_accepted = compiled.is_some();
-                let in_force = compiled.or_else(|| object.as_budget_only().map(Arc::new));
-                (Pool { object, in_force, was_accepted, problem }, true)
-            }
-        };
-        self.pools.insert(name.to_owned(), pool);
-        has_changed
-    }
-
-    pub fn set_latch(&mut self, name: &str, latch: Option<StoredBreaker>) {
-        match latch {
-            Some(latch) => self.latches.insert(name.to_owned(), latch),
-            None => self.latches.remove(name),
-        };
-        self.unread.extend(self.pools.keys().filter(|policy| StoredBreaker::name(policy) == name).cloned());
-    }
-
-    /// Tells the fleet of every latch that was set or reset.
-    pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
-        for policy in std::mem::take(&mut self.unread) {
-            let latch = self.latches.get(&StoredBreaker::name(&policy));
-            let breaker =
-                self.pools.contains_key(&policy).then(|| StoredBreaker::read(latch, fleet.breaker(&policy), now));
-            fleet.set_breaker(&policy, breaker);
-        }
-    }
-}
 
 /// Writes each policy's latch and status, one write a policy at a time.
 pub struct PoolPublisher {
@@ -129,30 +56,34 @@ impl PoolPublisher {
         let reports: BTreeMap<_, _> = reports.collect();
         self.is_due = reports.values().any(|(report, _)| report.recent_quarantines > 0);
 
-        for (name, pool) in pools.pools.iter().filter(|(name, _)| !self.busy.contains(*name)).collect::<Vec<_>>() {
+        for (object, problem) in pools.objects() {
+            let name = &object.name_any();
+            if self.busy.contains(name) {
+                continue;
+            }
             let (report, tripped) = reports.get(name).copied().unwrap_or_default();
-            let (breaker, latch) = (fleet.breaker(name), pools.latches.get(&StoredBreaker::name(name)));
+            let (breaker, latch) = (fleet.breaker(name), pools.latch(name));
             let is_armed = config.rival_repairer.is_none()
                 && config
                     .policies
                     .get(name)
                     .is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::DryRun);
             let news = PoolNews {
-                accepted: pool.in_force.as_ref().filter(|_| pool.was_accepted).map(|compiled| &compiled.spec),
-                problem: pool.problem.as_deref(),
+                accepted: pools.accepted(name),
+                problem,
                 tripped: tripped.then_some(&breaker),
                 repairs_waiting: report.repairs_waiting > 0,
                 rival: config.rival_repairer.as_deref(),
                 namespace: &self.cluster.pods.namespace,
                 mistakes: config.policies.get(name).map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
             };
-            let status = Some(pool.object.status_for(&news, now));
+            let status = Some(object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());
             if is_armed && latch.is_none_or(|latch| !latch.shows(&breaker)) {
-                let map = latch_map(&pool.object, latch, &breaker);
+                let map = latch_map(object, latch, &breaker);
                 self.tasks.spawn(async move { (policy, store_latch(&cluster, map).await) });
-            } else if status != pool.object.status {
-                let object = FleetPolicy { status, ..pool.object.clone() };
+            } else if status != object.status {
+                let object = FleetPolicy { status, ..object.clone() };
                 self.tasks.spawn(async move { (policy, store_status(&cluster, &object).await) });
             } else {
                 continue;
@@ -160,7 +91,7 @@ impl PoolPublisher {
             self.busy.insert(name.clone());
         }
         self.cluster.metrics.repairs.set_pools(reports);
-        self.cluster.metrics.states.set_policies(pools.pools.values().map(|pool| &pool.object));
+        self.cluster.metrics.states.set_policies(pools.objects().map(|(object, _)| object));
     }
 
     pub fn finished(&mut self, (policy, result): (String, Result<Option<Update>, Error>)) -> Option<Update> {

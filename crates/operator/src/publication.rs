@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use haulout_api::rollout::RolloutStatus;
 use haulout_api::{NodeWright, Skyhook};
+use haulout_k8s::client::{CONFLICT, Error, NOT_FOUND, Outcome};
 use haulout_k8s::keys;
 use haulout_k8s::rollout::{self, RolloutObject};
+use haulout_k8s::watch::{Update, Watched};
 use haulout_k8s::work_pod::{self, StoredConfig};
 use haulout_planner::Group;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
@@ -15,8 +17,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tracing::warn;
 
-use crate::client::{CONFLICT, Cluster, Error, NOT_FOUND, Outcome};
-use crate::watch::{Update, Watched};
+use crate::client::Cluster;
 
 pub enum Chore {
     /// Add it, or remove it.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::rollout::RolloutStatus;
+use haulout_k8s::cache::Index;
 use haulout_k8s::rollout::RolloutObject;
 use haulout_planner::{Group, Reason, RolloutKey};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::cache::Index;
 use crate::client::Cluster;
 use crate::publication::{Chore, Publication};
 

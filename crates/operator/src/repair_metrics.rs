@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use haulout_controller::Decision;
+use haulout_k8s::cache::NewFault;
 use haulout_planner::{
     Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
     RequestProgress, Task, Working,
@@ -13,7 +14,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use haulout_k8s::cache::NewFault;
 use crate::series::{Labels, Series, Store};
 
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;

@@ -26,7 +26,6 @@ pub use admission::{
 };
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, Order};
-
 pub use haulout_health::{digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};

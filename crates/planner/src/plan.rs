@@ -12,8 +12,10 @@ use crate::claims::{fault, request, rollout};
 use crate::observe::observe;
 use crate::view::{Clock, View};
 use crate::wind_down::{self, AllNeeds};
-use crate::{ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Reason, Standing, Urgency};
-use crate::{neighbours, usage};
+use crate::{
+    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Reason, Standing, Urgency, neighbours,
+    usage,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Plan {

@@ -1,8 +1,7 @@
 //! Which nodes go when: by rack, by job and by the clock.
 
 use anyhow::Result;
-use haulout_sandbox::manifests;
-use haulout_sandbox::{Event, Kind, Object, Outcome};
+use haulout_sandbox::{Event, Kind, Object, Outcome, manifests};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 

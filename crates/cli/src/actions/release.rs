@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use crate::view::Cordon;
 use anyhow::Result;
 use haulout_api::NodeHold;
 use haulout_planner::{Ask, ClaimId, Person, Reason, Wish};
@@ -12,6 +11,7 @@ use super::step::{Manner, Step};
 use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
+use crate::view::Cordon;
 
 #[derive(clap::Args)]
 pub struct Options {

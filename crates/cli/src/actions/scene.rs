@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::view::{FleetView, NodeView, Viewer};
 use anyhow::{Context, Result, ensure};
-use haulout_operator::Observer;
+use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Facts, Node, Policy, Reason};
 use kube::Client;
 
 use super::step::{Step, tell};
 use crate::connection::{Connection, Selection, node_name};
+use crate::view::{FleetView, NodeView, Viewer};
 
 #[derive(clap::Args)]
 pub struct Nodes {

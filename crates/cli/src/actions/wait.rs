@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
 use haulout_api::RebootNode;
 use haulout_k8s::request::RequestObject;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use haulout_planner::{ClaimId, External, Reason, RequestId, RequestKind, RequestProgress, Working};
 use jiff::SignedDuration;
 use kube::core::DeserializeGuard;

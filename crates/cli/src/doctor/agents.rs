@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_k8s::listing::list_each;
-use haulout_operator::Observer;
+use haulout_k8s::observer::Observer;
 use haulout_planner::Node;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;

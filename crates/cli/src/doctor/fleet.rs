@@ -1,12 +1,12 @@
 //! What keeps a running operator from seeing or acting.
 
-use crate::view::FleetView;
 use haulout_health::Vision;
-use haulout_operator::Observer;
+use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Node, Person, Reason};
 use kube::ResourceExt;
 
 use super::{Finding, Severity};
+use crate::view::FleetView;
 
 pub fn nodes(observer: &Observer) -> impl Iterator<Item = &Node> {
     observer.fleet().names().filter_map(|name| observer.fleet().facts(name)?.node.as_ref())

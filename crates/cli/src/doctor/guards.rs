@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use haulout_operator::Observer;
+use haulout_k8s::observer::Observer;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;

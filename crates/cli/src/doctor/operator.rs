@@ -1,6 +1,6 @@
 //! Whether there is one operator, and it leads.
 
-use haulout_operator::Leadership;
+use haulout_k8s::leadership::Leadership;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};

@@ -17,7 +17,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches};
 use haulout_api::VERSION;
-use haulout_operator::Leadership;
+use haulout_k8s::leadership::Leadership;
 use haulout_planner::Group;
 use kube::Client;
 

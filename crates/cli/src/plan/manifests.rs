@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use haulout_api::{FleetPolicy, NodeWright, NodeWrightPolicy, Skyhook, SkyhookPolicy};
 use haulout_health::text::one_line;
-use haulout_operator::Proposal;
+use haulout_k8s::observer::Proposal;
 use haulout_planner::Group;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client, Resource, ResourceExt};

@@ -1,7 +1,7 @@
 //! One claim on a node.
 
+use haulout_k8s::observer::Observer;
 use haulout_k8s::rollout::RolloutObject;
-use haulout_operator::Observer;
 use haulout_planner::{
     ClaimId, External, Facts, Node, Person, Phase, Queued, Reason, RequestProgress, State as Progress, Status, Working,
 };

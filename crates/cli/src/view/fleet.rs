@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use haulout_k8s::leadership::Leadership;
 use haulout_k8s::node::stints;
+use haulout_k8s::observer::Observer;
 use haulout_k8s::rollout;
-use haulout_operator::{Leadership, Observer};
 use haulout_planner::{ClaimId, NodeProgress, Phase, Policy, Rollout, Status, Summary};
 use jiff::{SignedDuration, Timestamp};
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use haulout_health::Vision;
 use haulout_health::text::one_line;
 use haulout_k8s::events;
-use haulout_operator::Observer;
+use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Done, Facts, Node, Person, Reason, Status};
 
 use crate::view::{Cordon, FaultView, NodeView, State, claims, commands};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use haulout_controller::{Fleet, Outing, Standstill, forecast};
-use haulout_operator::{Observer, Proposal};
+use haulout_k8s::observer::{Observer, Proposal};
 use haulout_planner::{Blocker, ClaimId, Obstacle, Person, PodId, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;

@@ -10,12 +10,13 @@ mod updates;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use crate::view::{FleetView, Moment, Scope, Viewer};
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::BoxFuture;
 use kube::Client;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+
+use crate::view::{FleetView, Moment, Scope, Viewer};
 
 /// A free port on loopback.
 pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 use axum::response::sse::Event;
 use futures::Stream;
 use serde::Serialize;
 use tokio::sync::watch;
+
+use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
 
 /// An empty update goes out this often, so that a page can tell a quiet fleet from a dead connection.
 const HEARTBEAT: Duration = Duration::from_secs(4);

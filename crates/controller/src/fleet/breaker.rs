@@ -5,13 +5,13 @@
 
 mod firings;
 
+use haulout_planner::{Breaker, Episode, Plan, Policy, PoolReport};
 use jiff::Timestamp;
 
 pub(super) use self::firings::Firings;
 use super::Fleet;
 use super::history::Stamp;
 use crate::put;
-use haulout_planner::{Breaker, Episode, Plan, Policy, PoolReport};
 
 impl Fleet {
     pub fn breaker(&self, policy: &str) -> Breaker {

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-
 use haulout_planner::{Facts, LONGEST_BREAKER_WINDOW, Offence, PastIncident, PastRepair};
+use jiff::Timestamp;
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct History {

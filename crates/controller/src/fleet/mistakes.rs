@@ -1,7 +1,8 @@
 //! Objects that are valid, and cannot be doing what their author meant.
 
-use super::Fleet;
 use haulout_planner::{Allowance, ClaimId, NO_NODE_SELECTED, Node, Policy};
+
+use super::Fleet;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mistake {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use haulout_planner::{ClaimId, Facts, Plan, Reason, Standing, plan};
 use jiff::Timestamp;
 
 use super::{Fleet, Turn};
-use haulout_planner::{ClaimId, Facts, Plan, Reason, Standing, plan};
 
 /// What a node's latest plan needs of its pods.
 type WantsPods = bool;

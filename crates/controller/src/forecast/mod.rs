@@ -5,11 +5,11 @@
 
 mod projection;
 
+use haulout_planner::{Blocker, ClaimId, PodId, Reason};
 use jiff::{SignedDuration, Timestamp};
 
 use self::projection::Projection;
 use crate::Fleet;
-use haulout_planner::{Blocker, ClaimId, PodId, Reason};
 
 /// A wait that ends later than this is a standstill.
 const HORIZON: SignedDuration = SignedDuration::from_hours(366 * 24);

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use haulout_planner::{
+    ClaimId, Delegate, External, Facts, Obstacle, Order, Person, PodId, PodPhase, Queued, Reason, RequestId,
+    RequestKind, RequestProgress, Status, Task, WorkPod, Working, after,
+};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Forecast, Outing, Standstill};
 use crate::memory::{Cluster, Output};
 use crate::{ApiRequest, Decision, Ending, Fleet};
-use haulout_planner::{
-    ClaimId, Delegate, External, Facts, Obstacle, Order, Person, PodId, PodPhase, Queued, Reason, RequestId,
-    RequestKind, RequestProgress, Status, Task, WorkPod, Working, after,
-};
 
 /// Far more than the longest package list takes.
 const DECISIONS_PER_NODE: usize = 2000;

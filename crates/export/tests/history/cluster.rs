@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use haulout_export::{Audit, Sinks};
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use haulout_sandbox::{ControlPlane, Kind};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};

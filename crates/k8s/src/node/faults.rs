@@ -257,8 +257,9 @@ fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str
 #[cfg(test)]
 #[test]
 fn a_reboot_answers_a_line_for_which_an_override_asks_for_no_more() {
-    use crate::fleet_policy::FleetPolicyExt;
     use serde_json::{from_value, json};
+
+    use crate::fleet_policy::FleetPolicyExt;
 
     let (node, surface) = super::decode(from_value(json!({"metadata": {"name": "a", "uid": "1"}})).unwrap());
     let event = json!({

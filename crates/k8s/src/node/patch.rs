@@ -117,11 +117,11 @@ fn changed_conditions(
 
 #[cfg(test)]
 mod tests {
+    use haulout_api::node_health::NodeHealthSpec;
     use haulout_health::Sight;
 
     use super::*;
     use crate::node::{Reports, decode};
-    use haulout_api::node_health::NodeHealthSpec;
 
     /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `sight`.
     fn patched(stored: Value, sight: Sight) -> Value {

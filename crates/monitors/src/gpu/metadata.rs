@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::context::Host;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::context::Host;
 use crate::gpu::bus::{DEVICES, attribute};
 use crate::gpu::prober::Probe;
 use crate::gpu::reading::Gpu;

@@ -22,10 +22,9 @@ mod watch;
 
 use std::path::PathBuf;
 
-pub use crate::context::METADATA_FILE;
-
 pub use self::stock::Stock;
 pub use self::watch::{LONGEST_COLD_REST, describe, watch};
+pub use crate::context::METADATA_FILE;
 
 #[derive(Clone, Debug)]
 pub struct Setup {

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::context::Desk;
 use haulout_runner::gpu_lock::{self, Taken};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::context::Desk;
 use crate::gpu::library;
 use crate::gpu::reading::{Gpu, Line, Value};
 
@@ -196,9 +196,8 @@ async fn next(lines: &mut tokio::io::Split<impl AsyncBufReadExt + Unpin>) -> Opt
 mod tests {
     use std::pin::pin;
 
-    use crate::context::{Bench, Host};
-
     use super::*;
+    use crate::context::{Bench, Host};
 
     #[tokio::test]
     async fn a_probe_that_is_slow_to_end_is_not_called_stuck() {

@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::context::Desk;
 use haulout_api::fleet_policy::{GpuMonitor, GpuTimes};
 use haulout_health::{HealthEvent, Sight};
 use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::context::Desk;
 use crate::gpu::bus::{self, Bus, Driver};
 use crate::gpu::events::{Reporter, Round};
 use crate::gpu::judge::{judge, not_back};

@@ -12,7 +12,6 @@ mod throttle;
 use std::io;
 use std::time::Duration;
 
-use crate::context::Desk;
 use haulout_api::fleet_policy::{KernelLogMonitor, MonitorMode};
 use haulout_health::Sight;
 use jiff::{SignedDuration, Timestamp};
@@ -22,6 +21,7 @@ use tokio::time::{Instant, sleep};
 use self::batch::Batch;
 use self::hardware::Hardware;
 use self::source::{Line, Place, Source};
+use crate::context::Desk;
 use crate::kernel_log::Detector;
 
 const LOG: &str = "dev/kmsg";

@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::context::{Desk, Host};
 use haulout_api::fleet_policy::{NicMonitor, NicSettings};
 use haulout_health::Sight;
 use jiff::Timestamp;
@@ -23,6 +22,7 @@ pub use self::judge::{Findings, Judge, Notes};
 pub use self::scope::Layout;
 pub use self::snapshot::Snapshot;
 pub use self::sysfs::{read, read_layout};
+use crate::context::{Desk, Host};
 
 /// The routes and the GPUs' places rarely change, and finding them reads every PCI device.
 const POLLS_PER_LAYOUT: u64 = 30;

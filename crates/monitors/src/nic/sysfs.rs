@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
-use crate::context::Host;
 use haulout_api::fleet_policy::{CounterFile, NicCheck, NicSettings};
 use jiff::SignedDuration;
 use serde::Deserialize;
 
+use crate::context::Host;
 use crate::nic::scope::Layout;
 use crate::nic::snapshot::{Device, Identity, Layer, Link, Port, Snapshot};
 

@@ -1,6 +1,7 @@
 //! Keeps each `Incident` in step with its node's episode.
 
 use haulout_api::Incident;
+use haulout_k8s::client::{CONFLICT, Error, Outcome};
 use haulout_k8s::incident::IncidentExt;
 use haulout_planner::OpenIncident;
 use jiff::Timestamp;
@@ -8,7 +9,6 @@ use kube::api::PostParams;
 use tracing::info;
 
 use super::Exchange;
-use crate::client::{CONFLICT, Error, Outcome};
 
 impl Exchange {
     pub(super) async fn put_incident(&mut self, name: &str, report: OpenIncident, is_known: bool) -> Result<(), Error> {

@@ -6,16 +6,17 @@ mod reads;
 mod requests;
 mod signals;
 
-use haulout_k8s::node::NodePatch;
 use haulout_controller::{ApiRequest, Decision, Error, ErrorKind, Response};
+use haulout_k8s::cache::Snapshot;
+use haulout_k8s::client::{CONFLICT, NOT_FOUND, Outcome};
+use haulout_k8s::node::NodePatch;
+use haulout_k8s::watch::{Fact, Update, Watched};
 use haulout_providers::Providers;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use tracing::info;
 
-use crate::cache::Snapshot;
-use crate::client::{CONFLICT, Cluster, NOT_FOUND, Outcome};
-use crate::watch::{Fact, Update, Watched};
+use crate::client::Cluster;
 
 pub type Call = haulout_controller::Call<Snapshot>;
 pub type Reply = haulout_controller::Reply<Fact>;

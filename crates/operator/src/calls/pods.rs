@@ -1,8 +1,9 @@
 //! Starting and deleting work pods, and draining other people's.
 
 use haulout_api::keys;
-use haulout_k8s::work_pod::WorkPodBuilder;
 use haulout_controller::Error;
+use haulout_k8s::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
+use haulout_k8s::work_pod::WorkPodBuilder;
 use haulout_planner::{PodId, Run};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -12,7 +13,6 @@ use serde_json::json;
 use tracing::info;
 
 use super::{Call, Exchange, only};
-use crate::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
 
 impl Exchange {
     pub(super) async fn create_pod(&mut self, name: &str, run: &Run) -> Result<(), Error> {

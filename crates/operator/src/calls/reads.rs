@@ -1,19 +1,16 @@
 //! Consistent reads about one node.
 
 use futures::future::try_join_all;
-use haulout_api::{
-    ExternalRemediationRequest, GPUReset, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode,
-};
+use haulout_api::{ExternalRemediationRequest, GPUReset, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode};
 use haulout_controller::{Query, Response, Workloads};
+use haulout_k8s::client::Error;
 use haulout_k8s::pod;
+use haulout_k8s::watch::{Update, Watched, on_node};
 use haulout_planner::RequestKind;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 
 use super::Exchange;
-use crate::client::Error;
-use crate::watch::{Update, Watched};
-use crate::workloads::on_node;
 
 type Found = (Vec<Update>, Option<Workloads>);
 

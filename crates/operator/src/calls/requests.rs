@@ -1,13 +1,13 @@
 //! Creating, updating and withdrawing the resources that ask for a drain, a repair, a hold or a validation.
 
-use haulout_k8s::ask::AskObject;
-use haulout_k8s::request::RequestObject;
-use haulout_api::{
-    ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys,
-};
+use haulout_api::{ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys};
 use haulout_controller::{Error, ErrorKind, Response};
 use haulout_health::HealthEvent;
 use haulout_health::text::one_line;
+use haulout_k8s::ask::AskObject;
+use haulout_k8s::client::{CAUSE_LIMIT, CONFLICT, NOT_FOUND, Outcome};
+use haulout_k8s::request::RequestObject;
+use haulout_k8s::watch::Watched;
 use haulout_planner::{
     Ask, AskPhase, ClaimId, Node, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource,
 };
@@ -19,9 +19,7 @@ use tokio::sync::Mutex;
 use tracing::{info, warn};
 
 use super::{Call, Exchange, only};
-use crate::client::{CAUSE_LIMIT, CONFLICT, NOT_FOUND, Outcome};
 use crate::delegates;
-use crate::watch::Watched;
 
 const CREATE: &str = "create a request";
 

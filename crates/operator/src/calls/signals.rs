@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use haulout_health::text::one_line;
 use haulout_controller::{Error, ErrorKind, Response};
+use haulout_health::text::one_line;
+use haulout_k8s::client::CAUSE_LIMIT;
 use haulout_providers::{Error as ProviderError, Machine, Provider, Signal};
 use tracing::{info, warn};
 
 use super::Exchange;
-use crate::client::CAUSE_LIMIT;
 
 fn signal(terminate: bool) -> Signal {
     if terminate { Signal::Terminate } else { Signal::Reboot }
@@ -28,7 +28,9 @@ impl Exchange {
         let snapshot = &self.call.snapshot;
         let settings =
             snapshot.policy.as_ref().and_then(|it| it.spec.faults.repair.provider.clone()).unwrap_or_default();
-        Ok((self.providers.get(&settings).await?, snapshot.machine.clone()))
+        let (provider_id, system_uuid) = (snapshot.provider_id.clone(), snapshot.system_uuid.clone());
+        let machine = Machine { node: self.call.decision.node.clone(), provider_id, system_uuid };
+        Ok((self.providers.get(&settings).await?, machine))
     }
 
     pub(super) async fn send_signal(&self, run: &str, terminate: bool) -> Result<Response, Error> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use haulout_proto::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, DeleteParams, PostParams};

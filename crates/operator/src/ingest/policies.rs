@@ -9,7 +9,7 @@ use haulout_api::fleet_policy::{MonitorStatus, Monitors};
 use haulout_health::Dedup;
 use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_k8s::governing;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher;

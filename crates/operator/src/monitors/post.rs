@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::ingest::{Desk, Error, Signed};
 use futures::{StreamExt, stream};
 use haulout_health::HealthEvent;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::ingest::{Desk, Error, Signed};
 use crate::monitors::board::Board;
 use crate::monitors::decide;
 use crate::monitors::follow::sleep_until_some;

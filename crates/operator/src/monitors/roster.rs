@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::ingest::{Desk, Prepared};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::runtime::watcher::Config;
 use tokio::sync::watch;
 
+use crate::ingest::{Desk, Prepared};
 use crate::monitors::board::{Board, Member, Roster};
 use crate::monitors::follow::{Follower, Seen};
 use crate::monitors::{cloud, labels};

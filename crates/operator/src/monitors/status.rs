@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::ingest::Desk;
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::MonitorStatus;
 use haulout_health::Sight;
@@ -12,6 +11,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::ingest::Desk;
 use crate::monitors::board::{Board, Finding, Outlook, Roster};
 use crate::monitors::follow::sleep_until_some;
 

@@ -1,7 +1,8 @@
 //! Bounds the work of one evaluation, which the library does not. `prepare` puts the calls into each expression.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cel::common::types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelString};

@@ -10,10 +10,11 @@ mod violation;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
+use haulout_planner::Sight;
+
 pub use self::rest::at_rest;
 pub use self::terms::{Consent, Terms};
 pub use self::violation::Violation;
-use haulout_planner::Sight;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Actor {

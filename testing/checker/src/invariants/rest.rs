@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Violation;
 use haulout_planner::{Advice, ClaimId, Done, External, Facts, Mode, Node, Queued, Reason, Request, Status};
+
+use super::Violation;
 
 type Reasons = BTreeMap<ClaimId, Reason>;
 

@@ -1,8 +1,7 @@
 //! What people have set, and monitors have said, about a node. It is read as the manual words it.
 
-use jiff::Timestamp;
-
 use haulout_planner::{ClaimId, DrainMode, DrainWish, Facts, HoldWish, Sight, Wish};
+use jiff::Timestamp;
 
 /// What the settings, or a person, allow a drain to end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,7 +8,6 @@ use haulout_planner::*;
 use jiff::SignedDuration;
 
 use super::host::{Power, workloads};
-
 use super::{Mishap, Outcome, World};
 use crate::specs;
 

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::ui::browser::{Browser, key::*};
+use crate::ui::browser::Browser;
+use crate::ui::browser::key::*;
 use crate::ui::fleets;
 use crate::ui::site::Site;
 

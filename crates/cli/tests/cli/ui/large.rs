@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use haulout_cli::view::{FleetView, State};
 use serde_json::json;
 
-use crate::ui::browser::{Browser, key::*};
+use crate::ui::browser::Browser;
+use crate::ui::browser::key::*;
 use crate::ui::fleets;
 use crate::ui::keyboard::{CURSOR, after};
 use crate::ui::site::Site;

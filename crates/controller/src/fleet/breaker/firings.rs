@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
-
 use haulout_planner::{Facts, Fault, LONGEST_BREAKER_WINDOW, Mode, PastIncident, Plan};
+use jiff::{SignedDuration, Timestamp};
 
 const SWEEP_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 

@@ -35,7 +35,8 @@ macro_rules! get {
     }};
 }
 
-pub(super) use {get, status};
+pub(super) use get;
+pub(super) use status;
 
 /// All zeros. Only for NVML's own types.
 pub(super) fn blank<T: Copy>() -> T {

@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::SystemTime;
 
-use crate::context::Host;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
+use crate::context::Host;
 use crate::kernel_log::Address;
 
 pub(super) struct Hardware {

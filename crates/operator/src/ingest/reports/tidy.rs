@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::NodeReport;
 use haulout_health::Monitor;
-use haulout_k8s::watching::Retrying;
+use haulout_k8s::watch::Retrying;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};

@@ -7,7 +7,6 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ingest::{Failure, Session};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use haulout_health::Sight;
@@ -23,6 +22,7 @@ use tokio::time::Instant;
 
 use self::rules::{Changes, Operand};
 pub use self::rules::{Facts, Rules};
+use crate::ingest::{Failure, Session};
 use crate::monitors::board::{Board, Source};
 use crate::monitors::follow::{Follower, Seen, sleep_until_some};
 

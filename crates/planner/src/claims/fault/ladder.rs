@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::view::View;
 use crate::{
-    Attempt, Episode, Fault, Means, Mode, NO_ACTION, Outcome, PastRepair, Reason, Remedy, Repairer, RequestKind, Trial,
+    Attempt, Episode, External, Fault, Means, Mode, NO_ACTION, OPT_OUT_LABELS, Outcome, PastRepair, Person, Reason,
+    Remedy, Repairer, RequestKind, Trial,
 };
-use crate::{External, OPT_OUT_LABELS, Person};
 
 /// After this many repaired incidents have ended in an uncordon, uncordons no longer wipe the slate. Without the
 /// admission policy, a controller that uncordons at every boot would otherwise have the node rebooted for ever.

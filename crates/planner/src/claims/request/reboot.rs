@@ -1,7 +1,6 @@
 //! A reboot by a pod on the node.
 
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
-
 use crate::needs::{Builder, Job};
 use crate::view::Progress;
 use crate::{External, Reason, RequestProgress, Run, Setback, Task, Working};

@@ -3,11 +3,12 @@
 use jiff::SignedDuration;
 
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
-use crate::needs::{Builder, Job};
-use crate::needs::{ClaimState, Needs};
+use crate::needs::{Builder, ClaimState, Job, Needs};
 use crate::view::{Progress, View};
-use crate::{Blocker, ClaimId, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Workload};
-use crate::{External, Working, after};
+use crate::{
+    Blocker, ClaimId, External, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Working,
+    Workload, after,
+};
 
 /// Each service's name in its `nvidia.com/gpu.deploy.*` node label, and the `app` label of its pods.
 const SERVICES: [(&str, &str); 9] = [

@@ -7,8 +7,10 @@ use jiff::SignedDuration;
 
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
 use crate::needs::{Builder, Job};
-use crate::{Answer, Effect, Failure, Means, Reason, RequestKind, RequestProgress, Run, Setback, Signal, Task};
-use crate::{External, Working, after};
+use crate::{
+    Answer, Effect, External, Failure, Means, Reason, RequestKind, RequestProgress, Run, Setback, Signal, Task,
+    Working, after,
+};
 
 const TRIES: u32 = 3;
 const RETRY: SignedDuration = SignedDuration::from_secs(5);

@@ -1,9 +1,8 @@
 //! Folding the results of a rollout's pods into its package state.
 
 use super::lifecycle::{Host, Next};
-use crate::after;
 use crate::view::{Progress, View};
-use crate::{Failure, PackageId, Rollout, Run, Stage, State, Task};
+use crate::{Failure, PackageId, Rollout, Run, Stage, State, Task, after};
 
 /// Whether the package state still says what starting `run` made it say. If not, a person has edited it.
 fn matches_entries(run: &Run, host: &Host) -> bool {

@@ -6,8 +6,6 @@ use haulout_planner::*;
 use super::World;
 
 impl World {
-    
-
     /// Every `Incident`, open or closed.
     pub fn incidents(&self) -> Vec<&PastIncident> {
         self.cluster.names().filter_map(|node| self.cluster.objects(node)).flat_map(|it| it.history.values()).collect()

@@ -1,5 +1,14 @@
 //! Watches. Each object is cut down to a small [`Fact`] as it arrives.
 
+mod digest;
+mod feeds;
+mod pacer;
+mod pruning;
+mod retry;
+mod rivals;
+pub mod survey;
+mod workloads;
+
 use std::fmt::Debug;
 
 use futures::StreamExt;
@@ -13,15 +22,6 @@ use haulout_api::{
 };
 use haulout_controller::{Key, Kind, Object, Owner, Version};
 use haulout_planner::{Group, Node, RequestKind};
-use haulout_k8s::ask::AskObject;
-use haulout_k8s::fleet_policy::StoredBreaker;
-use haulout_k8s::incident::IncidentExt;
-use haulout_k8s::node::{self, Surface};
-use haulout_k8s::pod;
-use haulout_k8s::request::RequestObject;
-use haulout_k8s::rollout::RolloutObject;
-use haulout_k8s::watching::Retrying;
-use haulout_k8s::work_pod::StoredConfig;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -31,9 +31,21 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
+use self::digest::Digest;
+pub use self::feeds::{Feed, Feeds};
+pub use self::pacer::Pacer;
+pub use self::retry::*;
+use self::rivals::vetted;
+pub use self::workloads::{WorkloadWatches, on_node};
+use crate::ask::AskObject;
 use crate::client::Reader;
-use crate::digest::Digest;
-use crate::rivals::vetted;
+use crate::fleet_policy::StoredBreaker;
+use crate::incident::IncidentExt;
+use crate::node::{self, Surface};
+use crate::pod;
+use crate::request::RequestObject;
+use crate::rollout::RolloutObject;
+use crate::work_pod::StoredConfig;
 
 /// Small pages keep the peak of memory low during a list.
 pub const PAGE_SIZE: u32 = 100;

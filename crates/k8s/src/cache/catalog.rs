@@ -6,10 +6,11 @@ use std::sync::Arc;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_controller::{Fleet, Owner};
 use haulout_planner::{Group, RolloutKey};
-use haulout_k8s::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
-use haulout_k8s::work_pod::{StoredConfig, config_name};
 use jiff::Timestamp;
 use tracing::warn;
+
+use crate::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
+use crate::work_pod::{StoredConfig, config_name};
 
 #[derive(Default)]
 pub struct Catalog {

@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer};
 
-use crate::pruning::Prune::{self, Fields, Whole};
+use super::pruning::Prune::{self, Fields, Whole};
 use crate::watch::{Content, Watched};
 
 /// What the index keeps of a `K`. One that cannot be read is no error, or it would stop the watch on all the others.

@@ -8,8 +8,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_controller::Fleet;
 use haulout_planner::{PodSelector, Tenancy};
-use haulout_k8s::tenant::{Tenant, tenancies};
-use haulout_k8s::watching::Retrying;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};
@@ -18,8 +16,9 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use crate::client::Cluster;
-use crate::watch::PAGE_SIZE;
+use crate::client::Reader;
+use crate::tenant::{Tenant, tenancies};
+use crate::watch::{PAGE_SIZE, Retrying};
 
 /// The least time between two counts, each of which goes over every tenant.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -32,7 +31,7 @@ pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 type Tenancies = BTreeMap<String, Tenancy>;
 
 pub struct Survey {
-    cluster: Cluster,
+    cluster: Reader,
     running: Option<(AbortOnDropHandle<()>, watch::Receiver<Tenancies>)>,
     /// The selectors that the running watch tries on each pod.
     selectors: Vec<Arc<PodSelector>>,
@@ -42,7 +41,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(cluster: Cluster) -> Self {
+    pub fn new(cluster: Reader) -> Self {
         Self { cluster, running: None, selectors: Vec::new(), told: Tenancies::new(), stops_at: None }
     }
 
@@ -107,7 +106,7 @@ pub fn selectors(fleet: &Fleet) -> Vec<Arc<PodSelector>> {
     fleet.config().protecting_selectors().into_iter().cloned().map(Arc::new).collect()
 }
 
-async fn follow(cluster: Cluster, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Tenancies>) {
+async fn follow(cluster: Reader, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Tenancies>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE).fields(UNFINISHED);
     let mut events = watcher::watcher(cluster.all::<Pod>(), config).retrying("pods".into());
     let mut tenants = HashMap::<String, Tenant>::new();
@@ -126,8 +125,7 @@ async fn follow(cluster: Cluster, selectors: Vec<Arc<PodSelector>>, found: watch
             Ok(Event::Init) => (tenants, is_listed) = (HashMap::new(), false),
             Ok(Event::InitDone) => (is_listed, has_news) = (true, true),
             Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
-                let (uid, tenant) =
-                    (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.pods.namespace, &selectors));
+                let (uid, tenant) = (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.namespace, &selectors));
                 has_news |= tenants.remove(&uid) != tenant;
                 tenants.extend(tenant.map(|tenant| (uid, tenant)));
             }

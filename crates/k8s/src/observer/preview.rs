@@ -7,20 +7,20 @@ use haulout_api::FleetPolicy;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
 use haulout_controller::{Cache, Fleet, Key, Kind};
 use haulout_planner::{Group, PodId, Workload};
-use haulout_k8s::deployment_policy::DeploymentPolicyExt;
-use haulout_k8s::fleet_policy::FleetPolicyExt;
-use haulout_k8s::listing::list_each;
-use haulout_k8s::pod::{node_of, to_workload};
-use haulout_k8s::rollout::RolloutObject;
-use haulout_k8s::tenant::{Tenant, tenancies};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::Observer;
-use crate::survey::{self, UNFINISHED};
+use crate::deployment_policy::DeploymentPolicyExt;
+use crate::fleet_policy::FleetPolicyExt;
+use crate::listing::list_each;
+use crate::pod::{node_of, to_workload};
+use crate::rollout::RolloutObject;
+use crate::tenant::{Tenant, tenancies};
 use crate::watch::Fact;
+use crate::watch::survey::{self, UNFINISHED};
 
 /// An object as it would be stored, but for its generation.
 #[derive(Clone, Debug)]

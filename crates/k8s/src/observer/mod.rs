@@ -12,19 +12,18 @@ use haulout_api::FleetPolicy;
 use haulout_controller::{Fleet, Kind, Owner};
 use haulout_health::Health;
 use haulout_planner::Breaker;
-use haulout_k8s::node::{Reports, Surface};
-use haulout_k8s::rollout::RolloutObject;
 use jiff::Timestamp;
 use kube::core::Status;
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 
 pub use self::preview::Proposal;
-use crate::Charter;
 use crate::cache::{Index, ObjectCache};
 use crate::client::{NOT_FOUND, Reader};
-use crate::watch::{self, Change, Event, Failure};
-use crate::workloads::WorkloadWatches;
+use crate::leadership::Charter;
+use crate::node::{Reports, Surface};
+use crate::rollout::RolloutObject;
+use crate::watch::{self, Change, Event, Failure, WorkloadWatches};
 
 /// The most nodes whose pods are watched.
 const WATCHED_DRAINS: usize = 100;

@@ -11,12 +11,16 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use crate::leader::{LEASE, holder};
+pub const LEASE: &str = "haulout";
 
 /// The key's last part is the format's version.
 const KEY: &str = "haulout.dev/charter.v1";
 /// How far an onlooker's clock may be ahead of the leader's.
 const SKEW: SignedDuration = SignedDuration::from_secs(30);
+
+pub fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,7 +32,7 @@ pub struct Charter {
 }
 
 impl Charter {
-    pub(crate) fn sign(&self, lease: &mut Lease) {
+    pub fn sign(&self, lease: &mut Lease) {
         lease.annotations_mut().insert(KEY.to_owned(), serde_json::json!(self).to_string());
     }
 }

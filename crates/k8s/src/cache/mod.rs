@@ -1,22 +1,24 @@
 //! The objects of which the planner reads only a part, or only what they come to together.
 
+mod catalog;
+mod pools;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::FleetPolicy;
-use haulout_k8s::fleet_policy::CompiledPolicy;
-use haulout_k8s::node::{self, Assessment, NodePatch, Reports, Surface};
-use haulout_k8s::rollout::RolloutObject;
 use haulout_controller::{Cache, Decision, Fleet, Key, Kind, Owner};
 use haulout_health::{Fault, Health};
 use haulout_planner::{ClaimId, Config, Node, RolloutKey, Shared};
-use haulout_providers::Machine;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use tracing::warn;
 
-use crate::catalog::Catalog;
-use crate::pools::Pools;
+pub use self::catalog::Catalog;
+pub use self::pools::Pools;
+use crate::fleet_policy::CompiledPolicy;
+use crate::node::{self, Assessment, NodePatch, Reports, Surface};
+use crate::rollout::RolloutObject;
 use crate::watch::Fact;
 
 pub type Index = haulout_controller::Index<ObjectCache>;
@@ -45,7 +47,8 @@ pub struct Snapshot {
     pub policy: Option<Arc<CompiledPolicy>>,
     pub health: Option<Shared<Health>>,
     pub rollouts: BTreeMap<ClaimId, Arc<RolloutObject>>,
-    pub machine: Machine,
+    pub provider_id: String,
+    pub system_uuid: String,
     /// Another Node with this one's provider ID.
     pub twin: Option<String>,
 }
@@ -111,7 +114,8 @@ impl Cache for ObjectCache {
             policy: facts.node.as_ref().and_then(|node| self.policy_of(node, &facts.config)).cloned(),
             health: health.cloned(),
             rollouts: rollouts.collect(),
-            machine: Machine { node: name.clone(), provider_id, system_uuid },
+            provider_id,
+            system_uuid,
             twin: self.twin_of(name).cloned(),
         }
     }

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use haulout_controller::Workloads;
-use haulout_k8s::pod::to_workload;
-use haulout_k8s::watching::Retrying;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
-
 use tracing::warn;
 
+use super::feeds::{Feed, Feeds};
 use crate::client::{REQUEST_TIMEOUT, Reader};
-use crate::feeds::{Feed, Feeds};
+use crate::pod::to_workload;
+use crate::watch::Retrying;
 
 /// How many nodes' pods are being listed at once, at the start of their watches.
 const LISTS: usize = 16;
