@@ -4,7 +4,7 @@ mod budgets;
 mod jobs;
 mod ordering;
 mod people;
-mod proof;
+mod validation;
 
 use anyhow::Result;
 use haulout_sandbox::manifests::{self, object, package, rebooting_package};

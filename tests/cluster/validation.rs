@@ -154,7 +154,7 @@ async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     let glob = json!({"configMap": {"a.txt": ""}, "configInterrupts": {"*.conf": {"type": "noop"}}});
     let beyond_cel = [
         ("cycle", json!({"packages": {"aa": needing("bb"), "bb": needing("aa")}}), "cycle among aa, bb; remove"),
-        ("glob", tuning(glob), "matches no configMap key; mend or remove it"),
+        ("glob", tuning(glob), "matches no configMap key; fix or remove it"),
         ("limit", resources(json!(2), json!("1500m")), "cpuLimit is below cpuRequest; raise it"),
     ];
     for (name, spec, message) in beyond_cel {

@@ -11,5 +11,5 @@ fn a_lease_and_its_charter_open_whole() {
     let found = Leadership::read(&lease, "2026-12-01T10:00:01Z".parse().unwrap());
     assert_eq!(found.leader.as_deref(), Some("haulout-operator-0"));
     let stored: Value = serde_json::from_str(&lease.annotations()["haulout.dev/charter.v1"]).unwrap();
-    assert_eq!(json!(found.charter), stored);
+    assert_eq!(json!(found.published), stored);
 }

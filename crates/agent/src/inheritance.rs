@@ -57,7 +57,7 @@ impl Inheritance {
             ledger.adopt(Health::clone(&published.health), now);
         }
         taken.unwrap_or_else(|cause| {
-            tracing::warn!("cannot take over the Node's quarantine; mend or remove its annotation: {cause}");
+            tracing::warn!("cannot take over the Node's quarantine; fix or remove its annotation: {cause}");
             String::new()
         })
     }

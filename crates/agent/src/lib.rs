@@ -213,7 +213,7 @@ impl Agent {
 
         let outcome = tokio::select! {
             served = service.serve(&socket, shutdown.cancelled()) => served.context("the health event socket failed"),
-            served = metrics.serve(http, store.clone(), surroundings.sights.subscribe(), surroundings.hung.subscribe()) => served.context("the HTTP endpoints failed"),
+            served = metrics.serve(http, store.clone(), surroundings.statuses.subscribe(), surroundings.hung.subscribe()) => served.context("the HTTP endpoints failed"),
             () = background => Err(anyhow::anyhow!("a watch on the API server, or the store, has ended")),
             ended = &mut writer => anyhow::bail!("the store stopped: {ended:?}"),
             () = grace_ends => Ok(()),

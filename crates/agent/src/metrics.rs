@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use haulout_health::{Sight, Vision};
+use haulout_health::{MonitorState, MonitorStatus};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -21,8 +21,8 @@ use crate::store::Store;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Sights = watch::Receiver<BTreeMap<String, Sight>>;
-type Shared = State<(Metrics, Store, Sights)>;
+type Statuses = watch::Receiver<BTreeMap<String, MonitorStatus>>;
+type Shared = State<(Metrics, Store, Statuses)>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -40,7 +40,7 @@ impl Metrics {
         self,
         listener: TcpListener,
         store: Store,
-        sights: Sights,
+        statuses: Statuses,
         hung: tokio::sync::watch::Receiver<std::collections::BTreeSet<haulout_health::Monitor>>,
     ) -> io::Result<()> {
         let is_alive = async move || match hung.borrow().first() {
@@ -51,7 +51,7 @@ impl Metrics {
             .route("/healthz", get(is_alive))
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
-            .with_state((self, store, sights));
+            .with_state((self, store, statuses));
         haulout_proto::probes::serve(listener, routes).await
     }
 }
@@ -65,7 +65,7 @@ async fn ready(State((_, store, _)): Shared) -> (StatusCode, String) {
     }
 }
 
-async fn scrape(State((metrics, store, sights)): Shared) -> Result<impl IntoResponse, StatusCode> {
+async fn scrape(State((metrics, store, statuses)): Shared) -> Result<impl IntoResponse, StatusCode> {
     let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
     let mut registry = Registry::default();
     registry.register("platform_connector_health_events_received", "Health events received", metrics.received);
@@ -77,19 +77,19 @@ async fn scrape(State((metrics, store, sights)): Shared) -> Result<impl IntoResp
     ours.register("node_health_current", "1 if the NodeHealth was up to date at the last look", metrics.published);
     ours.register("journal_events_dropped", "Events that left the journal for its size or their age", metrics.dropped);
     ours.register("export_backlog_bytes", "How much of the journal a sink has yet to take", metrics.backlog);
-    ours.register("monitor_state", "1 for the state that a built-in monitor is in", states(&sights.borrow()));
+    ours.register("monitor_state", "1 for the state that a built-in monitor is in", states(&statuses.borrow()));
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
 }
 
-fn states(sights: &BTreeMap<String, Sight>) -> Family<[(&'static str, String); 2], Gauge> {
+fn states(statuses: &BTreeMap<String, MonitorStatus>) -> Family<[(&'static str, String); 2], Gauge> {
     let family = Family::<_, Gauge>::default();
-    for (monitor, sight) in sights {
-        for state in [Vision::Watching, Vision::Blind, Vision::Absent, Vision::Off] {
+    for (monitor, status) in statuses {
+        for state in [MonitorState::Watching, MonitorState::Blind, MonitorState::Absent, MonitorState::Off] {
             let labels = [("monitor", monitor.clone()), ("state", format!("{state:?}"))];
-            family.get_or_create(&labels).set((state == sight.state).into());
+            family.get_or_create(&labels).set((state == status.state).into());
         }
     }
     family

@@ -1,6 +1,6 @@
 //! Runs the built-in monitors as the node's policy sets them.
 
-mod desk;
+mod context;
 #[cfg(test)]
 mod tests;
 mod watchdog;
@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{MonitorMode, Monitors};
-use haulout_health::{Ledger, Monitor, Sight};
-use haulout_monitors::context::{Desk, Host};
+use haulout_health::{Ledger, Monitor, MonitorStatus};
+use haulout_monitors::context::{Host, MonitorContext};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::desk::AgentDesk;
+use self::context::AgentContext;
 use crate::boot::Boot;
 use crate::store::Store;
 use crate::surroundings::{SETTINGS, Surroundings};
@@ -37,7 +37,7 @@ impl Supervisor {
     /// Ends only with the store.
     pub async fn run(self) {
         self.await_settings().await;
-        let watch_gpus = |desk, settings| haulout_monitors::gpu::watch(desk, settings, (*self.gpu).clone());
+        let watch_gpus = |context, settings| haulout_monitors::gpu::watch(context, settings, (*self.gpu).clone());
         tokio::select! {
             () = self.keep(Monitor::KernelLog, |it| it.kernel_log, haulout_monitors::kernel_log::watch) => {}
             () = self.keep(Monitor::Gpu, |it| it.gpu, watch_gpus) => {}
@@ -55,8 +55,9 @@ impl Supervisor {
         });
         if timeout(QUIET_WAIT, &mut settled).await.is_err() {
             for monitor in [Monitor::KernelLog, Monitor::Gpu, Monitor::Nic] {
-                let desk = AgentDesk::new(monitor, self);
-                desk.see_nothing("it waits to learn its FleetPolicy; see that the agent can read those and its Node");
+                let context = AgentContext::new(monitor, self);
+                context
+                    .see_nothing("it waits to learn its FleetPolicy; see that the agent can read those and its Node");
             }
             settled.await;
         }
@@ -67,9 +68,9 @@ impl Supervisor {
         &self,
         monitor: Monitor,
         pick: fn(Monitors) -> S,
-        watch: impl Fn(AgentDesk, S) -> F,
+        watch: impl Fn(AgentContext, S) -> F,
     ) {
-        let desk = AgentDesk::new(monitor, self);
+        let context = AgentContext::new(monitor, self);
         let read = |ledger: &Ledger| {
             let all: Monitors = ledger.notes(SETTINGS).unwrap_or_default();
             (all.mode(monitor) != MonitorMode::Off).then(|| pick(all))
@@ -84,11 +85,11 @@ impl Supervisor {
             // A task of its own, so that neither a busy monitor nor its panic takes the others along.
             let mut task = tokio::task::JoinSet::new();
             match settings.clone() {
-                Some(settings) => drop(task.spawn(watch(desk.clone(), settings))),
+                Some(settings) => drop(task.spawn(watch(context.clone(), settings))),
                 None => {
-                    self.retire(&desk).await;
+                    self.retire(&context).await;
                     if monitor == Monitor::Gpu {
-                        task.spawn(haulout_monitors::gpu::describe(desk.clone(), (*self.gpu).clone()));
+                        task.spawn(haulout_monitors::gpu::describe(context.clone(), (*self.gpu).clone()));
                     }
                 }
             }
@@ -96,11 +97,11 @@ impl Supervisor {
             let respawn_is_due = async {
                 let ended = tokio::select! {
                     ended = task.join_next() => ended,
-                    () = watchdog::watch(&desk, longest_silence), if settings.is_some() => None,
+                    () = watchdog::watch(&context, longest_silence), if settings.is_some() => None,
                 };
                 let Some(Err(error)) = ended else { return std::future::pending::<()>().await };
                 if settings.is_some() {
-                    desk.see_nothing(&format!("it failed ({error}) and will be started again; report this"));
+                    context.see_nothing(&format!("it failed ({error}) and will be started again; report this"));
                 }
                 if began.elapsed() > LAST_RESPAWN {
                     delay = FIRST_RESPAWN;
@@ -119,9 +120,9 @@ impl Supervisor {
     }
 
     /// Turning a monitor off says nothing about its faults. Those that a reboot can cure still end with one.
-    async fn retire(&self, desk: &AgentDesk) {
-        desk.see(Sight::OFF);
-        let monitor = desk.monitor;
+    async fn retire(&self, context: &AgentContext) {
+        context.see(MonitorStatus::OFF);
+        let monitor = context.monitor;
         let close = move |ledger: &mut Ledger, boot_id: &str, _| close_earlier_boots(ledger, monitor, boot_id);
         // The store reports a failing disk, and the next start tries again.
         let _ = self.store.edit(close).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use haulout_api::fleet_policy::{MonitorMode, Monitors};
 use haulout_api::keys::nvsentinel::{APPLIED_TAINTS, CORDON_PRE_EXISTING, IS_CORDONED};
-use haulout_health::{HealthEvent, Ledger, Monitor, Sight};
+use haulout_health::{HealthEvent, Ledger, Monitor, MonitorStatus};
 use haulout_k8s::QuarantineView;
 use haulout_monitors::context::Host;
 use haulout_monitors::patterns::{Analyzer, Gpu, Memory, Moment};
@@ -37,7 +37,7 @@ impl Facts {
 /// The store's side. It only spares each commit the reading of the ledger's notes.
 #[derive(Default)]
 pub(crate) struct Patterns {
-    analyzer: Option<(Monitors, Result<Analyzer, Sight>)>,
+    analyzer: Option<(Monitors, Result<Analyzer, MonitorStatus>)>,
     /// What the last commit stored.
     stored: Option<Memory>,
 }
@@ -76,11 +76,12 @@ impl Patterns {
 }
 
 /// The rules, or why there are none.
-fn analyzer(settings: Monitors) -> Result<Analyzer, Sight> {
+fn analyzer(settings: Monitors) -> Result<Analyzer, MonitorStatus> {
     if settings.mode(Monitor::Patterns) == MonitorMode::Off {
-        return Err(Sight::OFF);
+        return Err(MonitorStatus::OFF);
     }
-    Analyzer::new(settings).map_err(|error| Sight::blind(&format!("the FleetPolicy's monitors.patterns.{error}"), []))
+    Analyzer::new(settings)
+        .map_err(|error| MonitorStatus::blind(&format!("the FleetPolicy's monitors.patterns.{error}"), []))
 }
 
 /// The ids of the faults for which the node is out. `None` if that cannot be told, as under NVSentinel's quarantine.
@@ -107,7 +108,7 @@ pub(crate) async fn review(store: &Store, surroundings: &Surroundings, boot: &Bo
         if matches!(store.edit(|_, _, _| ()).await, Err(Error::Closed)) {
             return;
         }
-        surroundings.see(Monitor::Patterns, analyzer(settings.clone()).err().unwrap_or(Sight::WATCHING));
+        surroundings.see(Monitor::Patterns, analyzer(settings.clone()).err().unwrap_or(MonitorStatus::WATCHING));
         tokio::select! {
             _ = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() } => {}
             _ = facts.changed() => {}

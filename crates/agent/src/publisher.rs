@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::StreamExt;
 use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
-use haulout_health::{Ledger, Sight};
+use haulout_health::{Ledger, MonitorStatus};
 use haulout_k8s::QuarantineView;
 use haulout_k8s::watch::Retrying;
 use k8s_openapi::api::core::v1::Node;
@@ -28,7 +28,7 @@ const LAST_RETRY: Duration = Duration::from_secs(10);
 /// The least time between writes that concern no fatal fault. A crashing job can raise a distinct Xid on every SM.
 const MINOR_WRITE_GAP: Duration = Duration::from_secs(1);
 
-/// A `NodeHealth` that we cannot parse must not stop the watch that lets us mend it.
+/// A `NodeHealth` that we cannot parse must not stop the watch that lets us fix it.
 type Stored = DeserializeGuard<NodeHealth>;
 
 pub(crate) struct Publisher {
@@ -73,7 +73,7 @@ impl Publisher {
             watch_object(Api::<Stored>::all(self.client.clone()), &self.node).retrying("the NodeHealth".into());
         let mut commits = self.store.subscribe();
         let mut elsewhere = self.surroundings.report.subscribe();
-        let mut sights = self.surroundings.sights.subscribe();
+        let mut statuses = self.surroundings.statuses.subscribe();
         let mut due = None;
         // The delay that led to `due`, while attempts are failing.
         let mut backoff = None;
@@ -97,7 +97,7 @@ impl Publisher {
                 }
                 Ok(()) = commits.changed() => false,
                 Ok(()) = elsewhere.changed() => false,
-                Ok(()) = sights.changed() => false,
+                Ok(()) = statuses.changed() => false,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => true,
             };
             // A storm of events must not become a storm of retries.
@@ -163,7 +163,7 @@ impl Publisher {
         // word from another boot would pass for evidence that the node is well.
         let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == self.boot.id());
         let mut monitors = of_this_boot.map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
-        monitors.extend(self.surroundings.sights.borrow().clone());
+        monitors.extend(self.surroundings.statuses.borrow().clone());
         let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited, monitors };
         Ok(NodeHealth::for_node(&self.node, spec))
     }
@@ -230,5 +230,8 @@ fn is_current(stored: &NodeHealth, wanted: &NodeHealth) -> bool {
 fn is_minor(stored: &NodeHealthSpec, wanted: &NodeHealthSpec) -> bool {
     (&stored.node_uid, &stored.boot_id, &stored.inherited) == (&wanted.node_uid, &wanted.boot_id, &wanted.inherited)
         && stored.health.fatal().eq(wanted.health.fatal())
-        && stored.monitors.iter().all(|(name, was)| *was != Sight::WATCHING || wanted.monitors.get(name) == Some(was))
+        && stored
+            .monitors
+            .iter()
+            .all(|(name, was)| *was != MonitorStatus::WATCHING || wanted.monitors.get(name) == Some(was))
 }

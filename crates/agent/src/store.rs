@@ -216,7 +216,7 @@ impl Writer {
             return Ok(());
         }
         if let Err(error) = self.dir.save(&ledger) {
-            let failure = format!("cannot write to {}: {error}; free or mend that disk", self.dir.path().display());
+            let failure = format!("cannot write to {}: {error}; free or fix that disk", self.dir.path().display());
             if before.failure.is_none() {
                 tracing::error!("not acknowledging health events: {failure}");
             }
@@ -241,7 +241,7 @@ impl Writer {
         let failure = self.journal.append(&entries, now.into()).err().map(|error| {
             // What is sent again must not pass for a repeat of what was never kept.
             self.repeats = Repeats::default();
-            format!("cannot write to {}: {error}; free or mend that disk", self.journal.folder().display())
+            format!("cannot write to {}: {error}; free or fix that disk", self.journal.folder().display())
         });
         if failure != before.journal_failure {
             failure.iter().for_each(|failure| tracing::error!("not acknowledging health events: {failure}"));

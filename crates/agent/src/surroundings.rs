@@ -10,7 +10,7 @@ use futures::StreamExt;
 use haulout_api::fleet_policy::Monitors;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
-use haulout_health::{Dedup, Ledger, Monitor, Sight, Vision};
+use haulout_health::{Dedup, Ledger, Monitor, MonitorState, MonitorStatus};
 use haulout_k8s::governing::{self, Policies};
 use haulout_k8s::watch::Retrying;
 use haulout_proto::directory::{CONFIG_MAP, Directory};
@@ -50,26 +50,28 @@ pub(crate) struct Surroundings {
     /// The API server has answered that it will not list the FleetPolicies, so there is no use in waiting for them.
     pub are_policies_refused: watch::Sender<bool>,
     /// What the built-in monitors say of themselves.
-    pub sights: watch::Sender<BTreeMap<String, Sight>>,
+    pub statuses: watch::Sender<BTreeMap<String, MonitorStatus>>,
     /// Those that have been silent for too long.
     pub hung: watch::Sender<BTreeSet<Monitor>>,
 }
 
 impl Surroundings {
     /// Publishes whether a monitor can see, and logs each change.
-    pub fn see(&self, monitor: Monitor, sight: Sight) {
+    pub fn see(&self, monitor: Monitor, status: MonitorStatus) {
         let name = monitor.to_string();
-        self.sights.send_if_modified(|sights| {
-            if sights.get(&name) == Some(&sight) {
+        self.statuses.send_if_modified(|statuses| {
+            if statuses.get(&name) == Some(&status) {
                 return false;
             }
-            match sight.state {
-                Vision::Blind if sight.paused => tracing::info!(monitor = name, "a monitor pauses: {}", sight.reason),
-                Vision::Blind => tracing::warn!(monitor = name, "a monitor is blind: {}", sight.reason),
-                Vision::Absent => tracing::info!(monitor = name, "a monitor is off: {}", sight.reason),
+            match status.state {
+                MonitorState::Blind if status.paused => {
+                    tracing::info!(monitor = name, "a monitor pauses: {}", status.reason)
+                }
+                MonitorState::Blind => tracing::warn!(monitor = name, "a monitor is blind: {}", status.reason),
+                MonitorState::Absent => tracing::info!(monitor = name, "a monitor is off: {}", status.reason),
                 state => tracing::info!(monitor = name, ?state, "a monitor's state changed"),
             }
-            sights.insert(name, sight);
+            statuses.insert(name, status);
             true
         });
     }

@@ -4,7 +4,7 @@ pub const RECORD: &str = "haulout.dev/record";
 /// The claims that have a node out, and the keys of the taints that we have put on it. The admission policy reads them.
 pub const HELD_BY: &str = "haulout.dev/held-by";
 pub const HELD_TAINTS: &str = "haulout.dev/held-taints";
-pub const STINTS: &str = "haulout.dev/rollouts";
+pub const ROLLOUT_HISTORY: &str = "haulout.dev/rollouts";
 pub const RESUME: &str = "haulout.dev/resume";
 /// Lists the only rollouts to resume, with commas between.
 pub const RESUME_ROLLOUTS: &str = "haulout.dev/resume-rollouts";

@@ -1,7 +1,6 @@
 //! Haulout's wire types: its custom resources with their schemas and defaults, and the keys that it shares with
 //! NodeWright and NVSentinel. `haulout-k8s` converts them to and from the planner's types.
 
-pub mod ask;
 pub mod deployment_policy;
 pub mod duration;
 pub mod fleet_policy;
@@ -14,8 +13,8 @@ pub mod request;
 pub mod rollout;
 mod selector;
 mod time;
+pub mod user_request;
 
-pub use ask::{NodeHold, ValidationRequest};
 pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
@@ -27,6 +26,7 @@ pub use node_health::NodeHealth;
 pub use node_report::NodeReport;
 pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use rollout::{NodeWright, Skyhook};
+pub use user_request::{NodeHold, ValidationRequest};
 
 /// Written where NodeWright writes its operator's version.
 pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));

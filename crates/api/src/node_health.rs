@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_health::{Health, Shared, Sight};
+use haulout_health::{Health, MonitorStatus, Shared};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -45,8 +45,8 @@ pub struct NodeHealthSpec {
     pub inherited: String,
     /// Whether each of the agent's own monitors can see, by its name in a FleetPolicy's monitors.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, Sight>")]
-    pub monitors: Shared<BTreeMap<String, Sight>>,
+    #[schemars(with = "BTreeMap<String, MonitorStatus>")]
+    pub monitors: Shared<BTreeMap<String, MonitorStatus>>,
 }
 
 impl NodeHealth {

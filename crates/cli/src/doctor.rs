@@ -1,4 +1,4 @@
-//! `haulout doctor`: what is wrong with the installation, and how to mend it.
+//! `haulout doctor`: what is wrong with the installation, and how to fix it.
 
 mod agents;
 mod crds;
@@ -121,7 +121,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
     let deployments = operator::deployments(&client).await;
     // An operator that has never led has left no Lease to be found by.
     let installed =
-        deployments.iter().flatten().map(|it| &it.namespace).find(|_| leadership.charter.version.is_empty());
+        deployments.iter().flatten().map(|it| &it.namespace).find(|_| leadership.published.version.is_empty());
     let namespace = connection.namespace.as_ref().or(installed).unwrap_or(&leadership.namespace).clone();
     let connection = Connection { namespace: Some(namespace.clone()), ..connection.clone() };
 
@@ -145,7 +145,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
         Ok(viewer) => checks.extend([
             Check::of("agents", agents::examine(viewer.observer(), pods, &namespace)),
             Check::of("monitors", fleet::blind_monitors(viewer.observer())),
-            Check::of("rivals", fleet::rivals(viewer.observer())),
+            Check::of("rivals", fleet::other_operators(viewer.observer())),
             Check::of("policies", fleet::policies(viewer.observer(), &viewer.view())),
             Check::of("mistakes", fleet::mistakes(viewer.observer())),
             Check::of("placement", guards::placement(&client, &namespace, viewer.observer()).await),
@@ -153,7 +153,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
         ]),
         Err(error) => {
             let severity = if is_explained { Severity::Skipped } else { Severity::Problem };
-            let remedy = "Mend that, and run this again to check the agents, monitors, rivals, policies and records";
+            let remedy = "Fix that, and run this again to check the agents, monitors, rivals, policies and records";
             checks.push(Check::of("fleet", [Finding::new(severity, format!("{error:#}"), remedy)]));
         }
     }
@@ -200,7 +200,7 @@ mod tests {
     fn five_thousand_nodes_with_two_causes_make_two_findings_and_a_short_screen() {
         let blind = (0..5000).map(|n| {
             let cause = if n < 3 { "no library\x1b[2J".to_owned() } else { format!("GPU {n} does not answer") };
-            Finding::problem(cause, "Mend it").about(format!("gpu-{n}"))
+            Finding::problem(cause, "Fix it").about(format!("gpu-{n}"))
         });
         let check = Check::of("monitors", blind);
         assert_eq!(check.findings.iter().map(|it| it.subjects.len()).collect::<Vec<_>>(), [4997, 3]);

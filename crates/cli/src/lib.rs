@@ -37,7 +37,7 @@ pub enum Command {
     Plan(plan::Options),
     #[command(flatten)]
     Action(actions::Command),
-    /// Find what is wrong with the installation, and say how to mend it.
+    /// Find what is wrong with the installation, and say how to fix it.
     Doctor(doctor::Options),
     /// Serve a live, read-only map of the fleet, for a browser on this machine.
     Ui(ui::Options),

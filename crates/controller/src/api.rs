@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use haulout_planner::{
-    Ask, AskPhase, ClaimId, Delegate, Effect, OpenIncident, Order, PodId, Request, RequestId, RequestKind,
-    RequestProgress, Resource, Run, Workload,
+    ClaimId, Delegate, Effect, OpenIncident, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress,
+    Resource, Run, UserRequest, UserRequestPhase, Workload,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -63,7 +63,7 @@ pub enum ApiRequest {
         evict_at: Option<Timestamp>,
     },
     CreateRepair {
-        order: Box<Order>,
+        order: Box<RepairOrder>,
         /// `None` if another controller carries it out.
         kind: Option<RequestKind>,
     },
@@ -94,10 +94,10 @@ pub enum ApiRequest {
         progress: RequestProgress,
     },
     /// Writes only over `known` too: a hold may have been extended.
-    UpdateAsk {
+    UpdateUserRequest {
         claim: ClaimId,
-        known: Box<Ask>,
-        phase: AskPhase,
+        known: Box<UserRequest>,
+        phase: UserRequestPhase,
         message: String,
     },
     PutIncident {
@@ -193,14 +193,17 @@ impl ApiRequest {
             Effect::RequestDrain { id, fault, pods } => Self::CreateDrain { id, fault, pods },
             Effect::DeleteDelegate { id, resource, name, uid } => Self::DeleteDelegate { id, resource, name, uid },
             Effect::SendSignal { run, terminate } => Self::SendSignal { run, terminate },
-            Effect::AskProvider { run, terminate, request_id } => Self::PollSignal { run, terminate, request_id },
+            Effect::PollProvider { run, terminate, request_id } => Self::PollSignal { run, terminate, request_id },
             Effect::DeleteNode => Self::DeleteNode { uid: facts.node.as_ref()?.uid.clone() },
             Effect::ReportRequest { id, progress } => {
                 Self::UpdateRequest { known: facts.requests.get(&id)?.clone().into(), id, progress }
             }
-            Effect::ReportAsk { claim, phase, message } => {
-                Self::UpdateAsk { known: facts.asks.get(&claim)?.clone().into(), claim, phase, message }
-            }
+            Effect::ReportUserRequest { claim, phase, message } => Self::UpdateUserRequest {
+                known: facts.user_requests.get(&claim)?.clone().into(),
+                claim,
+                phase,
+                message,
+            },
             Effect::ReportIncident { name, incident } => {
                 Self::PutIncident { is_known: facts.incidents.contains_key(&name), name, incident: incident.into() }
             }

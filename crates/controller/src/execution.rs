@@ -130,7 +130,7 @@ impl<S> Execution<S> {
         queries.extend(requests.clone().cloned().map(Query::Request));
 
         let pods = facts.work_pods.keys().map(|name| Key::new(Kind::WorkPod, name));
-        let holds = facts.asks.keys().filter_map(Key::of_ask).filter(|key| key.kind == Kind::Hold);
+        let holds = facts.user_requests.keys().filter_map(Key::of_user_request).filter(|key| key.kind == Kind::Hold);
         let expected = pods.chain(holds).chain(health).chain(report).chain(requests.map(Key::of_request)).collect();
         self.send(Step::Confirm { expected }, ApiRequest::Read(queries))
     }
@@ -152,7 +152,7 @@ impl<S> Execution<S> {
         let facts = &mut decision.facts;
         facts.health.clone_from(&read.health);
         facts.work_pods.clone_from(&read.work_pods);
-        facts.asks.clone_from(&read.asks);
+        facts.user_requests.clone_from(&read.user_requests);
         facts.requests.clone_from(&read.requests);
         facts.workloads = Some(workloads);
         decision.plan = plan(facts, decision.now);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
 
 use haulout_planner::{
-    Ask, ClaimId, Facts, Group, OpenIncident, PastIncident, Request, RequestId, RequestKind, WorkPod,
+    ClaimId, Facts, Group, OpenIncident, PastIncident, Request, RequestId, RequestKind, UserRequest, WorkPod,
 };
 use jiff::Timestamp;
 
@@ -83,7 +83,7 @@ pub enum Object<T> {
     Incident(Option<Box<OpenIncident>>, Option<Box<PastIncident>>),
     Request(RequestKind, Box<Request>),
     /// By node.
-    Asks(ClaimId, Vec<(String, Ask)>),
+    UserRequests(ClaimId, Vec<(String, UserRequest)>),
     /// One that the [`Cache`] keeps.
     Cached(T),
 }
@@ -148,7 +148,7 @@ impl Key {
         Self::new(Kind::Request(id.kind), &id.name)
     }
 
-    pub(crate) fn of_ask(claim: &ClaimId) -> Option<Self> {
+    pub(crate) fn of_user_request(claim: &ClaimId) -> Option<Self> {
         match claim {
             ClaimId::Hold(name) => Some(Self::new(Kind::Hold, name)),
             ClaimId::Validation(name) => Some(Self::new(Kind::Validation, name)),
@@ -256,7 +256,7 @@ impl<C: Cache> Index<C> {
             Object::Request(kind, request) => {
                 self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name: key.name }, *request));
             }
-            Object::Asks(claim, asks) => self.set_asks(claim, asks),
+            Object::UserRequests(claim, user_requests) => self.set_user_requests(claim, user_requests),
             Object::Cached(object) => self.cache.set(&key, Some(object), &mut self.fleet),
         }
     }
@@ -270,8 +270,8 @@ impl<C: Cache> Index<C> {
                 self.observe(node, |facts| _ = facts.incidents.remove(&name));
             }
             Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name })),
-            Kind::Hold => self.set_asks(ClaimId::Hold(name), Vec::new()),
-            Kind::Validation => self.set_asks(ClaimId::Validation(name), Vec::new()),
+            Kind::Hold => self.set_user_requests(ClaimId::Hold(name), Vec::new()),
+            Kind::Validation => self.set_user_requests(ClaimId::Validation(name), Vec::new()),
             _ => {
                 self.cache.set(key, None, &mut self.fleet);
                 // A decision whose reads missed the object waits for this, even if it changes no fact.
@@ -280,14 +280,14 @@ impl<C: Cache> Index<C> {
         }
     }
 
-    fn set_asks(&mut self, claim: ClaimId, asks: Vec<(String, Ask)>) {
-        let nodes: BTreeSet<_> = asks.iter().map(|(node, _)| node.clone()).collect();
+    fn set_user_requests(&mut self, claim: ClaimId, user_requests: Vec<(String, UserRequest)>) {
+        let nodes: BTreeSet<_> = user_requests.iter().map(|(node, _)| node.clone()).collect();
         for node in self.asked.remove(&claim).into_iter().flatten().filter(|node| !nodes.contains(node)) {
-            self.fleet.observe(&node, |facts| _ = facts.asks.remove(&claim));
+            self.fleet.observe(&node, |facts| _ = facts.user_requests.remove(&claim));
         }
-        for (node, ask) in asks {
-            if self.fleet.facts(&node).is_none_or(|facts| facts.asks.get(&claim) != Some(&ask)) {
-                self.fleet.observe(&node, |facts| _ = facts.asks.insert(claim.clone(), ask));
+        for (node, request) in user_requests {
+            if self.fleet.facts(&node).is_none_or(|facts| facts.user_requests.get(&claim) != Some(&request)) {
+                self.fleet.observe(&node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
             }
         }
         self.asked.extend((!nodes.is_empty()).then_some((claim, nodes)));

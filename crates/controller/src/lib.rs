@@ -22,7 +22,7 @@ pub use api::{ApiRequest, Call, Error, ErrorKind, Query, Reply, Response, Worklo
 pub use controller::{Controller, Output};
 pub use execution::Ending;
 pub use fleet::{Decision, Fleet, Mistake};
-pub use forecast::{Forecast, Outing, Standstill, forecast};
+pub use forecast::{Forecast, ForecastStep, Stall, forecast};
 pub use index::{Cache, Content, Event, Index, Key, Kind, Object, Owner, Update, Version};
 
 fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {

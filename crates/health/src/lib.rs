@@ -31,5 +31,5 @@ pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
 pub use fault::{Fault, Health};
 pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};
-pub use monitor::{Monitor, Sight, Vision};
+pub use monitor::{Monitor, MonitorState, MonitorStatus};
 pub use shared::{Shareable, Shared};

@@ -44,9 +44,9 @@ impl fmt::Display for Monitor {
 
 /// Whether a monitor can see.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Sight {
+pub struct MonitorStatus {
     /// Absent means that the node has nothing for it to watch. Blind means that it has, and its health is unknown.
-    pub state: Vision,
+    pub state: MonitorState,
     /// The cause, and the remedy.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -60,23 +60,28 @@ pub struct Sight {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum Vision {
+pub enum MonitorState {
     Watching,
     Blind,
     Absent,
     Off,
 }
 
-impl Sight {
+impl MonitorStatus {
     pub const WATCHING: Self =
-        Self { state: Vision::Watching, reason: String::new(), checks: BTreeSet::new(), paused: false };
-    pub const OFF: Self = Self { state: Vision::Off, reason: String::new(), checks: BTreeSet::new(), paused: false };
+        Self { state: MonitorState::Watching, reason: String::new(), checks: BTreeSet::new(), paused: false };
+    pub const OFF: Self =
+        Self { state: MonitorState::Off, reason: String::new(), checks: BTreeSet::new(), paused: false };
 
     pub fn absent(reason: &str) -> Self {
-        Self { state: Vision::Absent, reason: short_line(reason, 512), checks: BTreeSet::new(), paused: false }
+        Self { state: MonitorState::Absent, reason: short_line(reason, 512), checks: BTreeSet::new(), paused: false }
     }
 
     pub fn blind<'a>(reason: &str, checks: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { state: Vision::Blind, checks: checks.into_iter().map(str::to_owned).collect(), ..Self::absent(reason) }
+        Self {
+            state: MonitorState::Blind,
+            checks: checks.into_iter().map(str::to_owned).collect(),
+            ..Self::absent(reason)
+        }
     }
 }

@@ -28,7 +28,7 @@ impl Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum AskPhase {
+pub enum UserRequestPhase {
     Waiting,
     Draining,
     Held,
@@ -40,7 +40,7 @@ pub enum AskPhase {
     NodeGone,
 }
 
-impl AskPhase {
+impl UserRequestPhase {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Waiting | Self::Draining | Self::Held | Self::Running)
     }

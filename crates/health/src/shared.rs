@@ -13,18 +13,18 @@ impl<T: Clone + Eq + Hash + Send + Sync + 'static> Shareable for T {}
 
 /// A `T` that can be [shared](Self::share) with all that equal it, and is copied when it is next changed.
 #[derive(Clone)]
-pub struct Shared<T: Shareable>(Place<T>);
+pub struct Shared<T: Shareable>(Storage<T>);
 
 #[derive(Clone)]
-enum Place<T: Shareable> {
+enum Storage<T: Shareable> {
     Own(T),
     Common(ArcIntern<T>),
 }
 
 impl<T: Shareable + Default> Shared<T> {
     pub fn share(&mut self) {
-        if let Place::Own(value) = &mut self.0 {
-            self.0 = Place::Common(ArcIntern::new(std::mem::take(value)));
+        if let Storage::Own(value) = &mut self.0 {
+            self.0 = Storage::Common(ArcIntern::new(std::mem::take(value)));
         }
     }
 }
@@ -34,25 +34,25 @@ impl<T: Shareable> Deref for Shared<T> {
 
     fn deref(&self) -> &T {
         match &self.0 {
-            Place::Own(value) => value,
-            Place::Common(value) => value,
+            Storage::Own(value) => value,
+            Storage::Common(value) => value,
         }
     }
 }
 
 impl<T: Shareable> DerefMut for Shared<T> {
     fn deref_mut(&mut self) -> &mut T {
-        if let Place::Common(value) = &self.0 {
-            self.0 = Place::Own(T::clone(value));
+        if let Storage::Common(value) = &self.0 {
+            self.0 = Storage::Own(T::clone(value));
         }
-        let Place::Own(value) = &mut self.0 else { unreachable!("it has just been copied") };
+        let Storage::Own(value) = &mut self.0 else { unreachable!("it has just been copied") };
         value
     }
 }
 
 impl<T: Shareable> From<T> for Shared<T> {
     fn from(value: T) -> Self {
-        Self(Place::Own(value))
+        Self(Storage::Own(value))
     }
 }
 

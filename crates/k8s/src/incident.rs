@@ -3,7 +3,7 @@
 use easy_ext::ext;
 use haulout_api::incident::{Incident, IncidentStatus, RepairEntry, TimelineEntry};
 use haulout_health::HealthEvent;
-use haulout_planner::{Attempt, Deeds, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
+use haulout_planner::{Actions, AttemptSummary, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -18,14 +18,14 @@ impl Incident {
     /// `None` once it is closed.
     pub fn to_open(&self) -> Option<OpenIncident> {
         let status = self.status.clone().filter(|status| !status.phase.is_closed())?;
-        let deeds = Deeds {
+        let actions = Actions {
             quarantined: status.quarantine_time.map(|time| time.0),
             exempt: status.exempt_from_breaker,
             drained: status.drain_time.map(|time| time.0),
             attempts: status.repairs.into_iter().map(to_attempt).collect(),
         };
         let IncidentStatus { phase, message, faults, .. } = status;
-        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults, deeds })
+        Some(OpenIncident { node_uid: self.spec.node_uid.clone(), phase, message, faults, actions })
     }
 
     pub fn to_past(&self) -> Option<PastIncident> {
@@ -44,16 +44,16 @@ impl Incident {
         })
     }
 
-    pub fn record(&mut self, OpenIncident { phase, message, faults, mut deeds, .. }: OpenIncident, now: Timestamp) {
+    pub fn record(&mut self, OpenIncident { phase, message, faults, mut actions, .. }: OpenIncident, now: Timestamp) {
         let time = condition::time(now);
         // A termination succeeds when its Node goes, which takes along the record that would have said so.
-        let is_termination = |attempt: &&mut Attempt| attempt.kind == RequestKind::Terminate.as_str();
-        if let Some(attempt) = deeds.attempts.last_mut().filter(is_termination).filter(|_| phase == Phase::NodeGone) {
+        let is_termination = |attempt: &&mut AttemptSummary| attempt.kind == RequestKind::Terminate.as_str();
+        if let Some(attempt) = actions.attempts.last_mut().filter(is_termination).filter(|_| phase == Phase::NodeGone) {
             attempt.ended.get_or_insert((time.0, Outcome::Succeeded));
         }
         let (mut timeline, repairs) =
             self.status.take().map(|status| (status.timeline, status.repairs)).unwrap_or_default();
-        let has_new_repair = deeds.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));
+        let has_new_repair = actions.attempts.last().is_some_and(|new| repairs.iter().all(|known| known.id != new.id));
         if timeline.last().is_none_or(|last| last.phase != phase) || has_new_repair {
             let seq = timeline.last().map_or(0, |last| last.seq.saturating_add(1));
             timeline.push(TimelineEntry { seq, time: time.clone(), phase, message: message.clone() });
@@ -66,16 +66,16 @@ impl Incident {
             message,
             faults,
             timeline,
-            quarantine_time: deeds.quarantined.map(Time),
-            exempt_from_breaker: deeds.exempt,
-            drain_time: deeds.drained.map(Time),
-            repairs: deeds.attempts.into_iter().map(to_entry).collect(),
+            quarantine_time: actions.quarantined.map(Time),
+            exempt_from_breaker: actions.exempt,
+            drain_time: actions.drained.map(Time),
+            repairs: actions.attempts.into_iter().map(to_entry).collect(),
             completion_time: phase.is_closed().then_some(time),
         });
     }
 }
 
-pub fn to_entry(Attempt { id, kind, name, action, group, since, ended }: Attempt) -> RepairEntry {
+pub fn to_entry(AttemptSummary { id, kind, name, action, group, since, ended }: AttemptSummary) -> RepairEntry {
     let (completion_time, outcome) = ended.map(|(time, outcome)| (Time(time), outcome)).unzip();
     let (outcome, message) = match outcome {
         None => (None, String::new()),
@@ -99,14 +99,14 @@ pub fn to_entry(Attempt { id, kind, name, action, group, since, ended }: Attempt
 
 pub fn to_attempt(
     RepairEntry { id, kind, name, action, group, start_time, outcome, message, completion_time }: RepairEntry,
-) -> Attempt {
+) -> AttemptSummary {
     let outcome = outcome.map(|outcome| match outcome.as_str() {
         "Succeeded" => Outcome::Succeeded,
         "TimedOut" => Outcome::TimedOut,
         "Deleted" => Outcome::Deleted,
         _ => Outcome::Failed(message),
     });
-    Attempt {
+    AttemptSummary {
         id,
         kind,
         name,

@@ -1,4 +1,4 @@
-//! What a leader says about itself on its Lease, so that an onlooker plans with the same settings.
+//! What a leader says about itself on its Lease, so that an observer plans with the same settings.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ pub const LEASE: &str = "haulout";
 
 /// The key's last part is the format's version.
 const KEY: &str = "haulout.dev/charter.v1";
-/// How far an onlooker's clock may be ahead of the leader's.
+/// How far an observer's clock may be ahead of the leader's.
 const SKEW: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn holder(lease: &Lease) -> Option<&str> {
@@ -24,14 +24,14 @@ pub fn holder(lease: &Lease) -> Option<&str> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Charter {
+pub struct PublishedSettings {
     /// Empty if the leader has not said.
     pub version: String,
     pub settings: Settings,
     pub nodewright_namespace: Option<String>,
 }
 
-impl Charter {
+impl PublishedSettings {
     pub fn sign(&self, lease: &mut Lease) {
         lease.annotations_mut().insert(KEY.to_owned(), serde_json::json!(self).to_string());
     }
@@ -43,14 +43,18 @@ pub struct Leadership {
     pub namespace: String,
     /// The pod or host that holds the Lease, unless it has let it go or run out.
     pub leader: Option<String>,
-    pub charter: Charter,
+    pub published: PublishedSettings,
 }
 
 impl Leadership {
     /// Where no operator has ever run.
     pub fn vacant(namespace: &str) -> Self {
         let settings = Settings { namespace: namespace.to_owned(), ..Settings::default() };
-        Self { namespace: namespace.to_owned(), leader: None, charter: Charter { settings, ..Charter::default() } }
+        Self {
+            namespace: namespace.to_owned(),
+            leader: None,
+            published: PublishedSettings { settings, ..PublishedSettings::default() },
+        }
     }
 
     /// The namespaces in which Haulout may be, by what only an administrator can make. A tenant can make a Lease.
@@ -85,10 +89,10 @@ impl Leadership {
             spec.renew_time.as_ref().is_some_and(|renewed| now.duration_since(renewed.0) < duration + SKEW)
         });
         let host = holder(lease).filter(|_| is_fresh).and_then(|identity| identity.split('_').next());
-        let charter = lease.annotations().get(KEY).and_then(|text| serde_json::from_str(text).ok());
+        let published = lease.annotations().get(KEY).and_then(|text| serde_json::from_str(text).ok());
         Self {
             leader: host.map(str::to_owned),
-            charter: charter.unwrap_or(vacant.charter),
+            published: published.unwrap_or(vacant.published),
             namespace: vacant.namespace,
         }
     }

@@ -4,7 +4,6 @@
 //! same for those who only look. The wire types are in `haulout-api`, so the methods that are added to them here are in
 //! traits whose names end in `Ext`.
 
-pub mod ask;
 pub mod cache;
 pub mod client;
 mod condition;
@@ -20,12 +19,13 @@ pub mod listing;
 pub mod maintenance_request;
 pub mod node;
 pub mod observer;
+pub mod occupant;
 pub mod pod;
 mod quarantine_view;
 pub mod request;
 pub mod rollout;
 mod selector;
-pub mod tenant;
+pub mod user_request;
 pub mod watch;
 pub mod work_pod;
 

@@ -11,7 +11,7 @@ use crate::keys;
 pub enum QuarantineView {
     /// The faults that NVSentinel lists, perhaps none. The digest is empty if there is no annotation.
     Foreign { digest: String, events: Vec<HealthEvent> },
-    /// Our record has an episode, and these are the ids of its faults.
+    /// Our record has an incident, and these are the ids of its faults.
     Ours(Vec<String>),
     /// Why neither can be told.
     Unreadable(String),
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_annotation_is_ours_only_under_an_episode_of_this_node() {
+    fn the_annotation_is_ours_only_under_an_incident_of_this_node() {
         let view = |record: &str, events: &str| {
             let pairs = [(keys::RECORD, record), (keys::nvsentinel::EVENTS, events)];
             let annotations = Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use haulout_api::{Incident, NodeHealth, NodeReport};
 use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_k8s::incident::{IncidentExt, to_attempt, to_entry};
-use haulout_k8s::node::{Surface, entries, record, stints};
+use haulout_k8s::node::{NodeMetadata, entries, history, record};
 use haulout_planner::{Breaker, Record, Stage, State};
 use jiff::Timestamp;
 use kube::CustomResourceExt;
@@ -55,12 +55,13 @@ fn every_field_of_the_record_is_in_use_in_some_fixture() {
 #[test]
 fn a_nodes_past_rollouts_open_whole() {
     let text = include_str!("fixtures/rollouts-v1.json");
-    let surface = Surface { annotations: [("haulout.dev/rollouts".into(), text.into())].into(), ..Surface::default() };
-    assert_eq!(json!({"v": 1, "stints": stints::read(&surface)}), parse(text));
+    let meta =
+        NodeMetadata { annotations: [("haulout.dev/rollouts".into(), text.into())].into(), ..NodeMetadata::default() };
+    assert_eq!(json!({"v": 1, "stints": history::read(&meta)}), parse(text));
 }
 
 /// Notes each field of `schema` by its path, and whether some object has it.
-fn survey(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTreeSet<String>) {
+fn pod_index(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTreeSet<String>) {
     if objects.is_empty() {
         unused.insert(path.to_owned());
     } else if let Some(fields) = schema["properties"].as_object() {
@@ -68,12 +69,17 @@ fn survey(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTreeSe
             assert!(fields.contains_key(name), "the API server would drop {path}.{name}");
         }
         for (name, schema) in fields {
-            survey(schema, objects.iter().filter_map(|it| it.get(name)).collect(), &format!("{path}.{name}"), unused);
+            pod_index(
+                schema,
+                objects.iter().filter_map(|it| it.get(name)).collect(),
+                &format!("{path}.{name}"),
+                unused,
+            );
         }
     } else if let Some(schema) = schema.get("items") {
-        survey(schema, objects.iter().filter_map(|it| it.as_array()).flatten().collect(), path, unused);
+        pod_index(schema, objects.iter().filter_map(|it| it.as_array()).flatten().collect(), path, unused);
     } else if let Some(schema) = schema.get("additionalProperties") {
-        survey(
+        pod_index(
             schema,
             objects.iter().filter_map(|it| it.as_object()).flat_map(|it| it.values()).collect(),
             path,
@@ -91,7 +97,7 @@ fn assert_open_whole<K: CustomResourceExt + Serialize + DeserializeOwned>(fixtur
     let (schema, mut unused) = (json!(K::crd().spec.versions[0].schema), BTreeSet::new());
     for part in ["spec", "status"] {
         if let Some(schema) = schema["openAPIV3Schema"]["properties"].get(part) {
-            survey(schema, stored.iter().filter_map(|it| it.get(part)).collect(), part, &mut unused);
+            pod_index(schema, stored.iter().filter_map(|it| it.get(part)).collect(), part, &mut unused);
         }
     }
     assert_eq!(unused, BTreeSet::new(), "add a fixture of {} that uses these", K::crd_name());

@@ -9,7 +9,7 @@ use haulout_k8s::connection;
 use haulout_k8s::work_pod::PodSettings;
 use kube::Client;
 
-use crate::leader::Tenure;
+use crate::leader::LeaseGuard;
 use crate::metrics::Metrics;
 
 pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
@@ -19,7 +19,7 @@ pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
 #[derive(Clone)]
 pub struct Cluster {
     pub reader: Reader,
-    pub tenure: Tenure,
+    pub lease_guard: LeaseGuard,
     pub metrics: Arc<Metrics>,
     pub pods: Arc<PodSettings>,
     pub audit: Audit,
@@ -39,7 +39,7 @@ impl Cluster {
         action: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
-        if !self.tenure.holds() {
+        if !self.lease_guard.holds() {
             return Err(Error::NotLeading { action });
         }
         let result = self.read(action, request).await;

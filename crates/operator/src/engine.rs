@@ -8,7 +8,7 @@ use futures::{FutureExt, StreamExt};
 use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Output};
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_k8s::cache::{NewFault, ObjectCache};
-use haulout_k8s::watch::survey::Survey;
+use haulout_k8s::watch::pod_index::PodIndex;
 use haulout_k8s::watch::{Feeds, Pacer, WorkloadWatches};
 use haulout_k8s::{events, watch};
 use haulout_planner::{ClaimId, Delegate, Effect};
@@ -106,10 +106,10 @@ impl Engine {
             self.controller.index.handle_event(events.select_next_some().await);
         }
         self.cluster.metrics.set_ready(true);
-        self.cluster.metrics.set_active(&self.cluster.tenure);
-        info!(nodes = self.controller.index.cache.surfaces.len(), "listed the cluster");
+        self.cluster.metrics.set_active(&self.cluster.lease_guard);
+        info!(nodes = self.controller.index.cache.metadata.len(), "listed the cluster");
 
-        let (mut survey, mut pacer) = (Survey::new(self.cluster.reader.clone()), Pacer::default());
+        let (mut pod_index, mut pacer) = (PodIndex::new(self.cluster.reader.clone()), Pacer::default());
         self.controller.index.flush(Timestamp::now());
         // Only what was there before us is judged by its age. That is by its node's clock, which may be hours slow.
         self.announce_faults(Timestamp::now() - EVENT_LIFETIME);
@@ -117,15 +117,16 @@ impl Engine {
             let index = &mut self.controller.index;
             pacer.due(Instant::now()).for_each(|event| index.handle_event(event));
             index.flush(Timestamp::now());
-            // A survey that a new selector has outdated must be known as such before anything is admitted.
-            survey.sync(&mut index.fleet);
+            // A pod index that a new selector has outdated must be known as such before anything is admitted.
+            pod_index.sync(&mut index.fleet);
             let timers = [self.obey().or(self.controller.deadline()), self.controller.index.cache.catalog.wake_at()];
             self.publish();
             let index = &mut self.controller.index;
-            if survey.sync(&mut index.fleet) {
+            if pod_index.sync(&mut index.fleet) {
                 continue;
             }
-            let pauses = [self.publisher.wake_at(), self.pool_publisher.wake_at(), survey.wake_at(), pacer.wake_at()];
+            let pauses =
+                [self.publisher.wake_at(), self.pool_publisher.wake_at(), pod_index.wake_at(), pacer.wake_at()];
             let wake_at = timers.into_iter().flatten().map(instant).chain(pauses.into_iter().flatten()).min();
             tokio::select! {
                 Some(event) = events.next() => {
@@ -141,7 +142,7 @@ impl Engine {
                 }
                 (node, workloads) = self.workloads.feeds.next() => self.controller.handle_workloads(&node, workloads),
                 ((node, id), delegate) = self.delegates.next() => self.controller.handle_delegate(&node, id, delegate),
-                Some(found) = survey.next() => survey.deliver(found, &mut index.fleet),
+                Some(found) = pod_index.next() => pod_index.deliver(found, &mut index.fleet),
                 Some(result) = self.pool_publisher.tasks.join_next() => {
                     self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| index.learn(stored));
                 }
@@ -207,8 +208,8 @@ impl Engine {
         let index = &mut self.controller.index;
         self.publisher.publish(index);
         self.pool_publisher.publish(&index.cache.pools, &index.fleet);
-        let has_repairer = index.fleet.config().rival_repairer.is_some();
-        self.cluster.metrics.states.set_rivals(index.cache.catalog.rival().is_some(), has_repairer);
+        let has_repairer = index.fleet.config().nvsentinel.is_some();
+        self.cluster.metrics.states.set_other_operators(index.cache.catalog.other_operator().is_some(), has_repairer);
     }
 
     fn announce_faults(&mut self, announce_from: Timestamp) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use haulout_k8s::client::NOT_FOUND;
-use haulout_k8s::leadership::{Charter, LEASE, holder};
+use haulout_k8s::leadership::{LEASE, PublishedSettings, holder};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -28,9 +28,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Says whether this process may write now.
 #[derive(Clone)]
-pub struct Tenure(watch::Receiver<Instant>);
+pub struct LeaseGuard(watch::Receiver<Instant>);
 
-impl Tenure {
+impl LeaseGuard {
     pub fn holds(&self) -> bool {
         Instant::now() < *self.0.borrow()
     }
@@ -38,15 +38,15 @@ impl Tenure {
 
 /// Shows that the engine's task still gets to run. Planning a large fleet may keep it busy for longer than a Lease.
 #[derive(Clone)]
-pub struct Pulse(watch::Sender<Instant>);
+pub struct Watchdog(watch::Sender<Instant>);
 
-impl Default for Pulse {
+impl Default for Watchdog {
     fn default() -> Self {
         Self(watch::Sender::new(Instant::now()))
     }
 }
 
-impl Pulse {
+impl Watchdog {
     /// Must be polled by the same task as the engine.
     pub async fn beat(&self) -> Infallible {
         loop {
@@ -63,7 +63,7 @@ impl Pulse {
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
-    charter: Charter,
+    published: PublishedSettings,
     duration: Duration,
     deadline: watch::Sender<Instant>,
     /// The version of the Lease that was last seen, and since when.
@@ -82,7 +82,7 @@ impl Election {
         Self {
             leases: Api::namespaced(client, &options.namespace),
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
-            charter: options.charter(),
+            published: options.published(),
             duration: Duration::from_secs(options.lease_duration.unsigned_abs().as_secs()),
             deadline: watch::Sender::new(Instant::now()),
             seen: None,
@@ -90,7 +90,7 @@ impl Election {
         }
     }
 
-    pub async fn win(&mut self) -> Tenure {
+    pub async fn win(&mut self) -> LeaseGuard {
         loop {
             match self.round(false).await {
                 Ok(Round::Won) => break,
@@ -105,12 +105,12 @@ impl Election {
         }
         info!(identity = self.identity, "leading");
         self.metrics.leader.set(1);
-        Tenure(self.deadline.subscribe())
+        LeaseGuard(self.deadline.subscribe())
     }
 
     /// Keeps the Lease until `done`, and then gives it up. Losing it before is an error.
-    pub async fn hold(mut self, pulse: Pulse, done: CancellationToken) -> anyhow::Result<()> {
-        if let Some(lost) = done.run_until_cancelled(self.keep(&pulse)).await {
+    pub async fn hold(mut self, watchdog: Watchdog, done: CancellationToken) -> anyhow::Result<()> {
+        if let Some(lost) = done.run_until_cancelled(self.keep(&watchdog)).await {
             return Err(lost);
         }
         self.resign().await;
@@ -118,10 +118,10 @@ impl Election {
     }
 
     /// Renews the Lease until it is somebody else's. Through an outage it keeps trying, and writes stop by themselves.
-    async fn keep(&mut self, pulse: &Pulse) -> anyhow::Error {
+    async fn keep(&mut self, watchdog: &Watchdog) -> anyhow::Error {
         loop {
             sleep(self.pause()).await;
-            if pulse.has_stopped(Instant::now()) {
+            if watchdog.has_stopped(Instant::now()) {
                 warn!("the engine is stuck, so the Lease is left to a standby; restart this replica");
                 continue;
             }
@@ -167,7 +167,7 @@ impl Election {
 
         let metadata = ObjectMeta { name: Some(LEASE.to_owned()), ..ObjectMeta::default() };
         let mut lease = stored.clone().unwrap_or(Lease { metadata, spec: None });
-        self.charter.sign(&mut lease);
+        self.published.sign(&mut lease);
         let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
         if !is_ours {
             spec.holder_identity = Some(self.identity.clone());

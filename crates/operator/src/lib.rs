@@ -36,7 +36,7 @@ use tracing::{info, warn};
 
 use self::client::Cluster;
 use self::engine::Engine;
-use self::leader::{Election, Pulse};
+use self::leader::{Election, Watchdog};
 use self::metrics::Metrics;
 pub use self::options::Options;
 use crate::ingest::{Hub, Reports};
@@ -58,14 +58,14 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
 
     let client = client::connect(&audit).await?;
     let mut election = Election::new(client.clone(), &options, Arc::clone(&metrics));
-    let Some(tenure) = shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
+    let Some(lease_guard) = shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
 
     // Tasks of their own, so that neither they nor the engine wait for the other.
-    let (pulse, done) = (Pulse::default(), CancellationToken::new());
-    let mut election = AbortOnDropHandle::new(tokio::spawn(election.hold(pulse.clone(), done.clone())));
-    let leading = tenure.clone();
+    let (watchdog, done) = (Watchdog::default(), CancellationToken::new());
+    let mut election = AbortOnDropHandle::new(tokio::spawn(election.hold(watchdog.clone(), done.clone())));
+    let leading = lease_guard.clone();
     let reports = Reports::new(client.clone(), move || leading.holds());
-    let mut lookout = AbortOnDropHandle::new(tokio::spawn(crate::monitors::run(hub.desk(&reports))));
+    let mut monitors_task = AbortOnDropHandle::new(tokio::spawn(crate::monitors::run(hub.context(&reports))));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
     let watch = |api, config| kube::runtime::watcher(api, config).retrying("incidents".into());
     let mut history = AbortOnDropHandle::new(tokio::spawn(haulout_export::run(
@@ -76,16 +76,16 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     )));
 
     let reader = Reader { client, namespace: options.namespace.as_str().into() };
-    let cluster = Cluster { reader, tenure, metrics, pods: Arc::new(options.pod_settings()), audit };
+    let cluster = Cluster { reader, lease_guard, metrics, pods: Arc::new(options.pod_settings()), audit };
     tokio::select! {
         () = Engine::new(cluster, &options).run(&shutdown) => {}
-        never = pulse.beat() => match never {},
+        never = watchdog.beat() => match never {},
         lost = &mut election => return lost?,
         failed = &mut hub => return Err(failed?),
-        failed = &mut lookout => return Err(failed?),
+        failed = &mut monitors_task => return Err(failed?),
         ended = &mut history => anyhow::bail!("the export of history stopped: {ended:?}"),
     }
-    drop((lookout, hub, history));
+    drop((monitors_task, hub, history));
     done.cancel();
     election.await??;
     info!("stopped");

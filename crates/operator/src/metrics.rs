@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::leader::Tenure;
+use crate::leader::LeaseGuard;
 use crate::repair_metrics::RepairMetrics;
 use crate::rollout_metrics::RolloutMetrics;
 use crate::state_metrics::StateMetrics;
@@ -18,7 +18,7 @@ pub struct Metrics {
     ready: AtomicBool,
     pub leader: Gauge,
     /// Set once the leader has listed the cluster.
-    tenure: OnceLock<Tenure>,
+    lease_guard: OnceLock<LeaseGuard>,
     active: Gauge,
     pub rollouts: RolloutMetrics,
     pub repairs: RepairMetrics,
@@ -36,13 +36,13 @@ impl Metrics {
         let repairs = RepairMetrics::new(&mut registry);
         let rollouts = RolloutMetrics::new(&mut registry);
         let states = StateMetrics::new(&mut registry);
-        let (ready, tenure) = (AtomicBool::new(false), OnceLock::new());
-        Self { registry, rollouts, repairs, states, ready, leader, tenure, active, writes }
+        let (ready, lease_guard) = (AtomicBool::new(false), OnceLock::new());
+        Self { registry, rollouts, repairs, states, ready, leader, lease_guard, active, writes }
     }
 
     /// The leader has begun its work, and goes on for as long as `tenure` holds.
-    pub fn set_active(&self, tenure: &Tenure) {
-        self.tenure.get_or_init(|| tenure.clone());
+    pub fn set_active(&self, lease_guard: &LeaseGuard) {
+        self.lease_guard.get_or_init(|| lease_guard.clone());
     }
 
     /// Takes note of a decision that was carried out.
@@ -66,7 +66,7 @@ impl Metrics {
 
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
         // A leader that is cut off from the API server stays the leader, and writes nothing.
-        self.active.set(self.tenure.get().is_some_and(Tenure::holds).into());
+        self.active.set(self.lease_guard.get().is_some_and(LeaseGuard::holds).into());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
     }

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 
 use haulout_api::GoDuration;
-use haulout_k8s::leadership::Charter;
+use haulout_k8s::leadership::PublishedSettings;
 use haulout_k8s::work_pod::PodSettings;
 use haulout_planner::{Settings, Taint};
 use jiff::SignedDuration;
@@ -122,9 +122,9 @@ impl Options {
         }
     }
 
-    pub(crate) fn charter(&self) -> Charter {
+    pub(crate) fn published(&self) -> PublishedSettings {
         let (version, nodewright_namespace) = (haulout_api::VERSION.to_owned(), self.nodewright_namespace.clone());
-        Charter { version, settings: self.settings(), nodewright_namespace }
+        PublishedSettings { version, settings: self.settings(), nodewright_namespace }
     }
 
     pub(crate) fn pod_settings(&self) -> PodSettings {

@@ -24,7 +24,7 @@ use crate::client::Cluster;
 const INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(3);
 
-/// Writes each policy's latch and status, one write a policy at a time.
+/// Writes each policy's breaker state and status, one write a policy at a time.
 pub struct PoolPublisher {
     cluster: Cluster,
     busy: BTreeSet<String>,
@@ -62,8 +62,8 @@ impl PoolPublisher {
                 continue;
             }
             let (report, tripped) = reports.get(name).copied().unwrap_or_default();
-            let (breaker, latch) = (fleet.breaker(name), pools.latch(name));
-            let is_armed = config.rival_repairer.is_none()
+            let (breaker, breaker_state) = (fleet.breaker(name), pools.breaker_state(name));
+            let is_armed = config.nvsentinel.is_none()
                 && config
                     .policies
                     .get(name)
@@ -73,15 +73,15 @@ impl PoolPublisher {
                 problem,
                 tripped: tripped.then_some(&breaker),
                 repairs_waiting: report.repairs_waiting > 0,
-                rival: config.rival_repairer.as_deref(),
+                other_operator: config.nvsentinel.as_deref(),
                 namespace: &self.cluster.pods.namespace,
                 mistakes: config.policies.get(name).map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
             };
             let status = Some(object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());
-            if is_armed && latch.is_none_or(|latch| !latch.shows(&breaker)) {
-                let map = latch_map(object, latch, &breaker);
-                self.tasks.spawn(async move { (policy, store_latch(&cluster, map).await) });
+            if is_armed && breaker_state.is_none_or(|breaker_state| !breaker_state.shows(&breaker)) {
+                let map = breaker_map(object, breaker_state, &breaker);
+                self.tasks.spawn(async move { (policy, store_breaker(&cluster, map).await) });
             } else if status != object.status {
                 let object = FleetPolicy { status, ..object.clone() };
                 self.tasks.spawn(async move { (policy, store_status(&cluster, &object).await) });
@@ -104,7 +104,7 @@ impl PoolPublisher {
     }
 }
 
-fn latch_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: &Breaker) -> ConfigMap {
+fn breaker_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: &Breaker) -> ConfigMap {
     if breaker.tripped {
         error!(policy = policy.name_any(), suspects = ?breaker.suspects, "the circuit breaker has tripped, until it is reset");
     }
@@ -118,7 +118,7 @@ fn latch_map(policy: &FleetPolicy, stored: Option<&StoredBreaker>, breaker: &Bre
 }
 
 /// Guarded by the version that was read, so that it never undoes a person's reset.
-async fn store_latch(cluster: &Cluster, map: ConfigMap) -> Result<Option<Update>, Error> {
+async fn store_breaker(cluster: &Cluster, map: ConfigMap) -> Result<Option<Update>, Error> {
     let (api, params) = (cluster.own::<ConfigMap>(), PostParams::default());
     let stored = match map.resource_version() {
         Some(_) => cluster.write("store a circuit breaker", api.replace(&map.name_any(), &params, &map)).await,

@@ -19,7 +19,7 @@ use tracing::warn;
 
 use crate::client::Cluster;
 
-pub enum Chore {
+pub enum RolloutWrite {
     /// Add it, or remove it.
     Finalizer(bool),
     Config,
@@ -29,20 +29,20 @@ pub enum Chore {
 
 pub struct Publication {
     pub rollout: Arc<RolloutObject>,
-    pub chores: Vec<Chore>,
+    pub writes: Vec<RolloutWrite>,
     /// The rollout, as our write left it.
     pub stored: Option<Update>,
     pub failed: bool,
 }
 
 impl Publication {
-    pub fn new(rollout: Arc<RolloutObject>, chores: Vec<Chore>) -> Self {
-        Self { rollout, chores, stored: None, failed: false }
+    pub fn new(rollout: Arc<RolloutObject>, writes: Vec<RolloutWrite>) -> Self {
+        Self { rollout, writes, stored: None, failed: false }
     }
 
     pub async fn run(mut self, cluster: Cluster) -> Self {
-        for chore in &self.chores {
-            match perform(&cluster, &self.rollout, chore).await {
+        for write in &self.writes {
+            match perform(&cluster, &self.rollout, write).await {
                 Ok(stored) => self.stored = stored.or(self.stored),
                 Err(error) => {
                     warn!(rollout = self.rollout.name(), %error, "will try again");
@@ -55,13 +55,13 @@ impl Publication {
 }
 
 /// Writes of the rollout are guarded by its version, so a status never describes a spec that it was not made from.
-async fn perform(cluster: &Cluster, rollout: &RolloutObject, chore: &Chore) -> Result<Option<Update>, Error> {
+async fn perform(cluster: &Cluster, rollout: &RolloutObject, write: &RolloutWrite) -> Result<Option<Update>, Error> {
     let (resource, name, params) = (rollout::resource(rollout.group), rollout.name(), PostParams::default());
     let (api, version) =
         (Api::<DynamicObject>::all_with(cluster.client.clone(), &resource), &rollout.metadata.resource_version);
-    let stored = match chore {
-        Chore::Config => return store_config(cluster, rollout).await.map(|()| None),
-        Chore::Event(event) => {
+    let stored = match write {
+        RolloutWrite::Config => return store_config(cluster, rollout).await.map(|()| None),
+        RolloutWrite::Event(event) => {
             // Events about a cluster-scoped object live in the default namespace.
             let events = Api::<Event>::namespaced(cluster.client.clone(), "default");
             return cluster
@@ -70,14 +70,14 @@ async fn perform(cluster: &Cluster, rollout: &RolloutObject, chore: &Chore) -> R
                 .unless(&[CONFLICT])
                 .map(|_| None);
         }
-        Chore::Finalizer(wanted) => {
+        RolloutWrite::Finalizer(wanted) => {
             let mut finalizers = rollout.metadata.finalizers.clone().unwrap_or_default();
             finalizers.retain(|name| *name != rollout.finalizer());
             finalizers.extend(wanted.then(|| rollout.finalizer()));
             let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}}));
             cluster.write("set a rollout's finalizer", api.patch(name, &PatchParams::default(), &patch)).await
         }
-        Chore::Status(status) => {
+        RolloutWrite::Status(status) => {
             let mut body = DynamicObject::new(name, &resource).data(json!({"status": status}));
             body.metadata.resource_version.clone_from(version);
             cluster.write("update a rollout's status", api.replace_status(name, &params, &body)).await

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::client::Cluster;
-use crate::publication::{Chore, Publication};
+use crate::publication::{Publication, RolloutWrite};
 
 /// The least time between two writes of one status. A large rollout's is longer, by its size.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ impl Published {
     }
 
     /// What to write, in order. `None` while some nodes have yet to report on this version of the rollout.
-    fn chores(&mut self, object: &RolloutObject, index: &Index, cluster: &Cluster) -> Option<Vec<Chore>> {
+    fn writes(&mut self, object: &RolloutObject, index: &Index, cluster: &Cluster) -> Option<Vec<RolloutWrite>> {
         let (catalog, now) = (&index.cache.catalog, Timestamp::now());
         let mut object = object.clone();
         if let Some((_, sent)) =
@@ -53,15 +53,15 @@ impl Published {
         {
             object.status = sent.clone();
         }
-        let report = |status: RolloutStatus| (status != object.status).then(|| Chore::Status(status.into()));
-        if let Some(namespace) = catalog.rival() {
+        let report = |status: RolloutStatus| (status != object.status).then(|| RolloutWrite::Status(status.into()));
+        if let Some(namespace) = catalog.other_operator() {
             cluster.metrics.rollouts.forget(object.name());
-            return Some(report(object.status_under_rival(namespace, now)).into_iter().collect());
+            return Some(report(object.status_under_nodewright(namespace, now)).into_iter().collect());
         }
 
         let is_deleted = object.metadata.deletion_timestamp.is_some();
         let is_guarded = object.metadata.finalizers.iter().flatten().any(|name| *name == object.finalizer());
-        let release = || is_guarded.then_some(Chore::Finalizer(false)).into_iter().collect();
+        let release = || is_guarded.then_some(RolloutWrite::Finalizer(false)).into_iter().collect();
         if catalog.active(object.name()).is_none_or(|active| active.group != object.group) {
             return Some(if is_deleted {
                 release()
@@ -70,7 +70,7 @@ impl Published {
             });
         }
         if !is_deleted && !is_guarded {
-            return Some(vec![Chore::Finalizer(true)]);
+            return Some(vec![RolloutWrite::Finalizer(true)]);
         }
 
         let summary = index.fleet.summary(object.name())?;
@@ -82,8 +82,9 @@ impl Published {
         // Every node has adopted what NodeWright's ConfigMaps said by now, so they may be overwritten.
         let configure = self.configured != summary.rollout.revision && summary.rollout.halted.is_none() && !is_deleted;
         let status = object.status_for(&summary, &catalog.surroundings(&object), now);
-        let events = object.events_for(&summary, &status, now).into_iter().map(|event| Chore::Event(event.into()));
-        Some(configure.then_some(Chore::Config).into_iter().chain(events).chain(report(status)).collect())
+        let events =
+            object.events_for(&summary, &status, now).into_iter().map(|event| RolloutWrite::Event(event.into()));
+        Some(configure.then_some(RolloutWrite::Config).into_iter().chain(events).chain(report(status)).collect())
     }
 }
 
@@ -116,25 +117,25 @@ impl Publisher {
                 self.rollouts.remove(key);
                 return false;
             };
-            let chores = state.chores(object, index, &self.cluster);
+            let writes = state.writes(object, index, &self.cluster);
             // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
             state.not_before = Some(now + state.interval() / 10);
-            let Some(chores) = chores else { return true };
-            if !chores.is_empty() {
+            let Some(writes) = writes else { return true };
+            if !writes.is_empty() {
                 state.busy = true;
-                self.tasks.spawn(Publication::new(Arc::clone(object), chores).run(self.cluster.clone()));
+                self.tasks.spawn(Publication::new(Arc::clone(object), writes).run(self.cluster.clone()));
             }
             false
         });
     }
 
-    pub fn finished(&mut self, Publication { rollout, chores, stored, failed }: Publication, index: &mut Index) {
+    pub fn finished(&mut self, Publication { rollout, writes, stored, failed }: Publication, index: &mut Index) {
         let state = self.rollouts.entry(rollout.key()).or_default();
         state.busy = false;
-        for chore in chores {
-            match (chore, &stored) {
-                (Chore::Config, _) if !failed => state.configured = rollout.revision(),
-                (Chore::Status(status), Some(stored)) => {
+        for write in writes {
+            match (write, &stored) {
+                (RolloutWrite::Config, _) if !failed => state.configured = rollout.revision(),
+                (RolloutWrite::Status(status), Some(stored)) => {
                     state.sent = Some((stored.version.0.to_string(), *status));
                     state.not_before = Some(Instant::now() + state.interval());
                 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use haulout_controller::Decision;
 use haulout_k8s::cache::NewFault;
 use haulout_planner::{
-    Effect, Episode, External, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
+    Effect, External, IncidentRecord, Obstacle, Outcome, Person, PodPhase, PoolReport, Reason, Record, RequestKind,
     RequestProgress, Task, Working,
 };
 use jiff::Timestamp;
@@ -34,8 +34,8 @@ pub struct RepairMetrics {
     to_repair: Durations,
 }
 
-fn held(record: &Record) -> Option<&Episode> {
-    record.episode.as_ref().filter(|episode| episode.quarantine.is_some())
+fn held(record: &Record) -> Option<&IncidentRecord> {
+    record.incident.as_ref().filter(|incident| incident.quarantine.is_some())
 }
 
 fn observe(durations: &Durations, labels: &[(&'static str, &str)], from: Timestamp, to: Timestamp) {
@@ -126,13 +126,13 @@ impl RepairMetrics {
         let (on_node, by_name) = (("node", name.as_str()), ("node_name", name.as_str()));
         let count = |metric, labels: &[(&'static str, &str)]| self.counts.add(name, metric, labels, 1.0);
 
-        let is_same = held(before).zip(held(after)).is_some_and(|(old, new)| old.incident == new.incident);
+        let is_same = held(before).zip(held(after)).is_some_and(|(old, new)| old.name == new.name);
         if let Some(ended) = held(before).filter(|_| !is_same) {
             if node.state.released_by_hand() {
                 count("fault_quarantine_nodes_manually_uncordoned_total", &[on_node]);
             } else {
                 count("fault_quarantine_nodes_unquarantined_total", &[on_node]);
-                let action = ended.trials.last().map_or("NONE", |trial| &trial.attempt.action);
+                let action = ended.attempts.last().map_or("NONE", |attempt| &attempt.summary.action);
                 observe(&self.to_release, &[("recommended_action", action)], ended.since, *now);
             }
             if ended.drained.is_none() {
@@ -141,27 +141,25 @@ impl RepairMetrics {
             let uncordons = node.state.unschedulable && !plan.state.unschedulable;
             self.counts.add(FLEET, "fault_quarantine_cordons_removed_total", &[], uncordons.into());
         }
-        let reason = after.episode.as_ref().and_then(|episode| plan.reasons.get(&episode.claim()));
-        if let Some(episode) = held(after) {
+        let reason = after.incident.as_ref().and_then(|incident| plan.reasons.get(&incident.claim()));
+        if let Some(incident) = held(after) {
             let earlier = held(before).filter(|_| is_same);
             if earlier.is_none() {
                 count("fault_quarantine_nodes_quarantined_total", &[on_node]);
-                observe(&self.to_quarantine, &[], episode.since, *now);
+                observe(&self.to_quarantine, &[], incident.since, *now);
             }
-            if let Some(quarantine) = episode
+            if let Some(quarantine) = incident
                 .quarantine
                 .as_ref()
-                .filter(|_| episode.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none()))
+                .filter(|_| incident.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none()))
             {
                 count("node_drainer_events_processed_total", &[("drain_status", "drained"), on_node]);
                 observe(&self.to_drain, &[], quarantine.since, *now);
             }
-            for attempt in episode.trials.iter().map(|trial| &trial.attempt) {
+            for attempt in incident.attempts.iter().map(|attempt| &attempt.summary) {
                 let status = match &attempt.ended {
                     _ if earlier.is_some_and(|it| {
-                        it.trials
-                            .iter()
-                            .any(|trial| trial.attempt.id == attempt.id && trial.attempt.ended == attempt.ended)
+                        it.attempts.iter().any(|it| it.summary.id == attempt.id && it.summary.ended == attempt.ended)
                     }) =>
                     {
                         continue;

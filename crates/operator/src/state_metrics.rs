@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use haulout_api::FleetPolicy;
 use haulout_controller::Decision;
-use haulout_health::Vision;
+use haulout_health::MonitorState;
 use kube::ResourceExt;
 use prometheus_client::registry::Registry;
 
@@ -14,10 +14,10 @@ const INCIDENT: &str = "haulout_incident_phase";
 const OUT_SINCE: &str = "haulout_node_out_since_seconds";
 const CONDITION: &str = "haulout_policy_condition";
 const MONITOR: &str = "haulout_monitor_state";
-const RIVAL: &str = "haulout_rival_running";
+const OTHER_OPERATOR: &str = "haulout_rival_running";
 
 const GAUGES: [(&str, &str); 5] = [
-    (RIVAL, "1 while Haulout stands back, because this other operator is running"),
+    (OTHER_OPERATOR, "1 while Haulout stands back, because this other operator is running"),
     (INCIDENT, "1 for the phase of the node's open incident"),
     (OUT_SINCE, "The Unix time since which a kind of claim has kept the node cordoned"),
     (CONDITION, "1 if the FleetPolicy's condition is true"),
@@ -37,10 +37,10 @@ impl StateMetrics {
         self.0.replace(&decision.node, of_node(decision));
     }
 
-    pub fn set_rivals(&self, nodewright: bool, nvsentinel: bool) {
+    pub fn set_other_operators(&self, nodewright: bool, nvsentinel: bool) {
         let mut series = Series::default();
-        series.add(RIVAL, &[("rival", "NodeWright")], nodewright.into());
-        series.add(RIVAL, &[("rival", "NVSentinel")], nvsentinel.into());
+        series.add(OTHER_OPERATOR, &[("rival", "NodeWright")], nodewright.into());
+        series.add(OTHER_OPERATOR, &[("rival", "NVSentinel")], nvsentinel.into());
         self.0.replace("/rivals", series);
     }
 
@@ -52,7 +52,7 @@ impl StateMetrics {
                 series.add(CONDITION, &[pool, ("condition", &condition.type_)], (condition.status == "True").into());
             }
             for monitor in &status.monitors {
-                for state in [Vision::Watching, Vision::Blind, Vision::Absent, Vision::Off] {
+                for state in [MonitorState::Watching, MonitorState::Blind, MonitorState::Absent, MonitorState::Off] {
                     let labels = [pool, ("monitor", &monitor.name), ("state", &format!("{state:?}"))];
                     series.add(MONITOR, &labels, (state == monitor.state).into());
                 }
@@ -64,7 +64,7 @@ impl StateMetrics {
 
 fn of_node(Decision { node, plan, .. }: &Decision) -> Series<u64> {
     let (record, mut series) = (&plan.state.record, Series::default());
-    if let Some(reason) = record.episode.as_ref().and_then(|episode| plan.reasons.get(&episode.claim())) {
+    if let Some(reason) = record.incident.as_ref().and_then(|incident| plan.reasons.get(&incident.claim())) {
         series.add(INCIDENT, &[("node", node), ("phase", &format!("{:?}", reason.phase()))], 1);
     }
     let Some(cordon) = record.cordon else { return series };

@@ -2,7 +2,7 @@
 
 use crate::claims::{Claim, Kind, Precedence, Summary, fault, new_node, request, rollout, user_request};
 use crate::view::View;
-use crate::{ClaimId, Episode, Mode, Person, Queued, Reason};
+use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason};
 
 /// The kinds of claim, in the order of their turns. A request goes before the incident that it repairs, so that the
 /// incident can show how it stands.
@@ -46,7 +46,9 @@ impl Arbiter {
             ClaimId::Rollout(_) => return self.of_rollout(turn, view),
             // The node is about to change, and a test of what it was would prove nothing.
             ClaimId::Validation(_) => (
-                behind(view.record().episode.as_ref().filter(|it| it.open_trial().is_some()).map(Episode::claim)),
+                behind(
+                    view.record().incident.as_ref().filter(|it| it.open_attempt().is_some()).map(IncidentRecord::claim),
+                ),
                 None,
             ),
             ClaimId::NewNode => {
@@ -139,16 +141,16 @@ impl Arbiter {
 
 /// The incident that rollouts and tests must wait for.
 fn repair_first(view: &View) -> Option<ClaimId> {
-    let episode = view.record().episode.as_ref()?;
-    (view.mode() >= Mode::Quarantine || episode.quarantine.is_some()).then(|| episode.claim())
+    let incident = view.record().incident.as_ref()?;
+    (view.mode() >= Mode::Quarantine || incident.quarantine.is_some()).then(|| incident.claim())
 }
 
 /// Whether a rollout answers every fault of a node whose repair has not begun.
 fn answers_faults(summary: &Summary, view: &View) -> bool {
     summary.cures
-        && view.record().episode.as_ref().is_some_and(|it| it.open_trial().is_none() && it.offences.is_empty())
+        && view.record().incident.as_ref().is_some_and(|it| it.open_attempt().is_none() && it.offences.is_empty())
 }
 
 fn is_cure(summary: &Summary, view: &View) -> bool {
-    answers_faults(summary, view) && view.record().episode.as_ref().is_some_and(|it| it.quarantine.is_some())
+    answers_faults(summary, view) && view.record().incident.as_ref().is_some_and(|it| it.quarantine.is_some())
 }

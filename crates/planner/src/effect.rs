@@ -2,7 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{AskPhase, Attempt, ClaimId, OpenIncident, PodId, RequestId, RequestKind, RequestProgress, Resource, Run};
+use crate::{
+    AttemptSummary, ClaimId, OpenIncident, PodId, RequestId, RequestKind, RequestProgress, Resource, Run,
+    UserRequestPhase,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
@@ -24,7 +27,7 @@ pub enum Effect {
         pod: PodId,
         at: Option<Timestamp>,
     },
-    RequestRepair(Box<Order>),
+    RequestRepair(Box<RepairOrder>),
     RequestDrain {
         id: String,
         fault: Option<String>,
@@ -41,7 +44,7 @@ pub enum Effect {
         run: String,
         terminate: bool,
     },
-    AskProvider {
+    PollProvider {
         run: String,
         terminate: bool,
         request_id: String,
@@ -51,9 +54,9 @@ pub enum Effect {
         id: RequestId,
         progress: RequestProgress,
     },
-    ReportAsk {
+    ReportUserRequest {
         claim: ClaimId,
-        phase: AskPhase,
+        phase: UserRequestPhase,
         message: String,
     },
     ReportIncident {
@@ -64,8 +67,8 @@ pub enum Effect {
 
 /// What a repair's resource is made from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Order {
-    pub attempt: Attempt,
+pub struct RepairOrder {
+    pub attempt: AttemptSummary,
     pub incident: String,
     pub fault: String,
     pub gpu: Option<String>,
@@ -81,9 +84,9 @@ impl Effect {
             // These two tell somebody else to go ahead.
             Self::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
             Self::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
-            Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::AskProvider { .. } => false,
+            Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::PollProvider { .. } => false,
             Self::ReportRequest { .. } | Self::ReportIncident { .. } => false,
-            Self::ReportAsk { .. } | Self::Notify { .. } => false,
+            Self::ReportUserRequest { .. } | Self::Notify { .. } => false,
         }
     }
 

@@ -21,11 +21,11 @@ mod view;
 mod wind_down;
 
 pub use admission::{
-    BatchState, ControlPlaneNode, Grant, Grants, Ledger, Origin, Peers, Place, PoolReport, Priority, Seat, Standing,
-    Turn, Urgency,
+    BatchState, ControlPlaneNode, Grant, Grants, Ledger, Origin, Peers, PoolReport, PoolState, Priority, RolloutState,
+    SortKey, Urgency, Usage,
 };
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
-pub use effect::{Effect, Order};
+pub use effect::{Effect, RepairOrder};
 pub use haulout_health::{digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};

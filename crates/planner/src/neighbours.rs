@@ -2,18 +2,19 @@
 
 use crate::view::View;
 use crate::wind_down::AllNeeds;
-use crate::{ClaimId, Lifecycle, Person, Reason, SHIELDS};
+use crate::{ClaimId, Lifecycle, Person, Reason, SCALE_DOWN_ANNOTATIONS};
 
 /// A drained node looks idle to an autoscaler. An annotation that the node had already is not ours to remove.
 pub(crate) fn protect_from_scale_down(view: &mut View) {
     let is_wanted = view.rules().neighbours.shield && (view.record().has_node_out() || view.state.is_finishing());
     let state = &mut view.state;
     if is_wanted {
-        let added = SHIELDS.into_iter().filter(|key| state.shields.insert((*key).to_owned()));
-        state.record.shields.extend(added.map(str::to_owned));
+        let added =
+            SCALE_DOWN_ANNOTATIONS.into_iter().filter(|key| state.scale_down_annotations.insert((*key).to_owned()));
+        state.record.scale_down_annotations.extend(added.map(str::to_owned));
     } else {
-        let ours = std::mem::take(&mut state.record.shields);
-        state.shields.retain(|key| !ours.contains(key));
+        let ours = std::mem::take(&mut state.record.scale_down_annotations);
+        state.scale_down_annotations.retain(|key| !ours.contains(key));
     }
 }
 

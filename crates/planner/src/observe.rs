@@ -75,12 +75,12 @@ fn test_results(view: &mut View) {
         }
         let Some(hold) = record.holds.get_mut(&run.claim) else { continue };
         match cause {
-            None => _ = hold.proof.passed.insert(test.clone()),
-            Some(cause) => hold.proof.failure = Some(FailedTest { test: test.clone(), cause, started }),
+            None => _ = hold.validation.passed.insert(test.clone()),
+            Some(cause) => hold.validation.failure = Some(FailedTest { test: test.clone(), cause, started }),
         }
     }
     if view.node.state.resume {
-        view.state.record.holds.values_mut().for_each(|hold| hold.proof.failure = None);
+        view.state.record.holds.values_mut().for_each(|hold| hold.validation.failure = None);
     }
 }
 
@@ -88,7 +88,7 @@ fn test_results(view: &mut View) {
 fn excuse_symptoms(view: &mut View, lapsed: &[&Fault]) {
     let stored = &view.node.state.record;
     let is_news = |fault: &&Fault| {
-        let mut known = stored.episode.iter().flat_map(|episode| &episode.faults);
+        let mut known = stored.incident.iter().flat_map(|incident| &incident.faults);
         !lapsed.contains(fault)
             && !stored.dismissed.contains(&fault.id)
             && !known.any(|(id, it)| *id == fault.id || !it.key.is_empty() && it.key == fault.key)

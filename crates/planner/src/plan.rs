@@ -13,7 +13,7 @@ use crate::observe::observe;
 use crate::view::{Clock, View};
 use crate::wind_down::{self, AllNeeds};
 use crate::{
-    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Reason, Standing, Urgency, neighbours,
+    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Reason, Urgency, Usage, neighbours,
     usage,
 };
 
@@ -23,7 +23,7 @@ pub struct Plan {
     pub state: NodeState,
     pub effects: Vec<Effect>,
     pub reasons: BTreeMap<ClaimId, Reason>,
-    pub standing: Standing,
+    pub usage: Usage,
     pub lifecycle: Lifecycle,
     /// It takes a slot of the pool that the stored state does not have.
     pub takes_slot: bool,
@@ -66,7 +66,7 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
     let plan = as_granted(facts, node, now);
     // A fault is let past nodes that hold back other work, so its slot must not pass to such work if it clears.
     let repair = Some(Urgency::Repair);
-    if plan.takes_slot && facts.grants.outage == repair && plan.standing.purpose != repair {
+    if plan.takes_slot && facts.grants.outage == repair && plan.usage.purpose != repair {
         let grants = Grants { outage: None, ..facts.grants.clone() };
         return as_granted(&Facts { grants, ..facts.clone() }, node, now);
     }
@@ -99,7 +99,7 @@ fn as_granted(facts: &Facts, node: &Node, now: Timestamp) -> Plan {
 
 /// `all` is `None` if no claim had a turn.
 fn finish(view: View, all: Option<&AllNeeds>) -> Plan {
-    let standing = usage::of(&view, all.map_or(&[], Vec::as_slice));
+    let usage = usage::of(&view, all.map_or(&[], Vec::as_slice));
     let needs_pods = all.is_some() && wind_down::needs_workloads(&view);
     let needs = || all.into_iter().flatten().map(|(_, needs)| needs);
     let is_at_work = |run: &crate::Run| run.failure.is_none() && view.record().keeps_out(&run.claim);
@@ -111,7 +111,7 @@ fn finish(view: View, all: Option<&AllNeeds>) -> Plan {
             || all.is_some() && view.record().runs.values().any(is_at_work),
         blind: needs().any(|it| it.blind) || needs_pods && view.facts.workloads.is_none(),
         wake_at: view.clock.wake_at(),
-        standing,
+        usage,
         state: view.state,
         effects: view.effects,
         reasons: view.reasons,

@@ -60,7 +60,7 @@ impl<'a> Summary<'a> {
             matches!(
                 node.reason,
                 Reason::Queued(Queued::AwaitingBatch)
-                    | Reason::Queued(Queued::Surveying)
+                    | Reason::Queued(Queued::ListingPods)
                     | Reason::Queued(Queued::Busy(_))
             )
         }) && !any(Status::Erroring)

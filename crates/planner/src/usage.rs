@@ -4,37 +4,40 @@ use std::collections::BTreeMap;
 
 use crate::needs::Needs;
 use crate::view::View;
-use crate::{ClaimId, ControlPlaneNode, NodeState, Origin, Place, Record, Seat, Standing, Urgency};
+use crate::{ClaimId, ControlPlaneNode, NodeState, Origin, PoolState, Record, RolloutState, Urgency, Usage};
 
 const GPU_NODE: &str = "nvidia.com/gpu.present";
 
 /// A slot counts from the moment it is planned until its release has been stored, so both states matter.
-pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Standing {
-    let (stored, planned, places) = (&view.node.state, &view.state, places(view, all));
+pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
+    let (stored, planned, rollouts) = (&view.node.state, &view.state, rollouts(view, all));
     let demands = || all.iter().map(|(_, needs)| &needs.demand);
     let taken = [planned, stored].into_iter().find_map(|state| Some((view.slot_since(&state.record)?, state)));
     let origins = [planned, stored].into_iter().filter(|state| state.record.slot_since().is_some());
     let is_frozen = view.node.unreadable_record.is_some() && view.policy.is_some();
-    let seat = match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
-        (Some(((since, _), origin)), _) => Seat::Taken { since, origin },
-        _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => Seat::Finishing,
-        (None, Some(priority)) => Seat::Queued { priority, is_out: view.node.is_out() },
-        (None, None) if view.node.is_out() => Seat::Unavailable,
-        (None, None) => Seat::InService,
-    };
+    let pool_state =
+        match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
+            (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
+            _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => {
+                PoolState::Finishing
+            }
+            (None, Some(priority)) => PoolState::Queued { priority, is_out: view.node.is_out() },
+            (None, None) if view.node.is_out() => PoolState::Unavailable,
+            (None, None) => PoolState::InService,
+        };
     let admitted = planned.record.holds.iter().filter(|(claim, _)| planned.record.has_admitted(claim));
     let admitted = admitted.filter_map(|(claim, hold)| Some((claim.rollout()?.to_owned(), hold.order)));
     let reserved =
-        view.facts.grants.batches.clone().into_iter().filter(|it| places.get(&it.0) == Some(&Place::Reserved));
-    let compartments = places.keys().filter_map(|name| {
+        view.facts.grants.batches.clone().into_iter().filter(|it| rollouts.get(&it.0) == Some(&RolloutState::Reserved));
+    let compartments = rollouts.keys().filter_map(|name| {
         let all = view.facts.config.rollouts.get(name)?.deployment.as_ref()?.compartments.iter();
         let selecting = all.filter(|compartment| compartment.selector.matches(&view.node.labels));
         Some((name.clone(), selecting.map(|compartment| compartment.name.clone()).collect()))
     });
     let unbudgeted =
         all.iter().filter(|(_, needs)| needs.demand.is_unbudgeted).filter_map(|(claim, _)| claim.rollout());
-    Standing {
-        seat: Some((view.rules().name.clone(), seat)),
+    Usage {
+        pool_state: Some((view.rules().name.clone(), pool_state)),
         purpose: taken.map(|(_, state)| purpose(&state.record)),
         has_begun: stored.record.has_begun_drain() && !view.facts.grants.overdrawn,
         is_inherited: taken.is_some() && planned.record.holds.values().all(|hold| hold.inherited),
@@ -42,31 +45,31 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Standing {
         runs_jobs: demands().any(|it| it.runs_jobs),
         control_plane: view.node.is_control_plane().then(|| control_plane_node(view)),
         unbudgeted: unbudgeted.map(str::to_owned).collect(),
-        wants_survey: demands().any(|it| it.wants_survey),
+        wants_pod_index: demands().any(|it| it.wants_pod_index),
         has_gpus: view.node.labels.get(GPU_NODE).is_some_and(|value| value == "true"),
         orders: admitted.chain(reserved).collect(),
         compartments: compartments.collect(),
-        turn: view.turn(),
-        places,
+        sort_key: view.sort_key(),
+        rollouts,
     }
 }
 
 /// A node keeps its place in a rollout until the write that gives it up has been stored.
-fn places(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, Place> {
+fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutState> {
     let (stored, planned) = (&view.node.state.record, view.record());
-    let frozen = Place::Aside { failed: false, out: view.node.state.unschedulable };
-    let places = view.reasons.keys().filter_map(|claim| {
+    let frozen = RolloutState::Aside { failed: false, out: view.node.state.unschedulable };
+    let rollouts = view.reasons.keys().filter_map(|claim| {
         let place = all.iter().find(|it| it.0 == *claim).and_then(|(_, needs)| needs.demand.place).unwrap_or(frozen);
         let is_leaving = stored.holds.contains_key(claim) && !planned.holds.contains_key(claim);
         let steps_aside = stored.has_admitted(claim) && planned.is_waiting(claim);
         let place = match place {
-            _ if is_leaving && stored.is_waiting(claim) => Place::Waiting,
-            place if (is_leaving || steps_aside) && place != Place::Unhealthy => Place::Working,
+            _ if is_leaving && stored.is_waiting(claim) => RolloutState::Waiting,
+            place if (is_leaving || steps_aside) && place != RolloutState::Unhealthy => RolloutState::Working,
             place => place,
         };
         Some((claim.rollout()?.to_owned(), place))
     });
-    places.collect()
+    rollouts.collect()
 }
 
 fn origin(view: &View, state: &NodeState) -> Origin {
@@ -81,13 +84,13 @@ fn control_plane_node(view: &View) -> ControlPlaneNode {
     // While it is down anyway, that alone holds up the others.
     let taken = [&view.state, &view.node.state].into_iter().filter(|state| origin(view, state) != Origin::Down);
     let taken_since = taken.filter_map(|state| state.record.slot_since()).min();
-    let at_work = view.has_work_to_shield().then_some(jiff::Timestamp::MIN);
+    let at_work = view.has_work_to_protect().then_some(jiff::Timestamp::MIN);
     ControlPlaneNode { ready: view.node.ready, taken_since: at_work.or(taken_since) }
 }
 
 /// What a node that we have taken is out for.
 fn purpose(record: &Record) -> Urgency {
-    if record.episode.as_ref().is_some_and(|episode| episode.quarantine.is_some()) {
+    if record.incident.as_ref().is_some_and(|incident| incident.quarantine.is_some()) {
         Urgency::Repair
     } else if record.holds.iter().any(|(claim, hold)| hold.outage && claim.rollout().is_some()) {
         Urgency::Planned
@@ -98,7 +101,7 @@ fn purpose(record: &Record) -> Urgency {
 
 /// The least urgent work that the node gives way to, if every claim that has it out only waits for jobs.
 ///
-/// It yields to its equals only if the survey shows it busy. Two nodes that passed for idle would otherwise displace
+/// It yields to its equals only if the pod index shows it busy. Two nodes that passed for idle would otherwise displace
 /// each other for ever.
 fn yields_to(view: &View, all: &[(ClaimId, Needs)]) -> Option<Urgency> {
     let only_waits = |record: &Record| {

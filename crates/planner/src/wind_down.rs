@@ -82,10 +82,10 @@ pub(crate) fn taints_and_labels(view: &mut View, all: &AllNeeds) {
 pub(crate) fn guard_return(view: &mut View, all: &mut AllNeeds) {
     let record = view.record();
     let is_at_work = record.runs.values().any(|run| run.outage && run.failure.is_none())
-        || record.episode.as_ref().is_some_and(|episode| episode.open_trial().is_some())
+        || record.incident.as_ref().is_some_and(|incident| incident.open_attempt().is_some())
         || view.lent.is_some();
     if is_at_work && record.cordon.is_some() {
-        let seeing = Monitor::ALL.map(|monitor| view.sight(monitor).could_see().then_some(monitor));
+        let seeing = Monitor::ALL.map(|monitor| view.visibility(monitor).could_see().then_some(monitor));
         view.state.record.watched.extend(seeing.into_iter().flatten());
     }
     let record = view.record();
@@ -105,7 +105,7 @@ pub(crate) fn guard_return(view: &mut View, all: &mut AllNeeds) {
 /// Ends the holds that nothing needs, and lifts our own cordon after the last of them.
 pub(crate) fn holds(view: &mut View, all: &AllNeeds) {
     let at_work: Vec<_> = view.runs_under_way().map(|(_, run)| (run.claim.clone(), run.outage)).collect();
-    let (has_work_to_shield, state) = (view.has_work_to_shield(), &mut view.state);
+    let (has_work_to_protect, state) = (view.has_work_to_protect(), &mut view.state);
     let record = &mut state.record;
     let wanted = || all.iter().filter(|(_, it)| it.keeps_hold).map(|it| &it.0).chain(at_work.iter().map(|it| &it.0));
     record.holds.retain(|claim, _| wanted().any(|wanted| wanted == claim));
@@ -119,7 +119,7 @@ pub(crate) fn holds(view: &mut View, all: &AllNeeds) {
         None => (record.drained, record.arrivals, record.watched) = Default::default(),
     }
     state.taints.retain(|taint| taint.key != FINISHING_TAINT);
-    if record.cordon.is_none() && has_work_to_shield {
+    if record.cordon.is_none() && has_work_to_protect {
         state.taints.insert(Taint::no_schedule(FINISHING_TAINT));
     }
 }

@@ -34,7 +34,7 @@ pub struct Reply {
 
 /// What a provider's error body says.
 #[derive(Default)]
-pub struct Complaint {
+pub struct ErrorBody {
     pub code: String,
     pub message: String,
     /// The code is one that turns a request away for now, before acting on it.
@@ -177,26 +177,26 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    pub fn explain(&self, who: &str, complaint: &Complaint) -> String {
-        let detail = excerpt(&format!("{} {}", complaint.code, complaint.message));
+    pub fn explain(&self, who: &str, error_body: &ErrorBody) -> String {
+        let detail = excerpt(&format!("{} {}", error_body.code, error_body.message));
         format!("{who} answered {}{}{detail}", self.status, if detail.is_empty() { "" } else { ": " })
     }
 
     /// What the answer to a write means. A 5xx may come after the work was done, or from a proxy that gave up waiting.
-    pub fn verdict(&self, who: &str, complaint: impl FnOnce(&Self) -> Complaint) -> Result<(), Error> {
+    pub fn verdict(&self, who: &str, error_body: impl FnOnce(&Self) -> ErrorBody) -> Result<(), Error> {
         if self.status.is_success() {
             return Ok(());
         }
-        let complaint = complaint(self);
+        let error_body = error_body(self);
         let kind = match self.status.as_u16() {
-            _ if complaint.try_later => Error::Busy,
+            _ if error_body.try_later => Error::Busy,
             401 | 429 => Error::Busy,
             // Proxies answer so for a request that they passed on and then gave up.
             408 | 499 => Error::Unknown,
             400..500 => Error::Refused,
             _ => Error::Unknown,
         };
-        Err(kind(self.explain(who, &complaint)))
+        Err(kind(self.explain(who, &error_body)))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::aws::Health;
 use crate::gcp::Logging;
-use crate::http::{Complaint, Http, Reply};
+use crate::http::{ErrorBody, Http, Reply};
 use crate::{Audit, Environment, Error, excerpt};
 
 /// Of one request that is throttled or meets a server error. The pause between them doubles.
@@ -69,7 +69,7 @@ pub(crate) trait Service {
     /// Made anew for each try, since signatures and tokens expire.
     async fn request(&self, method: &str, body: &serde_json::Value) -> Result<Request, Error>;
 
-    fn complaint(&self, reply: &Reply) -> Complaint;
+    fn error_body(&self, reply: &Reply) -> ErrorBody;
 
     async fn ask<T: DeserializeOwned>(&self, method: &str, body: &serde_json::Value) -> Result<T, Error> {
         let environment = &self.http().environment;
@@ -82,12 +82,12 @@ pub(crate) trait Service {
                     |error| Error::Busy(excerpt(&format!("{}'s answer cannot be read: {error}", Self::WHO)));
                 return serde_json::from_slice(&reply.body).map_err(unreadable);
             }
-            let complaint = self.complaint(&reply);
+            let error_body = self.error_body(&reply);
             let may_pass =
-                complaint.try_later || reply.status == StatusCode::TOO_MANY_REQUESTS || reply.status.is_server_error();
+                error_body.try_later || reply.status == StatusCode::TOO_MANY_REQUESTS || reply.status.is_server_error();
             tries += 1;
             if !may_pass || tries == TRIES {
-                return Err(Error::Busy(reply.explain(Self::WHO, &complaint)));
+                return Err(Error::Busy(reply.explain(Self::WHO, &error_body)));
             }
             let pause: Duration = environment.time_limit / 40;
             tokio::time::sleep(pause * (1 << tries)).await;

@@ -7,7 +7,7 @@ use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
 
 use crate::Error;
-use crate::http::{Complaint, Http, Reply, finish, text};
+use crate::http::{ErrorBody, Http, Reply, finish, text};
 
 const MARGIN: Duration = Duration::from_secs(120);
 const MAX_LIFETIME: Duration = Duration::from_secs(3600);
@@ -58,7 +58,7 @@ pub async fn ask(http: &Http, request: RequestBuilder) -> Result<Value, String> 
     }
     // Only the fields that are meant for people, since the rest might echo a credential.
     let message = [text(&body, "/error_description"), text(&body, "/error/message")].concat();
-    Err(reply.explain(&who, &Complaint { code: text(&body, "/error").to_owned(), message, try_later: false }))
+    Err(reply.explain(&who, &ErrorBody { code: text(&body, "/error").to_owned(), message, try_later: false }))
 }
 
 /// Asks for a token in the form of RFC 6749.

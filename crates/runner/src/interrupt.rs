@@ -51,7 +51,7 @@ pub fn run(options: &Options, stop: &Stop) -> anyhow::Result<()> {
         ensure!(!stop.is_requested(), Stopped(format!("before `{line}`")));
         let ended = execute(&words, options.log(kind))?;
         ensure!(ended.status.code().is_some() || !stop.is_requested(), Stopped(format!("during `{line}`")));
-        ensure!(ended.status.success(), "`{line}` {ended}; read the host's journal, and mend the unit or its name");
+        ensure!(ended.status.success(), "`{line}` {ended}; read the host's journal, and fix the unit or its name");
     }
     Ok(())
 }
@@ -73,7 +73,7 @@ fn commands(options: &Options) -> anyhow::Result<Vec<(&'static str, Vec<&str>)>>
     }
     for unit in &options.restart {
         let is_name = !unit.is_empty() && !unit.starts_with('-');
-        ensure!(is_name, "{unit:?} is not a unit's name; mend the interrupt's services");
+        ensure!(is_name, "{unit:?} is not a unit's name; fix the interrupt's services");
         commands.push(("service_restart", vec!["systemctl", "restart", unit]));
     }
     Ok(commands)

@@ -95,7 +95,7 @@ fn load(dir: &Path) -> anyhow::Result<Package> {
     let Some((first, others)) = findings.errors.split_first() else { return Ok(package) };
     others.iter().for_each(say);
     let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
-    bail!("{first}{more}; mend the package with the help of `haulout package check`, and roll out a new version")
+    bail!("{first}{more}; fix the package with the help of `haulout package check`, and roll out a new version")
 }
 
 struct Stage<'a> {
@@ -195,8 +195,8 @@ impl Stage<'_> {
             Some(code) if step.return_codes.contains(&code) => Ok(()),
             // A host that is shutting down signals every process, and that is no fault of the step's.
             None if self.stop.is_requested() => bail!(Stopped(format!("during {title}"))),
-            Some(0) => bail!("{title} {ended}, but its returncodes are {:?}; mend either", step.return_codes),
-            _ => bail!("{title} {ended}; read this container's log, and mend the host, the config or the package"),
+            Some(0) => bail!("{title} {ended}, but its returncodes are {:?}; fix either", step.return_codes),
+            _ => bail!("{title} {ended}; read this container's log, and fix the host, the config or the package"),
         }
     }
 
@@ -222,7 +222,7 @@ impl Stage<'_> {
         let place = if step.on_host { "on the host" } else { "in the runner's image, and on_host is false" };
         match (self.package.start_problem(step), error.kind()) {
             (Some(problem), _) => format!("it {problem}"),
-            (None, ErrorKind::NotFound) => format!("its interpreter is not {place}; mend its #! line"),
+            (None, ErrorKind::NotFound) => format!("its interpreter is not {place}; fix its #! line"),
             (None, ErrorKind::PermissionDenied) => format!("{error}; see that its file system is not mounted noexec"),
             (None, _) => error.to_string(),
         }

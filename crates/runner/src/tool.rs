@@ -17,11 +17,11 @@ const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
 pub struct Tool<'a> {
     host: &'a Host,
     pub name: &'static str,
-    place: Place,
+    place: Location,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Location {
     DriverContainer,
     Host,
     Gke,
@@ -29,14 +29,14 @@ enum Place {
 
 impl<'a> Tool<'a> {
     pub fn of_host(host: &'a Host, name: &'static str) -> Option<Self> {
-        Some(Self { host, name, place: Place::Host }).filter(Self::exists)
+        Some(Self { host, name, place: Location::Host }).filter(Self::exists)
     }
 
     /// A driver container comes first: where one runs, the host's copy is a leftover of another version.
     pub fn of_driver(host: &'a Host, name: &'static str) -> Option<Self> {
-        let places = [Place::DriverContainer, Place::Host, Place::Gke];
+        let places = [Location::DriverContainer, Location::Host, Location::Gke];
         let tool = places.into_iter().map(|place| Self { host, name, place }).find(Self::exists)?;
-        if tool.place == Place::DriverContainer {
+        if tool.place == Location::DriverContainer {
             share_sysfs();
         }
         Some(tool)
@@ -44,7 +44,7 @@ impl<'a> Tool<'a> {
 
     /// The folder of the host that the program sees as `/`.
     pub fn root(&self) -> &'static Path {
-        Path::new(if self.place == Place::DriverContainer { DRIVER_ROOT } else { "/" })
+        Path::new(if self.place == Location::DriverContainer { DRIVER_ROOT } else { "/" })
     }
 
     /// Hands `start` the command, while the process's root is the program's.
@@ -52,14 +52,14 @@ impl<'a> Tool<'a> {
         say(format_args!("running `{} {}`", self.name, arguments.join(" ")));
         let mut command = Command::new(self.name);
         command.args(arguments).env("PATH", self.search_path()).env("SYSTEMD_IGNORE_CHROOT", "1");
-        if self.place == Place::Gke {
+        if self.place == Location::Gke {
             command.env("LD_LIBRARY_PATH", format!("{GKE_DRIVER}/lib64"));
         }
         self.host.within(self.root(), || start(command))?.with_context(|| format!("cannot run `{}`", self.name))
     }
 
     fn search_path(&self) -> String {
-        if self.place == Place::Gke { format!("{GKE_DRIVER}/bin:{PATH}") } else { PATH.to_owned() }
+        if self.place == Location::Gke { format!("{GKE_DRIVER}/bin:{PATH}") } else { PATH.to_owned() }
     }
 
     /// Looked for from inside its root, where its absolute links lead to the right place.

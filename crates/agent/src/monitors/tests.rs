@@ -2,7 +2,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::StatusCode;
-use haulout_health::{HealthEvent, Vision};
+use haulout_health::{HealthEvent, MonitorState};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -31,9 +31,9 @@ fn supervisor(root: &TempDir) -> Supervisor {
 }
 
 /// The kernel log's, once it is in `state`.
-async fn sight(agent: &Supervisor, state: Vision) -> Sight {
-    let mut sights = agent.surroundings.sights.subscribe();
-    let seen = sights.wait_for(|it| it.get("kernelLog").is_some_and(|sight| sight.state == state));
+async fn until_state(agent: &Supervisor, state: MonitorState) -> MonitorStatus {
+    let mut statuses = agent.surroundings.statuses.subscribe();
+    let seen = statuses.wait_for(|it| it.get("kernelLog").is_some_and(|status| status.state == state));
     let seen = timeout(PATIENCE, seen).await.expect("gave up waiting").unwrap();
     seen["kernelLog"].clone()
 }
@@ -62,9 +62,9 @@ async fn monitors_wait_for_their_policy_while_it_may_yet_come() {
     let root = TempDir::new().unwrap();
     let agent = supervisor(&root);
     let _tasks = run_against(&agent, StatusCode::INTERNAL_SERVER_ERROR).await;
-    assert!(sight(&agent, Vision::Blind).await.reason.contains("FleetPolicy"));
+    assert!(until_state(&agent, MonitorState::Blind).await.reason.contains("FleetPolicy"));
     agent.store.edit(|ledger, _, _| ledger.set_notes(SETTINGS, Arc::new(json!({})))).await.unwrap();
-    sight(&agent, Vision::Absent).await;
+    until_state(&agent, MonitorState::Absent).await;
 }
 
 #[tokio::test]
@@ -73,7 +73,7 @@ async fn an_agent_that_is_refused_the_policies_runs_the_defaults() {
         let root = TempDir::new().unwrap();
         let agent = supervisor(&root);
         let _tasks = run_against(&agent, status).await;
-        assert!(sight(&agent, Vision::Absent).await.reason.contains("dev/kmsg"));
+        assert!(until_state(&agent, MonitorState::Absent).await.reason.contains("dev/kmsg"));
     }
 }
 
@@ -81,14 +81,14 @@ async fn an_agent_that_is_refused_the_policies_runs_the_defaults() {
 async fn lift_19_a_monitor_that_hangs_shows_as_blind_and_fails_the_probe() {
     let root = TempDir::new().unwrap();
     let agent = supervisor(&root);
-    let desk = AgentDesk::new(Monitor::KernelLog, &agent);
-    desk.see(Sight::WATCHING);
+    let context = AgentContext::new(Monitor::KernelLog, &agent);
+    context.see(MonitorStatus::WATCHING);
     let mut hung = agent.surroundings.hung.subscribe();
     tokio::select! {
-        () = watchdog::watch(&desk, Duration::from_millis(1)) => panic!("the watchdog has ended"),
+        () = watchdog::watch(&context, Duration::from_millis(1)) => panic!("the watchdog has ended"),
         noticed = hung.wait_for(|hung| hung.contains(&Monitor::KernelLog)) => drop(noticed.unwrap()),
     }
-    assert!(sight(&agent, Vision::Blind).await.reason.contains("hung"));
+    assert!(until_state(&agent, MonitorState::Blind).await.reason.contains("hung"));
 }
 
 #[tokio::test]
@@ -96,21 +96,21 @@ async fn a_monitor_goes_on_past_a_broken_journal_and_is_blind_while_it_waits_for
     let root = TempDir::new().unwrap();
     fs::write(root.path().join(journal::FOLDER), "").unwrap();
     let agent = supervisor(&root);
-    let desk = AgentDesk::new(Monitor::KernelLog, &agent);
-    desk.see(Sight::WATCHING);
-    timeout(PATIENCE, desk.report(fatal(CHECK), &1)).await.unwrap();
+    let context = AgentContext::new(Monitor::KernelLog, &agent);
+    context.see(MonitorStatus::WATCHING);
+    timeout(PATIENCE, context.report(fatal(CHECK), &1)).await.unwrap();
     assert!(agent.store.committed().journal_failure.is_some());
-    assert_eq!(desk.open_faults().len(), 1);
+    assert_eq!(context.open_faults().len(), 1);
 
     let obstacle = root.path().join("state.json.new");
     fs::create_dir(&obstacle).unwrap();
-    let mend = async {
-        assert_eq!(Vec::from_iter(sight(&agent, Vision::Blind).await.checks), [CHECK]);
+    let fix = async {
+        assert_eq!(Vec::from_iter(until_state(&agent, MonitorState::Blind).await.checks), [CHECK]);
         fs::remove_dir(&obstacle).unwrap();
     };
-    tokio::join!(desk.report(Vec::new(), &2), mend);
-    assert_eq!(desk.notes::<u8>(), Some(2));
-    sight(&agent, Vision::Watching).await;
+    tokio::join!(context.report(Vec::new(), &2), fix);
+    assert_eq!(context.notes::<u8>(), Some(2));
+    until_state(&agent, MonitorState::Watching).await;
 }
 
 #[tokio::test]
@@ -118,18 +118,18 @@ async fn a_monitor_that_panics_is_blind_for_its_own_checks_until_it_runs_again()
     let root = TempDir::new().unwrap();
     let agent = supervisor(&root);
     agent.store.record([fatal(CHECK), fatal("GpuMemWatch")].concat()).await.unwrap();
-    let is_mended = AtomicBool::new(false);
-    let watch = |desk: AgentDesk, ()| {
-        let is_mended = is_mended.load(Ordering::Relaxed);
+    let is_fixed = AtomicBool::new(false);
+    let watch = |context: AgentContext, ()| {
+        let is_fixed = is_fixed.load(Ordering::Relaxed);
         async move {
-            assert!(is_mended, "a bug");
-            desk.see(Sight::WATCHING);
+            assert!(is_fixed, "a bug");
+            context.see(MonitorStatus::WATCHING);
         }
     };
     let story = async {
-        assert_eq!(Vec::from_iter(sight(&agent, Vision::Blind).await.checks), [CHECK]);
-        is_mended.store(true, Ordering::Relaxed);
-        sight(&agent, Vision::Watching).await;
+        assert_eq!(Vec::from_iter(until_state(&agent, MonitorState::Blind).await.checks), [CHECK]);
+        is_fixed.store(true, Ordering::Relaxed);
+        until_state(&agent, MonitorState::Watching).await;
     };
     tokio::select! { () = agent.keep(Monitor::KernelLog, |_| (), watch) => panic!("it gave up"), () = story => {} }
 }

@@ -6,7 +6,7 @@ use haulout_api::fleet_policy::Monitors;
 use haulout_health::Monitor;
 use tokio::time::timeout;
 
-use super::desk::AgentDesk;
+use super::context::AgentContext;
 
 /// Beyond the waits that a monitor's settings allow it.
 const MARGIN: Duration = Duration::from_mins(2);
@@ -24,15 +24,16 @@ pub(super) fn longest_silence(settings: &Monitors, monitor: Monitor) -> Duration
 }
 
 /// Never returns.
-pub(super) async fn watch(desk: &AgentDesk, longest_silence: Duration) {
-    let hung = &desk.agent.surroundings.hung;
+pub(super) async fn watch(context: &AgentContext, longest_silence: Duration) {
+    let hung = &context.agent.surroundings.hung;
     loop {
-        if timeout(longest_silence, desk.has_spoken.notified()).await.is_ok() {
-            hung.send_if_modified(|hung| hung.remove(&desk.monitor));
-        } else if hung.send_if_modified(|hung| hung.insert(desk.monitor)) {
-            desk.agent
+        if timeout(longest_silence, context.has_spoken.notified()).await.is_ok() {
+            hung.send_if_modified(|hung| hung.remove(&context.monitor));
+        } else if hung.send_if_modified(|hung| hung.insert(context.monitor)) {
+            context
+                .agent
                 .surroundings
-                .see(desk.monitor, desk.blindness("it has hung, so the agent will be started again"));
+                .see(context.monitor, context.blindness("it has hung, so the agent will be started again"));
         }
     }
 }

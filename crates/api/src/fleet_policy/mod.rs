@@ -3,11 +3,11 @@
 mod drain;
 mod events;
 mod monitors;
-mod proof;
 mod provider;
 mod repair;
 mod sharing;
 mod status;
+mod validation;
 mod windows;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -19,11 +19,11 @@ use serde::{Deserialize, Serialize};
 pub use self::drain::*;
 pub use self::events::*;
 pub use self::monitors::*;
-pub use self::proof::*;
 pub use self::provider::*;
 pub use self::repair::*;
 pub use self::sharing::*;
-pub use self::status::{FleetPolicyStatus, MonitorStatus};
+pub use self::status::{FleetPolicyStatus, MonitorSummary};
+pub use self::validation::*;
 pub use self::windows::*;
 use crate::selector;
 

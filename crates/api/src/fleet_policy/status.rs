@@ -1,6 +1,6 @@
 //! A policy's status.
 
-use haulout_health::Vision;
+use haulout_health::MonitorState;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,15 +23,15 @@ pub struct FleetPolicyStatus {
     /// Whether each monitor that runs in the operator can see.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]
-    pub monitors: Vec<MonitorStatus>,
+    pub monitors: Vec<MonitorSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct MonitorStatus {
+pub struct MonitorSummary {
     /// objects/NAME, slurm, cloudNotices or labels.
     pub name: String,
     /// Blind means that the health of its nodes is unknown. Absent means that it has nothing to do.
-    pub state: Vision,
+    pub state: MonitorState,
     /// The cause, and the remedy.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,

@@ -69,7 +69,7 @@ fn rollout_rules() -> Vec<(&'static str, ValidationRule)> {
         "self",
         "!has(self[key].dependsOn) \
          || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])",
-        "package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them",
+        "package %s: dependsOn must name other packages of this rollout, at their versions; fix it, or add them",
     );
     vec![
         ("", ValidationRule { optional_old_self: Some(true), ..name_fits }),
@@ -95,7 +95,7 @@ fn package_rules(allows_tags: bool) -> Vec<(&'static str, ValidationRule)> {
     let mut patterns = for_keys(
         "self.configInterrupts",
         "key.contains('*') || has(self.configMap) && key in self.configMap",
-        "configInterrupts has %s, which matches no configMap key; mend or remove it",
+        "configInterrupts has %s, which matches no configMap key; fix or remove it",
     );
     patterns.rule.insert_str(0, "!has(self.configInterrupts) || ");
     // NodeWright stores an unset amount as zero.

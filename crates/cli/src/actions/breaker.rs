@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
 use super::scene::Scene;
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
@@ -23,7 +23,7 @@ pub enum Command {
         /// The FleetPolicy. It may be left out unless several have tripped
         policy: Option<String>,
         #[command(flatten)]
-        manner: Manner,
+        manner: ActionOptions,
     },
 }
 

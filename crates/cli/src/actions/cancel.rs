@@ -11,7 +11,7 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
@@ -24,7 +24,7 @@ pub struct Options {
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
 }
 
 /// What the person was shown, and so all that may be cancelled.
@@ -37,12 +37,12 @@ pub struct Cancellation {
 
 /// The mark of ours whose removal tells the operator to let go.
 #[derive(Debug, PartialEq, Eq)]
-enum Lever {
+enum CancelMethod {
     Cordon,
     Taints(Vec<Taint>),
 }
 
-impl Lever {
+impl CancelMethod {
     fn of(node: &Node) -> Option<Self> {
         let record = &node.state.record;
         let taints: Vec<_> = record.taints.iter().filter(|it| !it.pre_existing).map(|it| it.taint.clone()).collect();
@@ -64,22 +64,22 @@ fn step(subject: &Subject) -> Result<Step> {
     if let Some(error) = node.unreadable_record.clone() {
         bail!("node/{name} is {}", Reason::Person(Person::UnreadableRecord(error)).explain(&ClaimId::NewNode, name));
     }
-    let Some(lever) = Lever::of(node) else { return nothing_to_lift(subject) };
+    let Some(method) = CancelMethod::of(node) else { return nothing_to_lift(subject) };
 
-    let mut effects = vec![match &lever {
-        Lever::Cordon => "is uncordoned, and takes new pods".to_owned(),
-        Lever::Taints(taints) => {
+    let mut effects = vec![match &method {
+        CancelMethod::Cordon => "is uncordoned, and takes new pods".to_owned(),
+        CancelMethod::Taints(taints) => {
             format!("loses {}", taints.iter().map(Taint::to_string).collect::<Vec<_>>().join(", "))
         }
     }];
-    if lever != Lever::Cordon && node.state.unschedulable {
+    if method != CancelMethod::Cordon && node.state.unschedulable {
         effects.push("stays cordoned, because that cordon is somebody else's".to_owned());
     }
     for claim in &subject.view.claims {
         let after = if claim.claim.starts_with("rollout/") { " on it, until `haulout resume`" } else { "" };
         effects.push(format!("cancels {}{after} (now: {})", claim.claim, claim.message));
     }
-    let faults: BTreeSet<_> = record.episode.iter().flat_map(|episode| episode.faults.keys().cloned()).collect();
+    let faults: BTreeSet<_> = record.incident.iter().flat_map(|incident| incident.faults.keys().cloned()).collect();
     let dismissed = subject.view.faults.iter().filter(|fault| faults.contains(&fault.id));
     effects.extend(dismissed.map(|fault| format!("dismisses the fault {}", fault.summary)));
     if !faults.is_empty() {
@@ -91,7 +91,7 @@ fn step(subject: &Subject) -> Result<Step> {
     }
     let claims = subject.reasons().map(|(claim, _)| claim).chain(record.holds.keys()).cloned().collect();
     let cancellation = Cancellation { uid: node.uid.clone(), claims, faults };
-    let result = if lever == Lever::Cordon { "uncordoned" } else { "untainted" };
+    let result = if method == CancelMethod::Cordon { "uncordoned" } else { "untainted" };
     Ok(subject.step().saying(effects).doing(Target::of::<k8s::Node>(name), Write::Cancel(cancellation), result))
 }
 
@@ -138,21 +138,21 @@ impl Cancellation {
     /// `None` if the node has returned by itself. A fault that came while the person was being asked is not waved
     /// through unseen.
     fn patch(&self, stored: k8s::Node) -> Result<Option<Value>> {
-        let (node, mut surface) = haulout_k8s::node::decode(stored);
-        let (record, lever) = (&node.state.record, Lever::of(&node));
+        let (node, mut meta) = haulout_k8s::node::decode(stored);
+        let (record, method) = (&node.state.record, CancelMethod::of(&node));
         let is_as_shown = node.uid == self.uid
-            && (lever.is_some() || !node.state.unschedulable)
+            && (method.is_some() || !node.state.unschedulable)
             && record.holds.keys().all(|claim| self.claims.contains(claim))
-            && record.episode.iter().flat_map(|episode| episode.faults.keys()).all(|id| self.faults.contains(id));
+            && record.incident.iter().flat_map(|incident| incident.faults.keys()).all(|id| self.faults.contains(id));
         ensure!(is_as_shown, "something new has happened to it; run this again to see what");
-        let spec = match lever {
+        let spec = match method {
             None => return Ok(None),
-            Some(Lever::Cordon) => json!({"unschedulable": null}),
-            Some(Lever::Taints(ours)) => {
-                surface.taints.retain(|it| !ours.iter().any(|our| our.key == it.key && our.effect == it.effect));
-                json!({"taints": surface.taints})
+            Some(CancelMethod::Cordon) => json!({"unschedulable": null}),
+            Some(CancelMethod::Taints(ours)) => {
+                meta.taints.retain(|it| !ours.iter().any(|our| our.key == it.key && our.effect == it.effect));
+                json!({"taints": meta.taints})
             }
         };
-        Ok(Some(json!({"metadata": {"resourceVersion": surface.resource_version}, "spec": spec})))
+        Ok(Some(json!({"metadata": {"resourceVersion": meta.resource_version}, "spec": spec})))
     }
 }

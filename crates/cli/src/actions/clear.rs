@@ -68,7 +68,7 @@ pub async fn step(scene: &Scene, name: &str, requests: &[MaintenanceRequest], ch
         step = step.saying([format!("deletes {target}, and so its fault {}", request.spec.health_event.summary())]);
         step = step.doing(target, Write::Delete(request.uid().unwrap_or_default()), "deleted");
     }
-    let recovers = subject.node.state.record.episode.is_some();
+    let recovers = subject.node.state.record.incident.is_some();
     Ok(step.saying(match others.is_empty() {
         true => recovers.then(|| "its incident ends as a recovery, after any repair that has begun".to_owned()),
         false => Some(format!("keeps its faults of {others}")),

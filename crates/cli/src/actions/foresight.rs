@@ -1,6 +1,6 @@
 //! What would follow from a new claim on a node: the planner's answer, and the policy's settings in words.
 
-use haulout_planner::{ClaimId, DrainMode, DrainWish, Facts, Person, Plan, Policy, Queued, Reason, Status};
+use haulout_planner::{ClaimId, DrainMode, DrainOverride, Facts, Person, Plan, Policy, Queued, Reason, Status};
 use jiff::Timestamp;
 
 use super::scene::Subject;
@@ -65,18 +65,18 @@ pub fn cordon(subject: &Subject, drains: bool) -> String {
 }
 
 /// How the node's pods are drained, for a fault or for what a person asks.
-pub fn drain(subject: &Subject, wish: DrainWish, is_for_fault: bool) -> Vec<String> {
+pub fn drain(subject: &Subject, spec: DrainOverride, is_for_fault: bool) -> Vec<String> {
     let ungoverned = Policy::default();
     let Policy { drain, jobs, .. } = subject.policy().unwrap_or(&ungoverned);
     let custom = drain.custom.as_ref().filter(|custom| custom.nodes.matches(&subject.node.labels));
-    if wish == DrainWish::Skip {
+    if spec == DrainOverride::Skip {
         return vec!["keeps its pods".to_owned()];
     } else if let Some(custom) = custom {
         return vec![format!("is drained by the controller of {}", custom.resource.kind)];
     }
-    let fate = |mode| match (mode, wish) {
+    let fate = |mode| match (mode, spec) {
         (DrainMode::Ignore, _) => "are left running, through any reboot".to_owned(),
-        (DrainMode::Immediate, _) | (_, DrainWish::Immediate) => {
+        (DrainMode::Immediate, _) | (_, DrainOverride::Immediate) => {
             format!("are evicted, with {} to stop", duration(drain.grace))
         }
         (DrainMode::AllowCompletion, _) => "are waited for, without limit".to_owned(),
@@ -91,6 +91,6 @@ pub fn drain(subject: &Subject, wish: DrainWish, is_for_fault: bool) -> Vec<Stri
     let rest = format!("{}{pods} {}", if drain.rules.is_empty() { "" } else { "other " }, fate(drain.mode));
     let notice = Some(if is_for_fault { jobs.fault_notice } else { jobs.notice }).filter(|notice| notice.is_positive());
     let notice = notice.map(|notice| format!("a pod gets {} of notice before it is removed", duration(notice)));
-    let protected = (!is_for_fault && drain.may_remove(wish)).then(|| "protected pods are waited for".to_owned());
+    let protected = (!is_for_fault && drain.may_remove(spec)).then(|| "protected pods are waited for".to_owned());
     by_rules.chain([rest]).chain(protected).map(|fate| format!("is drained: {fate}")).chain(notice).collect()
 }

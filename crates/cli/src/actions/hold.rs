@@ -4,16 +4,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use haulout_api::NodeHold;
-use haulout_api::ask::{HoldDrain, NodeHoldSpec};
-use haulout_k8s::ask::AskObject;
-use haulout_planner::{Ask, ClaimId, Done, DrainWish, Person, Reason, Wish};
+use haulout_api::user_request::{HoldDrain, NodeHoldSpec};
+use haulout_k8s::user_request::UserRequestObject;
+use haulout_planner::{ClaimId, Done, DrainOverride, Person, Reason, UserRequest, UserRequestSpec};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::foresight;
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step, complain};
+use super::step::{ActionOptions, Step, complain};
 use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::history::period;
@@ -52,7 +52,7 @@ pub struct Options {
     #[arg(long)]
     allow_work: bool,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -96,28 +96,30 @@ pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> 
 fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
     let (target, id) = (Target::of::<NodeHold>(subject.name()), ClaimId::Hold(subject.name().to_owned()));
     let mut manifest = target.manifest(json!(spec));
-    let Some((_, Ask { wish: Wish::Hold(wish), .. })) = NodeHold::new(subject.name(), spec).to_asks().pop() else {
+    let Some((_, UserRequest { spec: UserRequestSpec::Hold(spec), .. })) =
+        NodeHold::new(subject.name(), spec).to_user_requests().pop()
+    else {
         unreachable!("a hold asks to hold its node")
     };
-    let asked = Ask {
+    let asked = UserRequest {
         uid: String::new(),
         created: foresight::creation_time(subject),
-        wish: Wish::Hold(wish.clone()),
+        spec: UserRequestSpec::Hold(spec.clone()),
         shown: None,
     };
-    let plan = foresight::rehearse(subject, |facts| _ = facts.asks.insert(id.clone(), asked.clone()));
-    let work = match wish.pauses_work {
+    let plan = foresight::rehearse(subject, |facts| _ = facts.user_requests.insert(id.clone(), asked.clone()));
+    let work = match spec.pauses_work {
         true => "gets no rollout or repair while it is held",
         false => "may be updated, repaired and rebooted while it is held",
     };
-    let end = wish.until.map_or_else(|| "`haulout release`".to_owned(), |until| format!("{until:.0}"));
+    let end = spec.until.map_or_else(|| "`haulout release`".to_owned(), |until| format!("{until:.0}"));
     let step = subject
         .step()
-        .saying([foresight::cordon(subject, wish.drain != DrainWish::Skip)])
-        .saying(foresight::drain(subject, wish.drain, false));
+        .saying([foresight::cordon(subject, spec.drain != DrainOverride::Skip)])
+        .saying(foresight::drain(subject, spec.drain, false));
     let step = step.saying([work.to_owned(), format!("is held until {end}")]).saying(foresight::obstacle(&plan, &id));
-    let step = step.saying(foresight::riders(subject).into_iter().filter(|_| !wish.pauses_work));
-    let spares_pods = wish.drain == DrainWish::Skip;
+    let step = step.saying(foresight::riders(subject).into_iter().filter(|_| !spec.pauses_work));
+    let spares_pods = spec.drain == DrainOverride::Skip;
 
     let has_ended = |(claim, reason): (&ClaimId, &Reason)| {
         *claim == id
@@ -126,21 +128,21 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
                 Reason::Done(Done::Expired) | Reason::Person(Person::Cancelled) | Reason::Done(Done::NodeGone)
             )
     };
-    Ok(match subject.facts.asks.get(&id) {
-        None => step.harmless_if(spares_pods && wish.pauses_work).doing(target, Write::Create(manifest), "created"),
+    Ok(match subject.facts.user_requests.get(&id) {
+        None => step.harmless_if(spares_pods && spec.pauses_work).doing(target, Write::Create(manifest), "created"),
         Some(old) if old.is_finished() || subject.reasons().any(has_ended) => step
-            .harmless_if(spares_pods && wish.pauses_work)
+            .harmless_if(spares_pods && spec.pauses_work)
             .doing(target, Write::Replace(old.uid.clone(), manifest), "created"),
-        Some(Ask { wish: Wish::Hold(old), .. })
-            if haulout_planner::HoldWish { machine: Vec::new(), ..old.clone() } == wish =>
+        Some(UserRequest { spec: UserRequestSpec::Hold(old), .. })
+            if haulout_planner::HoldSpec { machine: Vec::new(), ..old.clone() } == spec =>
         {
             subject.step().saying(["the node is held like that already"]).doing(target, Write::Keep, "unchanged")
         }
-        Some(Ask { uid, wish: Wish::Hold(old), .. }) => {
+        Some(UserRequest { uid, spec: UserRequestSpec::Hold(old), .. }) => {
             // The hold may be a colleague's, who counts on it.
-            let ends_sooner = wish.until.is_some_and(|until| old.until.is_none_or(|old| until < old));
-            let is_weaker = ends_sooner || old.pauses_work && !wish.pauses_work;
-            (manifest["metadata"]["uid"], manifest["spec"]["until"]) = (json!(uid), json!(wish.until));
+            let ends_sooner = spec.until.is_some_and(|until| old.until.is_none_or(|old| until < old));
+            let is_weaker = ends_sooner || old.pauses_work && !spec.pauses_work;
+            (manifest["metadata"]["uid"], manifest["spec"]["until"]) = (json!(uid), json!(spec.until));
             let old = Reason::Person(Person::Held { reason: old.reason.clone(), until: old.until });
             let step = step.saying([format!("this takes the place of: {old}")]).harmless_if(spares_pods && !is_weaker);
             step.doing(target, Write::Merge(manifest), "configured")

@@ -4,12 +4,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use haulout_api::RebootNode;
-use haulout_planner::{Done, DrainWish, Means, Person, Reason, Request, RequestId, RequestKind, digest, object_name};
+use haulout_planner::{
+    Done, DrainOverride, Means, Person, Reason, Request, RequestId, RequestKind, digest, object_name,
+};
 use jiff::SignedDuration;
 use serde_json::json;
 
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use super::{foresight, wait};
 use crate::connection::Connection;
@@ -27,7 +29,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", value_parser = period, requires = "wait")]
     timeout: Option<SignedDuration>,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -61,9 +63,9 @@ fn step(subject: &Subject) -> Result<Step> {
         Some(Reason::Done(Done::RequestFailed(cause))) => {
             bail!("node/{name}: a reboot would be {cause}; edit its FleetPolicy")
         }
-        Some(Reason::Person(Person::NvSentinelRunning(rival))) => {
+        Some(Reason::Person(Person::NvSentinelRunning(other_operator))) => {
             bail!(
-                "node/{name}: NVSentinel's Deployment {rival} is running, and may reboot it undrained; scale that to zero"
+                "node/{name}: NVSentinel's Deployment {other_operator} is running, and may reboot it undrained; scale that to zero"
             )
         }
         _ => {}
@@ -80,7 +82,7 @@ fn step(subject: &Subject) -> Result<Step> {
     let manifest = target.manifest(json!({"nodeName": name}));
     let step = subject.step().saying([foresight::cordon(subject, true)]);
     let step = step
-        .saying(foresight::drain(subject, DrainWish::ByPolicy, false))
+        .saying(foresight::drain(subject, DrainOverride::ByPolicy, false))
         .saying([reboot])
         .saying(foresight::riders(subject));
     let step = step.saying(holds.map(|(hold, reason)| format!("{hold} does not stop this, though it is {reason}")));

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use haulout_api::NodeHold;
-use haulout_planner::{Ask, ClaimId, Person, Reason, Wish};
+use haulout_planner::{ClaimId, Person, Reason, UserRequest, UserRequestSpec};
 
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
@@ -18,7 +18,7 @@ pub struct Options {
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
 }
 
 pub async fn run(Options { nodes, manner }: Options, connection: &Connection) -> Result<ExitCode> {
@@ -27,7 +27,7 @@ pub async fn run(Options { nodes, manner }: Options, connection: &Connection) ->
 }
 
 fn step(subject: &Subject) -> Result<Step> {
-    let holds: Vec<_> = subject.facts.asks.iter().filter(|(id, _)| matches!(id, ClaimId::Hold(_))).collect();
+    let holds: Vec<_> = subject.facts.user_requests.iter().filter(|(id, _)| matches!(id, ClaimId::Hold(_))).collect();
     let is_hold = |claim: &str| holds.iter().any(|(id, _)| id.to_string() == claim);
     let others: Vec<_> = subject.view.claims.iter().filter(|claim| !is_hold(&claim.claim)).collect();
     let is_paused = |claim: &str| {
@@ -51,9 +51,9 @@ fn step(subject: &Subject) -> Result<Step> {
 
     // With no other claim, nothing is waiting to pounce on the node.
     let mut step = subject.step().harmless_if(others.is_empty());
-    for (id, Ask { uid, wish, .. }) in &holds {
-        if let (ClaimId::Hold(name), Wish::Hold(wish)) = (id, wish) {
-            step = step.saying([format!("loses {id} ({})", wish.reason)]);
+    for (id, UserRequest { uid, spec, .. }) in &holds {
+        if let (ClaimId::Hold(name), UserRequestSpec::Hold(spec)) = (id, spec) {
+            step = step.saying([format!("loses {id} ({})", spec.reason)]);
             step = step.doing(Target::of::<NodeHold>(name), Write::Delete(uid.clone()), "deleted");
         }
     }

@@ -11,7 +11,7 @@ use haulout_health::limits::{MAX_MESSAGE_BYTES, validate_check};
 use haulout_health::{Action, Fault, HealthEvent};
 use haulout_k8s::fleet_policy::FleetPolicyExt;
 use haulout_k8s::maintenance_request::MaintenanceRequestExt;
-use haulout_planner::{ClaimId, Done, DrainWish, Mode, Person, Plan, Reason, Status, Working, digest, object_name};
+use haulout_planner::{ClaimId, Done, DrainOverride, Mode, Person, Plan, Reason, Status, Working, digest, object_name};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
@@ -19,7 +19,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use super::{clear, foresight};
 use crate::connection::{Connection, refusal};
@@ -49,7 +49,7 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["message", "action", "format"])]
     clear: bool,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -148,8 +148,8 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let Some(policy) = subject.policy().filter(|policy| policy.mode > Mode::Observe) else {
         return only(Reason::Done(Done::Observed).to_string());
     };
-    if let Some(rival) = subject.facts.config.rival_repairer.clone() {
-        return only(Reason::Person(Person::NvSentinelRunning(rival)).to_string());
+    if let Some(other_operator) = subject.facts.config.nvsentinel.clone() {
+        return only(Reason::Person(Person::NvSentinelRunning(other_operator)).to_string());
     }
     ensure!(node.unreadable_record.is_none(), "node/{0} is frozen; see `haulout why {0}`", node.name);
     let compile = |it: &FleetPolicy| it.compile().ok().or_else(|| it.as_accepted()?.compile().ok());
@@ -160,7 +160,7 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let fault =
         Fault { id: id.clone(), boot_id: node.boot_id.clone(), first_seen: Timestamp::now(), event: request.opening() };
     reports.elsewhere.insert(NodeReportSpec { node_uid: node.uid.clone(), ..report }).health.faults.push(fault);
-    let assessed = observer.surface(&node.name).and_then(|surface| reports.assess(node, surface, compiled.as_ref()));
+    let assessed = observer.meta(&node.name).and_then(|meta| reports.assess(node, meta, compiled.as_ref()));
     let health = assessed.map(|assessment| assessment.health).unwrap_or_default();
     let Some(fault) = health.faults.get(&id).filter(|fault| fault.quarantine.is_some()).cloned() else {
         return only(format!(
@@ -176,7 +176,7 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let mut effects = Vec::new();
     if policy.mode >= Mode::Quarantine && *reason != Reason::Person(Person::Marked) {
         effects.push(foresight::cordon(subject, true));
-        effects.extend(foresight::drain(subject, DrainWish::ByPolicy, true));
+        effects.extend(foresight::drain(subject, DrainOverride::ByPolicy, true));
     }
     let is_on_its_way =
         !matches!(reason, Reason::Working(Working::Repairing { .. })) && reason.status() != Status::Erroring;

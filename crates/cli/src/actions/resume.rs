@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::scene::{Nodes, Scene, Subject};
-use super::step::{Manner, Step};
+use super::step::{ActionOptions, Step};
 use super::write::{Target, Write};
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
@@ -33,7 +33,7 @@ pub struct Options {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    manner: Manner,
+    manner: ActionOptions,
 }
 
 fn resumable(text: &str) -> Result<Resumable, String> {

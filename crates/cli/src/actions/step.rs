@@ -27,7 +27,7 @@ enum DryRun {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Manner {
+pub struct ActionOptions {
     /// Only say what would be done. With server, the API server also checks your rights and the objects
     #[arg(
         long,
@@ -126,7 +126,7 @@ impl Outcome {
     }
 }
 
-impl Manner {
+impl ActionOptions {
     pub fn is_dry_run(self) -> bool {
         self.dry_run != DryRun::None
     }

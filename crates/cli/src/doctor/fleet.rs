@@ -1,6 +1,6 @@
 //! What keeps a running operator from seeing or acting.
 
-use haulout_health::Vision;
+use haulout_health::MonitorState;
 use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Node, Person, Reason};
 use kube::ResourceExt;
@@ -15,32 +15,37 @@ pub fn nodes(observer: &Observer) -> impl Iterator<Item = &Node> {
 /// A monitor's reason has the cause and the remedy in it.
 pub fn blind_monitors(observer: &Observer) -> Vec<Finding> {
     let blind = |monitor: &str, reason: &str| {
-        let remedy = "Mend that, or turn the monitor off under `monitors` in the FleetPolicy";
+        let remedy = "Fix that, or turn the monitor off under `monitors` in the FleetPolicy";
         Finding::problem(format!("{monitor} is blind: {reason}"), remedy)
     };
     let mut findings = Vec::new();
     for node in nodes(observer) {
         let report = observer.reports(&node.name).and_then(|it| it.agent.as_ref()).filter(|it| it.node_uid == node.uid);
-        let sights = report.into_iter().flat_map(|it| &it.monitors).filter(|(_, sight)| sight.state == Vision::Blind);
-        findings.extend(sights.map(|(name, sight)| blind(name, &sight.reason).about(&node.name)));
+        let statuses =
+            report.into_iter().flat_map(|it| &it.monitors).filter(|(_, status)| status.state == MonitorState::Blind);
+        findings.extend(statuses.map(|(name, status)| blind(name, &status.reason).about(&node.name)));
     }
     for (policy, _) in observer.policies() {
-        let sights = policy.status.iter().flat_map(|it| &it.monitors).filter(|sight| sight.state == Vision::Blind);
+        let statuses =
+            policy.status.iter().flat_map(|it| &it.monitors).filter(|status| status.state == MonitorState::Blind);
         findings
-            .extend(sights.map(|it| blind(&it.name, &it.reason).about(format!("fleetpolicy/{}", policy.name_any()))));
+            .extend(statuses.map(|it| blind(&it.name, &it.reason).about(format!("fleetpolicy/{}", policy.name_any()))));
     }
     findings
 }
 
-pub fn rivals(observer: &Observer) -> Vec<Finding> {
-    let nodewright = observer.rival().map(|namespace| {
+pub fn other_operators(observer: &Observer) -> Vec<Finding> {
+    let nodewright = observer.other_operator().map(|namespace| {
         let remedy = format!("Find its Deployment with `kubectl -n {namespace} get deployments`");
         Finding::problem(Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), remedy)
     });
-    let nvsentinel = observer.fleet().config().rival_repairer.as_ref().map(|rival| {
-        let (namespace, name) = rival.split_once('/').unwrap_or(("default", rival));
+    let nvsentinel = observer.fleet().config().nvsentinel.as_ref().map(|other_operator| {
+        let (namespace, name) = other_operator.split_once('/').unwrap_or(("default", other_operator));
         let remedy = format!("To let Haulout act, run `kubectl -n {namespace} scale deployment/{name} --replicas=0`");
-        Finding::problem(format!("faults are {}", Reason::Person(Person::NvSentinelRunning(rival.clone()))), remedy)
+        Finding::problem(
+            format!("faults are {}", Reason::Person(Person::NvSentinelRunning(other_operator.clone()))),
+            remedy,
+        )
     });
     let gaps = observer
         .gaps()
@@ -52,7 +57,7 @@ pub fn policies(observer: &Observer, view: &FleetView) -> Vec<Finding> {
     let refused = observer.policies().filter_map(|(policy, problem)| {
         let name = policy.name_any();
         let cause = format!("FleetPolicy {name} is refused: {}", problem?);
-        Some(Finding::problem(cause, format!("Mend it with `kubectl edit fleetpolicy {name}`")))
+        Some(Finding::problem(cause, format!("Fix it with `kubectl edit fleetpolicy {name}`")))
     });
     let tripped = view.pools.iter().filter(|pool| pool.breaker_tripped).map(|pool| {
         let cause = format!("the breaker of FleetPolicy {} has tripped, so no node is newly quarantined", pool.name);
@@ -71,7 +76,7 @@ pub fn policies(observer: &Observer, view: &FleetView) -> Vec<Finding> {
 pub fn mistakes(observer: &Observer) -> Vec<Finding> {
     let each = observer.fleet().mistakes().into_iter().map(|mistake| {
         let (cause, remedy) = mistake.message.rsplit_once("; ").unwrap_or((&mistake.message, ""));
-        Finding::problem(cause, format!("To mend it, {remedy}")).about(&mistake.object)
+        Finding::problem(cause, format!("To fix it, {remedy}")).about(&mistake.object)
     });
     each.collect()
 }

@@ -38,7 +38,7 @@ pub async fn placement(client: &Client, namespace: &str, observer: &Observer) ->
         "an operator replica runs on a GPU node, where root can take its token and so the cluster",
         "Set operator.nodeSelector to nodes that run no tenant's pods",
     );
-    let has_gpus = |node: &String| observer.fleet().standing(node).is_some_and(|standing| standing.has_gpus);
+    let has_gpus = |node: &String| observer.fleet().usage(node).is_some_and(|standing| standing.has_gpus);
     let nodes: BTreeSet<_> = pods.into_iter().filter_map(|pod| pod.spec?.node_name).filter(has_gpus).collect();
     nodes.into_iter().map(|node| exposed.clone().about(node)).collect()
 }

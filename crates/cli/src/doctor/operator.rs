@@ -69,7 +69,7 @@ fn judge(namespace: &str, leases: &[Leadership], installations: &[Installation])
         ));
         return findings;
     };
-    let (theirs, ours) = (&lease.charter.version, haulout_api::VERSION);
+    let (theirs, ours) = (&lease.published.version, haulout_api::VERSION);
     if !theirs.is_empty() && theirs != ours {
         let cause = format!("the operator is {theirs} and this program is {ours}, so they may reason differently");
         findings.push(Finding::new(Severity::Note, cause, "Use the operator's release of this program"));

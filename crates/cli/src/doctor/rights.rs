@@ -181,10 +181,11 @@ pub async fn operators(client: &Client, namespace: &str, installations: &Install
         let review = api.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() }).await;
         review.map(|review| review.status.is_some_and(|status| status.allowed))
     };
-    let rival = RIVAL_LEASE.each(namespace).into_iter();
-    let rival = rival.map(|right| ResourceAttributes { name: Some(NODEWRIGHT_LEASE.to_owned()), ..right });
+    let other_operator = RIVAL_LEASE.each(namespace).into_iter();
+    let other_operator =
+        other_operator.map(|right| ResourceAttributes { name: Some(NODEWRIGHT_LEASE.to_owned()), ..right });
     let needed = [WATCHING, OPERATING].into_iter().chain(installation.has_hub.then_some(HUB));
-    let needed = needed.flat_map(|rights| rights.each(namespace)).chain(rival).collect();
+    let needed = needed.flat_map(|rights| rights.each(namespace)).chain(other_operator).collect();
     let cause = format!("the operator's ServiceAccount {account} lacks rights");
     let lack = Finding::problem(
         cause,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use haulout_k8s::keys::RolloutMark;
 use haulout_k8s::listing::list_each;
-use haulout_k8s::node::Surface;
+use haulout_k8s::node::NodeMetadata;
 use haulout_planner::{Entries, Group, Node, RolloutKey};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ListParams;
@@ -19,19 +19,19 @@ use crate::connection::refusal;
 #[derive(Clone, Debug)]
 pub(super) struct Stored {
     pub node: Node,
-    pub surface: Surface,
+    pub meta: NodeMetadata,
 }
 
 impl From<k8s::Node> for Stored {
     fn from(node: k8s::Node) -> Self {
-        let (node, surface) = haulout_k8s::node::decode(node);
-        Self { node, surface }
+        let (node, meta) = haulout_k8s::node::decode(node);
+        Self { node, meta }
     }
 }
 
 impl Stored {
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.surface.annotations.get(key).map(String::as_str)
+        self.meta.annotations.get(key).map(String::as_str)
     }
 
     /// The rollout's own mark, or else the one that it inherits.
@@ -48,7 +48,7 @@ impl Stored {
     /// The rollouts that have marked it, one for each name. A status says which kind is acted on.
     pub fn rollouts(&self) -> Vec<RolloutKey> {
         let marks = [RolloutMark::Status, RolloutMark::NodeState];
-        let owners = self.surface.annotations.keys().flat_map(|key| marks.map(|mark| mark.owner(key))).flatten();
+        let owners = self.meta.annotations.keys().flat_map(|key| marks.map(|mark| mark.owner(key))).flatten();
         let names: BTreeSet<_> = owners.map(|owner| owner.name).collect();
         let key_of = |name: String| {
             let mut candidates = marks.into_iter().flat_map(|mark| Group::ALL.map(|group| (mark, group)));

@@ -19,7 +19,7 @@ const PACKAGE: [&str; 6] = ["PACKAGE", "VERSION", "STAGE", "STATE", "RESTARTS", 
 /// How one rollout stands on one node.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Standing {
+struct PackageRow {
     node_name: String,
     skyhook_name: String,
     #[serde(skip)]
@@ -68,7 +68,7 @@ fn entries_of(stored: &Stored, rollout: &RolloutKey) -> Vec<WireEntry> {
     entries
 }
 
-impl Standing {
+impl PackageRow {
     fn all(nodes: &[Stored], only: Option<&str>) -> Vec<Self> {
         let of = |stored: &Stored| {
             let wanted = stored.rollouts().into_iter().filter(|key| only.is_none_or(|name| name == key.name));
@@ -148,7 +148,7 @@ struct Listed<'a> {
 }
 
 pub(super) async fn node_list(name: &str, session: &Session) -> Result<()> {
-    let all = Standing::all(&nodes::list(&session.client, &[], None).await?, Some(name));
+    let all = PackageRow::all(&nodes::list(&session.client, &[], None).await?, Some(name));
     let nodes = all.iter().map(|it| Listed {
         node_name: &it.node_name,
         status: &it.status,
@@ -161,7 +161,7 @@ pub(super) async fn node_list(name: &str, session: &Session) -> Result<()> {
     show(session, &list, none, |screen| draw_list(screen, name, &all, session.output.is_wide()))
 }
 
-fn draw_list(screen: &mut Screen, name: &str, all: &[Standing], is_wide: bool) {
+fn draw_list(screen: &mut Screen, name: &str, all: &[PackageRow], is_wide: bool) {
     let statuses = ["complete", "erroring", "in_progress", "blocked", "waiting", "disabled", "paused", UNKNOWN];
     let counts = statuses.into_iter().enumerate().filter_map(|(rank, status)| {
         let count = all.iter().filter(|it| it.status == status).count();
@@ -171,7 +171,7 @@ fn draw_list(screen: &mut Screen, name: &str, all: &[Standing], is_wide: bool) {
     screen.gap();
     screen.line(format!("Summary: {} nodes ({})", all.len(), counts.collect::<Vec<_>>().join(", ")));
     screen.gap();
-    let row = |it: &Standing| {
+    let row = |it: &PackageRow| {
         vec![it.node_name.clone(), it.status.replace("erroring", "ERRORING"), it.fraction(), it.restarts().to_string()]
     };
     let headings = ["NODE", "STATUS", "PACKAGES", "RESTARTS"];
@@ -190,14 +190,14 @@ pub(super) struct NodeStatus {
 
 impl NodeStatus {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let all = Standing::all(&nodes::list(&session.client, &self.nodes, None).await?, self.rollout.as_deref());
+        let all = PackageRow::all(&nodes::list(&session.client, &self.nodes, None).await?, self.rollout.as_deref());
         let none = all.is_empty().then(|| "No rollout has marked these nodes".to_owned());
         show(session, &all, none, |screen| draw_status(screen, &all, session.output.is_wide()))
     }
 }
 
-fn draw_status(screen: &mut Screen, all: &[Standing], is_wide: bool) {
-    let row = |it: &Standing, middle: &[String]| {
+fn draw_status(screen: &mut Screen, all: &[PackageRow], is_wide: bool) {
+    let row = |it: &PackageRow, middle: &[String]| {
         let names = [it.node_name.clone(), it.skyhook_name.clone()];
         [&names, middle, &it.signals(), std::slice::from_ref(&it.bootstrapped_at)].concat()
     };
@@ -258,7 +258,7 @@ mod tests {
     use super::*;
     use crate::nodewright::nodes::tests::stored;
 
-    fn standings() -> Vec<Standing> {
+    fn rows() -> Vec<PackageRow> {
         let state = json!({
             "driver|2.0.0": {"image": "images/driver", "stage": "apply", "state": "erroring", "restarts": 4},
             "tuning|1.0.0": {"image": "images/tuning", "stage": "config", "state": "complete"},
@@ -268,7 +268,7 @@ mod tests {
             "skyhook.nvidia.com/status_base": "erroring",
             "skyhook.nvidia.com/status_other": "waiting",
         });
-        Standing::all(&[stored(json!({"skyhook.nvidia.com/status": "erroring"}), marks)], Some("base"))
+        PackageRow::all(&[stored(json!({"skyhook.nvidia.com/status": "erroring"}), marks)], Some("base"))
     }
 
     /// Each line, with one space between its words.
@@ -281,25 +281,25 @@ mod tests {
 
     #[test]
     fn the_tables_have_nodewrights_columns() {
-        let list = drawn(|screen| draw_list(screen, "base", &standings(), true));
+        let list = drawn(|screen| draw_list(screen, "base", &rows(), true));
         assert_eq!(list[..4], ["Skyhook: base", "", "Summary: 1 nodes (0 complete, 1 erroring, 0 in progress)", ""]);
         assert_eq!(
             list[4..],
             ["NODE STATUS PACKAGES RESTARTS", "---- ------ -------- --------", "gpu-1 ERRORING 1/2 4"]
         );
 
-        let status = drawn(|screen| draw_status(screen, &standings(), false));
+        let status = drawn(|screen| draw_status(screen, &rows(), false));
         assert_eq!(status[0], "NODE SKYHOOK STATUS PACKAGES CORDONED RUNTIME-REQUIRED-CORDON NODE-STATUS BOOTSTRAPPED");
         assert_eq!(status[2..], ["gpu-1 base erroring 1/2 false false erroring false"]);
 
-        let wide = drawn(|screen| draw_status(screen, &standings(), true));
+        let wide = drawn(|screen| draw_status(screen, &rows(), true));
         assert!(wide[0].starts_with("NODE SKYHOOK PACKAGE VERSION STAGE STATE RESTARTS IMAGE CORDONED"));
         assert_eq!(wide[2], "gpu-1 base driver 2.0.0 apply erroring 4 images/driver false false erroring false");
     }
 
     #[test]
     fn the_json_has_nodewrights_fields() {
-        let mut found = json!(standings()[0]);
+        let mut found = json!(rows()[0]);
         let tuning = json!({
             "name": "tuning", "version": "1.0.0", "stage": "config", "state": "complete", "restarts": 0,
             "image": "images/tuning",

@@ -43,6 +43,6 @@ impl Options {
 async fn operator_version(session: &Session) -> Result<String> {
     let operator = session.operator().await?;
     ensure!(operator.leader.is_some(), "no operator holds a Lease that you may read; see `haulout doctor`");
-    ensure!(!operator.charter.version.is_empty(), "the leader does not say");
-    Ok(format!("{} (Haulout)", operator.charter.version))
+    ensure!(!operator.published.version.is_empty(), "the leader does not say");
+    Ok(format!("{} (Haulout)", operator.published.version))
 }

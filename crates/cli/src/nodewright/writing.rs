@@ -89,8 +89,7 @@ impl<E: Fn(&Stored) -> Edit> Draft<E> {
 
     /// The operator writes the same annotations, so after a conflict the edit is made again on what it wrote.
     async fn write(&self, api: &Api<k8s::Node>, shown: &Stored, agreed: &Change) -> Result<()> {
-        let (name, mut version, mut change) =
-            (&shown.node.name, shown.surface.resource_version.clone(), agreed.clone());
+        let (name, mut version, mut change) = (&shown.node.name, shown.meta.resource_version.clone(), agreed.clone());
         for attempt in 0..ATTEMPTS {
             let metadata =
                 json!({"resourceVersion": version, "labels": change.labels, "annotations": change.annotations});
@@ -103,7 +102,7 @@ impl<E: Fn(&Stored) -> Edit> Draft<E> {
             ensure!(stored.node.uid == shown.node.uid, "another Node has taken its name");
             change = (self.edit)(&stored).map_err(anyhow::Error::msg)?;
             ensure!(agreed.resumes() || !change.resumes(), "the rollout has just been cancelled or halted there");
-            version = stored.surface.resource_version;
+            version = stored.meta.resource_version;
         }
         bail!("it kept changing; try again")
     }

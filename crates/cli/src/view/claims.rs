@@ -33,7 +33,7 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
     };
     match id {
         ClaimId::Incident(name) => {
-            view.since = record.episode.as_ref().map(|episode| episode.since);
+            view.since = record.incident.as_ref().map(|incident| incident.since);
             view.holds_node |= record.taken_since().is_some() && hold.is_some();
             if let Some(incident) = facts.incidents.get(name) {
                 (view.message, view.about) = (incident.message.clone(), incident.faults.clone());
@@ -54,9 +54,9 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
             }
         }
         ClaimId::Hold(_) | ClaimId::Validation(_) => {
-            let ask = facts.asks.get(id)?;
-            view.since = Some(ask.created);
-            ask.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
+            let request = facts.user_requests.get(id)?;
+            view.since = Some(request.created);
+            request.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
         }
         ClaimId::NewNode => view.since = Some(node.created),
         ClaimId::Return => {}

@@ -29,7 +29,7 @@ pub fn for_node(facts: &Facts, node: &Node, claims: &[(&ClaimId, &Reason)]) -> V
     let cancel = (is_held && !state.unschedulable)
         .then(|| command(&["haulout", "cancel", name], "lifts our taints, and cancels every claim on the node"));
     let has_fault =
-        state.record.episode.as_ref().is_some_and(|it| !it.faults.is_empty()) || !state.record.dismissed.is_empty();
+        state.record.incident.as_ref().is_some_and(|it| !it.faults.is_empty()) || !state.record.dismissed.is_empty();
     let clear = has_fault
         .then(|| command(&["haulout", "report", name, "--clear"], "clears its faults, if they are false alarms"));
     let mut commands = Vec::new();

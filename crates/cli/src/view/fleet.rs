@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use haulout_k8s::leadership::Leadership;
-use haulout_k8s::node::stints;
+use haulout_k8s::node::history;
 use haulout_k8s::observer::Observer;
 use haulout_k8s::rollout;
 use haulout_planner::{ClaimId, NodeProgress, Phase, Policy, Rollout, Status, Summary};
@@ -33,8 +33,8 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
 
 fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp) -> PoolView {
     let (fleet, report) = (observer.fleet(), observer.fleet().pool_report(policy, now));
-    let is_out = |node: &&NodeView| match fleet.standing(&node.name).and_then(|standing| standing.seat.as_ref()) {
-        Some((pool, seat)) => *pool == policy.name && seat.is_out(),
+    let is_out = |node: &&NodeView| match fleet.usage(&node.name).and_then(|usage| usage.pool_state.as_ref()) {
+        Some((pool, pool_state)) => *pool == policy.name && pool_state.is_out(),
         None => false,
     };
     let remark = |node: &NodeView| Remark { node: node.name.clone(), message: node.summary.clone() };
@@ -89,7 +89,7 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
 /// It counts down from the latest completion, and is unknown once it has run out.
 fn time_left(observer: &Observer, summary: &Summary, now: Timestamp) -> Option<SignedDuration> {
     let done = summary.with_status(Status::Complete).filter_map(|progress| {
-        stints::read(observer.surface(&progress.node.name)?).into_iter().rfind(|it| it.completes(summary.rollout))
+        history::read(observer.meta(&progress.node.name)?).into_iter().rfind(|it| it.completes(summary.rollout))
     });
     let done: Vec<_> = done.collect();
     let (first, last) = (done.iter().map(|it| it.began).min()?, done.iter().map(|it| it.ended).max()?);

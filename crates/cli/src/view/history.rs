@@ -10,7 +10,7 @@ use haulout_health::text::one_line;
 use haulout_k8s::incident::IncidentExt;
 use haulout_k8s::listing::list_each;
 use haulout_k8s::node;
-use haulout_k8s::node::stints::{self, Stint};
+use haulout_k8s::node::history::{self, HistoryEntry};
 use haulout_k8s::request::RequestObject;
 use haulout_planner::{ClaimId, Phase, RequestId, RequestProgress};
 use jiff::Timestamp;
@@ -79,16 +79,16 @@ pub async fn timeline(client: &Client, name: &str) -> Result<Vec<Moment>> {
 }
 
 fn of_node(node: Node) -> Vec<Moment> {
-    let (node, surface) = node::decode(node);
+    let (node, meta) = node::decode(node);
     let mut moments = vec![moment(node.created, &"node", "joined the cluster")];
     let began = |cordoned| if cordoned { "took the node out" } else { "began" };
-    for Stint { rollout, packages, began: at, ended, cordoned, setback, .. } in stints::read(&surface) {
+    for HistoryEntry { rollout, packages, began: at, ended, cordoned, failure, .. } in history::read(&meta) {
         let claim = ClaimId::Rollout(rollout);
         moments.push(moment(at, &claim, &format!("{} for {packages}", began(cordoned))));
         moments.push(moment(
             ended,
             &claim,
-            &setback.map_or_else(|| "complete".to_owned(), |why| format!("stopped: {why}")),
+            &failure.map_or_else(|| "complete".to_owned(), |why| format!("stopped: {why}")),
         ));
     }
     let holds = node.state.record.holds.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_)));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use haulout_health::Vision;
+use haulout_health::MonitorState;
 use haulout_health::text::one_line;
 use haulout_k8s::events;
 use haulout_k8s::observer::Observer;
@@ -78,20 +78,20 @@ fn faults(observer: &Observer, node: &Node) -> Vec<FaultView> {
 
 fn blind(observer: &Observer, node: &str) -> BTreeMap<String, String> {
     let monitors = observer.reports(node).and_then(|it| it.agent.as_ref()).into_iter().flat_map(|it| &it.monitors);
-    let blind = monitors.filter(|(_, sight)| sight.state == Vision::Blind);
-    blind.map(|(name, sight)| (one_line(name, 64), one_line(&sight.reason, 512))).collect()
+    let blind = monitors.filter(|(_, status)| status.state == MonitorState::Blind);
+    blind.map(|(name, status)| (one_line(name, 64), one_line(&status.reason, 512))).collect()
 }
 
 /// What bears on a node and is no claim, each with the state that it alone would give.
 fn circumstances(facts: &Facts, node: &Node, cordon: Option<Cordon>, faults: &[FaultView]) -> Vec<(State, String)> {
     let record = &node.state.record;
-    let unheeded = faults.iter().find(|fault| fault.fatal && !fault.dismissed).filter(|_| record.episode.is_none());
+    let unheeded = faults.iter().find(|fault| fault.fatal && !fault.dismissed).filter(|_| record.incident.is_none());
     let unheeded =
         unheeded.filter(|_| node.inherited_quarantine.is_none() && node.unreadable_record.is_none()).map(|fault| {
             let is_ruled_out =
                 facts.faults().and_then(|all| all.get(&fault.id)).is_some_and(|it| it.quarantine.is_none());
-            let why = match &facts.config.rival_repairer {
-                Some(rival) => Reason::Person(Person::NvSentinelRunning(rival.clone())).to_string(),
+            let why = match &facts.config.nvsentinel {
+                Some(other_operator) => Reason::Person(Person::NvSentinelRunning(other_operator.clone())).to_string(),
                 None if is_ruled_out => "only reported, because no rule of the policy matches it".to_owned(),
                 None if facts
                     .config

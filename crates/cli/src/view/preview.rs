@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use haulout_controller::{Fleet, Outing, Standstill, forecast};
+use haulout_controller::{Fleet, ForecastStep, Stall, forecast};
 use haulout_k8s::observer::{Observer, Proposal};
 use haulout_planner::{Blocker, ClaimId, Obstacle, Person, PodId, Reason};
 use jiff::Timestamp;
@@ -133,24 +133,24 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
         bail!("the fleet would not come to rest, so there is no forecast; see `haulout status`");
     }
     let mut rounds = BTreeMap::<(String, usize), Batch>::new();
-    for outing in forecast.outings.into_iter().filter(|it| {
+    for step in forecast.steps.into_iter().filter(|it| {
         it.round > 0 || it.reboots + it.evicted.len() + it.awaited.len() > 0 || matches!(it.claim, ClaimId::Rollout(_))
     }) {
-        let jobs = outing.awaited.iter().filter_map(|blocker| match &blocker.obstacle {
+        let jobs = step.awaited.iter().filter_map(|blocker| match &blocker.obstacle {
             Obstacle::Job { name: Some(job), until: None } => Some(job.to_string()),
             _ => None,
         });
-        work.entry(work_of(&outing.claim)).or_default().awaited_jobs.extend(jobs);
-        let batch = rounds.entry((work_of(&outing.claim), outing.round)).or_default();
-        (batch.under_way, batch.after) = (outing.round == 0, outing.after.as_ref().map(ToString::to_string));
-        batch.nodes.push(previewed(outing, &guards));
+        work.entry(work_of(&step.claim)).or_default().awaited_jobs.extend(jobs);
+        let batch = rounds.entry((work_of(&step.claim), step.round)).or_default();
+        (batch.under_way, batch.after) = (step.round == 0, step.after.as_ref().map(ToString::to_string));
+        batch.nodes.push(previewed(step, &guards));
     }
     rounds.into_iter().for_each(|((name, _), batch)| work.entry(name).or_default().batches.push(batch));
 
     let mut causes = BTreeMap::<(String, String), Blocked>::new();
     // A hold that is in force is doing all that it was asked to.
-    for Standstill { claim, node, reason } in
-        forecast.standstills.into_iter().filter(|it| !matches!(it.reason, Reason::Person(Person::Held { .. })))
+    for Stall { claim, node, reason } in
+        forecast.stalls.into_iter().filter(|it| !matches!(it.reason, Reason::Person(Person::Held { .. })))
     {
         let new = || Blocked { nodes: Vec::new(), message: reason.explain(&claim, &node) };
         causes.entry((work_of(&claim), reason.to_string())).or_insert_with(new).nodes.push(node.clone());
@@ -187,8 +187,8 @@ fn guards(fleet: &Fleet, budgets: &[PodDisruptionBudget]) -> BTreeMap<PodId, Str
     guarded.collect()
 }
 
-fn previewed(outing: Outing, guards: &BTreeMap<PodId, String>) -> PreviewedNode {
-    let Outing { node, cordons, awaited, evicted, reboots, repairs, .. } = outing;
+fn previewed(step: ForecastStep, guards: &BTreeMap<PodId, String>) -> PreviewedNode {
+    let ForecastStep { node, cordons, awaited, evicted, reboots, repairs, .. } = step;
     let refused = evicted.iter().filter_map(|pod| {
         let cause = format!("PodDisruptionBudget {} allows no disruption now", guards.get(pod)?);
         Some(Blocker { obstacle: Obstacle::Refused(cause), pod: pod.clone() })

@@ -75,7 +75,7 @@ impl Viewer {
         let found = search(&client, scope.namespace.as_deref()).await?;
         let is_lease_hidden = found.is_none();
         let leadership = found.unwrap_or_else(|| vacant(scope.namespace.as_deref()));
-        let observer = Observer::start(client.clone(), &leadership.charter, scope.nodes.clone()).await?;
+        let observer = Observer::start(client.clone(), &leadership.published, scope.nodes.clone()).await?;
         Ok(Self { client, scope, leadership, is_lease_hidden, observer, lost_at: None })
     }
 
@@ -133,11 +133,11 @@ impl Viewer {
         self.lost_at = None;
         let Some(leadership) = found else { return };
         // Which node the leader runs on only orders a queue.
-        let rules = |Leadership { charter, .. }: &Leadership| {
-            (Settings { own_node: None, ..charter.settings.clone() }, charter.nodewright_namespace.clone())
+        let rules = |Leadership { published, .. }: &Leadership| {
+            (Settings { own_node: None, ..published.settings.clone() }, published.nodewright_namespace.clone())
         };
         if rules(&leadership) != rules(&self.leadership) {
-            let started = Observer::start(self.client.clone(), &leadership.charter, self.scope.nodes.clone()).await;
+            let started = Observer::start(self.client.clone(), &leadership.published, self.scope.nodes.clone()).await;
             let Ok(observer) = started else { return };
             self.observer = observer;
         }
@@ -145,9 +145,9 @@ impl Viewer {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let Leadership { namespace, leader, charter } = &self.leadership;
-        let is_another_release = !charter.version.is_empty() && charter.version != haulout_api::VERSION;
-        let rival_repairer = self.observer.fleet().config().rival_repairer.as_ref();
+        let Leadership { namespace, leader, published } = &self.leadership;
+        let is_another_release = !published.version.is_empty() && published.version != haulout_api::VERSION;
+        let nvsentinel = self.observer.fleet().config().nvsentinel.as_ref();
         let warnings = [
             self.lost_at.map(|at| format!("The API server has not answered since {at:.0}, so this may be out of date")),
             self.is_lease_hidden.then(|| {
@@ -157,13 +157,13 @@ format!("You may not read the operator's Lease, so this assumes the namespace {n
                 format!("No operator leads in the namespace {namespace}, so nothing moves. Run `haulout doctor`")
             }),
             is_another_release.then(|| {
-                let (theirs, ours) = (one_line(&charter.version, 32), haulout_api::VERSION);
+                let (theirs, ours) = (one_line(&published.version, 32), haulout_api::VERSION);
                 format!("The operator is {theirs} and this program is {ours}, so they may reason differently")
             }),
             self.observer
-                .rival()
+                .other_operator()
                 .map(|it| format!("NodeWright's operator runs in the namespace {it}, so Haulout acts on no rollout")),
-            rival_repairer
+            nvsentinel
                 .map(|it| format!("NVSentinel's Deployment {it} is running, so Haulout only observes faults")),
         ];
         let refused = self.observer.policies().filter_map(|(policy, problem)| {

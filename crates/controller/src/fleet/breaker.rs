@@ -5,7 +5,7 @@
 
 mod firings;
 
-use haulout_planner::{Breaker, Episode, Plan, Policy, PoolReport};
+use haulout_planner::{Breaker, IncidentRecord, Plan, Policy, PoolReport};
 use jiff::Timestamp;
 
 pub(super) use self::firings::Firings;
@@ -37,8 +37,8 @@ impl Fleet {
 
     /// Whether something that happened to `node` counts in this pool. `pool` is where the node was then, if known.
     fn is_in_pool(&self, node: &str, pool: Option<&String>, policy: &Policy) -> bool {
-        let seat = || self.nodes.get(node)?.standing.seat.as_ref();
-        pool.or_else(|| seat().map(|(pool, _)| pool)) == Some(&policy.name)
+        let pool_state = || self.nodes.get(node)?.usage.pool_state.as_ref();
+        pool.or_else(|| pool_state().map(|(pool, _)| pool)) == Some(&policy.name)
     }
 
     fn nodes_failing(&self, policy: &Policy, check: &str, now: Timestamp) -> usize {
@@ -87,26 +87,26 @@ impl Fleet {
 
     /// Counts the quarantine that `plan` begins, or trips the breaker if it would be one too many.
     pub(super) fn trips_breaker(&mut self, node: &str, plan: &Plan, now: Timestamp) -> bool {
-        let is_held = |episode: &&Episode| episode.quarantine.is_some();
-        let Some(episode) = plan.state.record.episode.as_ref().filter(is_held) else { return false };
-        let stored = self.facts(node).and_then(|facts| facts.node.as_ref()?.state.record.episode.as_ref());
-        if episode.is_exempt() || stored.filter(is_held).is_some_and(|stored| stored.incident == episode.incident) {
+        let is_held = |incident: &&IncidentRecord| incident.quarantine.is_some();
+        let Some(incident) = plan.state.record.incident.as_ref().filter(is_held) else { return false };
+        let stored = self.facts(node).and_then(|facts| facts.node.as_ref()?.state.record.incident.as_ref());
+        if incident.is_exempt() || stored.filter(is_held).is_some_and(|stored| stored.name == incident.name) {
             return false;
         }
-        let policy = plan.standing.seat.as_ref().and_then(|(name, _)| self.config.policies.get(name));
+        let policy = plan.usage.pool_state.as_ref().and_then(|(name, _)| self.config.policies.get(name));
         let Some((policy, threshold)) = policy.and_then(|it| Some((it, self.ledger.breaker_threshold(it)?))) else {
             return false;
         };
 
         let (name, breaker) = (policy.name.clone(), self.breaker(&policy.name));
         // Counting goes over every recent quarantine, so it is spared while they are too few to matter.
-        let trips = episode.since > breaker.closed_at
+        let trips = incident.since > breaker.closed_at
             && self.history.most_quarantines() >= threshold
             && self.recently_quarantined(policy, now).filter(|other| *other != node).count() >= threshold;
         if trips {
             self.set_breaker(&name, Some(Breaker { tripped: true, ..Breaker::closed(breaker.closed_at) }));
         } else {
-            self.history.note_quarantine(node, Stamp { at: now, opened: episode.since, pool: Some(name) });
+            self.history.note_quarantine(node, Stamp { at: now, opened: incident.since, pool: Some(name) });
         }
         trips
     }

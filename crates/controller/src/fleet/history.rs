@@ -79,10 +79,10 @@ impl History {
     /// A cordon is stored before its `Incident`, and counts even if the last leader never wrote that.
     pub fn note_stored_quarantine(&mut self, facts: &Facts) {
         if let Some(node) = &facts.node
-            && let Some(episode) = node.state.record.episode.as_ref().filter(|episode| !episode.is_exempt())
-            && let Some(quarantine) = &episode.quarantine
+            && let Some(incident) = node.state.record.incident.as_ref().filter(|incident| !incident.is_exempt())
+            && let Some(quarantine) = &incident.quarantine
         {
-            self.note_quarantine(&node.name, Stamp { at: quarantine.since, opened: episode.since, pool: None });
+            self.note_quarantine(&node.name, Stamp { at: quarantine.since, opened: incident.since, pool: None });
         }
     }
 

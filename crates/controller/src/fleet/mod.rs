@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_planner::{
-    BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Place, Plan, Policy,
-    Reason, Rollout, Settings, Shared, Standing, Status, Summary, Task, Urgency, Working, plan,
+    BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Plan, Policy, Reason,
+    Rollout, RolloutState, Settings, Shared, Status, Summary, Task, Urgency, Usage, Working, plan,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -40,7 +40,7 @@ pub struct Fleet {
     ledger_changed: bool,
     history: History,
     firings: Firings,
-    /// Nodes whose standing is out of date.
+    /// Nodes whose usage is out of date.
     dirty: BTreeSet<String>,
     queue: Queue,
     timers: BTreeSet<(Timestamp, String)>,
@@ -53,10 +53,10 @@ pub struct Fleet {
 #[derive(Clone, Debug, Default, Hash)]
 struct Slot {
     facts: Facts,
-    standing: Standing,
+    usage: Usage,
     ticket: Option<Ticket>,
     timer: Option<Timestamp>,
-    turn: Turn,
+    activity: Activity,
     /// A request has failed, and no consistent read has shown since whether it took effect.
     is_unsure: bool,
     /// The reasons of the latest plan that was stored, and the epoch in which it was made.
@@ -65,7 +65,7 @@ struct Slot {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-enum Turn {
+enum Activity {
     #[default]
     Idle,
     /// `again` once something has changed that the decision did not know of.
@@ -133,8 +133,8 @@ impl Fleet {
         let was_cancelled = is_cancelled(&slot.facts);
         change(&mut slot.facts);
         // A cancel does not wait out a back-off. The Node has changed, so the write in doubt can no longer land.
-        if matches!(slot.turn, Turn::InDoubt { .. }) && is_cancelled(&slot.facts) && !was_cancelled {
-            slot.turn = Turn::Idle;
+        if matches!(slot.activity, Activity::InDoubt { .. }) && is_cancelled(&slot.facts) && !was_cancelled {
+            slot.activity = Activity::Idle;
         }
         self.dirty.insert(node.to_owned());
     }
@@ -159,8 +159,8 @@ impl Fleet {
         config.passed_barriers.remove(name);
         put(&mut self.rollout_epochs, name.to_owned(), rollout.is_some().then_some(self.epoch));
         put(&mut config.rollouts, name.to_owned(), rollout.map(Arc::new));
-        let is_reserved = |slot: &Slot| slot.standing.places.get(name) == Some(&Place::Reserved);
-        for slot in self.nodes.values_mut().filter(|slot| slot.turn == Turn::Idle && !is_reserved(slot)) {
+        let is_reserved = |slot: &Slot| slot.usage.rollouts.get(name) == Some(&RolloutState::Reserved);
+        for slot in self.nodes.values_mut().filter(|slot| slot.activity == Activity::Idle && !is_reserved(slot)) {
             slot.facts.grants.batches.remove(name);
         }
         self.changed_summaries.insert(name.to_owned());
@@ -184,7 +184,7 @@ impl Fleet {
     /// Obeys a person who wants the nodes' turns counted from zero again. A turn that is under way is not given twice.
     pub fn restart_order(&mut self, rollout: &str) {
         self.ledger.forget_admitted(rollout);
-        for order in self.nodes.values().filter_map(|slot| slot.standing.orders.get(rollout)) {
+        for order in self.nodes.values().filter_map(|slot| slot.usage.orders.get(rollout)) {
             self.ledger.count_admitted(rollout, order.saturating_add(1));
         }
     }
@@ -195,21 +195,21 @@ impl Fleet {
         }
     }
 
-    pub fn set_rival_repairer(&mut self, rival: Option<String>) {
-        if self.config.rival_repairer != rival {
-            self.reconfigure().rival_repairer = rival;
+    pub fn set_nvsentinel(&mut self, other_operator: Option<String>) {
+        if self.config.nvsentinel != other_operator {
+            self.reconfigure().nvsentinel = other_operator;
         }
     }
 
     /// Whether some node's turn depends on what runs where.
-    pub fn wants_survey(&self) -> bool {
-        self.ledger.surveyors > 0
+    pub fn wants_pod_index(&self) -> bool {
+        self.ledger.pod_index_users > 0
     }
 
-    /// Says that every node's tenancy has been observed, or that it no longer is.
-    pub fn set_has_survey(&mut self, has_survey: bool) {
-        if self.config.has_survey != has_survey {
-            self.reconfigure().has_survey = has_survey;
+    /// Says that every node's occupancy has been observed, or that it no longer is.
+    pub fn set_has_pod_index(&mut self, has_pod_index: bool) {
+        if self.config.has_pod_index != has_pod_index {
+            self.reconfigure().has_pod_index = has_pod_index;
         }
     }
 
@@ -243,11 +243,11 @@ impl Fleet {
             let node = self.queue.pop(floor)?;
             let Some(slot) = self.nodes.get_mut(&node) else { continue };
             slot.ticket = None;
-            if slot.turn != Turn::Idle {
+            if slot.activity != Activity::Idle {
                 continue;
             }
             let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
-            let is_over = |urgency| self.ledger.is_over_budget(&slot.standing, urgency, is_out, &self.config);
+            let is_over = |urgency| self.ledger.is_over_budget(&slot.usage, urgency, is_out, &self.config);
             if slot.facts.grants.outage.is_some_and(is_over) {
                 // Another node has dropped out since the grant, which has not been used yet.
                 slot.facts.grants.outage = None;
@@ -258,11 +258,11 @@ impl Fleet {
                     continue;
                 }
                 let slot = self.nodes.get_mut(&node)?;
-                slot.turn = Turn::Acting { again: false };
+                slot.activity = Activity::Acting { again: false };
                 let (facts, follows_failure) = (slot.facts.clone(), slot.is_unsure);
                 if plan.state.record.has_begun_drain() && !slot.facts.grants.overdrawn {
-                    let standing = Standing { has_begun: true, ..slot.standing.clone() };
-                    self.file(&node, standing);
+                    let usage = Usage { has_begun: true, ..slot.usage.clone() };
+                    self.file(&node, usage);
                 }
                 return Some(Decision { facts, node, now, plan, epoch: self.epoch, follows_failure });
             }
@@ -276,12 +276,12 @@ impl Fleet {
             self.dirty.insert(decision.node.clone());
         }
         self.publish(&decision.node, &decision.plan.reasons, decision.epoch);
-        self.end_turn(&decision.node, Turn::Idle);
+        self.end_decision(&decision.node, Activity::Idle);
     }
 
     /// The decision rested on facts that were out of date, and nothing was written.
     pub fn abandoned(&mut self, decision: &Decision) {
-        self.end_turn(&decision.node, Turn::Idle);
+        self.end_decision(&decision.node, Activity::Idle);
     }
 
     /// A request failed. The node is left alone until `retry_at`.
@@ -299,7 +299,7 @@ impl Fleet {
         }
         self.publish(node, &reasons, *epoch);
         self.nodes.entry(node.clone()).and_modify(|slot| slot.is_unsure = true);
-        self.end_turn(node, Turn::InDoubt { until: retry_at });
+        self.end_decision(node, Activity::InDoubt { until: retry_at });
         self.dirty.insert(node.clone());
     }
 
@@ -328,7 +328,7 @@ impl Fleet {
         Some(Summary { rollout, nodes, admitted, compartments })
     }
 
-    /// Brings every standing up to date and hands out what the budgets allow.
+    /// Brings every usage up to date and hands out what the budgets allow.
     fn think(&mut self, now: Timestamp) {
         self.expire_timers(now);
         // Grants that kept undoing each other would be a bug, and must not keep the fleet's other work from going on.
@@ -382,7 +382,7 @@ impl Fleet {
         Arc::make_mut(&mut self.config).passed_barriers = passed;
         for (node, slot) in &mut self.nodes {
             slot.facts.config = Arc::clone(&self.config);
-            if slot.standing.places.values().any(|place| *place != Place::Done) {
+            if slot.usage.rollouts.values().any(|place| *place != RolloutState::Done) {
                 self.dirty.insert(node.clone());
             }
         }
@@ -391,24 +391,24 @@ impl Fleet {
 
     fn replan(&mut self, node: &str, now: Timestamp) -> Plan {
         let slot = self.nodes.entry(node.to_owned()).or_default();
-        if matches!(slot.turn, Turn::InDoubt { until } if until <= now) {
-            slot.turn = Turn::Idle;
+        if matches!(slot.activity, Activity::InDoubt { until } if until <= now) {
+            slot.activity = Activity::Idle;
         }
         slot.facts.config = Arc::clone(&self.config);
         let facts = &mut slot.facts;
         self.history.note_stored_quarantine(facts);
         let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
-        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.episode.is_some()));
+        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.incident.is_some()));
         let past = faulty.map(|node| (self.history.repairs_of(&node.machine), self.history.offences_of(&node.machine)));
         (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
-        facts.grants.peers = self.ledger.peers(node, &slot.standing);
+        facts.grants.peers = self.ledger.peers(node, &slot.usage);
         let plan = plan(&slot.facts, now);
         self.firings.note(node, &slot.facts, &plan);
 
-        let mut standing = plan.standing.clone();
-        if slot.turn != Turn::Idle || slot.is_unsure {
-            standing.retain(&slot.standing);
+        let mut usage = plan.usage.clone();
+        if slot.activity != Activity::Idle || slot.is_unsure {
+            usage.retain(&slot.usage);
         }
         // A grant lasts from the decision until the record shows it, and lapses if the plan does not use it.
         let (stored, planned) = (slot.facts.node.as_ref().map(|node| &node.state.record), &plan.state.record);
@@ -416,40 +416,40 @@ impl Fleet {
         grants.outage.take_if(|_| !plan.takes_slot);
         grants.waits.retain(|rollout| {
             let claim = ClaimId::Rollout(rollout.clone());
-            plan.standing.places.get(rollout) == Some(&Place::Waiting)
+            plan.usage.rollouts.get(rollout) == Some(&RolloutState::Waiting)
                 && !stored.is_some_and(|it| it.is_waiting(&claim))
         });
         grants.batches.retain(|rollout, _| {
             let claim = ClaimId::Rollout(rollout.clone());
-            plan.standing.places.get(rollout) == Some(&Place::Reserved)
+            plan.usage.rollouts.get(rollout) == Some(&RolloutState::Reserved)
                 || planned.has_admitted(&claim) && stored.is_some_and(|record| !record.has_admitted(&claim))
         });
         slot.facts.shrink();
 
-        let timer = if let Turn::InDoubt { until } = slot.turn { Some(until) } else { plan.wake_at };
+        let timer = if let Activity::InDoubt { until } = slot.activity { Some(until) } else { plan.wake_at };
         if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
             self.timers.remove(&(old, node.to_owned()));
         }
         self.timers.extend(timer.map(|time| (time, node.to_owned())));
-        self.file(node, standing);
+        self.file(node, usage);
         plan
     }
 
-    /// Puts a node's standing in the ledger, and has those planned again whose turn depends on it.
-    fn file(&mut self, node: &str, standing: Standing) {
-        let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.standing != standing) else { return };
-        let affected = self.ledger.replace(node, &slot.standing, &standing);
-        (slot.standing, self.ledger_changed) = (standing, true);
+    /// Puts a node's usage in the ledger, and has those planned again whose turn depends on it.
+    fn file(&mut self, node: &str, usage: Usage) {
+        let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.usage != usage) else { return };
+        let affected = self.ledger.replace(node, &slot.usage, &usage);
+        (slot.usage, self.ledger_changed) = (usage, true);
         let is_stale = |node: &String| {
-            self.nodes.get(node).is_some_and(|slot| slot.facts.grants.peers != self.ledger.peers(node, &slot.standing))
+            self.nodes.get(node).is_some_and(|slot| slot.facts.grants.peers != self.ledger.peers(node, &slot.usage))
         };
         self.dirty.extend(affected.into_iter().filter(is_stale));
     }
 
     fn enqueue(&mut self, node: &str, plan: &Plan) {
         let Some(slot) = self.nodes.get_mut(node) else { return };
-        match &mut slot.turn {
-            Turn::Acting { again } => *again = true,
+        match &mut slot.activity {
+            Activity::Acting { again } => *again = true,
             _ => self.queue.join(node, &slot.facts, plan, &mut slot.ticket),
         }
     }
@@ -468,13 +468,13 @@ impl Fleet {
         slot.reported_epoch = epoch;
     }
 
-    fn end_turn(&mut self, node: &str, turn: Turn) {
+    fn end_decision(&mut self, node: &str, activity: Activity) {
         let Some(slot) = self.nodes.get_mut(node) else { return };
-        if std::mem::replace(&mut slot.turn, turn) == (Turn::Acting { again: true }) {
+        if std::mem::replace(&mut slot.activity, activity) == (Activity::Acting { again: true }) {
             self.dirty.insert(node.to_owned());
         }
         let nothing = Facts { config: Arc::clone(&slot.facts.config), ..Facts::default() };
-        if slot.facts.node.is_none() && slot.facts == nothing && slot.standing == Standing::default() {
+        if slot.facts.node.is_none() && slot.facts == nothing && slot.usage == Usage::default() {
             self.nodes.remove(node);
         }
     }

@@ -1,17 +1,17 @@
-//! The fleet as an onlooker sees it: every node planned as it stands, with nothing admitted and nothing done.
+//! The fleet as an observer sees it: every node planned as it stands, with nothing admitted and nothing done.
 
 use std::collections::BTreeMap;
 
-use haulout_planner::{ClaimId, Facts, Plan, Reason, Standing, plan};
+use haulout_planner::{ClaimId, Facts, Plan, Reason, Usage, plan};
 use jiff::Timestamp;
 
-use super::{Fleet, Turn};
+use super::{Activity, Fleet};
 
 /// What a node's latest plan needs of its pods.
 type WantsPods = bool;
 
 impl Fleet {
-    /// Brings every node's reasons and standing up to date, for a caller that never takes a decision. Only the leader
+    /// Brings every node's reasons and usage up to date, for a caller that never takes a decision. Only the leader
     /// hands out budget, so a node that has stored no grant is shown waiting for one.
     ///
     /// Returns the nodes whose workloads should be watched from now on, or no longer.
@@ -26,7 +26,7 @@ impl Fleet {
                 }
                 let reasons = self.reasons_after_adoption(&node, &plan, now).unwrap_or(plan.reasons);
                 self.publish(&node, &reasons, self.epoch);
-                self.end_turn(&node, Turn::Idle);
+                self.end_decision(&node, Activity::Idle);
             }
             if !self.update_barriers() {
                 return wants;
@@ -37,7 +37,7 @@ impl Fleet {
     /// A plan that adopts a quarantine does nothing else, and only a leader would store it and plan again.
     fn reasons_after_adoption(&self, node: &str, first: &Plan, now: Timestamp) -> Option<BTreeMap<ClaimId, Reason>> {
         let has_adopted = |facts: &&Facts| {
-            first.state.record.episode.is_some()
+            first.state.record.incident.is_some()
                 && facts.node.as_ref().is_some_and(|it| it.inherited_quarantine.is_some())
         };
         let mut facts = self.facts(node).filter(has_adopted)?.clone();
@@ -56,7 +56,7 @@ impl Fleet {
         self.nodes.get(node).into_iter().flat_map(|slot| &slot.reasons)
     }
 
-    pub fn standing(&self, node: &str) -> Option<&Standing> {
-        self.nodes.get(node).map(|slot| &slot.standing)
+    pub fn usage(&self, node: &str) -> Option<&Usage> {
+        self.nodes.get(node).map(|slot| &slot.usage)
     }
 }

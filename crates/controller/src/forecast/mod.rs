@@ -11,26 +11,26 @@ use jiff::{SignedDuration, Timestamp};
 use self::projection::Projection;
 use crate::Fleet;
 
-/// A wait that ends later than this is a standstill.
+/// A wait that ends later than this is a stall.
 const HORIZON: SignedDuration = SignedDuration::from_hours(366 * 24);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Forecast {
     /// In the order in which they begin.
-    pub outings: Vec<Outing>,
-    pub standstills: Vec<Standstill>,
+    pub steps: Vec<ForecastStep>,
+    pub stalls: Vec<Stall>,
     /// It had not come to rest when the limit on decisions was reached.
     pub is_cut_short: bool,
 }
 
 /// One claim's turn on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outing {
+pub struct ForecastStep {
     pub claim: ClaimId,
     pub node: String,
-    /// Outings of one round leave service together, or begin together if they never leave. Round 0 is under way.
+    /// Steps of one round leave service together, or begin together if they never leave. Round 0 is under way.
     pub round: usize,
-    /// What time had to pass for, since the outings before it.
+    /// What time had to pass for, since the steps before it.
     pub after: Option<Reason>,
     pub cordons: bool,
     /// The pods that its drain waits for, without limit or up to a deadline.
@@ -43,13 +43,13 @@ pub struct Outing {
 
 /// A claim that would never end by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standstill {
+pub struct Stall {
     pub claim: ClaimId,
     pub node: String,
     pub reason: Reason,
 }
 
-/// Every node's workloads and tenancy must have been observed.
+/// Every node's workloads and occupancy must have been observed.
 pub fn forecast(fleet: Fleet, now: Timestamp) -> Forecast {
     let mut projection = Projection::new(fleet, now);
     let horizon = now.checked_add(HORIZON).unwrap_or(Timestamp::MAX);

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_planner::{
-    ClaimId, Delegate, External, Facts, Obstacle, Order, Person, PodId, PodPhase, Queued, Reason, RequestId,
+    ClaimId, Delegate, External, Facts, Obstacle, Person, PodId, PodPhase, Queued, Reason, RepairOrder, RequestId,
     RequestKind, RequestProgress, Status, Task, WorkPod, Working, after,
 };
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Forecast, Outing, Standstill};
+use super::{Forecast, ForecastStep, Stall};
 use crate::memory::{Cluster, Output};
 use crate::{ApiRequest, Decision, Ending, Fleet};
 
@@ -23,17 +23,17 @@ pub(super) struct Projection {
     /// The nodes that may have pods to lose, and those that may have steps to end.
     draining: BTreeSet<String>,
     working: BTreeSet<String>,
-    /// What time last passed for, and in which round an outing first followed.
+    /// What time last passed for, and in which round a step first followed.
     delay: Option<(Reason, Option<usize>)>,
-    outings: BTreeMap<(String, ClaimId), Outing>,
+    steps: BTreeMap<(String, ClaimId), ForecastStep>,
 }
 
 /// A repair's request is part of its incident.
 fn owner(facts: &Facts, claim: &ClaimId) -> ClaimId {
     let is_repair =
         matches!(claim, ClaimId::Request(id) if facts.requests.get(id).is_some_and(|it| it.attempt.is_some()));
-    let episode = facts.node.as_ref().and_then(|node| node.state.record.episode.as_ref());
-    episode.filter(|_| is_repair).map_or_else(|| claim.clone(), |episode| episode.claim())
+    let incident = facts.node.as_ref().and_then(|node| node.state.record.incident.as_ref());
+    incident.filter(|_| is_repair).map_or_else(|| claim.clone(), |incident| incident.claim())
 }
 
 fn cure(facts: &mut Facts) {
@@ -55,7 +55,7 @@ fn finished(id: &str, status: &str) -> Delegate {
 
 impl Projection {
     pub fn new(mut fleet: Fleet, now: Timestamp) -> Self {
-        fleet.set_has_survey(true);
+        fleet.set_has_pod_index(true);
         Self {
             decisions_left: (fleet.names().count() + 1) * DECISIONS_PER_NODE,
             cluster: Cluster::of(fleet),
@@ -64,7 +64,7 @@ impl Projection {
             draining: BTreeSet::new(),
             working: BTreeSet::new(),
             delay: None,
-            outings: BTreeMap::new(),
+            steps: BTreeMap::new(),
         }
     }
 
@@ -96,14 +96,14 @@ impl Projection {
         self.cluster.edit(node, |objects| edit(&mut objects.facts));
     }
 
-    fn outing(&mut self, node: &str, claim: ClaimId) -> &mut Outing {
+    fn step(&mut self, node: &str, claim: ClaimId) -> &mut ForecastStep {
         let round = self.round;
-        self.outings.entry((node.to_owned(), claim.clone())).or_insert_with(|| {
+        self.steps.entry((node.to_owned(), claim.clone())).or_insert_with(|| {
             let delay = self
                 .delay
                 .as_mut()
                 .and_then(|(reason, first)| (*first.get_or_insert(round) == round).then_some(reason));
-            Outing {
+            ForecastStep {
                 claim,
                 node: node.to_owned(),
                 round,
@@ -122,22 +122,22 @@ impl Projection {
         for (claim, hold) in &plan.state.record.holds {
             let owner = owner(facts, claim);
             let has_begun =
-                node.state.record.has_admitted(claim) && !self.outings.contains_key(&(name.clone(), owner.clone()));
-            let (round, outing) = (self.round, self.outing(name, owner));
-            if hold.outage && !outing.cordons && !node.state.record.keeps_out(claim) {
-                outing.round = round;
+                node.state.record.has_admitted(claim) && !self.steps.contains_key(&(name.clone(), owner.clone()));
+            let (round, step) = (self.round, self.step(name, owner));
+            if hold.outage && !step.cordons && !node.state.record.keeps_out(claim) {
+                step.round = round;
             } else if has_begun {
-                outing.round = 0;
+                step.round = 0;
             }
-            outing.cordons |= hold.outage;
+            step.cordons |= hold.outage;
         }
     }
 
     fn remove(&mut self, node: &str, pod: &PodId) {
-        // The survey no longer matters on a node whose pods have begun to go.
+        // The pod index no longer matters on a node whose pods have begun to go.
         self.edit(node, |facts| {
             facts.workloads.get_or_insert_default().remove(pod);
-            facts.tenancy = Default::default();
+            facts.occupancy = Default::default();
         });
     }
 
@@ -148,7 +148,7 @@ impl Projection {
         };
         self.remove(node, &pod);
         if let Some((claim, _)) = plan.reasons.iter().find(|(_, reason)| is_for(reason)) {
-            self.outing(node, owner(facts, claim)).evicted.push(pod);
+            self.step(node, owner(facts, claim)).evicted.push(pod);
         }
     }
 
@@ -174,9 +174,9 @@ impl Projection {
         }
     }
 
-    fn repair(&mut self, node: &str, Order { attempt, incident, .. }: Order, kind: Option<RequestKind>) {
+    fn repair(&mut self, node: &str, RepairOrder { attempt, incident, .. }: RepairOrder, kind: Option<RequestKind>) {
         let claim = ClaimId::Incident(incident);
-        self.outing(node, claim.clone()).repairs.push(attempt.kind.clone());
+        self.step(node, claim.clone()).repairs.push(attempt.kind.clone());
         match kind {
             Some(kind) => self.fulfil(node, claim, &RequestId { kind, name: attempt.name }),
             None => self.edit(node, |facts| {
@@ -187,7 +187,7 @@ impl Projection {
     }
 
     fn fulfil(&mut self, node: &str, owner: ClaimId, id: &RequestId) {
-        self.outing(node, owner).reboots += usize::from(id.kind == RequestKind::Reboot);
+        self.step(node, owner).reboots += usize::from(id.kind == RequestKind::Reboot);
         let now = self.now;
         self.edit(node, |facts| {
             if let Some(request) = facts.requests.get_mut(id) {
@@ -215,18 +215,17 @@ impl Projection {
             for (claim, blocker) in blockers.collect::<Vec<_>>() {
                 has_moved = true;
                 self.remove(&node, &blocker.pod);
-                let outing = self.outing(&node, claim);
+                let step = self.step(&node, claim);
                 match blocker.obstacle {
                     Obstacle::Terminating => {}
-                    Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) if outing.evicted.contains(&blocker.pod) => {
-                    }
+                    Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) if step.evicted.contains(&blocker.pod) => {}
                     Obstacle::Job { until: Some(_), .. } => {
-                        outing.evicted.push(blocker.pod.clone());
-                        outing.awaited.push(blocker);
+                        step.evicted.push(blocker.pod.clone());
+                        step.awaited.push(blocker);
                     }
-                    Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) => outing.evicted.push(blocker.pod),
-                    _ if outing.awaited.contains(&blocker) => {}
-                    _ => outing.awaited.push(blocker),
+                    Obstacle::Checkpointing(_) | Obstacle::RunningUntil(_) => step.evicted.push(blocker.pod),
+                    _ if step.awaited.contains(&blocker) => {}
+                    _ => step.awaited.push(blocker),
                 }
             }
         }
@@ -262,7 +261,7 @@ impl Projection {
                 }
             });
             if let Some(claim) = rebooter {
-                self.outing(&name, claim).reboots += 1;
+                self.step(&name, claim).reboots += 1;
             }
         }
         has_moved
@@ -288,18 +287,18 @@ impl Projection {
     }
 
     pub fn finish(self) -> Forecast {
-        let standstills = self.cluster.fleet().names().flat_map(|node| {
+        let stalls = self.cluster.fleet().names().flat_map(|node| {
             let unfinished =
                 self.cluster.fleet().reasons(node).filter(|(_, reason)| reason.status() != Status::Complete);
-            unfinished.map(|(claim, reason)| Standstill {
+            unfinished.map(|(claim, reason)| Stall {
                 claim: claim.clone(),
                 node: node.to_owned(),
                 reason: reason.clone(),
             })
         });
-        let standstills = standstills.collect();
-        let mut outings: Vec<_> = self.outings.into_values().collect();
-        outings.sort_by(|a, b| (a.round, &a.claim).cmp(&(b.round, &b.claim)));
-        Forecast { outings, standstills, is_cut_short: self.decisions_left == 0 }
+        let stalls = stalls.collect();
+        let mut steps: Vec<_> = self.steps.into_values().collect();
+        steps.sort_by(|a, b| (a.round, &a.claim).cmp(&(b.round, &b.claim)));
+        Forecast { steps, stalls, is_cut_short: self.decisions_left == 0 }
     }
 }

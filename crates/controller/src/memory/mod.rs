@@ -10,7 +10,7 @@ mod server;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use haulout_planner::{Breaker, Config, Delegate, Facts, Group, Policy, Rollout, Settings, Tenancy};
+use haulout_planner::{Breaker, Config, Delegate, Facts, Group, Occupancy, Policy, Rollout, Settings};
 use jiff::Timestamp;
 
 pub use self::cache::{MemoryCache, Snapshot, Statuses, Stored};
@@ -44,7 +44,7 @@ pub enum Watch {
     Workload,
     Incident,
     Request,
-    Ask,
+    UserRequest,
     Delegate,
     Rollout,
     Policy,
@@ -54,14 +54,14 @@ pub enum Watch {
 enum Change {
     Object(Update<Stored>),
     Workloads(String, Workloads),
-    Tenancy(String, Tenancy),
+    Occupancy(String, Occupancy),
     Delegate(String, String, Delegate),
 }
 
 impl Change {
     fn watch(&self) -> Watch {
         match self {
-            Self::Workloads(..) | Self::Tenancy(..) => Watch::Workload,
+            Self::Workloads(..) | Self::Occupancy(..) => Watch::Workload,
             Self::Delegate(..) => Watch::Delegate,
             Self::Object(update) => match update.key.kind {
                 Kind::Node => Watch::Node,
@@ -70,7 +70,7 @@ impl Change {
                 Kind::WorkPod => Watch::Pod,
                 Kind::Incident => Watch::Incident,
                 Kind::Request(_) => Watch::Request,
-                Kind::Hold | Kind::Validation => Watch::Ask,
+                Kind::Hold | Kind::Validation => Watch::UserRequest,
                 Kind::Rollout(_) => Watch::Rollout,
                 _ => Watch::Policy,
             },
@@ -140,8 +140,8 @@ impl Cluster {
         if before.workloads != after.workloads && self.controller.watches_workloads(node) {
             self.send(Change::Workloads(node.to_owned(), new.workloads()));
         }
-        if (&before.workloads, &before.tenancy) != (&after.workloads, &after.tenancy) && self.is_surveyed() {
-            self.send(Change::Tenancy(node.to_owned(), new.tenancy(&self.config)));
+        if (&before.workloads, &before.occupancy) != (&after.workloads, &after.occupancy) && self.has_pod_index() {
+            self.send(Change::Occupancy(node.to_owned(), new.occupancy(&self.config)));
         }
         for id in objects::changed(&before.delegates, &after.delegates) {
             if self.controller.watches_delegate(node, id) {
@@ -162,9 +162,9 @@ impl Cluster {
         self.send_spec(Key::new(Kind::Policy, name), policy.map(|policy| Stored::Policy(policy.into())));
     }
 
-    pub fn set_rival_repairer(&mut self, rival: Option<String>) {
-        Arc::make_mut(&mut self.config).rival_repairer = rival.clone();
-        self.fleet_mut().set_rival_repairer(rival);
+    pub fn set_nvsentinel(&mut self, other_operator: Option<String>) {
+        Arc::make_mut(&mut self.config).nvsentinel = other_operator.clone();
+        self.fleet_mut().set_nvsentinel(other_operator);
     }
 
     pub fn is_led(&self) -> bool {
@@ -173,9 +173,9 @@ impl Cluster {
 
     /// The leader dies. A breaker is stored as soon as it trips.
     pub fn crash(&mut self) {
-        let Config { settings, breakers, rival_repairer, .. } = self.fleet().config().clone();
+        let Config { settings, breakers, nvsentinel, .. } = self.fleet().config().clone();
         let mut fleet = Fleet::new(settings);
-        fleet.set_rival_repairer(rival_repairer);
+        fleet.set_nvsentinel(nvsentinel);
         breakers.into_iter().for_each(|(policy, breaker): (_, Breaker)| fleet.set_breaker(&policy, Some(breaker)));
         self.controller = Controller::new(Index::new(fleet, MemoryCache::default()));
         (self.backlogs, self.is_led) = Default::default();
@@ -206,10 +206,10 @@ impl Cluster {
     pub fn poll(&mut self, now: Timestamp) -> Option<Output> {
         while self.is_led {
             let Some(output) = self.controller.poll(now) else {
-                if self.fleet().wants_survey() == self.is_surveyed() {
+                if self.fleet().wants_pod_index() == self.has_pod_index() {
                     break;
                 }
-                self.survey(!self.is_surveyed());
+                self.pod_index(!self.has_pod_index());
                 continue;
             };
             let stored = |node: &str| self.nodes.get(node).cloned().unwrap_or_default();
@@ -274,17 +274,17 @@ impl Cluster {
         self.version
     }
 
-    fn is_surveyed(&self) -> bool {
-        self.fleet().config().has_survey
+    fn has_pod_index(&self) -> bool {
+        self.fleet().config().has_pod_index
     }
 
-    fn survey(&mut self, is_wanted: bool) {
-        self.discard(|change| matches!(change, Change::Tenancy(..)));
+    fn pod_index(&mut self, is_wanted: bool) {
+        self.discard(|change| matches!(change, Change::Occupancy(..)));
         let fleet = &mut self.controller.index.fleet;
-        fleet.set_has_survey(is_wanted);
+        fleet.set_has_pod_index(is_wanted);
         for (node, objects) in self.nodes.iter().filter(|(_, objects)| objects.facts.node.is_some()) {
-            let tenancy = if is_wanted { objects.tenancy(&self.config) } else { Tenancy::default() };
-            fleet.observe(node, |facts| facts.tenancy = tenancy);
+            let occupancy = if is_wanted { objects.occupancy(&self.config) } else { Occupancy::default() };
+            fleet.observe(node, |facts| facts.occupancy = occupancy);
         }
     }
 
@@ -312,12 +312,12 @@ impl Cluster {
                 let is_spec = matches!(update.key.kind, Kind::Rollout(_) | Kind::Policy);
                 self.controller.index.handle_event(Event::Update(update));
                 // It may have a new selector, which no pod has been tried on.
-                if is_spec && self.is_surveyed() {
-                    self.survey(true);
+                if is_spec && self.has_pod_index() {
+                    self.pod_index(true);
                 }
             }
             Change::Workloads(node, workloads) => self.controller.handle_workloads(&node, workloads),
-            Change::Tenancy(node, tenancy) => self.fleet_mut().observe(&node, |facts| facts.tenancy = tenancy),
+            Change::Occupancy(node, occupancy) => self.fleet_mut().observe(&node, |facts| facts.occupancy = occupancy),
             Change::Delegate(node, id, delegate) => self.controller.handle_delegate(&node, id, delegate),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_planner::{ClaimId, Config, Delegate, Facts, Node, NodeState, PastIncident, RequestId, Tenancy};
+use haulout_planner::{ClaimId, Config, Delegate, Facts, Node, NodeState, Occupancy, PastIncident, RequestId};
 
 use super::{Statuses, Stored};
 use crate::{Content, Key, Kind, Object, Update, Version, Workloads, put};
@@ -51,17 +51,17 @@ impl Objects {
         self.facts.delegates.get(id).cloned().unwrap_or(Delegate::Absent)
     }
 
-    /// What a survey finds: the stored tenancy, and whatever the workloads add to it.
-    pub fn tenancy(&self, config: &Config) -> Tenancy {
-        let (mut tenancy, selectors) = (self.facts.tenancy.clone(), config.protecting_selectors());
+    /// What a pod index finds: the stored occupancy, and whatever the workloads add to it.
+    pub fn occupancy(&self, config: &Config) -> Occupancy {
+        let (mut occupancy, selectors) = (self.facts.occupancy.clone(), config.protecting_selectors());
         for pod in self.facts.workloads.iter().flat_map(BTreeMap::values) {
-            tenancy.is_busy |= pod.job.is_some();
-            tenancy.jobs.extend(pod.job.clone());
-            tenancy.protections.extend(pod.protection.map(|mark| mark.key));
+            occupancy.is_busy |= pod.job.is_some();
+            occupancy.jobs.extend(pod.job.clone());
+            occupancy.protections.extend(pod.protection.map(|mark| mark.key));
             let selected = selectors.iter().filter(|selector| selector.matches(&pod.id.namespace, &pod.labels));
-            tenancy.selected.extend(selected.map(|selector| (*selector).clone().into()));
+            occupancy.selected.extend(selected.map(|selector| (*selector).clone().into()));
         }
-        tenancy
+        occupancy
     }
 
     pub(super) fn changed_since(&self, old: &Self, node: &str) -> BTreeSet<Key> {
@@ -76,7 +76,7 @@ impl Objects {
         keys.extend(changed(&before.work_pods, &after.work_pods).map(|name| Key::new(Kind::WorkPod, name)));
         keys.extend(incidents.map(|name| Key::new(Kind::Incident, name)));
         keys.extend(changed(&before.requests, &after.requests).map(Key::of_request));
-        keys.extend(changed(&before.asks, &after.asks).filter_map(Key::of_ask));
+        keys.extend(changed(&before.user_requests, &after.user_requests).filter_map(Key::of_user_request));
         keys
     }
 
@@ -96,7 +96,12 @@ impl Objects {
 
     fn content(&self, node: &str, Key { kind, name }: &Key) -> Content<Stored> {
         let Self { facts, statuses, history, cleared, .. } = self;
-        let ask = |claim| facts.asks.get(&claim).map(|ask| Object::Asks(claim, vec![(node.to_owned(), ask.clone())]));
+        let ask = |claim| {
+            facts
+                .user_requests
+                .get(&claim)
+                .map(|request| Object::UserRequests(claim, vec![(node.to_owned(), request.clone())]))
+        };
         let object = match *kind {
             Kind::Node => facts.node.clone().map(|node| Object::Cached(Stored::Node(node.into(), statuses.clone()))),
             Kind::Health => facts.health.clone().map(Stored::Health).map(Object::Cached),

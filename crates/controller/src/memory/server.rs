@@ -46,7 +46,7 @@ fn returns(request: &ApiRequest, key: &Key) -> bool {
         ApiRequest::CreatePod { name, .. } | ApiRequest::DeletePod { name, .. } => is(Kind::WorkPod, name),
         ApiRequest::CreateRepair { order, kind: Some(kind) } => is(Kind::Request(*kind), &order.attempt.name),
         ApiRequest::UpdateRequest { id, .. } => is(Kind::Request(id.kind), &id.name),
-        ApiRequest::UpdateAsk { claim, .. } => Key::of_ask(claim).as_ref() == Some(key),
+        ApiRequest::UpdateUserRequest { claim, .. } => Key::of_user_request(claim).as_ref() == Some(key),
         ApiRequest::PutIncident { name, .. } => is(Kind::Incident, name),
         _ => false,
     }
@@ -103,9 +103,9 @@ impl Objects {
                     (request.finished, request.progress) = (progress.is_final().then_some(now), Some(progress));
                 }
             }
-            ApiRequest::UpdateAsk { claim, known, phase, message } => {
-                if let Some(ask) = facts.asks.get_mut(&claim).filter(|stored| **stored == *known) {
-                    ask.shown = Some((phase, message));
+            ApiRequest::UpdateUserRequest { claim, known, phase, message } => {
+                if let Some(request) = facts.user_requests.get_mut(&claim).filter(|stored| **stored == *known) {
+                    request.shown = Some((phase, message));
                 }
             }
             ApiRequest::PutIncident { name, incident, .. } => self.put_incident(&call.decision, name, *incident, now),
@@ -120,7 +120,7 @@ impl Objects {
         };
         let state = &decision.plan.state;
         relabel(node, state);
-        node.inherited_quarantine.take_if(|_| state.record.episode.is_some());
+        node.inherited_quarantine.take_if(|_| state.record.incident.is_some());
         node.state = state.clone();
         node.is_new &= snapshot.statuses.is_empty();
         for (name, rollout) in &decision.facts.config.rollouts {
@@ -147,14 +147,14 @@ impl Objects {
         let machine = decision.facts.node.as_ref().map(|node| node.machine.clone()).unwrap_or_default();
         let new =
             PastIncident { node: decision.node.clone(), machine, opened: whole_seconds(now), ..Default::default() };
-        let (past, deeds) = (self.history.entry(name.clone()).or_insert(new), &report.deeds);
-        let checks = report.faults.iter().filter_map(|summary| summary.split(' ').next()).filter(|_| !deeds.exempt);
-        past.quarantined = deeds.quarantined.filter(|_| !deeds.exempt);
+        let (past, actions) = (self.history.entry(name.clone()).or_insert(new), &report.actions);
+        let checks = report.faults.iter().filter_map(|summary| summary.split(' ').next()).filter(|_| !actions.exempt);
+        past.quarantined = actions.quarantined.filter(|_| !actions.exempt);
         past.closed = is_closed.then(|| whole_seconds(now));
         past.cancelled = report.phase == Phase::Cancelled;
         past.summary = report.faults.first().cloned().unwrap_or_default();
         past.checks = checks.map(str::to_owned).collect();
-        past.repairs = deeds.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
+        past.repairs = actions.attempts.iter().map(|attempt| (attempt.since, attempt.group.clone())).collect();
         crate::put(&mut self.facts.incidents, name, Some(report).filter(|_| !is_closed));
     }
 }

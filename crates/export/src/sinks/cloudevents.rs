@@ -17,7 +17,7 @@ use crate::{Entry, Options};
 
 /// Requests in flight, over all callers.
 const PARALLEL: usize = 10;
-/// These judge the event itself. Any other answer, 403 and 404 included, may change when someone mends the sink.
+/// These judge the event itself. Any other answer, 403 and 404 included, may change when someone fixes the sink.
 const REFUSALS: [StatusCode; 3] =
     [StatusCode::BAD_REQUEST, StatusCode::PAYLOAD_TOO_LARGE, StatusCode::UNPROCESSABLE_ENTITY];
 

@@ -19,7 +19,7 @@ pub struct Catalog {
     configs: BTreeMap<(Owner, String), StoredConfig>,
     /// Until when NodeWright's Lease is held, by namespace.
     leases: BTreeMap<String, Timestamp>,
-    rival: Option<String>,
+    other_operator: Option<String>,
     /// The object that the fleet was last given under each name.
     given: BTreeMap<String, Arc<RolloutObject>>,
     changed: BTreeSet<String>,
@@ -65,13 +65,13 @@ impl Catalog {
         self.given.get(name)
     }
 
-    pub fn rival(&self) -> Option<&str> {
-        self.rival.as_deref()
+    pub fn other_operator(&self) -> Option<&str> {
+        self.other_operator.as_deref()
     }
 
-    /// When the rival's Lease runs out, unless it is renewed.
+    /// When the other operator's Lease runs out, unless it is renewed.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.leases.get(self.rival.as_ref()?).copied()
+        self.leases.get(self.other_operator.as_ref()?).copied()
     }
 
     pub fn surroundings<'a>(&'a self, object: &'a RolloutObject) -> Surroundings<'a> {
@@ -82,17 +82,22 @@ impl Catalog {
             let owned_by = |owner| self.configs.get(&(owner, config_name(object, name, package)));
             Some((name.as_str(), owned_by(Owner::Haulout).or_else(|| owned_by(Owner::NodeWright))?))
         });
-        Surroundings { policy: object.policy_name().and_then(policy), rival: self.rival(), configs: configs.collect() }
+        Surroundings {
+            policy: object.policy_name().and_then(policy),
+            other_operator: self.other_operator(),
+            configs: configs.collect(),
+        }
     }
 
     /// Tells the fleet of every change, and returns the names that were affected.
     pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) -> BTreeSet<String> {
-        let rival = self.leases.iter().find(|(_, until)| now < **until).map(|(namespace, _)| namespace.clone());
-        if rival != self.rival {
-            if let Some(namespace) = &rival {
+        let other_operator =
+            self.leases.iter().find(|(_, until)| now < **until).map(|(namespace, _)| namespace.clone());
+        if other_operator != self.other_operator {
+            if let Some(namespace) = &other_operator {
                 warn!(namespace, "NodeWright's operator holds its Lease, so no rollout is acted on");
             }
-            self.rival = rival;
+            self.other_operator = other_operator;
             self.change_all();
         }
         let changed = std::mem::take(&mut self.changed);

@@ -17,16 +17,16 @@ use tracing::warn;
 pub use self::catalog::Catalog;
 pub use self::pools::Pools;
 use crate::fleet_policy::CompiledPolicy;
-use crate::node::{self, Assessment, NodePatch, Reports, Surface};
+use crate::node::{self, Assessment, NodeMetadata, NodePatch, Reports};
 use crate::rollout::RolloutObject;
-use crate::watch::Fact;
+use crate::watch::Decoded;
 
 pub type Index = haulout_controller::Index<ObjectCache>;
 
 #[derive(Default)]
 pub struct ObjectCache {
-    pub surfaces: BTreeMap<String, Box<Surface>>,
-    /// Each [`Surface::machine`], with a node that names it.
+    pub metadata: BTreeMap<String, Box<NodeMetadata>>,
+    /// Each [`NodeMetadata::machine`], with a node that names it.
     machines: BTreeSet<(String, String)>,
     pub reports: BTreeMap<String, Box<Reports>>,
     /// Each node's faults in full, as its policy sees them.
@@ -34,7 +34,7 @@ pub struct ObjectCache {
     /// Nodes whose reports, policy or Node have changed since.
     unassessed: BTreeSet<String>,
     pub pools: Pools,
-    rival_repairers: BTreeSet<String>,
+    nvsentinels: BTreeSet<String>,
     pub catalog: Catalog,
     /// Since its reader last took them.
     pub new_faults: Vec<NewFault>,
@@ -62,35 +62,37 @@ pub struct NewFault {
 }
 
 impl Cache for ObjectCache {
-    type Object = Fact;
+    type Object = Decoded;
     type Snapshot = Snapshot;
 
-    fn set(&mut self, Key { kind, name }: &Key, object: Option<Fact>, fleet: &mut Fleet) {
+    fn set(&mut self, Key { kind, name }: &Key, object: Option<Decoded>, fleet: &mut Fleet) {
         let owner = if let Kind::ConfigMap(owner) = *kind { owner } else { Owner::Haulout };
         match (object, *kind) {
-            (Some(Fact::Node(node)), _) => self.set_node(name, Some(*node), fleet),
+            (Some(Decoded::Node(node)), _) => self.set_node(name, Some(*node), fleet),
             (None, Kind::Node) => self.set_node(name, None, fleet),
-            (Some(Fact::Health(report)), _) => self.reports_mut(name).agent = Some(*report),
+            (Some(Decoded::Health(report)), _) => self.reports_mut(name).agent = Some(*report),
             (None, Kind::Health) => self.reports_mut(name).agent = None,
-            (Some(Fact::Report(report)), _) => self.reports_mut(name).elsewhere = Some(report),
+            (Some(Decoded::Report(report)), _) => self.reports_mut(name).elsewhere = Some(report),
             (None, Kind::Report) => self.reports_mut(name).elsewhere = None,
-            (Some(Fact::Policy(policy)), _) => self.set_policy(name, Some(*policy), fleet),
+            (Some(Decoded::Policy(policy)), _) => self.set_policy(name, Some(*policy), fleet),
             (None, Kind::Policy) => self.set_policy(name, None, fleet),
-            (Some(Fact::Rollout(rollout)), _) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
+            (Some(Decoded::Rollout(rollout)), _) => self.catalog.set_rollout(rollout.key(), Some(*rollout)),
             (None, Kind::Rollout(group)) => self.catalog.set_rollout(RolloutKey { group, name: name.clone() }, None),
-            (Some(Fact::Deployment(group, policy)), _) => self.catalog.set_policy(group, name, Some(*policy)),
+            (Some(Decoded::Deployment(group, policy)), _) => self.catalog.set_policy(group, name, Some(*policy)),
             (None, Kind::DeploymentPolicy(group)) => self.catalog.set_policy(group, name, None),
-            (Some(Fact::Config(config)), _) => self.catalog.set_config(owner, name, Some(config)),
-            (Some(Fact::Breaker(breaker)), _) if owner == Owner::Haulout => self.pools.set_latch(name, Some(breaker)),
+            (Some(Decoded::Config(config)), _) => self.catalog.set_config(owner, name, Some(config)),
+            (Some(Decoded::Breaker(breaker)), _) if owner == Owner::Haulout => {
+                self.pools.set_breaker_state(name, Some(breaker))
+            }
             (None, Kind::ConfigMap(_)) => {
                 self.catalog.set_config(owner, name, None);
                 if owner == Owner::Haulout {
-                    self.pools.set_latch(name, None);
+                    self.pools.set_breaker_state(name, None);
                 }
             }
-            (Some(Fact::Rival(until)), _) => self.catalog.set_lease(name, Some(until)),
+            (Some(Decoded::OtherOperator(until)), _) => self.catalog.set_lease(name, Some(until)),
             (None, Kind::NodeWrightLease) => self.catalog.set_lease(name, None),
-            (object, Kind::NvSentinelDeployment) => self.set_rival_repairer(name, object.is_some(), fleet),
+            (object, Kind::NvSentinelDeployment) => self.set_nvsentinel(name, object.is_some(), fleet),
             _ => {}
         }
     }
@@ -102,15 +104,15 @@ impl Cache for ObjectCache {
     }
 
     fn snapshot(&self, Decision { node: name, facts, plan, now, .. }: &Decision) -> Snapshot {
-        let (surface, health) = (self.surfaces.get(name), self.events.get(name));
+        let (meta, health) = (self.metadata.get(name), self.events.get(name));
         let rollouts = plan.reasons.keys().filter(|_| !plan.effects.is_empty()).filter_map(|claim| match claim {
             ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.catalog.active(name)?))),
             _ => None,
         });
         let (provider_id, system_uuid) =
-            surface.map(|it| (it.provider_id.clone(), it.system_uuid.clone())).unwrap_or_default();
+            meta.map(|it| (it.provider_id.clone(), it.system_uuid.clone())).unwrap_or_default();
         Snapshot {
-            patches: surface.map(|it| node::patches(facts, it, health.map(|it| &**it), plan, *now)).unwrap_or_default(),
+            patches: meta.map(|it| node::patches(facts, it, health.map(|it| &**it), plan, *now)).unwrap_or_default(),
             policy: facts.node.as_ref().and_then(|node| self.policy_of(node, &facts.config)).cloned(),
             health: health.cloned(),
             rollouts: rollouts.collect(),
@@ -128,8 +130,8 @@ impl Cache for ObjectCache {
 impl ObjectCache {
     /// The Node's name, labels and annotations.
     pub fn metadata(&self, node: &Node) -> ObjectMeta {
-        let surface = self.surfaces.get(&node.name).into_iter();
-        let annotations = surface.flat_map(|it| it.annotations.iter().chain(it.other_annotations.iter()));
+        let meta = self.metadata.get(&node.name).into_iter();
+        let annotations = meta.flat_map(|it| it.annotations.iter().chain(it.other_annotations.iter()));
         ObjectMeta {
             name: Some(node.name.clone()),
             labels: Some(node.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect()),
@@ -147,9 +149,8 @@ impl ObjectCache {
         for name in std::mem::take(&mut self.unassessed) {
             let node = fleet.facts(&name).and_then(|facts| facts.node.as_ref());
             let policy = node.and_then(|node| self.policy_of(node, fleet.config()));
-            let known = node.zip(self.surfaces.get(&name)).zip(self.reports.get(&name));
-            let found =
-                known.and_then(|((node, surface), reports)| reports.assess(node, surface, policy.map(Arc::as_ref)));
+            let known = node.zip(self.metadata.get(&name)).zip(self.reports.get(&name));
+            let found = known.and_then(|((node, meta), reports)| reports.assess(node, meta, policy.map(Arc::as_ref)));
             let rules = policy.and_then(|policy| policy.spec.faults.rules.as_ref()).into_iter().flatten();
             let rules: Vec<_> = rules.map(|rule| rule.name.clone()).collect();
 
@@ -178,28 +179,28 @@ impl ObjectCache {
 
     /// Another Node whose provider ID names the same machine as that of `node`.
     fn twin_of(&self, node: &str) -> Option<&String> {
-        let id = &self.surfaces.get(node)?.machine();
+        let id = &self.metadata.get(node)?.machine();
         let sharing = self.machines.range((id.clone(), String::new())..).take_while(|(other, _)| other == id);
         sharing.map(|(_, name)| name).find(|name| *name != node)
     }
 
-    fn set_node(&mut self, name: &str, decoded: Option<(Node, Surface)>, fleet: &mut Fleet) {
-        let (node, surface) = decoded.unzip();
+    fn set_node(&mut self, name: &str, decoded: Option<(Node, NodeMetadata)>, fleet: &mut Fleet) {
+        let (node, meta) = decoded.unzip();
         // A heartbeat or a relist calls for no new plan.
-        if let Some((known, surface)) = self.surfaces.get_mut(name).zip(surface.as_ref()) {
-            known.resource_version.clone_from(&surface.resource_version);
-            if **known == *surface && fleet.facts(name).is_some_and(|facts| facts.node == node) {
+        if let Some((known, meta)) = self.metadata.get_mut(name).zip(meta.as_ref()) {
+            known.resource_version.clone_from(&meta.resource_version);
+            if **known == *meta && fleet.facts(name).is_some_and(|facts| facts.node == node) {
                 return;
             }
         }
         fleet.observe(name, |facts| facts.node = node);
         self.unassessed.insert(name.to_owned());
-        if let Some(earlier) = self.surfaces.remove(name) {
+        if let Some(earlier) = self.metadata.remove(name) {
             self.machines.remove(&(earlier.machine(), name.to_owned()));
         }
-        let Some(surface) = surface else { return };
-        self.machines.extend((!surface.provider_id.is_empty()).then(|| (surface.machine(), name.to_owned())));
-        self.surfaces.insert(name.to_owned(), Box::new(surface));
+        let Some(meta) = meta else { return };
+        self.machines.extend((!meta.provider_id.is_empty()).then(|| (meta.machine(), name.to_owned())));
+        self.metadata.insert(name.to_owned(), Box::new(meta));
     }
 
     fn reports_mut(&mut self, node: &str) -> &mut Reports {
@@ -214,13 +215,13 @@ impl ObjectCache {
         }
     }
 
-    fn set_rival_repairer(&mut self, name: &str, is_running: bool, fleet: &mut Fleet) {
+    fn set_nvsentinel(&mut self, name: &str, is_running: bool, fleet: &mut Fleet) {
         if !is_running {
-            self.rival_repairers.remove(name);
-        } else if self.rival_repairers.insert(name.to_owned()) {
+            self.nvsentinels.remove(name);
+        } else if self.nvsentinels.insert(name.to_owned()) {
             warn!(deployment = name, "NVSentinel is running, so faults are only observed; scale it to zero");
         }
-        fleet.set_rival_repairer(self.rival_repairers.first().cloned());
+        fleet.set_nvsentinel(self.nvsentinels.first().cloned());
     }
 }
 

@@ -15,8 +15,8 @@ use crate::fleet_policy::{CompiledPolicy, FleetPolicyExt, StoredBreaker};
 pub struct Pools {
     pools: BTreeMap<String, Pool>,
     /// By the name of the ConfigMap.
-    latches: BTreeMap<String, StoredBreaker>,
-    /// Policies whose latch the fleet has yet to be told of.
+    breaker_states: BTreeMap<String, StoredBreaker>,
+    /// Policies whose breaker state the fleet has yet to be told of.
     unread: BTreeSet<String>,
 }
 
@@ -43,8 +43,8 @@ impl Pools {
         self.pools.get(name).filter(|pool| pool.was_accepted)?.in_force.as_ref().map(|compiled| &compiled.spec)
     }
 
-    pub fn latch(&self, policy: &str) -> Option<&StoredBreaker> {
-        self.latches.get(&StoredBreaker::name(policy))
+    pub fn breaker_state(&self, policy: &str) -> Option<&StoredBreaker> {
+        self.breaker_states.get(&StoredBreaker::name(policy))
     }
 
     /// Says whether what is in force may have changed.
@@ -75,20 +75,22 @@ impl Pools {
         has_changed
     }
 
-    pub fn set_latch(&mut self, name: &str, latch: Option<StoredBreaker>) {
-        match latch {
-            Some(latch) => self.latches.insert(name.to_owned(), latch),
-            None => self.latches.remove(name),
+    pub fn set_breaker_state(&mut self, name: &str, breaker_state: Option<StoredBreaker>) {
+        match breaker_state {
+            Some(breaker_state) => self.breaker_states.insert(name.to_owned(), breaker_state),
+            None => self.breaker_states.remove(name),
         };
         self.unread.extend(self.pools.keys().filter(|policy| StoredBreaker::name(policy) == name).cloned());
     }
 
-    /// Tells the fleet of every latch that was set or reset.
+    /// Tells the fleet of every breaker state that was set or reset.
     pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
         for policy in std::mem::take(&mut self.unread) {
-            let latch = self.latch(&policy);
-            let breaker =
-                self.pools.contains_key(&policy).then(|| StoredBreaker::read(latch, fleet.breaker(&policy), now));
+            let breaker_state = self.breaker_state(&policy);
+            let breaker = self
+                .pools
+                .contains_key(&policy)
+                .then(|| StoredBreaker::read(breaker_state, fleet.breaker(&policy), now));
             fleet.set_breaker(&policy, breaker);
         }
     }

@@ -7,7 +7,7 @@ use haulout_api::fleet_policy::{FleetPolicy, FleetPolicySpec};
 use haulout_api::node_health::node_owner;
 use haulout_health::HealthEvent;
 use haulout_health::text::one_line;
-use haulout_planner::{self as planner, Node, Order, PodId, Repairer, RequestKind, Resource};
+use haulout_planner::{self as planner, Node, PodId, RepairOrder, Repairer, RequestKind, Resource};
 use haulout_rules::{DrainValues, RepairValues, Template};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -86,7 +86,7 @@ impl CompiledPolicy {
     /// The resource that asks for a repair, and its kind if that is another controller's.
     pub fn repair(
         &self,
-        order: &Order,
+        order: &RepairOrder,
         node: &Node,
         event: &HealthEvent,
         trace: &(String, String),

@@ -12,8 +12,8 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::proof::{ExpectedSymptomsExt, RepeatOffendersExt, ValidationExt};
 use super::sharing::{JobsExt, TopologyExt};
+use super::validation::{ExpectedSymptomsExt, RepeatOffendersExt, ValidationExt};
 use super::windows::WindowsExt;
 use crate::{request, selector};
 
@@ -196,7 +196,7 @@ impl Repair {
                 .collect::<Result<_, String>>()?,
             None => defaults.actions,
         };
-        if let Some(unknown) = self.ladder.iter().flatten().find(|rung| !actions.contains_key(*rung)) {
+        if let Some(unknown) = self.ladder.iter().flatten().find(|step| !actions.contains_key(*step)) {
             return Err(format!(
                 "faults.repair.ladder: {:?} is not in faults.repair.actions; add it there",
                 one_line(unknown, 64)

@@ -1,4 +1,4 @@
-//! A policy's status, and the ConfigMap that holds its breaker's latch.
+//! A policy's status, and the ConfigMap that holds its breaker's breaker state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,7 @@ pub struct PoolNews<'a> {
     /// The breaker, if it has tripped.
     pub tripped: Option<&'a Breaker>,
     pub repairs_waiting: bool,
-    pub rival: Option<&'a str>,
+    pub other_operator: Option<&'a str>,
     pub namespace: &'a str,
     pub mistakes: Vec<String>,
 }
@@ -53,8 +53,11 @@ impl FleetPolicy {
             )
         });
         let waiting = "Faulty nodes are waiting, because maxUnavailable is used up. See `kubectl get incidents`";
-        let rival = news.rival.map(|rival| {
-            format!("Faults are {}. Scale it to zero", Reason::Person(Person::NvSentinelRunning(rival.to_owned())))
+        let other_operator = news.other_operator.map(|other_operator| {
+            format!(
+                "Faults are {}. Scale it to zero",
+                Reason::Person(Person::NvSentinelRunning(other_operator.to_owned()))
+            )
         });
         FleetPolicyStatus {
             observed_generation: self.metadata.generation.unwrap_or_default(),
@@ -72,7 +75,7 @@ impl FleetPolicy {
                     ["BudgetUsedUp", "NoneWaiting"],
                     news.repairs_waiting.then(|| waiting.to_owned()),
                 ),
-                make("RivalRunning", rival.is_some(), ["NVSentinel", "None"], rival),
+                make("RivalRunning", other_operator.is_some(), ["NVSentinel", "None"], other_operator),
                 make(
                     "Misconfigured",
                     !news.mistakes.is_empty(),
@@ -82,7 +85,7 @@ impl FleetPolicy {
             ],
             namespace: news.namespace.to_owned(),
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
-            // The lookout's part. The write of this status is guarded by the version that it was read from.
+            // The cluster monitors's part. The write of this status is guarded by the version that it was read from.
             monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),
         }
     }

@@ -7,11 +7,13 @@ use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_health::limits::{MAX_CHECKS, validate_check};
 use haulout_health::text::one_line;
-use haulout_health::{Action, Fault, Health, HealthEvent, Overrides, Vision};
-use haulout_planner::{self as planner, DrainWish, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint};
+use haulout_health::{Action, Fault, Health, HealthEvent, MonitorState, Overrides};
+use haulout_planner::{
+    self as planner, DrainOverride, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint,
+};
 use serde_json::Value;
 
-use super::Surface;
+use super::NodeMetadata;
 use crate::fleet_policy::CompiledPolicy;
 use crate::keys::nvsentinel::LABEL_PREFIX;
 
@@ -42,7 +44,7 @@ pub struct Assessment {
 
 impl Reports {
     /// `None` while nothing has been reported about this Node.
-    pub fn assess(&self, node: &Node, surface: &Surface, policy: Option<&CompiledPolicy>) -> Option<Assessment> {
+    pub fn assess(&self, node: &Node, meta: &NodeMetadata, policy: Option<&CompiledPolicy>) -> Option<Assessment> {
         let agent = self.agent.as_ref().filter(|report| report.node_uid == node.uid);
         let elsewhere = self.elsewhere.as_ref().filter(|report| report.node_uid == node.uid);
         let sources = [(agent.map(|it| &*it.health), false), (elsewhere.map(|it| &it.health), true)];
@@ -54,7 +56,9 @@ impl Reports {
             node_uid: node.uid.clone(),
             agent_is_silent: agent.is_none(),
             blind: agent.map(blind_checks).unwrap_or_default(),
-            sights: agent.map(|report| planner::Monitor::ALL.map(|it| sight(report, node, it))).unwrap_or_default(),
+            visibilities: agent
+                .map(|report| planner::Monitor::ALL.map(|it| status(report, node, it)))
+                .unwrap_or_default(),
             inherited,
             ..Default::default()
         };
@@ -67,9 +71,9 @@ impl Reports {
                 // An object can name any node, and templates trust this field.
                 fault.event.node_name.clone_from(&node.name);
                 let outlives_reboots = !fault.event.may_end_with_a_reboot();
-                policy.inspect(|policy| policy.judge.refine(&mut fault.event, &surface.provider_id, &node.labels));
+                policy.inspect(|policy| policy.judge.refine(&mut fault.event, &meta.provider_id, &node.labels));
                 // An override that has gone must not leave its condition true.
-                if surface.conditions.get(&fault.event.check_name).is_some_and(|it| it.reason.ends_with("Healthy")) {
+                if meta.conditions.get(&fault.event.check_name).is_some_and(|it| it.reason.ends_with("Healthy")) {
                     found.events.checks.insert(fault.event.check_name.clone());
                 }
                 let boot = agent.filter(|_| !from_elsewhere).map_or(&node.boot_id, |report| &report.boot_id);
@@ -84,7 +88,7 @@ impl Reports {
                 let rules = policy.and_then(|policy| Some((policy, policy.spec.faults.rules.as_ref()?)));
                 let by_rules = match rules {
                     Some((policy, rules)) => {
-                        let matches = hearing.get_or_insert_with(|| policy.judge.about(&surface.document(node)));
+                        let matches = hearing.get_or_insert_with(|| policy.judge.about(&meta.document(node)));
                         let results = matches(&HealthEvent { id: fault.id.clone(), ..fault.event.clone() });
                         let quarantine = apply(rules, &results);
                         found.evaluations.insert(fault.id.clone(), results);
@@ -119,16 +123,16 @@ fn within_limits(faults: &[Fault]) -> impl Iterator<Item = &Fault> {
 
 /// An agent can write anything here, so the names are checked like those of its faults.
 fn blind_checks(report: &NodeHealthSpec) -> BTreeMap<String, String> {
-    let blind = report.monitors.values().filter(|sight| sight.state == Vision::Blind);
-    let checks = blind.flat_map(|sight| {
-        let reason = one_line(&sight.reason, 512);
-        let valid = sight.checks.iter().filter(|check| validate_check(check).is_ok());
+    let blind = report.monitors.values().filter(|status| status.state == MonitorState::Blind);
+    let checks = blind.flat_map(|status| {
+        let reason = one_line(&status.reason, 512);
+        let valid = status.checks.iter().filter(|check| validate_check(check).is_ok());
         valid.map(move |check| (check.clone(), reason.clone()))
     });
     checks.take(MAX_CHECKS).collect()
 }
 
-impl Surface {
+impl NodeMetadata {
     /// The Node as rules see it.
     fn document(&self, node: &Node) -> Value {
         let mut document: Value = serde_json::from_str(&self.remainder).unwrap_or_default();
@@ -146,13 +150,13 @@ fn is_opted_out(node: &Node) -> bool {
 }
 
 /// A report from before a reboot says nothing about what can be seen after it.
-fn sight(report: &NodeHealthSpec, node: &Node, monitor: planner::Monitor) -> planner::Sight {
+fn status(report: &NodeHealthSpec, node: &Node, monitor: planner::Monitor) -> planner::Visibility {
     let is_current = report.boot_id == node.boot_id || report.boot_id.is_empty();
-    match report.monitors.get(monitor.name()).filter(|_| is_current).map(|sight| (sight.state, sight.paused)) {
-        Some((Vision::Watching, _)) => planner::Sight::Watching,
-        Some((Vision::Off, _)) => planner::Sight::Off,
-        Some((_, true)) => planner::Sight::Paused,
-        _ => planner::Sight::Lost,
+    match report.monitors.get(monitor.name()).filter(|_| is_current).map(|status| (status.state, status.paused)) {
+        Some((MonitorState::Watching, _)) => planner::Visibility::Watching,
+        Some((MonitorState::Off, _)) => planner::Visibility::Off,
+        Some((_, true)) => planner::Visibility::Paused,
+        _ => planner::Visibility::Lost,
     }
 }
 
@@ -246,9 +250,9 @@ fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str
         },
         gpu: gpu.map(|entity| one_line(&entity.entity_value, 64)),
         drain: match event.drain_overrides {
-            Some(Overrides { skip: true, .. }) => DrainWish::Skip,
-            Some(Overrides { force: true, .. }) => DrainWish::Immediate,
-            _ => DrainWish::ByPolicy,
+            Some(Overrides { skip: true, .. }) => DrainOverride::Skip,
+            Some(Overrides { force: true, .. }) => DrainOverride::Immediate,
+            _ => DrainOverride::ByPolicy,
         },
         ..planner::Fault::default()
     }
@@ -261,7 +265,7 @@ fn a_reboot_answers_a_line_for_which_an_override_asks_for_no_more() {
 
     use crate::fleet_policy::FleetPolicyExt;
 
-    let (node, surface) = super::decode(from_value(json!({"metadata": {"name": "a", "uid": "1"}})).unwrap());
+    let (node, meta) = super::decode(from_value(json!({"metadata": {"name": "a", "uid": "1"}})).unwrap());
     let event = json!({
         "agent": "syslog-health-monitor", "checkName": "SysLogsXIDError", "isFatal": true,
         "recommendedAction": "CONTACT_SUPPORT",
@@ -274,7 +278,7 @@ fn a_reboot_answers_a_line_for_which_an_override_asks_for_no_more() {
     let policy = haulout_api::FleetPolicy::new("default", spec).compile().unwrap();
     for (boot, policy, open) in [("first", Some(&policy), 1), ("second", Some(&policy), 0), ("second", None, 1)] {
         let agent = from_value(json!({"nodeUID": "1", "bootID": boot, "faults": [fault]})).unwrap();
-        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, policy).unwrap();
+        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &meta, policy).unwrap();
         assert_eq!(found.health.faults.len(), open, "{boot}");
     }
 }

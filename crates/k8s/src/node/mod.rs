@@ -2,23 +2,23 @@
 
 pub mod entries;
 mod faults;
+pub mod history;
 mod inheritance;
-mod marks;
+mod metadata;
 mod neighbours;
 mod patch;
 mod quarantine;
 pub mod record;
 mod rollouts;
-pub mod stints;
 
 use std::collections::BTreeMap;
 
 use haulout_api::VERSION;
-use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SHIELDS, Taint, compare_versions};
+use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
 
 pub use self::faults::{Assessment, Reports};
-pub use self::marks::{NodeCondition, Surface};
+pub use self::metadata::{NodeCondition, NodeMetadata};
 pub use self::patch::{NodePatch, patches};
 use crate::keys::{self, RolloutMark};
 
@@ -28,11 +28,11 @@ const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 /// Splits a Node into what the planner needs and what a patch is worked out against.
-pub fn decode(node: k8s::Node) -> (Node, Surface) {
+pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let (labels, conditions) = (metadata.labels.take().unwrap_or_default(), status.conditions.unwrap_or_default());
     let mut other_annotations = metadata.annotations.take().unwrap_or_default();
-    let annotations: Pairs = other_annotations.extract_if(.., |key, _| marks::is_shared_key(key)).collect();
+    let annotations: Pairs = other_annotations.extract_if(.., |key, _| metadata::is_shared_key(key)).collect();
     let resource_version = metadata.resource_version.take().unwrap_or_default();
     let cordoner = metadata.managed_fields.take().into_iter().flatten().find(|entry| {
         entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some())
@@ -74,7 +74,11 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
             taints: taints.iter().map(taint).collect(),
             resume: annotations.contains_key(keys::RESUME),
             resumed_rollouts: resumed.map(|name| name.trim().to_owned()).collect(),
-            shields: SHIELDS.into_iter().map(str::to_owned).filter(|key| annotations.contains_key(key)).collect(),
+            scale_down_annotations: SCALE_DOWN_ANNOTATIONS
+                .into_iter()
+                .map(str::to_owned)
+                .filter(|key| annotations.contains_key(key))
+                .collect(),
             auto_tainted: marked(keys::AUTO_TAINT),
             runtime_cordon: marked(keys::RUNTIME_CORDON),
             ..NodeState::default()
@@ -83,7 +87,7 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         labels: labels.into(),
         ..Node::default()
     };
-    if node.state.record.episode.is_none() {
+    if node.state.record.incident.is_none() {
         node.inherited_quarantine = inheritance::read(&node, &annotations).map(Box::new);
     }
     for (key, value) in annotations.iter() {
@@ -103,7 +107,7 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
     }
 
     let conditions = conditions.into_iter().filter(|condition| !is_kubelets(&condition.type_));
-    let mut surface = Surface {
+    let mut meta = NodeMetadata {
         resource_version,
         provider_id,
         system_uuid,
@@ -114,8 +118,8 @@ pub fn decode(node: k8s::Node) -> (Node, Surface) {
         taints,
     };
     node.share();
-    surface.conditions.share();
-    (node, surface)
+    meta.conditions.share();
+    (node, meta)
 }
 
 /// Whether a cordon by this field manager is the GPU Operator's driver manager's. Its older releases run kubectl, and

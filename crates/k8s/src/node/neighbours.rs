@@ -2,33 +2,33 @@
 
 use haulout_planner::{ClaimId, Lifecycle, Node, Plan, UNVALIDATED_TAINT};
 
-use super::marks::{Marks, Surface};
+use super::metadata::{DesiredMetadata, NodeMetadata};
 use crate::keys;
 
 /// Kubernetes gives these conditions no owner, so ours are known by their reason.
 const REASON: &str = "Haulout";
 
-pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, plan: &Plan) {
-    for key in node.state.shields.symmetric_difference(&plan.state.shields) {
-        marks.annotate(key, plan.state.shields.contains(key).then_some("true"));
+pub(super) fn project(desired: &mut DesiredMetadata, node: &Node, meta: &NodeMetadata, plan: &Plan) {
+    for key in node.state.scale_down_annotations.symmetric_difference(&plan.state.scale_down_annotations) {
+        desired.annotate(key, plan.state.scale_down_annotations.contains(key).then_some("true"));
     }
 
     let record = &plan.state.record;
     let taints: Vec<_> = record.taints.iter().filter(|it| !it.pre_existing).map(|it| it.taint.key.as_str()).collect();
     let holders: Vec<_> = record.holds.keys().map(ToString::to_string).collect();
-    marks.annotate(keys::HELD_BY, (record.cordon.is_some() || !taints.is_empty()).then(|| holders.join(", ")));
-    marks.annotate(keys::HELD_TAINTS, (!taints.is_empty()).then(|| taints.join(",")));
+    desired.annotate(keys::HELD_BY, (record.cordon.is_some() || !taints.is_empty()).then(|| holders.join(", ")));
+    desired.annotate(keys::HELD_TAINTS, (!taints.is_empty()).then(|| taints.join(",")));
 
     // No other object stands for this claim.
     match plan.reasons.get(&ClaimId::NewNode) {
-        Some(why) => marks.condition(
+        Some(why) => desired.condition(
             UNVALIDATED_TAINT.to_owned(),
             true,
             REASON,
             &why.explain(&ClaimId::NewNode, &node.name),
             None,
         ),
-        None => _ = marks.conditions.insert(UNVALIDATED_TAINT.to_owned(), None),
+        None => _ = desired.conditions.insert(UNVALIDATED_TAINT.to_owned(), None),
     }
 
     let Lifecycle { planned, draining, drained, in_progress } = plan.lifecycle;
@@ -39,10 +39,10 @@ pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, plan: &
         ("MaintenanceInProgress", in_progress, "The node is out of service for work"),
     ];
     for (kind, holds, message) in conditions {
-        match surface.conditions.get(kind) {
+        match meta.conditions.get(kind) {
             Some(stored) if stored.reason != REASON && (stored.status == "True" || !holds) => {}
-            _ if holds => marks.condition(kind.to_owned(), true, REASON, message, None),
-            _ => _ = marks.conditions.insert(kind.to_owned(), None),
+            _ if holds => desired.condition(kind.to_owned(), true, REASON, message, None),
+            _ => _ = desired.conditions.insert(kind.to_owned(), None),
         }
     }
 }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 use serde_json::{Value, json};
 
-use super::marks::{Marks, Surface};
-use super::{neighbours, quarantine, record, rollouts, stints};
+use super::metadata::{DesiredMetadata, NodeMetadata};
+use super::{history, neighbours, quarantine, record, rollouts};
 use crate::{condition, keys};
 
 /// A strategic merge patch.
@@ -25,7 +25,7 @@ pub enum NodePatch {
 /// subresource, which takes metadata but no spec, so they cost a second write only when the spec changes too.
 pub fn patches(
     facts: &Facts,
-    surface: &Surface,
+    meta: &NodeMetadata,
     health: Option<&Health>,
     plan: &Plan,
     now: Timestamp,
@@ -34,38 +34,39 @@ pub fn patches(
     let (stored, planned) = (&node.state, &plan.state);
     let health = health.filter(|_| facts.faults().is_some());
 
-    let mut marks = Marks::default();
-    marks.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
+    let mut desired = DesiredMetadata::default();
+    desired.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
     if !planned.resume {
-        marks.annotate(keys::RESUME, None::<String>);
+        desired.annotate(keys::RESUME, None::<String>);
     }
     if planned.resumed_rollouts.is_empty() {
-        marks.annotate(keys::RESUME_ROLLOUTS, None::<String>);
+        desired.annotate(keys::RESUME_ROLLOUTS, None::<String>);
     }
     for (key, applied) in stored.record.labels.iter().filter(|(key, it)| node.labels.get(key) == Some(&it.value)) {
-        marks.label(key, applied.previous.clone());
+        desired.label(key, applied.previous.clone());
     }
-    planned.record.labels.iter().for_each(|(key, applied)| marks.label(key, Some(&applied.value)));
-    rollouts::project(&mut marks, node, &facts.config, plan, now);
-    stints::project(&mut marks, node, surface, &facts.config, plan, now);
-    quarantine::project(&mut marks, node, health, plan, now);
-    neighbours::project(&mut marks, node, surface, plan);
+    planned.record.labels.iter().for_each(|(key, applied)| desired.label(key, Some(&applied.value)));
+    rollouts::project(&mut desired, node, &facts.config, plan, now);
+    history::project(&mut desired, node, meta, &facts.config, plan, now);
+    quarantine::project(&mut desired, node, health, plan, now);
+    neighbours::project(&mut desired, node, meta, plan);
     if let Some((health, known)) = health.zip(facts.health.as_ref()) {
-        quarantine::project_conditions(&mut marks, health);
-        quarantine::project_blindness(&mut marks, &known.blind, surface);
+        quarantine::project_conditions(&mut desired, health);
+        quarantine::project_blindness(&mut desired, &known.blind, meta);
     }
 
-    let conditions = changed_conditions(marks.conditions, surface, now);
-    let (labels, annotations) = (changed(marks.labels, &node.labels), changed(marks.annotations, &surface.annotations));
+    let conditions = changed_conditions(desired.conditions, meta, now);
+    let (labels, annotations) =
+        (changed(desired.labels, &node.labels), changed(desired.annotations, &meta.annotations));
     let metadata_changes = !labels.is_empty() || !annotations.is_empty();
-    let metadata = json!({"resourceVersion": surface.resource_version, "labels": labels, "annotations": annotations});
+    let metadata = json!({"resourceVersion": meta.resource_version, "labels": labels, "annotations": annotations});
 
     let mut spec = serde_json::Map::new();
     if planned.unschedulable != stored.unschedulable {
         spec.insert("unschedulable".to_owned(), json!(planned.unschedulable.then_some(true)));
     }
     if planned.taints != stored.taints {
-        let kept = surface.taints.iter().filter(|taint| planned.taints.contains(&super::taint(taint))).cloned();
+        let kept = meta.taints.iter().filter(|taint| planned.taints.contains(&super::taint(taint))).cloned();
         let added = planned.taints.difference(&stored.taints).map(|taint| k8s::Taint {
             key: taint.key.clone(),
             value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
@@ -93,10 +94,10 @@ fn changed(mut wanted: BTreeMap<String, Option<String>>, stored: &Pairs) -> BTre
 
 fn changed_conditions(
     wanted: BTreeMap<String, Option<(super::NodeCondition, Option<Timestamp>)>>,
-    surface: &Surface,
+    meta: &NodeMetadata,
     now: Timestamp,
 ) -> Vec<Value> {
-    let changes = wanted.into_iter().filter_map(|(kind, wanted)| match (wanted, surface.conditions.get(&kind)) {
+    let changes = wanted.into_iter().filter_map(|(kind, wanted)| match (wanted, meta.conditions.get(&kind)) {
         (None, stored) => stored.map(|_| json!({"type": kind, "$patch": "delete"})),
         (Some((wanted, _)), Some(stored)) if wanted == *stored => None,
         (Some((wanted, at)), stored) => {
@@ -118,24 +119,24 @@ fn changed_conditions(
 #[cfg(test)]
 mod tests {
     use haulout_api::node_health::NodeHealthSpec;
-    use haulout_health::Sight;
+    use haulout_health::MonitorStatus;
 
     use super::*;
     use crate::node::{Reports, decode};
 
     /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `sight`.
-    fn patched(stored: Value, sight: Sight) -> Value {
+    fn patched(stored: Value, status: MonitorStatus) -> Value {
         let node = json!({"metadata": {"name": "a", "uid": "1"}, "status": {"conditions": stored}});
-        let (node, surface) = decode(serde_json::from_value(node).unwrap());
+        let (node, meta) = decode(serde_json::from_value(node).unwrap());
         let agent = NodeHealthSpec {
             node_uid: "1".into(),
-            monitors: BTreeMap::from([("gpu".into(), sight)]).into(),
+            monitors: BTreeMap::from([("gpu".into(), status)]).into(),
             ..Default::default()
         };
-        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, None).unwrap();
+        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &meta, None).unwrap();
         let (facts, now) =
             (Facts { node: Some(node), health: Some(found.health), ..Facts::default() }, Timestamp::UNIX_EPOCH);
-        match &patches(&facts, &surface, Some(&found.events), &haulout_planner::plan(&facts, now), now)[..] {
+        match &patches(&facts, &meta, Some(&found.events), &haulout_planner::plan(&facts, now), now)[..] {
             [NodePatch::Status(patch)] => patch["status"]["conditions"].clone(),
             other => json!(other.len()),
         }
@@ -144,13 +145,13 @@ mod tests {
     // detect-03
     #[test]
     fn a_blind_monitors_checks_are_unknown_until_it_can_see() {
-        let blind = || Sight::blind("the driver is starting", ["GpuMemWatch", "Ready"]);
+        let blind = || MonitorStatus::blind("the driver is starting", ["GpuMemWatch", "Ready"]);
         let unknown = patched(json!([]), blind());
         assert_eq!(
             (&unknown[0]["type"], &unknown[0]["status"], &unknown[1]),
             (&json!("GpuMemWatch"), &json!("Unknown"), &Value::Null)
         );
         assert_eq!(patched(unknown.clone(), blind()), json!(0));
-        assert_eq!(patched(unknown, Sight::WATCHING), json!([{"type": "GpuMemWatch", "$patch": "delete"}]));
+        assert_eq!(patched(unknown, MonitorStatus::WATCHING), json!([{"type": "GpuMemWatch", "$patch": "delete"}]));
     }
 }

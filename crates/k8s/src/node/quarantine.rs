@@ -4,35 +4,35 @@ use std::collections::BTreeMap;
 
 use haulout_health::{Health, conditions, quarantine_annotation};
 use haulout_planner::{
-    AppliedTaint, Cordon, Episode, External, Node, Person, Plan, Quarantined, RankedLabel, Reason, Record, Taint,
-    Working, whole_seconds,
+    AppliedTaint, Cordon, External, IncidentRecord, Node, Person, Plan, Quarantined, RankedLabel, Reason, Record,
+    Taint, Working, whole_seconds,
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::faults::label_text;
 use super::inheritance::{ListedLabel, ListedRepair, ListedTaint, Remediation};
-use super::marks::{Marks, NodeCondition, Surface};
+use super::metadata::{DesiredMetadata, NodeCondition, NodeMetadata};
 use crate::keys::nvsentinel::*;
 
 /// NVSentinel's name stays, because users' tools select by it.
 const ACTOR: &str = "NVSentinel";
 const NOTHING: Option<&str> = None;
 
-pub(super) fn project_conditions(marks: &mut Marks, health: &Health) {
+pub(super) fn project_conditions(desired: &mut DesiredMetadata, health: &Health) {
     for check in conditions(health).into_iter().filter(|check| !super::is_kubelets(&check.check)) {
-        marks.condition(check.check, check.faulty, &check.reason, &check.message, check.at);
+        desired.condition(check.check, check.faulty, &check.reason, &check.message, check.at);
     }
 }
 
 /// A check that cannot be made is Unknown, unless it has a fault open.
-pub(super) fn project_blindness(marks: &mut Marks, blind: &BTreeMap<String, String>, surface: &Surface) {
+pub(super) fn project_blindness(desired: &mut DesiredMetadata, blind: &BTreeMap<String, String>, meta: &NodeMetadata) {
     let reason = |check: &str| format!("{check}IsUnknown");
-    for (check, _) in surface.conditions.iter().filter(|(check, stored)| stored.reason == reason(check)) {
-        marks.conditions.entry(check.clone()).or_insert(None);
+    for (check, _) in meta.conditions.iter().filter(|(check, stored)| stored.reason == reason(check)) {
+        desired.conditions.entry(check.clone()).or_insert(None);
     }
     for (check, cause) in blind {
-        let wanted = marks.conditions.entry(check.clone()).or_default();
+        let wanted = desired.conditions.entry(check.clone()).or_default();
         if wanted.as_ref().is_none_or(|(condition, _)| condition.status != "True") {
             *wanted = Some((
                 NodeCondition { status: "Unknown".to_owned(), reason: reason(check), message: cause.clone() },
@@ -42,69 +42,80 @@ pub(super) fn project_blindness(marks: &mut Marks, blind: &BTreeMap<String, Stri
     }
 }
 
-/// The record's episode, if it has quarantined the node.
-fn quarantine(record: &Record) -> Option<(&Episode, &Quarantined)> {
-    let episode = record.episode.as_ref()?;
-    Some((episode, episode.quarantine.as_ref()?))
+/// The record's incident, if it has quarantined the node.
+fn quarantine(record: &Record) -> Option<(&IncidentRecord, &Quarantined)> {
+    let incident = record.incident.as_ref()?;
+    Some((incident, incident.quarantine.as_ref()?))
 }
 
-/// The cordon under which the record's episode has the node, if it has.
+/// The cordon under which the record's incident has the node, if it has.
 fn cordon(record: &Record) -> Option<Cordon> {
-    record.cordon.filter(|_| record.episode.as_ref().is_some_and(|episode| record.keeps_out(&episode.claim())))
+    record.cordon.filter(|_| record.incident.as_ref().is_some_and(|incident| record.keeps_out(&incident.claim())))
 }
 
 /// Sets or removes the labels `<verb>-by`, `<verb>-reason` and `<verb>-timestamp`.
-fn sign(marks: &mut Marks, quarantine: &Quarantined, verb: &str, values: Option<[String; 3]>) {
+fn sign(desired: &mut DesiredMetadata, quarantine: &Quarantined, verb: &str, values: Option<[String; 3]>) {
     let prefix = quarantine.marks.label_prefix.as_deref().unwrap_or(LABEL_PREFIX);
     for (index, part) in ["by", "reason", "timestamp"].into_iter().enumerate() {
-        marks.label(format!("{prefix}{verb}-{part}"), values.as_ref().map(|values| &values[index]));
+        desired.label(format!("{prefix}{verb}-{part}"), values.as_ref().map(|values| &values[index]));
     }
 }
 
-/// Touches nothing on a node for which we have no episode: the marks there may be NVSentinel's own.
-pub(super) fn project(marks: &mut Marks, node: &Node, health: Option<&Health>, plan: &Plan, now: Timestamp) {
+/// Touches nothing on a node for which we have no incident: the marks there may be NVSentinel's own.
+pub(super) fn project(
+    desired: &mut DesiredMetadata,
+    node: &Node,
+    health: Option<&Health>,
+    plan: &Plan,
+    now: Timestamp,
+) {
     let (stored, planned) = (&node.state.record, &plan.state.record);
     if let Some((_, quarantined)) = quarantine(stored) {
         for key in [IS_CORDONED, CORDON_PRE_EXISTING, APPLIED_TAINTS, APPLIED_LABELS, REMEDIATION] {
-            marks.annotate(key, NOTHING);
+            desired.annotate(key, NOTHING);
         }
-        marks.label(STATE, NOTHING);
-        sign(marks, quarantined, "cordon", None);
+        desired.label(STATE, NOTHING);
+        sign(desired, quarantined, "cordon", None);
     }
-    match (&planned.episode, health) {
-        (Some(episode), Some(health)) => {
-            let faults = health.faults.iter().filter(|fault| episode.faults.contains_key(&fault.id));
-            marks.annotate(EVENTS, Some(quarantine_annotation(faults)));
+    match (&planned.incident, health) {
+        (Some(incident), Some(health)) => {
+            let faults = health.faults.iter().filter(|fault| incident.faults.contains_key(&fault.id));
+            desired.annotate(EVENTS, Some(quarantine_annotation(faults)));
         }
-        (None, _) if stored.episode.is_some() => marks.annotate(EVENTS, NOTHING),
+        (None, _) if stored.incident.is_some() => desired.annotate(EVENTS, NOTHING),
         _ => {}
     }
     match (quarantine(stored), quarantine(planned)) {
-        (_, Some((episode, quarantined))) => project_quarantine(marks, episode, quarantined, plan),
-        (Some(_), None) if node.state.uncordoned_by_hand() => marks.annotate(UNCORDONED_MANUALLY, Some("True")),
-        (Some(_), None) if node.state.untainted_by_hand() => marks.annotate(UNTAINTED_MANUALLY, Some("True")),
+        (_, Some((incident, quarantined))) => project_quarantine(desired, incident, quarantined, plan),
+        (Some(_), None) if node.state.uncordoned_by_hand() => desired.annotate(UNCORDONED_MANUALLY, Some("True")),
+        (Some(_), None) if node.state.untainted_by_hand() => desired.annotate(UNTAINTED_MANUALLY, Some("True")),
         (Some((_, quarantined)), None) if cordon(stored).is_some_and(|cordon| cordon.ours) => {
             let reason = label_text(&format!("{:.55}-removed", quarantined.marks.reason));
-            sign(marks, quarantined, "uncordon", Some([ACTOR.to_owned(), reason, label_time(now)]));
+            sign(desired, quarantined, "uncordon", Some([ACTOR.to_owned(), reason, label_time(now)]));
         }
         _ => {}
     }
 }
 
-fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quarantined, plan: &Plan) {
+fn project_quarantine(
+    desired: &mut DesiredMetadata,
+    incident: &IncidentRecord,
+    quarantined: &Quarantined,
+    plan: &Plan,
+) {
     let (record, wanted) = (&plan.state.record, &quarantined.marks);
-    marks.annotate(UNCORDONED_MANUALLY, NOTHING);
-    marks.annotate(UNTAINTED_MANUALLY, NOTHING);
-    if let Some(reason) = plan.reasons.get(&episode.claim()) {
-        marks.label(STATE, Some(state(reason, episode)));
+    desired.annotate(UNCORDONED_MANUALLY, NOTHING);
+    desired.annotate(UNTAINTED_MANUALLY, NOTHING);
+    if let Some(reason) = plan.reasons.get(&incident.claim()) {
+        desired.label(STATE, Some(state(reason, incident)));
     }
     if let Some(cordon) = cordon(record) {
-        marks.annotate(IS_CORDONED, Some("True"));
-        marks.annotate(CORDON_PRE_EXISTING, (!cordon.ours).then_some("True"));
+        desired.annotate(IS_CORDONED, Some("True"));
+        desired.annotate(CORDON_PRE_EXISTING, (!cordon.ours).then_some("True"));
         if cordon.ours {
             let actor = wanted.forced_by.as_deref().unwrap_or(ACTOR).to_owned();
-            sign(marks, quarantined, "cordon", Some([actor, wanted.reason.clone(), label_time(cordon.since)]));
-            sign(marks, quarantined, "uncordon", None);
+            sign(desired, quarantined, "cordon", Some([actor, wanted.reason.clone(), label_time(cordon.since)]));
+            sign(desired, quarantined, "uncordon", None);
         }
     }
 
@@ -118,31 +129,31 @@ fn project_quarantine(marks: &mut Marks, episode: &Episode, quarantined: &Quaran
         priority,
         order,
     });
-    let repairs = episode.trials.iter().map(|trial| trial.attempt.clone()).map(|attempt| {
+    let repairs = incident.attempts.iter().map(|attempt| attempt.summary.clone()).map(|attempt| {
         (
             attempt.group,
             ListedRepair { name: attempt.name, created_at: whole_seconds(attempt.since), action_name: attempt.action },
         )
     });
     let unless_empty = |list: Value| (list != json!([])).then(|| list.to_string());
-    marks.annotate(APPLIED_TAINTS, unless_empty(json!(taints.collect::<Vec<_>>())));
-    marks.annotate(APPLIED_LABELS, unless_empty(json!(labels.collect::<Vec<_>>())));
+    desired.annotate(APPLIED_TAINTS, unless_empty(json!(taints.collect::<Vec<_>>())));
+    desired.annotate(APPLIED_LABELS, unless_empty(json!(labels.collect::<Vec<_>>())));
     let remediation = Remediation { equivalence_groups: repairs.collect() };
-    marks.annotate(REMEDIATION, (!episode.trials.is_empty()).then(|| json!(remediation).to_string()));
+    desired.annotate(REMEDIATION, (!incident.attempts.is_empty()).then(|| json!(remediation).to_string()));
 }
 
-fn state(reason: &Reason, episode: &Episode) -> &'static str {
+fn state(reason: &Reason, incident: &IncidentRecord) -> &'static str {
     match reason {
         Reason::External(External::AwaitingRecovery)
         | Reason::Working(Working::Settling(_))
         | Reason::Working(Working::Validating(_)) => "remediation-succeeded",
-        Reason::Person(Person::NoGpu) if episode.drained.is_none() => "drain-failed",
+        Reason::Person(Person::NoGpu) if incident.drained.is_none() => "drain-failed",
         Reason::Person(Person::CustomDrainFailed { .. }) => "drain-failed",
         Reason::Person(Person::RepairsSpent(_))
         | Reason::Person(Person::ManualRemedy(_))
         | Reason::Person(Person::NoGpu) => "remediation-failed",
         Reason::Person(Person::ValidationFailed(_)) | Reason::Person(Person::RepeatOffender(_)) => "remediation-failed",
-        _ if episode.open_trial().is_some() => "remediating",
+        _ if incident.open_attempt().is_some() => "remediating",
         Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)) => "draining",
         Reason::Person(Person::Quarantined) | Reason::Working(Working::CollectingLogs) => "drain-succeeded",
         _ => "quarantined",

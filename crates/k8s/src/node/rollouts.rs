@@ -5,7 +5,7 @@ use haulout_planner::{ClaimId, Config, Entries, Group, Node, Plan, Reason, Rollo
 use jiff::Timestamp;
 
 use super::entries;
-use super::marks::Marks;
+use super::metadata::DesiredMetadata;
 use crate::keys::{self, RolloutMark};
 
 const NOTHING: Option<String> = None;
@@ -14,10 +14,10 @@ const OUTAGE_MARKS: [RolloutMark; 3] = [RolloutMark::Cordon, RolloutMark::DrainS
 const PRECEDENCE: [Status; 6] =
     [Status::Erroring, Status::InProgress, Status::Blocked, Status::Paused, Status::Waiting, Status::Complete];
 
-pub(super) fn project(marks: &mut Marks, node: &Node, config: &Config, plan: &Plan, now: Timestamp) {
+pub(super) fn project(desired: &mut DesiredMetadata, node: &Node, config: &Config, plan: &Plan, now: Timestamp) {
     for (rollout, planned) in &plan.state.entries {
         if node.state.entries.get(rollout) != Some(planned) {
-            marks.annotate(RolloutMark::NodeState.key(rollout), Some(entries::encode(planned)));
+            desired.annotate(RolloutMark::NodeState.key(rollout), Some(entries::encode(planned)));
         }
     }
     if config.rollouts.values().any(|rollout| rollout.is_foreign()) {
@@ -26,32 +26,32 @@ pub(super) fn project(marks: &mut Marks, node: &Node, config: &Config, plan: &Pl
     // The rollout may be gone by now, and with it the knowledge of which prefix it used.
     for claim in node.state.record.holds.keys() {
         if let ClaimId::Rollout(name) = claim {
-            clear_outage(marks, &RolloutKey { group: Group::NodeWright, name: name.clone() });
+            clear_outage(desired, &RolloutKey { group: Group::NodeWright, name: name.clone() });
         }
     }
     let mut statuses = Vec::new();
     // A rollout that cannot start may have a name that makes no valid key.
     for rollout in config.rollouts.values().filter(|rollout| RolloutMark::fits(rollout.name())) {
         match plan.reasons.get(&rollout.claim()) {
-            None | Some(&Reason::COMPLETE) if rollout.deleting => clear(marks, &rollout.key, plan),
+            None | Some(&Reason::COMPLETE) if rollout.deleting => clear(desired, &rollout.key, plan),
             Some(reason) => {
-                project_rollout(marks, &rollout.key, reason, plan);
+                project_rollout(desired, &rollout.key, reason, plan);
                 statuses.extend((!rollout.disabled).then(|| (rollout.as_ref(), reason.status())));
             }
             None => {}
         }
     }
-    project_overall(marks, node, &statuses, now);
+    project_overall(desired, node, &statuses, now);
 
     let (stored, planned) = (&node.state, &plan.state);
     if let Some(group) = planned.auto_tainted.filter(|_| stored.auto_tainted.is_none()) {
         let name = format!("{}{}", keys::AUTO_TAINT, config.settings.runtime_taint.key);
-        marks.annotate(keys::prefixed(group, &name), Some("true"));
+        desired.annotate(keys::prefixed(group, &name), Some("true"));
     }
     if planned.runtime_cordon != stored.runtime_cordon {
         for group in Group::ALL {
             let mark = (planned.runtime_cordon == Some(group)).then_some("true");
-            marks.annotate(keys::prefixed(group, keys::RUNTIME_CORDON), mark);
+            desired.annotate(keys::prefixed(group, keys::RUNTIME_CORDON), mark);
         }
     }
 }
@@ -60,30 +60,30 @@ fn condition_type(rollout: &RolloutKey, name: &str) -> String {
     keys::prefixed(rollout.group, &format!("{}/{name}", rollout.name))
 }
 
-fn clear_outage(marks: &mut Marks, rollout: &RolloutKey) {
+fn clear_outage(desired: &mut DesiredMetadata, rollout: &RolloutKey) {
     for key in rollout.lineage() {
-        OUTAGE_MARKS.iter().for_each(|mark| marks.annotate(mark.key(&key), NOTHING));
+        OUTAGE_MARKS.iter().for_each(|mark| desired.annotate(mark.key(&key), NOTHING));
     }
 }
 
 /// State that lists a package stays, so that creating the rollout again reruns nothing.
-fn clear(marks: &mut Marks, rollout: &RolloutKey, plan: &Plan) {
-    clear_outage(marks, rollout);
+fn clear(desired: &mut DesiredMetadata, rollout: &RolloutKey, plan: &Plan) {
+    clear_outage(desired, rollout);
     let is_bare = plan.state.entries_of(rollout).is_some_and(Entries::is_empty);
     for key in rollout.lineage() {
-        marks.label(RolloutMark::Status.key(&key), NOTHING);
-        marks.annotate(RolloutMark::Status.key(&key), NOTHING);
-        marks.conditions.extend(["NotReady", "Erroring"].map(|name| (condition_type(&key, name), None)));
+        desired.label(RolloutMark::Status.key(&key), NOTHING);
+        desired.annotate(RolloutMark::Status.key(&key), NOTHING);
+        desired.conditions.extend(["NotReady", "Erroring"].map(|name| (condition_type(&key, name), None)));
         if is_bare {
-            marks.annotate(RolloutMark::NodeState.key(&key), NOTHING);
+            desired.annotate(RolloutMark::NodeState.key(&key), NOTHING);
         }
         if is_bare || !plan.state.entries.contains_key(&key) {
-            marks.annotate(RolloutMark::Version.key(&key), NOTHING);
+            desired.annotate(RolloutMark::Version.key(&key), NOTHING);
         }
     }
 }
 
-fn project_rollout(marks: &mut Marks, rollout: &RolloutKey, reason: &Reason, plan: &Plan) {
+fn project_rollout(desired: &mut DesiredMetadata, rollout: &RolloutKey, reason: &Reason, plan: &Plan) {
     let (record, status) = (&plan.state.record, reason.status());
     let hold = record.holds.get(&ClaimId::Rollout(rollout.name.clone()));
     let holds_cordon = hold.is_some_and(|hold| hold.outage) && record.cordon.is_some_and(|cordon| cordon.ours);
@@ -91,8 +91,8 @@ fn project_rollout(marks: &mut Marks, rollout: &RolloutKey, reason: &Reason, pla
     let stuck = reason.blockers().iter().filter(|blocker| blocker.obstacle.needs_person());
     let stuck: Vec<_> = stuck.map(|blocker| format!("{}/{}", blocker.pod.namespace, blocker.pod.name)).collect();
 
-    clear_outage(marks, rollout);
-    marks.label(RolloutMark::Status.key(rollout), Some(status.as_str()));
+    clear_outage(desired, rollout);
+    desired.label(RolloutMark::Status.key(rollout), Some(status.as_str()));
     let annotations = [
         (RolloutMark::Status, Some(status.as_str().to_owned())),
         (RolloutMark::Version, Some(VERSION.to_owned())),
@@ -101,28 +101,28 @@ fn project_rollout(marks: &mut Marks, rollout: &RolloutKey, reason: &Reason, pla
         (RolloutMark::DrainBlocked, (!stuck.is_empty()).then(|| serde_json::json!(stuck).to_string())),
     ];
     for (mark, value) in annotations.into_iter().filter(|(mark, _)| mark.has_room(rollout)) {
-        marks.annotate(mark.key(rollout), value);
+        desired.annotate(mark.key(rollout), value);
     }
 
     let (incomplete, erroring) = (status != Status::Complete, status == Status::Erroring);
     let reason = if incomplete { "Incomplete" } else { "Complete" };
     let message = format!("Rollout {} is {}", rollout.name, reason.to_lowercase());
-    marks.condition(condition_type(rollout, "NotReady"), incomplete, reason, &message, None);
+    desired.condition(condition_type(rollout, "NotReady"), incomplete, reason, &message, None);
     let reason = if erroring { "Package(s) Erroring or Unknown" } else { "Not Erroring" };
     let message = format!("Rollout {} is {}erroring", rollout.name, if erroring { "" } else { "not " });
-    marks.condition(condition_type(rollout, "Erroring"), erroring, reason, &message, None);
+    desired.condition(condition_type(rollout, "Erroring"), erroring, reason, &message, None);
 }
 
 /// One status over all the node's rollouts, under each prefix that one of them uses.
-fn project_overall(marks: &mut Marks, node: &Node, statuses: &[(&Rollout, Status)], now: Timestamp) {
+fn project_overall(desired: &mut DesiredMetadata, node: &Node, statuses: &[(&Rollout, Status)], now: Timestamp) {
     let overall = PRECEDENCE.into_iter().find(|status| statuses.iter().any(|(_, had)| had == status));
     for group in Group::ALL {
         let status = overall.filter(|_| statuses.iter().any(|(rollout, _)| rollout.key.group == group));
-        marks.label(keys::prefixed(group, "status"), status.map(Status::as_str));
+        desired.label(keys::prefixed(group, "status"), status.map(Status::as_str));
         let bootstrapped = keys::prefixed(group, "bootstrapped");
         if status == Some(Status::Complete) && !node.labels.contains_key(&bootstrapped) {
-            marks.label(bootstrapped, Some("true"));
-            marks.annotate(keys::prefixed(group, "bootstrappedAt"), Some(format!("{now:.0}")));
+            desired.label(bootstrapped, Some("true"));
+            desired.annotate(keys::prefixed(group, "bootstrappedAt"), Some(format!("{now:.0}")));
         }
     }
 }

@@ -20,8 +20,8 @@ use kube::{Client, ResourceExt};
 pub use self::preview::Proposal;
 use crate::cache::{Index, ObjectCache};
 use crate::client::{NOT_FOUND, Reader};
-use crate::leadership::Charter;
-use crate::node::{Reports, Surface};
+use crate::leadership::PublishedSettings;
+use crate::node::{NodeMetadata, Reports};
 use crate::rollout::RolloutObject;
 use crate::watch::{self, Change, Event, Failure, WorkloadWatches};
 
@@ -73,13 +73,17 @@ fn describe(Failure { plural, error, .. }: &Failure) -> String {
 
 impl Observer {
     /// Returns once the cluster has been listed and every node planned.
-    pub async fn start(client: Client, charter: &Charter, focus: Option<BTreeSet<String>>) -> anyhow::Result<Self> {
-        let reader = Reader { client, namespace: charter.settings.namespace.as_str().into() };
-        let watches = watch::all(&reader, charter.nodewright_namespace.as_deref());
+    pub async fn start(
+        client: Client,
+        published: &PublishedSettings,
+        focus: Option<BTreeSet<String>>,
+    ) -> anyhow::Result<Self> {
+        let reader = Reader { client, namespace: published.settings.namespace.as_str().into() };
+        let watches = watch::all(&reader, published.nodewright_namespace.as_deref());
         let workloads = WorkloadWatches::new(reader.clone());
-        let mut fleet = Fleet::new(charter.settings.clone());
-        // Tenancy only orders a queue, and an onlooker admits nobody from it.
-        fleet.set_has_survey(true);
+        let mut fleet = Fleet::new(published.settings.clone());
+        // Occupancy only orders a queue, and an observer admits nobody from it.
+        fleet.set_has_pod_index(true);
         let (kinds, changes) = (watches.len(), futures::stream::select_all(watches));
         let mut observer = Self {
             reader,
@@ -148,7 +152,7 @@ impl Observer {
         let Index { cache: ObjectCache { pools, new_faults, changed_rollouts, .. }, fleet, .. } = &mut self.index;
         // Only the leader announces these.
         (*new_faults, *changed_rollouts) = Default::default();
-        // Somebody who may not read the latches still has each policy's word for its own.
+        // Somebody who may not read the breaker states still has each policy's word for its own.
         if self.gaps.contains_key(&Kind::ConfigMap(Owner::Haulout)) {
             for (policy, _) in pools.objects() {
                 let mut conditions = policy.status.iter().flat_map(|status| &status.conditions);
@@ -194,8 +198,8 @@ impl Observer {
         self.index.cache.pools.objects()
     }
 
-    pub fn surface(&self, node: &str) -> Option<&Surface> {
-        self.index.cache.surfaces.get(node).map(Box::as_ref)
+    pub fn meta(&self, node: &str) -> Option<&NodeMetadata> {
+        self.index.cache.metadata.get(node).map(Box::as_ref)
     }
 
     /// What the node's agent and other monitors have written.
@@ -209,8 +213,8 @@ impl Observer {
     }
 
     /// The namespace in which NodeWright's operator holds its Lease.
-    pub fn rival(&self) -> Option<&str> {
-        self.index.cache.catalog.rival()
+    pub fn other_operator(&self) -> Option<&str> {
+        self.index.cache.catalog.other_operator()
     }
 
     /// Why some kinds are missing from the picture.

@@ -16,11 +16,11 @@ use super::Observer;
 use crate::deployment_policy::DeploymentPolicyExt;
 use crate::fleet_policy::FleetPolicyExt;
 use crate::listing::list_each;
+use crate::occupant::{Occupant, occupancies};
 use crate::pod::{node_of, to_workload};
 use crate::rollout::RolloutObject;
-use crate::tenant::{Tenant, tenancies};
-use crate::watch::Fact;
-use crate::watch::survey::{self, UNFINISHED};
+use crate::watch::Decoded;
+use crate::watch::pod_index::{self, UNFINISHED};
 
 /// An object as it would be stored, but for its generation.
 #[derive(Clone, Debug)]
@@ -34,15 +34,15 @@ impl Observer {
     /// The fleet with every node's pods, and with `proposals` as if they had been applied.
     pub async fn suppose(mut self, proposals: Vec<Proposal>) -> Result<Fleet> {
         for proposal in proposals {
-            let (kind, name, fact) = self.as_applied(proposal)?;
-            self.index.cache.set(&Key { kind, name }, Some(fact), &mut self.index.fleet);
+            let (kind, name, decoded) = self.as_applied(proposal)?;
+            self.index.cache.set(&Key { kind, name }, Some(decoded), &mut self.index.fleet);
         }
         self.flush(Timestamp::now());
 
-        let (mut workloads, mut tenants) = (BTreeMap::<String, BTreeMap<PodId, Workload>>::new(), Vec::new());
-        let selectors = survey::selectors(&self.index.fleet);
+        let (mut workloads, mut occupants) = (BTreeMap::<String, BTreeMap<PodId, Workload>>::new(), Vec::new());
+        let selectors = pod_index::selectors(&self.index.fleet);
         let take = |pod: Pod| {
-            tenants.extend(Tenant::of(&pod, &self.reader.namespace, &selectors));
+            occupants.extend(Occupant::of(&pod, &self.reader.namespace, &selectors));
             let Some(node) = node_of(&pod).map(str::to_owned) else { return };
             workloads
                 .entry(node)
@@ -51,32 +51,32 @@ impl Observer {
         };
         let listed = list_each(&self.reader.all(), ListParams::default().fields(UNFINISHED), take).await;
         listed.context("cannot list the cluster's pods")?;
-        let mut tenancies = tenancies(tenants.iter());
-        for node in self.index.cache.surfaces.keys() {
+        let mut occupancies = occupancies(occupants.iter());
+        for node in self.index.cache.metadata.keys() {
             self.index.fleet.observe(node, |facts| {
                 facts.workloads = Some(workloads.remove(node).unwrap_or_default());
-                facts.tenancy = tenancies.remove(node).unwrap_or_default();
+                facts.occupancy = occupancies.remove(node).unwrap_or_default();
             });
         }
         Ok(self.index.fleet)
     }
 
-    fn as_applied(&self, proposal: Proposal) -> Result<(Kind, String, Fact)> {
+    fn as_applied(&self, proposal: Proposal) -> Result<(Kind, String, Decoded)> {
         Ok(match proposal {
             Proposal::Rollout(mut rollout) => {
                 if let Some(stored) = self.index.cache.catalog.object(&rollout.key()) {
                     rollout.metadata.generation = Some(stored.generation() + i64::from(stored.spec != rollout.spec));
                 }
-                (Kind::Rollout(rollout.group), rollout.name().to_owned(), Fact::Rollout(rollout))
+                (Kind::Rollout(rollout.group), rollout.name().to_owned(), Decoded::Rollout(rollout))
             }
             Proposal::Policy(policy) => {
                 let name = policy.name_any();
                 policy.compile().map_err(|problem| anyhow!("FleetPolicy {name}: {problem}"))?;
-                (Kind::Policy, name, Fact::Policy(policy))
+                (Kind::Policy, name, Decoded::Policy(policy))
             }
             Proposal::Deployment(group, name, spec) => {
                 spec.to_deployment(&name).map_err(|problem| anyhow!("DeploymentPolicy {name}: {problem}"))?;
-                (Kind::DeploymentPolicy(group), name, Fact::Deployment(group, spec))
+                (Kind::DeploymentPolicy(group), name, Decoded::Deployment(group, spec))
             }
         })
     }

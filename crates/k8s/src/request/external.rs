@@ -2,7 +2,7 @@
 
 use haulout_api::request::ExternalRemediationRequest;
 use haulout_health::text::one_line;
-use haulout_planner::{Request, RequestKind, RequestProgress, Setback};
+use haulout_planner::{FailureKind, Request, RequestKind, RequestProgress};
 use jiff::Timestamp;
 
 use super::{RequestObject, RequestStatusExt, request};
@@ -20,7 +20,7 @@ impl RequestObject for ExternalRemediationRequest {
     fn to_request(&self) -> Request {
         let Some(status) = &self.status else { return request(&self.metadata, None, None) };
         let progress = status.condition(RELEASED).map(|released| match released.status.as_str() {
-            "False" => RequestProgress::Failed(Setback::Work, released.message.clone()),
+            "False" => RequestProgress::Failed(FailureKind::Work, released.message.clone()),
             _ if status.completion_time.is_some()
                 && status.condition(COMPLETE).is_none_or(|it| it.status != "False") =>
             {
@@ -41,7 +41,7 @@ impl RequestObject for ExternalRemediationRequest {
         let status = self.status.get_or_insert_default();
         let mut wanted = vec![match progress {
             RequestProgress::Waiting(why) => [RELEASED, "Unknown", "Initializing", why],
-            RequestProgress::Failed(Setback::NodeGone, cause) => [RELEASED, "False", "NodeNotFound", cause],
+            RequestProgress::Failed(FailureKind::NodeGone, cause) => [RELEASED, "False", "NodeNotFound", cause],
             RequestProgress::Failed(_, cause) => [RELEASED, "False", "Withdrawn", cause],
             _ => [RELEASED, "True", "ReleaseTaintApplied", "The node is cordoned, drained and tainted"],
         }];

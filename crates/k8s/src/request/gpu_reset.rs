@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 use haulout_api::request::{GPUReset, GPUResetStatus, PodReference};
-use haulout_planner::{Request, RequestKind, RequestProgress, ResetStage, Setback};
+use haulout_planner::{FailureKind, Request, RequestKind, RequestProgress, ResetStage};
 use jiff::Timestamp;
 
 use super::{RequestObject, RequestStatusExt, request};
@@ -23,7 +23,7 @@ impl GPUResetStatus {
         Some(match self.phase.as_str() {
             "Succeeded" => RequestProgress::Succeeded,
             _ if self.phase == "Failed" || status.completion_time.is_some() => {
-                RequestProgress::Failed(Setback::Work, message(COMPLETE).unwrap_or_default())
+                RequestProgress::Failed(FailureKind::Work, message(COMPLETE).unwrap_or_default())
             }
             _ if status.holds(COMPLETED) => RequestProgress::Resetting(ResetStage::Restoring, None),
             _ if status.holds(TORN_DOWN) => RequestProgress::Resetting(ResetStage::Resetting, pod),
@@ -79,14 +79,14 @@ impl RequestObject for GPUReset {
             RequestProgress::TimedOut => {
                 ("Failed", vec![[COMPLETE, "True", "Timeout", "The node was not Ready in time"]])
             }
-            RequestProgress::Failed(setback, cause) => {
-                let reason = match setback {
-                    Setback::Refused => "Refused",
-                    Setback::Withdrawn => "Withdrawn",
-                    Setback::NodeGone => "NodeNotFound",
-                    Setback::Work => "ResetJobFailed",
-                    Setback::Stopping => "ServiceTeardownTimeoutExceeded",
-                    Setback::Restoring => "RestoreTimeoutExceeded",
+            RequestProgress::Failed(failure, cause) => {
+                let reason = match failure {
+                    FailureKind::Refused => "Refused",
+                    FailureKind::Withdrawn => "Withdrawn",
+                    FailureKind::NodeGone => "NodeNotFound",
+                    FailureKind::Work => "ResetJobFailed",
+                    FailureKind::Stopping => "ServiceTeardownTimeoutExceeded",
+                    FailureKind::Restoring => "RestoreTimeoutExceeded",
                 };
                 ("Failed", vec![[COMPLETE, "True", reason, cause]])
             }

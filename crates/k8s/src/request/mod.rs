@@ -63,7 +63,7 @@ fn request(metadata: &ObjectMeta, status: Option<&RequestStatus>, progress: Opti
         attempt,
         // Deleting one withdraws it, even while a finalizer keeps the object.
         progress: match is_deleted {
-            true => Some(RequestProgress::Failed(haulout_planner::Setback::Withdrawn, "it was deleted".to_owned())),
+            true => Some(RequestProgress::Failed(haulout_planner::FailureKind::Withdrawn, "it was deleted".to_owned())),
             false => progress,
         },
         ..Request::default()
@@ -90,7 +90,7 @@ impl RequestStatus {
 #[cfg(test)]
 mod tests {
     use haulout_planner::RequestProgress::*;
-    use haulout_planner::{ResetStage, Setback};
+    use haulout_planner::{FailureKind, ResetStage};
 
     use super::*;
 
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn recorded_progress_reads_back_the_same() {
-        let (waiting, failed) = (|| Waiting("draining".into()), || Failed(Setback::Work, "refused".into()));
+        let (waiting, failed) = (|| Waiting("draining".into()), || Failed(FailureKind::Work, "refused".into()));
         for end in [Succeeded, TimedOut, failed()] {
             let story = [waiting(), AwaitingActor, waiting(), Issued("request-1".into()), end];
             reads_back(RebootNode::new("r", Default::default()), &story);

@@ -1,7 +1,7 @@
 //! `RebootNode` and `TerminateNode`, which differ only in the condition that ends them.
 
 use haulout_api::request::{RebootNode, RequestStatus, TerminateNode};
-use haulout_planner::{Request, RequestKind, RequestProgress, Setback};
+use haulout_planner::{FailureKind, Request, RequestKind, RequestProgress};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
@@ -19,10 +19,10 @@ impl Goal {
         Some(match status.condition(self.0) {
             Some(end) if end.status == "True" => RequestProgress::Succeeded,
             Some(end) if end.reason == "Timeout" => RequestProgress::TimedOut,
-            Some(end) if end.status == "False" => RequestProgress::Failed(Setback::Work, end.message.clone()),
+            Some(end) if end.status == "False" => RequestProgress::Failed(FailureKind::Work, end.message.clone()),
             // NVSentinel leaves the condition unknown when its signal was refused.
             _ if status.completion_time.is_some() => {
-                RequestProgress::Failed(Setback::Work, sent.map(|sent| sent.message.clone()).unwrap_or_default())
+                RequestProgress::Failed(FailureKind::Work, sent.map(|sent| sent.message.clone()).unwrap_or_default())
             }
             _ if status.holds(SIGNAL_SENT) => RequestProgress::Issued(sent?.message.clone()),
             _ if status.holds(MANUAL_MODE) => RequestProgress::AwaitingActor,

@@ -12,7 +12,7 @@ use crate::keys;
 /// How many nodes a message names, and how many it explains.
 const NAMED_NODES: usize = 10;
 const EXPLAINED_NODES: usize = 5;
-const RIVAL: &str = "RivalOperator";
+const OTHER_OPERATOR: &str = "RivalOperator";
 const SUPERSEDED: &str = "Superseded";
 
 /// A condition's type, reason and message.
@@ -136,7 +136,7 @@ fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
 fn stopped(summary: &Summary) -> Option<Finding> {
     if summary.compartments.iter().any(|it| it.is_stopped && it.has_lost_canary) {
         let message = format!(
-            "A node that was unhealthy after the update has gone. Mend the packages, or go on with `haulout resume rollout/{}`",
+            "A node that was unhealthy after the update has gone. Fix the packages, or go on with `haulout resume rollout/{}`",
             summary.rollout.name(),
         );
         return Some(("Stopped", "UnhealthyNodeGone", message));
@@ -153,7 +153,7 @@ fn stopped(summary: &Summary) -> Option<Finding> {
 fn deletion_blocked(summary: &Summary) -> Option<Finding> {
     let has = |applies| summary.rollout.deleting && !with(summary, applies).is_empty();
     let (reason, message) = if has(is_malformed) {
-        ("MalformedNodeState", "A node's state is unreadable; mend or remove its annotation")
+        ("MalformedNodeState", "A node's state is unreadable; fix or remove its annotation")
     } else if has(|reason| *reason == Reason::Person(Person::Paused)) {
         ("PausedWithPendingUninstall", "Packages must be uninstalled first; remove the pause annotation")
     } else if has(|reason| *reason == Reason::Person(Person::Disabled)) {
@@ -178,8 +178,8 @@ impl RolloutObject {
         status
     }
 
-    pub fn status_under_rival(&self, namespace: &str, now: Timestamp) -> RolloutStatus {
-        self.noting(RIVAL, Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), now)
+    pub fn status_under_nodewright(&self, namespace: &str, now: Timestamp) -> RolloutStatus {
+        self.noting(OTHER_OPERATOR, Reason::Person(Person::NodeWrightRunning(namespace.to_owned())).to_string(), now)
     }
 
     pub fn status_when_shadowed(&self, now: Timestamp) -> RolloutStatus {

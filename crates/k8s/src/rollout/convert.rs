@@ -26,7 +26,7 @@ pub struct Surroundings<'a> {
     /// The policy that it names.
     pub policy: Option<&'a DeploymentPolicySpec>,
     /// The namespace in which NodeWright's operator holds its Lease.
-    pub rival: Option<&'a str>,
+    pub other_operator: Option<&'a str>,
     /// By package.
     pub configs: BTreeMap<&'a str, &'a StoredConfig>,
 }
@@ -52,7 +52,9 @@ impl RolloutObject {
         ]
         .into_iter()
         .find_map(Option::<&String>::cloned);
-        let rival = surroundings.rival.map(|namespace| Reason::Person(Person::NodeWrightRunning(namespace.to_owned())));
+        let other_operator = surroundings
+            .other_operator
+            .map(|namespace| Reason::Person(Person::NodeWrightRunning(namespace.to_owned())));
         let deleting = self.metadata.deletion_timestamp.is_some();
         // A rollout whose policy was deleted with it still uninstalls, one node at a time.
         let unpaced = deployment.as_ref().err().filter(|_| !deleting).cloned();
@@ -82,7 +84,7 @@ impl RolloutObject {
             paused: is_set("pause"),
             disabled: is_set("disable"),
             deleting,
-            halted: rival.or(invalid.map(|it| Person::InvalidRollout(it).into())).or(unpaced),
+            halted: other_operator.or(invalid.map(|it| Person::InvalidRollout(it).into())).or(unpaced),
         }
     }
 

@@ -63,7 +63,7 @@ fn check_package(group: Group, spec: &RolloutSpec, name: &str, package: &Package
     })?;
     for (dependency, version) in &package.depends_on {
         require(spec.packages.get(dependency).is_some_and(|other| other.version == *version), || {
-            format!("it depends on {dependency} {version}, which is not in this rollout; add it, or mend dependsOn")
+            format!("it depends on {dependency} {version}, which is not in this rollout; add it, or fix dependsOn")
         })?;
     }
     require(package.config_map.len().max(package.config_interrupts.len()) <= MAX_CONFIG_KEYS, || {
@@ -79,7 +79,7 @@ fn check_package(group: Group, spec: &RolloutSpec, name: &str, package: &Package
     }
     for pattern in package.config_interrupts.keys() {
         require(package.config_map.keys().any(|key| pattern_matches(pattern, key)), || {
-            format!("configInterrupts has {pattern:?}, which matches no configMap key; mend or remove it")
+            format!("configInterrupts has {pattern:?}, which matches no configMap key; fix or remove it")
         })?;
     }
     package.resources.as_ref().map_or(Ok(()), check_resources)

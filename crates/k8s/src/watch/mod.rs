@@ -1,12 +1,12 @@
-//! Watches. Each object is cut down to a small [`Fact`] as it arrives.
+//! Watches. Each object is cut down to a small [`Decoded`] as it arrives.
 
 mod digest;
 mod feeds;
+mod other_operators;
 mod pacer;
+pub mod pod_index;
 mod pruning;
 mod retry;
-mod rivals;
-pub mod survey;
 mod workloads;
 
 use std::fmt::Debug;
@@ -33,18 +33,18 @@ use tracing::warn;
 
 use self::digest::Digest;
 pub use self::feeds::{Feed, Feeds};
+use self::other_operators::vetted;
 pub use self::pacer::Pacer;
 pub use self::retry::*;
-use self::rivals::vetted;
 pub use self::workloads::{WorkloadWatches, on_node};
-use crate::ask::AskObject;
 use crate::client::Reader;
 use crate::fleet_policy::StoredBreaker;
 use crate::incident::IncidentExt;
-use crate::node::{self, Surface};
+use crate::node::{self, NodeMetadata};
 use crate::pod;
 use crate::request::RequestObject;
 use crate::rollout::RolloutObject;
+use crate::user_request::UserRequestObject;
 use crate::work_pod::StoredConfig;
 
 /// Small pages keep the peak of memory low during a list.
@@ -53,29 +53,29 @@ pub const PAGE_SIZE: u32 = 100;
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
 /// The names of NVSentinel's charts that cordon nodes or carry out requests.
-const RIVAL_REPAIRERS: &str = "fault-quarantine,fault-quarantine-module,janitor";
+const NVSENTINEL_APPS: &str = "fault-quarantine,fault-quarantine-module,janitor";
 
-pub type Event = haulout_controller::Event<Fact>;
-pub type Update = haulout_controller::Update<Fact>;
-pub type Content = haulout_controller::Content<Fact>;
+pub type Event = haulout_controller::Event<Decoded>;
+pub type Update = haulout_controller::Update<Decoded>;
+pub type Content = haulout_controller::Content<Decoded>;
 /// After a failure, the watch tries again by itself.
 pub type Change = Result<Event, Box<Failure>>;
 
 /// What the cache keeps of an object.
 #[derive(Clone, Debug)]
-pub enum Fact {
-    Node(Box<(Node, Surface)>),
+pub enum Decoded {
+    Node(Box<(Node, NodeMetadata)>),
     Health(Box<NodeHealthSpec>),
     Report(NodeReportSpec),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
     /// A part of NVSentinel that has pods, or is about to, with their ServiceAccount.
-    RivalRepairer(String),
+    NvSentinel(String),
     Rollout(Box<RolloutObject>),
     Deployment(Group, Box<DeploymentPolicySpec>),
     Config(StoredConfig),
     /// NodeWright's Lease is held until then.
-    Rival(Timestamp),
+    OtherOperator(Timestamp),
 }
 
 #[derive(Debug)]
@@ -92,8 +92,8 @@ impl Failure {
     }
 }
 
-fn cached(node: Option<String>, fact: Fact) -> Content {
-    Content::Present(node, Object::Cached(fact))
+fn cached(node: Option<String>, decoded: Decoded) -> Content {
+    Content::Present(node, Object::Cached(decoded))
 }
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
@@ -111,7 +111,7 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned
 fn header(kind: Kind, object: &impl Resource) -> Update {
     let version = object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
     let name = match (kind, object.namespace()) {
-        // Every rival's Lease has the same name.
+        // Every other operator's Lease has the same name.
         (Kind::NodeWrightLease, Some(namespace)) => namespace,
         (Kind::NvSentinelDeployment, Some(namespace)) => format!("{namespace}/{}", object.name_any()),
         _ => object.name_any(),
@@ -132,61 +132,61 @@ macro_rules! watched {
     };
 }
 
-watched!(k8s::Node, Kind::Node, |n| cached(Some(n.name_any()), Fact::Node(Box::new(node::decode(n)))));
+watched!(k8s::Node, Kind::Node, |n| cached(Some(n.name_any()), Decoded::Node(Box::new(node::decode(n)))));
 watched!(NodeHealth, Kind::Health, |health| {
     let (name, mut report) = (health.name_any(), Box::new(health.spec));
     report.health.share();
     report.monitors.share();
-    cached(Some(name), Fact::Health(report))
+    cached(Some(name), Decoded::Health(report))
 });
 watched!(k8s::Pod, Kind::WorkPod, |p| {
     Content::Present(pod::node_of(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
 });
-watched!(NodeReport, Kind::Report, |report| cached(Some(report.name_any()), Fact::Report(report.spec)));
+watched!(NodeReport, Kind::Report, |report| cached(Some(report.name_any()), Decoded::Report(report.spec)));
 watched!(Incident, Kind::Incident, |incident| {
-    let fact = Object::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
-    Content::Present(Some(incident.spec.node_name), fact)
+    let decoded = Object::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
+    Content::Present(Some(incident.spec.node_name), decoded)
 });
 watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&object));
 watched!(TerminateNode, Kind::Request(RequestKind::Terminate), |object| request(&object));
 watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object));
 watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |object| request(&object));
-watched!(NodeHold, Kind::Hold, |object| asks(&object));
-watched!(ValidationRequest, Kind::Validation, |object| asks(&object));
-watched!(FleetPolicy, Kind::Policy, |policy| cached(None, Fact::Policy(Box::new(policy))));
+watched!(NodeHold, Kind::Hold, |object| user_requests(&object));
+watched!(ValidationRequest, Kind::Validation, |object| user_requests(&object));
+watched!(FleetPolicy, Kind::Policy, |policy| cached(None, Decoded::Policy(Box::new(policy))));
 watched!(Deployment, Kind::NvSentinelDeployment, |deployment| {
     let account = deployment.spec.as_ref().and_then(|it| it.template.spec.as_ref()?.service_account_name.clone());
-    let fact = Fact::RivalRepairer(account.unwrap_or_else(|| "default".to_owned()));
-    if is_rival_repairer(&deployment) { cached(None, fact) } else { Content::Absent }
+    let decoded = Decoded::NvSentinel(account.unwrap_or_else(|| "default".to_owned()));
+    if is_nvsentinel_running(&deployment) { cached(None, decoded) } else { Content::Absent }
 });
-watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| cached(None, Fact::Rollout(Box::new(r.into()))));
-watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| cached(None, Fact::Rollout(Box::new(r.into()))));
+watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| cached(None, Decoded::Rollout(Box::new(r.into()))));
+watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| cached(None, Decoded::Rollout(Box::new(r.into()))));
 
 watched!(NodeWrightPolicy, Kind::DeploymentPolicy(Group::NodeWright), |p| cached(
     None,
-    Fact::Deployment(Group::NodeWright, p.spec.0.into())
+    Decoded::Deployment(Group::NodeWright, p.spec.0.into())
 ));
 watched!(SkyhookPolicy, Kind::DeploymentPolicy(Group::Skyhook), |p| cached(
     None,
-    Fact::Deployment(Group::Skyhook, p.spec.0.into())
+    Decoded::Deployment(Group::Skyhook, p.spec.0.into())
 ));
 watched!(k8s::ConfigMap, Kind::ConfigMap(Owner::Haulout), |map| {
-    let fact = StoredConfig::of(&map).map(Fact::Config).or_else(|| StoredBreaker::of(&map).map(Fact::Breaker));
-    fact.map_or(Content::Absent, |fact| cached(None, fact))
+    let decoded = StoredConfig::of(&map).map(Decoded::Config).or_else(|| StoredBreaker::of(&map).map(Decoded::Breaker));
+    decoded.map_or(Content::Absent, |decoded| cached(None, decoded))
 });
 watched!(Lease, Kind::NodeWrightLease, |lease| held_until(lease)
-    .map_or(Content::Absent, |t| cached(None, Fact::Rival(t))));
+    .map_or(Content::Absent, |t| cached(None, Decoded::OtherOperator(t))));
 
 fn request<R: RequestObject>(object: &R) -> Content {
     Content::Present(Some(object.node_name().to_owned()), Object::Request(R::KIND, Box::new(object.to_request())))
 }
 
-fn asks<A: AskObject + ResourceExt>(object: &A) -> Content {
-    Content::Present(None, Object::Asks(A::claim(object.name_any()), object.to_asks()))
+fn user_requests<A: UserRequestObject + ResourceExt>(object: &A) -> Content {
+    Content::Present(None, Object::UserRequests(A::claim(object.name_any()), object.to_user_requests()))
 }
 
 /// `janitor` is a common name, so the image must be NVSentinel's too.
-fn is_rival_repairer(deployment: &Deployment) -> bool {
+fn is_nvsentinel_running(deployment: &Deployment) -> bool {
     let Some(spec) = &deployment.spec else { return false };
     let mut containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
     let is_nvsentinel = deployment.labels().get(keys::APP_NAME).is_some_and(|name| name != "janitor")
@@ -206,8 +206,8 @@ fn held_until(lease: Lease) -> Option<Timestamp> {
 pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStream<'static, Change>> {
     let everything = || watcher::Config::default().page_size(PAGE_SIZE);
     let work_pods = everything().labels(&format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION));
-    let rivals = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
-    let repairers = everything().labels(&format!("{} in ({RIVAL_REPAIRERS})", keys::APP_NAME));
+    let other_operators = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
+    let repairers = everything().labels(&format!("{} in ({NVSENTINEL_APPS})", keys::APP_NAME));
     let mut watches = vec![
         changes::<k8s::Node>(cluster.all(), everything()),
         changes::<NodeHealth>(cluster.all(), everything()),
@@ -227,7 +227,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
         changes::<NodeWrightPolicy>(cluster.all(), everything()),
         changes::<SkyhookPolicy>(cluster.all(), everything()),
         changes::<k8s::ConfigMap>(cluster.own(), everything()),
-        vetted(changes::<Lease>(cluster.all(), rivals), cluster, nodewright_namespace),
+        vetted(changes::<Lease>(cluster.all(), other_operators), cluster, nodewright_namespace),
     ];
     watches.extend(nodewright_namespace.map(|namespace| {
         let api = Api::namespaced(cluster.client.clone(), namespace);

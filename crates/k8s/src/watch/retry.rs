@@ -8,7 +8,7 @@ use http::StatusCode;
 use kube::runtime::{WatchStreamExt, watcher};
 
 pub trait Retrying<T: Send + 'static>: Stream<Item = watcher::Result<T>> + Send + Sized + 'static {
-    /// Backs off after each error, and passes on those that a person may have to mend.
+    /// Backs off after each error, and passes on those that a person may have to fix.
     ///
     /// Boxed, because a watch holds whole objects: a few inline make a future that can overflow a thread's stack.
     fn retrying(self, watched: String) -> BoxStream<'static, watcher::Result<T>> {

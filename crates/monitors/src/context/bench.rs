@@ -1,15 +1,15 @@
-//! A desk in memory, with the real ledger, for testing a monitor without an agent.
+//! A context in memory, with the real ledger, for testing a monitor without an agent.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use haulout_health::{Fault, Health, HealthEvent, Ledger, Sight};
+use haulout_health::{Fault, Health, HealthEvent, Ledger, MonitorStatus};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::context::{Desk, Host};
+use crate::context::{Host, MonitorContext};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -26,7 +26,7 @@ pub struct State {
     pub ledger: Ledger,
     /// Every report so far, as one list each.
     pub reports: Vec<Vec<HealthEvent>>,
-    pub sight: Option<Sight>,
+    pub status: Option<MonitorStatus>,
     pub notes: serde_json::Value,
 }
 
@@ -46,7 +46,7 @@ impl Bench {
     }
 }
 
-impl Desk for Bench {
+impl MonitorContext for Bench {
     fn host(&self) -> &Host {
         &self.host
     }
@@ -75,7 +75,7 @@ impl Desk for Bench {
         });
     }
 
-    fn see(&self, sight: Sight) {
-        self.state.send_modify(|state| state.sight = Some(sight));
+    fn see(&self, status: MonitorStatus) {
+        self.state.send_modify(|state| state.status = Some(status));
     }
 }

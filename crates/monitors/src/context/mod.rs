@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use haulout_health::{Fault, HealthEvent, Sight};
+use haulout_health::{Fault, HealthEvent, MonitorStatus};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,7 +41,7 @@ impl Host {
     }
 }
 
-pub trait Desk: Clone + Send + Sync + 'static {
+pub trait MonitorContext: Clone + Send + Sync + 'static {
     fn host(&self) -> &Host;
 
     /// Empty while it is unknown.
@@ -62,5 +62,5 @@ pub trait Desk: Clone + Send + Sync + 'static {
     fn report<T: Serialize + Sync>(&self, events: Vec<HealthEvent>, notes: &T) -> impl Future<Output = ()> + Send;
 
     /// Says whether the monitor can see. Saying the same again costs nothing.
-    fn see(&self, sight: Sight);
+    fn see(&self, status: MonitorStatus);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuCheck, GpuMonitor, MonitorMode};
-use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, Sight};
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, MonitorStatus};
 use tokio::time::Instant;
 
 use crate::gpu::code::Code;
@@ -51,13 +51,13 @@ impl Reporter {
     }
 
     /// A round without findings. What was bad before it has to last anew.
-    pub fn blind(&mut self, reason: &str) -> Sight {
+    pub fn blind(&mut self, reason: &str) -> MonitorStatus {
         self.bad_since.clear();
         blind(reason, GpuCheck::ALL.into_iter().filter(|check| self.settings.mode_of(*check) != MonitorMode::Off))
     }
 
-    pub fn paused(&mut self, Paused(reason): &Paused) -> Sight {
-        Sight { paused: self.could_see, ..self.blind(reason) }
+    pub fn paused(&mut self, Paused(reason): &Paused) -> MonitorStatus {
+        MonitorStatus { paused: self.could_see, ..self.blind(reason) }
     }
 
     /// For findings that are certain, between two whole rounds. It ends nothing.
@@ -66,7 +66,7 @@ impl Reporter {
         reported.flat_map(|finding| raise(finding, round)).collect()
     }
 
-    pub fn report(&mut self, mut round: Round) -> (Vec<HealthEvent>, Sight) {
+    pub fn report(&mut self, mut round: Round) -> (Vec<HealthEvent>, MonitorStatus) {
         round.findings.retain(|it| self.reports(it.code.check, it.code.name));
         self.confirm(&mut round);
         let ended = round.faults.iter().filter(|fault| self.has_ended(fault, &round));
@@ -78,8 +78,8 @@ impl Reporter {
             Verdict::Unknown(reason) => Some((reason, it.code.check)),
             _ => None,
         });
-        let sight = unknown.clone().next().map(|(reason, _)| blind(reason, unknown.map(|(_, check)| check)));
-        (events, sight.unwrap_or(Sight::WATCHING))
+        let status = unknown.clone().next().map(|(reason, _)| blind(reason, unknown.map(|(_, check)| check)));
+        (events, status.unwrap_or(MonitorStatus::WATCHING))
     }
 
     fn reports(&self, check: GpuCheck, code: &str) -> bool {
@@ -119,7 +119,7 @@ impl Reporter {
         let Some(check) = GpuCheck::named(&fault.event.check_name) else { return is_old };
         match verdict {
             Some(Verdict::Good) => is_old || !finding.is_some_and(|it| it.code.lasts_until_reboot()),
-            // A GPU that was given to another driver, or excluded, is not missing. That mends nothing else about it.
+            // A GPU that was given to another driver, or excluded, is not missing. That fixes nothing else about it.
             None | Some(Verdict::Inapplicable) => {
                 let is_reported = fault.event.error_code.iter().all(|code| self.reports(check, code));
                 is_old || check == GpuCheck::Presence || !is_reported
@@ -203,7 +203,7 @@ fn is_of_earlier_boot(fault: &Fault, boot: &str) -> bool {
     !boot.is_empty() && !fault.boot_id.is_empty() && fault.boot_id != boot
 }
 
-fn blind(reason: &str, checks: impl Iterator<Item = GpuCheck>) -> Sight {
+fn blind(reason: &str, checks: impl Iterator<Item = GpuCheck>) -> MonitorStatus {
     let checks: Vec<_> = checks.map(|check| check.to_string()).collect();
-    Sight::blind(reason, checks.iter().map(String::as_str))
+    MonitorStatus::blind(reason, checks.iter().map(String::as_str))
 }

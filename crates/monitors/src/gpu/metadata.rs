@@ -67,7 +67,7 @@ pub fn update(path: &Path, host: &Host, probe: &Probe) -> io::Result<()> {
 }
 
 fn describe(host: &Host, probe: &Probe, stored: Option<&Metadata>) -> Metadata {
-    let place_of = |pci: &str| Place::of(&host.root.join(DEVICES).join(pci));
+    let place_of = |pci: &str| BusLocation::of(&host.root.join(DEVICES).join(pci));
     let mut gpus: Vec<_> = probe.answers().map(|(pci, gpu)| entry(pci, gpu, place_of(pci).numa_node)).collect();
     // The kernel log names a GPU or a link by its address just when it has stopped answering. So what is gone stays.
     for old in stored.iter().flat_map(|stored| &stored.gpus) {
@@ -117,22 +117,22 @@ fn entry(pci: &str, gpu: &Gpu, numa_node: i32) -> Entry {
     }
 }
 
-fn nic_topology(root: &Path, gpus: &[Place]) -> BTreeMap<String, Vec<String>> {
+fn nic_topology(root: &Path, gpus: &[BusLocation]) -> BTreeMap<String, Vec<String>> {
     let nics = root.join("sys/class/infiniband").read_dir().into_iter().flatten().flatten();
-    let row = |nic: Place| gpus.iter().map(|gpu| nic.distance_to(gpu).to_owned()).collect();
-    nics.map(|nic| (nic.file_name().to_string_lossy().into_owned(), row(Place::of(&nic.path().join("device")))))
+    let row = |nic: BusLocation| gpus.iter().map(|gpu| nic.distance_to(gpu).to_owned()).collect();
+    nics.map(|nic| (nic.file_name().to_string_lossy().into_owned(), row(BusLocation::of(&nic.path().join("device")))))
         .collect()
 }
 
 /// Where a device hangs.
-struct Place {
+struct BusLocation {
     /// Its host bridge, the root port, two ports for each switch on the way, and itself.
     path: Vec<PathBuf>,
     /// -1 if unknown.
     numa_node: i32,
 }
 
-impl Place {
+impl BusLocation {
     fn of(device: &Path) -> Self {
         let real = device.canonicalize().unwrap_or_default();
         let is_host_bridge =

@@ -1,7 +1,7 @@
 //! Watches GPUs through NVML, which never enters the agent's own process.
 //!
 //! ```text
-//! bus ─► stock ─► prober ⇄ probe (a child, with NVML) ─► judge ─► events ─► desk
+//! bus ─► stock ─► prober ⇄ probe (a child, with NVML) ─► judge ─► events ─► context
 //!                    └─► metadata file                   └── pure ──┘
 //! ```
 //!

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::context::Desk;
+use crate::context::MonitorContext;
 use crate::gpu::library;
 use crate::gpu::reading::{Gpu, Line, Value};
 
@@ -49,11 +49,11 @@ impl Probe {
 /// Why the GPUs are to be left alone.
 pub struct Paused(pub String);
 
-pub fn pause(desk: &impl Desk) -> Option<Paused> {
-    if gpu_lock::is_work_under_way(&desk.host().root) {
+pub fn pause(context: &impl MonitorContext) -> Option<Paused> {
+    if gpu_lock::is_work_under_way(&context.host().root) {
         return Some(Paused("it waits for a package step, an interrupt or a GPU reset to end".to_owned()));
     }
-    let (key, value) = desk.labels()?.into_iter().find(|(key, value)| match key.as_str() {
+    let (key, value) = context.labels()?.into_iter().find(|(key, value)| match key.as_str() {
         // Before these states the node is only being drained, which can take days.
         "nvidia.com/gpu-driver-upgrade-state" => ["pod-restart-required", "validation-required"].contains(&&**value),
         // How the driver manager and the MIG manager send the GPUs' clients away.
@@ -78,31 +78,32 @@ impl Prober {
         Self { program, timeout, child: None, blocked_since: None, troublesome: Vec::new() }
     }
 
-    pub async fn probe(&mut self, desk: &impl Desk, gpus: &[String]) -> Result<Probe, Paused> {
+    pub async fn probe(&mut self, context: &impl MonitorContext, gpus: &[String]) -> Result<Probe, Paused> {
         let work_begins = async {
             loop {
                 sleep(WORK_POLL).await;
-                if let Some(paused) = pause(desk) {
+                if let Some(paused) = pause(context) {
                     return paused;
                 }
             }
         };
-        let probe = tokio::select! { probe = self.try_probe(desk, gpus) => probe, paused = work_begins => Err(paused) };
+        let probe =
+            tokio::select! { probe = self.try_probe(context, gpus) => probe, paused = work_begins => Err(paused) };
         if let Some(child) = &mut self.child {
             // It has usually ended by itself.
             let _ = child.start_kill();
         }
         // Work that began in the meantime may have caused what was seen.
-        pause(desk).map_or(probe, Err)
+        pause(context).map_or(probe, Err)
     }
 
-    async fn try_probe(&mut self, desk: &impl Desk, gpus: &[String]) -> Result<Probe, Paused> {
-        let root = &desk.host().root;
+    async fn try_probe(&mut self, context: &impl MonitorContext, gpus: &[String]) -> Result<Probe, Paused> {
+        let root = &context.host().root;
         let Ok(turn) = self.wait_for_turn(root).await else {
             let cause = "an earlier probe is stuck in the driver; if that lasts, reboot the node".to_owned();
             return Ok(Probe { cut_short: Some(Cause::Hung(cause)), ..Probe::default() });
         };
-        if let Some(paused) = pause(desk) {
+        if let Some(paused) = pause(context) {
             return Err(paused);
         }
         if gpus.is_empty() {
@@ -203,11 +204,11 @@ mod tests {
     async fn a_probe_that_is_slow_to_end_is_not_called_stuck() {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(root.path().join(gpu_lock::FOLDER)).unwrap();
-        let desk = Bench::new(Host::new("gpu-1", root.path()));
+        let context = Bench::new(Host::new("gpu-1", root.path()));
         let mut prober = Prober::new(PathBuf::new(), Duration::from_secs(60));
 
         let ending = gpu_lock::take_turn(root.path()).unwrap().unwrap();
-        let mut probe = pin!(prober.probe(&desk, &[]));
+        let mut probe = pin!(prober.probe(&context, &[]));
         assert!(timeout(Duration::ZERO, &mut probe).await.is_err(), "it waits for its turn");
         ending.unlock().unwrap();
         let cause = probe.await.ok().and_then(|probe| probe.cut_short);

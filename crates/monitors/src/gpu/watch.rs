@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuMonitor, GpuTimes};
-use haulout_health::{HealthEvent, Sight};
+use haulout_health::{HealthEvent, MonitorStatus};
 use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::context::Desk;
+use crate::context::MonitorContext;
 use crate::gpu::bus::{self, Bus, Driver};
 use crate::gpu::events::{Reporter, Round};
 use crate::gpu::judge::{judge, not_back};
@@ -30,87 +30,92 @@ const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the metadata is read again while the monitor is off.
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(600);
 
-pub async fn watch(desk: impl Desk, settings: GpuMonitor, setup: Setup) {
+pub async fn watch(context: impl MonitorContext, settings: GpuMonitor, setup: Setup) {
     let times = match settings.times() {
         Ok(times) => times,
-        Err(error) => return desk.see(Sight::blind(&format!("monitors.gpu.{error}"), [])),
+        Err(error) => return context.see(MonitorStatus::blind(&format!("monitors.gpu.{error}"), [])),
     };
     let mut reporter = Reporter::new(settings, times.confirm_after);
-    let mut looker = Looker::new(desk.clone(), setup, times);
-    let mut stock: Stock = desk.notes().unwrap_or_default();
+    let mut looker = Looker::new(context.clone(), setup, times);
+    let mut stock: Stock = context.notes().unwrap_or_default();
     loop {
         let began = Instant::now();
         let mut rest = times.interval;
-        let (boot, expects_gpus) = (desk.boot_id(), !stock.slots.is_empty());
-        let look = match noting(&desk, &mut stock, &mut reporter, looker.bus(expects_gpus)).await {
+        let (boot, expects_gpus) = (context.boot_id(), !stock.slots.is_empty());
+        let look = match noting(&context, &mut stock, &mut reporter, looker.bus(expects_gpus)).await {
             Err(reason) => Err(reporter.blind(&reason)),
             Ok(bus) => {
                 // Ahead of the probe: the new boot clears the kernel log's faults, and the node is about to go back.
-                let (findings, faults) = (not_back(&stock, &bus, &boot), desk.open_faults());
+                let (findings, faults) = (not_back(&stock, &bus, &boot), context.open_faults());
                 let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
-                store(&desk, reporter.raise_at_once(&round), &stock, false).await;
-                let look = noting(&desk, &mut stock, &mut reporter, looker.look(bus, expects_gpus)).await;
+                store(&context, reporter.raise_at_once(&round), &stock, false).await;
+                let look = noting(&context, &mut stock, &mut reporter, looker.look(bus, expects_gpus)).await;
                 look.map_err(|paused| reporter.paused(&paused))
             }
         };
         match look {
-            Err(sight) => desk.see(sight),
+            Err(status) => context.see(status),
             Ok(Look { bus, probe }) => {
-                let (faults, stored) = (desk.open_faults(), stock.clone());
+                let (faults, stored) = (context.open_faults(), stock.clone());
                 stock.count(&bus, &boot, &faults);
                 let probe = probe.filter(|_| !stock.slots.is_empty() || has_own_gpu(&bus));
                 probe.iter().for_each(|probe| stock.learn(probe));
                 let findings = probe.as_ref().map(|probe| judge(&stock, &bus, probe)).unwrap_or_default();
                 let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
-                let (events, sight) = reporter.report(round);
-                store(&desk, events, &stock, stock != stored).await;
-                let sight = probe.as_ref().map_or_else(|| absent(&bus), |_| sight);
-                reporter.could_see = sight == Sight::WATCHING;
-                desk.see(sight);
+                let (events, status) = reporter.report(round);
+                store(&context, events, &stock, stock != stored).await;
+                let status = probe.as_ref().map_or_else(|| absent(&bus), |_| status);
+                reporter.could_see = status == MonitorStatus::WATCHING;
+                context.see(status);
                 if probe.is_some_and(|probe| probe.answers().any(|(_, gpu)| !gpu.is_persistent)) {
                     rest = rest.max(LONGEST_COLD_REST.min(began.elapsed() * COLD_REST));
                 }
             }
         }
-        noting(&desk, &mut stock, &mut reporter, sleep(rest)).await;
+        noting(&context, &mut stock, &mut reporter, sleep(rest)).await;
     }
 }
 
 /// Waits for `task`, and meanwhile stores what the next round might come too late to see.
-async fn noting<T>(desk: &impl Desk, stock: &mut Stock, reporter: &mut Reporter, task: impl Future<Output = T>) -> T {
+async fn noting<T>(
+    context: &impl MonitorContext,
+    stock: &mut Stock,
+    reporter: &mut Reporter,
+    task: impl Future<Output = T>,
+) -> T {
     if stock.slots.is_empty() {
         return task.await;
     }
     let mut task = pin!(task);
     loop {
         let stored = stock.clone();
-        stock.suspect(&desk.open_faults());
-        if let Some(paused) = pause(desk) {
+        stock.suspect(&context.open_faults());
+        if let Some(paused) = pause(context) {
             stock.forget_reached();
             // What was seen before the work says nothing about the GPUs after it.
             if reporter.could_see {
-                desk.see(reporter.paused(&paused));
+                context.see(reporter.paused(&paused));
             }
         }
-        store(desk, Vec::new(), stock, *stock != stored).await;
+        store(context, Vec::new(), stock, *stock != stored).await;
         if let Ok(outcome) = timeout(NOTE_INTERVAL, &mut task).await {
             return outcome;
         }
     }
 }
 
-async fn store(desk: &impl Desk, mut events: Vec<HealthEvent>, stock: &Stock, has_changed: bool) {
+async fn store(context: &impl MonitorContext, mut events: Vec<HealthEvent>, stock: &Stock, has_changed: bool) {
     if has_changed || !events.is_empty() {
         let now = Timestamp::now();
         events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
-        desk.report(events, stock).await;
+        context.report(events, stock).await;
     }
 }
 
 /// Only keeps the metadata file, for those who turn the monitor off and run NVSentinel's in its place.
-pub async fn describe(desk: impl Desk, setup: Setup) {
+pub async fn describe(context: impl MonitorContext, setup: Setup) {
     let Ok(times) = GpuMonitor::default().times() else { return };
-    let mut looker = Looker::new(desk, setup, times);
+    let mut looker = Looker::new(context, setup, times);
     loop {
         let bus = looker.bus(false).await.unwrap_or_default();
         let probe = looker.look(bus, false).await.ok().and_then(|look| look.probe);
@@ -123,8 +128,8 @@ fn has_own_gpu(bus: &Bus) -> bool {
     bus.values().any(|card| card.driver != Driver::Other)
 }
 
-fn absent(bus: &Bus) -> Sight {
-    Sight::absent(match bus.is_empty() {
+fn absent(bus: &Bus) -> MonitorStatus {
+    MonitorStatus::absent(match bus.is_empty() {
         true => "the host's sys/bus/pci/devices shows no NVIDIA GPU",
         false => "every NVIDIA GPU belongs to another driver, such as vfio-pci",
     })
@@ -137,21 +142,21 @@ struct Look {
 }
 
 struct Looker<D> {
-    desk: D,
+    context: D,
     prober: Prober,
     began: Instant,
     /// So that a lasting failure to write the metadata is logged once.
     complaint: Option<String>,
 }
 
-impl<D: Desk> Looker<D> {
-    fn new(desk: D, setup: Setup, times: GpuTimes) -> Self {
+impl<D: MonitorContext> Looker<D> {
+    fn new(context: D, setup: Setup, times: GpuTimes) -> Self {
         let prober = Prober::new(setup.program, times.timeout);
-        Self { desk, prober, began: Instant::now(), complaint: None }
+        Self { context, prober, began: Instant::now(), complaint: None }
     }
 
     async fn bus(&self, expects_gpus: bool) -> Result<Bus, String> {
-        let root = self.desk.host().root.clone();
+        let root = self.context.host().root.clone();
         match blocking(move || bus::read(&root)).await {
             Err(error) if error.kind() == ErrorKind::NotFound && !expects_gpus => Ok(Bus::new()),
             read => read.map_err(|error| format!("{error}; see that the agent has the host's /sys")),
@@ -162,21 +167,21 @@ impl<D: Desk> Looker<D> {
         if !expects_gpus && !has_own_gpu(&bus) {
             return Ok(Look { bus, probe: None });
         }
-        while self.desk.labels().is_none() && self.began.elapsed() < LABELS_WAIT {
+        while self.context.labels().is_none() && self.began.elapsed() < LABELS_WAIT {
             sleep(Duration::from_millis(100)).await;
         }
-        let probe = self.prober.probe(&self.desk, &bus::bound(&bus)).await?;
+        let probe = self.prober.probe(&self.context, &bus::bound(&bus)).await?;
         let probe = Arc::new(probe);
         self.keep_metadata(probe.clone()).await;
         Ok(Look { bus, probe: Some(probe) })
     }
 
     async fn keep_metadata(&mut self, probe: Arc<Probe>) {
-        let (path, host) = (self.desk.host().metadata_file.clone(), self.desk.host().clone());
+        let (path, host) = (self.context.host().metadata_file.clone(), self.context.host().clone());
         let complaint =
             blocking(move || metadata::update(&path, &host, &probe)).await.err().map(|it| it.kind().to_string());
         if let Some(cause) = complaint.as_ref().filter(|_| complaint != self.complaint) {
-            let path = self.desk.host().metadata_file.display();
+            let path = self.context.host().metadata_file.display();
             tracing::warn!("cannot write {path}: {cause}; make its folder writable, or change --metadata-file");
         }
         self.complaint = complaint;

@@ -13,15 +13,15 @@ use std::io;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{KernelLogMonitor, MonitorMode};
-use haulout_health::Sight;
+use haulout_health::MonitorStatus;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use self::batch::Batch;
 use self::hardware::Hardware;
-use self::source::{Line, Place, Source};
-use crate::context::Desk;
+use self::source::{Line, LogPosition, Source};
+use crate::context::MonitorContext;
 use crate::kernel_log::Detector;
 
 const LOG: &str = "dev/kmsg";
@@ -41,7 +41,7 @@ const MAX_BATCH_EVENTS: usize = 256;
 pub struct Notes {
     v: Version,
     boot_id: String,
-    place: Place,
+    place: LogPosition,
     detector: Detector,
 }
 
@@ -53,8 +53,8 @@ enum Version {
     One,
 }
 
-pub async fn watch(desk: impl Desk, settings: KernelLogMonitor) {
-    let path = desk.host().root.join(LOG);
+pub async fn watch(context: impl MonitorContext, settings: KernelLogMonitor) {
+    let path = context.host().root.join(LOG);
     let is_on = |check: &&str| match *check {
         KernelLogMonitor::NIC_CHECK => {
             KernelLogMonitor::NIC_PATTERNS.iter().any(|pattern| settings.mode_of(check, pattern) != MonitorMode::Off)
@@ -67,20 +67,21 @@ pub async fn watch(desk: impl Desk, settings: KernelLogMonitor) {
         let error = match Source::open(&path) {
             Ok(source) => {
                 has_seen = true;
-                Watcher::new(&desk, &settings, &checks, source).follow().await
+                Watcher::new(&context, &settings, &checks, source).follow().await
             }
             Err(error) => error,
         };
         let path = path.display();
-        desk.see(match error.kind() {
-            io::ErrorKind::NotFound if !has_seen => Sight::absent(&format!("there is no {path}")),
-            io::ErrorKind::PermissionDenied => Sight::blind(
+        context.see(match error.kind() {
+            io::ErrorKind::NotFound if !has_seen => MonitorStatus::absent(&format!("there is no {path}")),
+            io::ErrorKind::PermissionDenied => MonitorStatus::blind(
                 &format!("cannot read {path}: {error}; run the agent as a privileged container"),
                 checks.iter().copied(),
             ),
-            _ => {
-                Sight::blind(&format!("cannot read {path}: {error}; it is tried every second"), checks.iter().copied())
-            }
+            _ => MonitorStatus::blind(
+                &format!("cannot read {path}: {error}; it is tried every second"),
+                checks.iter().copied(),
+            ),
         });
         sleep(REOPEN_INTERVAL).await;
     }
@@ -88,7 +89,7 @@ pub async fn watch(desk: impl Desk, settings: KernelLogMonitor) {
 
 /// Everything here is made anew from the stored notes when the log is reopened.
 struct Watcher<'a, D> {
-    desk: &'a D,
+    context: &'a D,
     checks: &'a [&'static str],
     source: Source,
     notes: Notes,
@@ -106,17 +107,17 @@ struct Watcher<'a, D> {
     next_review: Instant,
 }
 
-impl<'a, D: Desk> Watcher<'a, D> {
-    fn new(desk: &'a D, settings: &'a KernelLogMonitor, checks: &'a [&'static str], source: Source) -> Self {
-        let hardware = Hardware::new(desk.host());
+impl<'a, D: MonitorContext> Watcher<'a, D> {
+    fn new(context: &'a D, settings: &'a KernelLogMonitor, checks: &'a [&'static str], source: Source) -> Self {
+        let hardware = Hardware::new(context.host());
         Self {
-            desk,
+            context,
             checks,
             source,
-            notes: desk.notes().unwrap_or_default(),
+            notes: context.notes().unwrap_or_default(),
             backlog_since: hardware.booted_at(),
             hardware,
-            batch: Batch::new(settings, desk.open_faults()),
+            batch: Batch::new(settings, context.open_faults()),
             lines_read: 0,
             has_rebooted: false,
             is_boot_unstored: false,
@@ -139,16 +140,16 @@ impl<'a, D: Desk> Watcher<'a, D> {
     }
 
     async fn step(&mut self) -> io::Result<()> {
-        let boot_id = self.desk.boot_id();
+        let boot_id = self.context.boot_id();
         if !boot_id.is_empty() && boot_id != self.notes.boot_id {
             return self.enter_boot(boot_id).await;
         }
         let read = self.source.read(self.notes.place)?;
         // Lines belong to a boot only if it was the same before and after they were read.
-        if self.source.outlives_boots() && self.desk.boot_id() != boot_id {
+        if self.source.outlives_boots() && self.context.boot_id() != boot_id {
             return Ok(());
         }
-        self.desk.see(Sight::WATCHING);
+        self.context.see(MonitorStatus::WATCHING);
         self.notes.place = read.place;
         self.take(&read.lines);
 
@@ -206,15 +207,15 @@ impl<'a, D: Desk> Watcher<'a, D> {
         if Instant::now() >= self.next_review {
             let checks = if std::mem::take(&mut self.has_rebooted) { self.checks } else { &[] };
             let watched = self.watching_since.elapsed().try_into().unwrap_or_default();
-            self.batch.set_open(self.desk.open_faults());
+            self.batch.set_open(self.context.open_faults());
             self.batch.end_earlier_boots(&self.notes.boot_id, checks, watched, Timestamp::now());
             self.next_review = Instant::now() + REVIEW_INTERVAL;
         }
     }
 
     async fn report(&mut self) {
-        self.desk.report(self.batch.drain(), &self.notes).await;
-        self.batch.set_open(self.desk.open_faults());
+        self.context.report(self.batch.drain(), &self.notes).await;
+        self.batch.set_open(self.context.open_faults());
         self.is_boot_unstored = false;
         self.next_report = Instant::now() + REPORT_INTERVAL;
     }

@@ -10,7 +10,7 @@ mod links;
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_api::fleet_policy::{NicCheck, NicSettings};
-use haulout_health::{Fault, HealthEvent, Sight};
+use haulout_health::{Fault, HealthEvent, MonitorStatus};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -78,11 +78,11 @@ pub struct Findings {
     pub events: Vec<HealthEvent>,
     /// Whether there are events, or the notes have changed in a way that a restart must not lose.
     pub must_store: bool,
-    pub sight: Sight,
+    pub status: MonitorStatus,
 }
 
 /// One poll, as it is being judged.
-struct Hearing<'a> {
+struct Evaluation<'a> {
     snapshot: &'a Snapshot,
     settings: &'a NicSettings,
     now: Timestamp,
@@ -123,10 +123,10 @@ impl Judge {
     }
 
     /// What to say while there is no snapshot.
-    pub fn blind(&self, reason: &str) -> Sight {
+    pub fn blind(&self, reason: &str) -> MonitorStatus {
         let layers = self.notes.devices.values().flat_map(KnownDevice::layers);
         let checks = layers.flat_map(Layer::checks).filter(|check| !self.settings.disabled_checks.contains(check));
-        Sight::blind(reason, checks.map(check_name))
+        MonitorStatus::blind(reason, checks.map(check_name))
     }
 
     /// `open` are the node's faults, of which those of our checks are latched even if the notes were lost.
@@ -138,30 +138,30 @@ impl Judge {
 
         let Self { settings, notes: Notes { devices, latches, .. }, .. } = self;
         let (verdicts, unread) = Default::default();
-        let mut hearing = Hearing { snapshot, settings, now, latches, verdicts, unread };
+        let mut evaluation = Evaluation { snapshot, settings, now, latches, verdicts, unread };
         if !is_unloaded {
-            hearing.links(devices);
-            hearing.char_devices(devices);
-            hearing.counters(devices);
+            evaluation.links(devices);
+            evaluation.char_devices(devices);
+            evaluation.counters(devices);
         }
-        let Hearing { verdicts, mut unread, .. } = hearing;
+        let Evaluation { verdicts, mut unread, .. } = evaluation;
         let events = self.latch(verdicts, snapshot, now);
 
         unread.retain(|check, _| !self.settings.disabled_checks.contains(check));
-        let sight = if is_unloaded {
+        let status = if is_unloaded {
             self.blind("the NICs' driver has let go of every device; load it again")
         } else if let Some(name) = snapshot.obscure.first() {
             self.blind(&format!("cannot read what {name} is; check the host's mount and the kernel log"))
         } else if let Some(cause) = unread.values().next() {
-            Sight::blind(cause, unread.keys().copied().map(check_name))
+            MonitorStatus::blind(cause, unread.keys().copied().map(check_name))
         } else if self.notes.devices.is_empty() && snapshot.left_out.is_empty() {
-            Sight::absent("there is no device in sys/class/infiniband")
+            MonitorStatus::absent("there is no device in sys/class/infiniband")
         } else if self.notes.devices.is_empty() {
-            Sight::absent("every RDMA device is left out; name some in monitors.nic.include to watch them")
+            MonitorStatus::absent("every RDMA device is left out; name some in monitors.nic.include to watch them")
         } else {
-            Sight::WATCHING
+            MonitorStatus::WATCHING
         };
-        Findings { must_store: self.must_store(!events.is_empty(), now), events, sight }
+        Findings { must_store: self.must_store(!events.is_empty(), now), events, status }
     }
 
     fn meet_devices(&mut self, snapshot: &Snapshot, now: Timestamp) {
@@ -233,7 +233,7 @@ impl KnownDevice {
     }
 }
 
-impl Hearing<'_> {
+impl Evaluation<'_> {
     fn has_settled(&self, device: &KnownDevice) -> bool {
         self.now.duration_since(device.since) >= self.settings.grace
     }

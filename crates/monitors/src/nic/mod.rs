@@ -13,7 +13,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use haulout_api::fleet_policy::{NicMonitor, NicSettings};
-use haulout_health::Sight;
+use haulout_health::MonitorStatus;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, timeout};
@@ -22,45 +22,45 @@ pub use self::judge::{Findings, Judge, Notes};
 pub use self::scope::Layout;
 pub use self::snapshot::Snapshot;
 pub use self::sysfs::{read, read_layout};
-use crate::context::{Desk, Host};
+use crate::context::{Host, MonitorContext};
 
 /// The routes and the GPUs' places rarely change, and finding them reads every PCI device.
 const POLLS_PER_LAYOUT: u64 = 30;
 
 /// Runs until it is dropped.
-pub async fn watch(desk: impl Desk, settings: NicMonitor) {
+pub async fn watch(context: impl MonitorContext, settings: NicMonitor) {
     let settings = match settings.settings() {
         Ok(settings) => settings,
-        Err(error) => return desk.see(Sight::blind(&format!("the FleetPolicy's monitors.nic.{error}"), [])),
+        Err(error) => return context.see(MonitorStatus::blind(&format!("the FleetPolicy's monitors.nic.{error}"), [])),
     };
-    let mut judge = Judge::new(settings.clone(), desk.notes());
+    let mut judge = Judge::new(settings.clone(), context.notes());
     let mut ticks = tokio::time::interval(settings.interval.unsigned_abs());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for poll in 0.. {
         ticks.tick().await;
-        let boot_id = desk.boot_id();
+        let boot_id = context.boot_id();
         let is_new_boot = judge.enter(&boot_id);
         let (known, is_due) = (judge.layout().clone(), is_new_boot || poll % POLLS_PER_LAYOUT == 0);
-        let mut reading = pin!(read_aside(desk.host(), settings.clone(), known, is_due));
+        let mut reading = pin!(read_aside(context.host(), settings.clone(), known, is_due));
         let snapshot = match timeout(settings.read_timeout.unsigned_abs(), &mut reading).await {
             Ok(Ok(snapshot)) => snapshot,
             Ok(Err(cause)) => {
-                desk.see(judge.blind(&cause));
+                context.see(judge.blind(&cause));
                 continue;
             }
             Err(_) => {
                 let waited = settings.read_timeout;
-                desk.see(judge.blind(&format!("sysfs has not answered for {waited:#}; check the NICs' firmware")));
+                context.see(judge.blind(&format!("sysfs has not answered for {waited:#}; check the NICs' firmware")));
                 // What it finds is part old and part new.
                 drop(reading.await);
                 continue;
             }
         };
-        let findings = judge.poll(&snapshot, &desk.open_faults(), Timestamp::now());
+        let findings = judge.poll(&snapshot, &context.open_faults(), Timestamp::now());
         if findings.must_store {
-            desk.report(findings.events, judge.notes()).await;
+            context.report(findings.events, judge.notes()).await;
         }
-        desk.see(findings.sight);
+        context.see(findings.status);
     }
 }
 

@@ -1,6 +1,6 @@
 //! When a pattern's fault ends.
 //!
-//! A drained node is quiet whatever is wrong with it, and a reboot mends no hardware. So a fault that holds the node and
+//! A drained node is quiet whatever is wrong with it, and a reboot fixes no hardware. So a fault that holds the node and
 //! asks for a person ends only by what a person does: a new GPU, an uncordon, or turning its rule off.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use haulout_health::{Action, Fault, HealthEvent, Monitor};
 
 use crate::patterns::gpus::pci;
 use crate::patterns::matching::{entity, is_of_checks, matches};
-use crate::patterns::memory::Place;
+use crate::patterns::memory::Location;
 use crate::patterns::{AGENT, Step};
 
 impl Step<'_> {
@@ -111,7 +111,7 @@ impl Step<'_> {
         self.end(cured, "The GPU was reset");
     }
 
-    pub(crate) fn open_at(&self, pattern: &Pattern, place: &Place) -> Vec<Fault> {
+    pub(crate) fn open_at(&self, pattern: &Pattern, place: &Location) -> Vec<Fault> {
         let of_rule = self.own().filter(|fault| fault.event.check_name == pattern.name);
         of_rule.filter(|fault| self.place(pattern, &fault.event).as_ref() == Some(place)).cloned().collect()
     }

@@ -28,7 +28,7 @@ pub struct Memory {
     /// By the rule's name.
     pub(crate) rules: BTreeMap<String, History>,
     /// The faults for which the node is quarantined, each with the tallies that its recovery will add to.
-    pub(crate) held: BTreeMap<String, Vec<(String, Place)>>,
+    pub(crate) held: BTreeMap<String, Vec<(String, Location)>>,
     /// When the last quarantine ended.
     pub(crate) returned: i64,
     /// Our open faults that a person has overruled.
@@ -39,14 +39,14 @@ pub struct Memory {
 pub(crate) struct History {
     /// What the marks mean. They are dropped when an edit of the rule changes that.
     meaning: u32,
-    pub tallies: BTreeMap<Place, Tally>,
+    pub tallies: BTreeMap<Location, Tally>,
     /// The latest of each GPU, or of each place where the rule is not about GPUs.
-    pub bursts: BTreeMap<Place, Burst>,
+    pub bursts: BTreeMap<Location, Burst>,
 }
 
 /// The values of a rule's `per`. The GPU comes first, and is empty if it is not among them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place(String);
+pub(crate) struct Location(String);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,7 +88,7 @@ impl Memory {
         self.rules.entry(pattern.name.clone()).or_insert_with(fresh)
     }
 
-    pub(crate) fn tally(&self, rule: &str, place: &Place) -> Option<&Tally> {
+    pub(crate) fn tally(&self, rule: &str, place: &Location) -> Option<&Tally> {
         self.rules.get(rule)?.tallies.get(place)
     }
 
@@ -131,12 +131,12 @@ fn meaning(pattern: &Pattern) -> u32 {
 
 impl History {
     /// `None` if there is no room for another.
-    pub fn tally(&mut self, place: &Place, at: i64) -> Option<&mut Tally> {
+    pub fn tally(&mut self, place: &Location, at: i64) -> Option<&mut Tally> {
         entry(&mut self.tallies, place, at, |tally| tally.last)
     }
 
     /// Adds an event to the latest burst at `place`, or starts the next. Returns when that burst began.
-    pub fn extend_burst(&mut self, place: &Place, at: i64, gap: i64, lingers: bool) -> Option<i64> {
+    pub fn extend_burst(&mut self, place: &Location, at: i64, gap: i64, lingers: bool) -> Option<i64> {
         let burst = entry(&mut self.bursts, place, at, |burst| burst.last)?;
         let is_aftermath = lingers && burst.lingering.is_some_and(|earlier| at - earlier <= LINGER_SECONDS);
         if at - burst.last > gap && !is_aftermath {
@@ -149,8 +149,8 @@ impl History {
 }
 
 fn entry<'m, T: Default>(
-    places: &'m mut BTreeMap<Place, T>,
-    place: &Place,
+    places: &'m mut BTreeMap<Location, T>,
+    place: &Location,
     at: i64,
     last: impl Fn(&T) -> i64,
 ) -> Option<&'m mut T> {
@@ -179,7 +179,7 @@ impl Tally {
     }
 }
 
-impl Place {
+impl Location {
     /// `None` if `event` lacks one of `per`.
     pub fn of(per: &[String], event: &HealthEvent, gpus: &Gpus) -> Option<Self> {
         // Text from a monitor must neither grow the memory nor pass for two parts.

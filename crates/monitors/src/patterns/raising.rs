@@ -7,7 +7,7 @@ use haulout_health::{DEDUP_WINDOW, HealthEvent, Monitor};
 use jiff::Timestamp;
 
 use crate::patterns::matching::{fingerprint, is_of_checks, lingers, matches};
-use crate::patterns::memory::Place;
+use crate::patterns::memory::Location;
 use crate::patterns::{AGENT, Step};
 
 enum Outcome {
@@ -39,15 +39,21 @@ impl Step<'_> {
         }
     }
 
-    pub(crate) fn place(&self, pattern: &Pattern, event: &HealthEvent) -> Option<Place> {
-        Place::of(&pattern.per, event, &self.memory.gpus)
+    pub(crate) fn place(&self, pattern: &Pattern, event: &HealthEvent) -> Option<Location> {
+        Location::of(&pattern.per, event, &self.memory.gpus)
     }
 
     /// On a GPU, any error of the rule's checks keeps a burst going, so that one incident counts once.
-    fn extend_burst(&mut self, pattern: &Pattern, event: &HealthEvent, place: Option<&Place>, at: i64) -> Option<i64> {
+    fn extend_burst(
+        &mut self,
+        pattern: &Pattern,
+        event: &HealthEvent,
+        place: Option<&Location>,
+        at: i64,
+    ) -> Option<i64> {
         let gap = pattern.gap?.as_secs();
         let scope = match pattern.per.iter().find(|name| *name == "GPU") {
-            Some(gpu) => Place::of(std::slice::from_ref(gpu), event, &self.memory.gpus)?,
+            Some(gpu) => Location::of(std::slice::from_ref(gpu), event, &self.memory.gpus)?,
             None => place?.clone(),
         };
         self.memory.history(pattern).extend_burst(&scope, at, gap, lingers(event))
@@ -57,7 +63,7 @@ impl Step<'_> {
         &mut self,
         pattern: &Pattern,
         event: &HealthEvent,
-        place: &Place,
+        place: &Location,
         at: i64,
         burst: Option<i64>,
         print: impl Fn() -> u32,
@@ -67,7 +73,7 @@ impl Step<'_> {
             return None;
         }
         let is_alone = pattern.kind == PatternKind::Alone && self.is_alone(event, place);
-        let spot = Place::of(&pattern.across, event, &self.memory.gpus)?;
+        let spot = Location::of(&pattern.across, event, &self.memory.gpus)?;
         let tally = self.memory.history(pattern).tally(place, at)?;
         if !tally.hear(at) {
             return None;
@@ -116,7 +122,7 @@ impl Step<'_> {
         fires.then_some(Outcome::Fires)
     }
 
-    fn is_alone(&self, event: &HealthEvent, place: &Place) -> bool {
+    fn is_alone(&self, event: &HealthEvent, place: &Location) -> bool {
         let mut others = self.ledger.health().faults.iter().map(|fault| &fault.event);
         !others.any(|other| {
             other.error_code != event.error_code
@@ -125,7 +131,7 @@ impl Step<'_> {
         })
     }
 
-    fn raise(&mut self, pattern: &Pattern, cause: &HealthEvent, place: &Place) {
+    fn raise(&mut self, pattern: &Pattern, cause: &HealthEvent, place: &Location) {
         let now = self.moment.now;
         // The ledger may have dropped the last one for room, or refused it. A storm must not ask again with each event.
         let fired = self.memory.tally(&pattern.name, place).and_then(|tally| tally.fired);

@@ -1,4 +1,4 @@
-//! Keeps each `Incident` in step with its node's episode.
+//! Keeps each `Incident` in step with its node's incident.
 
 use haulout_api::Incident;
 use haulout_k8s::client::{CONFLICT, Error, Outcome};

@@ -10,7 +10,7 @@ use haulout_controller::{ApiRequest, Decision, Error, ErrorKind, Response};
 use haulout_k8s::cache::Snapshot;
 use haulout_k8s::client::{CONFLICT, NOT_FOUND, Outcome};
 use haulout_k8s::node::NodePatch;
-use haulout_k8s::watch::{Fact, Update, Watched};
+use haulout_k8s::watch::{Decoded, Update, Watched};
 use haulout_providers::Providers;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
@@ -19,7 +19,7 @@ use tracing::info;
 use crate::client::Cluster;
 
 pub type Call = haulout_controller::Call<Snapshot>;
-pub type Reply = haulout_controller::Reply<Fact>;
+pub type Reply = haulout_controller::Reply<Decoded>;
 
 pub struct Exchange {
     pub cluster: Cluster,
@@ -63,8 +63,8 @@ impl Exchange {
                 return self.poll_signal(terminate, &request_id).await;
             }
             ApiRequest::UpdateRequest { id, known, progress } => self.update_request(&id, &known, &progress).await?,
-            ApiRequest::UpdateAsk { claim, known, phase, message } => {
-                self.update_ask(&claim, &known, phase, message).await?
+            ApiRequest::UpdateUserRequest { claim, known, phase, message } => {
+                self.update_user_request(&claim, &known, phase, message).await?
             }
             ApiRequest::PutIncident { name, incident, is_known } => {
                 self.put_incident(&name, *incident, is_known).await?

@@ -4,12 +4,13 @@ use haulout_api::{ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, Te
 use haulout_controller::{Error, ErrorKind, Response};
 use haulout_health::HealthEvent;
 use haulout_health::text::one_line;
-use haulout_k8s::ask::AskObject;
 use haulout_k8s::client::{CAUSE_LIMIT, CONFLICT, NOT_FOUND, Outcome};
 use haulout_k8s::request::RequestObject;
+use haulout_k8s::user_request::UserRequestObject;
 use haulout_k8s::watch::Watched;
 use haulout_planner::{
-    Ask, AskPhase, ClaimId, Node, Order, PodId, Request, RequestId, RequestKind, RequestProgress, Resource,
+    ClaimId, Node, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress, Resource, UserRequest,
+    UserRequestPhase,
 };
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};
@@ -44,7 +45,11 @@ impl Exchange {
         }
     }
 
-    pub(super) async fn create_repair(&mut self, order: &Order, kind: Option<RequestKind>) -> Result<Response, Error> {
+    pub(super) async fn create_repair(
+        &mut self,
+        order: &RepairOrder,
+        kind: Option<RequestKind>,
+    ) -> Result<Response, Error> {
         let (Some(policy), Some(node)) = (&self.call.snapshot.policy, &self.call.decision.facts.node) else {
             return Ok(Response::Done);
         };
@@ -138,11 +143,11 @@ impl Exchange {
         self.update_status(name, is_known, |stored| stored.record(progress, &namespace, Timestamp::now())).await
     }
 
-    pub(super) async fn update_ask(
+    pub(super) async fn update_user_request(
         &mut self,
         claim: &ClaimId,
-        known: &Ask,
-        phase: AskPhase,
+        known: &UserRequest,
+        phase: UserRequestPhase,
         message: String,
     ) -> Result<(), Error> {
         match claim {
@@ -155,15 +160,17 @@ impl Exchange {
         }
     }
 
-    async fn show<A: AskObject + Watched + Serialize>(
+    async fn show<A: UserRequestObject + Watched + Serialize>(
         &mut self,
         name: &str,
-        known: &Ask,
-        phase: AskPhase,
+        known: &UserRequest,
+        phase: UserRequestPhase,
         message: String,
     ) -> Result<(), Error> {
         let decision = self.call.decision.clone();
-        let is_known = |stored: &A| stored.to_asks().iter().any(|(node, ask)| *node == decision.node && ask == known);
+        let is_known = |stored: &A| {
+            stored.to_user_requests().iter().any(|(node, request)| *node == decision.node && request == known)
+        };
         let record = |stored: &mut A| {
             stored.record(&decision.node, phase, message, Timestamp::now());
             decision.facts.node.iter().map(Node::identities).for_each(|machine| stored.bind(machine));

@@ -40,7 +40,7 @@ impl Exchange {
             _ if let Some(twin) = &snapshot.twin => Err(ProviderError::Refused(format!(
                 "the Node {twin} has the same provider ID; delete whichever Node is stale"
             ))),
-            Ok(_) if !self.cluster.tenure.holds() => {
+            Ok(_) if !self.cluster.lease_guard.holds() => {
                 Err(ProviderError::Busy("the Lease was not renewed in time".to_owned()))
             }
             Ok((provider, machine)) => provider.send(signal(terminate), &machine, run).await,

@@ -22,21 +22,21 @@ pub(crate) async fn run(session: &Session, namespace: &str, directory: Option<Di
             tracing::warn!(%error, "cannot watch the ConfigMap {CONFIG_MAP}");
             continue;
         }
-        while let Err(error) = mend(session, &api, wanted.as_ref()).await {
+        while let Err(error) = fix(session, &api, wanted.as_ref()).await {
             tracing::warn!(%error, "agents may not find the hub");
             tokio::time::sleep(RETRY).await;
         }
     }
 }
 
-async fn mend(session: &Session, api: &Api<ConfigMap>, wanted: Option<&ConfigMap>) -> Result<(), Failure> {
+async fn fix(session: &Session, api: &Api<ConfigMap>, wanted: Option<&ConfigMap>) -> Result<(), Failure> {
     let params = PostParams::default();
     match (session.read("read the hub's ConfigMap", api.get_opt(CONFIG_MAP)).await?, wanted) {
         (None, None) => {}
         (Some(stored), Some(wanted)) if stored.data == wanted.data => {}
         (Some(stored), Some(wanted)) => {
-            let mended = ConfigMap { data: wanted.data.clone(), ..stored };
-            session.write("update the hub's ConfigMap", api.replace(CONFIG_MAP, &params, &mended)).await?;
+            let fixed = ConfigMap { data: wanted.data.clone(), ..stored };
+            session.write("update the hub's ConfigMap", api.replace(CONFIG_MAP, &params, &fixed)).await?;
         }
         (None, Some(wanted)) => drop(session.write("create the hub's ConfigMap", api.create(&params, wanted)).await?),
         (Some(_), None) => {

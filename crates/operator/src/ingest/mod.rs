@@ -3,7 +3,7 @@
 //! ```text
 //! agents ─► service ─┬─► reports ─► NodeReport
 //!                    │      ▲
-//!                    │     desk ◄─ the operator's own monitors
+//!                    │     context ◄─ the operator's own monitors
 //!                    │   maintenance ◄─ MaintenanceRequest
 //!                    │      ▼
 //!                    └─► export ─► sinks
@@ -12,7 +12,7 @@
 //! It runs on the leader, and keeps nothing that a successor would miss. It takes no agent's word for who a monitor is.
 
 mod announce;
-mod desk;
+mod context;
 mod export;
 mod maintenance;
 mod options;
@@ -31,7 +31,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tonic::transport::Identity;
 
-pub use self::desk::{Desk, Signed};
+pub use self::context::{MonitorContext, Signed};
 use self::export::Export;
 pub use self::options::Options;
 use self::outbox::{Carrier, Outbox};
@@ -44,13 +44,13 @@ pub struct Hub {
     options: Options,
     namespace: String,
     sinks: Sinks,
-    door: Option<Door>,
+    listener: Option<Listener>,
     violations: Violations,
     outbox: Outbox,
     carrier: Carrier,
 }
 
-struct Door {
+struct Listener {
     listener: TcpListener,
     identity: Identity,
     directory: Directory,
@@ -59,20 +59,20 @@ struct Door {
 impl Hub {
     /// Takes the address now, so that a bad one stops a standby too. No agent learns of it before [`run`](Self::run).
     pub async fn bind(options: Options, namespace: &str, sinks: Sinks) -> anyhow::Result<Self> {
-        let door = match options.hub_listen {
-            Some(listen) => Some(Door::open(listen, &options, &sinks).await?),
+        let listener = match options.hub_listen {
+            Some(listen) => Some(Listener::open(listen, &options, &sinks).await?),
             None => None,
         };
-        if door.is_none() && !sinks.names().is_empty() {
+        if listener.is_none() && !sinks.names().is_empty() {
             tracing::warn!("without --hub-listen, monitors' events are not exported");
         }
         let ((outbox, carrier), violations) = (outbox::new(sinks.names()), Violations::default());
-        Ok(Self { options, namespace: namespace.to_owned(), sinks, door, violations, outbox, carrier })
+        Ok(Self { options, namespace: namespace.to_owned(), sinks, listener, violations, outbox, carrier })
     }
 
     /// It works while the hub [runs](Self::run) with the same `reports`.
-    pub fn desk(&self, reports: &Reports) -> Desk {
-        Desk { reports: reports.clone(), outbox: self.outbox.clone() }
+    pub fn context(&self, reports: &Reports) -> MonitorContext {
+        MonitorContext { reports: reports.clone(), outbox: self.outbox.clone() }
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -82,12 +82,12 @@ impl Hub {
 
     /// Serves for as long as this replica leads. It ends only by failing.
     pub async fn run(self, reports: Reports) -> anyhow::Error {
-        let Self { options, namespace, sinks, door, violations, carrier, .. } = self;
+        let Self { options, namespace, sinks, listener, violations, carrier, .. } = self;
         let session = reports.session();
         let export = Export::new(session.clone(), reports.policies().clone(), sinks);
-        let directory = door.as_ref().map(|door| door.directory.clone());
+        let directory = listener.as_ref().map(|listener| listener.directory.clone());
         let serve = async {
-            let Some(Door { listener, identity, .. }) = door else { return std::future::pending().await };
+            let Some(Listener { listener, identity, .. }) = listener else { return std::future::pending().await };
             let service = Service::new(&options, &namespace, reports.clone(), export.clone(), violations);
             service.serve(listener, identity).await
         };
@@ -103,7 +103,7 @@ impl Hub {
     }
 }
 
-impl Door {
+impl Listener {
     async fn open(mut listen: SocketAddr, options: &Options, sinks: &Sinks) -> anyhow::Result<Self> {
         let ip = options.hub_advertise.or(Some(listen.ip())).filter(|ip| !ip.is_unspecified());
         let ip = ip.context("agents cannot dial the --hub-listen address; set --hub-advertise or POD_IP")?;

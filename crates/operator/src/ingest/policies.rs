@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{MonitorStatus, Monitors};
+use haulout_api::fleet_policy::{MonitorSummary, Monitors};
 use haulout_health::Dedup;
 use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_k8s::governing;
@@ -30,7 +30,7 @@ pub struct Prepared {
 pub(crate) struct Policies {
     good: watch::Sender<governing::Policies<Arc<Prepared>>>,
     /// From each policy's status, whether or not its spec is good.
-    shown: Arc<Mutex<BTreeMap<String, Vec<MonitorStatus>>>>,
+    shown: Arc<Mutex<BTreeMap<String, Vec<MonitorSummary>>>>,
 }
 
 impl Policies {
@@ -58,11 +58,11 @@ impl Policies {
         }
     }
 
-    fn statuses(&self) -> MutexGuard<'_, BTreeMap<String, Vec<MonitorStatus>>> {
+    fn statuses(&self) -> MutexGuard<'_, BTreeMap<String, Vec<MonitorSummary>>> {
         self.shown.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn shown(&self, policy: &str) -> Vec<MonitorStatus> {
+    pub fn shown(&self, policy: &str) -> Vec<MonitorSummary> {
         self.statuses().get(policy).cloned().unwrap_or_default()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use haulout_health::{HealthEvent, Monitor, Sight, Vision};
+use haulout_health::{HealthEvent, Monitor, MonitorState, MonitorStatus};
 use tokio::sync::watch;
 
 use crate::monitors::labels;
@@ -12,7 +12,7 @@ use crate::monitors::labels;
 pub struct Board {
     pub roster: Roster,
     /// Every policy, with an outlook for each source that it turns on.
-    pub pools: BTreeMap<String, BTreeMap<Source, Outlook>>,
+    pub pools: BTreeMap<String, BTreeMap<Source, SourceReport>>,
 }
 
 #[derive(Default)]
@@ -45,9 +45,9 @@ pub enum Source {
 }
 
 #[derive(Debug, Default)]
-pub struct Outlook {
+pub struct SourceReport {
     /// None until it has had its first look.
-    pub sight: Option<Sight>,
+    pub status: Option<MonitorStatus>,
     /// By the value of their events' entity. Whatever is not here is healthy, if the source can see.
     pub findings: BTreeMap<String, Finding>,
 }
@@ -63,7 +63,7 @@ pub enum Finding {
 }
 
 /// Where one source writes.
-pub struct Place {
+pub struct BoardWriter {
     pub board: watch::Sender<Board>,
     pub pool: String,
     pub source: Source,
@@ -88,7 +88,7 @@ impl Board {
 }
 
 impl Source {
-    /// None for a fault that is not the lookout's.
+    /// None for a fault that is not the cluster monitors's.
     pub fn of(fault: &HealthEvent) -> Option<Self> {
         match Monitor::of(fault)? {
             Monitor::Objects => Some(Self::Objects(fault.check_name.clone())),
@@ -110,26 +110,26 @@ impl fmt::Display for Source {
     }
 }
 
-impl Outlook {
+impl SourceReport {
     pub fn can_see(&self) -> bool {
-        self.sight.as_ref().is_some_and(|sight| sight.state == Vision::Watching)
+        self.status.as_ref().is_some_and(|status| status.state == MonitorState::Watching)
     }
 
     /// Says whether that changed anything.
-    pub fn set_sight(&mut self, sight: Sight) -> bool {
-        self.sight.replace(sight.clone()) != Some(sight)
+    pub fn set_status(&mut self, status: MonitorStatus) -> bool {
+        self.status.replace(status.clone()) != Some(status)
     }
 }
 
-impl Place {
+impl BoardWriter {
     /// `change` says whether it changed anything, and only then is anybody woken.
-    pub fn update(&self, change: impl FnOnce(&mut Outlook) -> bool) {
+    pub fn update(&self, change: impl FnOnce(&mut SourceReport) -> bool) {
         self.board.send_if_modified(|board| {
             board.pools.get_mut(&self.pool).and_then(|pool| pool.get_mut(&self.source)).is_some_and(change)
         });
     }
 
-    pub fn set_sight(&self, sight: Sight) {
-        self.update(|outlook| outlook.set_sight(sight));
+    pub fn set_status(&self, status: MonitorStatus) {
+        self.update(|report| report.set_status(status));
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{CloudNoticeMonitor, NoticeTiming};
-use haulout_health::{Entity, HealthEvent, Monitor, Sight};
+use haulout_health::{Entity, HealthEvent, Monitor, MonitorStatus};
 use haulout_providers::{Environment, Notice, Notices};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
-use crate::monitors::board::{Finding, Place, Roster};
+use crate::monitors::board::{BoardWriter, Finding, Roster};
 
 const GKE_INSTANCE: &str = "container.googleapis.com/instance_id";
 /// Between two looks at the clock and the nodes. They go on from the last answer while the cloud is silent.
@@ -36,27 +36,27 @@ pub fn instance(node: &Node, settings: &CloudNoticeMonitor) -> Option<String> {
     id.rsplit('/').next().filter(|id| id.starts_with("i-")).map(str::to_owned)
 }
 
-pub async fn run(place: Place, settings: CloudNoticeMonitor, environment: Environment) {
+pub async fn run(place: BoardWriter, settings: CloudNoticeMonitor, environment: Environment) {
     let made = Notices::new(&settings, environment).map_err(|error| error.to_string());
     let (mut cloud, timing) = match made.and_then(|cloud| Ok((cloud, settings.timing()?))) {
         Ok(made) => made,
-        Err(why) => return place.set_sight(Sight::blind(&why, [])),
+        Err(why) => return place.set_status(MonitorStatus::blind(&why, [])),
     };
     let (class, id) = match settings.gcp {
         Some(_) => ("gce_instance", format!("the annotation {GKE_INSTANCE}")),
         None => ("EC2", "a providerID like aws:///ZONE/INSTANCE".to_owned()),
     };
-    let (mut notices, mut answered, mut next_poll) = (Vec::new(), Sight::WATCHING, Instant::now());
+    let (mut notices, mut answered, mut next_poll) = (Vec::new(), MonitorStatus::WATCHING, Instant::now());
     loop {
         if next_poll <= Instant::now() {
             let now = Timestamp::now();
             match cloud.poll(now, now - timing.settle).await {
-                Ok(latest) => (notices, answered) = (latest, Sight::WATCHING),
+                Ok(latest) => (notices, answered) = (latest, MonitorStatus::WATCHING),
                 // The end of a message may hold the time or a request's ID, and would be a write each time.
                 Err(error) if answered.reason.chars().take(80).eq(error.to_string().chars().take(80)) => {}
                 Err(error) => {
                     tracing::warn!(policy = place.pool, %error, "cannot read the cloud's notices");
-                    answered = Sight::blind(&error.to_string(), []);
+                    answered = MonitorStatus::blind(&error.to_string(), []);
                 }
             }
             next_poll = Instant::now() + timing.poll.unsigned_abs();
@@ -66,17 +66,19 @@ pub async fn run(place: Place, settings: CloudNoticeMonitor, environment: Enviro
             let board = place.board.borrow();
             let members = board.members().filter(|(_, member)| member.pool.as_ref() == Some(&place.pool));
             let nodes: BTreeMap<_, _> = members.filter_map(|(name, it)| Some((it.instance.as_ref()?, name))).collect();
-            let sight = match nodes.is_empty() {
-                true if answered == Sight::WATCHING => Sight::absent(&format!("no node of the pool has {id}")),
+            let status = match nodes.is_empty() {
+                true if answered == MonitorStatus::WATCHING => {
+                    MonitorStatus::absent(&format!("no node of the pool has {id}"))
+                }
                 _ => answered.clone(),
             };
             let findings = findings(&notices, &nodes, class, timing, Timestamp::now());
-            matches!(board.roster, Roster::Listed(_)).then_some((sight, findings))
+            matches!(board.roster, Roster::Listed(_)).then_some((status, findings))
         };
-        if let Some((sight, findings)) = seen {
-            place.update(|outlook| {
-                let earlier = std::mem::replace(&mut outlook.findings, findings);
-                outlook.set_sight(sight) || earlier != outlook.findings
+        if let Some((status, findings)) = seen {
+            place.update(|report| {
+                let earlier = std::mem::replace(&mut report.findings, findings);
+                report.set_status(status) || earlier != report.findings
             });
         }
         sleep(TICK).await;

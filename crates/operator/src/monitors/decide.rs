@@ -13,7 +13,7 @@ const MAX_FAULTS_PER_CHECK: usize = 16;
 /// The faults that sources see on the nodes which their policies govern.
 pub fn wanted(board: &Board) -> impl Iterator<Item = &HealthEvent> {
     board.pools.iter().flat_map(move |(pool, outlooks)| {
-        let findings = outlooks.values().flat_map(|outlook| outlook.findings.values());
+        let findings = outlooks.values().flat_map(|report| report.findings.values());
         let events = findings.flat_map(|it| if let Finding::Faulty(events) = it { &events[..] } else { &[] });
         events.filter(move |event| board.governs(pool, &event.node_name))
     })
@@ -42,16 +42,16 @@ fn has_ended(board: &Board, node: &str, wanted: &[&HealthEvent], fault: &HealthE
     let Some(pool) = &member.pool else { return true };
     // A policy that the board lacks is a new one, whose sources are about to start.
     let Some(outlooks) = board.pools.get(pool) else { return false };
-    let Some(outlook) = outlooks.get(&source) else { return true };
+    let Some(report) = outlooks.get(&source) else { return true };
 
     let is_notice = source == Source::CloudNotices;
     if let Some(seen) = wanted.iter().find(|event| is_same_fault(event, fault)) {
         // A notice's action is a guess from its wording, and a new guess is no reason for a second repair.
         return !is_notice && verdict(seen) != verdict(fault);
     }
-    let subject = fault.entities_impacted.first().and_then(|entity| outlook.findings.get(&entity.entity_value));
+    let subject = fault.entities_impacted.first().and_then(|entity| report.findings.get(&entity.entity_value));
     let is_in_doubt = matches!(subject, Some(Finding::Settling | Finding::Unknown { .. }));
-    outlook.can_see() && !is_in_doubt && (member.is_ready || !is_notice)
+    report.can_see() && !is_in_doubt && (member.is_ready || !is_notice)
 }
 
 fn is_same_fault(one: &HealthEvent, other: &HealthEvent) -> bool {
@@ -79,11 +79,11 @@ fn recovery(fault: &HealthEvent) -> HealthEvent {
 
 #[cfg(test)]
 mod tests {
-    use haulout_health::{Entity, Ledger, Monitor, Sight};
+    use haulout_health::{Entity, Ledger, Monitor, MonitorStatus};
     use jiff::Timestamp;
 
     use super::*;
-    use crate::monitors::board::{Member, Outlook};
+    use crate::monitors::board::{Member, SourceReport};
 
     fn fault(monitor: Monitor, check: &str, subject: &str) -> HealthEvent {
         let mut event = HealthEvent {
@@ -97,12 +97,12 @@ mod tests {
         event
     }
 
-    fn board(source: Source, sight: Option<Sight>, findings: Vec<(&str, Finding)>) -> Board {
+    fn board(source: Source, status: Option<MonitorStatus>, findings: Vec<(&str, Finding)>) -> Board {
         let findings = findings.into_iter().map(|(subject, finding)| (subject.to_owned(), finding)).collect();
         let member = Member { pool: Some("pool".into()), is_ready: true, ..Member::default() };
         Board {
             roster: Roster::Listed([("n".to_owned(), member)].into()),
-            pools: [("pool".to_owned(), [(source, Outlook { sight, findings })].into())].into(),
+            pools: [("pool".to_owned(), [(source, SourceReport { status, findings })].into())].into(),
         }
     }
 
@@ -114,16 +114,16 @@ mod tests {
     #[test]
     fn only_transitions_are_sent_and_only_sight_clears() {
         let open = [fault(Monitor::Objects, "A", "x")];
-        let of = |sight, finding: Option<Finding>| {
-            board(Source::Objects("A".into()), sight, finding.map(|it| ("x", it)).into_iter().collect())
+        let of = |status, finding: Option<Finding>| {
+            board(Source::Objects("A".into()), status, finding.map(|it| ("x", it)).into_iter().collect())
         };
-        let (watching, faulty) = (|| Some(Sight::WATCHING), || Some(Finding::Faulty(open.to_vec())));
+        let (watching, faulty) = (|| Some(MonitorStatus::WATCHING), || Some(Finding::Faulty(open.to_vec())));
         assert_eq!(sent(&of(watching(), faulty()), &[]), [false]);
         assert!(sent(&of(watching(), faulty()), &open).is_empty());
         assert_eq!(sent(&of(watching(), None), &open), [true]);
 
         let unknown = Finding::Unknown { node: None, why: String::new() };
-        for unsure in [of(None, None), of(Some(Sight::blind("403", [])), None), of(watching(), Some(unknown))] {
+        for unsure in [of(None, None), of(Some(MonitorStatus::blind("403", [])), None), of(watching(), Some(unknown))] {
             assert!(sent(&unsure, &open).is_empty());
         }
         let milder = HealthEvent { is_fatal: false, ..open[0].clone() };
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn a_notice_clears_only_on_a_ready_node() {
         let open = [fault(Monitor::CloudNotices, "CSPMaintenance", "i-1")];
-        let mut over = board(Source::CloudNotices, Some(Sight::WATCHING), vec![]);
+        let mut over = board(Source::CloudNotices, Some(MonitorStatus::WATCHING), vec![]);
         assert_eq!(sent(&over, &open), [true]);
         over.member_mut("n").unwrap().is_ready = false;
         assert!(sent(&over, &open).is_empty());
@@ -158,7 +158,7 @@ mod tests {
             ..fault(Monitor::Slurm, &format!("C{}", n / 40), &n.to_string())
         };
         let flood = (0..120).map(noise).chain([fault(Monitor::Slurm, "Fatal", "x")]).collect();
-        let board = board(Source::Slurm, Some(Sight::WATCHING), vec![("all", Finding::Faulty(flood))]);
+        let board = board(Source::Slurm, Some(MonitorStatus::WATCHING), vec![("all", Finding::Faulty(flood))]);
         let mut ledger = Ledger::default();
         ledger
             .record(events(&board, "n", &wanted(&board).collect::<Vec<_>>(), &[]), "", Timestamp::UNIX_EPOCH)

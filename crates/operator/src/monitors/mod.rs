@@ -30,23 +30,23 @@ use haulout_providers::Environment;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use self::board::{Board, Outlook, Place, Roster, Source};
+use self::board::{Board, BoardWriter, Roster, Source, SourceReport};
 use self::objects::Inspector;
-use crate::ingest::{Desk, Prepared};
+use crate::ingest::{MonitorContext, Prepared};
 
 /// Runs for as long as this replica leads. It ends only by failing.
-pub async fn run(desk: Desk) -> anyhow::Error {
+pub async fn run(context: MonitorContext) -> anyhow::Error {
     let board = watch::Sender::default();
     tokio::select! {
-        failed = supervise(&desk, &board) => failed,
-        () = post::run(&desk, board.subscribe()) => anyhow!("the lookout lost its view of NodeReports"),
-        () = status::run(&desk, board.subscribe()) => anyhow!("the lookout lost its view of FleetPolicies"),
+        failed = supervise(&context, &board) => failed,
+        () = post::run(&context, board.subscribe()) => anyhow!("the lookout lost its view of NodeReports"),
+        () = status::run(&context, board.subscribe()) => anyhow!("the lookout lost its view of FleetPolicies"),
     }
 }
 
 /// Keeps running the sources that the policies ask for, and no others.
-async fn supervise(desk: &Desk, board: &watch::Sender<Board>) -> anyhow::Error {
-    let (mut policies, mut tasks, mut in_force) = (desk.policies(), JoinSet::new(), None);
+async fn supervise(context: &MonitorContext, board: &watch::Sender<Board>) -> anyhow::Error {
+    let (mut policies, mut tasks, mut in_force) = (context.policies(), JoinSet::new(), None);
     loop {
         let pools: Option<Vec<_>> = {
             let policies = policies.borrow_and_update();
@@ -55,7 +55,7 @@ async fn supervise(desk: &Desk, board: &watch::Sender<Board>) -> anyhow::Error {
         let settings = pools.as_deref().map(settings);
         if settings != in_force {
             tasks.shutdown().await;
-            tasks = start(desk, board, &pools.unwrap_or_default());
+            tasks = start(context, board, &pools.unwrap_or_default());
             in_force = settings;
         }
         tokio::select! {
@@ -75,18 +75,18 @@ fn settings(pools: &[Arc<Prepared>]) -> Vec<impl PartialEq + use<>> {
     pools.iter().map(of).collect()
 }
 
-fn start(desk: &Desk, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> JoinSet<()> {
+fn start(context: &MonitorContext, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> JoinSet<()> {
     let mut fresh = Board::default();
     // Policies that look at the same objects share one watch.
-    let mut watches = BTreeMap::<WatchedResource, Vec<(Place, Inspector)>>::new();
+    let mut watches = BTreeMap::<WatchedResource, Vec<(BoardWriter, Inspector)>>::new();
     let (mut clouds, mut labelled) = (Vec::new(), BTreeMap::new());
     for pool in pools {
         let monitors = &pool.monitors;
         let is_on = |monitor| monitors.mode(monitor) != MonitorMode::Off;
         let outlooks = fresh.pools.entry(pool.name.clone()).or_default();
         let mut place = |source: Source| {
-            outlooks.insert(source.clone(), Outlook::default());
-            Place { board: board.clone(), pool: pool.name.clone(), source }
+            outlooks.insert(source.clone(), SourceReport::default());
+            BoardWriter { board: board.clone(), pool: pool.name.clone(), source }
         };
         // Only a policy that compiles is ever in force.
         for policy in monitors.objects.policies.iter().filter(|it| it.mode != Some(MonitorMode::Off)) {
@@ -117,13 +117,13 @@ fn start(desk: &Desk, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> 
     board.send_replace(fresh);
     let (mut tasks, labelled) = (JoinSet::new(), Arc::new(labelled));
     if !is_idle {
-        tasks.spawn(roster::run(desk.clone(), board.clone(), labelled.clone()));
+        tasks.spawn(roster::run(context.clone(), board.clone(), labelled.clone()));
     }
     if !labelled.is_empty() {
-        tasks.spawn(labels::run(desk.session().clone(), board.clone(), labelled));
+        tasks.spawn(labels::run(context.session().clone(), board.clone(), labelled));
     }
     for (resource, inspectors) in watches {
-        tasks.spawn(objects::run(desk.session().client.clone(), resource, inspectors));
+        tasks.spawn(objects::run(context.session().client.clone(), resource, inspectors));
     }
     for (place, settings) in clouds {
         tasks.spawn(cloud::run(place, settings, Environment::of_process()));

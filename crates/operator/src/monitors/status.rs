@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::MonitorStatus;
-use haulout_health::Sight;
+use haulout_api::fleet_policy::MonitorSummary;
+use haulout_health::MonitorStatus;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::ingest::Desk;
-use crate::monitors::board::{Board, Finding, Outlook, Roster};
+use crate::ingest::MonitorContext;
+use crate::monitors::board::{Board, Finding, Roster, SourceReport};
 use crate::monitors::follow::sleep_until_some;
 
 /// Also gives the watch time to show our last write.
@@ -22,15 +22,15 @@ const RETRY: Duration = Duration::from_secs(5);
 const INTERVAL: Duration = Duration::from_secs(30);
 const BURST: u32 = 20;
 
-pub async fn run(desk: &Desk, mut board: watch::Receiver<Board>) {
-    let mut policies = desk.policies();
+pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
+    let mut policies = context.policies();
     // When each policy will have its whole burst again.
     let mut rested = BTreeMap::<String, Instant>::new();
     loop {
         policies.mark_unchanged();
         let stale: Vec<_> = {
             let board = board.borrow_and_update();
-            let pools = board.pools.keys().map(|pool| (pool, desk.shown(pool)));
+            let pools = board.pools.keys().map(|pool| (pool, context.shown(pool)));
             let pools = pools.map(|(pool, shown)| (pool.clone(), statuses(&board, pool, &shown), shown));
             pools.filter(|(_, wanted, shown)| wanted != shown).collect()
         };
@@ -44,8 +44,8 @@ pub async fn run(desk: &Desk, mut board: watch::Receiver<Board>) {
             *rested += INTERVAL;
             // Only our field. The rest of the status is written with a guard, which this write makes fail.
             let patch = Patch::Merge(json!({"status": {"monitors": (!monitors.is_empty()).then_some(monitors)}}));
-            let (api, params) = (desk.session().all::<FleetPolicy>(), PatchParams::default());
-            let write = desk.session().write("show a policy's monitors", api.patch_status(&pool, &params, &patch));
+            let (api, params) = (context.session().all::<FleetPolicy>(), PatchParams::default());
+            let write = context.session().write("show a policy's monitors", api.patch_status(&pool, &params, &patch));
             if let Err(error) = write.await {
                 tracing::warn!(policy = pool, %error, "will try again");
             }
@@ -60,20 +60,20 @@ pub async fn run(desk: &Desk, mut board: watch::Receiver<Board>) {
 }
 
 /// A source that has not had its first look keeps what is `shown`, so that a new leader writes nothing.
-fn statuses(board: &Board, pool: &str, shown: &[MonitorStatus]) -> Vec<MonitorStatus> {
+fn statuses(board: &Board, pool: &str, shown: &[MonitorSummary]) -> Vec<MonitorSummary> {
     let outlooks = board.pools.get(pool).into_iter().flatten();
-    let statuses = outlooks.filter_map(|(source, outlook)| {
+    let statuses = outlooks.filter_map(|(source, report)| {
         let name = source.to_string();
-        match sight(board, pool, outlook) {
-            Some(Sight { state, reason, .. }) => Some(MonitorStatus { name, state, reason }),
+        match status(board, pool, report) {
+            Some(MonitorStatus { state, reason, .. }) => Some(MonitorSummary { name, state, reason }),
             None => shown.iter().find(|status| status.name == name).cloned(),
         }
     });
     statuses.collect()
 }
 
-fn sight(board: &Board, pool: &str, outlook: &Outlook) -> Option<Sight> {
-    let sight = outlook.sight.clone().filter(|_| matches!(board.roster, Roster::Listed(_)))?;
+fn status(board: &Board, pool: &str, report: &SourceReport) -> Option<MonitorStatus> {
+    let status = report.status.clone().filter(|_| matches!(board.roster, Roster::Listed(_)))?;
     let problem = |(subject, finding): (&String, &Finding)| match finding {
         Finding::Unknown { node, why } => {
             let is_elsewhere = |node: &String| board.member(node).is_some() && !board.governs(pool, node);
@@ -85,13 +85,13 @@ fn sight(board: &Board, pool: &str, outlook: &Outlook) -> Option<Sight> {
         }
         Finding::Settling => None,
     };
-    let problem = outlook.can_see().then(|| outlook.findings.iter().find_map(problem)).flatten();
-    Some(problem.map_or(sight, |problem| Sight::blind(&problem, [])))
+    let problem = report.can_see().then(|| report.findings.iter().find_map(problem)).flatten();
+    Some(problem.map_or(status, |problem| MonitorStatus::blind(&problem, [])))
 }
 
 #[cfg(test)]
 mod tests {
-    use haulout_health::Vision;
+    use haulout_health::MonitorState;
 
     use super::*;
     use crate::monitors::board::{Member, Source};
@@ -99,15 +99,20 @@ mod tests {
     #[test]
     fn an_error_blinds_only_the_pool_of_its_node_and_a_first_look_is_waited_for() {
         let unknown = Finding::Unknown { node: Some("n".into()), why: "no such key".into() };
-        let outlook = |sight| Outlook { sight, findings: [("x".to_owned(), unknown.clone())].into() };
-        let pool = |name: &str, sight| (name.to_owned(), [(Source::Slurm, outlook(sight))].into());
+        let report = |status| SourceReport { status, findings: [("x".to_owned(), unknown.clone())].into() };
+        let pool = |name: &str, status| (name.to_owned(), [(Source::Slurm, report(status))].into());
         let board = Board {
             roster: Roster::Listed([("n".to_owned(), Member { pool: Some("a".into()), ..Member::default() })].into()),
-            pools: [pool("a", Some(Sight::WATCHING)), pool("b", Some(Sight::WATCHING)), pool("c", None)].into(),
+            pools: [
+                pool("a", Some(MonitorStatus::WATCHING)),
+                pool("b", Some(MonitorStatus::WATCHING)),
+                pool("c", None),
+            ]
+            .into(),
         };
-        let shown = [MonitorStatus { name: "slurm".into(), state: Vision::Absent, reason: String::new() }];
+        let shown = [MonitorSummary { name: "slurm".into(), state: MonitorState::Absent, reason: String::new() }];
         let states = ["a", "b", "c"].map(|pool| statuses(&board, pool, &shown)[0].state);
-        assert_eq!(states, [Vision::Blind, Vision::Watching, Vision::Absent]);
+        assert_eq!(states, [MonitorState::Blind, MonitorState::Watching, MonitorState::Absent]);
         assert_eq!(statuses(&board, "a", &[])[0].reason, "cannot judge x: no such key");
     }
 }

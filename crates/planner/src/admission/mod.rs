@@ -1,13 +1,13 @@
-//! Sharing out the budgets. The ledger is an index of every node's [`Standing`], so one node's change costs work for
+//! Sharing out the budgets. The ledger is an index of every node's [`Usage`], so one node's change costs work for
 //! that node alone.
 //!
 //! A rollout takes its place in a batch first and its slot in the pool last, so no two claims wait for each other.
 
 mod batch;
-mod campaign;
-mod lane;
+mod compartment;
 mod peers;
 mod pool;
+mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use self::batch::BatchState;
-use self::campaign::{Campaign, Member};
 use self::peers::PeerIndex;
 pub use self::peers::{ControlPlaneNode, Peers};
 use self::pool::Pool;
 pub use self::pool::PoolReport;
+use self::rollout::{Member, RolloutLedger};
 use crate::{CompartmentProgress, Config, Policy, Rollout};
 
 /// What admission has allowed a node.
@@ -40,9 +40,9 @@ pub struct Grants {
 
 /// What a node takes from each budget, and what it is waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Standing {
+pub struct Usage {
     /// In the pool of the named policy. The name is empty for a node that has none.
-    pub seat: Option<(String, Seat)>,
+    pub pool_state: Option<(String, PoolState)>,
     /// What we have it out for, if we have.
     pub purpose: Option<Urgency>,
     /// Its drain has begun within the budget, so it is the last to wait if the budget is overdrawn.
@@ -57,20 +57,20 @@ pub struct Standing {
     /// The rollouts that will interrupt it, and for which nobody has stated a budget.
     pub unbudgeted: BTreeSet<String>,
     /// Its turn depends on what runs where.
-    pub wants_survey: bool,
+    pub wants_pod_index: bool,
     pub has_gpus: bool,
     /// In each rollout that selects it.
-    pub places: BTreeMap<String, Place>,
+    pub rollouts: BTreeMap<String, RolloutState>,
     /// Its order in the rollouts that have admitted it.
     pub orders: BTreeMap<String, u64>,
     /// The compartments of each rollout that select it.
     pub compartments: BTreeMap<String, BTreeSet<String>>,
-    pub turn: Turn,
+    pub sort_key: SortKey,
 }
 
 /// A node's place in any queue. Lower goes first, field by field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Turn {
+pub struct SortKey {
     /// False under a cordon that we hold: such a node is finished before another is taken out.
     pub is_in_service: bool,
     pub hosts_operator: bool,
@@ -82,7 +82,7 @@ pub struct Turn {
     pub whole: bool,
 }
 
-impl Turn {
+impl SortKey {
     /// Whether two nodes should leave service together. Such nodes are next to each other in a queue.
     fn goes_with(&self, other: &Self) -> bool {
         self.is_in_service
@@ -120,7 +120,7 @@ impl From<Urgency> for Priority {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Seat {
+pub enum PoolState {
     InService,
     /// A node that `is_out` is NotReady or cordoned already.
     Queued {
@@ -146,7 +146,7 @@ pub enum Origin {
     Down,
 }
 
-impl Seat {
+impl PoolState {
     /// Whether it counts against `maxUnavailable`.
     pub fn is_out(self) -> bool {
         !matches!(self, Self::InService | Self::Queued { is_out: false, .. })
@@ -154,7 +154,7 @@ impl Seat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum RolloutState {
     Queued,
     /// It would have to wait for its jobs, so it queues apart.
     Busy,
@@ -173,16 +173,18 @@ pub enum Place {
     Done,
 }
 
-impl Standing {
+impl Usage {
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
     pub fn retain(&mut self, earlier: &Self) {
-        if let (Some((_, seat)), Some((_, Seat::Taken { since, origin }))) = (&mut self.seat, &earlier.seat) {
-            let origin = match *seat {
-                Seat::Finishing => Origin::InService,
-                Seat::Taken { origin: latest, .. } => latest.min(*origin),
+        if let (Some((_, pool_state)), Some((_, PoolState::Taken { since, origin }))) =
+            (&mut self.pool_state, &earlier.pool_state)
+        {
+            let origin = match *pool_state {
+                PoolState::Finishing => Origin::InService,
+                PoolState::Taken { origin: latest, .. } => latest.min(*origin),
                 _ => *origin,
             };
-            (*seat, self.purpose) = (Seat::Taken { since: *since, origin }, earlier.purpose);
+            (*pool_state, self.purpose) = (PoolState::Taken { since: *since, origin }, earlier.purpose);
             self.has_begun |= earlier.has_begun;
             self.yields_to = earlier.yields_to.map(|earlier| self.yields_to.unwrap_or(earlier));
         }
@@ -192,10 +194,10 @@ impl Standing {
             }
             node.taken_since = was.taken_since.or(node.taken_since);
         }
-        for (rollout, place) in &mut self.places {
-            match (earlier.places.get(rollout), *place) {
-                (_, Place::Unhealthy | Place::Working) => {}
-                (Some(kept @ (Place::Working | Place::Waiting)), _) => *place = *kept,
+        for (rollout, place) in &mut self.rollouts {
+            match (earlier.rollouts.get(rollout), *place) {
+                (_, RolloutState::Unhealthy | RolloutState::Working) => {}
+                (Some(kept @ (RolloutState::Working | RolloutState::Waiting)), _) => *place = *kept,
                 _ => {}
             }
         }
@@ -242,31 +244,33 @@ fn news(told: &mut BTreeSet<String>, found: BTreeSet<String>, grant: fn(bool) ->
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Ledger {
     pools: BTreeMap<String, Pool>,
-    campaigns: BTreeMap<String, Campaign>,
+    rollouts: BTreeMap<String, RolloutLedger>,
     peers: PeerIndex,
     overdrawn: BTreeSet<String>,
     displaced: BTreeSet<String>,
-    /// How many nodes want a survey.
-    pub surveyors: usize,
+    /// How many nodes want a pod index.
+    pub pod_index_users: usize,
 }
 
 impl Ledger {
     /// Returns the nodes whose [`peers`](Self::peers) may have changed.
-    pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) -> Vec<String> {
-        self.surveyors = self.surveyors + usize::from(new.wants_survey) - usize::from(old.wants_survey);
-        if let Some((policy, seat)) = &old.seat {
-            self.pools.entry(policy.clone()).or_default().set(node, old, *seat, false);
+    pub fn replace(&mut self, node: &str, old: &Usage, new: &Usage) -> Vec<String> {
+        self.pod_index_users =
+            self.pod_index_users + usize::from(new.wants_pod_index) - usize::from(old.wants_pod_index);
+        if let Some((policy, pool_state)) = &old.pool_state {
+            self.pools.entry(policy.clone()).or_default().set(node, old, *pool_state, false);
         }
-        if let Some((policy, seat)) = &new.seat {
-            self.pools.entry(policy.clone()).or_default().set(node, new, *seat, true);
+        if let Some((policy, pool_state)) = &new.pool_state {
+            self.pools.entry(policy.clone()).or_default().set(node, new, *pool_state, true);
         }
-        for rollout in old.places.keys().filter(|rollout| !new.places.contains_key(*rollout)) {
-            self.campaign(rollout).update(node, None);
+        for rollout in old.rollouts.keys().filter(|rollout| !new.rollouts.contains_key(*rollout)) {
+            self.rollout_ledger(rollout).update(node, None);
         }
-        for (rollout, place) in &new.places {
+        for (rollout, place) in &new.rollouts {
             let compartments = new.compartments.get(rollout).cloned().unwrap_or_default();
-            let (turn, is_unbudgeted) = (new.turn.clone(), new.unbudgeted.contains(rollout));
-            self.campaign(rollout).update(node, Some(Member { turn, place: *place, compartments, is_unbudgeted }));
+            let (sort_key, is_unbudgeted) = (new.sort_key.clone(), new.unbudgeted.contains(rollout));
+            self.rollout_ledger(rollout)
+                .update(node, Some(Member { sort_key, place: *place, compartments, is_unbudgeted }));
         }
         for (rollout, order) in &new.orders {
             self.count_admitted(rollout, order.saturating_add(1));
@@ -274,24 +278,24 @@ impl Ledger {
         self.peers.replace(node, old, new)
     }
 
-    pub fn peers(&self, node: &str, standing: &Standing) -> Peers {
-        self.peers.of(node, standing)
+    pub fn peers(&self, node: &str, usage: &Usage) -> Peers {
+        self.peers.of(node, usage)
     }
 
-    fn campaign(&mut self, rollout: &str) -> &mut Campaign {
-        self.campaigns.entry(rollout.to_owned()).or_default()
+    fn rollout_ledger(&mut self, rollout: &str) -> &mut RolloutLedger {
+        self.rollouts.entry(rollout.to_owned()).or_default()
     }
 
-    /// The caller must plan each granted node again, and file its new standing, before it asks for more.
+    /// The caller must plan each granted node again, and file its new usage, before it asks for more.
     pub fn admit(&mut self, config: &Config) -> Vec<(String, Grant)> {
         self.pools.retain(|_, pool| !pool.is_empty());
-        self.campaigns.retain(|name, _| config.rollouts.contains_key(name));
+        self.rollouts.retain(|name, _| config.rollouts.contains_key(name));
         let mut admissions = Admissions::default();
         for (name, pool) in &self.pools {
             pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), &mut admissions);
         }
         for (name, rollout) in &config.rollouts {
-            self.campaign(name).admit(rollout, &mut admissions);
+            self.rollout_ledger(name).admit(rollout, &mut admissions);
         }
         let Admissions { mut grants, overdrawn, displaced } = admissions;
         grants.extend(news(&mut self.overdrawn, overdrawn, Grant::Overdrawn));
@@ -300,8 +304,8 @@ impl Ledger {
     }
 
     /// Whether a node that is about to be taken for such work is more than its pool's budget allows.
-    pub fn is_over_budget(&self, standing: &Standing, urgency: Urgency, is_out: bool, config: &Config) -> bool {
-        let Some((name, _)) = &standing.seat else { return false };
+    pub fn is_over_budget(&self, usage: &Usage, urgency: Urgency, is_out: bool, config: &Config) -> bool {
+        let Some((name, _)) = &usage.pool_state else { return false };
         let policy = config.policies.get(name).unwrap_or(Policy::implicit());
         self.pools.get(name).is_some_and(|pool| pool.is_over(policy, urgency, is_out))
     }
@@ -318,40 +322,42 @@ impl Ledger {
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {
         let barriers = config.rollouts.iter().filter(|(_, rollout)| rollout.barrier && rollout.halted.is_none());
         barriers
-            .filter(|(name, _)| self.campaigns.get(*name).is_none_or(Campaign::is_done))
+            .filter(|(name, _)| self.rollouts.get(*name).is_none_or(RolloutLedger::is_done))
             .map(|(name, _)| name.clone())
             .collect()
     }
 
     pub fn count_admitted(&mut self, rollout: &str, at_least: u64) {
-        let campaign = self.campaign(rollout);
-        campaign.admitted = campaign.admitted.max(at_least);
+        let rollout_ledger = self.rollout_ledger(rollout);
+        rollout_ledger.admitted = rollout_ledger.admitted.max(at_least);
     }
 
     pub fn forget_admitted(&mut self, rollout: &str) {
-        self.campaign(rollout).admitted = 0;
+        self.rollout_ledger(rollout).admitted = 0;
     }
 
     pub fn reset_batches(&mut self, rollout: &str) {
-        self.campaign(rollout).reset();
+        self.rollout_ledger(rollout).reset();
     }
 
     pub fn merge_compartments(&mut self, rollout: &str) {
-        self.campaign(rollout).merge_compartments();
+        self.rollout_ledger(rollout).merge_compartments();
     }
 
     pub fn forget_lost_nodes(&mut self, rollout: &str) {
-        self.campaign(rollout).forget_lost_nodes();
+        self.rollout_ledger(rollout).forget_lost_nodes();
     }
 
     pub fn set_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>, restored: bool) {
-        batches.iter().for_each(|(compartment, state)| self.campaign(rollout).set_state(compartment, *state, restored));
+        batches
+            .iter()
+            .for_each(|(compartment, state)| self.rollout_ledger(rollout).set_state(compartment, *state, restored));
     }
 
     /// How many nodes the rollout has admitted so far, and how its compartments stand.
     pub fn progress(&self, rollout: &Rollout) -> (u64, Vec<CompartmentProgress>) {
-        let empty = Campaign::default();
-        let campaign = self.campaigns.get(rollout.name()).unwrap_or(&empty);
-        (campaign.admitted, campaign.progress(rollout))
+        let empty = RolloutLedger::default();
+        let rollout_ledger = self.rollouts.get(rollout.name()).unwrap_or(&empty);
+        (rollout_ledger.admitted, rollout_ledger.progress(rollout))
     }
 }

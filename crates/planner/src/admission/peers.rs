@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Standing;
+use super::Usage;
 
 /// What one node must know about the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -48,14 +48,14 @@ pub(super) struct PeerIndex {
     domains: BTreeMap<(String, Arc<str>), Domain>,
 }
 
-fn domain_of(standing: &Standing) -> Option<(String, Arc<str>)> {
-    let domain = standing.turn.domain.clone().filter(|_| standing.turn.whole)?;
-    Some((standing.seat.as_ref()?.0.clone(), domain))
+fn domain_of(usage: &Usage) -> Option<(String, Arc<str>)> {
+    let domain = usage.sort_key.domain.clone().filter(|_| usage.sort_key.whole)?;
+    Some((usage.pool_state.as_ref()?.0.clone(), domain))
 }
 
 impl PeerIndex {
     /// Returns the nodes whose [`Peers`] may have changed.
-    pub fn replace(&mut self, node: &str, old: &Standing, new: &Standing) -> Vec<String> {
+    pub fn replace(&mut self, node: &str, old: &Usage, new: &Usage) -> Vec<String> {
         let mut affected = Vec::new();
         if old.control_plane.is_some() || new.control_plane.is_some() {
             self.control_plane.remove(node);
@@ -89,8 +89,8 @@ impl PeerIndex {
         affected
     }
 
-    pub fn of(&self, node: &str, standing: &Standing) -> Peers {
-        let is_domain_busy = domain_of(standing).and_then(|key| self.domains.get(&key)).is_some_and(|it| it.busy > 0);
+    pub fn of(&self, node: &str, usage: &Usage) -> Peers {
+        let is_domain_busy = domain_of(usage).and_then(|key| self.domains.get(&key)).is_some_and(|it| it.busy > 0);
         let Some((_, own)) = self.control_plane.get(node) else { return Peers { is_domain_busy, ..Peers::default() } };
         let others = || self.control_plane.iter().filter(|(other, _)| *other != node);
         let ahead = |only_waits: bool| {

@@ -3,10 +3,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Admissions, Grant, Origin, Place, Priority, Seat, Standing, Turn, Urgency};
+use super::{Admissions, Grant, Origin, PoolState, Priority, RolloutState, SortKey, Urgency, Usage};
 use crate::Policy;
 
-type Entry = (Priority, Turn, String);
+type Entry = (Priority, SortKey, String);
 /// How many nodes of each domain are out for rollouts.
 type Touched = BTreeMap<Arc<str>, usize>;
 
@@ -111,40 +111,43 @@ impl Pool {
         self.members == 0
     }
 
-    /// Files a node's standing, or takes it out again.
-    pub fn set(&mut self, node: &str, standing: &Standing, seat: Seat, is_present: bool) {
-        let (is_planned, change) = (standing.purpose == Some(Urgency::Planned), if is_present { 1 } else { -1 });
+    /// Files a node's usage, or takes it out again.
+    pub fn set(&mut self, node: &str, usage: &Usage, pool_state: PoolState, is_present: bool) {
+        let (is_planned, change) = (usage.purpose == Some(Urgency::Planned), if is_present { 1 } else { -1 });
         let counters = [
             (&mut self.members, true),
-            (&mut self.gpu_members, standing.has_gpus),
-            (&mut self.unavailable, seat == Seat::Unavailable),
-            (&mut self.finishing, seat == Seat::Finishing),
-            (&mut self.out_anyway, matches!(seat, Seat::Taken { origin: Origin::Cordoned | Origin::Down, .. })),
-            (&mut self.repairing, standing.purpose == Some(Urgency::Repair)),
-            (&mut self.updating, is_planned && standing.places.values().any(|place| *place == Place::Working)),
+            (&mut self.gpu_members, usage.has_gpus),
+            (&mut self.unavailable, pool_state == PoolState::Unavailable),
+            (&mut self.finishing, pool_state == PoolState::Finishing),
+            (
+                &mut self.out_anyway,
+                matches!(pool_state, PoolState::Taken { origin: Origin::Cordoned | Origin::Down, .. }),
+            ),
+            (&mut self.repairing, usage.purpose == Some(Urgency::Repair)),
+            (&mut self.updating, is_planned && usage.rollouts.values().any(|place| *place == RolloutState::Working)),
         ];
         for (counter, _) in counters.into_iter().filter(|(_, applies)| *applies) {
             *counter = counter.saturating_add_signed(change);
         }
-        let domain = standing.turn.domain.clone().filter(|_| is_planned);
+        let domain = usage.sort_key.domain.clone().filter(|_| is_planned);
         domain.iter().for_each(|domain| count_domain(&mut self.touched, domain, change));
 
-        match seat {
-            Seat::InService | Seat::Unavailable | Seat::Finishing => {}
-            Seat::Queued { priority, is_out } => {
+        match pool_state {
+            PoolState::InService | PoolState::Unavailable | PoolState::Finishing => {}
+            PoolState::Queued { priority, is_out } => {
                 let queue = if is_out { &mut self.out_queue } else { &mut self.queue };
-                toggle(queue, (priority, standing.turn.clone(), node.to_owned()), is_present);
+                toggle(queue, (priority, usage.sort_key.clone(), node.to_owned()), is_present);
             }
-            Seat::Taken { since, origin } => {
-                let (only_waits, is_untouched) = (standing.yields_to.is_some(), !standing.has_begun);
-                let is_inherited = standing.is_inherited;
+            PoolState::Taken { since, origin } => {
+                let (only_waits, is_untouched) = (usage.yields_to.is_some(), !usage.has_begun);
+                let is_inherited = usage.is_inherited;
                 let slots = if origin == Origin::Down { &mut self.taken_down } else { &mut self.taken };
                 toggle(
                     slots,
                     Slot { only_waits, is_untouched, is_inherited, since, node: node.to_owned() },
                     is_present,
                 );
-                if let Some(urgency) = standing.yields_to {
+                if let Some(urgency) = usage.yields_to {
                     let (node, priority) = (node.to_owned(), Priority { urgency, waits: true });
                     toggle(&mut self.waiters, Waiter { since, node, priority, origin, domain }, is_present);
                 }
@@ -239,8 +242,8 @@ impl Pool {
         mut yielding: Vec<&'p Waiter>,
         busy: &Touched,
     ) -> (Vec<&'p Entry>, Vec<&'p Waiter>) {
-        let Some((_, turn, _)) = unit.first() else { return Default::default() };
-        let is_touched = turn.domain.as_ref().is_none_or(|domain| self.touched.contains_key(domain));
+        let Some((_, sort_key, _)) = unit.first() else { return Default::default() };
+        let is_touched = sort_key.domain.as_ref().is_none_or(|domain| self.touched.contains_key(domain));
         if !is_touched && !may_touch_more(policy, &self.touched) {
             let domain = yielding.iter().flat_map(|it| &it.domain).find(|it| !busy.contains_key(*it)).cloned();
             yielding.retain(|waiter| waiter.domain == domain);
@@ -254,7 +257,7 @@ impl Pool {
 
     /// The nodes that a rollout may take next: one node, or a group's or a domain's. `most` is the most room there can be.
     fn next_unit<'p>(&self, candidates: impl Iterator<Item = &'p Entry>, room: usize, most: usize) -> Vec<&'p Entry> {
-        let mut units = units(candidates.take_while(|_| room > 0), Turn::goes_with);
+        let mut units = units(candidates.take_while(|_| room > 0), SortKey::goes_with);
         let Some(mut first) = units.next() else { return Vec::new() };
         if first.len() > room && first.len() <= most {
             // Room is coming. Letting smaller units by would keep it from ever being enough.
@@ -274,9 +277,10 @@ impl Pool {
         room: usize,
         limit: usize,
     ) -> Vec<&'p Entry> {
-        let mut unit = units(candidates.take_while(|_| room > 0), Turn::waits_with).next().unwrap_or_default();
-        let is_begun =
-            |(_, turn, _): &&Entry| turn.whole && turn.domain.as_ref().is_some_and(|it| self.touched.contains_key(it));
+        let mut unit = units(candidates.take_while(|_| room > 0), SortKey::waits_with).next().unwrap_or_default();
+        let is_begun = |(_, sort_key, _): &&Entry| {
+            sort_key.whole && sort_key.domain.as_ref().is_some_and(|it| self.touched.contains_key(it))
+        };
         let fits =
             unit.iter().any(is_begun) || unit.len() <= room && self.waiters.len() + unit.len() <= limit.div_ceil(2);
         unit.truncate(if fits || self.waiters.is_empty() { room } else { 0 });
@@ -290,12 +294,12 @@ fn may_touch_more(policy: &Policy, touched: &Touched) -> bool {
 
 fn units<'p>(
     entries: impl Iterator<Item = &'p Entry>,
-    go_together: fn(&Turn, &Turn) -> bool,
+    go_together: fn(&SortKey, &SortKey) -> bool,
 ) -> impl Iterator<Item = Vec<&'p Entry>> {
     let mut entries = entries.peekable();
     std::iter::from_fn(move || {
         let first = entries.next()?;
-        let mates = std::iter::from_fn(|| entries.next_if(|(_, turn, _)| go_together(turn, &first.1)));
+        let mates = std::iter::from_fn(|| entries.next_if(|(_, sort_key, _)| go_together(sort_key, &first.1)));
         Some(std::iter::once(first).chain(mates).collect())
     })
 }
@@ -309,16 +313,22 @@ fn candidates<'p>(
     touched: &Touched,
 ) -> impl Iterator<Item = &'p Entry> {
     let in_touched = touched.keys().flat_map(move |domain| {
-        let first =
-            Turn { is_in_service: true, domain: Some(Arc::clone(domain)), created: Timestamp::MIN, ..Turn::default() };
+        let first = SortKey {
+            is_in_service: true,
+            domain: Some(Arc::clone(domain)),
+            created: Timestamp::MIN,
+            ..SortKey::default()
+        };
         let from = queue.range((priority, first, String::new())..);
-        from.take_while(move |(own, turn, _)| {
-            *own == priority && !turn.hosts_operator && turn.domain.as_ref() == Some(domain)
+        from.take_while(move |(own, sort_key, _)| {
+            *own == priority && !sort_key.hosts_operator && sort_key.domain.as_ref() == Some(domain)
         })
     });
     let may_touch_more = may_touch_more(policy, touched);
-    let is_left = |(_, turn, _): &&Entry| {
-        turn.hosts_operator || !turn.is_in_service || turn.domain.as_ref().is_none_or(|it| !touched.contains_key(it))
+    let is_left = |(_, sort_key, _): &&Entry| {
+        sort_key.hosts_operator
+            || !sort_key.is_in_service
+            || sort_key.domain.as_ref().is_none_or(|it| !touched.contains_key(it))
     };
     in_touched.chain(queue.iter().take_while(move |it| may_touch_more && it.0 == priority).filter(is_left))
 }

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::claim::{Claim, Kind, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
-use crate::{ClaimId, External, Reason, Taint, Trigger, UNVALIDATED_TAINT, Urgency, Vetting};
+use crate::{ClaimId, External, NewNodeValidation, Reason, Taint, Trigger, UNVALIDATED_TAINT, Urgency};
 
 /// An older node without the taint may have jobs already.
 const NEW: SignedDuration = SignedDuration::from_mins(10);
@@ -20,21 +20,23 @@ fn is_unvalidated(view: &View) -> bool {
     let (tests, record, claim) =
         (view.rules().validation.tests_after(Trigger::NewNode), view.record(), ClaimId::NewNode);
     let is_tainted = view.node.state.has_taint(&Taint::no_schedule(UNVALIDATED_TAINT));
-    match record.vetting {
+    match record.new_node_validation {
         None => !tests.is_empty() && (is_tainted || view.now.duration_since(view.node.created) < NEW),
-        Some(Vetting::Pending) => !record.is_proven(&claim, &tests) && (is_tainted || record.keeps_out(&claim)),
-        Some(Vetting::Done) => false,
+        Some(NewNodeValidation::Pending) => {
+            !record.is_proven(&claim, &tests) && (is_tainted || record.keeps_out(&claim))
+        }
+        Some(NewNodeValidation::Done) => false,
     }
 }
 
 fn finish(view: &mut View) {
-    view.state.record.vetting = Some(Vetting::Done);
+    view.state.record.new_node_validation = Some(NewNodeValidation::Done);
     view.state.set_taint(Taint::no_schedule(UNVALIDATED_TAINT), false);
 }
 
 impl Kind for NewNodes {
     fn observe(&self, view: &mut View) {
-        if view.record().vetting == Some(Vetting::Pending) && !is_unvalidated(view) {
+        if view.record().new_node_validation == Some(NewNodeValidation::Pending) && !is_unvalidated(view) {
             finish(view);
         }
     }

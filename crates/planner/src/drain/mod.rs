@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::obstacle::{Blocker, Obstacle};
 pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
 pub use self::rollout::RolloutDrain;
-use crate::{Arrival, DrainWish, Gpus, Node, PROTECT, Policy, Tenancy, Urgency, Workload, after};
+use crate::{Arrival, DrainOverride, Gpus, Node, Occupancy, PROTECT, Policy, Urgency, Workload, after};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -32,7 +32,7 @@ pub(crate) enum Verdict {
 }
 
 /// The circumstances of a drain.
-pub(crate) struct Occasion<'a> {
+pub(crate) struct DrainContext<'a> {
     pub node: &'a Node,
     pub arrivals: &'a BTreeMap<String, Arrival>,
     pub began: Timestamp,
@@ -57,7 +57,7 @@ pub(crate) enum Rules<'a> {
     Rollout(&'a RolloutDrain),
     /// The policy's `faults.drain`, unless a monitor or a person wishes otherwise.
     Policy {
-        wish: DrainWish,
+        spec: DrainOverride,
         /// The GPUs that the work concerns, if the others' pods may stay.
         only_gpus: Option<&'a BTreeSet<String>>,
         /// The fault that a custom drain is told of.
@@ -66,25 +66,25 @@ pub(crate) enum Rules<'a> {
 }
 
 impl<'a> Drain<'a> {
-    pub fn verdict(&self, pod: &Workload, occasion: &Occasion) -> Verdict {
+    pub fn verdict(&self, pod: &Workload, context: &DrainContext) -> Verdict {
         if !self.concerns(pod) {
             return Verdict::Stays;
         }
         let by_rules = match self.rules {
             Rules::Rollout(drain) => drain.verdict(pod),
             Rules::Policy { .. } if pod.id.namespace == self.own_namespace => Verdict::Stays,
-            Rules::Policy { wish, only_gpus, .. } => self.pool.drain.verdict(pod, wish, only_gpus.is_none(), occasion),
+            Rules::Policy { spec, only_gpus, .. } => self.pool.drain.verdict(pod, spec, only_gpus.is_none(), context),
         };
-        let verdict = match self.protection(pod, &by_rules, occasion) {
+        let verdict = match self.protection(pod, &by_rules, context) {
             Some(wait) => wait,
-            None if by_rules.ends_in_removal() && occasion.has_returned(pod) => {
+            None if by_rules.ends_in_removal() && context.has_returned(pod) => {
                 let has_nothing_to_lose = pod.job.is_none() && pod.gpus == Gpus::None && pod.protection.is_none();
                 if has_nothing_to_lose { Verdict::KeepsReturning } else { wait(Obstacle::KeepsReturning) }
             }
             None => by_rules,
         };
-        match self.written_off_at(pod, occasion.node) {
-            Some(time) if occasion.now >= time => Verdict::Stays,
+        match self.written_off_at(pod, context.node) {
+            Some(time) if context.now >= time => Verdict::Stays,
             time => verdict.at_most_until(time),
         }
     }
@@ -92,7 +92,7 @@ impl<'a> Drain<'a> {
     /// A pod whose GPUs are not known is taken to hold the ones at fault.
     fn concerns(&self, pod: &Workload) -> bool {
         match (self.rules, &pod.gpus) {
-            (Rules::Policy { wish: DrainWish::Skip, .. }, _) => false,
+            (Rules::Policy { spec: DrainOverride::Skip, .. }, _) => false,
             (Rules::Policy { only_gpus: Some(_), .. }, Gpus::None) => false,
             (Rules::Policy { only_gpus: Some(gpus), .. }, Gpus::Held(held)) => !gpus.is_disjoint(held),
             _ => true,
@@ -100,8 +100,8 @@ impl<'a> Drain<'a> {
     }
 
     /// The wait for a pod that the work must not end. Once somebody has deleted it, that lasts for its grace period.
-    fn protection(&self, pod: &Workload, by_rules: &Verdict, occasion: &Occasion) -> Option<Verdict> {
-        let lasts = |until: Option<Timestamp>| until.is_none_or(|until| occasion.now < until);
+    fn protection(&self, pod: &Workload, by_rules: &Verdict, context: &DrainContext) -> Option<Verdict> {
+        let lasts = |until: Option<Timestamp>| until.is_none_or(|until| context.now < until);
         if self.urgency == Urgency::Repair || !lasts(pod.gone_by) {
             return None;
         }
@@ -119,8 +119,8 @@ impl<'a> Drain<'a> {
                 (Obstacle::NonInterrupt, None)
             }
             (_, Some(mark)) => (Obstacle::Protected(mark.key), mark.until),
-            (Rules::Rollout(_), None) if is_job() && lasts(occasion.job_deadline) => {
-                (Obstacle::Job { name: pod.job.clone(), until: occasion.job_deadline }, occasion.job_deadline)
+            (Rules::Rollout(_), None) if is_job() && lasts(context.job_deadline) => {
+                (Obstacle::Job { name: pod.job.clone(), until: context.job_deadline }, context.job_deadline)
             }
             _ => return None,
         };
@@ -150,30 +150,35 @@ impl<'a> Drain<'a> {
         }
     }
 
-    /// Whether the survey says that this drain would have to wait for pods to end by themselves.
-    pub fn would_wait(&self, tenancy: &Tenancy) -> bool {
-        let is_selected = |selector| tenancy.selected.contains(selector);
+    /// Whether the pod index says that this drain would have to wait for pods to end by themselves.
+    pub fn would_wait(&self, occupancy: &Occupancy) -> bool {
+        let is_selected = |selector| occupancy.selected.contains(selector);
         let by_rules = match self.rules {
             Rules::Rollout(drain) => {
-                let has_jobs = !tenancy.jobs.is_empty() || self.pool.drain.protecting_selectors().any(is_selected);
+                let has_jobs = !occupancy.jobs.is_empty() || self.pool.drain.protecting_selectors().any(is_selected);
                 drain.protected.iter().any(is_selected)
                     || has_jobs && self.job_deadline().is_none_or(|deadline| deadline.is_positive())
             }
-            Rules::Policy { wish, .. } => {
-                tenancy.is_busy && wish == DrainWish::ByPolicy && self.pool.drain.mode == DrainMode::AllowCompletion
+            Rules::Policy { spec, .. } => {
+                occupancy.is_busy
+                    && spec == DrainOverride::ByPolicy
+                    && self.pool.drain.mode == DrainMode::AllowCompletion
             }
         };
-        by_rules || tenancy.protections.iter().any(|key| self.pool.jobs.honours(key))
+        by_rules || occupancy.protections.iter().any(|key| self.pool.jobs.honours(key))
     }
 
     /// The other controller that removes this node's pods, if one does.
     pub fn custom(&self, node: &Node) -> Option<&'a CustomDrain> {
-        let is_skipped = matches!(self.rules, Rules::Policy { wish: DrainWish::Skip, .. });
+        let is_skipped = matches!(self.rules, Rules::Policy { spec: DrainOverride::Skip, .. });
         self.pool.drain.custom.as_ref().filter(|custom| !is_skipped && custom.nodes.matches(&node.labels))
     }
 
     pub fn is_of_whole_node(&self) -> bool {
-        !matches!(self.rules, Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { wish: DrainWish::Skip, .. })
+        !matches!(
+            self.rules,
+            Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { spec: DrainOverride::Skip, .. }
+        )
     }
 
     pub fn timeout(&self) -> Option<SignedDuration> {
@@ -191,7 +196,7 @@ impl<'a> Drain<'a> {
     }
 }
 
-impl Occasion<'_> {
+impl DrainContext<'_> {
     /// Whether the pod replaces one that had itself come in spite of the cordon, and was removed.
     fn has_returned(&self, pod: &Workload) -> bool {
         pod.gone_by.is_none() && self.arrivals.get(&pod.lineage()).is_some_and(|it| pod.created > it.created)

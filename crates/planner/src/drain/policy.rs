@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::SignedDuration;
 use regex::Regex;
 
-use super::{LEAST_GRACE, Obstacle, Occasion, Verdict, wait};
-use crate::{DrainWish, Gpus, PodSelector, Resource, Selector, Workload, after};
+use super::{DrainContext, LEAST_GRACE, Obstacle, Verdict, wait};
+use crate::{DrainOverride, Gpus, PodSelector, Resource, Selector, Workload, after};
 
 /// What NVSentinel leaves alone by default, with NodeWright's newer namespace.
 static SYSTEM_NAMESPACES: LazyLock<Namespaces> = LazyLock::new(|| {
@@ -96,12 +96,12 @@ impl Default for FaultDrain {
 
 impl FaultDrain {
     /// Whether it could do more than wait.
-    pub fn may_remove(&self, wish: DrainWish) -> bool {
+    pub fn may_remove(&self, spec: DrainOverride) -> bool {
         let mut modes = self.rules.iter().map(|rule| rule.mode).chain([self.mode]);
-        match wish {
-            DrainWish::Skip => false,
-            DrainWish::Immediate => true,
-            DrainWish::ByPolicy => {
+        match spec {
+            DrainOverride::Skip => false,
+            DrainOverride::Immediate => true,
+            DrainOverride::ByPolicy => {
                 self.custom.is_some()
                     || modes.any(|mode| matches!(mode, DrainMode::Immediate | DrainMode::DeleteAfter(_)))
             }
@@ -120,11 +120,11 @@ impl FaultDrain {
         self.rules.iter().filter(|rule| rule.is_protection()).map(|rule| &rule.pods)
     }
 
-    fn mode_for(&self, pod: &Workload, wish: DrainWish) -> DrainMode {
-        let mode = match (self.rule_for(pod).map_or(self.mode, |rule| rule.mode), wish) {
-            (DrainMode::Ignore, _) | (_, DrainWish::Skip) => DrainMode::Ignore,
-            (_, DrainWish::Immediate) => DrainMode::Immediate,
-            (mode, DrainWish::ByPolicy) => mode,
+    fn mode_for(&self, pod: &Workload, spec: DrainOverride) -> DrainMode {
+        let mode = match (self.rule_for(pod).map_or(self.mode, |rule| rule.mode), spec) {
+            (DrainMode::Ignore, _) | (_, DrainOverride::Skip) => DrainMode::Ignore,
+            (_, DrainOverride::Immediate) => DrainMode::Immediate,
+            (mode, DrainOverride::ByPolicy) => mode,
         };
         // A daemon is never removed. One that runs jobs, as Slurm's does, can still be waited for.
         let stays = pod.is_daemon() && (pod.job.is_none() || mode != DrainMode::AllowCompletion)
@@ -133,13 +133,19 @@ impl FaultDrain {
         if stays { DrainMode::Ignore } else { mode }
     }
 
-    pub(super) fn verdict(&self, pod: &Workload, wish: DrainWish, is_full: bool, occasion: &Occasion) -> Verdict {
+    pub(super) fn verdict(
+        &self,
+        pod: &Workload,
+        spec: DrainOverride,
+        is_full: bool,
+        context: &DrainContext,
+    ) -> Verdict {
         let wait_until = |obstacle, until, afterwards| {
-            if occasion.now < until { Verdict::Wait { obstacle, until: Some(until) } } else { afterwards }
+            if context.now < until { Verdict::Wait { obstacle, until: Some(until) } } else { afterwards }
         };
         let terminating =
             |gone_by, overstayed| wait_until(Obstacle::Terminating, after(gone_by, self.grace), overstayed);
-        match (self.mode_for(pod, wish), pod.gone_by) {
+        match (self.mode_for(pod, spec), pod.gone_by) {
             (DrainMode::Ignore, _) => Verdict::Stays,
             // A process that hangs on a dead GPU never exits, and a reboot is what ends it. A reset needs it gone.
             (DrainMode::AllowCompletion, Some(gone_by)) if is_full => terminating(gone_by, Verdict::Stays),
@@ -150,7 +156,7 @@ impl FaultDrain {
             (DrainMode::AllowCompletion, None) => wait(Obstacle::Running),
             (DrainMode::Immediate, None) => Verdict::Remove { evict: true, grace: Some(self.grace.max(LEAST_GRACE)) },
             (DrainMode::DeleteAfter(timeout), None) => {
-                let deadline = after(occasion.began, timeout);
+                let deadline = after(context.began, timeout);
                 let delete = Verdict::Remove { evict: false, grace: Some(LEAST_GRACE) };
                 wait_until(Obstacle::RunningUntil(deadline), deadline, delete)
             }

@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Ask, Breaker, ClaimId, Delegate, Fault, Health, LabelSet, Node, Offence, OpenIncident, PastRepair, PodId,
-    PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, Tenancy, WorkPod, Workload,
+    Answer, Breaker, ClaimId, Delegate, Fault, Health, LabelSet, Node, Occupancy, Offence, OpenIncident, PastRepair,
+    PodId, PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, UserRequest, WorkPod,
+    Workload,
 };
 use crate::Grants;
 
@@ -28,9 +29,9 @@ pub struct Facts {
     pub requests: BTreeMap<RequestId, Request>,
     /// The machine's other incidents.
     pub offences: Vec<Offence>,
-    pub asks: BTreeMap<ClaimId, Ask>,
-    /// Known only while [`Config::has_survey`].
-    pub tenancy: Tenancy,
+    pub user_requests: BTreeMap<ClaimId, UserRequest>,
+    /// Known only while [`Config::has_pod_index`].
+    pub occupancy: Occupancy,
     /// The record's delegated resources, as each comes to be watched.
     pub delegates: BTreeMap<String, Delegate>,
     /// By the name of a run, or the id of an attempt or a drain.
@@ -46,11 +47,11 @@ pub struct Config {
     /// By policy.
     pub breakers: BTreeMap<String, Breaker>,
     /// A part of NVSentinel that is running, and acts on faults or requests.
-    pub rival_repairer: Option<String>,
+    pub nvsentinel: Option<String>,
     /// The barrier rollouts that are complete on all their nodes.
     pub passed_barriers: BTreeSet<String>,
-    /// Every node's [`Facts::tenancy`] is known.
-    pub has_survey: bool,
+    /// Every node's [`Facts::occupancy`] is known.
+    pub has_pod_index: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -134,7 +135,7 @@ impl Facts {
         shrink(&mut self.work_pods);
         shrink(&mut self.incidents);
         shrink(&mut self.requests);
-        shrink(&mut self.asks);
+        shrink(&mut self.user_requests);
         shrink(&mut self.delegates);
         shrink(&mut self.answers);
     }

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AppliedTaint, Attempt, Taint, is_default};
+use super::{AppliedTaint, AttemptSummary, Taint, is_default};
 use crate::Phase;
 
 /// With either of these set to `false`, a node is left alone whatever the rules say.
@@ -23,7 +23,7 @@ pub struct Health {
     /// The checks whose monitor cannot see, each with the cause.
     pub blind: BTreeMap<String, String>,
     /// For each of [`Monitor::ALL`], in the node's present boot.
-    pub sights: [Sight; 3],
+    pub visibilities: [Visibility; 3],
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
 }
@@ -38,7 +38,7 @@ pub enum Monitor {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Sight {
+pub enum Visibility {
     /// It is blind, finds nothing to watch, or has not been heard from.
     #[default]
     Lost,
@@ -48,7 +48,7 @@ pub enum Sight {
     Off,
 }
 
-impl Sight {
+impl Visibility {
     pub fn could_see(self) -> bool {
         matches!(self, Self::Watching | Self::Paused)
     }
@@ -90,14 +90,14 @@ pub struct Fault {
     pub action: String,
     /// The UUID of the GPU that it is about.
     pub gpu: Option<String>,
-    pub drain: DrainWish,
+    pub drain: DrainOverride,
     /// `None` if no rule matches.
     pub quarantine: Option<Quarantine>,
 }
 
 /// How a monitor wants the node drained. Where faults differ, the later variant wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum DrainWish {
+pub enum DrainOverride {
     Skip,
     #[default]
     ByPolicy,
@@ -194,17 +194,17 @@ pub struct OpenIncident {
     pub phase: Phase,
     pub message: String,
     pub faults: Vec<String>,
-    pub deeds: Deeds,
+    pub actions: Actions,
 }
 
 /// What has been done to a node for an incident. Times are whole seconds, as Kubernetes keeps them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Deeds {
+pub struct Actions {
     pub quarantined: Option<Timestamp>,
     /// The quarantine was forced or adopted, so the breaker does not count it.
     pub exempt: bool,
     pub drained: Option<Timestamp>,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<AttemptSummary>,
 }
 
 /// What any `Incident`, open or closed, means for later ones.
@@ -247,7 +247,7 @@ pub struct PastRepair {
     pub is_wiped: bool,
 }
 
-impl DrainWish {
+impl DrainOverride {
     /// The strongest that any of `faults` has.
     pub(crate) fn of(faults: &[Fault]) -> Self {
         faults.iter().map(|fault| fault.drain).max().unwrap_or_default()

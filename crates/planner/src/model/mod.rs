@@ -1,16 +1,14 @@
 //! The small types that the planner reads and writes. `haulout-k8s` converts Kubernetes objects to and from them.
 
-mod ask;
 mod deployment;
-mod episode;
 mod facts;
 mod fault;
+mod incident;
 mod node;
 mod package;
 mod pairs;
 mod pod;
 mod policy;
-mod proof;
 mod record;
 mod repair;
 mod request;
@@ -19,20 +17,20 @@ mod selector;
 mod sharing;
 mod taint;
 mod time;
+mod user_request;
+mod validation;
 mod window;
 
-pub use ask::*;
 pub use deployment::*;
-pub use episode::*;
 pub use facts::*;
 pub use fault::*;
 pub use haulout_health::{Shareable, Shared};
+pub use incident::*;
 pub use node::*;
 pub use package::*;
 pub use pairs::Pairs;
 pub use pod::*;
 pub use policy::*;
-pub use proof::*;
 pub use record::*;
 pub use repair::*;
 pub use request::*;
@@ -41,6 +39,8 @@ pub use selector::*;
 pub use sharing::*;
 pub use taint::*;
 pub use time::*;
+pub use user_request::*;
+pub use validation::*;
 pub use window::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

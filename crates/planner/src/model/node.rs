@@ -67,8 +67,8 @@ pub struct NodeState {
     pub resume: bool,
     /// The same request for these rollouts alone.
     pub resumed_rollouts: BTreeSet<String>,
-    /// The [`SHIELDS`](super::SHIELDS) that the node has, whoever set them.
-    pub shields: BTreeSet<String>,
+    /// The [`SCALE_DOWN_ANNOTATIONS`](super::SHIELDS) that the node has, whoever set them.
+    pub scale_down_annotations: BTreeSet<String>,
     /// Rollouts for which NodeWright cordoned the node. The planner turns them into holds.
     pub inherited_cordons: BTreeSet<String>,
     /// The prefix under which the node is marked as having been given the runtime-required taint.

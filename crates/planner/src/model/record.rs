@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigDigests, DelegatedDrain, Delegation, Episode, Interrupt, Monitor, PackageId, Proof, RequestId, RequestKind,
-    Reset, Shared, Stage, Taint, Test, Update, Vetting, is_default,
+    ConfigDigests, DelegatedDrain, Delegation, IncidentRecord, Interrupt, Monitor, NewNodeValidation, PackageId,
+    RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, Update, ValidationState, is_default,
 };
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
@@ -30,8 +30,8 @@ pub struct Record {
     /// Claims that a person cancelled, each with the revision that its source had then.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cancelled: BTreeMap<ClaimId, String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub episode: Option<Episode>,
+    #[serde(rename = "episode", skip_serializing_if = "Option::is_none")]
+    pub incident: Option<IncidentRecord>,
     /// By the id in the resource's label.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub delegated: BTreeMap<String, Delegation>,
@@ -55,10 +55,10 @@ pub struct Record {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub watched: BTreeSet<Monitor>,
     /// The annotations against scale-down that we set.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub shields: BTreeSet<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub vetting: Option<Vetting>,
+    #[serde(rename = "shields", skip_serializing_if = "BTreeSet::is_empty")]
+    pub scale_down_annotations: BTreeSet<String>,
+    #[serde(rename = "vetting", skip_serializing_if = "Option::is_none")]
+    pub new_node_validation: Option<NewNodeValidation>,
     /// By rollout. Kept only under a policy. Boxed, because every node has a few and a map makes room for eleven.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub updates: BTreeMap<String, Box<Update>>,
@@ -151,8 +151,8 @@ pub struct Hold {
     /// Another claim is rebooting the node out of this boot, and that will serve for this one's interrupt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rides: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub proof: Proof,
+    #[serde(rename = "proof", default, skip_serializing_if = "is_default")]
+    pub validation: ValidationState,
 }
 
 /// One pod's worth of work, or one signal. It is stored before the pod is created or the signal is sent.
@@ -310,7 +310,7 @@ impl Record {
         self.drained
             || self.delegated_drain.is_some()
             || self.holds.values().any(|hold| hold.draining_since.is_some())
-            || self.episode.as_ref().is_some_and(|episode| episode.drained.is_some())
+            || self.incident.as_ref().is_some_and(|incident| incident.drained.is_some())
     }
 
     pub fn has_admitted(&self, claim: &ClaimId) -> bool {
@@ -319,11 +319,11 @@ impl Record {
 
     /// Whether the node has passed all of `tests` for `claim`.
     pub fn is_proven(&self, claim: &ClaimId, tests: &[&Test]) -> bool {
-        tests.iter().all(|test| self.holds.get(claim).is_some_and(|hold| hold.proof.passed.contains(&test.name)))
+        tests.iter().all(|test| self.holds.get(claim).is_some_and(|hold| hold.validation.passed.contains(&test.name)))
     }
 
-    pub(crate) fn forget_proof(&mut self, claim: &ClaimId) {
-        self.holds.entry(claim.clone()).and_modify(|hold| hold.proof = Proof::default());
+    pub(crate) fn forget_validation(&mut self, claim: &ClaimId) {
+        self.holds.entry(claim.clone()).and_modify(|hold| hold.validation = ValidationState::default());
     }
 
     pub fn keeps_out(&self, claim: &ClaimId) -> bool {

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimId, ResetStage, Setback};
+use super::{ClaimId, FailureKind, ResetStage};
 
 /// Mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,7 +52,7 @@ pub enum RequestProgress {
     Resetting(ResetStage, Option<String>),
     Succeeded,
     TimedOut,
-    Failed(Setback, String),
+    Failed(FailureKind, String),
 }
 
 /// A kind of another controller's, and how it says that it has finished.

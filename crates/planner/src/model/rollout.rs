@@ -48,7 +48,7 @@ pub struct Rollout {
     pub drain: RolloutDrain,
     /// In name order.
     pub packages: Vec<Package>,
-    /// The faults that it mends, so that it goes ahead of their repair.
+    /// The faults that it fixes, so that it goes ahead of their repair.
     pub cures: Vec<FaultPattern>,
     /// What it may cause, beyond the policy's symptoms.
     pub expects: Vec<FaultPattern>,

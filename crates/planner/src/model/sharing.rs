@@ -8,7 +8,8 @@ use jiff::SignedDuration;
 use super::{PROTECT, PodSelector};
 
 /// The annotations that keep cluster-autoscaler and Karpenter from removing a node.
-pub const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub const SCALE_DOWN_ANNOTATIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology {
@@ -41,7 +42,7 @@ impl JobRules {
 
 /// What runs on a node, as far as the order of work is concerned. It may be stale, so no drain relies on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tenancy {
+pub struct Occupancy {
     pub is_busy: bool,
     /// The job or serving group that it shares with other nodes.
     pub group: Option<Arc<str>>,

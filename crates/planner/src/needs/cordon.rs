@@ -35,7 +35,7 @@ impl Builder<'_> {
     /// Cordons the node, whatever the budget says.
     pub fn place_cordon(&mut self) -> &mut Hold {
         let node = self.view.node;
-        let was_down = !node.ready && !self.has_work_to_shield();
+        let was_down = !node.ready && !self.has_work_to_protect();
         // The driver manager lifts its cordon once and never tries again, so if that is refused, we must.
         let ours = !node.state.unschedulable || node.has_driver_managers_cordon;
         self.needs.cordon.get_or_insert(Cordon { ours, since: self.view.now, was_down });
@@ -52,15 +52,15 @@ impl Builder<'_> {
         }
         self.needs.demand.is_planned = true;
         if urgency == Urgency::Planned {
-            self.await_survey()?;
+            self.await_pod_index()?;
         }
         if view.facts.grants.outage.is_some() {
             return Ok(());
         }
         let (demand, policy) = (&mut self.needs.demand, view.rules());
         demand.queued = demand.queued.into_iter().chain([priority]).min();
-        demand.wants_survey |= matches!(self.claim, ClaimId::Request(_) | ClaimId::Validation(_));
-        let turn = Some(view.turn()).filter(|_| urgency == Urgency::Planned).unwrap_or_default();
+        demand.wants_pod_index |= matches!(self.claim, ClaimId::Request(_) | ClaimId::Validation(_));
+        let turn = Some(view.sort_key()).filter(|_| urgency == Urgency::Planned).unwrap_or_default();
         let domain = policy.topology.as_ref().zip(turn.domain).map(|(it, name)| format!("{}={name}", it.key));
         let job = turn.group.as_deref().map(str::to_owned);
         let has_reserve = urgency != Urgency::Repair && policy.reserve.is_some();
@@ -74,15 +74,15 @@ impl Builder<'_> {
     fn has_slot(&self) -> bool {
         let (view, stored) = (self.view, &self.view.node.state);
         let is_taken = view.slot_since(&stored.record).is_some() && !view.is_released();
-        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || self.has_work_to_shield()
+        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || self.has_work_to_protect()
     }
 
     /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.
-    pub fn await_survey(&mut self) -> Result<(), Reason> {
+    pub fn await_pod_index(&mut self) -> Result<(), Reason> {
         let view = self.view;
         let has_slot = view.node.state.record.slot_since().is_some() || view.facts.grants.outage.is_some();
         let is_needed = !has_slot && !view.awaits_runtime();
-        self.needs.demand.wants_survey |= is_needed;
-        if is_needed && !view.facts.config.has_survey { Err(Queued::Surveying.into()) } else { Ok(()) }
+        self.needs.demand.wants_pod_index |= is_needed;
+        if is_needed && !view.facts.config.has_pod_index { Err(Queued::ListingPods.into()) } else { Ok(()) }
     }
 }

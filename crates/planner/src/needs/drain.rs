@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::builder::Builder;
-use crate::drain::{Drain, Occasion, Rules, Verdict};
+use crate::drain::{Drain, DrainContext, Rules, Verdict};
 use crate::{
-    Arrival, Blocker, Cordon, DrainWish, Effect, Fault, Obstacle, Person, PodId, Priority, Queued, Reason, Urgency,
+    Arrival, Blocker, Cordon, DrainOverride, Effect, Fault, Obstacle, Person, PodId, Priority, Queued, Reason, Urgency,
     Working, Workload, after, whole_seconds,
 };
 
@@ -61,18 +61,18 @@ impl<'a> Builder<'a> {
     where
         'a: 'r,
     {
-        let (wish, fault) = (DrainWish::of(faults), faults.first().map(|fault| fault.id.as_str()));
+        let (spec, fault) = (DrainOverride::of(faults), faults.first().map(|fault| fault.id.as_str()));
         // Announced maintenance is planned work, though it comes as a fault.
         let urgency = if faults.iter().all(|fault| fault.is_planned) { Urgency::Requested } else { Urgency::Repair };
-        let whole = self.drain_by(Rules::Policy { wish, only_gpus: None, fault }, urgency);
+        let whole = self.drain_by(Rules::Policy { spec, only_gpus: None, fault }, urgency);
         // A custom drain may serve a later reboot too, so it is always of the whole node.
         let only_gpus = gpus.filter(|_| whole.pool.drain.partial && whole.custom(self.view.node).is_none());
-        Drain { rules: Rules::Policy { wish, only_gpus, fault }, ..whole }
+        Drain { rules: Rules::Policy { spec, only_gpus, fault }, ..whole }
     }
 
-    /// Where the claim queues for the node, by what the survey says that its drain would find.
+    /// Where the claim queues for the node, by what the pod index says that its drain would find.
     pub fn priority(&mut self, drain: &Drain) -> Priority {
-        let waits = drain.would_wait(&self.view.facts.tenancy);
+        let waits = drain.would_wait(&self.view.facts.occupancy);
         self.needs.demand.expects_wait = waits.then_some(drain.urgency).or(self.needs.demand.expects_wait);
         Priority { urgency: drain.urgency, waits }
     }
@@ -147,7 +147,7 @@ impl<'a> Builder<'a> {
     fn sort(&mut self, drain: &Drain, cordon: Cordon, began: Timestamp) -> Result<Remaining<'a>, Reason> {
         let (workloads, view, node) = (self.workloads()?, self.view, self.view.node);
         let job_deadline = self.job_deadline(drain, cordon);
-        let occasion = Occasion { node, arrivals: &node.state.record.arrivals, began, job_deadline, now: view.now };
+        let context = DrainContext { node, arrivals: &node.state.record.arrivals, began, job_deadline, now: view.now };
         let (is_custom, progress) = (drain.custom(node).is_some(), &mut self.needs.drain);
         // Another controller's word holds for the pods that it could know of.
         let is_vouched_for = |pod: &Workload| {
@@ -155,7 +155,7 @@ impl<'a> Builder<'a> {
         };
         let mut remaining = Remaining::default();
         for pod in workloads.values() {
-            let verdict = match drain.verdict(pod, &occasion) {
+            let verdict = match drain.verdict(pod, &context) {
                 // It never ends, and a custom drain is there to wait for the jobs inside it.
                 Verdict::Wait { obstacle: Obstacle::Job { .. }, .. } if is_custom && pod.is_slurm_worker => {
                     Verdict::Wait { obstacle: Obstacle::Running, until: None }

@@ -8,7 +8,7 @@ use crate::{ClaimId, Cordon, Effect, Workload, after, whole_seconds};
 impl Builder<'_> {
     /// When pods that were given notice at `began` may be removed, if the policy gives any.
     pub(super) fn notice_ends(&self, began: Timestamp) -> Option<Timestamp> {
-        let (jobs, is_faulty) = (self.view.rules().jobs, self.view.record().episode.is_some());
+        let (jobs, is_faulty) = (self.view.rules().jobs, self.view.record().incident.is_some());
         let is_repair = is_faulty && matches!(self.claim, ClaimId::Incident(_) | ClaimId::Request(_));
         let notice = Some(if is_repair { jobs.fault_notice } else { jobs.notice }).filter(|it| it.is_positive())?;
         Some(whole_seconds(after(after(began, notice), SignedDuration::from_secs(1))))

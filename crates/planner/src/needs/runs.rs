@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 
 use super::builder::Builder;
 use crate::{
-    ClaimId, Effect, Episode, External, Person, Queued, Reason, Reboot, Run, Task, Trial, Working, after, digest,
-    object_name,
+    Attempt, ClaimId, Effect, External, IncidentRecord, Person, Queued, Reason, Reboot, Run, Task, Working, after,
+    digest, object_name,
 };
 
 /// Work that a claim wants started.
@@ -35,7 +35,7 @@ impl Builder<'_> {
         self.view.runs_under_way().filter(|(_, run)| run.claim != self.claim)
     }
 
-    pub(super) fn has_work_to_shield(&self) -> bool {
+    pub(super) fn has_work_to_protect(&self) -> bool {
         self.own_runs_under_way().chain(self.others_runs_under_way()).any(|(_, run)| self.view.bars_pods(run))
     }
 
@@ -65,9 +65,10 @@ impl Builder<'_> {
             matches!(run.task, Task::CollectLogs | Task::ResetGpus(_) | Task::Validate(_)) && view.is_overdue(run)
         };
         let runs = self.others_runs_under_way().filter(|(name, run)| !(is_repair && is_hung(run) || abandoned(name)));
-        let is_delegated = |trial: &Trial| trial.seen && view.record().delegated.contains_key(&trial.attempt.id);
-        let delegating = view.record().episode.as_ref().filter(|it| it.open_trial().is_some_and(is_delegated));
-        let lender = view.lent.clone().or_else(|| delegating.map(Episode::claim)).filter(|it| *it != self.claim);
+        let is_delegated =
+            |attempt: &Attempt| attempt.seen && view.record().delegated.contains_key(&attempt.summary.id);
+        let delegating = view.record().incident.as_ref().filter(|it| it.open_attempt().is_some_and(is_delegated));
+        let lender = view.lent.clone().or_else(|| delegating.map(IncidentRecord::claim)).filter(|it| *it != self.claim);
         runs.map(|(_, run)| run.claim.clone()).chain(lender).next().map_or(Ok(()), |it| Err(Queued::Behind(it)))?;
         // A dead node or a faulty GPU can keep the GPU Operator from ever finishing, and the repair is the way out.
         let has_outwaited = !view.node.ready || view.gpu_operator_deadline().is_some_and(|it| view.now >= it);

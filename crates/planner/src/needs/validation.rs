@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::builder::Builder;
 use super::runs::Job;
-use crate::{ClaimId, Person, Proof, Reason, Task, Test, Working, after};
+use crate::{ClaimId, Person, Reason, Task, Test, ValidationState, Working, after};
 
 /// A kubelet rejects a pod that asks for GPUs until the device plugin is back.
 const REJECTION_RETRY: SignedDuration = SignedDuration::from_secs(15);
@@ -16,7 +16,7 @@ impl Builder<'_> {
         tests: &[&Test],
         prepare: impl FnOnce(&mut Self) -> Result<(), Reason>,
     ) -> Result<(), Reason> {
-        let (view, Proof { passed, failure }) = (self.view, self.hold().proof.clone());
+        let (view, ValidationState { passed, failure }) = (self.view, self.hold().validation.clone());
         let Some(test) = tests.iter().find(|test| !passed.contains(&test.name)) else { return Ok(()) };
         failure.map_or(Ok(()), |failure| Err(Person::ValidationFailed(failure)))?;
         let task = Task::Validate(test.name.clone());

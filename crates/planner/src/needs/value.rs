@@ -2,8 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::view::View;
 use crate::{
-    Arrival, ClaimId, Cordon, DelegatedDrain, Delegation, Effect, Entries, Episode, Hold, Installed, NodeState, Place,
-    Priority, Reason, Reset, RolloutKey, Run, Taint, UNVALIDATED_TAINT, Update, Urgency, Vetting,
+    Arrival, ClaimId, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord, Installed,
+    NewNodeValidation, NodeState, Priority, Reason, Reset, RolloutKey, RolloutState, Run, Taint, UNVALIDATED_TAINT,
+    Update, Urgency,
 };
 
 /// All that one claim asks for. What it has in the record and does not ask for again is wound down.
@@ -46,20 +47,20 @@ pub(crate) struct DrainProgress {
 pub(crate) struct Demand {
     /// The pool's budget keeps it waiting.
     pub queued: Option<Priority>,
-    /// By the survey, its drain would wait for jobs.
+    /// By the pod index, its drain would wait for jobs.
     pub expects_wait: Option<Urgency>,
     /// It is going to take the node out.
     pub is_planned: bool,
-    /// See the fields of [`Standing`](crate::Standing).
-    pub wants_survey: bool,
+    /// See the fields of [`Usage`](crate::Standing).
+    pub wants_pod_index: bool,
     pub runs_jobs: bool,
     pub is_unbudgeted: bool,
-    pub place: Option<Place>,
+    pub place: Option<RolloutState>,
 }
 
 /// The part of the node's state that only one kind of claim writes.
 pub(crate) enum ClaimState {
-    Incident(Box<Episode>),
+    Incident(Box<IncidentRecord>),
     Reset(Reset),
     Rollout { packages: Packages, update: Option<Update> },
     NewNode { is_tainted: bool },
@@ -91,7 +92,7 @@ impl Needs {
     pub fn apply(&mut self, claim: &ClaimId, reason: Reason, view: &mut View) {
         let state = &mut view.state;
         match self.state.take() {
-            Some(ClaimState::Incident(episode)) => state.record.episode = Some(*episode),
+            Some(ClaimState::Incident(incident)) => state.record.incident = Some(*incident),
             Some(ClaimState::Reset(reset)) => state.record.reset = Some(reset),
             Some(ClaimState::Rollout { packages, update }) => {
                 state.record.updates.remove(&packages.rollout.name);
@@ -99,7 +100,7 @@ impl Needs {
                 packages.store(state);
             }
             Some(ClaimState::NewNode { is_tainted }) => {
-                state.record.vetting = Some(Vetting::Pending);
+                state.record.new_node_validation = Some(NewNodeValidation::Pending);
                 state.set_taint(Taint::no_schedule(UNVALIDATED_TAINT), is_tainted);
             }
             None => {}

@@ -30,7 +30,7 @@ pub enum Queued {
         has_reserve: bool,
     },
     /// The order of work depends on where jobs run, which is not known yet.
-    Surveying,
+    ListingPods,
     OutsideWindow {
         policy: String,
         until: Option<Timestamp>,
@@ -63,7 +63,7 @@ impl Explain for Queued {
                 let reserve = if *has_reserve { "; some of its room is kept for repairs" } else { "" };
                 format!("waiting until FleetPolicy {policy} has room{domain}{job}{reserve}")
             }
-            Surveying => "waiting for the list of pods, to see which nodes are idle".into(),
+            ListingPods => "waiting for the list of pods, to see which nodes are idle".into(),
             OutsideWindow { policy, until, freeze } => {
                 let until = clause(until, |until| format!("; work may begin at {until:.0}"));
                 match freeze {
@@ -83,7 +83,7 @@ impl Explain for Queued {
             AwaitingBudget(policy) => edit("Return a node to service, or raise maxUnavailable", policy),
             AwaitingTurn { policy, .. } => edit("Return a node to service, or relax the policy", policy),
             OutsideWindow { policy, .. } => edit("Edit the policy's windows to go sooner", policy),
-            Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_) | Surveying => Advice::default(),
+            Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_) | ListingPods => Advice::default(),
         }
     }
 }

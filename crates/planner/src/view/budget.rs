@@ -5,7 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::node::View;
-use crate::{Ask, ClaimId, DrainWish, External, Opening, Queued, Reason, Record, Turn, Urgency, Wish};
+use crate::{
+    ClaimId, DrainOverride, External, Opening, Queued, Reason, Record, SortKey, Urgency, UserRequest, UserRequestSpec,
+};
 
 impl View<'_> {
     /// Succeeds if the policy's windows and freezes let work begin now.
@@ -28,11 +30,11 @@ impl View<'_> {
     /// and a hold that removes no pod is as free as `kubectl cordon`.
     pub fn is_budgeted(&self, claim: &ClaimId) -> bool {
         self.policy.is_some()
-            || match (claim, self.facts.asks.get(claim)) {
+            || match (claim, self.facts.user_requests.get(claim)) {
                 (ClaimId::Rollout(name), _) => {
                     self.facts.config.rollouts.get(name).is_none_or(|it| !it.states_budget())
                 }
-                (_, Some(Ask { wish: Wish::Hold(hold), .. })) => hold.drain != DrainWish::Skip,
+                (_, Some(UserRequest { spec: UserRequestSpec::Hold(hold), .. })) => hold.drain != DrainOverride::Skip,
                 _ => true,
             }
     }
@@ -65,17 +67,17 @@ impl View<'_> {
         down.map_or(Ok(()), |other| Err(External::ControlPlaneDown(other).into()))
     }
 
-    pub fn turn(&self) -> Turn {
-        let (policy, tenancy) = (self.rules(), &self.facts.tenancy);
+    pub fn sort_key(&self) -> SortKey {
+        let (policy, occupancy) = (self.rules(), &self.facts.occupancy);
         let is_cordoned = self.node.state.record.cordon.is_some() && !self.is_released();
         let whole = policy.topology.as_ref().is_some_and(|topology| topology.whole);
         let domain = policy.topology.as_ref().map(|it| self.node.labels.get(&it.key).unwrap_or(&self.node.name));
-        Turn {
+        SortKey {
             is_in_service: !is_cordoned && !self.record().holds.values().any(|hold| hold.inherited),
             hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
             domain: domain.map(|domain| Arc::from(domain.as_str())),
-            is_busy: !whole && policy.jobs.prefer_idle && tenancy.is_busy,
-            group: tenancy.group.clone().filter(|_| !whole && policy.jobs.together),
+            is_busy: !whole && policy.jobs.prefer_idle && occupancy.is_busy,
+            group: occupancy.group.clone().filter(|_| !whole && policy.jobs.together),
             created: self.node.created,
             whole,
         }

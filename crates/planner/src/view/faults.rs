@@ -4,14 +4,14 @@ use jiff::Timestamp;
 
 use super::node::View;
 use crate::{
-    ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request, RequestProgress, Trial,
-    after,
+    Attempt, ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request,
+    RequestProgress, after,
 };
 
 impl<'a> View<'a> {
     /// What may be done about the node's faults.
     pub fn mode(&self) -> Mode {
-        if self.facts.config.rival_repairer.is_some() { Mode::Observe } else { self.rules().mode }
+        if self.facts.config.nvsentinel.is_some() { Mode::Observe } else { self.rules().mode }
     }
 
     /// The open faults that a rule takes the node out for.
@@ -19,14 +19,14 @@ impl<'a> View<'a> {
         self.facts.faults().into_iter().flat_map(|faults| faults.values()).filter(|fault| fault.quarantine.is_some())
     }
 
-    /// The faults of the node's episode, if every one of them is known. A failed validation counts as one.
-    pub fn episode_faults(&self) -> Option<Vec<Fault>> {
-        let (episode, faults) = (self.record().episode.as_ref()?, self.facts.faults()?);
-        let relapse = episode.relapse.clone().map(|Relapse { id, action, failure }| {
+    /// The faults of the node's incident, if every one of them is known. A failed validation counts as one.
+    pub fn incident_faults(&self) -> Option<Vec<Fault>> {
+        let (incident, faults) = (self.record().incident.as_ref()?, self.facts.faults()?);
+        let relapse = incident.relapse.clone().map(|Relapse { id, action, failure }| {
             let summary = Reason::from(Person::ValidationFailed(failure)).to_string();
             Some(Fault { id, action, summary, quarantine: Some(Quarantine::cordon()), ..Fault::default() })
         });
-        episode.faults.keys().map(|id| faults.get(id).cloned()).chain(relapse).collect()
+        incident.faults.keys().map(|id| faults.get(id).cloned()).chain(relapse).collect()
     }
 
     pub fn is_excused(&self, fault: &Fault) -> bool {
@@ -59,12 +59,12 @@ impl<'a> View<'a> {
             Some(RequestProgress::Succeeded | RequestProgress::TimedOut) => finished.map(Some),
             _ => None,
         });
-        let trials = record.episode.iter().flat_map(|episode| &episode.trials);
-        let trials = trials.filter_map(|Trial { attempt, seen, .. }| match &attempt.ended {
+        let attempts = record.incident.iter().flat_map(|incident| &incident.attempts);
+        let attempts = attempts.filter_map(|Attempt { summary: attempt, seen, .. }| match &attempt.ended {
             None => (*seen && record.delegated.contains_key(&attempt.id)).then_some(None),
             Some((at, outcome)) => (*seen && *outcome != Outcome::Deleted).then_some(Some(*at)),
         });
-        let repairs = requests.chain(trials).chain(record.reset.as_ref().map(|_| None));
+        let repairs = requests.chain(attempts).chain(record.reset.as_ref().map(|_| None));
         runs.map(|run| (Some(run.claim.clone()), None)).chain(updates).chain(repairs.map(|ended| (None, ended)))
     }
 }

@@ -2,17 +2,17 @@
 //! not in the middle of its own.
 
 use super::node::View;
-use crate::{External, Monitor, Reason, Sight};
+use crate::{External, Monitor, Reason, Visibility};
 
 impl View<'_> {
-    pub fn sight(&self, monitor: Monitor) -> Sight {
+    pub fn visibility(&self, monitor: Monitor) -> Visibility {
         let health = self.facts.health.as_ref().filter(|health| health.node_uid == self.node.uid);
-        health.map_or(Sight::Lost, |health| health.sights[monitor as usize])
+        health.map_or(Visibility::Lost, |health| health.visibilities[monitor as usize])
     }
 
     /// Succeeds if every monitor that could see before the work can see again, or has been turned off.
     pub fn await_monitors(&self) -> Result<(), Reason> {
-        let lost = self.record().watched.iter().find(|monitor| self.sight(**monitor).is_unknown());
+        let lost = self.record().watched.iter().find(|monitor| self.visibility(**monitor).is_unknown());
         lost.map_or(Ok(()), |monitor| Err(External::Unwatched(*monitor).into()))
     }
 

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::clock::Clock;
-use crate::{ClaimId, Effect, Episode, Facts, Fault, Node, NodeState, Policy, Reason, Record, Settings};
+use crate::{ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, Policy, Reason, Record, Settings};
 
 pub(crate) struct View<'a> {
     pub facts: &'a Facts,
@@ -16,8 +16,8 @@ pub(crate) struct View<'a> {
     pub state: NodeState,
     pub effects: Vec<Effect>,
     pub reasons: BTreeMap<ClaimId, Reason>,
-    /// The episode that has just ended.
-    pub ended: Option<Episode>,
+    /// The incident that has just ended.
+    pub ended: Option<IncidentRecord>,
     /// The request that has told somebody else to work on the node.
     pub lent: Option<ClaimId>,
     /// The open faults that our own work explains, for now.

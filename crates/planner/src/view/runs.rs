@@ -101,7 +101,7 @@ impl<'a> View<'a> {
         run.outage || self.is_cancelled(&run.claim)
     }
 
-    pub fn has_work_to_shield(&self) -> bool {
+    pub fn has_work_to_protect(&self) -> bool {
         self.runs_under_way().any(|(_, run)| self.bars_pods(run))
     }
 
@@ -118,7 +118,7 @@ impl<'a> View<'a> {
 
     /// When a repair stops waiting for the GPU Operator.
     pub fn gpu_operator_deadline(&self) -> Option<Timestamp> {
-        let episode = self.record().episode.as_ref().filter(|_| self.node.gpu_operator_work().is_some())?;
-        Some(after(episode.drained?, GPU_OPERATOR_PATIENCE))
+        let incident = self.record().incident.as_ref().filter(|_| self.node.gpu_operator_work().is_some())?;
+        Some(after(incident.drained?, GPU_OPERATOR_PATIENCE))
     }
 }

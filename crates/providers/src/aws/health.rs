@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::signing::Signer;
-use crate::http::{Complaint, Http, Reply, parse_url, text};
+use crate::http::{ErrorBody, Http, Reply, parse_url, text};
 use crate::notices::{Notice, Service};
 use crate::{Error, excerpt};
 
@@ -108,7 +108,7 @@ impl Service for Health {
         self.signer.sign(self.endpoint.clone(), &headers, body.to_string()).await
     }
 
-    fn complaint(&self, reply: &Reply) -> Complaint {
+    fn error_body(&self, reply: &Reply) -> ErrorBody {
         let body = reply.json();
         // As in `com.amazon.coral.service#ThrottlingException:http://…`, where both ends are optional.
         let kind = reply.header("x-amzn-errortype").unwrap_or(text(&body, "/__type"));
@@ -117,7 +117,7 @@ impl Service for Health {
             "SubscriptionRequiredException" => "the API needs a Business or Enterprise support plan".to_owned(),
             _ => [text(&body, "/message"), text(&body, "/Message")].concat(),
         };
-        Complaint { try_later: code.contains("Throttl"), code: code.to_owned(), message }
+        ErrorBody { try_later: code.contains("Throttl"), code: code.to_owned(), message }
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 pub use self::health::Health;
 use self::signing::Signer;
-use crate::http::{Complaint, Http, Reply, parse_url};
+use crate::http::{ErrorBody, Http, Reply, parse_url};
 use crate::{Error, Machine, Provider, Signal, excerpt};
 
 /// Throttling, which EC2 answers with 503, and credentials that may yet be renewed.
@@ -48,9 +48,9 @@ impl Aws {
     async fn is_terminated(&self, instance: &str) -> Result<bool, Error> {
         let reply = self.http.read(self.request("DescribeInstances", instance).await?).await?;
         if !reply.status.is_success() {
-            let complaint = complaint(&reply);
-            let is_gone = complaint.code == "InvalidInstanceID.NotFound";
-            return if is_gone { Ok(true) } else { Err(Error::Busy(reply.explain("EC2", &complaint))) };
+            let error_body = error_body(&reply);
+            let is_gone = error_body.code == "InvalidInstanceID.NotFound";
+            return if is_gone { Ok(true) } else { Err(Error::Busy(reply.explain("EC2", &error_body))) };
         }
         let described = xml::<Described>(&reply).ok_or(Error::Busy("EC2's answer cannot be read".to_owned()))?;
         // EC2 lists a terminated instance for about an hour.
@@ -66,7 +66,7 @@ impl Provider for Aws {
         let action = if signal == Signal::Reboot { "RebootInstances" } else { "TerminateInstances" };
         let request = self.request(action, instance(machine, &self.region)?);
         let reply = self.http.write(self.http.environment.reading("getting AWS credentials", request).await?).await?;
-        reply.verdict("EC2", complaint)?;
+        reply.verdict("EC2", error_body)?;
         Ok(xml::<Accepted>(&reply).map(|accepted| excerpt(&accepted.request_id)).unwrap_or_default())
     }
 
@@ -113,12 +113,12 @@ fn instance<'a>(machine: &'a Machine, region: &str) -> Result<&'a str, Error> {
     Ok(id)
 }
 
-fn complaint(reply: &Reply) -> Complaint {
+fn error_body(reply: &Reply) -> ErrorBody {
     let Some(Fault { code, message }) = xml::<Failed>(reply).and_then(|failed| failed.errors.error.into_iter().next())
     else {
-        return Complaint::default();
+        return ErrorBody::default();
     };
-    Complaint { try_later: TRY_LATER.contains(&code.as_str()), code, message }
+    ErrorBody { try_later: TRY_LATER.contains(&code.as_str()), code, message }
 }
 
 fn xml<'a, T: Deserialize<'a>>(reply: &'a Reply) -> Option<T> {

@@ -5,7 +5,7 @@ mod identity;
 use haulout_api::fleet_policy::AzureProvider;
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
-use crate::http::{Complaint, Http, Reply, below, finish, follow, parse_url, path_and_query, text};
+use crate::http::{ErrorBody, Http, Reply, below, finish, follow, parse_url, path_and_query, text};
 use crate::token::TokenCache;
 use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid};
 
@@ -59,7 +59,7 @@ impl Azure {
         match reply.status {
             StatusCode::NOT_FOUND => Ok(None),
             status if status.is_success() => Ok(Some(reply)),
-            _ => Err(Error::Busy(reply.explain("Azure", &complaint(&reply)))),
+            _ => Err(Error::Busy(reply.explain("Azure", &error_body(&reply)))),
         }
     }
 
@@ -82,7 +82,7 @@ impl Provider for Azure {
         let request = request.await?.header("x-ms-client-request-id", intent_uuid(intent)).header("content-length", 0);
         let reply = self.http.write(finish(request)?).await?;
         self.tokens.forget_if_rejected(&reply);
-        reply.verdict("Azure", complaint)?;
+        reply.verdict("Azure", error_body)?;
         let link = reply.header("azure-asyncoperation").or(reply.header("location"));
         Ok(link.and_then(|link| self.operation(link)).map(|url| path_and_query(&url)).unwrap_or_default())
     }
@@ -116,7 +116,7 @@ fn has_ended(operation: &Reply) -> Result<bool, Error> {
     match text(&operation.json(), "/status").to_ascii_lowercase().as_str() {
         "succeeded" => Ok(true),
         status @ ("failed" | "canceled") => {
-            let Complaint { code, message, .. } = complaint(operation);
+            let ErrorBody { code, message, .. } = error_body(operation);
             Err(Error::Refused(excerpt(&format!("Azure's operation ended as {status}: {code} {message}"))))
         }
         // A Location URL speaks through its status code.
@@ -125,8 +125,8 @@ fn has_ended(operation: &Reply) -> Result<bool, Error> {
     }
 }
 
-fn complaint(reply: &Reply) -> Complaint {
+fn error_body(reply: &Reply) -> ErrorBody {
     let body = reply.json();
     let [code, message] = ["/error/code", "/error/message"].map(|at| text(&body, at).to_owned());
-    Complaint { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
+    ErrorBody { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
 }

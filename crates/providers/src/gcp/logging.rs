@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::identity;
-use crate::http::{Complaint, Http, Reply, below, finish, parse_url, text};
+use crate::http::{ErrorBody, Http, Reply, below, finish, parse_url, text};
 use crate::notices::{Notice, Service};
 use crate::token::TokenCache;
 use crate::{Error, excerpt};
@@ -145,10 +145,10 @@ impl Service for Logging {
         finish(self.http.request(Method::POST, below(&self.endpoint, ["v2", method])).bearer_auth(token).json(body))
     }
 
-    fn complaint(&self, reply: &Reply) -> Complaint {
+    fn error_body(&self, reply: &Reply) -> ErrorBody {
         self.tokens.forget_if_rejected(reply);
         let body = reply.json();
         let [code, message] = ["/error/status", "/error/message"].map(|at| text(&body, at).to_owned());
-        Complaint { code, message, try_later: false }
+        ErrorBody { code, message, try_later: false }
     }
 }

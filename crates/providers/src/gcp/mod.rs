@@ -7,7 +7,7 @@ use haulout_api::fleet_policy::GcpProvider;
 use reqwest::{Method, Request, StatusCode, Url};
 
 pub use self::logging::Logging;
-use crate::http::{Complaint, Http, Reply, below, finish, parse_url, text};
+use crate::http::{ErrorBody, Http, Reply, below, finish, parse_url, text};
 use crate::token::TokenCache;
 use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid};
 
@@ -57,7 +57,7 @@ impl Gcp {
         match reply.status {
             StatusCode::OK => Ok(Some(reply)),
             StatusCode::NOT_FOUND => Ok(None),
-            _ => Err(Error::Busy(reply.explain(WHO, &complaint(&reply)))),
+            _ => Err(Error::Busy(reply.explain(WHO, &error_body(&reply)))),
         }
     }
 }
@@ -74,7 +74,7 @@ impl Provider for Gcp {
         let request = self.http.environment.reading("getting Google Cloud credentials", self.request(method, url));
         let reply = self.http.write(request.await?).await?;
         self.tokens.forget_if_rejected(&reply);
-        reply.verdict(WHO, complaint)?;
+        reply.verdict(WHO, error_body)?;
         Ok(excerpt(text(&reply.json(), "/name")))
     }
 
@@ -109,8 +109,8 @@ fn has_ended(operation: &serde_json::Value) -> Result<bool, Error> {
     Ok(is_done)
 }
 
-fn complaint(reply: &Reply) -> Complaint {
+fn error_body(reply: &Reply) -> ErrorBody {
     let body = reply.json();
     let [code, message] = ["/error/errors/0/reason", "/error/message"].map(|at| text(&body, at).to_owned());
-    Complaint { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
+    ErrorBody { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
 }

@@ -10,7 +10,7 @@ use kube::Api;
 use reqwest::{Certificate, Method, Request, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
 
-use crate::http::{Complaint, Http, Reply, Trust, below, finish, follow, parse_url, path_and_query, text};
+use crate::http::{ErrorBody, Http, Reply, Trust, below, finish, follow, parse_url, path_and_query, text};
 use crate::secrets::Keys;
 use crate::{Audit, Environment, Error, Machine, Provider, Signal, excerpt};
 
@@ -90,7 +90,7 @@ impl Provider for Redfish {
         let (bmc, reset_type, request) = self.environment.reading("asking the BMC", self.prepare(machine)).await?;
         let reply = bmc.http.write(request).await?;
         check_login(&reply)?;
-        reply.verdict("the BMC", complaint)?;
+        reply.verdict("the BMC", error_body)?;
         let task = reply.header("location").filter(|_| reply.status == StatusCode::ACCEPTED);
         let task = task.and_then(|link| follow(&bmc.endpoint, link));
         Ok(task.map_or_else(|| reset_type.to_owned(), |url| path_and_query(&url)))
@@ -126,7 +126,7 @@ impl Bmc {
         let who = format!("the BMC at {url}");
         let reply = self.http.read(finish(self.request(Method::GET, url))?).await?;
         check_login(&reply)?;
-        match reply.verdict(&who, complaint) {
+        match reply.verdict(&who, error_body) {
             Ok(()) => Ok(reply.json()),
             Err(Error::Unknown(why)) if reply.status.is_redirection() => {
                 Err(Error::Refused(format!("{why}; redirects are not followed, so write the final URL")))
@@ -186,12 +186,12 @@ fn has_ended(reply: &Reply) -> Result<bool, Error> {
         }
         (200..300, "Completed") | (200 | 204, "") | (404 | 410, _) => Ok(true),
         (200..300, _) => Ok(false),
-        (400 | 409, _) => Err(Error::Refused(reply.explain("the BMC's task", &complaint(reply)))),
-        _ => Err(Error::Busy(reply.explain("the BMC", &complaint(reply)))),
+        (400 | 409, _) => Err(Error::Refused(reply.explain("the BMC's task", &error_body(reply)))),
+        _ => Err(Error::Busy(reply.explain("the BMC", &error_body(reply)))),
     }
 }
 
-fn complaint(reply: &Reply) -> Complaint {
+fn error_body(reply: &Reply) -> ErrorBody {
     let body = reply.json();
     let field = |detailed: &str, general: &str| match text(&body, &format!("/error/@Message.ExtendedInfo/0/{detailed}"))
     {
@@ -199,7 +199,7 @@ fn complaint(reply: &Reply) -> Complaint {
         found => found.to_owned(),
     };
     let (code, message) = (field("MessageId", "/error/code"), field("Message", "/error/message"));
-    Complaint { try_later: code.rsplit('.').next().is_some_and(|key| TRY_LATER.contains(&key)), code, message }
+    ErrorBody { try_later: code.rsplit('.').next().is_some_and(|key| TRY_LATER.contains(&key)), code, message }
 }
 
 fn list(value: &Value) -> &[Value] {

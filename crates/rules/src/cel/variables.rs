@@ -73,7 +73,7 @@ impl Scope {
     }
 
     fn rule_event(event: &HealthEvent) -> Json {
-        let overrides = |wish: Option<Overrides>| wish.map(|wish| json!({"force": wish.force, "skip": wish.skip}));
+        let overrides = |set: Option<Overrides>| set.map(|set| json!({"force": set.force, "skip": set.skip}));
         let entities = event.entities_impacted.iter();
         let entities: Vec<_> =
             entities.map(|part| json!({"entityType": part.entity_type, "entityValue": part.entity_value})).collect();

@@ -68,8 +68,8 @@ impl DrainValues<'_> {
 }
 
 fn event(event: &HealthEvent, id: &str) -> Value {
-    let overrides = |wish: Option<Overrides>| {
-        wish.map_or(Value::Nil, |wish| fields([("Force", Value::Bool(wish.force)), ("Skip", Value::Bool(wish.skip))]))
+    let overrides = |set: Option<Overrides>| {
+        set.map_or(Value::Nil, |set| fields([("Force", Value::Bool(set.force)), ("Skip", Value::Bool(set.skip))]))
     };
     let entities = event.entities_impacted.iter().map(|part| {
         fields([("EntityType", Value::data(&part.entity_type)), ("EntityValue", Value::data(&part.entity_value))])

@@ -18,7 +18,7 @@ pub enum Event {
     GangDone(usize),
     GangStopped(usize),
     Fault,
-    Mended(usize),
+    Fixed(usize),
     Rollout,
     StepDone(usize, String),
     Booted(usize, String),
@@ -150,7 +150,7 @@ impl World {
                 self.reschedule();
             }
             Event::Fault => self.fail(),
-            Event::Mended(node) => {
+            Event::Fixed(node) => {
                 self.hosts[node].is_faulty = false;
                 self.count_idle(node);
                 self.change(node, |facts| facts.health.get_or_insert_default().faults.clear());
@@ -163,7 +163,7 @@ impl World {
                 self.set_phase(node, pod, PodPhase::Failed { stage: None, cause: String::new(), killed: true });
                 let faults = self.cluster.objects(&name(node)).and_then(|it| it.facts.faults());
                 if faults.is_some_and(|faults| faults.values().any(|fault| fault.action == REBOOT_ACTION)) {
-                    self.happen(Event::Mended(node));
+                    self.happen(Event::Fixed(node));
                 }
             }
         }
@@ -192,7 +192,7 @@ impl World {
             )
         });
         self.change(node, |facts| {
-            facts.tenancy.group = pods.as_ref().and_then(|(pod, is_wide)| pod.job.clone().filter(|_| *is_wide));
+            facts.occupancy.group = pods.as_ref().and_then(|(pod, is_wide)| pod.job.clone().filter(|_| *is_wide));
             facts.workloads = Some(pods.into_iter().map(|(pod, _)| (pod.id.clone(), pod)).collect());
         });
     }
@@ -218,7 +218,7 @@ impl World {
         self.count_idle(node);
         self.interrupt(node, Cause::Fault);
         if needs_person {
-            self.after(PERSON, Event::Mended(node));
+            self.after(PERSON, Event::Fixed(node));
         }
         let (id, action) =
             (self.now.to_string(), if needs_person { "CONTACT_SUPPORT" } else { REBOOT_ACTION }.to_owned());

@@ -10,7 +10,7 @@ mod violation;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
-use haulout_planner::Sight;
+use haulout_planner::Visibility;
 
 pub use self::rest::at_rest;
 pub use self::terms::{Consent, Terms};
@@ -263,8 +263,8 @@ impl Checker {
 
     /// Why the node may not be well, unless a person has just released it.
     fn doubt(&self, watched: &Watched) -> Option<&'static str> {
-        let mut sights = watched.could_see.into_iter().zip(self.terms.sights);
-        match sights.any(|(could_see, sight)| could_see && sight == Sight::Lost) {
+        let mut visibilities = watched.could_see.into_iter().zip(self.terms.visibilities);
+        match visibilities.any(|(could_see, visibility)| could_see && visibility == Visibility::Lost) {
             true => Some("a monitor that could see before the work cannot"),
             false => (self.terms.is_still_faulty && !watched.is_vouched_for).then_some("its fault is open"),
         }
@@ -318,13 +318,19 @@ impl Checker {
             Happening::WorkloadEvicted(_) => watched.is_drained_by_us = watched.cordoned_by.is_some(),
             Happening::DisruptivePodCreated(pod) => {
                 watched.at_work.insert(pod);
-                let sees = self.terms.sights.map(|sight| sight == Sight::Watching && watched.cordoned_by.is_some());
+                let sees = self
+                    .terms
+                    .visibilities
+                    .map(|visibility| visibility == Visibility::Watching && watched.cordoned_by.is_some());
                 watched.could_see.iter_mut().zip(sees).for_each(|(could_see, sees)| *could_see |= sees);
             }
             Happening::DisruptivePodEnded(pod) => {
                 watched.at_work.remove(&pod);
                 // One that goes blind only later has given its evidence.
-                let is_lost = self.terms.sights.map(|sight| sight == Sight::Lost || !watched.at_work.is_empty());
+                let is_lost = self
+                    .terms
+                    .visibilities
+                    .map(|visibility| visibility == Visibility::Lost || !watched.at_work.is_empty());
                 watched.could_see.iter_mut().zip(is_lost).for_each(|(could_see, is_lost)| *could_see &= is_lost);
             }
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),

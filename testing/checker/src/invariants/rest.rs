@@ -41,9 +41,9 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
     Ok(())
 }
 
-/// Whether it waits for other work. A window or a survey does not last.
+/// Whether it waits for other work. A window or a pod index does not last.
 fn is_queued(reason: &Reason) -> bool {
-    matches!(reason, Reason::Queued(queued) if !matches!(queued, Queued::Surveying | Queued::OutsideWindow { .. }))
+    matches!(reason, Reason::Queued(queued) if !matches!(queued, Queued::ListingPods | Queued::OutsideWindow { .. }))
 }
 
 /// Whether the reason comes with advice, or names what a person has set or broken.
@@ -58,7 +58,7 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
     let (state, record) = (&node.state, &node.state.record);
     let is_closed = |id: &String| facts.faults().is_some_and(|faults| !faults.contains_key(id));
     let is_idle = record.runs.is_empty() && record.reset.is_none();
-    let episode = record.episode.as_ref();
+    let incident = record.incident.as_ref();
     let has_ended = |claim: &ClaimId| match claim {
         ClaimId::Rollout(name) => !facts.config.rollouts.contains_key(name),
         ClaimId::Request(id) => facts.requests.get(id).is_none_or(Request::is_finished),
@@ -69,19 +69,22 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
         (state.is_finishing() && is_idle, "the finishing taint"),
         (record.dismissed.iter().any(is_closed), "the dismissal of a fault that has closed"),
         (record.cancelled.keys().any(has_ended) && is_idle, "the mark of a cancel"),
-        (episode.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an episode without a fault"),
-        (facts.incidents.keys().any(|name| episode.is_none_or(|it| it.incident != *name)), "an open Incident"),
+        (incident.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an episode without a fault"),
+        (facts.incidents.keys().any(|name| incident.is_none_or(|it| it.name != *name)), "an open Incident"),
         (record.holds.is_empty() && !(record.taints.is_empty() && record.labels.is_empty()), "taints or labels"),
-        (!record.has_node_out() && !record.shields.is_empty() && is_idle, "the annotations against scale-down"),
+        (
+            !record.has_node_out() && !record.scale_down_annotations.is_empty() && is_idle,
+            "the annotations against scale-down",
+        ),
     ];
     leftovers.into_iter().find_map(|(is_left, what)| is_left.then_some(what))
 }
 
-/// A fault that the policy acts on, which is neither in an episode nor dismissed.
+/// A fault that the policy acts on, which is neither in an incident nor dismissed.
 fn unanswered<'a>(facts: &'a Facts, node: &Node) -> Option<&'a String> {
     let acts = facts.config.policy_for(&node.labels).is_some_and(|policy| policy.mode >= Mode::Quarantine);
     let record = &node.state.record;
-    let is_known = |id| record.dismissed.contains(id) || record.episode.iter().any(|it| it.faults.contains_key(id));
-    let mut faults = facts.faults().filter(|_| acts && facts.config.rival_repairer.is_none())?.iter();
+    let is_known = |id| record.dismissed.contains(id) || record.incident.iter().any(|it| it.faults.contains_key(id));
+    let mut faults = facts.faults().filter(|_| acts && facts.config.nvsentinel.is_none())?.iter();
     faults.find(|(id, fault)| fault.quarantine.is_some() && !is_known(*id)).map(|(id, _)| id)
 }

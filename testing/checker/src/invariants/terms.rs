@@ -1,6 +1,6 @@
 //! What people have set, and monitors have said, about a node. It is read as the manual words it.
 
-use haulout_planner::{ClaimId, DrainMode, DrainWish, Facts, HoldWish, Sight, Wish};
+use haulout_planner::{ClaimId, DrainMode, DrainOverride, Facts, HoldSpec, UserRequestSpec, Visibility};
 use jiff::Timestamp;
 
 /// What the settings, or a person, allow a drain to end.
@@ -20,7 +20,7 @@ pub struct Terms {
     pub consent: Consent,
     /// A fault for which it was quarantined is open.
     pub is_still_faulty: bool,
-    pub sights: [Sight; 3],
+    pub visibilities: [Visibility; 3],
 }
 
 impl Terms {
@@ -32,8 +32,8 @@ impl Terms {
             policy.into_iter().flat_map(|it| it.drain.rules.iter().map(|rule| rule.mode).chain([it.drain.mode]));
         let removes = modes.any(|mode| matches!(mode, DrainMode::Immediate | DrainMode::DeleteAfter(_)));
 
-        let of_claim = |claim: &ClaimId| match (claim, facts.asks.get(claim).map(|ask| &ask.wish)) {
-            (ClaimId::Incident(_), _) if removes || faults().any(|it| it.drain == DrainWish::Immediate) => {
+        let of_claim = |claim: &ClaimId| match (claim, facts.user_requests.get(claim).map(|request| &request.spec)) {
+            (ClaimId::Incident(_), _) if removes || faults().any(|it| it.drain == DrainOverride::Immediate) => {
                 Consent::ProtectedPods
             }
             (ClaimId::Rollout(name), _) => {
@@ -43,20 +43,21 @@ impl Terms {
                 let have_passed = deadlines.peek().is_some() && deadlines.all(|deadline| Some(deadline) <= waited);
                 if have_passed { Consent::Jobs } else { Consent::Replicas }
             }
-            (_, Some(Wish::Hold(HoldWish { drain: DrainWish::Immediate, .. }))) => Consent::Jobs,
-            (_, Some(Wish::Hold(HoldWish { drain: DrainWish::Skip, .. }))) => Consent::Replicas,
+            (_, Some(UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Immediate, .. }))) => Consent::Jobs,
+            (_, Some(UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Skip, .. }))) => Consent::Replicas,
             _ if removes => Consent::Jobs,
             _ => Consent::Replicas,
         };
         let rollouts = facts.config.rollouts.values().filter(|it| it.selector.matches(&node.labels));
         let claims = rollouts.map(|it| it.claim()).chain(facts.requests.keys().map(|it| it.claim()));
-        let claims = claims.chain(facts.asks.keys().cloned());
-        let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.episode.is_some();
+        let claims = claims.chain(facts.user_requests.keys().cloned());
+        let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.incident.is_some();
         let claims = claims.chain(is_faulty.then(|| ClaimId::Incident(String::new())));
         let consent = claims.map(|claim| of_claim(&claim)).max().unwrap_or_default();
-        let held = record.episode.as_ref().filter(|episode| record.keeps_out(&episode.claim()));
-        let is_still_faulty = held.is_some_and(|episode| faults().any(|fault| episode.faults.contains_key(&fault.id)));
-        let sights = facts.health.as_ref().map(|health| health.sights).unwrap_or_default();
-        Self { budget, is_faulty, consent, is_still_faulty, sights }
+        let held = record.incident.as_ref().filter(|incident| record.keeps_out(&incident.claim()));
+        let is_still_faulty =
+            held.is_some_and(|incident| faults().any(|fault| incident.faults.contains_key(&fault.id)));
+        let visibilities = facts.health.as_ref().map(|health| health.visibilities).unwrap_or_default();
+        Self { budget, is_faulty, consent, is_still_faulty, visibilities }
     }
 }

@@ -147,7 +147,7 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
     let mishaps = [self::Mishap::Refused, self::Mishap::ReplyLost, self::Mishap::Delayed];
     let watches = {
         use Watch::*;
-        [Node, Health, Report, Pod, Workload, Incident, Request, Ask, Delegate, Rollout, Policy]
+        [Node, Health, Report, Pod, Workload, Incident, Request, UserRequest, Delegate, Rollout, Policy]
     };
     let weighted = [
         (2, Crash),
@@ -168,7 +168,7 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
         (4, Request(node, pick(rng, &RequestKind::ALL))),
         (2, Hold { node, drains: rng.bool(), pauses_work: rng.bool() }),
         (3, pick(rng, &[Upgrade(rollout), Reconfigure(rollout), Pause(rollout), Delete(rollout)])),
-        (1, pick(rng, &[Budget(1), Budget(3), Freeze, Freeze, Rival])),
+        (1, pick(rng, &[Budget(1), Budget(3), Freeze, Freeze, OtherOperator])),
         (1, Govern(pick(rng, &[Mode::DryRun, Mode::Quarantine, Mode::Repair, Mode::Repair]))),
     ];
     let mut left = rng.i32(..).rem_euclid(weighted.iter().map(|(weight, _)| weight).sum());

@@ -77,7 +77,7 @@ impl World {
                 }
                 self.happened(node, shown(id.to_string(), format!("{progress:?}")))?;
             }
-            ApiRequest::UpdateAsk { claim, message, .. } if has_changed => {
+            ApiRequest::UpdateUserRequest { claim, message, .. } if has_changed => {
                 self.happened(node, shown(claim.to_string(), message))?;
             }
             ApiRequest::PutIncident { name, incident, .. } if has_changed => {

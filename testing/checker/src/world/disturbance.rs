@@ -73,7 +73,7 @@ pub enum Disturbance {
     Govern(Mode),
     Freeze,
     /// NVSentinel starts or stops.
-    Rival,
+    OtherOperator,
 }
 
 /// A fault, by what it asks for.
@@ -100,7 +100,7 @@ impl Disturbance {
             | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
             Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
-            Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | Rival => None,
+            Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | OtherOperator => None,
             Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
         }
     }
@@ -142,7 +142,7 @@ impl World {
             Untaint(_) => state.has_taint(&haulout_planner::Taint::no_schedule(specs::FAULT_TAINT)),
             Resume(_) => !state.resume,
             Forget(_) => !state.entries.is_empty(),
-            Withdraw(_) => !(stored.requests.is_empty() && stored.asks.is_empty()),
+            Withdraw(_) => !(stored.requests.is_empty() && stored.user_requests.is_empty()),
             _ => true,
         }
     }
@@ -169,7 +169,9 @@ impl World {
             }
             D::Break(node) => self.machine(node).broken_until = Some(self.now + SignedDuration::from_hours(30)),
             D::Lasting(node) => self.machine(node).has_lasting_fault = true,
-            D::Blind(node, is_blind) => self.set_gpu_sight(node, if is_blind { Sight::Lost } else { Sight::Watching }),
+            D::Blind(node, is_blind) => {
+                self.set_gpu_visibility(node, if is_blind { Visibility::Lost } else { Visibility::Watching })
+            }
             D::Straggler(node) => self.add_workload(node)?,
             D::JobEnds(node) => self.end_workloads(node, |_| true)?,
             D::Replace(node) => self.delete_node(node)?,
@@ -197,16 +199,16 @@ impl World {
                 self.edit(node, |facts| _ = facts.requests.insert(RequestId { kind, name }, request));
             }
             D::Hold { node, drains, pauses_work } => {
-                let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
+                let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
                 let hold =
-                    HoldWish { reason: "new cables".to_owned(), until: None, drain, pauses_work, machine: Vec::new() };
-                self.ask(node, ClaimId::Hold, Wish::Hold(hold));
+                    HoldSpec { reason: "new cables".to_owned(), until: None, drain, pauses_work, machine: Vec::new() };
+                self.ask(node, ClaimId::Hold, UserRequestSpec::Hold(hold));
             }
-            D::Validate(node) => self.ask(node, ClaimId::Validation, Wish::Validate(Vec::new())),
+            D::Validate(node) => self.ask(node, ClaimId::Validation, UserRequestSpec::Validate(Vec::new())),
             D::Withdraw(node) => self.edit(node, |facts| {
                 // A finalizer keeps a hand-over until the other system has finished.
                 facts.requests.retain(|id, _| id.kind == RequestKind::External);
-                facts.asks.clear();
+                facts.user_requests.clear();
             }),
 
             D::Upgrade(name) => self.edit_packages(name, |package| package.version.insert(0, '1')),
@@ -220,9 +222,9 @@ impl World {
                     Freeze { from: self.now, until: self.now + SignedDuration::from_mins(20), reason: "sale".into() };
                 self.edit_policy(|policy| policy.calendar.get_or_insert_with(specs::any_time).freezes = vec![freeze]);
             }
-            D::Rival => {
-                let starts = self.cluster.config().rival_repairer.is_none();
-                self.cluster.set_rival_repairer(starts.then(|| "janitor".to_owned()));
+            D::OtherOperator => {
+                let starts = self.cluster.config().nvsentinel.is_none();
+                self.cluster.set_nvsentinel(starts.then(|| "janitor".to_owned()));
             }
         }
         Ok(())
@@ -256,10 +258,10 @@ impl World {
         self.edit_node(node, Some(untainted), |node| node.state.taints.retain(|taint| taint.key != key))
     }
 
-    fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, wish: Wish) {
+    fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, spec: UserRequestSpec) {
         let uid = self.machine(node).unique("ask");
-        let ask = Ask { uid: uid.clone(), created: self.now, wish, shown: None };
-        self.edit(node, |facts| _ = facts.asks.insert(claim(uid), ask));
+        let request = UserRequest { uid: uid.clone(), created: self.now, spec, shown: None };
+        self.edit(node, |facts| _ = facts.user_requests.insert(claim(uid), request));
     }
 
     pub(super) fn edit_rollout(&mut self, name: &str, edit: impl FnOnce(&mut Rollout)) {

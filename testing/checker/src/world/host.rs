@@ -19,7 +19,7 @@ pub struct Machine {
     /// The provider's unfinished signals, each with its deadline.
     pub signals: BTreeMap<String, Option<Timestamp>>,
     pub faults_by_request: BTreeMap<RequestId, String>,
-    /// Its work pods fail until then, and no repair mends it. A failed package is tried again every day, so a machine
+    /// Its work pods fail until then, and no repair fixes it. A failed package is tried again every day, so a machine
     /// that stayed broken would never be at rest.
     pub broken_until: Option<Timestamp>,
     /// Each repair is followed by a new occurrence of its fault.
@@ -126,7 +126,7 @@ impl World {
             self.cluster.config().policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
         let machine = self.machine(node);
         let (uid, boot_id, name) = (machine.unique("uid"), machine.unique("boot"), machine.name.clone());
-        let health = Health { node_uid: uid.clone(), sights: [Sight::Watching; 3], ..Health::default() };
+        let health = Health { node_uid: uid.clone(), visibilities: [Visibility::Watching; 3], ..Health::default() };
         let (labels, ready, is_new) = (machine.setup.labels.clone(), true, true);
         let new =
             Node { machine: name.clone(), name, uid, boot_id, labels, ready, is_new, created: now, ..Node::default() };
@@ -227,12 +227,12 @@ impl World {
     }
 
     pub(super) fn write_workloads(&mut self, node: usize, workloads: BTreeMap<PodId, Workload>) {
-        let tenancy = Tenancy {
+        let occupancy = Occupancy {
             is_busy: workloads.values().any(|pod| pod.gpus != Gpus::None),
             group: self.machines[node].setup.group.as_deref().filter(|_| !workloads.is_empty()).map(Into::into),
-            ..Tenancy::default()
+            ..Occupancy::default()
         };
-        self.edit(node, |facts| (facts.workloads, facts.tenancy) = (Some(workloads), tenancy));
+        self.edit(node, |facts| (facts.workloads, facts.occupancy) = (Some(workloads), occupancy));
     }
 
     pub(super) fn run_pod(&mut self, node: usize, index: usize) -> Outcome {
@@ -339,8 +339,10 @@ impl World {
         }
     }
 
-    pub(super) fn set_gpu_sight(&mut self, node: usize, sight: Sight) {
-        self.edit(node, |facts| facts.health.iter_mut().for_each(|it| it.sights[Monitor::Gpu as usize] = sight));
+    pub(super) fn set_gpu_visibility(&mut self, node: usize, visibility: Visibility) {
+        self.edit(node, |facts| {
+            facts.health.iter_mut().for_each(|it| it.visibilities[Monitor::Gpu as usize] = visibility)
+        });
     }
 
     pub(super) fn heal(&mut self, node: usize) {

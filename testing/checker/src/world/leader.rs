@@ -76,7 +76,7 @@ pub fn describe(Call { request, decision, .. }: &Call) -> String {
         ApiRequest::RemoveWorkload { pod, .. } => format!("evict {}", pod.name),
         ApiRequest::CreateRepair { order, .. } => format!("create {} {}", order.attempt.kind, order.attempt.name),
         ApiRequest::UpdateRequest { id, progress, .. } => format!("{id} is {progress:?}"),
-        ApiRequest::UpdateAsk { claim, message, .. } => format!("{claim}: {message}"),
+        ApiRequest::UpdateUserRequest { claim, message, .. } => format!("{claim}: {message}"),
         ApiRequest::PutIncident { name, incident, .. } => {
             format!("{name} is {:?}: {}", incident.phase, incident.message)
         }

@@ -112,7 +112,7 @@ pub enum Step {
     Power(usize),
     /// The node's terminating workloads go.
     Vacate(usize),
-    /// The agent reports what a repair has mended.
+    /// The agent reports what a repair has fixed.
     Heal(usize),
     /// Another controller, or a person, does what the operator has asked of it.
     Oblige(usize),
@@ -320,7 +320,8 @@ impl World {
 
     fn happened(&mut self, node: usize, happening: Happening) -> Outcome {
         if matches!(happening, Happening::DisruptivePodEnded(_)) {
-            self.checker.terms.sights = self.stored(node).health.as_ref().map(|it| it.sights).unwrap_or_default();
+            self.checker.terms.visibilities =
+                self.stored(node).health.as_ref().map(|it| it.visibilities).unwrap_or_default();
         }
         self.checker.observe(&self.machines[node].name, happening)
     }

@@ -79,8 +79,8 @@ impl World {
                 self.edit_rollout(name, |rollout| rollout.revision.push('+'));
             }
         }
-        if config.rival_repairer.is_some() {
-            self.cluster.set_rival_repairer(None);
+        if config.nvsentinel.is_some() {
+            self.cluster.set_nvsentinel(None);
         }
         let fleet = self.cluster.fleet_mut();
         for name in stopped {
@@ -110,7 +110,9 @@ impl World {
         if objects.facts.faults().is_some_and(|faults| !faults.is_empty()) {
             self.recover(node);
         }
-        self.edit(node, |facts| facts.asks.retain(|_, it| !it.is_finished() && !matches!(it.wish, Wish::Hold(_))));
+        self.edit(node, |facts| {
+            facts.user_requests.retain(|_, it| !it.is_finished() && !matches!(it.spec, UserRequestSpec::Hold(_)))
+        });
         if reasons.values().any(|reason| !reason.blockers().is_empty()) {
             self.end_workloads(node, |_| true)?;
         }
@@ -127,7 +129,7 @@ impl World {
         }
         let asks_for_resume = |(claim, reason): (_, &Reason)| reason.advice(claim, "").fix == Some(Fix::ResumeNode);
         if reasons.iter().any(asks_for_resume) {
-            self.set_gpu_sight(node, Sight::Watching);
+            self.set_gpu_visibility(node, Visibility::Watching);
             self.edit_node(node, None, |node| node.state.resume = true)?;
         }
         Ok(!Rc::ptr_eq(&before, &self.machines[node]) || !Arc::ptr_eq(&objects, self.objects(node)))

@@ -18,8 +18,8 @@ fn causes(record: &Record, earlier: Option<&Record>, config: &Config) -> Vec<Str
         ClaimId::Rollout(name) => format!("{claim} at {}", config.rollouts.get(name).map_or("", |it| &it.revision)),
         claim => claim.to_string(),
     });
-    let episode = record.episode.iter().flat_map(|it| it.faults.keys().cloned().chain([it.claim().to_string()]));
-    claims.chain(episode).collect()
+    let incident = record.incident.iter().flat_map(|it| it.faults.keys().cloned().chain([it.claim().to_string()]));
+    claims.chain(incident).collect()
 }
 
 /// The keys of the taints that keep pods off for a person or a claim. Those that guard a new node take no slot.

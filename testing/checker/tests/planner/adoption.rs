@@ -1,4 +1,4 @@
-//! Taking over from NVSentinel, and standing back while it runs.
+//! Taking over from NVSentinel, and usage back while it runs.
 
 use haulout_planner::*;
 
@@ -95,11 +95,11 @@ fn its_reboot_that_has_been_deleted_is_taken_to_have_worked() {
 #[test]
 fn nothing_is_written_for_faults_or_requests_while_it_runs() {
     let mut world = World::repairing(2, |_| {});
-    world.cluster.set_rival_repairer(Some("janitor".to_owned()));
+    world.cluster.set_nvsentinel(Some("janitor".to_owned()));
     world.ask("n1", RequestKind::Reboot, "please");
     world.suffer(fault(REBOOT));
     assert_eq!(world.writes, 0);
-    world.cluster.set_rival_repairer(None);
+    world.cluster.set_nvsentinel(None);
     world.settle();
     world.recover("n0");
     assert_eq!(world.count("down"), 2);
@@ -110,7 +110,7 @@ fn its_return_stops_our_drain_and_keeps_our_cordon() {
     let mut world = World::repairing(1, |policy| policy.drain.mode = DrainMode::DeleteAfter(minutes(60)));
     world.add_workload("n0", Workload::default());
     world.suffer(fault(REBOOT));
-    world.cluster.set_rival_repairer(Some("janitor".to_owned()));
+    world.cluster.set_nvsentinel(Some("janitor".to_owned()));
     world.wait(minutes(61));
     assert_eq!(world.story("n0"), ["cordon"]);
     world.assert_incident("n0", Phase::Observed, "janitor");

@@ -190,7 +190,7 @@ fn a_request_that_only_waits_gives_way_to_an_idle_node_and_to_a_fault() {
 }
 
 #[test]
-fn two_requests_whose_pods_the_survey_does_not_see_do_not_displace_each_other() {
+fn two_requests_whose_pods_the_pod_index_does_not_see_do_not_displace_each_other() {
     let mut world = fleet("..", 1);
     for node in world.names() {
         world.add_workload(&node, Workload::default());
@@ -247,7 +247,7 @@ fn a_deadline_that_falls_in_a_freeze_waits_for_its_end() {
 fn a_forecast_names_the_jobs_and_evicts_none() {
     let mut world = fleet("a.b", 1);
     world.roll();
-    let Forecast { outings, standstills, .. } = haulout_controller::forecast(world.onlooker(), world.now);
-    let order: Vec<_> = outings.iter().map(|it| (it.node.as_str(), it.awaited.len(), it.evicted.len())).collect();
-    assert_eq!((order, standstills), (vec![("n1", 0, 0), ("n0", 1, 0), ("n2", 1, 0)], vec![]));
+    let Forecast { steps, stalls, .. } = haulout_controller::forecast(world.observer(), world.now);
+    let order: Vec<_> = steps.iter().map(|it| (it.node.as_str(), it.awaited.len(), it.evicted.len())).collect();
+    assert_eq!((order, stalls), (vec![("n1", 0, 0), ("n0", 1, 0), ("n2", 1, 0)], vec![]));
 }

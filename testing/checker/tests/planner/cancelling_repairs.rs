@@ -53,10 +53,10 @@ fn cancel_at_every_moment(action: &str, deed: &str, amend: impl FnOnce(&mut Poli
             }
             assert_unmarked(&world);
 
-            let deeds = world.count(deed);
+            let actions = world.count(deed);
             raise(&mut world, action);
             finish(&mut world);
-            assert_eq!(world.count(deed), deeds + 1, "{:?}", world.log);
+            assert_eq!(world.count(deed), actions + 1, "{:?}", world.log);
             world.assert_incident("n0", Phase::AwaitingRecovery, "");
         }
     }

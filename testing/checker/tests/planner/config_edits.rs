@@ -117,7 +117,7 @@ fn an_edit_during_the_reboot_is_applied_afterwards_with_no_second_reboot() {
 }
 
 #[test]
-fn an_edit_mends_a_node_that_failed_in_config_and_its_interrupt_is_still_due() {
+fn an_edit_fixes_a_node_that_failed_in_config_and_its_interrupt_is_still_due() {
     let mut world = World::having(1, tuning(&CONFIG));
     world.broken.insert("tuning".into());
     world.run(altering(&["daemon.toml"]));

@@ -65,9 +65,12 @@ fn cap_07_requests_take_a_tenth_together_with_rollouts_that_have_no_budget() {
 
 #[test]
 fn with_no_policy_a_hold_takes_a_slot_only_if_it_drains() {
-    for (drain, held) in [(DrainWish::Skip, 4), (DrainWish::Immediate, 1)] {
+    for (drain, held) in [(DrainOverride::Skip, 4), (DrainOverride::Immediate, 1)] {
         let mut world = World::new(4);
-        world.names().iter().for_each(|node| _ = world.wish(node, node, Wish::Hold(HoldWish { drain, ..hold() })));
+        world
+            .names()
+            .iter()
+            .for_each(|node| _ = world.spec(node, node, UserRequestSpec::Hold(HoldSpec { drain, ..hold() })));
         world.settle();
         assert_eq!(world.cordoned(), held);
     }
@@ -83,7 +86,7 @@ fn cap_02_nodes_that_a_person_has_cordoned_are_emptied_within_the_budget() {
             for node in world.names() {
                 world.add_workload(&node, Workload::default());
                 world.set_cordon(&node, true);
-                is_held.then(|| world.wish(&node, &node, Wish::Hold(hold())));
+                is_held.then(|| world.spec(&node, &node, UserRequestSpec::Hold(hold())));
             }
             world.operate();
             start(&mut world);

@@ -93,7 +93,7 @@ fn drain_02_nothing_is_evicted_from_a_node_whose_cordon_failed_to_be_stored() {
     let mut world = World::new(3);
     world.names().iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
     world.apply(unlimited(draining(RolloutDrain::default())));
-    world.cluster.fleet_mut().set_has_survey(true);
+    world.cluster.fleet_mut().set_has_pod_index(true);
     for _ in 0..3 {
         let decision = world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned).expect("a cordon");
         assert!(decision.plan.state.unschedulable && decision.plan.effects.is_empty());

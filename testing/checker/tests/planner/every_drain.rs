@@ -36,8 +36,14 @@ impl Claim {
             Self::Fault => world.raise_fault("n0"),
             Self::Reset => _ = world.raise("n0", gpu_fault("GPU-0")),
             Self::Request => world.ask("n0", RequestKind::Reboot, "mine"),
-            Self::Hold => _ = world.wish("n0", "look", Wish::Hold(HoldWish { drain: DrainWish::ByPolicy, ..hold() })),
-            Self::Validation => _ = world.wish("n0", "check", Wish::Validate(Vec::new())),
+            Self::Hold => {
+                _ = world.spec(
+                    "n0",
+                    "look",
+                    UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }),
+                )
+            }
+            Self::Validation => _ = world.spec("n0", "check", UserRequestSpec::Validate(Vec::new())),
         }
     }
 
@@ -141,7 +147,9 @@ fn jobs_and_protected_pods_are_waited_for_with_no_policy() {
 #[test]
 fn a_hold_that_evicts_spares_a_protected_pod_and_so_does_announced_maintenance() {
     let starts: [fn(&mut World); 2] = [
-        |world| _ = world.wish("n0", "now", Wish::Hold(HoldWish { drain: DrainWish::Immediate, ..hold() })),
+        |world| {
+            _ = world.spec("n0", "now", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Immediate, ..hold() }))
+        },
         |world| _ = world.raise("n0", Fault { is_planned: true, ..fault(REBOOT) }),
     ];
     for (start, (pod, expected)) in

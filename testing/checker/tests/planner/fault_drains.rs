@@ -36,17 +36,17 @@ fn system_pods_stay_even_when_a_monitor_forces_the_drain() {
     world.add_bystander("n0", "default", Workload { owner: Owner::DaemonSet, ..Workload::default() });
     world.add_bystander("n0", "default", Workload { owner: Owner::Kubelet, ..Workload::default() });
     world.add_bystander("n0", "kube-system-2", Workload::default());
-    world.suffer(Fault { drain: DrainWish::Immediate, ..fault(REBOOT) });
+    world.suffer(Fault { drain: DrainOverride::Immediate, ..fault(REBOOT) });
     assert_eq!(world.story("n0"), ["cordon", "evict", "repair", "down"]);
 }
 
 #[test]
 fn a_monitor_may_skip_the_drain_for_its_own_fault_only() {
-    for (other, story) in [(DrainWish::Skip, "repair"), (DrainWish::ByPolicy, "evict")] {
+    for (other, story) in [(DrainOverride::Skip, "repair"), (DrainOverride::ByPolicy, "evict")] {
         let mut world = draining(|_| {});
         world.add_bystander("n0", "default", Workload::default());
         world.raise("n0", Fault { drain: other, ..fault(NO_ACTION) });
-        world.suffer(Fault { drain: DrainWish::Skip, ..fault(REBOOT) });
+        world.suffer(Fault { drain: DrainOverride::Skip, ..fault(REBOOT) });
         assert_eq!(world.story("n0")[..2], ["cordon", story]);
     }
 }

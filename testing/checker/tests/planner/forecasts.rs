@@ -1,6 +1,6 @@
-//! What an onlooker sees, and what it foresees.
+//! What an observer sees, and what it foresees.
 
-use haulout_controller::{Fleet, Forecast, Outing, Standstill};
+use haulout_controller::{Fleet, Forecast, ForecastStep, Stall};
 use haulout_planner::*;
 use jiff::tz::TimeZone;
 
@@ -8,12 +8,12 @@ use crate::specs::*;
 use crate::world::World;
 
 fn forecast(world: &World) -> Forecast {
-    haulout_controller::forecast(world.onlooker(), world.now)
+    haulout_controller::forecast(world.observer(), world.now)
 }
 
 /// As in `["n0 n1", "n2"]`.
 fn rounds(forecast: &Forecast) -> Vec<String> {
-    let rounds = forecast.outings.chunk_by(|a, b| a.round == b.round);
+    let rounds = forecast.steps.chunk_by(|a, b| a.round == b.round);
     rounds.map(|round| round.iter().map(|it| it.node.as_str()).collect::<Vec<_>>().join(" ")).collect()
 }
 
@@ -37,11 +37,11 @@ fn the_foreseen_batches_are_those_that_happen() {
     for (pool, deployment) in pools.into_iter().flat_map(|pool| [(pool, None), (pool, exponential())]) {
         let mut world = World::repairing(9, pool);
         world.deal(3);
-        world.change("n1", |facts| facts.tenancy.is_busy = true);
+        world.change("n1", |facts| facts.occupancy.is_busy = true);
         world.apply(Rollout { deployment, ..base([rebooting("driver"), package("sysctl")]) });
         let foreseen = forecast(&world);
         assert_eq!(rounds(&foreseen), world.waves(false));
-        assert!(foreseen.standstills.is_empty() && foreseen.outings.iter().all(|it| it.cordons && it.reboots == 1));
+        assert!(foreseen.stalls.is_empty() && foreseen.steps.iter().all(|it| it.cordons && it.reboots == 1));
     }
 }
 
@@ -56,7 +56,7 @@ fn it_names_the_pods_that_go_and_those_that_are_waited_for() {
         ..RolloutDrain::default()
     };
     world.apply(Rollout { drain, ..base([rebooting("driver")]) });
-    let [Outing { evicted, awaited, .. }] = &forecast(&world).outings[..] else { panic!("one outing") };
+    let [ForecastStep { evicted, awaited, .. }] = &forecast(&world).steps[..] else { panic!("one outing") };
     assert_eq!((evicted, awaited), (&vec![web], &vec![Blocker { obstacle: Obstacle::NonInterrupt, pod: job }]));
 }
 
@@ -71,11 +71,11 @@ fn a_freeze_delays_and_a_taint_blocks() {
     world.roll();
     let foreseen = forecast(&world);
     assert!(
-        matches!(&foreseen.outings[..], [Outing { after: Some(Reason::Queued(Queued::OutsideWindow { .. })), .. }]),
+        matches!(&foreseen.steps[..], [ForecastStep { after: Some(Reason::Queued(Queued::OutsideWindow { .. })), .. }]),
         "{foreseen:?}"
     );
     assert!(
-        matches!(&foreseen.standstills[..], [Standstill { node, reason: Reason::Person(Person::Untolerated(_)), .. }] if node == "n1")
+        matches!(&foreseen.stalls[..], [Stall { node, reason: Reason::Person(Person::Untolerated(_)), .. }] if node == "n1")
     );
 }
 
@@ -88,21 +88,21 @@ fn a_repair_is_foreseen_with_any_means_and_work_under_way_is_seen_out() {
         world.raise_fault("n2");
         let foreseen = forecast(&world);
         let reboots: Vec<_> =
-            foreseen.outings.iter().map(|it| (&*it.node, it.round == 0, it.reboots, it.repairs.len())).collect();
+            foreseen.steps.iter().map(|it| (&*it.node, it.round == 0, it.reboots, it.repairs.len())).collect();
         assert_eq!(reboots, [("n0", true, 1, 0), ("n2", false, 1, 1), ("n2", false, 1, 0), ("n1", false, 1, 0)]);
-        assert_eq!(foreseen.standstills, []);
+        assert_eq!(foreseen.stalls, []);
     }
 }
 
 #[test]
-fn an_onlooker_gives_the_leaders_reasons_and_takes_nothing_from_the_budget() {
+fn an_observer_gives_the_leaders_reasons_and_takes_nothing_from_the_budget() {
     let mut world = World::repairing(3, |_| {});
     world.roll();
-    assert_eq!(world.onlooker().pool_report(&world.cluster.fleet().config().policies["default"], world.now).out, 0);
+    assert_eq!(world.observer().pool_report(&world.cluster.fleet().config().policies["default"], world.now).out, 0);
     world.operate();
-    let (onlooker, reasons) =
-        (world.onlooker(), |fleet: &Fleet| fleet.reasons("n0").map(|it| it.1.clone()).collect::<Vec<_>>());
-    assert!(matches!(reasons(&onlooker)[..], [Reason::Working(Working::Running(_))]));
-    assert_eq!(reasons(&onlooker), reasons(world.cluster.fleet()));
-    assert_eq!(onlooker.pool_report(&world.cluster.fleet().config().policies["default"], world.now).out, 1);
+    let (observer, reasons) =
+        (world.observer(), |fleet: &Fleet| fleet.reasons("n0").map(|it| it.1.clone()).collect::<Vec<_>>());
+    assert!(matches!(reasons(&observer)[..], [Reason::Working(Working::Running(_))]));
+    assert_eq!(reasons(&observer), reasons(world.cluster.fleet()));
+    assert_eq!(observer.pool_report(&world.cluster.fleet().config().policies["default"], world.now).out, 1);
 }

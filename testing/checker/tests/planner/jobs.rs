@@ -32,20 +32,21 @@ fn a_node_that_falls_idle_overtakes_those_that_wait() {
     let mut world = running("111", 1, true, false);
     world.operate();
     world.end_workloads("n2", true);
-    world.change("n2", |facts| facts.tenancy = Tenancy::default());
+    world.change("n2", |facts| facts.occupancy = Occupancy::default());
     assert_eq!(world.waves(false), ["n0", "n2", "n1"]);
 }
 
 #[test]
-fn nothing_is_cordoned_before_the_survey_which_ends_with_the_rollout() {
+fn nothing_is_cordoned_before_the_pod_index_which_ends_with_the_rollout() {
     let mut world = running("1.", 1, true, false);
     let first = world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned).expect("a decision");
     assert!(
-        first.plan.reasons.values().eq([&Reason::Queued(Queued::Surveying)]) && world.cluster.fleet().wants_survey()
+        first.plan.reasons.values().eq([&Reason::Queued(Queued::ListingPods)])
+            && world.cluster.fleet().wants_pod_index()
     );
     world.cluster.fleet_mut().applied(&first);
     world.settle();
-    assert_eq!((world.status("base"), world.cluster.fleet().wants_survey()), (Status::Complete, false));
+    assert_eq!((world.status("base"), world.cluster.fleet().wants_pod_index()), (Status::Complete, false));
 }
 
 #[test]
@@ -121,7 +122,7 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
         |world| world.set_cordon("n0", false),
         |world| world.remove_rollout("base"),
         |world| world.mark(|rollout| rollout.paused = true),
-        |world| _ = world.wish("n0", "cables", Wish::Hold(HoldWish { pauses_work: true, ..hold() })),
+        |world| _ = world.spec("n0", "cables", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() })),
     ];
     for (end, restart) in ends.into_iter().flat_map(|end| [(end, false), (end, true)]) {
         let mut world = noticed();
@@ -140,10 +141,10 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
 fn a_repair_that_a_hold_has_paused_gives_notice_afresh() {
     let mut world = noticed();
     world.suffer(fault(REBOOT));
-    let held = world.wish("n0", "look", Wish::Hold(HoldWish { pauses_work: true, ..hold() }));
+    let held = world.spec("n0", "look", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
     world.wait(minutes(1));
     world.wait(minutes(60));
-    world.delete_ask("n0", &held);
+    world.delete_user_request("n0", &held);
     world.settle();
     assert_eq!(world.story("n0"), ["cordon", "notice", "notice withdrawn", "notice"]);
 }

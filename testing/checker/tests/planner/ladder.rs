@@ -95,7 +95,7 @@ fn it_climbs_from_reset_to_reboot_to_replacement() {
 }
 
 #[test]
-fn a_rung_that_is_refused_is_passed_over_and_the_last_leads_to_a_person() {
+fn a_step_that_is_refused_is_passed_over_and_the_last_leads_to_a_person() {
     let mut world = World::repairing(1, |policy| policy.repair.disabled = [Reset].into());
     (0..3).for_each(|_| _ = world.suffer(gpu_fault("GPU-0")));
     assert_eq!(world.requested("n0"), [Reboot, Reboot]);
@@ -130,7 +130,7 @@ fn a_reboot_supersedes_a_reset_that_has_not_begun() {
     world.suffer(fault(REBOOT));
     assert_eq!((world.requested("n0"), world.count("down")), (vec![Reset, Reboot], 1));
     let progress = world.facts("n0").requests.values().next().and_then(|reset| reset.progress.as_ref());
-    assert!(matches!(progress, Some(RequestProgress::Failed(Setback::Withdrawn, _))), "{progress:?}");
+    assert!(matches!(progress, Some(RequestProgress::Failed(FailureKind::Withdrawn, _))), "{progress:?}");
 }
 
 #[test]
@@ -251,7 +251,7 @@ fn a_deleted_request_that_a_finalizer_keeps_is_not_made_again() {
     world.change("n0", |facts| {
         for request in facts.requests.values_mut() {
             (request.is_deleted, request.progress) =
-                (true, Some(RequestProgress::Failed(Setback::Withdrawn, "".into())));
+                (true, Some(RequestProgress::Failed(FailureKind::Withdrawn, "".into())));
         }
     });
     world.settle();
@@ -265,5 +265,8 @@ fn a_request_that_nvsentinel_left_behind_reboots_no_healthy_node() {
     world.request("n0", Reboot, "maintenance-n0-1", Request { is_inherited: true, ..Request::default() });
     world.settle();
     assert_eq!(world.story("n0"), [""; 0]);
-    assert!(matches!(world.progress("n0", "maintenance-n0-1"), Some(RequestProgress::Failed(Setback::Withdrawn, _))));
+    assert!(matches!(
+        world.progress("n0", "maintenance-n0-1"),
+        Some(RequestProgress::Failed(FailureKind::Withdrawn, _))
+    ));
 }

@@ -26,7 +26,8 @@ fn with_unseen_reboot_pod() -> World {
 fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
     let mut world = World::repairing(2, |_| {});
     ["n0", "n1"].into_iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
-    let claim = world.wish("n0", "cables", Wish::Hold(HoldWish { drain: DrainWish::ByPolicy, ..hold() }));
+    let claim =
+        world.spec("n0", "cables", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }));
     let late = next_decision(&mut world).expect("a cordon").plan.state;
     world.raise_fault("n1");
     world.restart();
@@ -34,7 +35,7 @@ fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
     world.edit("n0", |node| node.state = late);
     world.operate();
     assert_eq!((world.story("n0"), world.story("n1")), (vec![], vec!["cordon", "evict"]));
-    world.assert_ask("n0", &claim, AskPhase::Waiting, "allows no more nodes out");
+    world.assert_user_request("n0", &claim, UserRequestPhase::Waiting, "allows no more nodes out");
 }
 
 #[test]

@@ -5,19 +5,22 @@ use haulout_planner::*;
 use crate::specs::*;
 use crate::world::World;
 
-fn shields(world: &World) -> Vec<&str> {
-    world.node("n0").state.shields.iter().map(String::as_str).collect()
+fn scale_down_annotations(world: &World) -> Vec<&str> {
+    world.node("n0").state.scale_down_annotations.iter().map(String::as_str).collect()
 }
 
 // coexist-02
 #[test]
 fn a_node_is_shielded_for_just_as_long_as_it_is_out_and_keeps_a_shield_of_its_own() {
-    for own in [&[][..], &SHIELDS[1..]] {
+    for own in [&[][..], &SCALE_DOWN_ANNOTATIONS[1..]] {
         let mut world = World::repairing(1, |_| {});
-        world.edit("n0", |node| node.state.shields = own.iter().map(|key| key.to_string()).collect());
+        world.edit("n0", |node| node.state.scale_down_annotations = own.iter().map(|key| key.to_string()).collect());
         world.roll();
         while world.tick() {
-            assert_eq!(shields(&world), if world.is_cordoned("n0") { &SHIELDS } else { own });
+            assert_eq!(
+                scale_down_annotations(&world),
+                if world.is_cordoned("n0") { &SCALE_DOWN_ANNOTATIONS } else { own }
+            );
         }
         assert_eq!((world.status("base"), world.count("cordon")), (Status::Complete, 1));
     }
@@ -32,19 +35,19 @@ fn after_an_uncordon_the_shields_stay_until_the_step_has_ended() {
     world.set_cordon("n0", false);
     world.restart();
     world.operate();
-    assert_eq!(shields(&world), SHIELDS);
+    assert_eq!(scale_down_annotations(&world), SCALE_DOWN_ANNOTATIONS);
     world.settle();
-    assert_eq!(shields(&world), [""; 0]);
+    assert_eq!(scale_down_annotations(&world), [""; 0]);
 }
 
 #[test]
 fn both_can_be_turned_off_while_a_node_is_out() {
     let mut world = World::repairing(1, |_| {});
     world.suffer(fault(NO_ACTION));
-    assert!(shields(&world) == SHIELDS && world.plan("n0").lifecycle.drained);
+    assert!(scale_down_annotations(&world) == SCALE_DOWN_ANNOTATIONS && world.plan("n0").lifecycle.drained);
     world.amend(|policy| policy.neighbours = Neighbours { shield: false, conditions: false });
     world.settle();
-    assert_eq!((shields(&world).len(), world.plan("n0").lifecycle), (0, Lifecycle::default()));
+    assert_eq!((scale_down_annotations(&world).len(), world.plan("n0").lifecycle), (0, Lifecycle::default()));
 }
 
 fn conditions(world: &World, node: &str) -> String {

@@ -56,13 +56,13 @@ fn two_rollouts_and_two_faults_never_have_three_nodes_out_and_each_node_leaves_o
 fn a_fault_goes_before_a_persons_hold_and_that_before_a_rollout() {
     let mut world = World::repairing(3, |_| {});
     world.roll();
-    let held = world.wish("n1", "cables", Wish::Hold(hold()));
+    let held = world.spec("n1", "cables", UserRequestSpec::Hold(hold()));
     world.raise_fault("n2");
     assert_eq!(world.waves(true), ["n2"]);
-    world.assert_ask("n1", &held, AskPhase::Waiting, "allows no more nodes out");
+    world.assert_user_request("n1", &held, UserRequestPhase::Waiting, "allows no more nodes out");
     world.clear_faults("n2");
     assert_eq!(world.waves(true), ["n2", "n1"]);
-    world.delete_ask("n1", &held);
+    world.delete_user_request("n1", &held);
     assert_eq!(world.waves(true), ["n0"]);
 }
 
@@ -77,11 +77,11 @@ fn only_a_repair_may_use_the_reserve() {
     let mut world = reserving(6, 3, Allowance::Count(1));
     world.roll();
     world.operate();
-    let held = world.wish("n4", "cables", Wish::Hold(hold()));
+    let held = world.spec("n4", "cables", UserRequestSpec::Hold(hold()));
     world.restart();
     world.operate();
     assert_eq!(world.out(), "n0 n1");
-    world.assert_ask("n4", &held, AskPhase::Waiting, "kept for repairs");
+    world.assert_user_request("n4", &held, UserRequestPhase::Waiting, "kept for repairs");
     assert!(world.reason("base", "n2").to_string().contains("kept for repairs"));
 
     world.raise_fault("n5");

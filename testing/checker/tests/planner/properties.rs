@@ -27,14 +27,14 @@ enum Move {
     Break(bool),
     Fault { node: usize, action: usize, marks: u8, gpu: u8, alone: bool },
     Recover(usize),
-    Ask(usize, usize),
+    UserRequest(usize, usize),
     DeleteRequests(usize),
     Provider(u8),
     OthersAct(usize),
     FailRepairs(bool),
     Untaint(usize),
     ResetBreaker,
-    Rival(bool),
+    OtherOperator(bool),
     Govern(Mode),
     WaitLong,
     Cordon(usize, bool),
@@ -46,7 +46,7 @@ enum Move {
     EndJobs(usize),
     Hold { node: usize, seconds: Option<i64>, drains: bool, pauses_work: bool },
     Validate(usize),
-    DeleteAsks(usize),
+    DeleteUserRequests(usize),
     FailTests(bool),
     Symptom(usize),
     Freeze { seconds: i64, binds_repairs: bool },
@@ -71,14 +71,14 @@ fn any_move() -> impl Strategy<Value = Move> {
             |(node, action, marks, gpu, alone)| Move::Fault { node, action, marks, gpu, alone }
         ),
         2 => node().prop_map(Move::Recover),
-        3 => (node(), 0..RequestKind::ALL.len()).prop_map(|(node, kind)| Move::Ask(node, kind)),
+        3 => (node(), 0..RequestKind::ALL.len()).prop_map(|(node, kind)| Move::UserRequest(node, kind)),
         1 => node().prop_map(Move::DeleteRequests),
         2 => (0..3_u8).prop_map(Move::Provider),
         4 => node().prop_map(Move::OthersAct),
         1 => flag().prop_map(Move::FailRepairs),
         2 => node().prop_map(Move::Untaint),
         1 => Just(Move::ResetBreaker),
-        1 => proptest::bool::weighted(0.2).prop_map(Move::Rival),
+        1 => proptest::bool::weighted(0.2).prop_map(Move::OtherOperator),
         1 => proptest::sample::select(&[Mode::DryRun, Mode::Quarantine, Mode::Repair, Mode::Repair]).prop_map(Move::Govern),
         1 => Just(Move::WaitLong),
         4 => (node(), proptest::bool::weighted(0.2)).prop_map(|(n, on)| Move::Cordon(n, on)),
@@ -92,7 +92,7 @@ fn any_move() -> impl Strategy<Value = Move> {
             |(node, seconds, drains, pauses_work)| Move::Hold { node, seconds, drains, pauses_work }
         ),
         2 => node().prop_map(Move::Validate),
-        2 => node().prop_map(Move::DeleteAsks),
+        2 => node().prop_map(Move::DeleteUserRequests),
         1 => flag().prop_map(Move::FailTests),
         2 => node().prop_map(Move::Symptom),
         1 => (1..50_i64, flag()).prop_map(|(seconds, binds_repairs)| Move::Freeze { seconds, binds_repairs }),
@@ -158,7 +158,9 @@ fn play(world: &mut World, step: Move) {
             world.raise(&name(node), Fault { quarantine, check, gpu, ..fault(ACTIONS[action]) });
         }
         Move::Recover(node) => world.clear_faults(&name(node)),
-        Move::Ask(node, kind) => world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{}", world.now)),
+        Move::UserRequest(node, kind) => {
+            world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{}", world.now))
+        }
         Move::DeleteRequests(node) => world.change(&name(node), |facts| facts.requests.clear()),
         Move::Provider(0) => world.provider.push_back(error(ErrorKind::Unanswered, "lost")),
         Move::Provider(1) => world.provider.push_back(error(ErrorKind::Refused, "busy")),
@@ -169,7 +171,7 @@ fn play(world: &mut World, step: Move) {
         }
         Move::Untaint(node) => world.untaint(&name(node)),
         Move::ResetBreaker => world.reset_breaker(),
-        Move::Rival(on) => world.cluster.set_rival_repairer(on.then(|| "janitor".to_owned())),
+        Move::OtherOperator(on) => world.cluster.set_nvsentinel(on.then(|| "janitor".to_owned())),
         Move::Govern(mode) => world.amend(|policy| policy.mode = mode),
         Move::WaitLong => {
             // Hosts do not stand still for so long.
@@ -190,21 +192,21 @@ fn play(world: &mut World, step: Move) {
             world.add_workload(&name(node), Workload { gpus: holding(&["GPU-0", "GPU-1"]).gpus, ..pod[node].clone() });
             let job = (node > 0).then(|| "training".into());
             world.change(&name(node), |facts| {
-                facts.tenancy = Tenancy { is_busy: true, group: job, ..Tenancy::default() }
+                facts.occupancy = Occupancy { is_busy: true, group: job, ..Occupancy::default() }
             });
         }
         Move::Job(_) => {}
         Move::EndJobs(node) => {
             world.end_workloads(&name(node), true);
-            world.change(&name(node), |facts| facts.tenancy = Tenancy::default());
+            world.change(&name(node), |facts| facts.occupancy = Occupancy::default());
         }
         Move::Hold { node, seconds, drains, pauses_work } => {
             let until = seconds.map(|seconds| world.now + SignedDuration::from_secs(seconds));
-            let drain = if drains { DrainWish::ByPolicy } else { DrainWish::Skip };
-            world.wish(&name(node), "held", Wish::Hold(HoldWish { until, drain, pauses_work, ..hold() }));
+            let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
+            world.spec(&name(node), "held", UserRequestSpec::Hold(HoldSpec { until, drain, pauses_work, ..hold() }));
         }
-        Move::Validate(node) => _ = world.wish(&name(node), "check", Wish::Validate(Vec::new())),
-        Move::DeleteAsks(node) => world.change(&name(node), |facts| facts.asks.clear()),
+        Move::Validate(node) => _ = world.spec(&name(node), "check", UserRequestSpec::Validate(Vec::new())),
+        Move::DeleteUserRequests(node) => world.change(&name(node), |facts| facts.user_requests.clear()),
         Move::FailTests(on) => world.broken = on.then(|| "diag".to_owned()).into_iter().collect(),
         Move::Symptom(node) => _ = world.raise(&name(node), Fault { key: String::new(), ..failing(DCGM) }),
         Move::Freeze { seconds, binds_repairs } => {
@@ -270,10 +272,11 @@ fn replay(((budget, means, switches, sharing), moves): (Setup, Vec<Move>)) -> Wo
 
 /// A person ends the holds, and answers whatever has failed its proof. False if there was nothing to do.
 fn attend(world: &mut World, node: &str) -> bool {
-    let is_done_with = |ask: &Ask| ask.is_finished() || matches!(ask.wish, Wish::Hold(_));
-    let has_asks = world.facts(node).asks.values().any(is_done_with);
-    if has_asks {
-        world.change(node, |facts| facts.asks.retain(|_, ask| !is_done_with(ask)));
+    let is_done_with =
+        |request: &UserRequest| request.is_finished() || matches!(request.spec, UserRequestSpec::Hold(_));
+    let has_user_requests = world.facts(node).user_requests.values().any(is_done_with);
+    if has_user_requests {
+        world.change(node, |facts| facts.user_requests.retain(|_, request| !is_done_with(request)));
         return true;
     }
     let needs_resume = world.plan(node).reasons.values().any(|reason| {
@@ -342,7 +345,7 @@ proptest! {
         settled.assert_restart_writes_nothing();
 
         world.broken.clear();
-        world.cluster.set_rival_repairer(None);
+        world.cluster.set_nvsentinel(None);
         world.operate();
         replace_terminated(&mut world);
         for node in 0..NODES {
@@ -369,16 +372,16 @@ proptest! {
             prop_assert_eq!(world.status(rollout.name()), Status::Complete, "{:#?}", world.cluster.fleet().summary(rollout.name()));
         }
         for node in world.names() {
-            let NodeState { record, unschedulable, taints, shields, .. } = world.node(&node).state.clone();
+            let NodeState { record, unschedulable, taints, scale_down_annotations, .. } = world.node(&node).state.clone();
             prop_assert!(!unschedulable && taints.is_empty() && world.phase(&node).is_none(), "{:#?}", world.facts(&node));
             prop_assert!(world.facts(&node).requests.values().all(Request::is_finished) && !world.has_open_delegate(&node));
-            prop_assert!(world.facts(&node).asks.is_empty() && shields.is_empty());
+            prop_assert!(world.facts(&node).user_requests.is_empty() && scale_down_annotations.is_empty());
             prop_assert_eq!(world.plan(&node).lifecycle, Lifecycle::default());
             // What was installed, and how that and the node itself were proven, is all that stays.
-            let Record { installed, updates, vetting, .. } = record.clone();
+            let Record { installed, updates, new_node_validation, .. } = record.clone();
             prop_assert!(updates.values().all(|it| it.soak_until.is_some() && it.failure.is_none()));
-            prop_assert_ne!(vetting, Some(Vetting::Pending));
-            prop_assert_eq!(record, Record { installed, updates, vetting, ..Record::default() });
+            prop_assert_ne!(new_node_validation, Some(NewNodeValidation::Pending));
+            prop_assert_eq!(record, Record { installed, updates, new_node_validation, ..Record::default() });
         }
     }
 }

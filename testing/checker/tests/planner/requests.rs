@@ -10,7 +10,7 @@ use crate::world::World;
 fn assert_refused(world: &World, name: &str, words: &str) {
     let progress = world.progress("n0", name);
     assert!(
-        matches!(progress, Some(RequestProgress::Failed(Setback::Refused, why)) if why.contains(words)),
+        matches!(progress, Some(RequestProgress::Failed(FailureKind::Refused, why)) if why.contains(words)),
         "{progress:?}"
     );
 }

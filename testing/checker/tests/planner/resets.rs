@@ -36,9 +36,9 @@ fn assert_restored(world: &World) {
 }
 
 #[track_caller]
-fn assert_failed(world: &World, setback: Setback) {
+fn assert_failed(world: &World, failure: FailureKind) {
     let progress = world.progress("n0", "please");
-    assert!(matches!(progress, Some(RequestProgress::Failed(it, _)) if *it == setback), "{progress:?}");
+    assert!(matches!(progress, Some(RequestProgress::Failed(it, _)) if *it == failure), "{progress:?}");
     assert_restored(world);
 }
 
@@ -74,13 +74,13 @@ fn lift_15_the_services_of_dra_mode_stop_first_and_their_driver_last() {
 fn services_that_do_not_stop_or_come_back_fail_it() {
     let mut world = stopping();
     world.wait(minutes(5));
-    assert_failed(&world, Setback::Stopping);
+    assert_failed(&world, FailureKind::Stopping);
 
     let mut world = stopping();
     world.end_workloads("n0", true);
     world.settle();
     world.wait(minutes(10));
-    assert_failed(&world, Setback::Restoring);
+    assert_failed(&world, FailureKind::Restoring);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_pod_that_fails_three_times_fails_it() {
     world.end_workloads("n0", true);
     world.settle();
     assert_eq!(world.count("reset"), 3);
-    assert_failed(&world, Setback::Work);
+    assert_failed(&world, FailureKind::Work);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn an_uncordon_while_services_stop_starts_them_again() {
     let mut world = stopping();
     world.set_cordon("n0", false);
     world.settle();
-    assert_failed(&world, Setback::Withdrawn);
+    assert_failed(&world, FailureKind::Withdrawn);
 }
 
 #[test]

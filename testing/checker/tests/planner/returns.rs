@@ -8,9 +8,9 @@ use crate::world::World;
 
 const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 
-fn see(world: &mut World, node: &str, sight: Sight) {
+fn see(world: &mut World, node: &str, visibility: Visibility) {
     let uid = world.node(node).uid.clone();
-    world.edit_health(node, |health| (health.node_uid, health.sights[Monitor::Gpu as usize]) = (uid, sight));
+    world.edit_health(node, |health| (health.node_uid, health.visibilities[Monitor::Gpu as usize]) = (uid, visibility));
 }
 
 /// `n0` has been rebooted for each kind of claim in turn, and no GPU has answered since.
@@ -22,10 +22,10 @@ fn blinded() -> Vec<World> {
     ];
     let worlds = claims.map(|claim| {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(2));
-        see(&mut world, "n0", Sight::Watching);
+        see(&mut world, "n0", Visibility::Watching);
         claim(&mut world);
         world.until(|world| world.count("down") == 1);
-        see(&mut world, "n0", Sight::Lost);
+        see(&mut world, "n0", Visibility::Lost);
         world.recover("n0");
         world.wait(minutes(60));
         world.settle_with_restarts();
@@ -38,8 +38,11 @@ fn blinded() -> Vec<World> {
 #[test]
 fn lift_04_a_node_whose_gpus_no_longer_answer_stays_out_until_they_do_or_a_person_says_so() {
     assert_eq!(blinded()[2].status("base"), Status::Erroring);
-    let ways: [fn(&mut World); 3] =
-        [|world| see(world, "n0", Sight::Watching), |world| see(world, "n0", Sight::Off), |world| world.resume("n0")];
+    let ways: [fn(&mut World); 3] = [
+        |world| see(world, "n0", Visibility::Watching),
+        |world| see(world, "n0", Visibility::Off),
+        |world| world.resume("n0"),
+    ];
     for way in ways {
         for mut world in blinded() {
             way(&mut world);
@@ -52,7 +55,7 @@ fn lift_04_a_node_whose_gpus_no_longer_answer_stays_out_until_they_do_or_a_perso
 #[test]
 fn lift_04_without_a_policy_a_monitor_that_was_only_paused_fails_the_rollout_for_good() {
     let mut world = World::new(2);
-    see(&mut world, "n0", Sight::Paused);
+    see(&mut world, "n0", Visibility::Paused);
     world.apply(base([rebooting("driver")]));
     world.settle();
     assert_eq!((world.out().as_str(), world.status("base")), ("n0", Status::InProgress));
@@ -127,21 +130,22 @@ fn lift_01_uncordons_that_nothing_refuses_do_not_cause_reboots_without_end() {
 
 #[test]
 fn lift_16_a_hold_follows_its_machine_past_the_budget_and_leaves_another_alone() {
-    for (machine, phase) in [("n0", AskPhase::Held), ("another", AskPhase::NodeGone)] {
+    for (machine, phase) in [("n0", UserRequestPhase::Held), ("another", UserRequestPhase::NodeGone)] {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(1));
-        let claim = world.wish("n0", "cable", Wish::Hold(HoldWish { machine: vec!["n0".to_owned()], ..hold() }));
+        let claim =
+            world.spec("n0", "cable", UserRequestSpec::Hold(HoldSpec { machine: vec!["n0".to_owned()], ..hold() }));
         world.settle();
         world.delete_node("n0");
         world.wait(minutes(1));
-        world.assert_ask("n0", &claim, AskPhase::Waiting, "if it registers");
+        world.assert_user_request("n0", &claim, UserRequestPhase::Waiting, "if it registers");
         world.set_cordon("n1", true);
         world.register("n0");
         world.edit("n0", |node| node.machine = machine.to_owned());
         // The checker does not know that the machine was out before it registered.
         world.budget = None;
         world.settle();
-        world.assert_ask("n0", &claim, phase, "");
-        assert_eq!(world.is_cordoned("n0"), phase == AskPhase::Held);
+        world.assert_user_request("n0", &claim, phase, "");
+        assert_eq!(world.is_cordoned("n0"), phase == UserRequestPhase::Held);
     }
 }
 
@@ -150,10 +154,10 @@ fn nothing_starts_and_no_cordon_is_lifted_while_the_gpu_operator_is_at_work() {
     let signs = [(UPGRADE_STATE, "drain-required"), ("nvidia.com/gpu.deploy.device-plugin", "paused-for-mig-change")];
     for (key, value) in signs {
         let mut world = World::repairing(3, |policy| policy.max_unavailable = Allowance::Count(3));
-        let claim = world.wish("n2", "cable", Wish::Hold(hold()));
+        let claim = world.spec("n2", "cable", UserRequestSpec::Hold(hold()));
         world.settle();
         world.names().iter().for_each(|node| world.set_label(node, key, value));
-        world.delete_ask("n2", &claim);
+        world.delete_user_request("n2", &claim);
         world.ask("n1", RequestKind::Reboot, "by-hand");
         world.apply(base([rebooting("driver")]));
         world.wait(minutes(60));

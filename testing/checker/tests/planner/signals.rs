@@ -74,7 +74,10 @@ fn a_reboot_that_is_called_failed_and_never_lands_fails_in_the_providers_words()
     world.operate();
     assert!(matches!(world.progress("n0", "please"), Some(RequestProgress::Issued(_))));
     world.wait(minutes(26));
-    assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Failed(Setback::Work, "preempted".to_owned())));
+    assert_eq!(
+        world.progress("n0", "please"),
+        Some(&RequestProgress::Failed(FailureKind::Work, "preempted".to_owned()))
+    );
 }
 
 #[test]

@@ -38,9 +38,9 @@ fn a_bad_driver_stops_at_the_canary_until_a_person_edits_or_resumes_it() {
     let ways: [fn(&mut World); 2] = [
         |w| w.resume("n0"),
         |w| {
-            let mut mended = w.rollout("base").expect("it was applied");
-            mended.packages[0].fingerprint.push('+');
-            w.apply(mended);
+            let mut fixed = w.rollout("base").expect("it was applied");
+            fixed.packages[0].fingerprint.push('+');
+            w.apply(fixed);
         },
     ];
     for go_on in ways {
@@ -80,9 +80,9 @@ fn lift_17_a_stop_outlives_other_edits_the_canarys_node_and_the_leader() {
         world.settle();
         assert_eq!((world.status("base"), world.count("driver apply")), (Status::Blocked, 1));
 
-        let mut mended = world.rollout("base").expect("it was applied");
-        mended.packages[0].version = "1.0.1".to_owned();
-        world.apply(mended);
+        let mut fixed = world.rollout("base").expect("it was applied");
+        fixed.packages[0].version = "1.0.1".to_owned();
+        world.apply(fixed);
         pass_time(&mut world);
         assert_eq!(world.status("base"), Status::Complete);
     }

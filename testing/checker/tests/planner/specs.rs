@@ -160,11 +160,11 @@ pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
 }
 
 /// With no end, no drain and no pause.
-pub fn hold() -> HoldWish {
-    HoldWish {
+pub fn hold() -> HoldSpec {
+    HoldSpec {
         reason: "new cables".to_owned(),
         until: None,
-        drain: DrainWish::Skip,
+        drain: DrainOverride::Skip,
         pauses_work: false,
         machine: Vec::new(),
     }

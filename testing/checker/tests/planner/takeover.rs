@@ -36,7 +36,7 @@ fn an_interrupt_is_owed_after_config_only_where_nothing_says_otherwise() {
 }
 
 #[test]
-fn a_rollout_that_is_halted_at_the_takeover_reruns_nothing_once_mended() {
+fn a_rollout_that_is_halted_at_the_takeover_reruns_nothing_once_fixed() {
     let mut world = configured();
     world.edit("n0", |node| node.said_complete = [base([]).key].into_iter().collect());
     world.run(Rollout {

@@ -119,7 +119,7 @@ fn an_uncordon_stops_any_test_and_leaves_nothing_behind() {
         },
         || {
             let mut world = validating(1, Trigger::Repair);
-            world.wish("n0", "check", Wish::Validate(Vec::new()));
+            world.spec("n0", "check", UserRequestSpec::Validate(Vec::new()));
             world
         },
     ];
@@ -195,35 +195,35 @@ fn a_new_node_that_fails_stays_out_until_a_person_asks_for_another_try() {
 fn a_request_drains_the_node_and_runs_the_tests_that_it_names() {
     let mut world = validating(1, Trigger::Repair);
     world.add_workload("n0", Workload::default());
-    let ask = world.wish("n0", "check", Wish::Validate(vec!["burn".to_owned(), "diag".to_owned()]));
+    let request = world.spec("n0", "check", UserRequestSpec::Validate(vec!["burn".to_owned(), "diag".to_owned()]));
     world.settle_with_restarts();
     assert_eq!(world.story("n0"), ["cordon", "evict", "validate burn", DIAG, "uncordon"]);
-    world.assert_ask("n0", &ask, AskPhase::Succeeded, "");
+    world.assert_user_request("n0", &request, UserRequestPhase::Succeeded, "");
 }
 
 #[test]
 fn a_request_for_an_unknown_test_fails_and_takes_no_node() {
     let mut world = validating(1, Trigger::Repair);
-    let ask = world.wish("n0", "check", Wish::Validate(vec!["nccl".to_owned()]));
+    let request = world.spec("n0", "check", UserRequestSpec::Validate(vec!["nccl".to_owned()]));
     assert_eq!(world.sequel(), [""; 0]);
-    world.assert_ask("n0", &ask, AskPhase::Failed, "no test \"nccl\"");
+    world.assert_user_request("n0", &request, UserRequestPhase::Failed, "no test \"nccl\"");
 }
 
 #[test]
 fn a_request_that_fails_keeps_its_node_until_it_is_deleted_and_its_result_is_not_its_successors() {
     let mut world = validating(1, Trigger::Repair);
     world.broken.insert("diag".to_owned());
-    let ask = world.wish("n0", "check", Wish::Validate(Vec::new()));
+    let request = world.spec("n0", "check", UserRequestSpec::Validate(Vec::new()));
     assert_eq!(world.sequel(), ["cordon", DIAG]);
-    world.assert_ask("n0", &ask, AskPhase::Failed, "it broke");
+    world.assert_user_request("n0", &request, UserRequestPhase::Failed, "it broke");
     world.assert_restart_writes_nothing();
 
     let mut deleted = world.clone();
-    deleted.delete_ask("n0", &ask);
+    deleted.delete_user_request("n0", &request);
     assert_eq!(deleted.sequel(), ["uncordon"]);
 
     world.broken.clear();
-    world.wish("n0", "check", Wish::Validate(Vec::new()));
+    world.spec("n0", "check", UserRequestSpec::Validate(Vec::new()));
     assert_eq!(world.sequel(), [DIAG, "uncordon"]);
 }
 

@@ -212,5 +212,5 @@ fn expressions(field: &str, texts: &[String]) -> Result<RegexSet, String> {
         return Err(format!("{field}[{at}]: it is blank; write a regular expression, or remove it"));
     }
     let built = RegexSetBuilder::new(texts).size_limit(1 << 20).build();
-    built.map_err(|error| format!("{field}: {}; mend that expression", one_line(&error.to_string(), 200)))
+    built.map_err(|error| format!("{field}: {}; fix that expression", one_line(&error.to_string(), 200)))
 }

@@ -173,7 +173,7 @@ impl PatternRule {
             return Err(format!("name: {cause}"));
         }
         let events = self.events.clone().ok_or_else(|| {
-            format!("events: {} is no stock rule; mend its spelling and case, or say which events count", self.name)
+            format!("events: {} is no stock rule; fix its spelling and case, or say which events count", self.name)
         })?;
         let (kind, count) = (self.kind.unwrap_or_default(), self.count.unwrap_or(2));
         let (per, across) = (self.per.clone().unwrap_or_default(), self.across.clone().unwrap_or_default());

@@ -35,15 +35,15 @@ impl Firings {
     /// Takes in the faults that a node's plan has an incident for.
     pub fn note(&mut self, node: &str, facts: &Facts, plan: &Plan) {
         self.open.remove(node);
-        let Some(episode) = plan.state.record.episode.as_ref().filter(|episode| !episode.adopted) else { return };
-        let policy = plan.standing.seat.as_ref().and_then(|(pool, _)| facts.config.policies.get(pool));
+        let Some(incident) = plan.state.record.incident.as_ref().filter(|incident| !incident.adopted) else { return };
+        let policy = plan.usage.pool_state.as_ref().and_then(|(pool, _)| facts.config.policies.get(pool));
         let Some(policy) = policy.filter(|policy| policy.breaker.is_some()) else { return };
-        let is_acted_on = policy.mode >= Mode::Quarantine && facts.config.rival_repairer.is_none();
+        let is_acted_on = policy.mode >= Mode::Quarantine && facts.config.nvsentinel.is_none();
 
-        let faults = episode.faults.keys().filter_map(|id| facts.faults()?.get(id));
+        let faults = incident.faults.keys().filter_map(|id| facts.faults()?.get(id));
         for Fault { check, .. } in faults.filter(|fault| is_evidence(fault)) {
             self.open.entry(node.to_owned()).or_default().insert(check.clone());
-            let firing = Firing { opened: episode.since, pool: Some(policy.name.clone()) };
+            let firing = Firing { opened: incident.since, pool: Some(policy.name.clone()) };
             self.latest.entry(check.clone()).or_default().insert(node.to_owned(), firing);
             self.news.extend(is_acted_on.then(|| (policy.name.clone(), check.clone())));
         }

@@ -20,7 +20,7 @@ impl Address {
     pub fn read(file: &Path) -> Result<Self> {
         // No error may quote the URL, which holds a password.
         let (config, trust) =
-            parse(&transport::secret(file)?).with_context(|| format!("mend the URL in {}", file.display()))?;
+            parse(&transport::secret(file)?).with_context(|| format!("fix the URL in {}", file.display()))?;
         Ok(Self { config, tls: trust.connector()? })
     }
 }

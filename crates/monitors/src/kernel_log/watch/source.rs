@@ -25,7 +25,7 @@ const OVERLAP_BYTES: u64 = 256;
 /// How far one boot's log has been read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Place {
+pub(super) struct LogPosition {
     /// The highest so far.
     sequence: Option<u64>,
     // The rest is for a file.
@@ -44,7 +44,7 @@ pub(super) struct Line {
 
 pub(super) struct Reading {
     pub lines: Vec<Line>,
-    pub place: Place,
+    pub place: LogPosition,
     pub is_at_end: bool,
 }
 
@@ -75,20 +75,20 @@ impl Source {
     }
 
     /// Where a new boot's log begins, given how far the last boot's was read.
-    pub fn restart(&mut self, last: Place) -> io::Result<Place> {
+    pub fn restart(&mut self, last: LogPosition) -> io::Result<LogPosition> {
         match self {
             Self::Device(device) => rustix::fs::seek(device.get_ref(), rustix::fs::SeekFrom::Start(0)).map(drop)?,
             // Nobody has written to it since, so it still holds the last boot.
             Self::File(path) if last.modified.is_some() && modified(&open(path)?)? == last.modified => {
-                return Ok(Place { sequence: None, is_rereading: false, ..last });
+                return Ok(LogPosition { sequence: None, is_rereading: false, ..last });
             }
             Self::File(_) => {}
         }
-        Ok(Place::default())
+        Ok(LogPosition::default())
     }
 
     /// The next few lines after `place`. It never waits.
-    pub fn read(&mut self, place: Place) -> io::Result<Reading> {
+    pub fn read(&mut self, place: LogPosition) -> io::Result<Reading> {
         match self {
             Self::Device(device) => read_records(device.get_ref(), place),
             Self::File(path) => read_lines(&open(path)?, place),
@@ -120,7 +120,7 @@ fn modified(file: &File) -> io::Result<Option<Timestamp>> {
 }
 
 /// The device gives one record for each read, from the oldest that it still has.
-fn read_records(mut device: impl Read, place: Place) -> io::Result<Reading> {
+fn read_records(mut device: impl Read, place: LogPosition) -> io::Result<Reading> {
     let mut reading = Reading { lines: Vec::new(), place, is_at_end: false };
     let mut buffer = [0; MAX_LINE_BYTES];
     for _ in 0..RECORDS_PER_READ {
@@ -147,7 +147,7 @@ fn read_records(mut device: impl Read, place: Place) -> io::Result<Reading> {
 }
 
 /// Takes whole lines only. One read gives both them and the proof that they follow what was read before.
-fn read_lines(file: &File, mut place: Place) -> io::Result<Reading> {
+fn read_lines(file: &File, mut place: LogPosition) -> io::Result<Reading> {
     let modified = modified(file)?;
     let overlap = place.offset.min(OVERLAP_BYTES) as usize;
     let mut buffer = [0; OVERLAP_BYTES as usize + MAX_LINE_BYTES];
@@ -156,7 +156,7 @@ fn read_lines(file: &File, mut place: Place) -> io::Result<Reading> {
     if overlap > 0 && bytes.get(..overlap).map(checksum) != Some(place.checksum) {
         // An empty one may be in the middle of being written again as it was.
         let is_empty = file.metadata()?.len() == 0;
-        let start = Place { sequence: place.sequence, is_rereading: true, ..Place::default() };
+        let start = LogPosition { sequence: place.sequence, is_rereading: true, ..LogPosition::default() };
         return Ok(Reading { lines: Vec::new(), place: if is_empty { place } else { start }, is_at_end: is_empty });
     }
 
@@ -179,7 +179,7 @@ fn read_lines(file: &File, mut place: Place) -> io::Result<Reading> {
     place.offset += whole as u64;
     place.checksum = checksum(&bytes[end.saturating_sub(OVERLAP_BYTES as usize)..end]);
     place.is_rereading &= !is_at_end;
-    Ok(Reading { lines, place: Place { modified, ..place }, is_at_end })
+    Ok(Reading { lines, place: LogPosition { modified, ..place }, is_at_end })
 }
 
 /// FNV-1a. It is stored, so it must not change with the toolchain, as the standard hasher may.
@@ -207,7 +207,7 @@ mod tests {
     #[test]
     fn detect_05_an_overrun_device_is_read_on_and_a_reopened_one_repeats_nothing() {
         let records = vec![Ok("6,0,1,-;a\n"), Err(ErrorKind::BrokenPipe), Ok("4,900,2,-;b\n DEVICE=+pci:0\n")];
-        let first = read_records(Device(records.into_iter()), Place::default()).unwrap();
+        let first = read_records(Device(records.into_iter()), LogPosition::default()).unwrap();
         assert_eq!((sequences(&first), first.is_at_end), (vec![0, 900], true));
         assert_eq!(first.lines[1].bytes, b"4,900,2,-;b");
 
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_device_that_ends_is_an_error_and_not_a_reason_to_spin() {
-        assert!(read_records(io::empty(), Place::default()).is_err());
+        assert!(read_records(io::empty(), LogPosition::default()).is_err());
     }
 
     #[tokio::test]
@@ -236,10 +236,10 @@ mod tests {
                 }
             }
         };
-        let (first, place) = to_end(&mut source, Place::default());
+        let (first, place) = to_end(&mut source, LogPosition::default());
         assert!(!first.is_empty() && first.is_sorted());
         source.wait(Instant::now()).await.unwrap();
-        assert_eq!(source.restart(place).unwrap(), Place::default());
+        assert_eq!(source.restart(place).unwrap(), LogPosition::default());
         assert!(to_end(&mut source, place).0.iter().all(|sequence| Some(sequence) > first.last()));
     }
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::latches::{Subject, Verdict};
-use super::{Hearing, KnownDevice};
+use super::{Evaluation, KnownDevice};
 use crate::nic::snapshot::Link;
 
 /// What rose while nobody watched for longer than this is history, perhaps of a repair.
@@ -19,7 +19,7 @@ pub(super) struct Baseline {
     at: Timestamp,
 }
 
-impl Hearing<'_> {
+impl Evaluation<'_> {
     pub(super) fn counters(&mut self, devices: &mut BTreeMap<String, KnownDevice>) {
         let (snapshot, settings) = (self.snapshot, self.settings);
         for (name, device) in devices {

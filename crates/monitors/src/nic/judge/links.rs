@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use haulout_api::fleet_policy::NicCheck::{EthernetStateCheck, InfiniBandCharDeviceCheck, InfiniBandStateCheck};
 
 use super::latches::{Subject, Verdict};
-use super::{Hearing, KnownDevice};
+use super::{Evaluation, KnownDevice};
 use crate::nic::snapshot::{Layer, Link, Snapshot};
 
 /// How a card compares with most others of its role.
 #[derive(Clone, Copy)]
-enum Standing {
+enum LinkState {
     Level,
     Behind { up: usize, usual: usize },
 }
 
-impl Hearing<'_> {
+impl Evaluation<'_> {
     pub(super) fn links(&mut self, devices: &BTreeMap<String, KnownDevice>) {
         let standings = standings(self.snapshot);
         let is_cabled = |name: &str, number, known: &KnownDevice| {
@@ -73,11 +73,11 @@ impl Hearing<'_> {
                 _ if link.is_up() => Verdict::Good,
                 _ if !self.has_settled(known) => continue,
                 _ if is_cabled && link.is_dead(layer) => Verdict::Bad { is_fatal: true, message },
-                Some(Standing::Behind { up, usual }) if is_cabled || !is_explained() => {
+                Some(LinkState::Behind { up, usual }) if is_cabled || !is_explained() => {
                     Verdict::Suspect(format!("{message}; its card has {up} active ports, and its peers have {usual}"))
                 }
                 _ if is_cabled && layer == Layer::InfiniBand => Verdict::Bad { is_fatal: false, message },
-                Some(Standing::Level) if !is_cabled => Verdict::Good,
+                Some(LinkState::Level) if !is_cabled => Verdict::Good,
                 _ => continue,
             };
             self.verdicts.insert(Subject::new(layer.state_check(), name, Some(number), None), verdict);
@@ -118,7 +118,7 @@ fn card<'a>(snapshot: &'a Snapshot, device: &'a str) -> &'a str {
 }
 
 /// A card has none unless more than half of its role agree on a number of active ports, and that is not zero.
-fn standings(snapshot: &Snapshot) -> BTreeMap<&str, Standing> {
+fn standings(snapshot: &Snapshot) -> BTreeMap<&str, LinkState> {
     #[derive(Default)]
     struct Card<'a> {
         role: Vec<(Option<Layer>, Option<&'a String>, bool)>,
@@ -139,7 +139,7 @@ fn standings(snapshot: &Snapshot) -> BTreeMap<&str, Standing> {
         let peers: Vec<_> = cards.values().filter(|peer| peer.role == card.role).collect();
         let votes = |up| peers.iter().filter(|peer| peer.up == up && !peer.is_unread).count();
         let usual = (1..=card.role.len()).find(|up| votes(*up) * 2 > peers.len())?;
-        Some(if card.up < usual { Standing::Behind { up: card.up, usual } } else { Standing::Level })
+        Some(if card.up < usual { LinkState::Behind { up: card.up, usual } } else { LinkState::Level })
     };
     let readable = cards.iter().filter(|(_, card)| !card.is_unread);
     readable.filter_map(|(name, card)| Some((*name, standing(card)?))).collect()

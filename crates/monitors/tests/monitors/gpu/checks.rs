@@ -1,10 +1,10 @@
 //! What a GPU that answers can have wrong with it, and what only looks so.
 
-use haulout_health::{Entity, HealthEvent, Sight, Vision};
-use haulout_monitors::context::Desk;
+use haulout_health::{Entity, HealthEvent, MonitorState, MonitorStatus};
+use haulout_monitors::context::MonitorContext;
 use serde_json::json;
 
-use crate::gpu::machine::{A, B, Machine, NONE, faults, sight};
+use crate::gpu::machine::{A, B, Machine, NONE, faults, status};
 
 const DOUBLE_BIT: &str = "VOLATILE_DBE_DETECTED 0000:9a:00.0 COMPONENT_RESET";
 
@@ -12,7 +12,7 @@ const DOUBLE_BIT: &str = "VOLATILE_DBE_DETECTED 0000:9a:00.0 COMPONENT_RESET";
 async fn each_fault_opens_once_under_nvsentinels_names_and_clears_when_seen_good() {
     let machine = Machine::new();
     let healthy = machine.round().await;
-    assert_eq!((faults(&healthy).len(), sight(&healthy)), (0, &Sight::WATCHING));
+    assert_eq!((faults(&healthy).len(), status(&healthy)), (0, &MonitorStatus::WATCHING));
     assert_eq!(healthy.ledger.health().checks.len(), 8);
 
     for (key, value, check, code, action) in [
@@ -68,7 +68,7 @@ async fn ordinary_states_are_no_fault_and_blind_nothing() {
     ] {
         values.iter().for_each(|(key, value)| machine.set(B, key, value));
         let state = machine.round().await;
-        assert_eq!((faults(&state), sight(&state)), (vec![], &Sight::WATCHING), "{what}");
+        assert_eq!((faults(&state), status(&state)), (vec![], &MonitorStatus::WATCHING), "{what}");
         values.iter().for_each(|(key, _)| machine.unset(B, key));
     }
 }
@@ -80,7 +80,7 @@ async fn a_link_is_down_only_where_one_should_be_up() {
     for links in ["!3", "0"] {
         [A, B].iter().for_each(|gpu| bridged.set(gpu, "links", links));
         let state = bridged.round().await;
-        assert_eq!((faults(&state), sight(&state)), (vec![], &Sight::WATCHING));
+        assert_eq!((faults(&state), status(&state)), (vec![], &MonitorStatus::WATCHING));
     }
     // Direct links need not be alike.
     for (gpu, links) in [(A, "4"), (B, "2")] {
@@ -97,7 +97,7 @@ async fn a_link_is_down_only_where_one_should_be_up() {
     switched.set(B, "fabric-state", "2");
     let starting = switched.round().await;
     assert_eq!(faults(&starting), NONE);
-    assert_eq!(Vec::from_iter(&sight(&starting).checks), ["GpuNvlinkWatch"]);
+    assert_eq!(Vec::from_iter(&status(&starting).checks), ["GpuNvlinkWatch"]);
     switched.unset(B, "fabric-state");
     let down = [format!("NVLINK_DOWN {B} RESTART_VM")];
     assert_eq!(switched.faults().await, down, "its peer has more");
@@ -105,7 +105,7 @@ async fn a_link_is_down_only_where_one_should_be_up() {
     switched.reboot();
     [A, B].iter().for_each(|gpu| switched.set(gpu, "links", "0"));
     let untrained = switched.round().await;
-    assert_eq!((faults(&untrained), sight(&untrained).state), (down.to_vec(), Vision::Blind));
+    assert_eq!((faults(&untrained), status(&untrained).state), (down.to_vec(), MonitorState::Blind));
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_betwe
                 _ => machine.settings["confirmAfter"] = json!("200ms"),
             }
             let state = machine.round().await;
-            assert_eq!((faults(&state), sight(&state).state), (vec![], Vision::Blind), "{key} after {between}");
+            assert_eq!((faults(&state), status(&state).state), (vec![], MonitorState::Blind), "{key} after {between}");
             if between == "nothing" {
                 let _monitor = machine.start();
                 machine.bench.until(|state| faults(state).contains(&fault)).await;
@@ -194,8 +194,8 @@ async fn only_a_good_reading_clears_a_fault_and_one_that_outlives_a_reboot_is_ne
     machine.set(B, "ecc", "!999");
     let unreadable = machine.round().await;
     assert_eq!(unreadable.ledger.health().faults, std::slice::from_ref(&first));
-    assert_eq!(Vec::from_iter(&sight(&unreadable).checks), ["GpuMemWatch"]);
-    assert!(sight(&unreadable).reason.contains("ECC errors of the GPU at 0000:9a:00.0: Unknown Error"));
+    assert_eq!(Vec::from_iter(&status(&unreadable).checks), ["GpuMemWatch"]);
+    assert!(status(&unreadable).reason.contains("ECC errors of the GPU at 0000:9a:00.0: Unknown Error"));
 
     machine.set(B, "ecc", "1");
     machine.set(B, "index", "5");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use haulout_health::{Action, Sight};
+use haulout_health::{Action, MonitorStatus};
 use haulout_monitors::context::{Bench, Host, State};
 use haulout_monitors::gpu::Setup;
 use serde_json::{Value, json};
@@ -128,7 +128,7 @@ impl Machine {
 
     /// Runs the monitor until the result is dropped.
     pub fn start(&self) -> JoinSet<()> {
-        self.bench.state.send_modify(|state| state.sight = None);
+        self.bench.state.send_modify(|state| state.status = None);
         let settings = serde_json::from_value(self.settings.clone()).unwrap();
         JoinSet::from_iter([haulout_monitors::gpu::watch(self.bench.clone(), settings, self.setup())])
     }
@@ -136,7 +136,7 @@ impl Machine {
     /// One round of a new monitor, so that every test also shows what holds across restarts.
     pub async fn round(&self) -> State {
         let mut monitor = self.start();
-        let state = self.bench.until(|state| state.sight.is_some()).await;
+        let state = self.bench.until(|state| state.status.is_some()).await;
         monitor.shutdown().await;
         state
     }
@@ -159,8 +159,8 @@ pub fn faults(state: &State) -> Vec<String> {
     lines.collect()
 }
 
-pub fn sight(state: &State) -> &Sight {
-    state.sight.as_ref().unwrap()
+pub fn status(state: &State) -> &MonitorStatus {
+    state.status.as_ref().unwrap()
 }
 
 /// For what the bench does not announce.

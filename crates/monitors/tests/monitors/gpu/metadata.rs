@@ -3,12 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use haulout_health::Sight;
+use haulout_health::MonitorStatus;
 use haulout_monitors::gpu::METADATA_FILE;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::gpu::machine::{A, B, Machine, sight, until};
+use crate::gpu::machine::{A, B, Machine, status, until};
 
 fn read(machine: &Machine) -> Value {
     serde_json::from_slice(&fs::read(machine.path(METADATA_FILE)).unwrap()).unwrap()
@@ -76,5 +76,5 @@ async fn the_file_changes_only_with_the_gpus_and_keeps_what_stops_answering() {
 async fn a_file_that_cannot_be_written_stops_no_check() {
     let machine = Machine::new();
     machine.write("var", "not a folder");
-    assert_eq!(sight(&machine.round().await), &Sight::WATCHING);
+    assert_eq!(status(&machine.round().await), &MonitorStatus::WATCHING);
 }

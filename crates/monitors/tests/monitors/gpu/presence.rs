@@ -1,25 +1,25 @@
 //! Which GPUs a node should have.
 
-use haulout_health::{Action, Entity, HealthEvent, Sight, Vision};
+use haulout_health::{Action, Entity, HealthEvent, MonitorState, MonitorStatus};
 use serde_json::json;
 
-use crate::gpu::machine::{A, B, DRIVER, Machine, NONE, faults, sight};
+use crate::gpu::machine::{A, B, DRIVER, Machine, NONE, faults, status};
 
 #[tokio::test]
 async fn a_node_without_gpus_of_its_own_has_nothing_to_watch() {
     let bare = Machine::empty();
     let state = bare.round().await;
-    assert_eq!((sight(&state).state, state.reports.len()), (Vision::Absent, 0));
+    assert_eq!((status(&state).state, state.reports.len()), (MonitorState::Absent, 0));
     assert_eq!(bare.root().read_dir().unwrap().count(), 0);
 
     let machine = Machine::new();
     machine.round().await;
     machine.bind(B, Some("vfio-pci"));
     let state = machine.round().await;
-    assert_eq!((faults(&state), sight(&state)), (vec![], &Sight::WATCHING));
+    assert_eq!((faults(&state), status(&state)), (vec![], &MonitorStatus::WATCHING));
     machine.bind(A, Some("vfio-pci"));
     let state = machine.round().await;
-    assert_eq!((faults(&state), sight(&state).state), (vec![], Vision::Absent));
+    assert_eq!((faults(&state), status(&state).state), (vec![], MonitorState::Absent));
 }
 
 #[tokio::test]
@@ -90,7 +90,7 @@ async fn a_gpu_that_another_monitor_named_is_missed_at_once_if_the_reboot_does_n
         let mut machine = Machine::new();
         machine.settings = json!({"interval": "1h", "confirmAfter": "1h"});
         let mut monitor = machine.start();
-        machine.bench.until(|state| state.sight.is_some()).await;
+        machine.bench.until(|state| state.status.is_some()).await;
         machine.pause(is_paused);
         xid_79(&machine, &entity, false);
         machine.bench.until(|state| state.notes["slotsV1"][B]["isSuspect"] == true).await;

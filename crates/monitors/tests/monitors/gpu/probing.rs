@@ -4,20 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::Monitors;
-use haulout_health::{Sight, Vision};
+use haulout_health::{MonitorState, MonitorStatus};
 use haulout_monitors::context::State;
 use haulout_runner::gpu_lock;
 use serde_json::json;
 
-use crate::gpu::machine::{A, B, DRIVER, LIBRARIES, Machine, NONE, faults, sight, until};
+use crate::gpu::machine::{A, B, DRIVER, LIBRARIES, Machine, NONE, faults, status, until};
 
 const HANG: &str = "DCGM_PROBE_HANG node RESTART_BM";
 
 #[track_caller]
 fn assert_blind(state: &State, reason: &str) {
-    let sight = sight(state);
-    assert!(sight.state == Vision::Blind && sight.reason.contains(reason), "{sight:?}");
-    assert!(sight.checks.contains("GpuMemWatch") && sight.checks.contains("GpuAllWatch"), "{sight:?}");
+    let status = status(state);
+    assert!(status.state == MonitorState::Blind && status.reason.contains(reason), "{status:?}");
+    assert!(status.checks.contains("GpuMemWatch") && status.checks.contains("GpuAllWatch"), "{status:?}");
     assert_eq!(faults(state), NONE);
 }
 
@@ -43,7 +43,7 @@ async fn detect_03_blind_is_not_broken() {
         assert_blind(&machine.round().await, reason);
     }
     [A, B].iter().for_each(|gpu| machine.unset(gpu, "handle"));
-    assert_eq!(sight(&machine.round().await), &Sight::WATCHING);
+    assert_eq!(status(&machine.round().await), &MonitorStatus::WATCHING);
 
     let outside = Machine::new();
     let library = format!("{LIBRARIES}/libnvidia-ml.so.570.86.15");
@@ -62,11 +62,11 @@ async fn detect_06_a_sick_gpu_hangs_the_probe() {
     machine.set(B, "ecc", "hang");
     // The runtime has one thread, so nothing here would go on if the hang stalled it.
     let _monitor = machine.start();
-    let state = machine.bench.until(|state| state.sight.is_some()).await;
+    let state = machine.bench.until(|state| state.status.is_some()).await;
     assert_eq!(faults(&state), [HANG.to_owned(), format!("VOLATILE_DBE_DETECTED {A} COMPONENT_RESET")]);
     let hang = &state.ledger.health().faults[0].event;
     assert!(hang.message.contains(B), "{hang:?}");
-    assert_eq!(sight(&state).state, Vision::Blind);
+    assert_eq!(status(&state).state, MonitorState::Blind);
     assert!(!Monitors::default().may_act_on(hang));
     let acting = json!({"gpu": {"checks": [{"name": "GpuDcgmUnresponsive", "mode": "Act"}]}});
     assert!(serde_json::from_value::<Monitors>(acting).unwrap().may_act_on(hang));
@@ -74,7 +74,7 @@ async fn detect_06_a_sick_gpu_hangs_the_probe() {
     until(|| machine.noted(B, "hung").len() == 2).await;
     assert!(!is_running(&machine.noted(B, "hung")[0]));
     [A, B].iter().for_each(|gpu| machine.unset(gpu, "ecc"));
-    machine.bench.until(|state| faults(state).is_empty() && state.sight == Some(Sight::WATCHING)).await;
+    machine.bench.until(|state| faults(state).is_empty() && state.status == Some(MonitorStatus::WATCHING)).await;
 }
 
 #[tokio::test]
@@ -124,18 +124,18 @@ async fn work_on_the_host_ends_a_probe_and_causes_no_fault() {
     assert_eq!(machine.noted(DRIVER, "starts").len(), 2);
     machine.plug(B, 1);
     work.unlock().unwrap();
-    assert_eq!(sight(&machine.round().await), &Sight::WATCHING);
+    assert_eq!(status(&machine.round().await), &MonitorStatus::WATCHING);
 }
 
 #[tokio::test]
 async fn work_that_begins_between_two_probes_ends_the_last_ones_word_at_once() {
     let machine = Machine::new();
     let _monitor = machine.start();
-    machine.bench.until(|state| state.sight == Some(Sight::WATCHING)).await;
+    machine.bench.until(|state| state.status == Some(MonitorStatus::WATCHING)).await;
     let root = machine.root().to_owned();
     let work = tokio::task::spawn_blocking(move || gpu_lock::announce_work(&root, Duration::from_secs(30)));
     let _work = work.await.unwrap().unwrap();
-    machine.bench.until(|state| state.sight.as_ref().is_some_and(|sight| sight.paused)).await;
+    machine.bench.until(|state| state.status.as_ref().is_some_and(|status| status.paused)).await;
 }
 
 #[tokio::test]
@@ -154,5 +154,5 @@ async fn the_gpu_operator_gets_the_gpus_to_itself() {
     }
     assert_eq!(machine.noted(DRIVER, "starts"), NONE);
     label("nvidia.com/gpu-driver-upgrade-state", "wait-for-jobs-required");
-    assert_eq!(sight(&machine.round().await), &Sight::WATCHING);
+    assert_eq!(status(&machine.round().await), &MonitorStatus::WATCHING);
 }

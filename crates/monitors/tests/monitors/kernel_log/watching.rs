@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use haulout_health::{Action, Health, HealthEvent, Ledger, Vision};
+use haulout_health::{Action, Health, HealthEvent, Ledger, MonitorState};
 use haulout_monitors::context::{Bench, Host, State};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -160,7 +160,7 @@ async fn detect_04_a_fault_from_before_the_agent_started_keeps_the_node_out() {
     let state = node.bench.until(|state| state.reports.len() > before.reports.len()).await;
     let report = &state.reports[before.reports.len()];
     assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, false]);
-    assert_eq!(fatal(&state), ["health_poll_failed", "79"], "a reboot does not mend a NIC that is to be replaced");
+    assert_eq!(fatal(&state), ["health_poll_failed", "79"], "a reboot does not fix a NIC that is to be replaced");
     assert_eq!(state.ledger.health().faults[1].boot_id, "second");
     let age = jiff::Timestamp::now().duration_since(report[3].generated_timestamp.unwrap());
     assert!(age.as_secs() >= 17, "it is dated by the kernel's clock, but is only {age} old");
@@ -204,15 +204,15 @@ async fn detect_05_a_broken_log_is_reopened_and_old_lines_do_not_count_again() {
     node.catch_up().await;
 
     fs::remove_file(node.kmsg()).unwrap();
-    let state = node.bench.until(|state| state.sight.as_ref().is_some_and(|it| it.state == Vision::Blind)).await;
-    assert_eq!(state.sight.unwrap().checks.len(), 4);
+    let state = node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Blind)).await;
+    assert_eq!(state.status.unwrap().checks.len(), 4);
 
     node.write("dev/kmsg", &format!("{old}4,8,2,-;{}\n", xid(79, FELL)));
     node.catch_up().await;
     node.start(json!({})).await;
     let state = node.catch_up().await;
     assert_eq!((reported(&state, "31").len(), reported(&state, "79").len()), (1, 1));
-    assert_eq!(state.sight.unwrap().state, Vision::Watching);
+    assert_eq!(state.status.unwrap().state, MonitorState::Watching);
 }
 
 #[tokio::test]
@@ -231,9 +231,9 @@ async fn what_is_not_the_kernels_log_is_absent_or_blind() {
     let mut node = Node::new();
     fs::remove_file(node.kmsg()).unwrap();
     node.start(json!({})).await;
-    node.bench.until(|state| state.sight.as_ref().is_some_and(|it| it.state == Vision::Absent)).await;
+    node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Absent)).await;
     std::os::unix::fs::symlink("/dev/null", node.kmsg()).unwrap();
-    node.bench.until(|state| state.sight.as_ref().is_some_and(|it| it.reason.contains("neither"))).await;
+    node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.reason.contains("neither"))).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use haulout_api::fleet_policy::CounterPeriod;
-use haulout_health::{Sight, Vision};
+use haulout_health::{MonitorState, MonitorStatus};
 
 use crate::nic::NOTHING;
 use crate::nic::machine::*;
@@ -86,9 +86,12 @@ fn an_unreadable_counter_is_no_reset_and_one_that_is_turned_off_ends() {
         machine.set(0, "device/net/net0/statistics/rx_crc_errors", value);
         machine.polls(1);
     }
-    assert_eq!(machine.sight, Sight::WATCHING);
+    assert_eq!(machine.status, MonitorStatus::WATCHING);
     machine.set(0, "device/net/net0/statistics/rx_crc_errors", "");
-    assert_eq!((machine.polls(2), machine.sight.state), (vec!["mlx5_0 1 rx_crc_errors!".to_owned()], Vision::Blind));
+    assert_eq!(
+        (machine.polls(2), machine.status.state),
+        (vec!["mlx5_0 1 rx_crc_errors!".to_owned()], MonitorState::Blind)
+    );
     machine.restart("");
     assert_eq!(machine.polls(1), NOTHING);
 }

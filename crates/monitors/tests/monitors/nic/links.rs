@@ -1,6 +1,6 @@
 //! Ports that go down, and things that go missing.
 
-use haulout_health::{Action, Sight, Vision};
+use haulout_health::{Action, MonitorState, MonitorStatus};
 
 use crate::nic::NOTHING;
 use crate::nic::machine::*;
@@ -18,7 +18,7 @@ fn each_state_has_its_severity_and_only_an_active_link_clears_it() {
         for (layer, is_fatal) in [("InfiniBand", Some(infiniband)), ("Ethernet", ethernet)] {
             let mut machine = Machine::new(layer, &[UP]);
             assert_eq!(machine.polls(1), NOTHING);
-            assert_eq!((machine.ledger.health().checks.len(), &machine.sight), (3, &Sight::WATCHING));
+            assert_eq!((machine.ledger.health().checks.len(), &machine.status), (3, &MonitorStatus::WATCHING));
             machine.link(0, link);
             let open = machine.polls(5);
             let found = machine.alarms().into_iter().map(|it| (it.check_name.clone(), it.recommended_action));
@@ -86,7 +86,7 @@ fn a_missing_device_is_a_fault_but_an_unloaded_driver_is_not() {
     machine.polls(1);
     machine.remove("sys/class/infiniband/mlx5_0");
     machine.remove("sys/class/infiniband/mlx5_1");
-    assert_eq!((machine.polls(5), machine.sight.state), (vec![], Vision::Blind));
+    assert_eq!((machine.polls(5), machine.status.state), (vec![], MonitorState::Blind));
 
     machine.plug(1, "0000:01:00.0", "InfiniBand", UP);
     assert_eq!(machine.polls(5), NOTHING);
@@ -127,9 +127,9 @@ fn a_missing_character_device_is_a_fault_until_it_is_seen_again() {
     machine.remove("sys/class/infiniband_mad");
     machine.write("sys/class/infiniband_verbs/uverbs9/ibdev", "mlx5_1");
     assert_eq!(machine.polls(5), ["mlx5_0 1 issm!"]);
-    assert_eq!(Vec::from_iter(&machine.sight.checks), ["InfiniBandCharDeviceCheck"]);
+    assert_eq!(Vec::from_iter(&machine.status.checks), ["InfiniBandCharDeviceCheck"]);
     machine.restart("disabledChecks: [InfiniBandCharDeviceCheck]");
-    assert_eq!((machine.polls(1), machine.sight), (vec![], Sight::WATCHING));
+    assert_eq!((machine.polls(1), machine.status), (vec![], MonitorStatus::WATCHING));
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn an_unreadable_state_neither_raises_nor_clears() {
     machine.link(1, ["4: ACTIVE", "\u{0}?"]);
     machine.remove("sys/class/infiniband/mlx5_2/ports");
     assert_eq!(machine.polls(5), ["mlx5_0 1!"]);
-    assert!(machine.sight.checks.contains("InfiniBandStateCheck") && machine.sight.reason.contains("mlx5_0 port 1"));
+    assert!(machine.status.checks.contains("InfiniBandStateCheck") && machine.status.reason.contains("mlx5_0 port 1"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use haulout_api::fleet_policy::{NicMonitor, NicSettings};
-use haulout_health::{Health, HealthEvent, Ledger, Monitor, Sight};
+use haulout_health::{Health, HealthEvent, Ledger, Monitor, MonitorStatus};
 use haulout_monitors::nic::{Judge, read, read_layout};
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
@@ -24,7 +24,7 @@ pub struct Machine {
     booted: Timestamp,
     pub events: Vec<HealthEvent>,
     pub writes: usize,
-    pub sight: Sight,
+    pub status: MonitorStatus,
 }
 
 pub fn monitor(yaml: &str) -> NicMonitor {
@@ -47,7 +47,7 @@ impl Machine {
             booted: now - SignedDuration::from_hours(24),
             events: Vec::new(),
             writes: 0,
-            sight: Sight::OFF,
+            status: MonitorStatus::OFF,
         };
         for (nic, link) in links.iter().enumerate() {
             machine.plug(nic, &format!("0000:{nic:02x}:00.0"), layer, *link);
@@ -125,7 +125,7 @@ impl Machine {
             self.notes = serde_json::json!(self.judge.notes());
             self.writes += 1;
         }
-        self.sight = findings.sight;
+        self.status = findings.status;
         let describe = |event: &HealthEvent| {
             let parts = event.entities_impacted.iter().map(|it| &it.entity_value).chain(&event.error_code);
             parts.cloned().collect::<Vec<_>>().join(" ") + if event.is_fatal { "!" } else { "" }

@@ -1,6 +1,6 @@
 //! Which devices are watched.
 
-use haulout_health::Vision;
+use haulout_health::MonitorState;
 
 use crate::nic::NOTHING;
 use crate::nic::machine::*;
@@ -52,8 +52,8 @@ fn the_metadata_file_tells_where_the_gpus_are() {
 fn a_node_without_such_devices_is_absent_and_stores_nothing() {
     let mut machine = Machine::new("InfiniBand", &[]);
     machine.polls(2);
-    assert_eq!(machine.sight.state, Vision::Absent);
+    assert_eq!(machine.status.state, MonitorState::Absent);
     machine.set(0, "node_type", "1: CA");
     machine.polls(2);
-    assert_eq!((machine.sight.state, machine.writes), (Vision::Absent, 0));
+    assert_eq!((machine.status.state, machine.writes), (MonitorState::Absent, 0));
 }

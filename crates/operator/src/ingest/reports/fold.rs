@@ -12,7 +12,7 @@ pub(super) struct Subject {
     pub uid: String,
     pub boot_id: String,
     pub dedup: Dedup,
-    /// The faults of the node's episode.
+    /// The faults of the node's incident.
     pub held: Vec<String>,
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
-use haulout_health::Sight;
+use haulout_health::MonitorStatus;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Patch, PatchParams};
@@ -33,27 +33,29 @@ const NODES_AT_ONCE: usize = 8;
 /// By the policy's name.
 pub type Pools = BTreeMap<String, Rules>;
 
-enum Sighting {
+enum Observation {
     Operand(Operand),
-    Rival,
+    OtherOperator,
 }
 
 /// What one watch has seen, by namespace and name.
 #[derive(Default)]
 struct Tally {
-    items: BTreeMap<String, Sighting>,
+    items: BTreeMap<String, Observation>,
     is_complete: bool,
     trouble: Option<String>,
 }
 
-type News = Seen<(String, Option<Sighting>)>;
+type News = Seen<(String, Option<Observation>)>;
 
 pub async fn run(session: Session, board: watch::Sender<Board>, pools: Arc<Pools>) {
-    let operand = |pod: &Pod| Operand::of(pod).map(Sighting::Operand);
+    let operand = |pod: &Pod| Operand::of(pod).map(Observation::Operand);
     let watches = [
         follow(&session, rules::OPERATOR_PODS, operand),
         follow(&session, rules::GKE_PODS, operand),
-        follow(&session, "app.kubernetes.io/name=labeler", |it| is_rival(it).then_some(Sighting::Rival)),
+        follow(&session, "app.kubernetes.io/name=labeler", |it| {
+            is_other_operator(it).then_some(Observation::OtherOperator)
+        }),
     ];
     let mut tallies = watches.each_ref().map(|_| Tally::default());
     let mut news = stream::select_all(watches.into_iter().enumerate().map(|(at, it)| it.map(move |news| (at, news))));
@@ -71,7 +73,7 @@ pub async fn run(session: Session, board: watch::Sender<Board>, pools: Arc<Pools
     }
 }
 
-fn follow<K>(session: &Session, labels: &str, look: fn(&K) -> Option<Sighting>) -> BoxStream<'static, News>
+fn follow<K>(session: &Session, labels: &str, look: fn(&K) -> Option<Observation>) -> BoxStream<'static, News>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
@@ -88,7 +90,7 @@ where
 }
 
 /// `labeler` is a common name, so the image or the release must be NVSentinel's too.
-fn is_rival(deployment: &Deployment) -> bool {
+fn is_other_operator(deployment: &Deployment) -> bool {
     let Some(spec) = &deployment.spec else { return false };
     let images = spec.template.spec.iter().flat_map(|pod| &pod.containers).flat_map(|container| &container.image);
     let mut names = images.chain(deployment.labels().get("app.kubernetes.io/instance"));
@@ -114,20 +116,20 @@ async fn pass(
     pools: &Pools,
     tallies: &[Tally],
 ) -> Result<(), Failure> {
-    let show = |sight: Sight| {
+    let show = |status: MonitorStatus| {
         board.send_if_modified(|board| {
             let outlooks = board.pools.values_mut().filter_map(|pool| pool.get_mut(&Source::Labels));
-            outlooks.fold(false, |has_changed, outlook| outlook.set_sight(sight.clone()) | has_changed)
+            outlooks.fold(false, |has_changed, report| report.set_status(status.clone()) | has_changed)
         });
     };
     if !tallies.iter().all(|tally| tally.is_complete) {
-        tallies.iter().find_map(|tally| tally.trouble.as_ref()).inspect(|why| show(Sight::blind(why, [])));
+        tallies.iter().find_map(|tally| tally.trouble.as_ref()).inspect(|why| show(MonitorStatus::blind(why, [])));
         return Ok(());
     }
     let mut operands = Vec::new();
-    for (name, sighting) in tallies.iter().flat_map(|tally| &tally.items) {
-        let Sighting::Operand(operand) = sighting else {
-            show(Sight::absent(&format!("NVSentinel's labeler, {name}, keeps the labels; scale it to zero")));
+    for (name, observation) in tallies.iter().flat_map(|tally| &tally.items) {
+        let Observation::Operand(operand) = observation else {
+            show(MonitorStatus::absent(&format!("NVSentinel's labeler, {name}, keeps the labels; scale it to zero")));
             return Ok(());
         };
         operands.push(operand);
@@ -137,7 +139,11 @@ async fn pass(
     let patches = stream::iter(changes).map(|(node, uid, changes)| patch(session, board, node, uid, changes));
     let outcomes: Vec<_> = patches.buffered(NODES_AT_ONCE).collect().await;
     let outcome: Result<(), _> = outcomes.into_iter().collect();
-    show(outcome.as_ref().map_or_else(|failure| Sight::blind(&failure.to_string(), []), |()| Sight::WATCHING));
+    show(
+        outcome
+            .as_ref()
+            .map_or_else(|failure| MonitorStatus::blind(&failure.to_string(), []), |()| MonitorStatus::WATCHING),
+    );
     outcome
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{ObjectPolicy, SlurmMonitor, WatchedResource};
-use haulout_health::{Entity, Sight};
+use haulout_health::{Entity, MonitorStatus};
 use kube::api::{DynamicObject, TypeMeta};
 use kube::runtime::watcher::Config;
 use kube::{Client, ResourceExt};
@@ -17,7 +17,7 @@ use serde_json::json;
 use self::kinds::Kinds;
 use self::policy::Policy;
 use self::slurm::Slurm;
-use crate::monitors::board::{Finding, Outlook, Place};
+use crate::monitors::board::{BoardWriter, Finding, SourceReport};
 use crate::monitors::follow::{Follower, Seen, pause};
 
 /// Between two lists, for expressions whose answer can change while their object does not.
@@ -41,7 +41,7 @@ impl Inspector {
 }
 
 struct Post {
-    place: Place,
+    place: BoardWriter,
     inspector: Inspector,
     /// The findings that the list under way has yet to come to.
     unlisted: BTreeSet<String>,
@@ -49,10 +49,11 @@ struct Post {
     has_overflowed: bool,
 }
 
-pub async fn run(client: Client, resource: WatchedResource, inspectors: Vec<(Place, Inspector)>) {
+pub async fn run(client: Client, resource: WatchedResource, inspectors: Vec<(BoardWriter, Inspector)>) {
     let post = |(place, inspector)| Post { place, inspector, unlisted: BTreeSet::new(), has_overflowed: false };
     let mut posts: Vec<_> = inspectors.into_iter().map(post).collect();
-    let blind = |posts: &[Post], why: &str| posts.iter().for_each(|post| post.place.set_sight(Sight::blind(why, [])));
+    let blind =
+        |posts: &[Post], why: &str| posts.iter().for_each(|post| post.place.set_status(MonitorStatus::blind(why, [])));
     let (mut kinds, mut failures) = (Kinds::new(client), 0);
     let (api, kind) = loop {
         match kinds.api(&resource).await {
@@ -105,8 +106,8 @@ fn subject(object: &DynamicObject) -> String {
 impl Post {
     fn begin_list(&mut self) {
         self.has_overflowed = false;
-        self.place.update(|outlook| {
-            self.unlisted = outlook.findings.keys().cloned().collect();
+        self.place.update(|report| {
+            self.unlisted = report.findings.keys().cloned().collect();
             false
         });
     }
@@ -115,23 +116,23 @@ impl Post {
     fn put(&mut self, subject: String, finding: Option<Finding>) -> bool {
         self.unlisted.remove(&subject);
         let had_overflowed = self.has_overflowed;
-        self.place.update(|outlook| match finding {
-            None => outlook.findings.remove(&subject).is_some(),
-            Some(_) if outlook.findings.len() >= MAX_FINDINGS && !outlook.findings.contains_key(&subject) => {
+        self.place.update(|report| match finding {
+            None => report.findings.remove(&subject).is_some(),
+            Some(_) if report.findings.len() >= MAX_FINDINGS && !report.findings.contains_key(&subject) => {
                 self.has_overflowed = true;
                 let why = format!("over {MAX_FINDINGS} objects match or fail; narrow the selectors or the expression");
-                outlook.set_sight(Sight::blind(&why, []))
+                report.set_status(MonitorStatus::blind(&why, []))
             }
-            Some(finding) => outlook.findings.insert(subject, finding.clone()) != Some(finding),
+            Some(finding) => report.findings.insert(subject, finding.clone()) != Some(finding),
         });
         self.has_overflowed && !had_overflowed
     }
 
     fn end_list(&mut self) {
         let gone = std::mem::take(&mut self.unlisted);
-        self.place.update(|outlook: &mut Outlook| {
-            outlook.findings.retain(|subject, _| !gone.contains(subject));
-            !self.has_overflowed && outlook.set_sight(Sight::WATCHING) || !gone.is_empty()
+        self.place.update(|report: &mut SourceReport| {
+            report.findings.retain(|subject, _| !gone.contains(subject));
+            !self.has_overflowed && report.set_status(MonitorStatus::WATCHING) || !gone.is_empty()
         });
     }
 
@@ -149,9 +150,9 @@ mod tests {
 
     #[test]
     fn too_many_findings_blind_a_policy_until_a_whole_list_fits() {
-        let pools = [("a".to_owned(), [(Source::Slurm, Outlook::default())].into())].into();
+        let pools = [("a".to_owned(), [(Source::Slurm, SourceReport::default())].into())].into();
         let board = watch::Sender::new(Board { pools, ..Board::default() });
-        let place = Place { board: board.clone(), pool: "a".into(), source: Source::Slurm };
+        let place = BoardWriter { board: board.clone(), pool: "a".into(), source: Source::Slurm };
         let inspector = Inspector::for_slurm(&SlurmMonitor::default()).unwrap();
         let mut post = Post { place, inspector, unlisted: BTreeSet::new(), has_overflowed: false };
         let mut list = |count: usize| {
@@ -159,8 +160,8 @@ mod tests {
             (0..count).for_each(|n| _ = post.put(n.to_string(), Some(Finding::Settling)));
             post.end_list();
             let board = board.borrow();
-            let outlook = &board.pools["a"][&Source::Slurm];
-            (outlook.findings.len(), outlook.can_see(), post.needs_lists())
+            let report = &board.pools["a"][&Source::Slurm];
+            (report.findings.len(), report.can_see(), post.needs_lists())
         };
         assert_eq!(list(MAX_FINDINGS + 1), (MAX_FINDINGS, false, true));
         assert_eq!(list(2), (2, true, false));

@@ -2,7 +2,8 @@
 
 use crate::view::View;
 use crate::{
-    AppliedLabel, Attempt, Cordon, Episode, Hold, Mode, Outcome, Quarantined, Sighting, Trial, digest, object_name,
+    AppliedLabel, Attempt, AttemptSummary, Cordon, Hold, IncidentRecord, Mode, ObservedFault, Outcome, Quarantined,
+    digest, object_name,
 };
 
 /// Records NVSentinel's quarantine as ours, and says whether it did.
@@ -13,16 +14,16 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
     let (Some(found), Some(health), Some(faults)) = (&node.inherited_quarantine, &facts.health, facts.faults()) else {
         return false;
     };
-    if health.inherited != found.digest || view.mode() < Mode::Quarantine || view.record().episode.is_some() {
+    if health.inherited != found.digest || view.mode() < Mode::Quarantine || view.record().incident.is_some() {
         return false;
     }
 
     let faults = faults.values().filter(|fault| fault.quarantine.is_some() || found.faults.contains(&fault.summary));
     let faults: Vec<_> = faults.collect();
-    let trials = found.repairs.iter().map(|repair| {
+    let attempts = found.repairs.iter().map(|repair| {
         let request = facts.requests.keys().find(|id| id.name == repair.name);
         let remedy = view.rules().repair.actions.get(&repair.action);
-        let attempt = Attempt {
+        let attempt = AttemptSummary {
             id: repair.name.clone(),
             kind: request
                 .map(|id| id.kind.as_str())
@@ -36,26 +37,26 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
             // What cannot be looked up may have worked, and is not done twice on a guess.
             ended: (request.is_none() || Some(repair) != found.repairs.last()).then_some((now, Outcome::Succeeded)),
         };
-        Trial {
-            attempt,
+        Attempt {
+            summary: attempt,
             boot: node.boot_id.clone(),
             covers: faults.iter().map(|fault| fault.id.clone()).collect(),
             seen: true,
-            ..Trial::default()
+            ..Attempt::default()
         }
     });
-    let episode = Episode {
-        incident: object_name(&node.name, &digest([&node.uid, &found.digest])),
+    let incident = IncidentRecord {
+        name: object_name(&node.name, &digest([&node.uid, &found.digest])),
         since: now,
-        faults: faults.iter().map(|fault| (fault.id.clone(), Sighting::of(fault, &node.boot_id))).collect(),
+        faults: faults.iter().map(|fault| (fault.id.clone(), ObservedFault::of(fault, &node.boot_id))).collect(),
         quarantine: Some(Quarantined { since: now, marks: found.marks.clone() }),
-        trials: trials.collect(),
+        attempts: attempts.collect(),
         adopted: true,
-        ..Episode::default()
+        ..IncidentRecord::default()
     };
 
     let record = &mut view.state.record;
-    record.holds.insert(episode.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
+    record.holds.insert(incident.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
     if found.marks.cordon {
         record.cordon.get_or_insert(Cordon::new(false, now)).ours |= found.cordon_was_its_own;
     }
@@ -63,6 +64,6 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
     for (key, label) in &found.marks.labels {
         record.labels.insert(key.clone(), AppliedLabel { value: label.value.clone(), previous: None });
     }
-    record.episode = Some(episode);
+    record.incident = Some(incident);
     true
 }

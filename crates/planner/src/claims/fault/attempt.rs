@@ -6,20 +6,20 @@ use super::ladder::Step;
 use crate::needs::{Builder, Job};
 use crate::view::{Progress, View};
 use crate::{
-    Answer, Attempt, Delegate, Done, Effect, Episode, Order, Outcome, Reason, Remedy, Repairer, Request, RequestId,
-    RequestProgress, ResetStage, Setback, Task, Trial, Working, after, digest, object_name,
+    Answer, Attempt, AttemptSummary, Delegate, Done, Effect, FailureKind, IncidentRecord, Outcome, Reason, Remedy,
+    RepairOrder, Repairer, Request, RequestId, RequestProgress, ResetStage, Task, Working, after, digest, object_name,
 };
 
 /// How many finished attempts a record keeps. Only a person's requests to try again can make more.
-const KEPT_TRIALS: usize = 64;
+const KEPT_ATTEMPTS: usize = 64;
 
-fn replace_open_trial(episode: &mut Episode, trial: Option<Trial>) {
-    episode.trials.pop();
-    episode.trials.extend(trial);
+fn replace_open_attempt(incident: &mut IncidentRecord, attempt: Option<Attempt>) {
+    incident.attempts.pop();
+    incident.attempts.extend(attempt);
 }
 
 /// A request that NVSentinel made has no label of ours, and is known by its name.
-fn request_of<'a>(view: &View<'a>, attempt: &Attempt) -> Option<(&'a RequestId, &'a Request)> {
+fn request_of<'a>(view: &View<'a>, attempt: &AttemptSummary) -> Option<(&'a RequestId, &'a Request)> {
     view.facts.requests.iter().find(|(id, request)| match &request.attempt {
         Some(label) => *label == attempt.id,
         None => id.name == attempt.name && attempt.id == attempt.name,
@@ -27,18 +27,18 @@ fn request_of<'a>(view: &View<'a>, attempt: &Attempt) -> Option<(&'a RequestId, 
 }
 
 /// Records what has become of the open attempt's resource.
-pub(super) fn absorb(view: &View, episode: &mut Episode) {
-    let Some(mut trial) = episode.open_trial().cloned() else { return };
-    let request = request_of(view, &trial.attempt).map(|(id, _)| id.claim());
-    let attempt = &trial.attempt;
-    let (name, outcome) = match (view.record().delegated.contains_key(&attempt.id), request_of(view, attempt)) {
-        (true, _) => match view.facts.delegates.get(&attempt.id) {
+pub(super) fn absorb(view: &View, incident: &mut IncidentRecord) {
+    let Some(mut attempt) = incident.open_attempt().cloned() else { return };
+    let request = request_of(view, &attempt.summary).map(|(id, _)| id.claim());
+    let summary = &attempt.summary;
+    let (name, outcome) = match (view.record().delegated.contains_key(&summary.id), request_of(view, summary)) {
+        (true, _) => match view.facts.delegates.get(&summary.id) {
             None | Some(Delegate::Unwatchable(_)) => return,
             Some(Delegate::Absent) => (None, None),
             Some(Delegate::Present { name, status, message, .. }) => match status.as_str() {
                 "True" => (Some(name), Some(Outcome::Succeeded)),
                 "False" => (Some(name), Some(Outcome::Failed(message.clone()))),
-                _ => (Some(name), is_overdue(view, attempt).then_some(Outcome::TimedOut)),
+                _ => (Some(name), is_overdue(view, summary).then_some(Outcome::TimedOut)),
             },
         },
         (false, None) => (None, None),
@@ -46,30 +46,30 @@ pub(super) fn absorb(view: &View, episode: &mut Episode) {
         (false, Some((id, request))) => match &request.progress {
             Some(RequestProgress::Succeeded) => (Some(&id.name), Some(Outcome::Succeeded)),
             Some(RequestProgress::TimedOut) => (Some(&id.name), Some(Outcome::TimedOut)),
-            Some(RequestProgress::Failed(Setback::Withdrawn, _)) if trial.withdrawn => {
-                return replace_open_trial(episode, None);
+            Some(RequestProgress::Failed(FailureKind::Withdrawn, _)) if attempt.withdrawn => {
+                return replace_open_attempt(incident, None);
             }
             Some(RequestProgress::Failed(_, cause)) => (Some(&id.name), Some(Outcome::Failed(cause.clone()))),
             _ => (Some(&id.name), None),
         },
     };
-    let outcome = match (name, view.facts.answers.get(&attempt.id)) {
+    let outcome = match (name, view.facts.answers.get(&summary.id)) {
         (Some(name), _) => {
-            (trial.attempt.name, trial.seen) = (name.clone(), true);
+            (attempt.summary.name, attempt.seen) = (name.clone(), true);
             outcome
         }
-        (None, _) if trial.seen => Some(Outcome::Deleted),
+        (None, _) if attempt.seen => Some(Outcome::Deleted),
         (None, Some((_, Answer::Refused(cause)))) => Some(Outcome::Failed(cause.clone())),
         (None, _) => None,
     };
     // A signal's run is still recorded in the first pass that sees its result.
-    trial.signalled |= outcome.is_some()
+    attempt.signalled |= outcome.is_some()
         && request.is_some_and(|it| view.runs_of(&it).any(|(_, run)| matches!(run.task, Task::Signal(_))));
-    trial.attempt.ended = outcome.map(|outcome| (view.now, outcome));
-    replace_open_trial(episode, Some(trial));
+    attempt.summary.ended = outcome.map(|outcome| (view.now, outcome));
+    replace_open_attempt(incident, Some(attempt));
 }
 
-fn is_overdue(view: &View, attempt: &Attempt) -> bool {
+fn is_overdue(view: &View, attempt: &AttemptSummary) -> bool {
     match view.rules().repair.actions.get(&attempt.action) {
         Some(Remedy { by: Repairer::Other { timeout: Some(timeout), .. }, .. }) => {
             view.reached(after(attempt.since, *timeout))
@@ -79,10 +79,10 @@ fn is_overdue(view: &View, attempt: &Attempt) -> bool {
 }
 
 /// Whether it is too late to withdraw the attempt. What another controller has done, we cannot tell.
-fn has_begun(view: &View, trial: &Trial) -> bool {
-    let id = &trial.attempt.id;
-    let Some((request_id, request)) = request_of(view, &trial.attempt) else {
-        return trial.seen || view.record().delegated.contains_key(id) && !view.facts.delegates.contains_key(id);
+fn has_begun(view: &View, attempt: &Attempt) -> bool {
+    let id = &attempt.summary.id;
+    let Some((request_id, request)) = request_of(view, &attempt.summary) else {
+        return attempt.seen || view.record().delegated.contains_key(id) && !view.facts.delegates.contains_key(id);
     };
     let claim = request_id.claim();
     let was_turned_down = |name: &str, run: &crate::Run| {
@@ -104,31 +104,31 @@ fn has_begun(view: &View, trial: &Trial) -> bool {
 }
 
 /// Drops an attempt that has not begun and is no longer what the faults call for. Its request is then withdrawn.
-pub(super) fn reconsider(view: &mut View, episode: &mut Episode, wanted: Option<&Step>) {
-    let Some(trial) = episode.open_trial().cloned().filter(|trial| !has_begun(view, trial)) else { return };
-    let is_same = |step: &&Step| step.group == trial.attempt.group && step.remedy.kind() == trial.attempt.kind;
-    let kept = wanted.filter(is_same).map(|step| Trial {
+pub(super) fn reconsider(view: &mut View, incident: &mut IncidentRecord, wanted: Option<&Step>) {
+    let Some(attempt) = incident.open_attempt().cloned().filter(|attempt| !has_begun(view, attempt)) else { return };
+    let is_same = |step: &&Step| step.group == attempt.summary.group && step.remedy.kind() == attempt.summary.kind;
+    let kept = wanted.filter(is_same).map(|step| Attempt {
         covers: step.covers.clone(),
         boot: view.node.boot_id.clone(),
         withdrawn: false,
-        ..trial.clone()
+        ..attempt.clone()
     });
     let has_pod = |(id, _): (&RequestId, _)| view.runs_of(&id.claim()).any(|(pod, _)| view.has_pod(pod));
-    if kept.is_none() && request_of(view, &trial.attempt).is_some_and(has_pod) {
-        return replace_open_trial(episode, Some(Trial { withdrawn: true, ..trial }));
+    if kept.is_none() && request_of(view, &attempt.summary).is_some_and(has_pod) {
+        return replace_open_attempt(incident, Some(Attempt { withdrawn: true, ..attempt }));
     }
     // One of NVSentinel's has no label that would tell it from a person's.
     if let Some((id, request)) =
-        request_of(view, &trial.attempt).filter(|(_, it)| kept.is_none() && it.attempt.is_none())
+        request_of(view, &attempt.summary).filter(|(_, it)| kept.is_none() && it.attempt.is_none())
     {
         view.state.record.cancelled.insert(id.claim(), request.uid.clone());
     }
-    replace_open_trial(episode, kept);
+    replace_open_attempt(incident, kept);
 }
 
 /// Succeeds if no attempt has a resource that is at work.
-pub(super) fn follow(b: &mut Builder, episode: &Episode) -> Result<(), Reason> {
-    let (view, Some(Trial { attempt, seen, .. })) = (b.view, episode.open_trial()) else { return Ok(()) };
+pub(super) fn follow(b: &mut Builder, incident: &IncidentRecord) -> Result<(), Reason> {
+    let (view, Some(Attempt { summary: attempt, seen, .. })) = (b.view, incident.open_attempt()) else { return Ok(()) };
     let requested = Reason::Working(Working::Repairing { kind: attempt.kind.clone(), name: attempt.name.clone() });
     if let Some(delegation) = view.record().delegated.get(&attempt.id) {
         return match b.delegate(&attempt.id, &delegation.resource, true) {
@@ -148,10 +148,10 @@ pub(super) fn follow(b: &mut Builder, episode: &Episode) -> Result<(), Reason> {
 }
 
 /// Records an attempt at `step`, unless one is open already, and creates its resource.
-pub(super) fn begin(b: &mut Builder, episode: &mut Episode, step: Step) -> Result<Infallible, Reason> {
-    let Trial { attempt, .. } = match episode.open_trial() {
-        Some(trial) => trial.clone(),
-        None => collect_logs(b, episode).map(|()| record_trial(b.view, episode, &step))?,
+pub(super) fn begin(b: &mut Builder, incident: &mut IncidentRecord, step: Step) -> Result<Infallible, Reason> {
+    let Attempt { summary: attempt, .. } = match incident.open_attempt() {
+        Some(attempt) => attempt.clone(),
+        None => collect_logs(b, incident).map(|()| record_attempt(b.view, incident, &step))?,
     };
     let reason = Reason::Working(Working::Repairing { kind: attempt.kind.clone(), name: attempt.name.clone() });
     if let Repairer::Other { resource, .. } = &step.remedy.by {
@@ -161,14 +161,14 @@ pub(super) fn begin(b: &mut Builder, episode: &mut Episode, step: Step) -> Resul
         }
         b.await_turn_outside()?;
     }
-    let order = Order { attempt, incident: episode.incident.clone(), fault: step.fault.id.clone(), gpu: step.gpu };
+    let order = RepairOrder { attempt, incident: incident.name.clone(), fault: step.fault.id.clone(), gpu: step.gpu };
     b.needs.effects.push(Effect::RequestRepair(Box::new(order)));
     Err(reason)
 }
 
-fn record_trial(&View { node, now, .. }: &View, episode: &mut Episode, step: &Step) -> Trial {
-    let id = digest([&episode.incident, &now.to_string(), &step.group, &episode.trials.len().to_string()]);
-    let attempt = Attempt {
+fn record_attempt(&View { node, now, .. }: &View, incident: &mut IncidentRecord, step: &Step) -> Attempt {
+    let id = digest([&incident.name, &now.to_string(), &step.group, &incident.attempts.len().to_string()]);
+    let attempt = AttemptSummary {
         name: object_name(&format!("maintenance-{}", node.name), &id),
         id,
         kind: step.remedy.kind().to_owned(),
@@ -177,21 +177,22 @@ fn record_trial(&View { node, now, .. }: &View, episode: &mut Episode, step: &St
         since: now,
         ended: None,
     };
-    let trial = Trial { attempt, boot: node.boot_id.clone(), covers: step.covers.clone(), ..Trial::default() };
+    let attempt =
+        Attempt { summary: attempt, boot: node.boot_id.clone(), covers: step.covers.clone(), ..Attempt::default() };
     // The record must stay small, and an occurrence that has closed never opens again.
-    episode.trials.iter_mut().for_each(|trial| trial.covers.retain(|id| episode.faults.contains_key(id)));
-    if episode.trials.len() >= KEPT_TRIALS {
-        episode.trials.remove(0);
-        episode.logs_after = None;
+    incident.attempts.iter_mut().for_each(|attempt| attempt.covers.retain(|id| incident.faults.contains_key(id)));
+    if incident.attempts.len() >= KEPT_ATTEMPTS {
+        incident.attempts.remove(0);
+        incident.logs_after = None;
     }
-    episode.trials.push(trial.clone());
-    trial
+    incident.attempts.push(attempt.clone());
+    attempt
 }
 
 /// Succeeds once the pod has ended in any way, or cannot run.
-pub(super) fn collect_logs(b: &mut Builder, episode: &mut Episode) -> Result<(), Reason> {
-    let (view, trials) = (b.view, Some(episode.trials.len()));
-    let Some(timeout) = view.rules().repair.logs_timeout.filter(|_| episode.logs_after != trials) else {
+pub(super) fn collect_logs(b: &mut Builder, incident: &mut IncidentRecord) -> Result<(), Reason> {
+    let (view, attempts) = (b.view, Some(incident.attempts.len()));
+    let Some(timeout) = view.rules().repair.logs_timeout.filter(|_| incident.logs_after != attempts) else {
         return Ok(());
     };
     let run = b.find_run(|run| run.task == Task::CollectLogs);
@@ -204,7 +205,7 @@ pub(super) fn collect_logs(b: &mut Builder, episode: &mut Episode) -> Result<(),
             b.start(Job { stem, task: Task::CollectLogs, outage: false, reboots: false, attempt: 0, timeout })?;
         }
         _ => {
-            episode.logs_after = trials;
+            incident.logs_after = attempts;
             return Ok(());
         }
     }

@@ -1,4 +1,4 @@
-//! What an episode needs next.
+//! What an incident needs next.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -8,11 +8,11 @@ use crate::claims::claim::{Claim, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
 use crate::{
-    ClaimId, Done, DrainWish, Episode, External, Fault, Mode, Person, Quarantine, Quarantined, RESET_ACTION, Reason,
-    Repairer, RequestKind, Taint, Urgency, Working,
+    ClaimId, Done, DrainOverride, External, Fault, IncidentRecord, Mode, Person, Quarantine, Quarantined, RESET_ACTION,
+    Reason, Repairer, RequestKind, Taint, Urgency, Working,
 };
 
-impl Claim for Episode {
+impl Claim for IncidentRecord {
     fn id(&self) -> ClaimId {
         self.claim()
     }
@@ -29,78 +29,83 @@ impl Claim for Episode {
     }
 }
 
-/// An episode never ends here: it is observed to end when its faults are gone.
-fn proceed(b: &mut Builder, episode: &mut Episode, precedence: &Precedence) -> Result<Infallible, Reason> {
+/// An incident never ends here: it is observed to end when its faults are gone.
+fn proceed(b: &mut Builder, incident: &mut IncidentRecord, precedence: &Precedence) -> Result<Infallible, Reason> {
     let (view, was_out) = (b.view, b.stay_out());
-    attempt::follow(b, episode)?;
-    match (&view.facts.config.rival_repairer, view.mode()) {
-        (Some(rival), _) => Err(Person::NvSentinelRunning(rival.clone()))?,
-        (_, Mode::Observe | Mode::DryRun) if episode.quarantine.is_some() => Err(Person::PolicyWithdrawn)?,
+    attempt::follow(b, incident)?;
+    match (&view.facts.config.nvsentinel, view.mode()) {
+        (Some(other_operator), _) => Err(Person::NvSentinelRunning(other_operator.clone()))?,
+        (_, Mode::Observe | Mode::DryRun) if incident.quarantine.is_some() => Err(Person::PolicyWithdrawn)?,
         (_, Mode::Observe) => Err(Done::Observed)?,
         (_, Mode::DryRun) => Err(Done::DryRun)?,
         (_, Mode::Quarantine | Mode::Repair) => {}
     }
-    let faults = view.episode_faults().ok_or(External::HealthUnknown)?;
-    if faults.is_empty() && episode.open_trial().is_none() && episode.offences.is_empty() {
-        recover(b, episode, precedence)?;
+    let faults = view.incident_faults().ok_or(External::HealthUnknown)?;
+    if faults.is_empty() && incident.open_attempt().is_none() && incident.offences.is_empty() {
+        recover(b, incident, precedence)?;
     }
     if ladder::is_opted_out(view, &faults) {
         return Err(Person::OptedOut.into());
     }
     // Once its repair is over, the breaker has nothing left to stop.
-    let is_over = episode.drained.is_some() && ladder::next(view, episode, &faults).is_err();
+    let is_over = incident.drained.is_some() && ladder::next(view, incident, &faults).is_err();
     let faults = if is_over { faults } else { ladder::unsuspected(view, faults).inspect_err(|_| b.suspend_drain())? };
-    let next = ladder::next(view, episode, &faults);
+    let next = ladder::next(view, incident, &faults);
     let needs_node = matches!(next, Ok(_) | Err(Reason::Person(Person::RepeatOffender(_))));
-    let will_disrupt = needs_node || view.rules().drain.may_remove(DrainWish::of(&faults));
+    let will_disrupt = needs_node || view.rules().drain.may_remove(DrainOverride::of(&faults));
 
-    quarantine(b, episode, &faults, was_out || will_disrupt)?;
+    quarantine(b, incident, &faults, was_out || will_disrupt)?;
     precedence.may_work().inspect_err(|_| b.suspend_drain())?;
     if will_disrupt {
         b.take_out(Urgency::Repair)?;
     }
     let is_draining = b.needs.drain.delegated.is_some() || b.needs.hold.iter().any(|it| it.draining_since.is_some());
-    if episode.drained.is_none() && b.is_out() && !is_draining {
+    if incident.drained.is_none() && b.is_out() && !is_draining {
         view.await_window(Urgency::Repair)?;
     }
     if precedence.ahead.is_some() && b.is_out() {
-        drain(b, episode, &faults, None)?;
+        drain(b, incident, &faults, None)?;
     }
     precedence.is_first()?;
     match next {
         Ok(step) => {
             // A reboot, a termination or a hand-over takes the whole node, however it is counted.
             let is_whole = matches!(step.remedy.by, Repairer::Us(kind) if kind != RequestKind::Reset);
-            drain(b, episode, &faults, step.gpu.clone().filter(|_| !is_whole).map(|gpu| [gpu].into()).as_ref())?;
-            if episode.open_trial().is_none() {
+            drain(b, incident, &faults, step.gpu.clone().filter(|_| !is_whole).map(|gpu| [gpu].into()).as_ref())?;
+            if incident.open_attempt().is_none() {
                 view.await_window(Urgency::Repair)?;
             }
-            attempt::begin(b, episode, step)
+            attempt::begin(b, incident, step)
         }
         Err(_) if !b.is_out() => Err(Person::Marked.into()),
-        Err(reason @ Reason::External(External::AwaitingRecovery)) if !episode.trials.is_empty() => Err(reason),
-        Err(standstill) => stand_still(b, episode, &faults, standstill),
+        Err(reason @ Reason::External(External::AwaitingRecovery)) if !incident.attempts.is_empty() => Err(reason),
+        Err(stall) => stand_still(b, incident, &faults, stall),
     }
 }
 
 /// Between a node's recovery and its return: the symptoms of its repair clear, and it passes its validation.
-fn recover(b: &mut Builder, episode: &Episode, precedence: &Precedence) -> Result<(), Reason> {
+fn recover(b: &mut Builder, incident: &IncidentRecord, precedence: &Precedence) -> Result<(), Reason> {
     let view = b.view;
-    if episode.quarantine.is_some() {
+    if incident.quarantine.is_some() {
         // A fault may clear before its cure has run its last step.
         precedence.is_first()?;
     }
-    recovery::probation(view, episode).map_or(Ok(()), |until| Err(Working::Probation(until)))?;
+    recovery::probation(view, incident).map_or(Ok(()), |until| Err(Working::Probation(until)))?;
     view.excused.first().map_or(Ok(()), |symptom| Err(Working::Settling(symptom.summary.clone())))?;
     view.await_monitors()?;
     b.validate(&recovery::tests(view), |b| precedence.may_work().and_then(|()| b.drain(&b.drain_for(&[], None))))
 }
 
 /// Puts on the marks that the rules call for, once the budget allows.
-fn quarantine(b: &mut Builder, episode: &mut Episode, faults: &[Fault], will_disrupt: bool) -> Result<(), Reason> {
+fn quarantine(
+    b: &mut Builder,
+    incident: &mut IncidentRecord,
+    faults: &[Fault],
+    will_disrupt: bool,
+) -> Result<(), Reason> {
     let mut verdicts: Vec<&Quarantine> = faults.iter().filter_map(|fault| fault.quarantine.as_ref()).collect();
     verdicts.sort_by_key(|verdict| verdict.forced_by.is_none());
-    let mut quarantine = episode.quarantine.clone().unwrap_or_else(|| Quarantined {
+    let mut quarantine = incident.quarantine.clone().unwrap_or_else(|| Quarantined {
         since: b.view.now,
         marks: verdicts.first().map(|first| Quarantine::clone(first)).unwrap_or_default(),
     });
@@ -115,29 +120,34 @@ fn quarantine(b: &mut Builder, episode: &mut Episode, faults: &[Fault], will_dis
     } else if bars_pods {
         b.take_slot(Urgency::Repair.into())?;
     }
-    episode.quarantine = Some(quarantine);
+    incident.quarantine = Some(quarantine);
     Ok(())
 }
 
 fn drain(
     b: &mut Builder,
-    episode: &mut Episode,
+    incident: &mut IncidentRecord,
     faults: &[Fault],
     gpus: Option<&BTreeSet<String>>,
 ) -> Result<(), Reason> {
     b.drain(&b.drain_for(faults, gpus))?;
-    episode.drained.get_or_insert(b.view.now);
+    incident.drained.get_or_insert(b.view.now);
     Ok(())
 }
 
 /// Drains a node that no repair is to be tried on, and says why none is.
-fn stand_still(b: &mut Builder, episode: &mut Episode, faults: &[Fault], why: Reason) -> Result<Infallible, Reason> {
+fn stand_still(
+    b: &mut Builder,
+    incident: &mut IncidentRecord,
+    faults: &[Fault],
+    why: Reason,
+) -> Result<Infallible, Reason> {
     let are_resets = !faults.is_empty() && faults.iter().all(|fault| fault.action == RESET_ACTION);
     let is_partial = b.view.rules().drain.partial && are_resets;
     let gpus = is_partial.then(|| faults.iter().map(|fault| fault.gpu.clone()).collect::<Option<_>>());
-    drain(b, episode, faults, gpus.map(|gpus| gpus.ok_or(Person::NoGpu)).transpose()?.as_ref())?;
-    match (&why, episode.relapse.clone()) {
-        (Reason::Person(Person::RepeatOffender(_)), _) => attempt::collect_logs(b, episode)?,
+    drain(b, incident, faults, gpus.map(|gpus| gpus.ok_or(Person::NoGpu)).transpose()?.as_ref())?;
+    match (&why, incident.relapse.clone()) {
+        (Reason::Person(Person::RepeatOffender(_)), _) => attempt::collect_logs(b, incident)?,
         (Reason::Person(Person::Quarantined | Person::ManualRemedy(_)), Some(it)) => {
             Err(Person::ValidationFailed(it.failure))?
         }

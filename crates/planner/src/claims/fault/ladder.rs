@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::view::View;
 use crate::{
-    Attempt, Episode, External, Fault, Means, Mode, NO_ACTION, OPT_OUT_LABELS, Outcome, PastRepair, Person, Reason,
-    Remedy, Repairer, RequestKind, Trial,
+    Attempt, AttemptSummary, External, Fault, IncidentRecord, Means, Mode, NO_ACTION, OPT_OUT_LABELS, Outcome,
+    PastRepair, Person, Reason, Remedy, Repairer, RequestKind,
 };
 
 /// After this many repaired incidents have ended in an uncordon, uncordons no longer wipe the slate. Without the
@@ -43,17 +43,17 @@ pub(super) fn unsuspected(view: &View, mut faults: Vec<Fault>) -> Result<Vec<Fau
 }
 
 /// The repair to try, or why there is none. An unfinished attempt does not count.
-pub(super) fn next<'a>(view: &View<'a>, episode: &Episode, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
-    if !episode.offences.is_empty() {
-        return Err(Person::RepeatOffender(episode.offences.clone()).into());
+pub(super) fn next<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
+    if !incident.offences.is_empty() {
+        return Err(Person::RepeatOffender(incident.offences.clone()).into());
     } else if view.mode() != Mode::Repair {
         return Err(Person::Quarantined.into());
     }
-    let (mut steps, mut standstills) = (Vec::new(), Vec::new());
+    let (mut steps, mut stalls) = (Vec::new(), Vec::new());
     for fault in faults {
-        match climb(view, episode, fault) {
+        match climb(view, incident, fault) {
             Ok(step) => steps.push(step),
-            Err(reason) => standstills.push(reason),
+            Err(reason) => stalls.push(reason),
         }
     }
 
@@ -73,76 +73,76 @@ pub(super) fn next<'a>(view: &View<'a>, episode: &Episode, faults: &'a [Fault]) 
         Reason::External(External::AwaitingRecovery) => 1,
         _ => 0,
     };
-    Err(standstills.into_iter().max_by_key(needs_person).unwrap_or(Reason::Person(Person::Quarantined)))
+    Err(stalls.into_iter().max_by_key(needs_person).unwrap_or(Reason::Person(Person::Quarantined)))
 }
 
-/// The first rung, from the fault's own action up, that has attempts left.
-fn climb<'a>(view: &View<'a>, episode: &Episode, fault: &'a Fault) -> Result<Step<'a>, Reason> {
+/// The first step, from the fault's own action up, that has attempts left.
+fn climb<'a>(view: &View<'a>, incident: &IncidentRecord, fault: &'a Fault) -> Result<Step<'a>, Reason> {
     let policy = &view.rules().repair;
     let (mut action, mut remedy) = match policy.actions.get_key_value(&fault.action) {
         Some(entry) => entry,
         None if fault.action == NO_ACTION => return Err(Person::Quarantined.into()),
         None => return Err(Person::ManualRemedy(fault.action.clone()).into()),
     };
-    let succeeded = |attempt: &Attempt| matches!(attempt.ended, Some((_, Outcome::Succeeded)));
-    if episode.trials.iter().any(|trial| succeeded(&trial.attempt) && trial.covers.contains(&fault.id))
-        || remedy.is_done_by_reboot() && has_rebooted_since(view, episode, fault)
+    let succeeded = |attempt: &AttemptSummary| matches!(attempt.ended, Some((_, Outcome::Succeeded)));
+    if incident.attempts.iter().any(|attempt| succeeded(&attempt.summary) && attempt.covers.contains(&fault.id))
+        || remedy.is_done_by_reboot() && has_rebooted_since(view, incident, fault)
     {
         return Err(External::AwaitingRecovery.into());
     }
 
-    let rungs: Vec<_> = policy.ladder.iter().filter_map(|action| policy.actions.get_key_value(action)).collect();
+    let steps: Vec<_> = policy.ladder.iter().filter_map(|action| policy.actions.get_key_value(action)).collect();
     loop {
         let gpu = remedy.per_gpu.then(|| fault.gpu.clone().ok_or(Reason::Person(Person::NoGpu))).transpose()?;
         let group = gpu.iter().fold(remedy.group.clone(), |group, gpu| format!("{group}-{gpu}"));
-        let Some(why) = why_spent(view, episode, remedy, &group)? else {
+        let Some(why) = why_spent(view, incident, remedy, &group)? else {
             return Ok(Step { action, remedy, group, gpu, fault, covers: BTreeSet::new() });
         };
-        let rung = rungs.iter().rposition(|(_, rung)| rung.group == remedy.group);
+        let step = steps.iter().rposition(|(_, step)| step.group == remedy.group);
         // A reboot that was refused says nothing about the machine, and is no reason to destroy it.
-        let may_climb = |next: &Remedy| next.is_done_by_reboot() || was_carried_out(view, episode, remedy, &group);
-        let next = rung.and_then(|rung| rungs.get(rung + 1)).filter(|(_, next)| may_climb(next));
+        let may_climb = |next: &Remedy| next.is_done_by_reboot() || was_carried_out(view, incident, remedy, &group);
+        let next = step.and_then(|step| steps.get(step + 1)).filter(|(_, next)| may_climb(next));
         (action, remedy) = *next.ok_or(Person::RepairsSpent(why))?;
     }
 }
 
-fn was_carried_out(view: &View, episode: &Episode, remedy: &Remedy, group: &str) -> bool {
+fn was_carried_out(view: &View, incident: &IncidentRecord, remedy: &Remedy, group: &str) -> bool {
     let is_reboot = remedy.by == Repairer::Us(RequestKind::Reboot);
-    let reached_the_machine = |trial: &Trial| match &trial.attempt.ended {
+    let reached_the_machine = |attempt: &Attempt| match &attempt.summary.ended {
         Some((_, Outcome::Succeeded)) => true,
         Some((_, Outcome::TimedOut)) => !is_reboot || !view.node.ready,
-        Some((_, Outcome::Failed(_))) => !is_reboot && trial.seen,
+        Some((_, Outcome::Failed(_))) => !is_reboot && attempt.seen,
         Some((_, Outcome::Deleted)) | None => false,
     };
-    let mut own = episode.trials.iter().filter(|trial| trial.attempt.group == group).peekable();
+    let mut own = incident.attempts.iter().filter(|attempt| attempt.summary.group == group).peekable();
     match own.peek() {
         Some(_) => own.any(reached_the_machine),
-        None => earlier_attempts(view, episode, group) > 0,
+        None => earlier_attempts(view, incident, group) > 0,
     }
 }
 
-/// The window ends where the episode began, so that waiting never earns a node another reboot.
-fn earlier_attempts(view: &View, episode: &Episode, group: &str) -> usize {
+/// The window ends where the incident began, so that waiting never earns a node another reboot.
+fn earlier_attempts(view: &View, incident: &IncidentRecord, group: &str) -> usize {
     let counts = |past: &&PastRepair| {
-        past.incident != episode.incident
+        past.incident != incident.name
             && past.group == group
-            && episode.counts(past.since)
-            && episode.since.duration_since(past.since) < view.rules().repair.window
+            && incident.counts(past.since)
+            && incident.since.duration_since(past.since) < view.rules().repair.window
     };
     let recent: Vec<_> = view.facts.past_repairs.iter().filter(counts).collect();
     let cancels = BTreeSet::from_iter(recent.iter().filter(|past| past.was_cancelled).map(|past| &past.incident));
     recent.iter().filter(|past| !past.is_wiped || cancels.len() >= MOST_CANCELS).count()
 }
 
-fn has_rebooted_since(view: &View, episode: &Episode, fault: &Fault) -> bool {
+fn has_rebooted_since(view: &View, incident: &IncidentRecord, fault: &Fault) -> bool {
     let boot = &view.node.boot_id;
     // The report of a new boot's fault can reach us before the Node that shows the boot.
-    let seen_earlier = episode.faults.get(&fault.id).is_some_and(|sighting| sighting.boot != *boot);
+    let seen_earlier = incident.faults.get(&fault.id).is_some_and(|observed| observed.boot != *boot);
     fault.from_earlier_boot || seen_earlier && fault.boot_id != *boot
 }
 
-/// Why a rung is not to be tried. An error if nothing above it is either.
-fn why_spent(view: &View, episode: &Episode, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
+/// Why a step is not to be tried. An error if nothing above it is either.
+fn why_spent(view: &View, incident: &IncidentRecord, remedy: &Remedy, group: &str) -> Result<Option<String>, Reason> {
     let policy = &view.rules().repair;
     let refusal = match remedy.by {
         Repairer::Us(kind) => policy.refusal(kind, &view.node.labels),
@@ -151,16 +151,16 @@ fn why_spent(view: &View, episode: &Episode, remedy: &Remedy, group: &str) -> Re
     if refusal.is_some() {
         return Ok(refusal);
     }
-    let attempts = episode.trials.iter().map(|trial| &trial.attempt);
-    let is_own = |it: &Attempt| it.group == group && it.ended.is_some() && episode.counts(it.since);
+    let attempts = incident.attempts.iter().map(|attempt| &attempt.summary);
+    let is_own = |it: &AttemptSummary| it.group == group && it.ended.is_some() && incident.counts(it.since);
     let own: Vec<_> = attempts.filter(|it| is_own(it)).collect();
-    let tried = earlier_attempts(view, episode, group) + own.len();
+    let tried = earlier_attempts(view, incident, group) + own.len();
 
     // A pod's reboot that hung is what the provider is there for.
     let provider_is_next = policy.prefer_pod
         && policy.means != Means::Pod
         && !view.node.ready
-        && !episode.trials.iter().rfind(|trial| is_own(&trial.attempt)).is_some_and(|trial| trial.signalled)
+        && !incident.attempts.iter().rfind(|attempt| is_own(&attempt.summary)).is_some_and(|attempt| attempt.signalled)
         && remedy.by == Repairer::Us(RequestKind::Reboot);
     let last = own.last().and_then(|last| Some((format!("{} {}", last.kind, last.name), &last.ended.as_ref()?.1)));
     Ok(match last {

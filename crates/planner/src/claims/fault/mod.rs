@@ -21,9 +21,9 @@ impl Kind for Faults {
     }
 
     fn cancel(&self, view: &mut View) {
-        let Some(cancelled) = view.state.record.episode.take() else { return };
+        let Some(cancelled) = view.state.record.incident.take() else { return };
         view.ended = Some(cancelled);
-        if let Some(shown) = &view.node.state.record.episode {
+        if let Some(shown) = &view.node.state.record.incident {
             view.state.record.cancelled.insert(shown.claim(), String::new());
             view.state.record.dismissed.extend(shown.faults.keys().cloned());
         }
@@ -32,7 +32,7 @@ impl Kind for Faults {
     }
 
     fn claims<'a>(&self, view: &View<'a>) -> Vec<Box<dyn Claim + 'a>> {
-        view.record().episode.clone().map(|episode| Box::new(episode) as _).into_iter().collect()
+        view.record().incident.clone().map(|incident| Box::new(incident) as _).into_iter().collect()
     }
 
     fn conclude(&self, view: &mut View) {

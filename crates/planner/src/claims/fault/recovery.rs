@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::view::View;
-use crate::{Episode, Fault, Mode, Offence, Outcome, Relapse, Test, Trial, Trigger, after, digest};
+use crate::{Attempt, Fault, IncidentRecord, Mode, Offence, Outcome, Relapse, Test, Trigger, after, digest};
 
 /// How many earlier incidents a repeat offender's reason names.
 const NAMED: usize = 5;
@@ -16,60 +16,59 @@ const MOST_DOUBLINGS: usize = 5;
 /// Where the ladder starts after a failed validation, if no repair of the whole node has been tried.
 const FIRST_ACTION: &str = "RESTART_BM";
 
-pub(super) fn keeps_node(view: &View, episode: &Episode) -> bool {
-    let (record, claim) = (view.record(), episode.claim());
+pub(super) fn keeps_node(view: &View, incident: &IncidentRecord) -> bool {
+    let (record, claim) = (view.record(), incident.claim());
     let is_unproven =
         !view.excused.is_empty() || view.await_monitors().is_err() || !record.is_proven(&claim, &tests(view));
-    !episode.offences.is_empty() && episode.quarantine.is_some()
+    !incident.offences.is_empty() && incident.quarantine.is_some()
         || view.mode() >= Mode::Quarantine
-            && (record.keeps_out(&claim) && is_unproven || probation(view, episode).is_some())
+            && (record.keeps_out(&claim) && is_unproven || probation(view, incident).is_some())
 }
 
-/// The episode's open faults, other than announced maintenance.
-fn unplanned<'a>(view: &View<'a>, episode: &Episode) -> Vec<&'a Fault> {
-    episode.faults.keys().filter_map(|id| view.facts.faults()?.get(id)).filter(|fault| !fault.is_planned).collect()
+/// The incident's open faults, other than announced maintenance.
+fn unplanned<'a>(view: &View<'a>, incident: &IncidentRecord) -> Vec<&'a Fault> {
+    incident.faults.keys().filter_map(|id| view.facts.faults()?.get(id)).filter(|fault| !fault.is_planned).collect()
 }
 
 /// A machine that keeps failing stays out for a person, however often a repair seems to work.
-pub(super) fn judge_offender(view: &View, episode: &mut Episode) {
-    if view.node.state.resume && !episode.offences.is_empty() {
-        episode.forgiven = Some(view.now);
+pub(super) fn judge_offender(view: &View, incident: &mut IncidentRecord) {
+    if view.node.state.resume && !incident.offences.is_empty() {
+        incident.forgiven = Some(view.now);
     }
-    let rule = view.rules().offenders.filter(|_| view.mode() >= Mode::Quarantine && episode.forgiven.is_none());
-    let Some(rule) = rule else { return episode.offences.clear() };
-    if !episode.offences.is_empty() || episode.is_exempt() || unplanned(view, episode).is_empty() {
+    let rule = view.rules().offenders.filter(|_| view.mode() >= Mode::Quarantine && incident.forgiven.is_none());
+    let Some(rule) = rule else { return incident.offences.clear() };
+    if !incident.offences.is_empty() || incident.is_exempt() || unplanned(view, incident).is_empty() {
         return;
     }
-    let counts =
-        |it: &&Offence| it.incident != episode.incident && episode.since.duration_since(it.opened) < rule.window;
+    let counts = |it: &&Offence| it.incident != incident.name && incident.since.duration_since(it.opened) < rule.window;
     let mut earlier: Vec<_> = view.facts.offences.iter().filter(counts).collect();
     if earlier.len() + 1 >= rule.incidents {
         earlier.sort_by_key(|offence| std::cmp::Reverse(offence.opened));
         let evidence = earlier.iter().take(NAMED).map(|it| format!("incident/{} ({:.120})", it.incident, it.summary));
-        episode.offences = evidence.collect();
+        incident.offences = evidence.collect();
     }
 }
 
 /// A first recovery releases the node at once. A fault that soon returns must then stay clear for a while.
-pub(super) fn count_recurrences(view: &View, episode: &mut Episode) {
-    let (soon, open) = (SOON.min(view.rules().repair.window), unplanned(view, episode));
+pub(super) fn count_recurrences(view: &View, incident: &mut IncidentRecord) {
+    let (soon, open) = (SOON.min(view.rules().repair.window), unplanned(view, incident));
     let precedes = |earlier: &&Offence| {
-        earlier.incident != episode.incident
-            && earlier.closed.is_none_or(|closed| episode.since.duration_since(closed) < soon)
+        earlier.incident != incident.name
+            && earlier.closed.is_none_or(|closed| incident.since.duration_since(closed) < soon)
             && open.iter().any(|fault| earlier.checks.contains(&fault.check))
     };
-    episode.recurrences = episode.recurrences.max(view.facts.offences.iter().filter(precedes).count());
-    if view.node.state.resume && episode.faults.is_empty() {
-        episode.recurrences = 0;
+    incident.recurrences = incident.recurrences.max(view.facts.offences.iter().filter(precedes).count());
+    if view.node.state.resume && incident.faults.is_empty() {
+        incident.recurrences = 0;
     }
-    let is_on_probation = episode.faults.is_empty() && episode.recurrences > 0 && episode.quarantine.is_some();
-    episode.clear_since = is_on_probation.then(|| episode.clear_since.unwrap_or(view.now));
+    let is_on_probation = incident.faults.is_empty() && incident.recurrences > 0 && incident.quarantine.is_some();
+    incident.clear_since = is_on_probation.then(|| incident.clear_since.unwrap_or(view.now));
 }
 
 /// Until when the node stays out, though its faults have cleared.
-pub(super) fn probation(view: &View, episode: &Episode) -> Option<Timestamp> {
-    let doublings = episode.recurrences.saturating_sub(1).min(MOST_DOUBLINGS);
-    let until = after(episode.clear_since?, FIRST_PROBATION * (1 << doublings));
+pub(super) fn probation(view: &View, incident: &IncidentRecord) -> Option<Timestamp> {
+    let doublings = incident.recurrences.saturating_sub(1).min(MOST_DOUBLINGS);
+    let until = after(incident.clear_since?, FIRST_PROBATION * (1 << doublings));
     (!view.reached(until)).then_some(until)
 }
 
@@ -79,24 +78,26 @@ pub(super) fn tests<'a>(view: &View<'a>) -> Vec<&'a Test> {
 }
 
 /// Turns a failed test into a relapse, and ends the relapse once a repair or a person has answered it.
-pub(super) fn absorb_validation(view: &mut View, episode: &mut Episode) {
-    let (now, claim, actions) = (view.now, episode.claim(), &view.rules().repair.actions);
-    let failure = view.record().holds.get(&claim).and_then(|hold| hold.proof.failure.clone());
+pub(super) fn absorb_validation(view: &mut View, incident: &mut IncidentRecord) {
+    let (now, claim, actions) = (view.now, incident.claim(), &view.rules().repair.actions);
+    let failure = view.record().holds.get(&claim).and_then(|hold| hold.validation.failure.clone());
     if let Some(failure) = failure.filter(|failure| failure.started) {
-        let last = episode.trials.last().map(|trial| &trial.attempt.action);
+        let last = incident.attempts.last().map(|attempt| &attempt.summary.action);
         let action = last.filter(|action| actions.get(*action).is_some_and(|remedy| !remedy.per_gpu));
-        let id = digest([&episode.incident, &now.to_string()]);
-        episode.relapse = Some(Relapse { id, action: action.map_or(FIRST_ACTION, String::as_str).to_owned(), failure });
+        let id = digest([&incident.name, &now.to_string()]);
+        incident.relapse =
+            Some(Relapse { id, action: action.map_or(FIRST_ACTION, String::as_str).to_owned(), failure });
     }
-    if let Some(Relapse { id, .. }) = &episode.relapse {
-        let answers = |it: &Trial| it.covers.contains(id) && matches!(it.attempt.ended, Some((_, Outcome::Succeeded)));
-        if episode.trials.iter().any(answers) || tests(view).is_empty() {
-            episode.relapse = None;
-        } else if view.node.state.resume && episode.open_trial().is_none() {
-            (episode.relapse, episode.forgiven) = (None, Some(now));
+    if let Some(Relapse { id, .. }) = &incident.relapse {
+        let answers =
+            |it: &Attempt| it.covers.contains(id) && matches!(it.summary.ended, Some((_, Outcome::Succeeded)));
+        if incident.attempts.iter().any(answers) || tests(view).is_empty() {
+            incident.relapse = None;
+        } else if view.node.state.resume && incident.open_attempt().is_none() {
+            (incident.relapse, incident.forgiven) = (None, Some(now));
         }
     }
-    if !episode.faults.is_empty() || episode.relapse.is_some() || episode.open_trial().is_some() {
-        view.state.record.forget_proof(&claim);
+    if !incident.faults.is_empty() || incident.relapse.is_some() || incident.open_attempt().is_some() {
+        view.state.record.forget_validation(&claim);
     }
 }

@@ -1,12 +1,12 @@
 //! Keeping `Incident` objects up to date.
 
 use crate::view::View;
-use crate::{ClaimId, Done, Effect, Episode, Facts, OpenIncident, Person, Reason, Working};
+use crate::{ClaimId, Done, Effect, Facts, IncidentRecord, OpenIncident, Person, Reason, Working};
 
 /// What is known beyond the reason. What is not known stays as it was stored.
 #[derive(Default)]
 struct News<'a> {
-    episode: Option<&'a Episode>,
+    incident: Option<&'a IncidentRecord>,
     faults: Option<Vec<String>>,
 }
 
@@ -18,39 +18,39 @@ fn update(facts: &Facts, name: &str, node_uid: &str, reason: &Reason, news: News
         phase: reason.phase(),
         message: reason.explain(&ClaimId::Incident(name.to_owned()), node),
         faults: news.faults.or_else(|| stored.map(|stored| stored.faults.clone())).unwrap_or_default(),
-        deeds: news
-            .episode
-            .map(Episode::deeds)
-            .or_else(|| stored.map(|stored| stored.deeds.clone()))
+        actions: news
+            .incident
+            .map(IncidentRecord::actions)
+            .or_else(|| stored.map(|stored| stored.actions.clone()))
             .unwrap_or_default(),
     };
     (stored != Some(&incident)).then(|| Effect::ReportIncident { name: name.to_owned(), incident })
 }
 
-/// Brings the episode's `Incident` up to date, and closes every other.
+/// Brings the incident's `Incident` up to date, and closes every other.
 pub(super) fn changes(view: &View) -> Vec<Effect> {
     let (facts, uid) = (view.facts, &view.node.uid);
-    let current = view.record().episode.as_ref();
+    let current = view.record().incident.as_ref();
     let mut effects = Vec::new();
     for (name, incident) in &facts.incidents {
         let reason = match current {
-            Some(episode) if episode.incident == *name => continue,
+            Some(incident) if incident.name == *name => continue,
             _ if incident.node_uid != *uid => Reason::Done(Done::NodeGone),
             _ if view.is_cancelled(&ClaimId::Incident(name.clone())) => Reason::Person(Person::Cancelled),
             _ => Reason::Done(Done::Recovered),
         };
-        let episode = view.ended.as_ref().filter(|ended| ended.incident == *name);
-        effects.extend(update(facts, name, &incident.node_uid, &reason, News { episode, faults: None }));
+        let ended = view.ended.as_ref().filter(|ended| ended.name == *name);
+        effects.extend(update(facts, name, &incident.node_uid, &reason, News { incident: ended, faults: None }));
     }
     // A new leader cannot say how another controller's resource stands until its watch has started.
     let is_blind = view.node.state.record.delegated.keys().any(|id| !facts.delegates.contains_key(id));
-    if let Some(episode) = current.filter(|episode| !(is_blind && facts.incidents.contains_key(&episode.incident)))
+    if let Some(incident) = current.filter(|incident| !(is_blind && facts.incidents.contains_key(&incident.name)))
         && let Some(reason) =
-            view.reasons.get(&episode.claim()).filter(|reason| **reason != Reason::Working(Working::Concluding))
+            view.reasons.get(&incident.claim()).filter(|reason| **reason != Reason::Working(Working::Concluding))
     {
-        let faults = view.episode_faults().filter(|faults| !faults.is_empty());
+        let faults = view.incident_faults().filter(|faults| !faults.is_empty());
         let faults = faults.map(|faults| faults.into_iter().map(|fault| fault.summary).collect());
-        effects.extend(update(facts, &episode.incident, uid, reason, News { episode: Some(episode), faults }));
+        effects.extend(update(facts, &incident.name, uid, reason, News { incident: Some(incident), faults }));
     }
     effects
 }

@@ -27,7 +27,7 @@ fn unfinished(facts: &Facts) -> impl Iterator<Item = RequestClaim<'_>> {
 
 impl Kind for Requests {
     fn observe(&self, view: &mut View) {
-        if view.facts.config.rival_repairer.is_none() && !view.is_released() {
+        if view.facts.config.nvsentinel.is_none() && !view.is_released() {
             unfinished(view.facts).for_each(|it| external::adopt(view, it.id, it.request));
         }
     }
@@ -50,13 +50,13 @@ impl Kind for Requests {
     }
 
     fn freeze(&self, view: &mut View, reason: &Reason) {
-        let ours = unfinished(view.facts).filter(|_| view.facts.config.rival_repairer.is_none());
+        let ours = unfinished(view.facts).filter(|_| view.facts.config.nvsentinel.is_none());
         let waiting = ours.filter(|it| matches!(it.request.progress, None | Some(RequestProgress::Waiting(_))));
         view.effects.extend(waiting.filter_map(|claim| claim.report(RequestProgress::Waiting(reason.to_string()))));
     }
 
     fn without_node(&self, facts: &Facts, _: &Clock) -> Vec<Effect> {
-        let ours = unfinished(facts).filter(|_| facts.config.rival_repairer.is_none());
+        let ours = unfinished(facts).filter(|_| facts.config.nvsentinel.is_none());
         ours.filter_map(|claim| claim.report(without_node(claim.id, claim.request).0)).collect()
     }
 }
@@ -102,8 +102,8 @@ impl Claim for RequestClaim<'_> {
     fn needs(self: Box<Self>, view: &View, precedence: Precedence) -> (Reason, Needs) {
         let (turn, mut b) =
             (RequestTurn { id: self.id, request: self.request, precedence }, Builder::new(view, self.id()));
-        if let Some(rival) = view.facts.config.rival_repairer.as_ref().filter(|_| !self.is_at_work(view)) {
-            return (Person::NvSentinelRunning(rival.clone()).into(), b.needs);
+        if let Some(other_operator) = view.facts.config.nvsentinel.as_ref().filter(|_| !self.is_at_work(view)) {
+            return (Person::NvSentinelRunning(other_operator.clone()).into(), b.needs);
         }
         let (progress, reason) = match self.id.kind {
             RequestKind::Reboot if self.is_by_pod(view) => turn.reboot_by_pod(&mut b),

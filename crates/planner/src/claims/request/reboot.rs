@@ -3,7 +3,7 @@
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
 use crate::needs::{Builder, Job};
 use crate::view::Progress;
-use crate::{External, Reason, RequestProgress, Run, Setback, Task, Working};
+use crate::{External, FailureKind, Reason, RequestProgress, Run, Task, Working};
 
 impl RequestTurn<'_> {
     pub(super) fn reboot_by_pod(&self, b: &mut Builder) -> Shown {
@@ -15,7 +15,7 @@ impl RequestTurn<'_> {
         let result = match &progress {
             Some(Progress::Succeeded) => Some(succeeded()),
             Some(Progress::TimedOut) => Some(timed_out()),
-            Some(Progress::Failed { cause, .. }) => Some(failed(Setback::Work, format!("pod {pod}: {cause}"))),
+            Some(Progress::Failed { cause, .. }) => Some(failed(FailureKind::Work, format!("pod {pod}: {cause}"))),
             _ => None,
         };
         if let Some(result) = result {

@@ -6,8 +6,8 @@ use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
 use crate::needs::{Builder, ClaimState, Job, Needs};
 use crate::view::{Progress, View};
 use crate::{
-    Blocker, ClaimId, External, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Setback, Task, Working,
-    Workload, after,
+    Blocker, ClaimId, External, FailureKind, Obstacle, Owner, Reason, RequestProgress, Reset, ResetStage, Task,
+    Working, Workload, after,
 };
 
 /// Each service's name in its `nvidia.com/gpu.deploy.*` node label, and the `app` label of its pods.
@@ -63,15 +63,15 @@ impl RequestTurn<'_> {
             Err(reason) => return self.waiting(b.view, reason),
         };
         b.stay_out();
-        let standing = match self.carry_on(b, &mut reset) {
-            Ok(standing) => standing,
+        let usage = match self.carry_on(b, &mut reset) {
+            Ok(usage) => usage,
             Err(reason) => {
                 let pod = b.find_run(|_| true).map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
                 (RequestProgress::Resetting(reset.stage, pod), reason)
             }
         };
         b.needs.state = Some(ClaimState::Reset(reset));
-        standing
+        usage
     }
 
     fn open(&self, b: &mut Builder) -> Result<Reset, Reason> {
@@ -99,7 +99,7 @@ impl RequestTurn<'_> {
             (reset.stage, reset.since, reset.failure) = (ResetStage::Restoring, now, failure)
         };
         let withdrawal = match self.withdrawal(b.view) {
-            Some((RequestProgress::Failed(setback, cause), _)) => Some((setback, cause)),
+            Some((RequestProgress::Failed(failure, cause), _)) => Some((failure, cause)),
             _ => None,
         };
         let run = b.find_run(|_| true);
@@ -112,9 +112,11 @@ impl RequestTurn<'_> {
                 return Err(b.activity().unwrap_or(Reason::Working(Working::Cordoned)));
             }
             Some((_, Progress::Succeeded)) => restore(reset, None),
-            Some((pod, Progress::TimedOut)) => restore(reset, Some((Setback::Work, format!("pod {pod} timed out")))),
+            Some((pod, Progress::TimedOut)) => {
+                restore(reset, Some((FailureKind::Work, format!("pod {pod} timed out"))))
+            }
             Some((pod, Progress::Failed { cause, .. })) if reset.attempt + 1 >= TRIES => {
-                restore(reset, Some((Setback::Work, format!("pod {pod}: {cause}"))));
+                restore(reset, Some((FailureKind::Work, format!("pod {pod}: {cause}"))));
             }
             Some((pod, Progress::Failed { .. } | Progress::Lost)) => {
                 b.needs.runs.remove(pod);
@@ -130,18 +132,18 @@ impl RequestTurn<'_> {
                     reason @ Reason::Working(Working::StoppingServices(_))
                         if b.view.reached(after(reset.since, STOP_TIMEOUT)) =>
                     {
-                        (Setback::Stopping, format!("timed out {reason}"))
+                        (FailureKind::Stopping, format!("timed out {reason}"))
                     }
                     Reason::External(External::NotReady) if b.view.reached(after(reset.since, STOP_TIMEOUT)) => {
-                        (Setback::Stopping, "the node is not Ready".to_owned())
+                        (FailureKind::Stopping, "the node is not Ready".to_owned())
                     }
                     reason => return Err(reason),
                 },
             };
             restore(reset, Some(failure));
         }
-        if let Some((setback, cause)) = &reset.failure {
-            return Ok(failed(*setback, cause));
+        if let Some((failure, cause)) = &reset.failure {
+            return Ok(failed(*failure, cause));
         }
         let pods = b.workloads()?;
         let is_back =
@@ -149,7 +151,7 @@ impl RequestTurn<'_> {
         match reset.services.iter().find(|(service, had_pod)| **had_pod && !is_back(service)) {
             None => Ok(succeeded()),
             Some((service, _)) if b.view.reached(after(reset.since, RESTORE_TIMEOUT)) => {
-                Ok(failed(Setback::Restoring, format!("the GPU Operator's {service} did not become Ready again")))
+                Ok(failed(FailureKind::Restoring, format!("the GPU Operator's {service} did not become Ready again")))
             }
             Some((service, _)) => Err(Reason::Working(Working::RestoringServices(service.clone()))),
         }

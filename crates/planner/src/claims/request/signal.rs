@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
 use crate::needs::{Builder, Job};
 use crate::{
-    Answer, Effect, External, Failure, Means, Reason, RequestKind, RequestProgress, Run, Setback, Signal, Task,
+    Answer, Effect, External, Failure, FailureKind, Means, Reason, RequestKind, RequestProgress, Run, Signal, Task,
     Working, after,
 };
 
@@ -37,7 +37,7 @@ impl RequestTurn<'_> {
                     return self.follow(b, &name, &run, &signal);
                 };
                 if run.attempt + 1 >= TRIES {
-                    return failed(Setback::Work, cause);
+                    return failed(FailureKind::Work, cause);
                 }
                 if self.withdrawal(b.view).is_none() && !b.view.reached(after(*at, RETRY)) {
                     return self.waiting(b.view, Reason::Working(Working::ProviderBusy(cause.clone())));
@@ -120,7 +120,7 @@ impl RequestTurn<'_> {
             return succeeded();
         }
         if is_overdue {
-            return signal.doubt.as_ref().map_or_else(timed_out, |cause| failed(Setback::Work, cause));
+            return signal.doubt.as_ref().map_or_else(timed_out, |cause| failed(FailureKind::Work, cause));
         }
         if !is_issued {
             return self.await_actor(b);
@@ -131,7 +131,7 @@ impl RequestTurn<'_> {
             if !matches!(b.view.facts.answers.get(name), Some((at, Answer::Unfinished)) if !b.view.reached(after(*at, pause)))
             {
                 let (run, request_id) = (name.to_owned(), request_id.clone());
-                b.needs.effects.push(Effect::AskProvider { run, terminate: self.terminates(), request_id });
+                b.needs.effects.push(Effect::PollProvider { run, terminate: self.terminates(), request_id });
             }
         } else if self.terminates() && !node.ready && (signal.finished || signal.manual) {
             b.needs.effects.push(Effect::DeleteNode);

@@ -4,7 +4,7 @@ use crate::claims::claim::Precedence;
 use crate::needs::Builder;
 use crate::view::View;
 use crate::{
-    ClaimId, Done, External, Reason, Request, RequestId, RequestKind, RequestProgress, Setback, Urgency, after,
+    ClaimId, Done, External, FailureKind, Reason, Request, RequestId, RequestKind, RequestProgress, Urgency, after,
 };
 
 pub(super) struct RequestTurn<'a> {
@@ -24,16 +24,16 @@ pub(super) fn timed_out() -> Shown {
     (RequestProgress::TimedOut, Done::RequestFailed("it timed out".to_owned()).into())
 }
 
-pub(super) fn failed(setback: Setback, cause: impl Into<String>) -> Shown {
+pub(super) fn failed(failure: FailureKind, cause: impl Into<String>) -> Shown {
     let cause = cause.into();
-    (RequestProgress::Failed(setback, cause.clone()), Done::RequestFailed(cause).into())
+    (RequestProgress::Failed(failure, cause.clone()), Done::RequestFailed(cause).into())
 }
 
 /// How a request ends when the Node that it was meant for is gone.
 pub(super) fn without_node(id: &RequestId, request: &Request) -> Shown {
     match (id.kind, &request.progress) {
         (RequestKind::Terminate, Some(RequestProgress::Issued(_))) => succeeded(),
-        _ => failed(Setback::NodeGone, "the node that it was meant for does not exist"),
+        _ => failed(FailureKind::NodeGone, "the node that it was meant for does not exist"),
     }
 }
 
@@ -47,7 +47,7 @@ impl RequestTurn<'_> {
         (RequestProgress::Waiting(reason.explain(&self.id.claim(), &view.node.name)), reason)
     }
 
-    /// A dead node runs no pod. Giving up lets its incident try the next rung, or ask for a person.
+    /// A dead node runs no pod. Giving up lets its incident try the next step, or ask for a person.
     pub fn has_waited_out(&self, view: &View) -> bool {
         self.request.attempt.is_some() && view.reached(after(self.request.created, view.settings().reboot_timeout))
     }
@@ -62,25 +62,29 @@ impl RequestTurn<'_> {
 
     /// How it ends if it is no longer to be started.
     pub fn withdrawal(&self, view: &View) -> Option<Shown> {
-        let trial = view.record().episode.as_ref().and_then(|episode| episode.open_trial()).filter(|it| !it.withdrawn);
+        let attempt =
+            view.record().incident.as_ref().and_then(|incident| incident.open_attempt()).filter(|it| !it.withdrawn);
         let is_orphan = match &self.request.attempt {
-            Some(id) => trial.is_none_or(|trial| trial.attempt.id != *id),
+            Some(id) => attempt.is_none_or(|attempt| attempt.summary.id != *id),
             None if self.request.is_inherited && view.node.inherited_quarantine.is_none() => {
-                trial.is_none_or(|trial| trial.attempt.name != self.id.name)
+                attempt.is_none_or(|attempt| attempt.summary.name != self.id.name)
             }
             None => false,
         };
         if is_cancelled(view, self.id, self.request) {
-            Some(failed(Setback::Withdrawn, "withdrawn, because a person released the node, or its incident ended"))
+            Some(failed(FailureKind::Withdrawn, "withdrawn, because a person released the node, or its incident ended"))
         } else if self.request.created < view.node.created {
             Some(without_node(self.id, self.request))
         } else if is_orphan {
-            Some(failed(Setback::Withdrawn, "withdrawn, because its incident no longer calls for it"))
+            Some(failed(FailureKind::Withdrawn, "withdrawn, because its incident no longer calls for it"))
         } else if let Some(ahead) = self.repeated(view) {
-            Some(failed(Setback::Refused, format!("refused, because {ahead} asks for the same and has not finished")))
+            Some(failed(
+                FailureKind::Refused,
+                format!("refused, because {ahead} asks for the same and has not finished"),
+            ))
         } else {
             let refusal = view.rules().repair.refusal(self.id.kind, &view.node.labels)?;
-            Some(failed(Setback::Refused, format!("refused, because {refusal}")))
+            Some(failed(FailureKind::Refused, format!("refused, because {refusal}")))
         }
     }
 
@@ -88,7 +92,7 @@ impl RequestTurn<'_> {
     pub fn prepare(&self, b: &mut Builder) -> Result<(), Reason> {
         let (view, is_out, is_repair) = (b.view, b.stay_out(), self.request.attempt.is_some());
         self.precedence.may_work()?;
-        let faults = if is_repair { view.episode_faults().ok_or(External::HealthUnknown)? } else { Vec::new() };
+        let faults = if is_repair { view.incident_faults().ok_or(External::HealthUnknown)? } else { Vec::new() };
         if !is_repair && !is_out {
             view.await_window(Urgency::Requested)?;
         }

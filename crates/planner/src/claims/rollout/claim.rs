@@ -10,7 +10,7 @@ use crate::claims::claim::{Claim, Precedence, Summary};
 use crate::drain::{Drain, Rules};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
-use crate::{Allowance, ClaimId, Person, Place, Priority, Queued, Reason, Status, Task, Urgency, Working};
+use crate::{Allowance, ClaimId, Person, Priority, Queued, Reason, RolloutState, Status, Task, Urgency, Working};
 
 impl Claim for Target<'_> {
     fn id(&self) -> ClaimId {
@@ -21,7 +21,7 @@ impl Claim for Target<'_> {
         let (rollout, is_unfinished) = (self.rollout, self.is_unfinished());
         // Once the faults have cleared, a cure only finishes what it began.
         let cures = || {
-            view.episode_faults().is_some_and(|faults| {
+            view.incident_faults().is_some_and(|faults| {
                 faults.iter().all(|it| self.cures(it)) && (!faults.is_empty() || view.record().has_admitted(&self.id))
             })
         };
@@ -82,7 +82,7 @@ struct RolloutTurn<'a> {
 }
 
 impl RolloutTurn<'_> {
-    fn proceed(&mut self) -> (Reason, Place) {
+    fn proceed(&mut self) -> (Reason, RolloutState) {
         let view = self.b.view;
         if let Some(error) = self.target.unreadable {
             self.b.needs.kept_runs = self.b.needs.runs.keys().cloned().collect();
@@ -92,13 +92,13 @@ impl RolloutTurn<'_> {
             let harm = Person::Unhealthy(harm).into();
             self.tend_runs(Some(&harm));
             self.b.stay_out();
-            return (harm, Place::Unhealthy);
+            return (harm, RolloutState::Unhealthy);
         }
         if !self.target.is_unfinished() {
             self.tend_runs(None);
             let is_validating = self.b.needs.runs.values().any(|run| !run.task.changes_host());
             return match self.b.activity().filter(|_| !is_validating) {
-                Some(activity) => (activity, Place::Working),
+                Some(activity) => (activity, RolloutState::Working),
                 None => gate::conclude(&mut self.b, &mut self.target, &self.precedence),
             };
         }
@@ -111,8 +111,8 @@ impl RolloutTurn<'_> {
         }
     }
 
-    fn aside(&mut self, reason: Reason) -> (Reason, Place) {
-        let place = Place::Aside { failed: reason.status() == Status::Erroring, out: self.b.stay_out() };
+    fn aside(&mut self, reason: Reason) -> (Reason, RolloutState) {
+        let place = RolloutState::Aside { failed: reason.status() == Status::Erroring, out: self.b.stay_out() };
         (reason, place)
     }
 
@@ -141,7 +141,7 @@ impl RolloutTurn<'_> {
     }
 
     /// Starts nothing, and lets end what is under way.
-    fn hold_off(&mut self, hindrance: Reason, failure: Option<Reason>) -> (Reason, Place) {
+    fn hold_off(&mut self, hindrance: Reason, failure: Option<Reason>) -> (Reason, RolloutState) {
         use Person::{Cancelled, Disabled, Ignored, Paused};
         self.b.suspend_drain();
         if matches!(hindrance, Reason::Queued(Queued::Behind(ClaimId::Rollout(_)))) && self.is_waiting() {
@@ -153,11 +153,11 @@ impl RolloutTurn<'_> {
             return self.aside(failure.filter(|_| !by_a_person).unwrap_or(hindrance));
         };
         self.b.hold();
-        (if by_a_person { hindrance } else { activity }, Place::Working)
+        (if by_a_person { hindrance } else { activity }, RolloutState::Working)
     }
 
     /// Fails if the node is in no batch yet.
-    fn work(&mut self, failure: Option<Reason>) -> Result<(Reason, Place), (Reason, Place)> {
+    fn work(&mut self, failure: Option<Reason>) -> Result<(Reason, RolloutState), (Reason, RolloutState)> {
         // A cure has its node already, and the fault drains that.
         let drains = self.target.will_interrupt() && !self.precedence.is_cure;
         let is_busy = drains && self.expects_jobs();
@@ -181,21 +181,21 @@ impl RolloutTurn<'_> {
             (None, Some(stuck @ Reason::Person(Person::DrainTimedOut(_) | Person::CustomDrainFailed { .. })), _) => {
                 self.aside(stuck)
             }
-            // It has turned out to run jobs. It leaves its batch once the survey agrees, or it would be admitted again.
+            // It has turned out to run jobs. It leaves its batch once the pod index agrees, or it would be admitted again.
             (None, Some(wait), None) if b.only_waits(&wait) => {
-                (b.needs.demand.wants_survey, b.hold().waiting) = (true, is_busy);
-                (wait, if is_busy { Place::Waiting } else { Place::Working })
+                (b.needs.demand.wants_pod_index, b.hold().waiting) = (true, is_busy);
+                (wait, if is_busy { RolloutState::Waiting } else { RolloutState::Working })
             }
             // Nothing has been done yet, so nothing is stored, and a better node may still take its place.
             (None, Some(wait), None) if is_new && !was_out && wait.awaits_pool() && b.needs.runs.is_empty() => {
                 b.needs.hold = None;
-                (wait, Place::Reserved)
+                (wait, RolloutState::Reserved)
             }
             // The pod of a node that never came back cannot end, and must not hide that the reboot timed out.
             (None | Some(Reason::Working(Working::Rebooting)), None, Some(failure)) => self.aside(failure),
             (activity, wait, _) => {
                 b.hold();
-                (activity.or(wait).unwrap_or(Working::Cordoned.into()), Place::Working)
+                (activity.or(wait).unwrap_or(Working::Cordoned.into()), RolloutState::Working)
             }
         })
     }
@@ -211,49 +211,49 @@ impl RolloutTurn<'_> {
         }
         super::schedule::await_window(&self.b, self.precedence.is_cure)?;
         if self.target.will_interrupt() {
-            view.await_control_plane().and_then(|()| self.b.await_survey())
+            view.await_control_plane().and_then(|()| self.b.await_pod_index())
         } else {
             Ok(())
         }
     }
 
-    /// Whether the survey says that its drain would wait.
+    /// Whether the pod index says that its drain would wait.
     fn expects_jobs(&mut self) -> bool {
-        self.b.needs.demand.wants_survey |= self.is_waiting();
+        self.b.needs.demand.wants_pod_index |= self.is_waiting();
         self.b.priority(&self.drain).waits
     }
 
     /// Succeeds if no job keeps the node from joining a batch.
-    fn await_jobs(&mut self, is_busy: bool) -> Result<(), (Reason, Place)> {
+    fn await_jobs(&mut self, is_busy: bool) -> Result<(), (Reason, RolloutState)> {
         let (is_waiting, facts, b) = (self.is_waiting(), self.b.view.facts, &mut self.b);
         if is_waiting {
             b.stay_out();
-            return b.await_jobs(&self.drain).map_err(|reason| (reason, Place::Waiting));
+            return b.await_jobs(&self.drain).map_err(|reason| (reason, RolloutState::Waiting));
         }
         let goes_with_busy_nodes = facts.grants.peers.is_domain_busy && b.view.record().cordon.is_none();
         if b.is_out() || !(is_busy || goes_with_busy_nodes) {
             return Ok(());
         }
         let busy =
-            if is_busy { Queued::Busy(facts.tenancy.jobs.iter().cloned().collect()) } else { Queued::DomainBusy };
+            if is_busy { Queued::Busy(facts.occupancy.jobs.iter().cloned().collect()) } else { Queued::DomainBusy };
         // Were the rollout to wait here as well, its own limits would take the node from a more urgent claim.
         if self.precedence.is_outranked {
-            return Err((busy.into(), Place::Aside { failed: false, out: false }));
+            return Err((busy.into(), RolloutState::Aside { failed: false, out: false }));
         }
         if !facts.grants.waits.contains(self.target.rollout.name()) {
-            return Err((busy.into(), Place::Busy));
+            return Err((busy.into(), RolloutState::Busy));
         }
         if facts.grants.displaced || b.take_out(Priority { urgency: Urgency::Planned, waits: true }).is_err() {
-            return Err((busy.into(), Place::Waiting));
+            return Err((busy.into(), RolloutState::Waiting));
         }
         b.hold().waiting = true;
-        Err((b.await_jobs(&self.drain).err().unwrap_or(Working::Cordoned.into()), Place::Waiting))
+        Err((b.await_jobs(&self.drain).err().unwrap_or(Working::Cordoned.into()), RolloutState::Waiting))
     }
 
-    fn join_batch(&mut self) -> Result<(), (Reason, Place)> {
+    fn join_batch(&mut self) -> Result<(), (Reason, RolloutState)> {
         let Some(order) = self.b.view.facts.grants.batches.get(self.target.rollout.name()) else {
             self.b.stay_out();
-            return Err((Queued::AwaitingBatch.into(), Place::Queued));
+            return Err((Queued::AwaitingBatch.into(), RolloutState::Queued));
         };
         let hold = self.b.hold();
         (hold.order, hold.inherited, hold.waiting) = (*order, false, false);

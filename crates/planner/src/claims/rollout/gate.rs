@@ -9,7 +9,7 @@ use crate::claims::claim::Precedence;
 use crate::drain::Rules;
 use crate::needs::Builder;
 use crate::view::View;
-use crate::{Fault, Person, Place, Proof, Reason, Status, Trigger, Update, Urgency, Working, after};
+use crate::{Fault, Person, Reason, RolloutState, Status, Trigger, Update, Urgency, ValidationState, Working, after};
 
 fn open_keys(view: &View) -> BTreeSet<String> {
     view.grave_faults().map(|fault| fault.key.clone()).collect()
@@ -31,7 +31,7 @@ pub(super) fn note_start(b: &mut Builder, target: &mut Target) {
     let mut update = target.update.take().filter(Update::is_unproven).unwrap_or_else(|| new_update(b.view, target));
     update.interrupted |= b.needs.runs.values().any(|run| run.outage);
     target.update = Some(update);
-    b.needs.hold.iter_mut().for_each(|hold| hold.proof = Proof::default());
+    b.needs.hold.iter_mut().for_each(|hold| hold.validation = ValidationState::default());
 }
 
 /// Blames the rollout for a new fault, and forgives it when a person resumes it or edits its packages.
@@ -41,7 +41,7 @@ pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
     let is_edited = update.revision != rollout.revision && update.packages != packages;
     if update.failure.is_some() && (is_resumed || is_edited || rollout.deleting) {
         (update.failure, update.known) = (None, open_keys(view));
-        view.state.record.forget_proof(&target.id);
+        view.state.record.forget_validation(&target.id);
     }
     let is_proving = update.soak_until.is_none() && target.is_done();
     let is_at_work = || view.runs_of(&target.id).any(|(_, run)| is_live_step(run));
@@ -60,7 +60,7 @@ pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
 }
 
 /// How the node stands once no package has anything left to do.
-pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Precedence) -> (Reason, Place) {
+pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Precedence) -> (Reason, RolloutState) {
     let (view, rollout) = (b.view, target.rollout);
     if rollout.deleting {
         // A deleted rollout may end. The node still stays out, under a claim of its own.
@@ -72,24 +72,24 @@ pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Preced
         let fresh = new_update(view, target);
         // A driver may take as long to come back as any other symptom to clear.
         return match view.reached(after(target.update.get_or_insert(fresh).worked, view.rules().symptoms.settle)) {
-            true => (Person::Unhealthy(unwatched.to_string()).into(), Place::Unhealthy),
-            false => (unwatched, Place::Working),
+            true => (Person::Unhealthy(unwatched.to_string()).into(), RolloutState::Unhealthy),
+            false => (unwatched, RolloutState::Working),
         };
     }
-    let Some(mut update) = target.update.take() else { return (Reason::COMPLETE, Place::Done) };
-    let standing = match update.soak_until.map_or_else(|| prove(b, target, precedence, &update), Ok) {
-        Ok(until) if view.reached(*update.soak_until.insert(until)) => (Reason::COMPLETE, Place::Done),
-        Ok(until) => (Working::Soaking(until).into(), Place::Working),
+    let Some(mut update) = target.update.take() else { return (Reason::COMPLETE, RolloutState::Done) };
+    let usage = match update.soak_until.map_or_else(|| prove(b, target, precedence, &update), Ok) {
+        Ok(until) if view.reached(*update.soak_until.insert(until)) => (Reason::COMPLETE, RolloutState::Done),
+        Ok(until) => (Working::Soaking(until).into(), RolloutState::Working),
         Err(failure @ Reason::Person(Person::ValidationFailed(_))) => {
             update.failure = Some(failure.to_string());
             (update.revision, update.packages) = (rollout.revision.clone(), rollout.packages_digest());
-            (Person::Unhealthy(failure.to_string()).into(), Place::Unhealthy)
+            (Person::Unhealthy(failure.to_string()).into(), RolloutState::Unhealthy)
         }
-        Err(reason) if reason.status() == Status::InProgress => (reason, Place::Working),
-        Err(reason) => (reason, Place::Aside { failed: false, out: b.stay_out() }),
+        Err(reason) if reason.status() == Status::InProgress => (reason, RolloutState::Working),
+        Err(reason) => (reason, RolloutState::Aside { failed: false, out: b.stay_out() }),
     };
     target.update = Some(update);
-    standing
+    usage
 }
 
 /// Succeeds, with the end of the soak, once the node may be let go.

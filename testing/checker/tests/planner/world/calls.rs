@@ -174,7 +174,7 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     let mut facts = facts.clone();
     let Some(node) = &mut facts.node else { return };
     // An adoption only stores what it found.
-    if node.inherited_quarantine.is_some() && first.state.record.episode.is_some() {
+    if node.inherited_quarantine.is_some() && first.state.record.incident.is_some() {
         return;
     }
     relabel(node, &first.state);

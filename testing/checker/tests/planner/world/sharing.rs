@@ -22,16 +22,16 @@ impl World {
         plan(self.cluster.fleet().facts(node).expect("the node is known"), self.now)
     }
 
-    /// What an onlooker makes of what is stored. It is told of every pod.
-    pub fn onlooker(&self) -> Fleet {
+    /// What an observer makes of what is stored. It is told of every pod.
+    pub fn observer(&self) -> Fleet {
         let mut cluster = self.cluster.clone();
         cluster.elect(|_| 0);
         let mut fleet = cluster.controller.index.fleet;
         for (node, objects) in self.cluster.names().filter_map(|node| Some((node, self.cluster.objects(node)?))) {
-            let known = (objects.facts.workloads.clone(), objects.tenancy(fleet.config()));
-            fleet.observe(node, |facts| (facts.workloads, facts.tenancy) = known);
+            let known = (objects.facts.workloads.clone(), objects.occupancy(fleet.config()));
+            fleet.observe(node, |facts| (facts.workloads, facts.occupancy) = known);
         }
-        fleet.set_has_survey(true);
+        fleet.set_has_pod_index(true);
         fleet.reflect(self.now);
         fleet
     }
@@ -41,20 +41,21 @@ impl World {
         self.apply(base([rebooting("driver")]));
     }
 
-    pub fn wish(&mut self, node: &str, name: &str, wish: Wish) -> ClaimId {
-        let claim = if matches!(wish, Wish::Hold(_)) { ClaimId::Hold } else { ClaimId::Validation }(name.to_owned());
-        let ask = Ask { uid: self.unique("uid"), created: self.now, wish, shown: None };
-        self.change(node, |facts| _ = facts.asks.insert(claim.clone(), ask));
+    pub fn spec(&mut self, node: &str, name: &str, spec: UserRequestSpec) -> ClaimId {
+        let claim =
+            if matches!(spec, UserRequestSpec::Hold(_)) { ClaimId::Hold } else { ClaimId::Validation }(name.to_owned());
+        let request = UserRequest { uid: self.unique("uid"), created: self.now, spec, shown: None };
+        self.change(node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
         claim
     }
 
-    pub fn delete_ask(&mut self, node: &str, claim: &ClaimId) {
-        self.change(node, |facts| _ = facts.asks.remove(claim));
+    pub fn delete_user_request(&mut self, node: &str, claim: &ClaimId) {
+        self.change(node, |facts| _ = facts.user_requests.remove(claim));
     }
 
     #[track_caller]
-    pub fn assert_ask(&self, node: &str, claim: &ClaimId, phase: AskPhase, words: &str) {
-        let shown = &self.facts(node).asks[claim].shown;
+    pub fn assert_user_request(&self, node: &str, claim: &ClaimId, phase: UserRequestPhase, words: &str) {
+        let shown = &self.facts(node).user_requests[claim].shown;
         assert!(shown.as_ref().is_some_and(|it| it.0 == phase && it.1.contains(words)), "{shown:?}\n{:?}", self.log);
     }
 
@@ -62,7 +63,7 @@ impl World {
     pub fn occupy(&mut self, node: &str, job: Option<&str>) {
         self.add_workload(node, Workload::default());
         self.change(node, |facts| {
-            facts.tenancy = Tenancy { is_busy: true, group: job.map(Into::into), ..Tenancy::default() }
+            facts.occupancy = Occupancy { is_busy: true, group: job.map(Into::into), ..Occupancy::default() }
         });
     }
 

@@ -1,26 +1,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
-use super::lane::Lane;
-use super::{Admissions, BatchState, Grant, Place, Turn};
+use super::compartment::CompartmentLedger;
+use super::{Admissions, BatchState, Grant, RolloutState, SortKey};
 use crate::{Compartment, CompartmentProgress, DEFAULT_COMPARTMENT, Growth, Rollout};
 
-/// The nodes of one rollout, each in the lane of its compartment.
+/// The nodes of one rollout, each in the compartment of its compartment.
 #[derive(Clone, Debug, Default, Hash)]
-pub(super) struct Campaign {
+pub(super) struct RolloutLedger {
     members: BTreeMap<String, Member>,
     /// How many members each compartment's selector matches.
     matches: BTreeMap<String, usize>,
     /// A node that several compartments select goes to the first of these.
     ranking: Vec<String>,
-    lanes: BTreeMap<String, Lane>,
+    compartments: BTreeMap<String, CompartmentLedger>,
     pub admitted: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Member {
-    pub turn: Turn,
-    pub place: Place,
+    pub sort_key: SortKey,
+    pub place: RolloutState,
     pub compartments: BTreeSet<String>,
     pub is_unbudgeted: bool,
 }
@@ -36,31 +36,35 @@ fn compartments(rollout: &Rollout) -> Vec<Compartment> {
     }
 }
 
-fn lane<'a>(lanes: &'a mut BTreeMap<String, Lane>, ranking: &[String], member: &Member) -> &'a mut Lane {
+fn ledger<'a>(
+    compartments: &'a mut BTreeMap<String, CompartmentLedger>,
+    ranking: &[String],
+    member: &Member,
+) -> &'a mut CompartmentLedger {
     let name = ranking.iter().find(|name| member.compartments.contains(*name));
-    lanes.entry(name.map_or(DEFAULT_COMPARTMENT, String::as_str).to_owned()).or_default()
+    compartments.entry(name.map_or(DEFAULT_COMPARTMENT, String::as_str).to_owned()).or_default()
 }
 
-impl Campaign {
+impl RolloutLedger {
     pub fn update(&mut self, node: &str, member: Option<Member>) {
         let earlier = self.members.remove(node);
         if let Some(earlier) = &earlier {
-            let lane = lane(&mut self.lanes, &self.ranking, earlier);
-            lane.remove(node, earlier);
-            let has_gone = member.as_ref().is_none_or(|member| member.turn.created != earlier.turn.created);
-            lane.lost += usize::from(earlier.place == Place::Unhealthy && has_gone);
+            let ledger = ledger(&mut self.compartments, &self.ranking, earlier);
+            ledger.remove(node, earlier);
+            let has_gone = member.as_ref().is_none_or(|member| member.sort_key.created != earlier.sort_key.created);
+            ledger.lost += usize::from(earlier.place == RolloutState::Unhealthy && has_gone);
             earlier.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() -= 1);
         }
         let Some(member) = member else { return };
         member.compartments.iter().for_each(|name| *self.matches.entry(name.clone()).or_default() += 1);
-        let lane = lane(&mut self.lanes, &self.ranking, &member);
-        lane.insert(node, &member);
+        let ledger = ledger(&mut self.compartments, &self.ranking, &member);
+        ledger.insert(node, &member);
         match (earlier.map(|earlier| earlier.place), member.place) {
             (
-                Some(Place::Working | Place::Reserved),
-                Place::Aside { failed: false, .. } | Place::Busy | Place::Waiting,
-            ) => lane.vacate(),
-            (Some(Place::Working), place) => lane.note_result(place),
+                Some(RolloutState::Working | RolloutState::Reserved),
+                RolloutState::Aside { failed: false, .. } | RolloutState::Busy | RolloutState::Waiting,
+            ) => ledger.vacate(),
+            (Some(RolloutState::Working), place) => ledger.note_result(place),
             _ => {}
         }
         self.members.insert(node.to_owned(), member);
@@ -79,8 +83,8 @@ impl Campaign {
         let ranking: Vec<_> = named.into_iter().map(|compartment| compartment.name.clone()).collect();
         if ranking != self.ranking {
             for (node, member) in &self.members {
-                lane(&mut self.lanes, &self.ranking, member).remove(node, member);
-                lane(&mut self.lanes, &ranking, member).insert(node, member);
+                ledger(&mut self.compartments, &self.ranking, member).remove(node, member);
+                ledger(&mut self.compartments, &ranking, member).insert(node, member);
             }
             self.ranking = ranking;
         }
@@ -95,8 +99,8 @@ impl Campaign {
         self.rank(rollout);
         let (name, mut orders) = (|| rollout.name().to_owned(), self.admitted..);
         for compartment in compartments(rollout) {
-            let lane = self.lanes.entry(compartment.name.clone()).or_default();
-            let round = lane.admit(&compartment, rollout.deployment.is_some());
+            let ledger = self.compartments.entry(compartment.name.clone()).or_default();
+            let round = ledger.admit(&compartment, rollout.deployment.is_some());
             let joins = round.joins.into_iter().zip(&mut orders);
             let grants = &mut admissions.grants;
             grants.extend(joins.map(|(node, order)| (node, Grant::Batch { rollout: name(), order })));
@@ -112,32 +116,33 @@ impl Campaign {
     }
 
     pub fn is_done(&self) -> bool {
-        self.lanes.values().all(Lane::is_done)
+        self.compartments.values().all(CompartmentLedger::is_done)
     }
 
     pub fn reset(&mut self) {
-        self.lanes.values_mut().for_each(Lane::reset);
+        self.compartments.values_mut().for_each(CompartmentLedger::reset);
     }
 
     /// The batches start again, and the unhealthy nodes that have gone still count.
     pub fn merge_compartments(&mut self) {
-        let lost = self.lanes.values().map(|lane| lane.lost).sum();
+        let lost = self.compartments.values().map(|ledger| ledger.lost).sum();
         self.reset();
-        self.lanes.entry(DEFAULT_COMPARTMENT.to_owned()).or_default().lost = lost;
+        self.compartments.entry(DEFAULT_COMPARTMENT.to_owned()).or_default().lost = lost;
     }
 
     pub fn forget_lost_nodes(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.lost = 0);
+        self.compartments.values_mut().for_each(|ledger| ledger.lost = 0);
     }
 
     pub fn set_state(&mut self, compartment: &str, state: BatchState, restored: bool) {
-        self.lanes.entry(compartment.to_owned()).or_default().set_state(state, restored);
+        self.compartments.entry(compartment.to_owned()).or_default().set_state(state, restored);
     }
 
     pub fn progress(&self, rollout: &Rollout) -> Vec<CompartmentProgress> {
-        let empty = Lane::default();
-        let progress =
-            |it: &Compartment| self.lanes.get(&it.name).unwrap_or(&empty).progress(it, rollout.deployment.is_some());
+        let empty = CompartmentLedger::default();
+        let progress = |it: &Compartment| {
+            self.compartments.get(&it.name).unwrap_or(&empty).progress(it, rollout.deployment.is_some())
+        };
         compartments(rollout).iter().map(progress).collect()
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use crate::client::{REQUEST_TIMEOUT, Reader};
-use crate::watch::{Change, Content, Event, Fact, Update};
+use crate::watch::{Change, Content, Decoded, Event, Update};
 
 /// Where their charts install them. A tenant cannot make a namespace.
 const HOMES: [&str; 3] = ["nodewright", "nvsentinel", "skyhook"];
@@ -56,7 +56,7 @@ impl Vetter {
         self.verdicts.retain(|_, (at, _)| at.elapsed() < VERDICT_LIFETIME);
         match (content, self.verdicts.get(namespace)) {
             _ if self.trusted.iter().any(|trusted| trusted == namespace) => true,
-            (Content::Present(_, Object::Cached(Fact::RivalRepairer(account))), _) => {
+            (Content::Present(_, Object::Cached(Decoded::NvSentinel(account))), _) => {
                 self.is_empowered(namespace, Some(account)).await
             }
             (Content::Present(..), Some((_, verdict))) => *verdict,

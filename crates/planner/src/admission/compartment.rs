@@ -1,13 +1,13 @@
 use std::collections::BTreeSet;
 
 use super::batch::{BatchState, Tally};
-use super::campaign::Member;
-use super::{Place, Turn};
+use super::rollout::Member;
+use super::{RolloutState, SortKey};
 use crate::{Allowance, BatchStrategy, Compartment, CompartmentProgress, DEFAULT_BUDGET, Growth};
 
-type Nodes = BTreeSet<(Turn, String)>;
+type Nodes = BTreeSet<(SortKey, String)>;
 
-/// What a lane has decided in one round of admission.
+/// What a compartment has decided in one round of admission.
 #[derive(Default)]
 pub(super) struct Round {
     pub joins: Vec<String>,
@@ -18,9 +18,9 @@ pub(super) struct Round {
 }
 
 /// Up to `room` of `nodes`, less a unit that this would cut in two.
-fn uncut(nodes: &Nodes, room: usize, go_together: fn(&Turn, &Turn) -> bool) -> usize {
+fn uncut(nodes: &Nodes, room: usize, go_together: fn(&SortKey, &SortKey) -> bool) -> usize {
     match nodes.iter().nth(room) {
-        Some((next, _)) => nodes.iter().take(room).take_while(|(turn, _)| !go_together(turn, next)).count(),
+        Some((next, _)) => nodes.iter().take(room).take_while(|(sort_key, _)| !go_together(sort_key, next)).count(),
         None => nodes.len(),
     }
 }
@@ -30,13 +30,13 @@ fn stops_at_first(compartment: &Compartment) -> bool {
     compartment.strategy.is_none_or(|strategy| strategy.failure_threshold.is_none())
 }
 
-fn names<'n>(nodes: impl Iterator<Item = &'n (Turn, String)>) -> Vec<String> {
+fn names<'n>(nodes: impl Iterator<Item = &'n (SortKey, String)>) -> Vec<String> {
     nodes.map(|(_, node)| node.clone()).collect()
 }
 
 /// The nodes of one compartment, which go in batches. A batch opens when the one before has no node left at work.
 #[derive(Clone, Debug, Default, Hash)]
-pub(super) struct Lane {
+pub(super) struct CompartmentLedger {
     members: usize,
     done: usize,
     working: usize,
@@ -64,16 +64,19 @@ pub(super) struct Lane {
     resumed: bool,
 }
 
-impl Lane {
+impl CompartmentLedger {
     fn count(&mut self, &Member { place, is_unbudgeted, .. }: &Member, change: isize) {
-        let (failed, out) =
-            if let Place::Aside { failed, out } = place { (failed, out) } else { (place == Place::Unhealthy, false) };
+        let (failed, out) = if let RolloutState::Aside { failed, out } = place {
+            (failed, out)
+        } else {
+            (place == RolloutState::Unhealthy, false)
+        };
         let counters = [
             (&mut self.members, true),
             (&mut self.unbudgeted, is_unbudgeted),
-            (&mut self.done, place == Place::Done),
-            (&mut self.working, matches!(place, Place::Working | Place::Reserved)),
-            (&mut self.unhealthy, place == Place::Unhealthy),
+            (&mut self.done, place == RolloutState::Done),
+            (&mut self.working, matches!(place, RolloutState::Working | RolloutState::Reserved)),
+            (&mut self.unhealthy, place == RolloutState::Unhealthy),
             (&mut self.failed, failed),
             (&mut self.stuck, out),
             (&mut self.failed_in_service, failed && !out),
@@ -83,30 +86,31 @@ impl Lane {
         }
     }
 
-    fn list(&mut self, place: Place) -> Option<&mut Nodes> {
+    fn list(&mut self, place: RolloutState) -> Option<&mut Nodes> {
         match place {
-            Place::Queued => Some(&mut self.queue),
-            Place::Reserved => Some(&mut self.reserved),
-            Place::Busy => Some(&mut self.busy),
-            Place::Waiting => Some(&mut self.waiting),
+            RolloutState::Queued => Some(&mut self.queue),
+            RolloutState::Reserved => Some(&mut self.reserved),
+            RolloutState::Busy => Some(&mut self.busy),
+            RolloutState::Waiting => Some(&mut self.waiting),
             _ => None,
         }
     }
 
     pub fn insert(&mut self, node: &str, member: &Member) {
         self.count(member, 1);
-        self.list(member.place).map(|list| list.insert((member.turn.clone(), node.to_owned())));
+        self.list(member.place).map(|list| list.insert((member.sort_key.clone(), node.to_owned())));
     }
 
     pub fn remove(&mut self, node: &str, member: &Member) {
         self.count(member, -1);
-        self.list(member.place).map(|list| list.remove(&(member.turn.clone(), node.to_owned())));
+        self.list(member.place).map(|list| list.remove(&(member.sort_key.clone(), node.to_owned())));
     }
 
     /// A node of the open batch has stopped working. One that is only blocked is not scored.
-    pub fn note_result(&mut self, place: Place) {
-        self.results.ok += usize::from(place == Place::Done);
-        self.results.bad += usize::from(matches!(place, Place::Aside { failed: true, .. } | Place::Unhealthy));
+    pub fn note_result(&mut self, place: RolloutState) {
+        self.results.ok += usize::from(place == RolloutState::Done);
+        self.results.bad +=
+            usize::from(matches!(place, RolloutState::Aside { failed: true, .. } | RolloutState::Unhealthy));
     }
 
     /// A node has left the batch with no result. A new leader would see room for another, so this one does.
@@ -138,10 +142,10 @@ impl Lane {
         let free = ceiling.saturating_sub(used);
 
         // A node that is out already need not wait for a plain budget's next batch.
-        let out = self.queue.iter().take(free).take_while(|(turn, _)| !turn.is_in_service).count();
+        let out = self.queue.iter().take(free).take_while(|(sort_key, _)| !sort_key.is_in_service).count();
         let room = free.min(self.vacancies.max(if compartment.strategy.is_none() { out } else { 0 }));
         // A unit that the batch would cut in two is left for the next, unless it is all there is.
-        let mut joins = match uncut(&self.queue, room, Turn::goes_with) {
+        let mut joins = match uncut(&self.queue, room, SortKey::goes_with) {
             0 if self.working == 0 => room.min(self.queue.len()),
             whole => whole,
         };
@@ -149,7 +153,7 @@ impl Lane {
         // Waiting nodes have only the room that is left, and the newcomers wait until those too many have gone.
         let excess = (joins.max(out) + self.waiting.len()).saturating_sub(free);
         if excess > 0 && joins > out {
-            joins = uncut(&self.queue, joins.saturating_sub(excess).max(out), Turn::goes_with);
+            joins = uncut(&self.queue, joins.saturating_sub(excess).max(out), SortKey::goes_with);
         }
         self.vacancies = self.vacancies.saturating_sub(joins);
         Round {
@@ -215,7 +219,7 @@ impl Lane {
             Some(BatchStrategy { growth: Growth::Fixed, initial_batch, .. }) => few.min(initial_batch),
             _ => few,
         };
-        let count = match uncut(&self.busy, room.min(few.saturating_sub(self.waiting.len())), Turn::waits_with) {
+        let count = match uncut(&self.busy, room.min(few.saturating_sub(self.waiting.len())), SortKey::waits_with) {
             0 if self.waiting.is_empty() => self.busy.iter().take(room).take_while(|it| it.0.waits_with(first)).count(),
             count => count,
         };

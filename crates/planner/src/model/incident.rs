@@ -5,24 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimId, Deeds, FailedTest, Fault, Quarantine, Resource, is_default, whole_seconds};
+use super::{Actions, ClaimId, FailedTest, Fault, Quarantine, Resource, is_default, whole_seconds};
 
 /// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Episode {
-    pub incident: String,
+pub struct IncidentRecord {
+    #[serde(rename = "incident")]
+    pub name: String,
     pub since: Timestamp,
     /// The occurrences that were open when last we knew.
-    pub faults: BTreeMap<String, Sighting>,
+    pub faults: BTreeMap<String, ObservedFault>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantined>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drained: Option<Timestamp>,
     /// Oldest first. Only the last can be unfinished.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub trials: Vec<Trial>,
-    /// How many trials there had been when logs were last collected.
+    #[serde(rename = "trials", default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    /// How many attempts there had been when logs were last collected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logs_after: Option<usize>,
     /// A person has asked for another try, so earlier ones no longer count.
@@ -47,7 +48,7 @@ pub struct Episode {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sighting {
+pub struct ObservedFault {
     /// The node's boot when the operator learned of the fault.
     pub boot: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -63,7 +64,7 @@ pub struct Relapse {
     pub failure: FailedTest,
 }
 
-impl Sighting {
+impl ObservedFault {
     pub fn of(fault: &Fault, boot: &str) -> Self {
         Self { boot: boot.to_owned(), from_elsewhere: fault.from_elsewhere, key: fault.key.clone() }
     }
@@ -78,7 +79,7 @@ pub struct Quarantined {
 
 /// One try at a repair, as its incident shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct AttemptSummary {
     /// The resource that asks for the repair is found by this, since a template may name it as it likes.
     pub id: String,
     pub kind: String,
@@ -92,9 +93,9 @@ pub struct Attempt {
 
 /// An attempt, with what the planner must remember about it. It is stored before its resource is created.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Trial {
+pub struct Attempt {
     #[serde(flatten)]
-    pub attempt: Attempt,
+    pub summary: AttemptSummary,
     pub boot: String,
     /// The occurrences that its success answers.
     pub covers: BTreeSet<String>,
@@ -151,7 +152,7 @@ pub struct Reset {
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<(Setback, String)>,
+    pub failure: Option<(FailureKind, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -165,7 +166,7 @@ pub enum ResetStage {
 /// Why a request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Setback {
+pub enum FailureKind {
     Refused,
     Withdrawn,
     NodeGone,
@@ -174,13 +175,13 @@ pub enum Setback {
     Restoring,
 }
 
-impl Episode {
+impl IncidentRecord {
     pub fn claim(&self) -> ClaimId {
-        ClaimId::Incident(self.incident.clone())
+        ClaimId::Incident(self.name.clone())
     }
 
-    pub fn open_trial(&self) -> Option<&Trial> {
-        self.trials.last().filter(|trial| trial.attempt.ended.is_none())
+    pub fn open_attempt(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|attempt| attempt.summary.ended.is_none())
     }
 
     /// Whether what happened at `time` still counts against the node.
@@ -193,13 +194,13 @@ impl Episode {
         self.adopted || self.quarantine.as_ref().is_some_and(|quarantine| quarantine.marks.forced_by.is_some())
     }
 
-    pub fn deeds(&self) -> Deeds {
-        let attempts = self.trials.iter().map(|Trial { attempt, .. }| Attempt {
+    pub fn actions(&self) -> Actions {
+        let attempts = self.attempts.iter().map(|Attempt { summary: attempt, .. }| AttemptSummary {
             since: whole_seconds(attempt.since),
             ended: attempt.ended.clone().map(|(time, outcome)| (whole_seconds(time), outcome)),
             ..attempt.clone()
         });
-        Deeds {
+        Actions {
             quarantined: self.quarantine.as_ref().map(|quarantine| whole_seconds(quarantine.since)),
             exempt: self.is_exempt(),
             drained: self.drained.map(whole_seconds),

@@ -6,7 +6,7 @@ use haulout_planner::{ClaimId, Config, Node, Plan, Reason, Rollout, Working, dig
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::marks::{Marks, Surface};
+use super::metadata::{DesiredMetadata, NodeMetadata};
 use crate::keys;
 
 const FORMAT: u32 = 1;
@@ -14,7 +14,7 @@ const KEPT: usize = 5;
 const TEXT_LIMIT: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stint {
+pub struct HistoryEntry {
     pub rollout: String,
     /// A digest, which tells one spec of the rollout from another.
     pub revision: String,
@@ -25,20 +25,20 @@ pub struct Stint {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
     /// Why it ended, unless the rollout's work was done.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setback: Option<String>,
+    #[serde(rename = "setback", default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     v: u32,
-    #[serde(default)]
-    stints: Vec<Stint>,
+    #[serde(rename = "stints", default)]
+    history: Vec<HistoryEntry>,
 }
 
-impl Stint {
+impl HistoryEntry {
     pub fn completes(&self, rollout: &Rollout) -> bool {
-        self.setback.is_none() && self.revision == digest([&rollout.revision])
+        self.failure.is_none() && self.revision == digest([&rollout.revision])
     }
 }
 
@@ -47,39 +47,47 @@ fn is_newer(text: &str) -> bool {
 }
 
 /// Oldest first. What cannot be read counts as nothing.
-pub fn read(surface: &Surface) -> Vec<Stint> {
-    let envelope = surface.annotations.get(keys::STINTS).and_then(|text| serde_json::from_str::<Envelope>(text).ok());
-    envelope.filter(|envelope| envelope.v <= FORMAT).map(|envelope| envelope.stints).unwrap_or_default()
+pub fn read(meta: &NodeMetadata) -> Vec<HistoryEntry> {
+    let envelope =
+        meta.annotations.get(keys::ROLLOUT_HISTORY).and_then(|text| serde_json::from_str::<Envelope>(text).ok());
+    envelope.filter(|envelope| envelope.v <= FORMAT).map(|envelope| envelope.history).unwrap_or_default()
 }
 
-pub(super) fn project(marks: &mut Marks, node: &Node, surface: &Surface, config: &Config, plan: &Plan, now: Timestamp) {
+pub(super) fn project(
+    desired: &mut DesiredMetadata,
+    node: &Node,
+    meta: &NodeMetadata,
+    config: &Config,
+    plan: &Plan,
+    now: Timestamp,
+) {
     let holds = node.state.record.holds.iter();
     let ended = holds.filter(|(claim, hold)| !hold.inherited && !plan.state.record.holds.contains_key(claim));
     let ended = ended.filter_map(|(claim, hold)| {
         let ClaimId::Rollout(name) = claim else { return None };
         let rollout = config.rollouts.get(name);
         let packages = rollout.iter().flat_map(|it| &it.packages).map(|it| format!("{}:{}", it.name, it.version));
-        let setback = match plan.reasons.get(claim) {
+        let failure = match plan.reasons.get(claim) {
             _ if rollout.is_none_or(|it| it.deleting) => Some("the rollout was deleted".to_owned()),
             Some(&Reason::COMPLETE | Reason::Working(Working::Soaking(_))) => None,
             Some(reason) => Some(one_line(&reason.to_string(), TEXT_LIMIT)),
             None => Some("the rollout no longer selects the node".to_owned()),
         };
-        Some(Stint {
+        Some(HistoryEntry {
             rollout: name.clone(),
             revision: digest(rollout.map(|it| &it.revision)),
             packages: one_line(&packages.collect::<Vec<_>>().join(", "), TEXT_LIMIT),
             began: whole_seconds(hold.since),
             ended: whole_seconds(now),
             cordoned: hold.outage,
-            setback,
+            failure,
         })
     });
     let ended: Vec<_> = ended.collect();
-    if ended.is_empty() || surface.annotations.get(keys::STINTS).is_some_and(|text| is_newer(text)) {
+    if ended.is_empty() || meta.annotations.get(keys::ROLLOUT_HISTORY).is_some_and(|text| is_newer(text)) {
         return;
     }
-    let mut stints = [read(surface), ended].concat();
-    stints.drain(..stints.len().saturating_sub(KEPT));
-    marks.annotate(keys::STINTS, Some(serde_json::json!(Envelope { v: FORMAT, stints }).to_string()));
+    let mut history = [read(meta), ended].concat();
+    history.drain(..history.len().saturating_sub(KEPT));
+    desired.annotate(keys::ROLLOUT_HISTORY, Some(serde_json::json!(Envelope { v: FORMAT, history }).to_string()));
 }

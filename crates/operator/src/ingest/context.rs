@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use haulout_api::fleet_policy::MonitorStatus;
+use haulout_api::fleet_policy::MonitorSummary;
 use haulout_health::HealthEvent;
 use haulout_k8s::governing;
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use crate::ingest::outbox::Outbox;
 use crate::ingest::{Error, Prepared, Reports, Session};
 
 #[derive(Clone)]
-pub struct Desk {
+pub struct MonitorContext {
     pub(crate) reports: Reports,
     pub(crate) outbox: Outbox,
 }
@@ -28,7 +28,7 @@ pub struct Signed {
     pub nodes: BTreeMap<String, (String, Vec<HealthEvent>)>,
 }
 
-impl Desk {
+impl MonitorContext {
     pub fn session(&self) -> &Session {
         self.reports.session()
     }
@@ -38,7 +38,7 @@ impl Desk {
     }
 
     /// What a policy's status says of its monitors. A change is announced by [`policies`](Self::policies).
-    pub fn shown(&self, policy: &str) -> Vec<MonitorStatus> {
+    pub fn shown(&self, policy: &str) -> Vec<MonitorSummary> {
         self.reports.policies().shown(policy)
     }
 

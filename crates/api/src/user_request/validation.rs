@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use haulout_health::phase::AskPhase;
+use haulout_health::phase::UserRequestPhase;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -88,7 +88,7 @@ pub struct TestGroup {
     pub nodes: Vec<String>,
     /// Waiting, Draining, Running, Succeeded, Failed, Cancelled or NodeGone.
     #[schemars(with = "Option<String>")]
-    pub state: Option<AskPhase>,
+    pub state: Option<UserRequestPhase>,
     /// What it waits for, or why it failed.
     pub message: String,
 }

@@ -1,6 +1,6 @@
 //! `NodeHold`: a person's claim on a node.
 
-use haulout_health::phase::AskPhase;
+use haulout_health::phase::UserRequestPhase;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -62,7 +62,7 @@ pub enum HoldDrain {
 pub struct NodeHoldStatus {
     /// Waiting, Draining or Held. Expired, Cancelled or NodeGone once it has ended, which is for good.
     #[schemars(with = "String")]
-    pub phase: AskPhase,
+    pub phase: UserRequestPhase,
     /// What it waits for, and what a person can do.
     pub message: String,
     /// The provider ID and system UUID of the machine that it has held. It holds that machine again if its Node is

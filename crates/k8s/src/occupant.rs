@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_planner::{Gpus, Owner, PROTECT, PodSelector, Tenancy};
+use haulout_planner::{Gpus, Occupancy, Owner, PROTECT, PodSelector};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -12,14 +12,14 @@ use crate::pod::{self, is_workload, node_of};
 
 /// A pod that makes its node busy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tenant {
+pub struct Occupant {
     node: String,
     role: Role,
     protection: Option<&'static str>,
     selected: Vec<Arc<PodSelector>>,
 }
 
-impl Tenant {
+impl Occupant {
     /// `selectors` are those by which rollouts and policies protect pods.
     pub fn of(pod: &Pod, own_namespace: &str, selectors: &[Arc<PodSelector>]) -> Option<Self> {
         let node = node_of(pod).filter(|_| is_workload(pod, own_namespace))?;
@@ -36,21 +36,21 @@ impl Tenant {
 }
 
 /// For each busy node. One with several groups goes with the one that has the most nodes.
-pub fn tenancies<'a>(tenants: impl Iterator<Item = &'a Tenant> + Clone) -> BTreeMap<String, Tenancy> {
+pub fn occupancies<'a>(occupants: impl Iterator<Item = &'a Occupant> + Clone) -> BTreeMap<String, Occupancy> {
     let mut spans = BTreeMap::<&Arc<str>, BTreeSet<&String>>::new();
-    for Tenant { node, role, .. } in tenants.clone() {
+    for Occupant { node, role, .. } in occupants.clone() {
         role.group().into_iter().for_each(|group| _ = spans.entry(group).or_default().insert(node));
     }
-    let mut tenancies = BTreeMap::<&String, Tenancy>::new();
-    for Tenant { node, role, protection, selected } in tenants {
-        let tenancy = tenancies.entry(node).or_insert_with(|| Tenancy { is_busy: true, ..Tenancy::default() });
-        let shared = role.group().into_iter().chain(&tenancy.group).map(|group| (spans[group].len(), group));
-        tenancy.group = shared.filter(|(nodes, _)| *nodes > 1).max().map(|(_, group)| Arc::clone(group));
-        tenancy.jobs.extend(role.job().cloned());
-        tenancy.protections.extend(protection);
-        tenancy.selected.extend(selected.iter().cloned());
+    let mut occupancies = BTreeMap::<&String, Occupancy>::new();
+    for Occupant { node, role, protection, selected } in occupants {
+        let occupancy = occupancies.entry(node).or_insert_with(|| Occupancy { is_busy: true, ..Occupancy::default() });
+        let shared = role.group().into_iter().chain(&occupancy.group).map(|group| (spans[group].len(), group));
+        occupancy.group = shared.filter(|(nodes, _)| *nodes > 1).max().map(|(_, group)| Arc::clone(group));
+        occupancy.jobs.extend(role.job().cloned());
+        occupancy.protections.extend(protection);
+        occupancy.selected.extend(selected.iter().cloned());
     }
-    tenancies.into_iter().map(|(node, tenancy)| (node.clone(), tenancy)).collect()
+    occupancies.into_iter().map(|(node, occupancy)| (node.clone(), occupancy)).collect()
 }
 
 #[cfg(test)]
@@ -59,28 +59,28 @@ mod tests {
 
     use super::*;
 
-    fn tenant(node: &str, owner: &str, labels: Value) -> Option<Tenant> {
+    fn occupant(node: &str, owner: &str, labels: Value) -> Option<Occupant> {
         let owners = json!([{"apiVersion": "v1", "kind": owner, "name": "train", "uid": "1", "controller": true}]);
         let container = json!({"name": "a", "resources": {"limits": {"nvidia.com/gpu": "8"}}});
         let metadata = json!({"namespace": "ml", "labels": labels, "ownerReferences": owners});
         let pod = json!({"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}});
-        Tenant::of(&serde_json::from_value(pod).unwrap(), "haulout", &[])
+        Occupant::of(&serde_json::from_value(pod).unwrap(), "haulout", &[])
     }
 
     #[test]
     fn a_job_is_what_spans_nodes_and_fails_together() {
         let set = || json!({"jobset.sigs.k8s.io/jobset-name": "llm"});
-        let tenants = [
-            tenant("a", "Job", set()),
-            tenant("b", "Job", set()),
-            tenant("c", "PyTorchJob", json!({})),
-            tenant("d", "PyTorchJob", json!({})),
-            tenant("e", "ReplicaSet", json!({"scheduling.k8s.io/group-name": "web"})),
-            tenant("f", "ReplicaSet", json!({"scheduling.k8s.io/group-name": "web"})),
-            tenant("g", "Job", json!({"haulout.dev/job": "alone"})),
-            tenant("h", "DaemonSet", set()),
+        let occupants = [
+            occupant("a", "Job", set()),
+            occupant("b", "Job", set()),
+            occupant("c", "PyTorchJob", json!({})),
+            occupant("d", "PyTorchJob", json!({})),
+            occupant("e", "ReplicaSet", json!({"scheduling.k8s.io/group-name": "web"})),
+            occupant("f", "ReplicaSet", json!({"scheduling.k8s.io/group-name": "web"})),
+            occupant("g", "Job", json!({"haulout.dev/job": "alone"})),
+            occupant("h", "DaemonSet", set()),
         ];
-        let found = tenancies(tenants.iter().flatten());
+        let found = occupancies(occupants.iter().flatten());
         let jobs: Vec<_> = found.values().map(|it| it.group.as_deref().unwrap_or("")).collect();
         assert_eq!(jobs, ["ml/llm", "ml/llm", "ml/train", "ml/train", "", "", ""]);
     }

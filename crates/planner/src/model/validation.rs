@@ -97,7 +97,7 @@ impl Validation {
 /// How far a claim's validation has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Proof {
+pub struct ValidationState {
     #[serde(skip_serializing_if = "is_default")]
     pub passed: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -137,7 +137,7 @@ pub struct Update {
 /// The validation of a new node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Vetting {
+pub enum NewNodeValidation {
     Pending,
     Done,
 }

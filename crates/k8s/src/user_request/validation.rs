@@ -1,34 +1,34 @@
 //! `ValidationRequest`.
 
-use haulout_api::ask::{Skipped, TestGroup, ValidationPhase, ValidationRequest};
-use haulout_planner::{Ask, AskPhase, ClaimId, Wish};
+use haulout_api::user_request::{Skipped, TestGroup, ValidationPhase, ValidationRequest};
+use haulout_planner::{ClaimId, UserRequest, UserRequestPhase, UserRequestSpec};
 use jiff::Timestamp;
 
-use super::{AskObject, ask};
+use super::{UserRequestObject, request};
 use crate::condition::{self, Conditions, truth};
 
-impl AskObject for ValidationRequest {
+impl UserRequestObject for ValidationRequest {
     fn claim(name: String) -> ClaimId {
         ClaimId::Validation(name)
     }
 
-    fn to_asks(&self) -> Vec<(String, Ask)> {
+    fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
         let shown = |node: &String| {
             let status = self.status.as_ref()?;
             let group = status.test_groups.iter().find(|group| group.name == *node);
             // One that NVSentinel has finished is not run again.
-            let finished = status.completion_time.as_ref().map(|_| (AskPhase::Cancelled, String::new()));
+            let finished = status.completion_time.as_ref().map(|_| (UserRequestPhase::Cancelled, String::new()));
             group.and_then(|group| Some((group.state?, group.message.clone()))).or(finished)
         };
-        let wish = || Wish::Validate(self.spec.tests.clone());
-        self.nodes().into_iter().map(|node| (node.clone(), ask(&self.metadata, wish(), shown(node)))).collect()
+        let spec = || UserRequestSpec::Validate(self.spec.tests.clone());
+        self.nodes().into_iter().map(|node| (node.clone(), request(&self.metadata, spec(), shown(node)))).collect()
     }
 
-    fn record(&mut self, node: &str, state: AskPhase, message: String, now: Timestamp) {
+    fn record(&mut self, node: &str, state: UserRequestPhase, message: String, now: Timestamp) {
         use ValidationPhase::*;
         let phase = match state {
-            AskPhase::Succeeded => Succeeded,
-            AskPhase::Waiting => Pending,
+            UserRequestPhase::Succeeded => Succeeded,
+            UserRequestPhase::Waiting => Pending,
             state if state.is_final() => Failed,
             _ => Running,
         };
@@ -49,7 +49,7 @@ impl AskObject for ValidationRequest {
             groups.iter().filter(|it| applies(it)).map(|it| it.name.clone()).collect::<Vec<_>>()
         };
         let (gone, passed) =
-            (named(|it| it.state == Some(AskPhase::NodeGone)), named(|it| it.phase == Succeeded).len());
+            (named(|it| it.state == Some(UserRequestPhase::NodeGone)), named(|it| it.phase == Succeeded).len());
         let is_finished = named(|it| matches!(it.phase, Succeeded | Failed)).len() >= count;
         status.phase = match is_finished {
             true if passed > 0 && passed + gone.len() >= count => Succeeded,

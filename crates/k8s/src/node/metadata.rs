@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use haulout_planner::{Group, Pairs, SHIELDS, Shared};
+use haulout_planner::{Group, Pairs, SCALE_DOWN_ANNOTATIONS, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 
@@ -11,7 +11,7 @@ use crate::keys;
 
 /// What a stored Node shows, beyond what the planner reads.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Surface {
+pub struct NodeMetadata {
     pub resource_version: String,
     /// Only those that are ours or a peer's.
     pub annotations: Pairs,
@@ -25,7 +25,7 @@ pub struct Surface {
     pub remainder: Arc<str>,
 }
 
-impl Surface {
+impl NodeMetadata {
     /// The provider ID in one spelling. Azure ignores letter case, and EC2 needs only the instance's id.
     pub fn machine(&self) -> String {
         let parts: Vec<_> = self.provider_id.split('/').filter(|part| !part.is_empty()).collect();
@@ -51,14 +51,14 @@ impl From<k8s::NodeCondition> for NodeCondition {
 
 /// What a Node should show. `None` removes a mark, and one that is not mentioned is left alone.
 #[derive(Debug, Default)]
-pub(super) struct Marks {
+pub(super) struct DesiredMetadata {
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
     /// Each with the time of what it reports, if that is not now.
     pub conditions: BTreeMap<String, Option<(NodeCondition, Option<Timestamp>)>>,
 }
 
-impl Marks {
+impl DesiredMetadata {
     pub fn label(&mut self, key: impl Into<String>, value: Option<impl Into<String>>) {
         self.labels.insert(key.into(), value.map(Into::into));
     }
@@ -76,7 +76,7 @@ impl Marks {
 
 pub(super) fn is_shared_key(key: &str) -> bool {
     match key.split_once('/') {
-        _ if SHIELDS.contains(&key) => true,
+        _ if SCALE_DOWN_ANNOTATIONS.contains(&key) => true,
         Some((domain, _)) => domain == "haulout.dev" || Group::ALL.into_iter().any(|g| keys::prefix(g) == domain),
         None => keys::nvsentinel::ANNOTATIONS.contains(&key),
     }
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_machine_has_one_spelling() {
-        let machine = |id: &str| Surface { provider_id: id.to_owned(), ..Surface::default() }.machine();
+        let machine = |id: &str| NodeMetadata { provider_id: id.to_owned(), ..NodeMetadata::default() }.machine();
         assert_eq!(machine("aws:///us-west-2a/i-0a"), machine("aws://///i-0a"));
         assert_eq!(
             machine("azure:///resourceGroups/A/virtualMachines/0"),

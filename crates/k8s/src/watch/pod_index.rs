@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use haulout_controller::Fleet;
-use haulout_planner::{PodSelector, Tenancy};
+use haulout_planner::{Occupancy, PodSelector};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event};
@@ -17,10 +17,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use crate::client::Reader;
-use crate::tenant::{Tenant, tenancies};
+use crate::occupant::{Occupant, occupancies};
 use crate::watch::{PAGE_SIZE, Retrying};
 
-/// The least time between two counts, each of which goes over every tenant.
+/// The least time between two counts, each of which goes over every occupant.
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Starting again costs a list of every pod, and nodes that join one by one would each ask for that.
@@ -28,21 +28,21 @@ const LINGER: Duration = Duration::from_mins(5);
 
 pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-type Tenancies = BTreeMap<String, Tenancy>;
+type Occupancies = BTreeMap<String, Occupancy>;
 
-pub struct Survey {
+pub struct PodIndex {
     cluster: Reader,
-    running: Option<(AbortOnDropHandle<()>, watch::Receiver<Tenancies>)>,
+    running: Option<(AbortOnDropHandle<()>, watch::Receiver<Occupancies>)>,
     /// The selectors that the running watch tries on each pod.
     selectors: Vec<Arc<PodSelector>>,
     /// What the fleet has been told.
-    told: Tenancies,
+    told: Occupancies,
     stops_at: Option<Instant>,
 }
 
-impl Survey {
+impl PodIndex {
     pub fn new(cluster: Reader) -> Self {
-        Self { cluster, running: None, selectors: Vec::new(), told: Tenancies::new(), stops_at: None }
+        Self { cluster, running: None, selectors: Vec::new(), told: Occupancies::new(), stops_at: None }
     }
 
     /// Starts or stops the watch, and says whether that changed the fleet's facts.
@@ -51,11 +51,11 @@ impl Survey {
         let is_known = |selector: &PodSelector| self.selectors.iter().any(|known| **known == *selector);
         if self.running.is_some() && !fleet.config().protecting_selectors().into_iter().all(is_known) {
             self.running = None;
-            fleet.set_has_survey(false);
+            fleet.set_has_pod_index(false);
             self.start(fleet);
             return true;
         }
-        if fleet.wants_survey() {
+        if fleet.wants_pod_index() {
             if self.running.is_none() {
                 self.start(fleet);
             }
@@ -65,15 +65,15 @@ impl Survey {
         let stopped = self.running.is_some() && *self.stops_at.get_or_insert(Instant::now() + LINGER) <= Instant::now();
         if stopped {
             (self.running, self.stops_at) = (None, None);
-            self.tell(Tenancies::new(), fleet);
-            fleet.set_has_survey(false);
+            self.tell(Occupancies::new(), fleet);
+            fleet.set_has_pod_index(false);
         }
         stopped
     }
 
     fn start(&mut self, fleet: &Fleet) {
         self.selectors = selectors(fleet);
-        let (sender, receiver) = watch::channel(Tenancies::new());
+        let (sender, receiver) = watch::channel(Occupancies::new());
         let task = tokio::spawn(follow(self.cluster.clone(), self.selectors.clone(), sender));
         self.running = Some((AbortOnDropHandle::new(task), receiver));
     }
@@ -82,21 +82,21 @@ impl Survey {
         self.stops_at
     }
 
-    pub async fn next(&mut self) -> Option<Tenancies> {
+    pub async fn next(&mut self) -> Option<Occupancies> {
         let (_, receiver) = self.running.as_mut()?;
         receiver.changed().await.ok()?;
         Some(receiver.borrow_and_update().clone())
     }
 
-    pub fn deliver(&mut self, found: Tenancies, fleet: &mut Fleet) {
+    pub fn deliver(&mut self, found: Occupancies, fleet: &mut Fleet) {
         self.tell(found, fleet);
-        fleet.set_has_survey(true);
+        fleet.set_has_pod_index(true);
     }
 
-    fn tell(&mut self, mut found: Tenancies, fleet: &mut Fleet) {
+    fn tell(&mut self, mut found: Occupancies, fleet: &mut Fleet) {
         found.retain(|node, _| fleet.facts(node).is_some());
         for node in self.told.keys().chain(found.keys()).filter(|node| self.told.get(*node) != found.get(*node)) {
-            fleet.observe(node, |facts| facts.tenancy = found.get(node).cloned().unwrap_or_default());
+            fleet.observe(node, |facts| facts.occupancy = found.get(node).cloned().unwrap_or_default());
         }
         self.told = found;
     }
@@ -106,30 +106,31 @@ pub fn selectors(fleet: &Fleet) -> Vec<Arc<PodSelector>> {
     fleet.config().protecting_selectors().into_iter().cloned().map(Arc::new).collect()
 }
 
-async fn follow(cluster: Reader, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Tenancies>) {
+async fn follow(cluster: Reader, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Occupancies>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE).fields(UNFINISHED);
     let mut events = watcher::watcher(cluster.all::<Pod>(), config).retrying("pods".into());
-    let mut tenants = HashMap::<String, Tenant>::new();
+    let mut occupants = HashMap::<String, Occupant>::new();
     let (mut is_listed, mut has_news, mut next_count) = (false, false, Instant::now());
     loop {
         let event = tokio::select! {
             Some(event) = events.next() => event,
             () = sleep_until(next_count), if is_listed && has_news => {
-                found.send_replace(tenancies(tenants.values()));
+                found.send_replace(occupancies(occupants.values()));
                 (has_news, next_count) = (false, Instant::now() + PAUSE);
                 continue;
             }
             else => return,
         };
         match event {
-            Ok(Event::Init) => (tenants, is_listed) = (HashMap::new(), false),
+            Ok(Event::Init) => (occupants, is_listed) = (HashMap::new(), false),
             Ok(Event::InitDone) => (is_listed, has_news) = (true, true),
             Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
-                let (uid, tenant) = (pod.uid().unwrap_or_default(), Tenant::of(&pod, &cluster.namespace, &selectors));
-                has_news |= tenants.remove(&uid) != tenant;
-                tenants.extend(tenant.map(|tenant| (uid, tenant)));
+                let (uid, occupant) =
+                    (pod.uid().unwrap_or_default(), Occupant::of(&pod, &cluster.namespace, &selectors));
+                has_news |= occupants.remove(&uid) != occupant;
+                occupants.extend(occupant.map(|occupant| (uid, occupant)));
             }
-            Ok(Event::Delete(pod)) => has_news |= tenants.remove(&pod.uid().unwrap_or_default()).is_some(),
+            Ok(Event::Delete(pod)) => has_news |= occupants.remove(&pod.uid().unwrap_or_default()).is_some(),
             Err(error) => warn!(%error, "cannot watch pods, to see which nodes are idle"),
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuCheck, KernelLogMonitor, NicCheck};
-use haulout_health::{Fault, HealthEvent, Monitor, Sight};
-use haulout_monitors::context::{Desk, Host};
+use haulout_health::{Fault, HealthEvent, Monitor, MonitorStatus};
+use haulout_monitors::context::{Host, MonitorContext};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -17,13 +17,13 @@ use crate::store::Error;
 const DISK_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub(crate) struct AgentDesk {
+pub(crate) struct AgentContext {
     pub monitor: Monitor,
     pub agent: Supervisor,
     pub has_spoken: Arc<Notify>,
 }
 
-impl AgentDesk {
+impl AgentContext {
     pub fn new(monitor: Monitor, agent: &Supervisor) -> Self {
         Self { monitor, agent: agent.clone(), has_spoken: Arc::default() }
     }
@@ -34,10 +34,10 @@ impl AgentDesk {
     }
 
     /// It names the checks that have a condition, so a node without GPUs gains none.
-    pub fn blindness(&self, reason: &str) -> Sight {
+    pub fn blindness(&self, reason: &str) -> MonitorStatus {
         let (own, ledger) = (checks_of(self.monitor), self.agent.store.committed().ledger);
         let checks = ledger.health().checks.iter().filter(|check| own.contains(check));
-        Sight::blind(reason, checks.map(String::as_str))
+        MonitorStatus::blind(reason, checks.map(String::as_str))
     }
 }
 
@@ -53,12 +53,12 @@ fn checks_of(monitor: Monitor) -> Vec<String> {
         Monitor::KernelLog => KernelLogMonitor::CHECKS.map(str::to_owned).to_vec(),
         Monitor::Gpu => GpuCheck::ALL.map(|check| check.to_string()).to_vec(),
         Monitor::Nic => NIC_CHECKS.map(|check| format!("{check:?}")).to_vec(),
-        // These have no desk.
+        // These have no context.
         Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => Vec::new(),
     }
 }
 
-impl Desk for AgentDesk {
+impl MonitorContext for AgentContext {
     fn host(&self) -> &Host {
         &self.agent.host
     }
@@ -85,20 +85,20 @@ impl Desk for AgentDesk {
             self.monitor.sign(event);
         }
         let notes = Arc::new(serde_json::to_value(notes).unwrap_or_default());
-        let before = self.agent.surroundings.sights.borrow().get(&self.monitor.to_string()).cloned();
+        let before = self.agent.surroundings.statuses.borrow().get(&self.monitor.to_string()).cloned();
         while let Err(error) = self.agent.store.record_own(self.monitor, events.clone(), notes.clone()).await {
             if let Error::Disk(cause) = error {
                 self.see_nothing(&format!("it waits to store what it saw: {cause}"));
             }
             tokio::time::sleep(DISK_RETRY).await;
         }
-        if let Some(sight) = before {
-            self.see(sight);
+        if let Some(status) = before {
+            self.see(status);
         }
     }
 
-    fn see(&self, sight: Sight) {
+    fn see(&self, status: MonitorStatus) {
         self.has_spoken.notify_one();
-        self.agent.surroundings.see(self.monitor, sight);
+        self.agent.surroundings.see(self.monitor, status);
     }
 }

@@ -1,43 +1,43 @@
 //! What people ask for, other than a repair: a `NodeHold`, or one node's part of a `ValidationRequest`.
 
-pub use haulout_health::phase::AskPhase;
+pub use haulout_health::phase::UserRequestPhase;
 use jiff::Timestamp;
 
-use super::DrainWish;
+use super::DrainOverride;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Ask {
+pub struct UserRequest {
     pub uid: String,
     pub created: Timestamp,
-    pub wish: Wish,
+    pub spec: UserRequestSpec,
     /// What its object shows.
-    pub shown: Option<(AskPhase, String)>,
+    pub shown: Option<(UserRequestPhase, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Wish {
-    Hold(HoldWish),
+pub enum UserRequestSpec {
+    Hold(HoldSpec),
     /// With the tests' names. None means the policy's default ones.
     Validate(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct HoldWish {
+pub struct HoldSpec {
     pub reason: String,
     pub until: Option<Timestamp>,
-    pub drain: DrainWish,
+    pub drain: DrainOverride,
     /// Rollouts and repairs start nothing on the node.
     pub pauses_work: bool,
     /// What the machine that it has held is known by.
     pub machine: Vec<String>,
 }
 
-impl Ask {
-    pub fn phase(&self) -> Option<AskPhase> {
+impl UserRequest {
+    pub fn phase(&self) -> Option<UserRequestPhase> {
         self.shown.as_ref().map(|(phase, _)| *phase)
     }
 
     pub fn is_finished(&self) -> bool {
-        self.phase().is_some_and(AskPhase::is_final)
+        self.phase().is_some_and(UserRequestPhase::is_final)
     }
 }
