@@ -40,7 +40,7 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
                 false => nodes.patch("gpu-1", &params, &Patch::Merge(patch)).await,
             }
         };
-        let keys = [keys::RECORD, keys::RESUME, keys::RESUME_ROLLOUTS, keys::STINTS];
+        let keys = [keys::RECORD, keys::RESUME, keys::RESUME_ROLLOUTS, keys::ROLLOUT_HISTORY];
         // priv-04
         let adopted = ["quarantineHealthEventAppliedTaints", "nodewright.nvidia.com/cordon_a"];
         for edit in keys.into_iter().chain(adopted).map(|key| json!({key: "forged"})).chain([json!(null)]) {

@@ -17,7 +17,7 @@ use crate::keys;
     category = "haulout",
     status = "IncidentStatus",
     selectable = ".spec.nodeName",
-    doc = "One episode of a faulty node: what was wrong, what was done, and what it waits for",
+    doc = "One incident on a faulty node: what was wrong, what was done, and what it waits for",
     printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,

@@ -15,7 +15,7 @@ missed=0
 for plant in "$@"; do
     promise=$(sed -n 's/^Breaks: //p' "$plant")
     git -C "$scratch" apply <"$plant"
-    output=$(cd "$scratch" && cargo test --locked --quiet -p haulout-model every_short_world 2>&1) || true
+    output=$(cd "$scratch" && cargo test --locked --quiet -p haulout-checker --bin haulout-checker every_short_world 2>&1) || true
     if violation=$(grep -m1 "^$promise: " <<<"$output"); then
         world=$(sed -n 's/^\([a-z-]*\) fails:$/\1/p' <<<"$output")
         echo "found $(basename "$plant" .patch) in $world, after $(grep -cE '^ +[0-9]+\. ' <<<"$output") steps: $violation"
