@@ -2042,7 +2042,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One episode of a faulty node: what was wrong, what was done, and what it waits for"
+        description: "One incident on a faulty node: what was wrong, what was done, and what it waits for"
         properties:
           spec:
             properties:
@@ -3443,8 +3443,8 @@ spec:
                   - version
                   type: object
                   x-kubernetes-validations:
-                  - message: configInterrupts has <name>, which matches no configMap key; mend or remove it
-                    messageExpression: "'configInterrupts has %s, which matches no configMap key; mend or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
+                  - message: configInterrupts has <name>, which matches no configMap key; fix or remove it
+                    messageExpression: "'configInterrupts has %s, which matches no configMap key; fix or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, key.contains('*') || has(self.configMap) && key in self.configMap)"
                 description: >-
                   The packages, by name. A name has 2 to 43 lower-case letters, digits and
@@ -3460,8 +3460,8 @@ spec:
                   rule: >-
                     self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
                     key)
-                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; mend it, or add them"
-                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; fix it, or add them"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; fix it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
                   rule: >-
                     self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
                     && d in self && self[d].version == self[key].dependsOn[d]))
@@ -4699,8 +4699,8 @@ spec:
                   - version
                   type: object
                   x-kubernetes-validations:
-                  - message: configInterrupts has <name>, which matches no configMap key; mend or remove it
-                    messageExpression: "'configInterrupts has %s, which matches no configMap key; mend or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
+                  - message: configInterrupts has <name>, which matches no configMap key; fix or remove it
+                    messageExpression: "'configInterrupts has %s, which matches no configMap key; fix or remove it'.format([self.configInterrupts.filter(key, !(key.contains('*') || has(self.configMap) && key in self.configMap))[0]])"
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, key.contains('*') || has(self.configMap) && key in self.configMap)"
                 description: >-
                   The packages, by name. A name has 2 to 43 lower-case letters, digits and
@@ -4716,8 +4716,8 @@ spec:
                   rule: >-
                     self.all(key, !has(self[key].name) || self[key].name == '' || self[key].name ==
                     key)
-                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; mend it, or add them"
-                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; mend it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
+                - message: "package <name>: dependsOn must name other packages of this rollout, at their versions; fix it, or add them"
+                  messageExpression: "'package %s: dependsOn must name other packages of this rollout, at their versions; fix it, or add them'.format([self.filter(key, !(!has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key && d in self && self[d].version == self[key].dependsOn[d])))[0]])"
                   rule: >-
                     self.all(key, !has(self[key].dependsOn) || self[key].dependsOn.all(d, d != key
                     && d in self && self[d].version == self[key].dependsOn[d]))

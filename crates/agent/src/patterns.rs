@@ -96,7 +96,7 @@ pub(crate) fn quarantine_of(node: &ObjectMeta) -> Option<BTreeSet<String>> {
     }
 }
 
-/// Publishes the monitor's sight, and makes a commit whenever a fault may end without an event. Ends only with the store.
+/// Publishes the monitor's status, and makes a commit whenever a fault may end without an event. Ends only with the store.
 pub(crate) async fn review(store: &Store, surroundings: &Surroundings, boot: &Boot, host: &Host) {
     let (mut commits, mut facts) = (store.subscribe(), store.facts.subscribe());
     let read = |ledger: &Ledger| ledger.notes::<Monitors>(SETTINGS).unwrap_or_default();

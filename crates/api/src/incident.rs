@@ -1,4 +1,4 @@
-//! `Incident`: one episode of a node, from its first grave fault to its return. It outlives the Node.
+//! `Incident`: one stretch of trouble on a node, from its first grave fault to its return. It outlives the Node.
 
 use haulout_health::phase::Phase;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

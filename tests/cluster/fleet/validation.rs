@@ -102,7 +102,7 @@ async fn a_symptom_raises_nothing_and_a_fault_elsewhere_does(cluster: &Cluster, 
     cluster.until_incident(faulty, "Quarantined").await?;
 
     cluster.node(updated).set_container("driver-post-interrupt", Outcome::Succeed);
-    cluster.until_reason("upgrade", updated, "waiting for what it caused to clear").await?;
+    cluster.until_reason("upgrade", updated, "waiting for this expected symptom to clear").await?;
     cluster.send(updated, of_dcgm(manifests::recovery(updated))).await?;
     cluster.until_complete("upgrade").await?;
     assert!(cluster.about(Kind::INCIDENT, updated).await?.is_empty());

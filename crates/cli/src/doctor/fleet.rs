@@ -49,7 +49,7 @@ pub fn other_operators(observer: &Observer) -> Vec<Finding> {
     });
     let gaps = observer
         .gaps()
-        .map(|gap| Finding::new(Severity::Skipped, gap, "Until then, a rival or a tripped breaker may go unseen"));
+        .map(|gap| Finding::new(Severity::Skipped, gap, "Until then, another operator or a tripped breaker may go unseen"));
     nodewright.into_iter().chain(nvsentinel).chain(gaps).collect()
 }
 

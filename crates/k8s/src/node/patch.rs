@@ -124,7 +124,7 @@ mod tests {
     use super::*;
     use crate::node::{Reports, decode};
 
-    /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `sight`.
+    /// The conditions that are patched onto a node which has `stored`, when its GPU monitor has `status`.
     fn patched(stored: Value, status: MonitorStatus) -> Value {
         let node = json!({"metadata": {"name": "a", "uid": "1"}, "status": {"conditions": stored}});
         let (node, meta) = decode(serde_json::from_value(node).unwrap());

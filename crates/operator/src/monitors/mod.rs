@@ -39,8 +39,8 @@ pub async fn run(context: MonitorContext) -> anyhow::Error {
     let board = watch::Sender::default();
     tokio::select! {
         failed = supervise(&context, &board) => failed,
-        () = post::run(&context, board.subscribe()) => anyhow!("the lookout lost its view of NodeReports"),
-        () = status::run(&context, board.subscribe()) => anyhow!("the lookout lost its view of FleetPolicies"),
+        () = post::run(&context, board.subscribe()) => anyhow!("the cluster monitors lost their view of NodeReports"),
+        () = status::run(&context, board.subscribe()) => anyhow!("the cluster monitors lost their view of FleetPolicies"),
     }
 }
 

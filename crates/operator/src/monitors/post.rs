@@ -43,7 +43,7 @@ pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
         let latest = &board;
         let post = |node: String| async move {
             if let Err(error) = post(context, latest, &node).await {
-                tracing::warn!(node, %error, "cannot report what the lookout sees, and will try again");
+                tracing::warn!(node, %error, "cannot report what the cluster monitors see, and will try again");
             }
         };
         stream::iter(due).for_each_concurrent(NODES_AT_ONCE, post).await;

@@ -33,7 +33,7 @@ pub async fn run(context: MonitorContext, board: watch::Sender<Board>, labelled:
                 continue;
             }
             Seen::Trouble(why) => {
-                tracing::warn!(why, "the lookout waits");
+                tracing::warn!(why, "the cluster monitors wait");
                 board.send_modify(|board| board.roster = Roster::Pending);
                 continue;
             }

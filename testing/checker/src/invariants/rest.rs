@@ -69,7 +69,7 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
         (state.is_finishing() && is_idle, "the finishing taint"),
         (record.dismissed.iter().any(is_closed), "the dismissal of a fault that has closed"),
         (record.cancelled.keys().any(has_ended) && is_idle, "the mark of a cancel"),
-        (incident.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an episode without a fault"),
+        (incident.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an incident without a fault"),
         (facts.incidents.keys().any(|name| incident.is_none_or(|it| it.name != *name)), "an open Incident"),
         (record.holds.is_empty() && !(record.taints.is_empty() && record.labels.is_empty()), "taints or labels"),
         (

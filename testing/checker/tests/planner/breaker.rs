@@ -5,9 +5,16 @@ use haulout_planner::*;
 use crate::specs::*;
 use crate::world::World;
 
+/// An `Incident` is dated in whole seconds, and one from the epoch itself is no later than a breaker's last reset.
+fn repairing(nodes: usize, amend: impl FnOnce(&mut Policy)) -> World {
+    let mut world = World::repairing(nodes, amend);
+    world.now += minutes(1);
+    world
+}
+
 /// Eight nodes, of which two may be quarantined in five minutes.
 fn pool() -> World {
-    World::repairing(8, |policy| {
+    repairing(8, |policy| {
         policy.max_unavailable = Allowance::Count(8);
         policy.breaker = Some(BreakerRule { percent: 25, window: minutes(5), min_nodes: 1 });
     })
@@ -109,7 +116,7 @@ fn a_reboot_that_has_begun_is_seen_to_its_end_and_one_that_has_not_waits() {
 
 /// The default breaker, and a budget of a tenth.
 fn by_default(nodes: usize) -> World {
-    World::repairing(nodes, |policy| {
+    repairing(nodes, |policy| {
         policy.max_unavailable = Allowance::Percent(10);
         policy.breaker = Some(BreakerRule { percent: 50, window: minutes(5), min_nodes: 5 });
     })

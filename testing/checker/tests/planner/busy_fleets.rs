@@ -194,7 +194,7 @@ fn two_requests_whose_pods_the_pod_index_does_not_see_do_not_displace_each_other
     let mut world = fleet("..", 1);
     for node in world.names() {
         world.add_workload(&node, Workload::default());
-        world.ask(&node, RequestKind::Reboot, "mine");
+        world.ask(&node, RequestKind::Reboot, &node);
     }
     world.settle();
     assert_eq!(world.count("cordon"), 1);

@@ -25,7 +25,7 @@ fn roll(world: &mut World) {
 }
 
 fn reboot(world: &mut World) {
-    CONTROL_PLANE.iter().for_each(|node| world.ask(node, RequestKind::Reboot, "mine"));
+    CONTROL_PLANE.iter().for_each(|node| world.ask(node, RequestKind::Reboot, node));
 }
 
 fn count(world: &World, what: &str) -> usize {

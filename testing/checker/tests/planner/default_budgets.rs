@@ -6,7 +6,7 @@ use crate::specs::*;
 use crate::world::World;
 
 fn reboot_all(world: &mut World) {
-    world.names().iter().for_each(|node| world.ask(node, RequestKind::Reboot, "mine"));
+    world.names().iter().for_each(|node| world.ask(node, RequestKind::Reboot, node));
 }
 
 /// The most nodes that are being emptied or worked on at once, from now until all has settled.
@@ -54,11 +54,11 @@ fn cap_07_requests_take_a_tenth_together_with_rollouts_that_have_no_budget() {
     for kind in [RequestKind::Reboot, RequestKind::Reset] {
         let mut world = World::new(20);
         world.set_cordon("n0", true);
-        world.names()[1..].iter().for_each(|node| world.ask(node, kind, "mine"));
+        world.names()[1..].iter().for_each(|node| world.ask(node, kind, node));
         world.roll();
         assert_eq!(most_disrupted(&mut world), 2);
         assert!(
-            world.names()[1..].iter().all(|node| world.progress(node, "mine") == Some(&RequestProgress::Succeeded))
+            world.names()[1..].iter().all(|node| world.progress(node, node) == Some(&RequestProgress::Succeeded))
         );
     }
 }
@@ -70,7 +70,7 @@ fn with_no_policy_a_hold_takes_a_slot_only_if_it_drains() {
         world
             .names()
             .iter()
-            .for_each(|node| _ = world.spec(node, node, UserRequestSpec::Hold(HoldSpec { drain, ..hold() })));
+            .for_each(|node| _ = world.submit(node, node, UserRequestSpec::Hold(HoldSpec { drain, ..hold() })));
         world.settle();
         assert_eq!(world.cordoned(), held);
     }
@@ -86,7 +86,7 @@ fn cap_02_nodes_that_a_person_has_cordoned_are_emptied_within_the_budget() {
             for node in world.names() {
                 world.add_workload(&node, Workload::default());
                 world.set_cordon(&node, true);
-                is_held.then(|| world.spec(&node, &node, UserRequestSpec::Hold(hold())));
+                is_held.then(|| world.submit(&node, &node, UserRequestSpec::Hold(hold())));
             }
             world.operate();
             start(&mut world);

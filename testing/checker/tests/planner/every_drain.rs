@@ -37,13 +37,13 @@ impl Claim {
             Self::Reset => _ = world.raise("n0", gpu_fault("GPU-0")),
             Self::Request => world.ask("n0", RequestKind::Reboot, "mine"),
             Self::Hold => {
-                _ = world.spec(
+                _ = world.submit(
                     "n0",
                     "look",
                     UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }),
                 )
             }
-            Self::Validation => _ = world.spec("n0", "check", UserRequestSpec::Validate(Vec::new())),
+            Self::Validation => _ = world.submit("n0", "check", UserRequestSpec::Validate(Vec::new())),
         }
     }
 
@@ -148,7 +148,7 @@ fn jobs_and_protected_pods_are_waited_for_with_no_policy() {
 fn a_hold_that_evicts_spares_a_protected_pod_and_so_does_announced_maintenance() {
     let starts: [fn(&mut World); 2] = [
         |world| {
-            _ = world.spec("n0", "now", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Immediate, ..hold() }))
+            _ = world.submit("n0", "now", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Immediate, ..hold() }))
         },
         |world| _ = world.raise("n0", Fault { is_planned: true, ..fault(REBOOT) }),
     ];

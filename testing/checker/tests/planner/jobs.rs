@@ -122,7 +122,7 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
         |world| world.set_cordon("n0", false),
         |world| world.remove_rollout("base"),
         |world| world.mark(|rollout| rollout.paused = true),
-        |world| _ = world.spec("n0", "cables", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() })),
+        |world| _ = world.submit("n0", "cables", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() })),
     ];
     for (end, restart) in ends.into_iter().flat_map(|end| [(end, false), (end, true)]) {
         let mut world = noticed();
@@ -141,7 +141,7 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
 fn a_repair_that_a_hold_has_paused_gives_notice_afresh() {
     let mut world = noticed();
     world.suffer(fault(REBOOT));
-    let held = world.spec("n0", "look", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
+    let held = world.submit("n0", "look", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
     world.wait(minutes(1));
     world.wait(minutes(60));
     world.delete_user_request("n0", &held);

@@ -27,7 +27,7 @@ fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
     let mut world = World::repairing(2, |_| {});
     ["n0", "n1"].into_iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
     let claim =
-        world.spec("n0", "cables", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }));
+        world.submit("n0", "cables", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }));
     let late = next_decision(&mut world).expect("a cordon").plan.state;
     world.raise_fault("n1");
     world.restart();
@@ -55,7 +55,7 @@ fn a_failed_cordon_keeps_its_slot_until_a_consistent_read_rules_it_out() {
     world.operate();
     assert_eq!(world.out(), "");
 
-    world.change("n0", |_| {});
+    world.cluster.fleet_mut().observe("n0", |_| {});
     world.operate();
     assert_eq!(world.out(), "n1");
 }

@@ -159,7 +159,7 @@ fn play(world: &mut World, step: Move) {
         }
         Move::Recover(node) => world.clear_faults(&name(node)),
         Move::UserRequest(node, kind) => {
-            world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{}", world.now))
+            world.ask(&name(node), RequestKind::ALL[kind], &format!("asked-{node}-{}", world.now))
         }
         Move::DeleteRequests(node) => world.change(&name(node), |facts| facts.requests.clear()),
         Move::Provider(0) => world.provider.push_back(error(ErrorKind::Unanswered, "lost")),
@@ -203,9 +203,9 @@ fn play(world: &mut World, step: Move) {
         Move::Hold { node, seconds, drains, pauses_work } => {
             let until = seconds.map(|seconds| world.now + SignedDuration::from_secs(seconds));
             let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
-            world.spec(&name(node), "held", UserRequestSpec::Hold(HoldSpec { until, drain, pauses_work, ..hold() }));
+            world.submit(&name(node), &format!("held-{node}"), UserRequestSpec::Hold(HoldSpec { until, drain, pauses_work, ..hold() }));
         }
-        Move::Validate(node) => _ = world.spec(&name(node), "check", UserRequestSpec::Validate(Vec::new())),
+        Move::Validate(node) => _ = world.submit(&name(node), &format!("check-{node}"), UserRequestSpec::Validate(Vec::new())),
         Move::DeleteUserRequests(node) => world.change(&name(node), |facts| facts.user_requests.clear()),
         Move::FailTests(on) => world.broken = on.then(|| "diag".to_owned()).into_iter().collect(),
         Move::Symptom(node) => _ = world.raise(&name(node), Fault { key: String::new(), ..failing(DCGM) }),
@@ -324,11 +324,11 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 100, ..config() })]
 
     #[test]
-    fn plans_do_not_depend_on_the_order_of_their_inputs(history in any_world(), keys in any::<[u64; 8]>()) {
+    fn plans_do_not_depend_on_the_order_of_their_inputs(history in any_world(), keys in any::<[u64; 32]>()) {
         let world = replay(history);
         let mut worlds = [world.clone(), world];
         worlds[0].restart();
-        worlds[1].cluster.elect(|index| keys[index]);
+        worlds[1].cluster.elect(|index| keys[index % keys.len()]);
         let [in_order, shuffled] = worlds.map(|mut world| {
             let decisions = std::iter::from_fn(|| world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned));
             decisions.map(|decision| (decision.node, decision.plan)).collect::<Vec<_>>()

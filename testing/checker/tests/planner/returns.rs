@@ -133,7 +133,7 @@ fn lift_16_a_hold_follows_its_machine_past_the_budget_and_leaves_another_alone()
     for (machine, phase) in [("n0", UserRequestPhase::Held), ("another", UserRequestPhase::NodeGone)] {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(1));
         let claim =
-            world.spec("n0", "cable", UserRequestSpec::Hold(HoldSpec { machine: vec!["n0".to_owned()], ..hold() }));
+            world.submit("n0", "cable", UserRequestSpec::Hold(HoldSpec { machine: vec!["n0".to_owned()], ..hold() }));
         world.settle();
         world.delete_node("n0");
         world.wait(minutes(1));
@@ -154,7 +154,7 @@ fn nothing_starts_and_no_cordon_is_lifted_while_the_gpu_operator_is_at_work() {
     let signs = [(UPGRADE_STATE, "drain-required"), ("nvidia.com/gpu.deploy.device-plugin", "paused-for-mig-change")];
     for (key, value) in signs {
         let mut world = World::repairing(3, |policy| policy.max_unavailable = Allowance::Count(3));
-        let claim = world.spec("n2", "cable", UserRequestSpec::Hold(hold()));
+        let claim = world.submit("n2", "cable", UserRequestSpec::Hold(hold()));
         world.settle();
         world.names().iter().for_each(|node| world.set_label(node, key, value));
         world.delete_user_request("n2", &claim);

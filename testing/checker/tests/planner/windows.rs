@@ -125,7 +125,7 @@ fn a_persons_request_is_bound_with_repairs_and_a_hold_never_is() {
     for binds_repairs in [false, true] {
         let mut world = at("01-05T12:00", 2, Calendar { binds_repairs, ..saturday_night() });
         world.ask("n0", RequestKind::Reboot, "by-hand");
-        world.spec("n1", "cables", UserRequestSpec::Hold(hold()));
+        world.submit("n1", "cables", UserRequestSpec::Hold(hold()));
         world.settle();
         assert_eq!((world.count("down"), world.out().as_str()), (usize::from(!binds_repairs), "n1"));
     }
@@ -138,7 +138,7 @@ fn a_rollout_that_has_yet_to_interrupt_does_not_use_a_holds_cordon_once_the_wind
     world.apply(base([package("sysctl"), needing("sysctl", rebooting("driver"))]));
     world.until_running("sysctl apply");
     world.wait(minutes(1));
-    world.spec("n0", "cables", UserRequestSpec::Hold(hold()));
+    world.submit("n0", "cables", UserRequestSpec::Hold(hold()));
     assert_eq!(world.sequel(), ["cordon"]);
     assert!(matches!(world.reason("base", "n0"), Reason::Queued(Queued::OutsideWindow { .. })));
 }

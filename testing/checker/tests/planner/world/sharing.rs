@@ -41,7 +41,7 @@ impl World {
         self.apply(base([rebooting("driver")]));
     }
 
-    pub fn spec(&mut self, node: &str, name: &str, spec: UserRequestSpec) -> ClaimId {
+    pub fn submit(&mut self, node: &str, name: &str, spec: UserRequestSpec) -> ClaimId {
         let claim =
             if matches!(spec, UserRequestSpec::Hold(_)) { ClaimId::Hold } else { ClaimId::Validation }(name.to_owned());
         let request = UserRequest { uid: self.unique("uid"), created: self.now, spec, shown: None };
