@@ -132,7 +132,7 @@ async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Sta
         cluster.helm(&["template", "haulout", chart, "-n", NAMESPACE, "-s", "templates/operator-rbac.yaml"]).await?;
     for mut manifest in serde_saphyr::from_multiple::<Value>(&rbac)? {
         if let Some(subjects) = manifest.get_mut("subjects") {
-            *subjects = json!([{"kind": "Group", "name": "lookouts"}]);
+            *subjects = json!([{"kind": "Group", "name": "monitors"}]);
         }
         cluster.apply(&manifest).await?;
     }
@@ -140,7 +140,7 @@ async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Sta
     let _operator = tokio::process::Command::new(env!("CARGO_BIN_EXE_haulout"))
         .args(["operator", "--namespace", NAMESPACE, "--listen", "127.0.0.1:0"])
         .env_clear()
-        .env("KUBECONFIG", cluster.identity("lookout", "lookouts")?.kubeconfig)
+        .env("KUBECONFIG", cluster.identity("monitors", "monitors")?.kubeconfig)
         .envs([
             ("AWS_ACCESS_KEY_ID", "dummy"),
             ("AWS_SECRET_ACCESS_KEY", "dummy"),
@@ -163,7 +163,7 @@ async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Sta
     stage.set_condition("node/ec2", "Ready", "True", "").await?;
     stage.until_shown("cloudNotices", "Blind", "AccessDeniedException").await?;
     cluster.kubectl("create clusterrole jobs --verb=list,watch --resource=jobs").await?;
-    cluster.kubectl("create clusterrolebinding jobs --clusterrole=jobs --group=lookouts").await?;
+    cluster.kubectl("create clusterrolebinding jobs --clusterrole=jobs --group=monitors").await?;
     stage.until_shown("objects/Jobs", "Watching", "").await?;
     assert_eq!(checks(&cluster.get(Kind::NODE_REPORT, "ec2").await?), ["CSPMaintenance"]);
     stage.stand_in.lock().unwrap().maintenance = Some("closed");

@@ -57,7 +57,7 @@ fn work_stops_at_the_first_failure_and_checks_do_not() {
     let package = pod.package("tune", json!({"config": steps, "config-check": steps}), script);
     let all_checked = format!("{STATE}/flags/config-check_ALL_CHECKED");
 
-    let words = ["package tune, config:", "step bad (run.sh)", "exited with 7", "the disk is full", "mend"];
+    let words = ["package tune, config:", "step bad (run.sh)", "exited with 7", "the disk is full", "fix"];
     assert_eq!(package.mode("config").fails(&words), "good\nbad\nthe disk is full\n");
     assert_eq!(pod.read(&format!("{STATE}/flags/START")), "");
 
@@ -73,7 +73,7 @@ fn a_flood_of_output_arrives_whole_and_leaves_a_short_message() {
     let pod = pod!();
     let package = pod.package("tune", json!({"apply": [run(json!({}))]}), r"cat /flood; printf '\377'; exit 1");
     pod.write("/flood", &"é".repeat(1 << 20));
-    assert_eq!(package.mode("apply").fails(&["éé", "mend"]).matches('é').count(), 1 << 20);
+    assert_eq!(package.mode("apply").fails(&["éé", "fix"]).matches('é').count(), 1 << 20);
 }
 
 #[test]
