@@ -123,6 +123,10 @@ impl<C: Cache> Controller<C> {
         }
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.executions.is_empty() && self.backoff.is_empty()
+    }
+
     pub(crate) fn watches_workloads(&self, node: &str) -> bool {
         self.watched_workloads.contains(node)
     }

@@ -55,7 +55,7 @@ impl Arbiter {
                 let required = self.0.iter().find(|(_, it)| it.is_required && it.is_unfinished);
                 (self.paused().or_else(|| behind(repair_first(view))), required.map(|(claim, _)| claim.clone()))
             }
-            _ => (None, None),
+            ClaimId::Hold(_) | ClaimId::Return => (None, None),
         };
         Precedence { held_up, ahead, ..Precedence::default() }
     }

@@ -206,10 +206,12 @@ impl Cluster {
     pub fn poll(&mut self, now: Timestamp) -> Option<Output> {
         while self.is_led {
             let Some(output) = self.controller.poll(now) else {
-                if self.fleet().wants_pod_index() == self.has_pod_index() {
+                // The operator keeps the pod index for a while, so a plan that it has led to is stored before it goes.
+let is_wanted = self.fleet().wants_pod_index() || self.has_pod_index() && !self.controller.is_idle();
+if is_wanted == self.has_pod_index() {
                     break;
                 }
-                self.pod_index(!self.has_pod_index());
+                self.pod_index(is_wanted);
                 continue;
             };
             let stored = |node: &str| self.nodes.get(node).cloned().unwrap_or_default();

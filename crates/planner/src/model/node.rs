@@ -67,7 +67,7 @@ pub struct NodeState {
     pub resume: bool,
     /// The same request for these rollouts alone.
     pub resumed_rollouts: BTreeSet<String>,
-    /// The [`SCALE_DOWN_ANNOTATIONS`](super::SHIELDS) that the node has, whoever set them.
+    /// The [`SCALE_DOWN_ANNOTATIONS`](super::SCALE_DOWN_ANNOTATIONS) that the node has, whoever set them.
     pub scale_down_annotations: BTreeSet<String>,
     /// Rollouts for which NodeWright cordoned the node. The planner turns them into holds.
     pub inherited_cordons: BTreeSet<String>,

@@ -51,7 +51,7 @@ pub(crate) struct Demand {
     pub expects_wait: Option<Urgency>,
     /// It is going to take the node out.
     pub is_planned: bool,
-    /// See the fields of [`Usage`](crate::Standing).
+    /// See the fields of [`Usage`](crate::Usage).
     pub wants_pod_index: bool,
     pub runs_jobs: bool,
     pub is_unbudgeted: bool,
