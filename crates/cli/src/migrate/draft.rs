@@ -10,16 +10,14 @@ use haulout_rules::Template;
 use serde_json::json;
 
 use crate::migrate::source::{Source, Sources};
-use crate::migrate::table::Table;
+use crate::migrate::table::{Notes, Table};
 
 pub struct Draft<'a> {
     pub sources: &'a Sources,
     pub faults: Faults,
     pub monitors: Monitors,
     pub switches: Switches,
-    pub notes: Vec<String>,
-    /// The kinds of settings that were converted.
-    pub given: Vec<&'static str>,
+    pub notes: Notes,
     /// The names of the files that were used as templates.
     pub templates: BTreeSet<String>,
 }
@@ -36,8 +34,8 @@ pub struct Switches {
 
 impl<'a> Draft<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        let (faults, monitors, switches, notes, given, templates) = Default::default();
-        Self { sources, faults, monitors, switches, notes, given, templates }
+        let (faults, monitors, switches, notes, templates) = Default::default();
+        Self { sources, faults, monitors, switches, notes, templates }
     }
 
     /// The text of a template, if it was given. It must parse, and is tried on a made-up fault.
@@ -48,7 +46,8 @@ impl<'a> Draft<'a> {
         (name, kind): (&str, &str),
         render: impl FnOnce(&Template, HealthEvent) -> Result<serde_json::Value, String>,
     ) -> Result<Option<String>, String> {
-        let about = |text: String| table.about("templateFileName", text);
+        const KEY: &str = "templateFileName";
+        let about = |text: String| table.about(KEY, text);
         let Some(text) = self.sources.template(user, name).map_err(about)? else { return Ok(None) };
         let template = Template::parse(text).map_err(|error| about(format!("{name}: {error}")))?;
         match render(&template, sample_fault()) {
@@ -57,9 +56,7 @@ impl<'a> Draft<'a> {
                 return Err(table.about("kind", format!("it is {kind:?}, but {name} makes a {made}; make them agree")));
             }
             Ok(_) => {}
-            Err(error) => {
-                self.notes.push(about(format!("{name} fails on a made-up fault, and may on real ones: {error}")));
-            }
+            Err(error) => table.note(KEY, format!("{name} fails on a made-up fault, and may on real ones: {error}")),
         }
         self.templates.insert(name.to_owned());
         Ok(Some(text.to_owned()))

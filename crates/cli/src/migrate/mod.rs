@@ -1,6 +1,6 @@
 //! Turns NVSentinel's settings into a Haulout FleetPolicy, and says what it could not carry over.
 //!
-//! [`read`] loads files. [`convert`] is pure: it tells each file's kind from its keys, and hands it to that kind's
+//! `files` loads files. [`convert`] is pure: it tells each file's kind from its keys, and hands it to that kind's
 //! converter in `kinds`.
 
 mod draft;
@@ -14,13 +14,15 @@ use std::path::PathBuf;
 
 use haulout_api::FleetPolicy;
 use haulout_api::fleet_policy::FaultMode;
+use haulout_health::names::is_object_name;
 use haulout_health::text::one_line;
 use serde_json::json;
 
 use self::draft::Draft;
-pub use self::files::{File, read};
+pub use self::files::File;
 use self::kinds::{KINDS, Kind};
 use self::source::{Source, Sources};
+use self::table::Table;
 
 /// A policy, and what its user must know before applying it.
 #[derive(Clone, Debug)]
@@ -41,22 +43,24 @@ impl Migration {
 
 /// Reads and converts files, folders and, for `-`, standard input.
 pub fn nvsentinel(paths: &[PathBuf], name: &str, mode: Option<FaultMode>) -> Result<Migration, String> {
-    convert(&read(paths)?, name, mode)
+    convert(&files::read(paths)?, name, mode)
 }
 
 /// Without a `mode`, it is the last stage for which there are settings.
 pub fn convert(files: &[File], name: &str, mode: Option<FaultMode>) -> Result<Migration, String> {
-    check_name(name)?;
+    if !is_object_name(name) {
+        let remedy = "use lowercase letters and digits, with '-' or '.' between them";
+        return Err(format!("{name:?} cannot name a policy; {remedy}"));
+    }
     let sources = Sources::new(files)?;
     let mut draft = Draft::new(&sources);
     for kind in &KINDS {
         if let Some(source) = only(kind, &sources)? {
             kind.apply(source, &mut draft)?;
-            draft.given.push(kind.name);
         }
     }
-    sources.account_for_the_rest(&mut draft)?;
-    if draft.given.is_empty() {
+    sources.account_for_the_rest(&draft)?;
+    if !KINDS.iter().any(|kind| sources.has(kind.name)) {
         return Err("found no NVSentinel settings; give its TOML files, or its ConfigMaps as YAML or JSON".to_owned());
     }
     let mut notes = choose_mode(&mut draft, mode);
@@ -67,7 +71,7 @@ pub fn convert(files: &[File], name: &str, mode: Option<FaultMode>) -> Result<Mi
         json!(policy.spec.max_unavailable).to_string().trim_matches('"')
     ));
     notes.extend(kinds::monitors::overview(&draft));
-    notes.extend(draft.notes);
+    notes.extend(draft.notes.take());
     // A note quotes keys and names. A line break in one would end the YAML comment, and YAML refuses these three.
     let comment = |note: &String| one_line(&note.replace(['\u{feff}', '\u{fffe}', '\u{ffff}'], " "), usize::MAX);
     Ok(Migration { policy, notes: notes.iter().map(comment).collect() })
@@ -92,7 +96,7 @@ fn only<'a>(kind: &Kind, sources: &'a Sources) -> Result<Option<&'a Source>, Str
 
 /// Gives the notes on the mode, and on the stages that it turns on without any settings.
 fn choose_mode(draft: &mut Draft, chosen: Option<FaultMode>) -> Vec<String> {
-    let has = |kind: &str| draft.given.contains(&kind);
+    let has = |kind| draft.sources.has(kind);
     let (mode, reason) = match chosen {
         Some(mode) => (mode, "--mode says so"),
         None if draft.switches.dry_run => (FaultMode::DryRun, "NVSentinel runs with --dry-run"),
@@ -125,14 +129,4 @@ fn choose_mode(draft: &mut Draft, chosen: Option<FaultMode>) -> Vec<String> {
     draft.faults.mode = mode;
     let gaps = gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
     [format!("mode is {mode:?}, since {reason}")].into_iter().chain(gaps).collect()
-}
-
-fn check_name(name: &str) -> Result<(), String> {
-    let is_end = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label =
-        |part: &str| part.starts_with(is_end) && part.ends_with(is_end) && part.chars().all(|c| is_end(c) || c == '-');
-    if name.len() <= 253 && name.split('.').all(is_label) {
-        return Ok(());
-    }
-    Err(format!("{name:?} cannot name a policy; use lowercase letters and digits, with '-' or '.' between them"))
 }

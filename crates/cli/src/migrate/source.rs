@@ -164,9 +164,7 @@ impl Sources {
             let text = value.as_str().map_or_else(|| value.to_string(), |text| text.replace("\r\n", "\n"));
             self.add(format!("{owner} ({key})"), (owner.clone(), key.clone()), &text, false)?;
         }
-        for container in
-            object.pointer("/spec/template/spec/containers").and_then(Value::as_array).into_iter().flatten()
-        {
+        for container in object["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten() {
             let content = container_settings(container);
             if let kind @ Some(_) = kinds::recognise(&owner, Syntax::Container, &content)? {
                 let (origin, place) = (owner.clone(), Default::default());
@@ -200,22 +198,20 @@ impl Sources {
     }
 
     /// Nothing is passed over in silence.
-    pub fn account_for_the_rest(&self, draft: &mut Draft) -> Result<(), String> {
+    pub fn account_for_the_rest(&self, draft: &Draft) -> Result<(), String> {
         let rest = self.0.iter().filter(|it| it.kind.is_none() && !draft.templates.contains(&it.place.1));
-        let mut unread = Vec::new();
+        let (mut notes, mut unread) = (draft.notes.borrow_mut(), Vec::new());
         for source in rest {
             match &source.complaint {
                 Some(complaint) => return Err(format!("{}: {complaint}", source.origin)),
                 None if source.place.0.ends_with("circuit-breaker") && source.text == "TRIPPED" => {
-                    draft
-                        .notes
-                        .push(format!("{}: the breaker has tripped, and Haulout's starts closed", source.origin));
+                    notes.push(format!("{}: the breaker has tripped, and Haulout's starts closed", source.origin));
                 }
                 None => unread.push(source.origin.as_str()),
             }
         }
         if !unread.is_empty() {
-            draft.notes.push(format!("not recognised, and so not carried over: {}", unread.join(", ")));
+            notes.push(format!("not recognised, and so not carried over: {}", unread.join(", ")));
         }
         Ok(())
     }
@@ -223,6 +219,8 @@ impl Sources {
 
 fn collect_objects(document: &Value, objects: &mut Vec<Value>) {
     let kind = document["kind"].as_str().unwrap_or_default();
+    // Most likely a ConfigMap whose kind is mistyped.
+    let is_mistyped = document["apiVersion"] == "v1" && document["data"].is_object() && kind != "Secret";
     match document.as_array().or(document["items"].as_array()) {
         // The API server leaves the kind out of a typed list's items.
         Some(items) if kind == "ConfigMapList" => {
@@ -230,11 +228,7 @@ fn collect_objects(document: &Value, objects: &mut Vec<Value>) {
             objects.extend(fields.map(|[a, b]| serde_json::json!({"kind": "ConfigMap", "metadata": a, "data": b})));
         }
         Some(items) => items.iter().for_each(|item| collect_objects(item, objects)),
-        None if OBJECTS.contains(&kind) => objects.push(document.clone()),
-        // Most likely a ConfigMap whose kind is mistyped.
-        None if document["apiVersion"] == "v1" && document["data"].is_object() && kind != "Secret" => {
-            objects.push(document.clone());
-        }
+        None if OBJECTS.contains(&kind) || is_mistyped => objects.push(document.clone()),
         None => {}
     }
 }

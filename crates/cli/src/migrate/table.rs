@@ -1,22 +1,38 @@
 //! Reads a table key by key, so that whatever is left over can be reported.
 
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::rc::Rc;
+
 use haulout_api::GoDuration;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+
+/// What the user is told, in order. A draft shares it with all its tables.
+pub type Notes = Rc<RefCell<Vec<String>>>;
 
 pub struct Table {
     /// The source and the path, ready for a key to be added.
     prefix: String,
     rest: Map<String, Value>,
+    notes: Notes,
 }
 
 impl Table {
-    pub fn new(origin: &str, content: Map<String, Value>) -> Self {
-        Self { prefix: format!("{origin}: "), rest: content }
+    pub fn new(origin: &str, content: Map<String, Value>, notes: Notes) -> Self {
+        Self { prefix: format!("{origin}: "), rest: content, notes }
+    }
+
+    fn child(&self, key: &str, rest: Map<String, Value>) -> Self {
+        Self { prefix: format!("{}{key}.", self.prefix), rest, notes: self.notes.clone() }
+    }
+
+    pub fn note(&self, key: &str, text: impl Display) {
+        self.notes.borrow_mut().push(self.about(key, text));
     }
 
     /// A note or an error about a key, or about this table if the key is empty.
-    pub fn about(&self, key: &str, text: impl std::fmt::Display) -> String {
+    pub fn about(&self, key: &str, text: impl Display) -> String {
         format!("{}: {text}", format!("{}{key}", self.prefix).trim_end_matches(['.', ':', ' ']))
     }
 
@@ -61,12 +77,10 @@ impl Table {
     }
 
     fn within<T>(&self, key: &str, list: Vec<T>, limit: usize) -> Result<Vec<T>, String> {
-        match list.len() {
-            count if count > limit => {
-                Err(self.about(key, format!("there are {count}, and a policy holds {limit}; merge some")))
-            }
-            _ => Ok(list),
+        if list.len() > limit {
+            return Err(self.about(key, format!("there are {}, and a policy holds {limit}; merge some", list.len())));
         }
+        Ok(list)
     }
 
     /// The chart quotes some booleans.
@@ -102,22 +116,19 @@ impl Table {
 
     /// An absent table is an empty one.
     pub fn table(&mut self, key: &str) -> Result<Self, String> {
-        Ok(Self { prefix: format!("{}{key}.", self.prefix), rest: self.or_zero(key)? })
+        self.or_zero(key).map(|rest| self.child(key, rest))
     }
 
     pub fn tables(&mut self, key: &str, limit: usize) -> Result<Vec<Self>, String> {
         let tables: Vec<Map<String, Value>> = self.or_zero(key)?;
         let tables = self.within(key, tables, limit)?;
-        let table = |(at, rest)| Self { prefix: format!("{}{key}[{at}].", self.prefix), rest };
-        Ok(tables.into_iter().enumerate().map(table).collect())
+        Ok(tables.into_iter().enumerate().map(|(at, rest)| self.child(&format!("{key}[{at}]"), rest)).collect())
     }
 
     /// A table of tables whose keys are the user's, and so keep their case.
     pub fn entries(self) -> Result<Vec<(String, Self)>, String> {
         let entry = |(key, value): (&String, &Value)| match value {
-            Value::Object(rest) => {
-                Ok((key.clone(), Self { prefix: format!("{}{key}.", self.prefix), rest: rest.clone() }))
-            }
+            Value::Object(rest) => Ok((key.clone(), self.child(key, rest.clone()))),
             _ => Err(self.about(key, "it is not a table; make it one, or move it above the first table")),
         };
         self.rest.iter().map(entry).collect()
@@ -132,18 +143,19 @@ impl Table {
         self.rest.retain(|key, _| !keys.iter().any(|ignored| ignored.eq_ignore_ascii_case(key)));
     }
 
-    /// Notes a key that has no counterpart, and says whether it was set.
-    pub fn drop(&mut self, key: &str, why: &str, notes: &mut Vec<String>) -> Result<bool, String> {
-        let is_set = self.take::<Value>(key)?.is_some();
-        notes.extend(is_set.then(|| self.about(key, format!("not carried over; {why}"))));
-        Ok(is_set)
+    /// Notes a key that has no counterpart, if it is set.
+    pub fn drop(&mut self, key: &str, why: &str) -> Result<(), String> {
+        if self.take::<Value>(key)?.is_some() {
+            self.note(key, format!("not carried over; {why}"));
+        }
+        Ok(())
     }
 
     /// Notes every key that was not taken.
-    pub fn finish(self, notes: &mut Vec<String>) {
+    pub fn finish(self) {
         if !self.rest.is_empty() {
             let keys: Vec<_> = self.rest.keys().map(String::as_str).collect();
-            notes.push(self.about("", format!("unknown or without a counterpart, and left out: {}", keys.join(", "))));
+            self.note("", format!("unknown or without a counterpart, and left out: {}", keys.join(", ")));
         }
     }
 }

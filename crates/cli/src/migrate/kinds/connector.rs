@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::{Dedup, Enrichment, Faults, Override};
 
-use crate::migrate::draft::{Draft, compile};
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::draft::compile;
+use crate::migrate::{Draft, Source, Table};
 
 const ENRICHMENT: &str = "MetadataAugmentor";
 const OVERRIDES: &str = "OverrideTransformer";
@@ -14,7 +13,7 @@ const DEDUP: &str = "Deduplicator";
 
 pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
     if table.switch("enableK8sPlatformConnector")? == Some(false) {
-        draft.notes.push(table.about("enableK8sPlatformConnector", "it is off, but Haulout always sets conditions"));
+        table.note("enableK8sPlatformConnector", "it is off, but Haulout always sets conditions");
     }
     // Charts from before the pipeline have the enrichment here.
     let node_labels = table.or_zero("nodeMetadataAllowedLabels")?;
@@ -27,7 +26,7 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         let kind =
             [(ENRICHMENT, "metadata"), (OVERRIDES, "override"), (DEDUP, "dedup")].into_iter().find(|it| it.0 == name);
         if is_on && kind.is_none_or(|(_, kind)| !draft.sources.has(kind)) {
-            draft.notes.push(stage.about("", format!("{name} is on, but is not carried over without a file for it")));
+            stage.note("", format!("{name} is on, but is not carried over without a file for it"));
         }
         stages.insert(name, is_on);
     }
@@ -35,10 +34,10 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
     Ok(())
 }
 
-fn is_on(stage: &str, table: &Table, draft: &mut Draft) -> bool {
+fn is_on(stage: &str, table: &Table, draft: &Draft) -> bool {
     let is_on = draft.switches.stages.as_ref().is_none_or(|stages| stages.get(stage) == Some(&true));
     if !is_on {
-        draft.notes.push(table.about("", format!("left out, since {stage} is off in the pipeline")));
+        table.note("", format!("left out, since {stage} is off in the pipeline"));
     }
     is_on
 }
@@ -49,9 +48,9 @@ pub fn metadata(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), 
         return Err(table.about("allowedLabels", "a policy holds 64; remove some"));
     }
     for key in ["cacheSize", "cacheTTL"] {
-        table.drop(key, "the operator watches nodes", &mut draft.notes)?;
+        table.drop(key, "the operator watches nodes")?;
     }
-    table.drop("skipNodeLabel", "to spare such nodes, give each rule a node clause", &mut draft.notes)?;
+    table.drop("skipNodeLabel", "to spare such nodes, give each rule a node clause")?;
     if is_on(ENRICHMENT, table, draft) {
         draft.faults.enrichment = Some(Enrichment { node_labels });
     }
@@ -61,7 +60,7 @@ pub fn metadata(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), 
 pub fn overrides(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
     let (is_enabled, rules) = (table.or_zero::<bool>("enabled")?, table.tables("rules", 128)?);
     if !is_enabled && !rules.is_empty() {
-        draft.notes.push(table.about("rules", "left out, since enabled is not true"));
+        table.note("rules", "left out, since enabled is not true");
     }
     if !is_enabled || !is_on(OVERRIDES, table, draft) {
         return Ok(());
@@ -76,15 +75,13 @@ pub fn overrides(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(),
             recommended_action: change.take("recommendedAction")?,
         };
         compile(&rule, &Faults { overrides: vec![converted.clone()], ..Faults::default() })?;
-        draft.notes.extend(converted.is_healthy.map(|is_healthy| {
-            let difference = match is_healthy {
-                true => "true hides the fault, but no longer clears others of its check",
-                false => "false has no effect, since overrides see only unhealthy events",
-            };
-            change.about("isHealthy", difference)
-        }));
-        change.finish(&mut draft.notes);
-        rule.finish(&mut draft.notes);
+        match converted.is_healthy {
+            Some(true) => change.note("isHealthy", "true hides the fault, but no longer clears others of its check"),
+            Some(false) => change.note("isHealthy", "false has no effect, since overrides see only unhealthy events"),
+            None => {}
+        }
+        change.finish();
+        rule.finish();
         draft.faults.overrides.push(converted);
     }
     Ok(())
@@ -97,7 +94,7 @@ pub fn dedup(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
     if checks.len() > 256 {
         return Err(table.about("includeChecks", "a policy holds 256; remove some, or all to mean every check"));
     }
-    table.drop("cleanupInterval", "repeats expire by themselves", &mut draft.notes)?;
+    table.drop("cleanupInterval", "repeats expire by themselves")?;
     if is_on(DEDUP, table, draft) {
         draft.faults.dedup = Some(Dedup { window, checks: Some(checks) });
     }

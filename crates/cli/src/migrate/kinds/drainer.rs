@@ -7,10 +7,8 @@ use haulout_api::fleet_policy::{CustomDrain, Drain, DrainMode, DrainRule};
 use haulout_rules::DrainValues;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::migrate::draft::Draft;
 use crate::migrate::selector;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const KEYS: [&str; 6] = [
     "evictionTimeoutInSeconds",
@@ -23,11 +21,10 @@ pub const KEYS: [&str; 6] = [
 
 pub fn convert(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<(), String> {
     let custom = custom(table.table("customDrain")?, source, draft)?;
-    let notes = &mut draft.notes;
-    let (fallback, mut rules) = namespaces(table, notes)?;
+    let (fallback, mut rules) = namespaces(table)?;
     let by_namespace = fallback.is_some() || !rules.is_empty();
     for policy in table.tables("podDrainPolicies", 128)? {
-        rules.push(pod_policy(policy, notes)?);
+        rules.push(pod_policy(policy)?);
         if by_namespace {
             return Err(table.about("podDrainPolicies", "it excludes userNamespaces; remove one of them"));
         }
@@ -38,17 +35,16 @@ pub fn convert(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<
     // Ignore would leave a custom drain with no pods to hand over.
     let mode = fallback.unwrap_or(if custom.is_some() { DrainMode::AllowCompletion } else { DrainMode::Ignore });
     if mode == DrainMode::Ignore {
-        let note =
-            "with no * in userNamespaces, drain.mode is Ignore: a pod that matches no rule stays through a reboot";
-        notes.push(table.about("", note));
+        table.note(
+            "",
+            "with no * in userNamespaces, drain.mode is Ignore: a pod that matches no rule stays through a reboot",
+        );
     }
     let system_namespaces: Option<String> = table.given("systemNamespaces")?;
     match system_namespaces.as_deref().map(regex::Regex::new) {
         Some(Err(error)) => return Err(table.about("systemNamespaces", format!("{error}; correct the pattern"))),
         Some(Ok(_)) => {}
-        None => {
-            notes.push(table.about("systemNamespaces", "it is not set, so Haulout's default list is never drained"))
-        }
+        None => table.note("systemNamespaces", "it is not set, so Haulout's default list is never drained"),
     }
     draft.faults.drain = Drain {
         mode,
@@ -63,14 +59,13 @@ pub fn convert(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<
     };
     let drain = &draft.faults.drain;
     if drain.rules.iter().map(|rule| rule.mode).chain([mode]).any(|mode| mode == DrainMode::DeleteAfterTimeout) {
-        let note = "it counts from the start of the drain, and no longer from the fault";
-        notes.push(table.about("deleteAfterTimeoutMinutes", note));
+        table.note("deleteAfterTimeoutMinutes", "it counts from the start of the drain, and no longer from the fault");
     }
     Ok(())
 }
 
 /// The mode of `*`, and a rule for each other entry, the most specific first.
-fn namespaces(table: &mut Table, notes: &mut Vec<String>) -> Result<(Option<DrainMode>, Vec<DrainRule>), String> {
+fn namespaces(table: &mut Table) -> Result<(Option<DrainMode>, Vec<DrainRule>), String> {
     let mut entries: Vec<(String, DrainMode)> = Vec::new();
     for mut entry in table.tables("userNamespaces", 128)? {
         let (name, mode) = (entry.text("name")?, entry.required("mode")?);
@@ -79,11 +74,11 @@ fn namespaces(table: &mut Table, notes: &mut Vec<String>) -> Result<(Option<Drai
             return Err(entry.about("name", format!("{name:?} is listed with two modes; keep one")));
         }
         entries.push((name, mode));
-        entry.finish(notes);
+        entry.finish();
     }
     if entries.iter().any(|(name, mode)| name.contains(['*', '?']) && entries.iter().any(|other| other.1 != *mode)) {
         let note = "a namespace that matches several entries gets the most specific one's mode, not the harshest";
-        notes.push(table.about("userNamespaces", note));
+        table.note("userNamespaces", note);
     }
     let fallback = entries.iter().find(|(name, _)| name == "*").map(|(_, mode)| *mode);
     entries.retain(|(name, _)| name != "*");
@@ -95,7 +90,7 @@ fn namespaces(table: &mut Table, notes: &mut Vec<String>) -> Result<(Option<Drai
     Ok((fallback, entries.into_iter().map(rule).collect()))
 }
 
-fn pod_policy(mut policy: Table, notes: &mut Vec<String>) -> Result<DrainRule, String> {
+fn pod_policy(mut policy: Table) -> Result<DrainRule, String> {
     // Rules have no names.
     policy.take::<String>("name")?;
     let namespace = policy.given::<String>("namespace")?.filter(|pattern| pattern != "*");
@@ -105,9 +100,9 @@ fn pod_policy(mut policy: Table, notes: &mut Vec<String>) -> Result<DrainRule, S
     // A key such as ownerKinds narrows the policy. Without it the rule takes in more pods, which it must not evict.
     if !policy.is_empty() && rule.mode != DrainMode::AllowCompletion {
         rule.mode = DrainMode::AllowCompletion;
-        notes.push(policy.about("mode", "changed to AllowCompletion, since the rule may now match more pods"));
+        policy.note("mode", "changed to AllowCompletion, since the rule may now match more pods");
     }
-    policy.finish(notes);
+    policy.finish();
     Ok(rule)
 }
 
@@ -125,7 +120,9 @@ fn labels(table: &mut Table, key: &str) -> Result<Option<LabelSelector>, String>
 
 fn custom(mut table: Table, source: &Source, draft: &mut Draft) -> Result<Option<CustomDrain>, String> {
     if !table.or_zero::<bool>("enabled")? {
-        draft.notes.extend((!table.is_empty()).then(|| table.about("", "left out, since enabled is not true")));
+        if !table.is_empty() {
+            table.note("", "left out, since enabled is not true");
+        }
         return Ok(None);
     }
     // The policy holds the template itself.
@@ -146,8 +143,8 @@ fn custom(mut table: Table, source: &Source, draft: &mut Draft) -> Result<Option
         status: table.given("statusConditionStatus")?,
         timeout: table.duration("timeout", Some("s"))?,
     };
-    draft.notes.push(table.about("timeout", "NVSentinel never enforced it; Haulout asks for a person when it passes"));
-    draft.notes.push(table.about("kind", format!("the operator needs RBAC rules for {}", custom.kind)));
-    table.finish(&mut draft.notes);
+    table.note("timeout", "NVSentinel never enforced it; Haulout asks for a person when it passes");
+    table.note("kind", format!("the operator needs RBAC rules for {}", custom.kind));
+    table.finish();
     Ok(Some(custom))
 }

@@ -5,20 +5,18 @@ use haulout_api::fleet_policy::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const CONTROLLERS: [&str; 3] = ["rebootNodeController", "terminateNodeController", "gpuResetController"];
 const REQUESTS: [RequestKind; 3] = [RequestKind::RebootNode, RequestKind::TerminateNode, RequestKind::GPUReset];
 const MAX_EXCLUSIONS: usize = 16;
 
 pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (repair, notes) = (&mut draft.faults.repair, &mut draft.notes);
+    let repair = &mut draft.faults.repair;
     let mut global = table.table("global")?;
     let mut nodes = global.table("nodes")?;
     let mut exclusions = nodes.tables("exclusions", MAX_EXCLUSIONS)?;
-    nodes.finish(notes);
+    nodes.finish();
 
     let is_manual = global.switch("manualMode")? == Some(true);
     let mut manual = Vec::new();
@@ -29,15 +27,15 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         }
         manual.push(controller.switch("manualMode")?.unwrap_or(is_manual));
         let own = controller.tables("exclusions", MAX_EXCLUSIONS - exclusions.len())?;
-        notes.extend((!own.is_empty()).then(|| controller.about("exclusions", "they now apply to every repair")));
+        if !own.is_empty() {
+            controller.note("exclusions", "they now apply to every repair");
+        }
         exclusions.extend(own);
-        controller.finish(notes);
+        controller.finish();
     }
     repair.exclude = exclusions.into_iter().map(exclusion).collect::<Result<_, _>>()?;
     if manual.contains(&true) && manual.contains(&false) {
-        notes.push(
-            table.about("", "manualMode is on for some controllers; a policy has it for all or none, so it is on"),
-        );
+        table.note("", "manualMode is on for some controllers; a policy has it for all or none, so it is on");
     }
 
     let scheme = if global.switch("cspProviderInsecure")? == Some(true) { "http" } else { "https" };
@@ -49,10 +47,10 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
     };
     provider.validate().map_err(|error| global.about("cspProviderHost", error))?;
     if provider.plugin.is_some() && !draft.sources.has(super::PROVIDER) {
-        notes.push(global.about("cspProviderHost", KEEP_PLUGIN));
+        global.note("cspProviderHost", KEEP_PLUGIN);
     }
     repair.provider = Some(provider);
-    global.finish(notes);
+    global.finish();
     Ok(())
 }
 
@@ -63,11 +61,8 @@ const KEEP_PLUGIN: &str = "Haulout calls janitor-provider as a plug-in, so keep 
 fn exclusion(mut table: Table) -> Result<LabelSelector, String> {
     let selector =
         LabelSelector { match_labels: table.take("matchLabels")?, match_expressions: table.take("matchExpressions")? };
-    if table.is_empty() {
-        Ok(selector)
-    } else {
-        Err(table.about("", "it has other keys; use matchLabels or matchExpressions"))
-    }
+    let has_others = || table.about("", "it has other keys; use matchLabels or matchExpressions");
+    table.is_empty().then_some(selector).ok_or_else(has_others)
 }
 
 pub fn provider(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
@@ -90,7 +85,7 @@ pub fn provider(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), 
         _ => (provider.plugin, note) = (Some(earlier.and_then(|it| it.plugin).unwrap_or_default()), KEEP_PLUGIN),
     }
     provider.validate().map_err(|error| table.about("", error))?;
-    draft.notes.push(table.about(&format!("CSP={cloud}"), note));
+    table.note(&format!("CSP={cloud}"), note);
     draft.faults.repair.provider = (provider != Provider::default()).then_some(provider);
     draft.switches.cloud = Some(cloud);
     Ok(())

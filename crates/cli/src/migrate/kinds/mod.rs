@@ -71,7 +71,7 @@ pub const KINDS: [Kind; 27] = [
 
 impl Kind {
     pub fn apply(&self, source: &Source, draft: &mut Draft) -> Result<(), String> {
-        let mut table = Table::new(&source.origin, source.content.clone());
+        let mut table = Table::new(&source.origin, source.content.clone(), draft.notes.clone());
         let before = draft.monitors.clone();
         (self.converter)(&mut table, source, draft)?;
         if draft.monitors != before {
@@ -79,7 +79,7 @@ impl Kind {
         }
         // The rest of a container's flags and environment concern only that program.
         if self.syntax != Container {
-            table.finish(&mut draft.notes);
+            table.finish();
         }
         Ok(())
     }

@@ -2,9 +2,8 @@
 
 use haulout_api::fleet_policy::{Clause, Faults, Rule, RuleLabel, RuleTaint};
 
-use crate::migrate::draft::{Draft, compile};
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::draft::compile;
+use crate::migrate::{Draft, Source, Table};
 
 pub fn rules(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
     draft.faults.label_prefix = table.given("label-prefix")?;
@@ -18,24 +17,24 @@ pub fn rules(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
     ours.window = breaker.duration("duration", None)?;
     // NVSentinel's trips however small the fleet is.
     ours.min_nodes = 1;
-    breaker.finish(&mut draft.notes);
+    breaker.finish();
 
     let mut rules = Vec::new();
     for set in table.tables("rule-sets", 128)? {
-        rules.extend(rule(set, &mut draft.notes)?);
+        rules.extend(rule(set)?);
     }
     if rules.is_empty() {
-        draft.notes.push(table.about("rule-sets", "none is enabled, so only a forced event quarantines a node"));
+        table.note("rule-sets", "none is enabled, so only a forced event quarantines a node");
     }
-    table.drop("skip-node-labels", "to spare such nodes, give each rule a node clause", &mut draft.notes)?;
+    table.drop("skip-node-labels", "to spare such nodes, give each rule a node clause")?;
     draft.faults.rules = Some(rules);
     Ok(())
 }
 
-fn rule(mut set: Table, notes: &mut Vec<String>) -> Result<Option<Rule>, String> {
+fn rule(mut set: Table) -> Result<Option<Rule>, String> {
     let name: String = set.or_zero("name")?;
     if !set.or_zero::<bool>("enabled")? {
-        notes.push(set.about("", format!("{name:?} is left out, since enabled is not true")));
+        set.note("", format!("{name:?} is left out, since enabled is not true"));
         return Ok(None);
     }
     // It has no effect in NVSentinel either.
@@ -48,8 +47,8 @@ fn rule(mut set: Table, notes: &mut Vec<String>) -> Result<Option<Rule>, String>
     let rule = Rule {
         name,
         priority: set.or_zero("priority")?,
-        all: clauses(&mut tests, "all", notes)?,
-        any: clauses(&mut tests, "any", notes)?,
+        all: clauses(&mut tests, "all")?,
+        any: clauses(&mut tests, "any")?,
         cordon: cordon.or_zero("shouldCordon")?,
         taint: match taint.given("key")? {
             Some(key) => Some(RuleTaint { key, value: taint.or_zero("value")?, effect: taint.required("effect")? }),
@@ -68,13 +67,14 @@ fn rule(mut set: Table, notes: &mut Vec<String>) -> Result<Option<Rule>, String>
         (rule.all.is_empty() && rule.any.is_empty(), "has no expression, and so never matches"),
         (!rule.cordon, "does not cordon, but Haulout does before it removes a pod or starts a repair"),
     ];
-    let remark = remarks.into_iter().find_map(|(applies, remark)| applies.then_some(remark));
-    notes.extend(remark.map(|remark| set.about("", format!("{:?} {remark}", rule.name))));
-    [set, tests, cordon, taint, label].into_iter().for_each(|table| table.finish(notes));
+    if let Some((_, remark)) = remarks.into_iter().find(|(applies, _)| *applies) {
+        set.note("", format!("{:?} {remark}", rule.name));
+    }
+    [set, tests, cordon, taint, label].into_iter().for_each(Table::finish);
     Ok((!is_idle).then_some(rule))
 }
 
-fn clauses(tests: &mut Table, list: &str, notes: &mut Vec<String>) -> Result<Vec<Clause>, String> {
+fn clauses(tests: &mut Table, list: &str) -> Result<Vec<Clause>, String> {
     let clause = |mut test: Table| {
         let expression = Some(test.text("expression")?);
         let clause = match test.text("kind")?.as_str() {
@@ -82,7 +82,7 @@ fn clauses(tests: &mut Table, list: &str, notes: &mut Vec<String>) -> Result<Vec
             "Node" => Clause { event: None, node: expression },
             other => return Err(test.about("kind", format!("{other:?} is unknown; write HealthEvent or Node"))),
         };
-        test.finish(notes);
+        test.finish();
         Ok(clause)
     };
     tests.tables(list, 32)?.into_iter().map(clause).collect()

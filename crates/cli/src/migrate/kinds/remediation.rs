@@ -6,9 +6,7 @@ use haulout_api::fleet_policy::RepairAction;
 use haulout_health::{Action, HealthEvent};
 use haulout_rules::RepairValues;
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 const LOG_COLLECTOR: &str = "log-collector-job.yaml";
 
@@ -35,20 +33,19 @@ pub fn convert(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<
     let mut template = table.table("template")?;
     // The policy holds the templates themselves.
     template.take::<String>("mountPath")?;
-    template.finish(&mut draft.notes);
-    table.drop("updateRetry", "the operator retries its writes until they succeed", &mut draft.notes)?;
+    template.finish();
+    table.drop("updateRetry", "the operator retries its writes until they succeed")?;
     let attempts = attempts.map_or("twice".to_owned(), |attempts| format!("{attempts} times"));
-    draft.notes.push(table.about(
+    table.note(
         "remediationActions",
         format!(
             "a repair is tried at most {attempts} on a machine in 24h, also after a failure, and then a person is asked. \
              As in NVSentinel nothing escalates; for that, fill faults.repair.ladder"
         ),
-    ));
+    );
     if draft.sources.has_beside(source, LOG_COLLECTOR) {
         draft.templates.insert(LOG_COLLECTOR.to_owned());
-        let note = format!("{LOG_COLLECTOR} is not carried over; to collect logs, set faults.repair.collectLogs");
-        draft.notes.push(table.about("", note));
+        table.note("", format!("{LOG_COLLECTOR} is not carried over; to collect logs, set faults.repair.collectLogs"));
     }
     draft.faults.repair.actions = Some(actions);
     draft.faults.repair.ladder = Some(Vec::new());
@@ -69,7 +66,7 @@ fn action(name: &str, mut table: Table, source: &Source, draft: &mut Draft) -> R
     };
     let standard = |name: &str| serde_json::from_value::<Action>(name.into()).ok();
     if let (None, Some(meant)) = (standard(name), standard(&name.trim().to_ascii_uppercase())) {
-        draft.notes.push(table.about("", format!("this is a custom action, and does not handle {meant}")));
+        table.note("", format!("this is a custom action, and does not handle {meant}"));
     }
     let file = table.text("templateFileName")?;
     let template = draft.template(source, &table, (&file, &kind), |template, event| {
@@ -95,7 +92,7 @@ fn action(name: &str, mut table: Table, source: &Source, draft: &mut Draft) -> R
         return Err(table.about("templateFileName", format!("{file} was not given; put it beside this file")));
     }
     if !is_ours {
-        draft.notes.push(table.about("kind", format!("the operator needs RBAC rules for {kind}")));
+        table.note("kind", format!("the operator needs RBAC rules for {kind}"));
     }
     let action = RepairAction {
         api_version: Some(format!("{group}/{version}")),
@@ -109,6 +106,6 @@ fn action(name: &str, mut table: Table, source: &Source, draft: &mut Draft) -> R
         per_gpu: Some(per_gpu),
         ..RepairAction::default()
     };
-    table.finish(&mut draft.notes);
+    table.finish();
     Ok(action)
 }

@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::migrate::{assert_notes, faults, try_convert};
-
-pub fn config_map(name: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "ns"}, "data": data})
-}
+use crate::migrate::{assert_notes, config_map, faults, try_convert};
 
 fn deployment(name: &str, container: Value) -> Value {
     json!({"kind": "Deployment", "metadata": {"name": name}, "spec": {"template": {"spec": {"containers": [container]}}}})

@@ -9,7 +9,11 @@ mod settings;
 use haulout_api::FleetPolicy;
 use haulout_cli::migrate::{File, Migration};
 use haulout_k8s::fleet_policy::FleetPolicyExt;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "ns"}, "data": data})
+}
 
 fn try_convert(files: &[(&str, &str)]) -> Result<Migration, String> {
     let file = |(path, text): &(&str, &str)| File { path: path.into(), text: (*text).into(), is_named: true };

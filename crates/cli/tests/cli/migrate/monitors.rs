@@ -5,8 +5,7 @@ use haulout_cli::migrate::Migration;
 use haulout_health::Monitor;
 use serde_json::{Value, json};
 
-use crate::migrate::cluster_dump::config_map;
-use crate::migrate::{assert_notes, convert, faults, monitors, try_convert};
+use crate::migrate::{assert_notes, config_map, convert, faults, monitors, try_convert};
 
 const STORE_ONLY: &str = "--processing-strategy=STORE_ONLY";
 

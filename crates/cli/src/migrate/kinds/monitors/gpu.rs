@@ -3,9 +3,7 @@
 use haulout_api::GoDuration;
 use haulout_api::fleet_policy::{GpuCheck, GpuCheckMode, MonitorMode};
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const PROGRAM: &str = "gpu-health-monitor";
 pub const FILE: &str = "GPU monitor";
@@ -18,7 +16,7 @@ pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
 }
 
 pub fn config(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (ours, notes) = (&mut draft.monitors.gpu, &mut draft.notes);
+    let ours = &mut draft.monitors.gpu;
     table.ignore(&["logging", "cli", "eventprocessors.kubernetes", "eventprocessors.platformconnector"]);
 
     let mut dcgm = table.table("dcgm")?;
@@ -35,24 +33,22 @@ pub fn config(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<(
         _ => None,
     };
     ours.checks.extend(on_hang.map(|mode| GpuCheckMode { name: GpuCheck::Hang, mode }));
-    dcgm.finish(notes);
+    dcgm.finish();
 
     let mut health = table.table("dcgmhealthcheck")?;
     let codes = health.words("SuppressedErrorCodes", 256)?.unwrap_or_default();
     // DCGM 4 renamed these, and the built-in monitor has the new names.
     ours.suppressed_codes = codes.iter().map(|code| code.replace("_CLOCK_THROTTLE_", "_CLOCKS_EVENT_")).collect();
-    health.drop("ConnectivityFailureEscalationThreshold", "a monitor that cannot see raises no fault", notes)?;
-    health.finish(notes);
+    health.drop("ConnectivityFailureEscalationThreshold", "a monitor that cannot see raises no fault")?;
+    health.finish();
 
-    table.drop("dcgmfieldsmonitoring", "the thermal margin is not watched, but a hardware slowdown is", notes)?;
-    notes.push(
-        table.about("", "Haulout reads NVML, and misses error rates, NVSwitches and the InfoROM, which DCGM sees"),
-    );
+    table.drop("dcgmfieldsmonitoring", "the thermal margin is not watched, but a hardware slowdown is")?;
+    table.note("", "Haulout reads NVML, and misses error rates, NVSwitches and the InfoROM, which DCGM sees");
     if draft.sources.has_beside(source, ACTIONS) {
         draft.templates.insert(ACTIONS.to_owned());
-        notes.push(format!(
-            "{ACTIONS} is not carried over; if you changed an action in it, write a faults.overrides entry"
-        ));
+        let note =
+            format!("{ACTIONS} is not carried over; if you changed an action in it, write a faults.overrides entry");
+        draft.notes.borrow_mut().push(note);
     }
     Ok(())
 }

@@ -2,9 +2,8 @@
 
 use haulout_api::fleet_policy::{DeviceCount, ExpectedCount, Monitors, NODE_LABEL_PREFIX, NodeLabels};
 
-use crate::migrate::draft::{Draft, cause, check};
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::draft::{cause, check};
+use crate::migrate::{Draft, Source, Table};
 
 pub const PROGRAM: &str = "labeler";
 pub const FILE: &str = "device count";
@@ -21,7 +20,7 @@ pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
     const COUNTS: &str = "--expected-device-counts-config-file";
     let is_counting = table.given::<String>(COUNTS)?.is_some();
     if is_counting && !draft.sources.has(FILE) {
-        draft.notes.push(table.about(COUNTS, "that file was not given, so the default counts apply"));
+        table.note(COUNTS, "that file was not given, so the default counts apply");
     }
     draft.monitors.labels = Some(NodeLabels {
         assume_driver_installed: table.switch("--assume-driver-installed")? == Some(true),
@@ -30,12 +29,12 @@ pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
     });
     for (flag, known) in PODS {
         if table.words(flag, 64)?.unwrap_or_default().iter().any(|app| !known.contains(&app.as_str())) {
-            draft.notes.push(table.about(flag, KEEP));
+            table.note(flag, KEEP);
         }
     }
     for (flag, ours) in [("--assume-dcgm-available", false), ("--require-dcgm-ready-for-bootstrap", true)] {
         if table.switch(flag)? == Some(!ours) {
-            draft.notes.push(table.about(flag, KEEP));
+            table.note(flag, KEEP);
         }
     }
     Ok(())
@@ -43,23 +42,21 @@ pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
 
 pub fn counts(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
     if !draft.sources.has(PROGRAM) {
-        draft.notes.push(
-            table.about("", "assumeDriverInstalled and kataLabel are in the labeler's Deployment, which was not given"),
-        );
+        table.note("", "assumeDriverInstalled and kataLabel are in the labeler's Deployment, which was not given");
     }
     let (is_enabled, mut counts) = (table.or_zero::<bool>("enabled")?, Vec::new());
     for mut class in table.tables("classes", 8)? {
         let name: String = class.or_zero("name")?;
         let count = match is_enabled && class.or_zero::<bool>("enabled")? {
-            true => count(&mut class, &mut draft.notes)?,
+            true => count(&mut class)?,
             false => Err("enabled is not true".to_owned()),
         };
         match count {
             Ok(count) => {
                 counts.push(count);
-                class.finish(&mut draft.notes);
+                class.finish();
             }
-            Err(reason) => draft.notes.push(class.about("", format!("{name:?} is left out: {reason}"))),
+            Err(reason) => class.note("", format!("{name:?} is left out: {reason}")),
         }
     }
     draft.monitors.labels.get_or_insert_default().counts = Some(counts);
@@ -67,7 +64,7 @@ pub fn counts(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
 }
 
 /// The inner error is why a sound class cannot be carried over.
-fn count(class: &mut Table, notes: &mut Vec<String>) -> Result<Result<DeviceCount, String>, String> {
+fn count(class: &mut Table) -> Result<Result<DeviceCount, String>, String> {
     if !class.tables("sources", 64)?.is_empty() {
         return Ok(Err("it has sources, and a count has one expression over the node".to_owned()));
     }
@@ -75,11 +72,11 @@ fn count(class: &mut Table, notes: &mut Vec<String>) -> Result<Result<DeviceCoun
     for mut entry in class.tables("expectedCountOverrides", 64)? {
         let count = entry.or_zero::<u16>("count")?.into();
         expected.push(ExpectedCount { match_labels: entry.or_zero("matchLabels")?, count });
-        entry.finish(notes);
+        entry.finish();
     }
     let mut labels = class.table("labels")?;
     let keys = [labels.text("current")?, labels.text("expected")?];
-    labels.finish(notes);
+    labels.finish();
     let count = DeviceCount {
         name: keys[0].trim_start_matches(NODE_LABEL_PREFIX).trim_end_matches(".count.current").to_owned(),
         current: class.text("currentExpression")?.trim().to_owned(),

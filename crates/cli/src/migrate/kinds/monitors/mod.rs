@@ -12,8 +12,7 @@ pub mod syslog;
 use haulout_api::fleet_policy::{FaultMode, MonitorMode};
 use haulout_health::{Action, Monitor, Strategy};
 
-use crate::migrate::draft::Draft;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Table};
 
 /// A built-in monitor, the program that it replaces, and the kinds of that program's files.
 const REPLACED: [(Monitor, &str, &[&str]); 7] = [
@@ -73,18 +72,18 @@ fn mode(flags: &mut Table) -> Result<MonitorMode, String> {
 }
 
 /// NVSentinel takes a name that it does not know for CONTACT_SUPPORT, which is the default here too.
-fn action(table: &mut Table, key: &str, notes: &mut Vec<String>) -> Result<Option<Action>, String> {
+fn action(table: &mut Table, key: &str) -> Result<Option<Action>, String> {
     let Some(name) = table.given::<String>(key)? else { return Ok(None) };
     Ok(Some(serde_json::from_value(name.as_str().into()).unwrap_or_else(|_| {
-        notes.push(table.about(key, format!("{name:?} is no action, and becomes CONTACT_SUPPORT")));
+        table.note(key, format!("{name:?} is no action, and becomes CONTACT_SUPPORT"));
         Action::ContactSupport
     })))
 }
 
 /// Which of `known` are missing from `--checks`. Without that flag, it cannot be told.
-fn unlisted<'a>(flags: &mut Table, known: &[&'a str], notes: &mut Vec<String>) -> Result<Option<Vec<&'a str>>, String> {
+fn unlisted<'a>(flags: &mut Table, known: &[&'a str]) -> Result<Option<Vec<&'a str>>, String> {
     let Some(listed) = flags.words("--checks", 64)? else { return Ok(None) };
     let foreign = listed.iter().filter(|check| !known.contains(&check.as_str()));
-    notes.extend(foreign.map(|check| flags.about("--checks", format!("{check} has no counterpart, and is left out"))));
+    foreign.for_each(|check| flags.note("--checks", format!("{check} has no counterpart, and is left out")));
     Ok(Some(known.iter().copied().filter(|check| listed.iter().all(|it| it != check)).collect()))
 }

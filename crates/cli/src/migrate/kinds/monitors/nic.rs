@@ -2,9 +2,7 @@
 
 use haulout_api::fleet_policy::{CounterPeriod, NicCheck, NicCounter, NicMonitor};
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const PROGRAM: &str = "nic-health-monitor";
 pub const FILE: &str = "NIC monitor";
@@ -18,49 +16,46 @@ const CHECKS: [&str; 5] = [
 ];
 
 pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (ours, notes) = (&mut draft.monitors.nic, &mut draft.notes);
+    let ours = &mut draft.monitors.nic;
     ours.mode = Some(super::mode(table)?);
-    let off = super::unlisted(table, &CHECKS, notes)?.unwrap_or_default();
+    let off = super::unlisted(table, &CHECKS)?.unwrap_or_default();
     ours.disabled_checks = serde_json::from_value(off.into()).map_err(|error| table.about("--checks", error))?;
     ours.interval = table.duration("--state-polling-interval", None)?.filter(|interval| interval.0 != "1s");
     if ours.interval.is_some() {
-        notes.push(table.about("--state-polling-interval", "counters are now polled at this interval too"));
+        table.note("--state-polling-interval", "counters are now polled at this interval too");
     }
     Ok(())
 }
 
 pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (ours, notes) = (&mut draft.monitors.nic, &mut draft.notes);
+    let ours = &mut draft.monitors.nic;
     table.ignore(&["sysClassNetPath", "sysClassInfinibandPath"]);
     ours.exclude = table.words("nicExclusionRegex", 64)?.unwrap_or_default();
     ours.include = table.words("nicInclusionRegexOverride", 64)?.unwrap_or_default();
 
     let mut detection = table.table("counterDetection")?;
     if detection.or_zero("enabled")? {
-        ours.counters = counters(&mut detection, notes)?;
-        detection.finish(notes);
+        ours.counters = counters(&mut detection)?;
+        detection.finish();
     } else {
         ours.disabled_checks.extend([NicCheck::InfiniBandDegradationCheck, NicCheck::EthernetDegradationCheck]);
-        notes.push(detection.about("", "no counter is watched, since enabled is not true"));
+        detection.note("", "no counter is watched, since enabled is not true");
     }
 
     // Some platforms make no issm device for some ports.
     let mut devices = table.table("charDeviceCheck")?;
     if devices.take::<String>("issm")?.is_some_and(|expected| expected != "always") {
         ours.disabled_checks.push(NicCheck::InfiniBandCharDeviceCheck);
-        notes.push(
-            devices
-                .about("issm", "InfiniBandCharDeviceCheck is off, since Haulout's expects an issm if any port has one"),
-        );
+        devices.note("issm", "InfiniBandCharDeviceCheck is off, since Haulout's expects an issm if any port has one");
     }
-    devices.finish(notes);
+    devices.finish();
     ours.disabled_checks.sort();
     ours.disabled_checks.dedup();
     Ok(())
 }
 
 /// Only what departs from the defaults. NVSentinel watches no counter that its file leaves out.
-fn counters(detection: &mut Table, notes: &mut Vec<String>) -> Result<Vec<NicCounter>, String> {
+fn counters(detection: &mut Table) -> Result<Vec<NicCounter>, String> {
     let stock = NicMonitor::default().settings()?.counters;
     let (mut watched, mut changes) = (Vec::new(), Vec::new());
     for mut counter in detection.tables("counters", 256)? {
@@ -69,7 +64,7 @@ fn counters(detection: &mut Table, notes: &mut Vec<String>) -> Result<Vec<NicCou
             continue;
         }
         if NicMonitor::counter_names().all(|known| known != name) {
-            notes.push(counter.about("", format!("{name:?} has no counterpart, and is left out")));
+            counter.note("", format!("{name:?} has no counterpart, and is left out"));
             continue;
         }
         if watched.contains(&name) {
@@ -84,7 +79,7 @@ fn counters(detection: &mut Table, notes: &mut Vec<String>) -> Result<Vec<NicCou
             changes.push(NicCounter { name: name.clone(), threshold, per, ..NicCounter::default() });
         }
         watched.push(name);
-        counter.finish(notes);
+        counter.finish();
     }
     let off = stock.iter().map(|it| it.name.to_owned()).filter(|name| !watched.contains(name));
     changes.extend(off.map(|name| NicCounter { name, enabled: Some(false), ..NicCounter::default() }));

@@ -2,9 +2,7 @@
 
 use haulout_api::fleet_policy::{SlurmMonitor, SlurmPattern};
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const PROGRAM: &str = "slurm-drain-monitor";
 pub const FILE: &str = "Slurm monitor";
@@ -22,9 +20,9 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
         patterns.push(SlurmPattern {
             regex: pattern.text("regex")?,
             check_name: pattern.text("checkName")?,
-            event: super::objects::event(&mut pattern, &mut draft.notes)?,
+            event: super::objects::event(&mut pattern)?,
         });
-        pattern.finish(&mut draft.notes);
+        pattern.finish();
     }
     if patterns.is_empty() {
         return Err(table.about("patterns", "it is missing or empty; add one"));
@@ -38,7 +36,7 @@ pub fn config(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), St
     };
     match converted.namespace {
         Some(_) => draft.monitors.slurm = converted,
-        None => draft.notes.push(table.about("namespace", "the monitor is left out without it; name the slurmd pods'")),
+        None => table.note("namespace", "the monitor is left out without it; name the slurmd pods'"),
     }
     Ok(())
 }

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use haulout_api::fleet_policy::MonitorMode::{Act, Off, Report};
 use haulout_api::fleet_policy::{Cancellation, KernelLogMonitor};
 
-use crate::migrate::draft::Draft;
-use crate::migrate::source::Source;
-use crate::migrate::table::Table;
+use crate::migrate::{Draft, Source, Table};
 
 pub const PROGRAM: &str = "syslog-health-monitor";
 pub const NIC_PATTERNS: &str = "NIC driver pattern";
@@ -18,32 +16,32 @@ const NIC_CHECK: &str = KernelLogMonitor::NIC_CHECK;
 const SHARED_PATTERNS: usize = 11;
 
 pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (ours, notes) = (&mut draft.monitors.kernel_log, &mut draft.notes);
+    let ours = &mut draft.monitors.kernel_log;
     ours.mode = Some(super::mode(table)?);
-    let off = super::unlisted(table, &KernelLogMonitor::CHECKS, notes)?.unwrap_or(vec![NIC_CHECK]);
+    let off = super::unlisted(table, &KernelLogMonitor::CHECKS)?.unwrap_or(vec![NIC_CHECK]);
     if !off.contains(&NIC_CHECK) && !draft.sources.has(NIC_PATTERNS) {
-        notes.push(table.about("--checks", format!("without nic-driver.toml, {NIC_CHECK} only reports")));
+        table.note("--checks", format!("without nic-driver.toml, {NIC_CHECK} only reports"));
     }
     ours.checks = off.into_iter().map(|check| (check.to_owned(), Off)).collect();
-    table.drop("--xid-analyser-endpoint", "to change an Xid's action, set monitors.kernelLog.xidActions", notes)?;
+    table.drop("--xid-analyser-endpoint", "to change an Xid's action, set monitors.kernelLog.xidActions")?;
     if draft.sources.of_kind(PROGRAM).any(|it| it.content.get("--kata-enabled").is_some_and(|on| on == "true")) {
-        notes.push(format!("{PROGRAM} reads the guests' logs on Kata nodes, and Haulout does not"));
+        draft.notes.borrow_mut().push(format!("{PROGRAM} reads the guests' logs on Kata nodes, and Haulout does not"));
     }
     Ok(())
 }
 
 pub fn nic_patterns(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
-    let (ours, notes) = (&mut draft.monitors.kernel_log, &mut draft.notes);
+    let ours = &mut draft.monitors.kernel_log;
     let mut detection = table.table("nicDriverDetection")?;
     let patterns = detection.tables("patterns", 256)?;
     // A pattern's mode would outrank the check's.
     if ours.checks.get(NIC_CHECK) == Some(&Off) {
-        notes.push(detection.about("", format!("left out, since {NIC_CHECK} is not in --checks")));
+        detection.note("", format!("left out, since {NIC_CHECK} is not in --checks"));
         return Ok(());
     }
     let is_known_to_run = draft.sources.has(PROGRAM);
     if !is_known_to_run {
-        notes.push(detection.about("", format!("these only report, since nothing says that {NIC_CHECK} is on")));
+        detection.note("", format!("these only report, since nothing says that {NIC_CHECK} is on"));
     }
     let shared = &KernelLogMonitor::NIC_PATTERNS[..SHARED_PATTERNS];
     let mut modes: BTreeMap<_, _> = shared.iter().map(|&name| (name.to_owned(), Off)).collect();
@@ -55,9 +53,9 @@ pub fn nic_patterns(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<
         let wanted = super::strategy(&mut pattern, "processingStrategy")?.or(ours.mode).unwrap_or(Act);
         match modes.get_mut(&name) {
             Some(mode) => *mode = if is_known_to_run { wanted } else { Report },
-            None => notes.push(pattern.about("", format!("{name:?} has no counterpart, and is left out"))),
+            None => pattern.note("", format!("{name:?} has no counterpart, and is left out")),
         }
-        pattern.finish(notes);
+        pattern.finish();
     }
     // Nothing acts under a monitor that only reports, so that mode moves down to the checks.
     if ours.mode == Some(Report) && modes.values().any(|mode| *mode == Act) {
@@ -67,7 +65,7 @@ pub fn nic_patterns(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<
         }
     }
     ours.nic_patterns = modes;
-    detection.finish(notes);
+    detection.finish();
     Ok(())
 }
 
@@ -80,7 +78,7 @@ pub fn cancellations(table: &mut Table, _: &Source, draft: &mut Draft) -> Result
             true => (name != "SysLogsXIDError").then_some("only Xids can cancel each other"),
         };
         if let Some(reason) = why_not {
-            draft.notes.push(check.about("", format!("{name:?} is left out, since {reason}")));
+            check.note("", format!("{name:?} is left out, since {reason}"));
             continue;
         }
         for mut rule in check.tables("cancellations", 64 - rules.len())? {
@@ -89,9 +87,9 @@ pub fn cancellations(table: &mut Table, _: &Source, draft: &mut Draft) -> Result
                 return Err(rule.about("cancelErrorCodes", "it is missing or empty; set it"));
             }
             rules.push(Cancellation { on_error_code, cancel_error_codes });
-            rule.finish(&mut draft.notes);
+            rule.finish();
         }
-        check.finish(&mut draft.notes);
+        check.finish();
     }
     draft.monitors.kernel_log.cancellations = Some(rules);
     Ok(())
