@@ -1,4 +1,4 @@
-//! The commands that change something. Each turns what it sees into [`Step`](step::Step)s, which one routine checks,
+//! The commands that change something. Each turns what it sees into [`Step`]s, which one routine checks,
 //! shows and carries out.
 
 mod breaker;
@@ -19,16 +19,20 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use self::scene::{Nodes, Scene, Subject};
+use self::step::{ActionOptions, Step};
+use self::write::{Target, Write};
 use crate::connection::Connection;
+use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Keep nodes out of service, and pause rollouts and repairs on them.
     Hold(hold::Options),
     /// End the holds on nodes.
-    Release(release::Options),
+    Release(OnNodes),
     /// Return nodes to service now, and cancel every claim on them.
-    Cancel(cancel::Options),
+    Cancel(OnNodes),
     /// Let cancelled or failed work on nodes go on, or a paused rollout.
     Resume(resume::Options),
     /// Cordon, drain and reboot nodes, within their budget.
@@ -40,12 +44,27 @@ pub enum Command {
     Breaker(breaker::Command),
 }
 
+#[derive(clap::Args)]
+pub struct OnNodes {
+    #[command(flatten)]
+    nodes: Nodes,
+    #[command(flatten)]
+    manner: ActionOptions,
+}
+
+impl OnNodes {
+    async fn run(self, verb: &str, step: fn(&Subject) -> Result<Step>, connection: &Connection) -> Result<ExitCode> {
+        let scene = Scene::of(self.nodes, connection).await?;
+        Ok(self.manner.perform(verb, &scene, scene.steps(step), Output::default()).await?.exit_code())
+    }
+}
+
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result<ExitCode> {
         match self {
             Self::Hold(options) => hold::run(options, connection).await,
-            Self::Release(options) => release::run(options, connection).await,
-            Self::Cancel(options) => cancel::run(options, connection).await,
+            Self::Release(options) => options.run("Release", release::step, connection).await,
+            Self::Cancel(options) => options.run("Cancel all work on", cancel::step, connection).await,
             Self::Resume(options) => resume::run(options, connection).await,
             Self::Reboot(options) => reboot::run(options, connection).await,
             Self::Report(options) => report::run(options, connection).await,

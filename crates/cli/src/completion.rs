@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Arg, Command};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, Command, ValueEnum};
+use clap_complete::Shell;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -19,25 +21,14 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const FILES: &str = ":0";
 const NO_FILES: &str = ":4";
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Shell {
-    Bash,
-    Zsh,
-    Fish,
-}
-
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(value_enum, ignore_case = true)]
+    #[arg(ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["bash", "zsh", "fish"]).try_map(|it| Shell::from_str(&it, true)))]
     shell: Shell,
 }
 
 pub fn script(Options { shell }: Options, mut interface: Command) -> Result<()> {
-    let shell = match shell {
-        Shell::Bash => clap_complete::Shell::Bash,
-        Shell::Zsh => clap_complete::Shell::Zsh,
-        Shell::Fish => clap_complete::Shell::Fish,
-    };
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut interface, "haulout", &mut script);
     print(&String::from_utf8(script)?).map(drop)
@@ -112,11 +103,8 @@ fn offer(interface: &Command, before: &[String], begun: &str) -> Offer {
 async fn nodes(words: &[String]) -> Option<Vec<String>> {
     let words: Vec<_> = words.iter().flat_map(|word| word.splitn(2, '=')).collect();
     let value = |flag: &str| words.windows(2).rfind(|pair| pair[0] == flag).map(|pair| pair[1].to_owned());
-    let connection = Connection {
-        kubeconfig: value("--kubeconfig").map(Into::into),
-        context: value("--context"),
-        ..Connection::default()
-    };
+    let (kubeconfig, context) = (value("--kubeconfig").map(Into::into), value("--context"));
+    let connection = Connection { kubeconfig, context, namespace: None };
     let listed = Api::<Node>::all(connection.client().await.ok()?).list_metadata(&ListParams::default()).await.ok()?;
     Some(listed.iter().map(ResourceExt::name_any).collect())
 }

@@ -3,7 +3,6 @@
 mod agents;
 mod crds;
 mod fleet;
-mod guards;
 mod operator;
 mod rights;
 
@@ -21,12 +20,6 @@ use crate::screen::{BAD, DIM, GOOD, Screen, WARNING, counted, some_of, span};
 /// How many findings a check shows, and how many subjects a finding names, unless it is wide.
 const FINDINGS: usize = 8;
 const NAMED: usize = 5;
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    output: Output,
-}
 
 /// The JSON of these types is what `-o json` prints, so fields are only ever added.
 #[derive(Serialize)]
@@ -71,6 +64,10 @@ impl Finding {
         Self::new(Severity::Problem, cause, remedy)
     }
 
+    fn note(cause: impl AsRef<str>, remedy: impl Into<String>) -> Self {
+        Self::new(Severity::Note, cause, remedy)
+    }
+
     /// A check that the person may not make says nothing against the installation. Any other failure does.
     fn unanswered(what: &str, error: kube::Error) -> Self {
         match error {
@@ -106,7 +103,7 @@ impl Check {
     }
 }
 
-pub async fn run(Options { output }: Options, connection: &Connection) -> Result<ExitCode> {
+pub async fn run(output: Output, connection: &Connection) -> Result<ExitCode> {
     let checks = examine(connection).await.unwrap_or_else(|error| {
         vec![Check::of("connection", [Finding::problem(format!("{error:#}"), "Check that `kubectl get nodes` works")])]
     });
@@ -138,7 +135,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
         Check::of("your-rights", yours),
         Check::of("operator-rights", its),
         Check::of("leader", leaders),
-        Check::of("admission", guards::uncordons(&client, deployments.as_ref().is_ok_and(|it| !it.is_empty())).await),
+        Check::of("admission", operator::uncordons(&client, deployments.as_ref().is_ok_and(|it| !it.is_empty())).await),
     ];
     let is_explained = checks[..2].iter().any(|check| check.result == Severity::Problem);
     match viewer {
@@ -148,7 +145,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
             Check::of("rivals", fleet::other_operators(viewer.observer())),
             Check::of("policies", fleet::policies(viewer.observer(), &viewer.view())),
             Check::of("mistakes", fleet::mistakes(viewer.observer())),
-            Check::of("placement", guards::placement(&client, &namespace, viewer.observer()).await),
+            Check::of("placement", operator::placement(&client, &namespace, viewer.observer()).await),
             Check::of("records", fleet::frozen_records(viewer.observer())),
         ]),
         Err(error) => {
@@ -204,9 +201,8 @@ mod tests {
         });
         let check = Check::of("monitors", blind);
         assert_eq!(check.findings.iter().map(|it| it.subjects.len()).collect::<Vec<_>>(), [4997, 3]);
-        let mut screen = Screen::default();
-        draw(&mut screen, &[check], false);
-        assert!(screen.text().contains("gpu-7 and 4992 more") && screen.text().lines().count() < 10, "{screen:?}");
-        assert!(!screen.text().contains("\x1b[2J"));
+        let text = Screen::drawn(|screen| draw(screen, &[check], false));
+        assert!(text.contains("gpu-7 and 4992 more") && text.lines().count() < 10, "{text:?}");
+        assert!(!text.contains("\x1b[2J"));
     }
 }

@@ -72,13 +72,9 @@ fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, now
         let cells = [it.node.clone()].into_iter().chain(counts).chain([age(it.latest, now), it.latest_fault.clone()]);
         cells.map(Into::into).collect()
     };
-    screen.table(
-        &["NODE", "INCIDENTS", "CANCELLED", "REPAIRS", "LATEST", "FAULT"],
-        offenders.iter().take(limit).map(row),
-    );
-    if offenders.len() > limit {
-        screen.line(span(DIM, format!("and {} more; -o wide shows all", offenders.len() - limit)));
-    }
+    let headings = ["NODE", "INCIDENTS", "CANCELLED", "REPAIRS", "LATEST", "FAULT"];
+    screen.table(&headings, offenders.iter().take(limit).map(row));
+    screen.more("", offenders.len(), limit);
     screen.gap();
     screen.line(span(DIM, format!("For a node's timeline: haulout history {}", worst.node)));
 }

@@ -9,7 +9,6 @@ pub mod migrate;
 mod nodewright;
 mod output;
 mod plan;
-mod prompt;
 mod screen;
 mod status;
 mod ui;
@@ -23,7 +22,7 @@ use anyhow::Result;
 
 pub use self::connection::{Connection, hoist};
 pub use self::nodewright::Plugin;
-pub use self::screen::clean;
+pub use self::screen::{clean, counted};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,7 +37,7 @@ pub enum Command {
     #[command(flatten)]
     Action(actions::Command),
     /// Find what is wrong with the installation, and say how to fix it.
-    Doctor(doctor::Options),
+    Doctor(output::Output),
     /// Serve a live, read-only map of the fleet, for a browser on this machine.
     Ui(ui::Options),
     /// Look at and steer rollouts, with the commands of NodeWright's kubectl plugin.

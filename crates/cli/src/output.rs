@@ -1,8 +1,8 @@
-//! `-o`, and standard output.
+//! `-o`, standard output, and asking before a change.
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufRead, ErrorKind, IsTerminal, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::screen::{Screen, clean};
@@ -37,11 +37,7 @@ impl Output {
         Ok(match self.format {
             Format::Json => clean(&serde_json::to_string_pretty(value)?) + "\n",
             Format::Yaml => clean(&serde_saphyr::to_string(value)?),
-            Format::Table | Format::Wide => {
-                let mut screen = Screen::default();
-                draw(&mut screen);
-                screen.text().trim_end().to_owned() + "\n"
-            }
+            Format::Table | Format::Wide => Screen::drawn(draw).trim_end().to_owned() + "\n",
         })
     }
 
@@ -56,5 +52,30 @@ pub fn print(text: &str) -> Result<bool> {
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         result => Ok(result.map(|()| true)?),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(short = 'y', long = "yes", visible_alias = "confirm")]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// Succeeds if the person agrees to `question`. A refusal is an error, so that a script stops there.
+    pub fn ask(self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        eprint!("{} [y/N] ", clean(question));
+        let mut answer = String::new();
+        let has_ended = std::io::stdin().lock().read_line(&mut answer)? == 0;
+        if has_ended || !std::io::stdin().is_terminal() {
+            eprintln!();
+        }
+        ensure!(!has_ended, "nobody answered, so nothing was changed; pass -y to go ahead without asking");
+        ensure!(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+        Ok(())
     }
 }

@@ -98,11 +98,8 @@ fn totals(work: &Work) -> String {
         (!work.batches.is_empty()).then(|| {
             let sum = |count: fn(&PreviewedNode) -> usize, noun| counted(nodes(work).map(count).sum(), noun);
             let (cordons, pods) = (sum(|it| it.cordoned.into(), "cordon"), sum(|it| it.evicted.len(), "pod"));
-            format!(
-                " in {}, with {cordons}, {pods} evicted and {}",
-                counted(work.batches.len(), "batch"),
-                sum(|it| it.reboots, "reboot")
-            )
+            let (batches, reboots) = (counted(work.batches.len(), "batch"), sum(|it| it.reboots, "reboot"));
+            format!(" in {batches}, with {cordons}, {pods} evicted and {reboots}")
         }),
         (blocked > 0).then(|| format!("; it would not finish on {}", counted(blocked, "node"))),
     ];
@@ -111,54 +108,42 @@ fn totals(work: &Work) -> String {
 
 fn draw_work(screen: &mut Screen, work: &Work, is_wide: bool) {
     let (rows, named) = if is_wide { (usize::MAX, usize::MAX) } else { (ROWS, NAMED) };
-    let more = |screen: &mut Screen, count: usize| {
-        if count > rows {
-            screen.line(span(DIM, format!("  and {} more; -o wide shows all", count - rows)));
-        }
-    };
+
     let row = |(batch, number): (&Batch, usize)| {
         let sum = |count: fn(&PreviewedNode) -> usize| batch.nodes.iter().map(count).sum::<usize>().to_string();
         let name = |it: &PreviewedNode| {
             if it.repairs.is_empty() { it.name.clone() } else { format!("{} ({})", it.name, it.repairs.join(", ")) }
         };
-        let when = if batch.under_way {
-            Some("under way".to_owned())
-        } else {
-            batch.after.as_ref().map(|it| format!("first {it}"))
+        let when = match &batch.after {
+            _ if batch.under_way => " (under way)".to_owned(),
+            Some(after) => format!(" (first {after})"),
+            None => String::new(),
         };
-        let names =
-            some_of(batch.nodes.iter().map(name), named) + &when.map(|when| format!(" ({when})")).unwrap_or_default();
-        [format!("  {number}"), sum(|_| 1), sum(|it| it.evicted.len()), sum(|it| it.reboots), names]
-            .map(Into::into)
-            .into()
+        let names = some_of(batch.nodes.iter().map(name), named) + &when;
+        let cells = [format!("  {number}"), sum(|_| 1), sum(|it| it.evicted.len()), sum(|it| it.reboots), names];
+        cells.map(Into::into).into()
     };
     if !work.batches.is_empty() {
         screen.gap();
-        screen.table(
-            &["  BATCH", "SIZE", "EVICTED", "REBOOTS", "NODES"],
-            work.batches.iter().zip(1..).take(rows).map(row),
-        );
-        more(screen, work.batches.len());
+        let headings = ["  BATCH", "SIZE", "EVICTED", "REBOOTS", "NODES"];
+        screen.table(&headings, work.batches.iter().zip(1..).take(rows).map(row));
+        screen.more("  ", work.batches.len(), rows);
     }
     let mut list = |heading, lines: Vec<(String, String)>| {
         if !lines.is_empty() {
             screen.gap();
             screen.line(heading);
-            screen.table(
-                &[],
-                lines.iter().take(rows).map(|(nodes, text)| vec![format!("  {nodes}").into(), text.into()]),
-            );
-            more(screen, lines.len());
+            let row = |(nodes, text): &(String, String)| vec![format!("  {nodes}").into(), text.into()];
+            screen.table(&[], lines.iter().take(rows).map(row));
+            screen.more("  ", lines.len(), rows);
         }
     };
     let evicted = nodes(work).filter(|node| !node.evicted.is_empty());
     list(span(BOLD, "Pods evicted"), evicted.map(|it| (it.name.clone(), some_of(it.evicted.iter(), named))).collect());
     let waits = nodes(work).flat_map(|node| node.waits_for.iter().map(|pod| (node.name.clone(), pod.clone())));
     list(span(WARNING, "Drains that would wait for a pod"), waits.collect());
-    list(
-        span(BAD, "Blocked"),
-        work.blocked.iter().map(|it| (some_of(it.nodes.iter(), named / 2), it.message.clone())).collect(),
-    );
+    let blocked = work.blocked.iter().map(|it| (some_of(it.nodes.iter(), named / 2), it.message.clone()));
+    list(span(BAD, "Blocked"), blocked.collect());
     if !work.awaited_jobs.is_empty() {
         let (count, jobs) = (counted(work.awaited_jobs.len(), "job"), some_of(work.awaited_jobs.iter(), named));
         screen.gap();

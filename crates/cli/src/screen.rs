@@ -1,6 +1,6 @@
 //! Text for a terminal. Whatever is put on a [`Screen`] is cleaned first, so no monitor's message can steer one.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::Write as _;
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -48,7 +48,6 @@ pub fn state(state: State) -> Span {
     span(style, state.as_str())
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Screen(String);
 
 fn join(spans: impl IntoIterator<Item = Span>, separator: &str) -> String {
@@ -61,6 +60,20 @@ fn join(spans: impl IntoIterator<Item = Span>, separator: &str) -> String {
 }
 
 impl Screen {
+    /// What `draw` puts on a screen, with its styles, which only a terminal gets.
+    pub fn drawn(draw: impl FnOnce(&mut Self)) -> String {
+        let mut screen = Self(String::new());
+        draw(&mut screen);
+        screen.0
+    }
+
+    /// Says how many of `count` rows a list has left out, if any.
+    pub fn more(&mut self, indent: &str, count: usize, limit: usize) {
+        if count > limit {
+            self.line(span(DIM, format!("{indent}and {} more; -o wide shows all", count - limit)));
+        }
+    }
+
     pub fn line(&mut self, text: impl Into<Span>) {
         self.spans([text.into()]);
     }
@@ -92,11 +105,6 @@ impl Screen {
         warnings.iter().for_each(|warning| self.spans([span(WARNING, "Warning: "), format!("{warning}.").into()]));
         self.gap();
     }
-
-    /// With its styles, which only a terminal gets.
-    pub fn text(&self) -> &str {
-        &self.0
-    }
 }
 
 /// In two units at most, as kubectl gives an age.
@@ -123,10 +131,14 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { plural })
 }
 
+/// With commas between them.
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
 /// The first `limit` of `names`, and how many more there are.
-pub fn some_of<T: AsRef<str>>(names: impl ExactSizeIterator<Item = T>, limit: usize) -> String {
-    let more = names.len().saturating_sub(limit);
-    let named = names.take(limit).map(|name| name.as_ref().to_owned()).collect::<Vec<_>>().join(", ");
+pub fn some_of(names: impl ExactSizeIterator<Item = impl Display>, limit: usize) -> String {
+    let (more, named) = (names.len().saturating_sub(limit), listed(names.take(limit)));
     if more == 0 { named } else { format!("{named} and {more} more") }
 }
 
@@ -136,9 +148,9 @@ mod tests {
 
     #[test]
     fn nothing_from_outside_steers_the_terminal_or_breaks_a_row() {
-        let mut screen = Screen::default();
-        screen.table(&[], [vec!["a\x1b]0;x\x07\u{9b}2J\u{202e}".into(), "b\tc\nd\r".into()]]);
-        assert_eq!(screen.text(), "a\u{fffd}]0;x\u{fffd}\u{fffd}2J\u{fffd}   b c d\u{fffd}\n");
+        let row = vec!["a\x1b]0;x\x07\u{9b}2J\u{202e}".into(), "b\tc\nd\r".into()];
+        let text = Screen::drawn(|screen| screen.table(&[], [row]));
+        assert_eq!(text, "a\u{fffd}]0;x\u{fffd}\u{fffd}2J\u{fffd}   b c d\u{fffd}\n");
     }
 
     #[test]

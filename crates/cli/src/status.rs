@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use haulout_planner::ClaimId;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::connection::{Connection, Selection};
@@ -81,13 +82,13 @@ fn draw(screen: &mut Screen, view: &FleetView, is_wide: bool, now: Timestamp) {
         let columns = if is_wide { 6 } else { 4 };
         let rows = view.incidents.iter().take(limit).map(|it| incident(it, now).into_iter().take(columns).collect());
         screen.table(&headings[..columns], rows);
-        more(screen, view.incidents.len(), limit);
+        screen.more("", view.incidents.len(), limit);
     }
     screen.gap();
 
     let is_told = |node: &NodeView| {
         let first = node.claims.first().filter(|claim| claim.state == node.state);
-        first.is_some_and(|claim| ["incident/", "rollout/"].iter().any(|kind| claim.claim.starts_with(kind)))
+        first.is_some_and(|claim| matches!(claim.claim, ClaimId::Incident(_) | ClaimId::Rollout(_)))
     };
     let others: Vec<_> =
         view.nodes.iter().filter(|it| it.state != State::InService && (is_wide || !is_told(it))).collect();
@@ -95,17 +96,11 @@ fn draw(screen: &mut Screen, view: &FleetView, is_wide: bool, now: Timestamp) {
         let row =
             |node: &&NodeView| vec![node.name.as_str().into(), screen::state(node.state), node.summary.as_str().into()];
         screen.table(&["NODE", "STATE", "WHY"], others.iter().take(limit).map(row));
-        more(screen, others.len(), limit);
+        screen.more("", others.len(), limit);
         screen.gap();
     }
     if let Some(worst) = view.nodes.iter().rev().filter(|it| it.state != State::InService).max_by_key(|it| it.state) {
         screen.line(span(DIM, format!("For more on a node: haulout why {}", worst.name)));
-    }
-}
-
-fn more(screen: &mut Screen, count: usize, limit: usize) {
-    if count > limit {
-        screen.line(span(DIM, format!("and {} more; -o wide shows all", count - limit)));
     }
 }
 

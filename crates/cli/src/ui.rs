@@ -39,10 +39,8 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     on_loopback.or_else(|_| text.parse()).map_err(|_| "write it like 8080, 127.0.0.1:8080 or [::1]:8080")
 }
 
-pub async fn run(
-    Options { listen, rack_label, selection, no_open }: Options,
-    connection: &Connection,
-) -> Result<ExitCode> {
+pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> {
+    let Options { listen, rack_label, selection, no_open } = options;
     let server = Server::bind(listen).await?;
     let client = connection.client().await?;
     let (namespace, nodes) = (connection.namespace.clone(), selection.nodes(&client).await?);

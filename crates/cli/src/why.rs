@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use haulout_planner::ClaimId;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -58,7 +59,8 @@ fn answer<'a>(view: &'a FleetView, name: &str) -> Result<Answer<'a>> {
     let node = view.node(name).with_context(|| {
         format!("there is no node {name}; see `kubectl get nodes`, or `haulout history {name}` for one that has gone")
     })?;
-    let has_claim = |it: &&RolloutView| node.claims.iter().any(|claim| claim.claim == format!("rollout/{}", it.name));
+    let has_claim =
+        |it: &&RolloutView| node.claims.iter().any(|claim| claim.claim == ClaimId::Rollout(it.name.clone()));
     Ok(Answer {
         node,
         budget: view.pools.iter().find(|pool| Some(&pool.name) == node.pool.as_ref()),
@@ -78,16 +80,14 @@ fn since(time: Timestamp, now: Timestamp) -> String {
 
 fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
     let node = answer.node;
-    let facts = [
-        node.cordon
-            .map(|it| if it == Cordon::Ours { "cordoned by Haulout" } else { "cordoned by somebody else" }.to_owned()),
-        (node.cordon.is_none() && node.state == State::NeedsPerson).then(|| "not cordoned".to_owned()),
-        (!node.ready).then(|| "NotReady".to_owned()),
-        Some(
-            node.pool.as_ref().map_or_else(|| "under no FleetPolicy".to_owned(), |pool| format!("in the pool {pool}")),
-        ),
-    ];
-    let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let cordon = match node.cordon {
+        Some(Cordon::Ours) => "cordoned by Haulout, ",
+        Some(Cordon::SomebodyElses) => "cordoned by somebody else, ",
+        None if node.state == State::NeedsPerson => "not cordoned, ",
+        None => "",
+    };
+    let pool = node.pool.as_ref().map_or_else(|| "under no FleetPolicy".to_owned(), |it| format!("in the pool {it}"));
+    let facts = format!("{cordon}{}{pool}", if node.ready { "" } else { "NotReady, " });
     screen.spans([span(BOLD, &node.name), " is ".into(), screen::state(node.state), format!(" ({facts}).").into()]);
     node.notes.iter().for_each(|note| screen.line(sentence(note)));
     if node.claims.is_empty() {
@@ -127,13 +127,14 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
 fn draw_claim(screen: &mut Screen, answer: &Answer, claim: &ClaimView, limit: usize, now: Timestamp) {
     let verb = if claim.holds_node { " has held it" } else { " has wanted it" };
     let time = claim.since.map(|time| format!("{verb} {}", since(time, now))).unwrap_or_default();
-    screen.spans([span(BOLD, &claim.claim), time.into()]);
+    screen.spans([span(BOLD, claim.claim.to_string()), time.into()]);
 
     let row = |label: &str, text: String| vec![span(DIM, format!("  {label}")), Span::from(text)];
-    let label = if claim.claim.starts_with("incident/") { "Fault" } else { "Package" };
+    let label = if matches!(claim.claim, ClaimId::Incident(_)) { "Fault" } else { "Package" };
     let mut rows: Vec<_> = claim.about.iter().map(|about| row(label, about.clone())).collect();
     rows.push(row("Now", sentence(&claim.message)));
     rows.extend(claim.draining_since.map(|time| row("Draining", since(time, now))));
+    // The message may be the leader's stored one, so only its text tells which pods it names.
     if claim.pods.iter().any(|pod| !claim.message.contains(pod)) {
         rows.push(row("Pods", some_of(claim.pods.iter(), limit)));
     }
@@ -149,20 +150,14 @@ fn draw_claim(screen: &mut Screen, answer: &Answer, claim: &ClaimView, limit: us
         rows.extend(rollout.problem.as_ref().map(|problem| row("Rollout", sentence(problem))));
         rows.extend(others("Behind", &rollout.ahead));
     }
-    if let Some(pool) =
-        answer.budget.filter(|it| claim.queue.is_some() && it.out.len() + it.reserved_for_repairs >= it.allowed_out)
+    if let Some(PoolView { name, out, allowed_out, reserved_for_repairs: kept, .. }) = answer.budget
+        && claim.queue.is_some()
+        && out.len() + kept >= *allowed_out
     {
-        let kept = if pool.reserved_for_repairs > 0 {
-            format!(", {} of them for repairs", pool.reserved_for_repairs)
-        } else {
-            String::new()
-        };
-        rows.push(row(
-            "Budget",
-            format!("FleetPolicy {} has {} out, and allows {}{kept}.", pool.name, pool.out.len(), pool.allowed_out),
-        ));
+        let kept = if *kept > 0 { format!(", {kept} of them for repairs") } else { String::new() };
+        rows.push(row("Budget", format!("FleetPolicy {name} has {} out, and allows {allowed_out}{kept}.", out.len())));
         if matches!(claim.queue, Some(Queue::Pool(_))) {
-            rows.extend(others("Out", &pool.out));
+            rows.extend(others("Out", out));
         }
     }
     screen.table(&[], rows);

@@ -8,9 +8,7 @@ use haulout_planner::{Person, Reason};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
-use super::scene::Scene;
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
+use super::{ActionOptions, Scene, Step, Target, Write};
 use crate::connection::Connection;
 use crate::output::Output;
 use crate::screen::{counted, some_of};
@@ -28,7 +26,7 @@ pub enum Command {
 }
 
 pub async fn run(Command::Reset { policy, manner }: Command, connection: &Connection) -> Result<ExitCode> {
-    let scene = Scene::open(connection.client().await?, Some(Default::default()), connection).await?;
+    let scene = Scene::open(connection.client().await?, Default::default(), connection).await?;
     let pools = &scene.view.pools;
     let tripped: Vec<_> = pools.iter().filter(|pool| pool.breaker_tripped).collect();
     let chosen = match policy.map(|name| name.trim().to_ascii_lowercase()) {
@@ -53,9 +51,12 @@ fn step(scene: &Scene, pool: &PoolView) -> Step {
     if !pool.breaker_tripped {
         return step.saying(["its breaker has not tripped"]);
     }
-    let fleet = scene.observer().fleet();
-    let is_stopped = |reason: &Reason| matches!(reason, Reason::Person(Person::BreakerTripped { policy, .. }) if *policy == pool.name);
-    let waiting: Vec<_> = fleet.names().filter(|node| fleet.reasons(node).any(|(_, it)| is_stopped(it))).collect();
+
+    let is_stopped = |reason: &Reason| match reason {
+        Reason::Person(Person::BreakerTripped { policy, .. }) => *policy == pool.name,
+        _ => false,
+    };
+    let waiting = scene.nodes_where(|_, reason| is_stopped(reason));
     let nodes = match waiting.len() {
         0 => "no faulty node is waiting for it".to_owned(),
         count => format!("quarantines the {} that it has stopped: {}", counted(count, "node"), waiting.join(", ")),

@@ -1,7 +1,6 @@
 //! `haulout cancel`: a person's uncordon, or where only taints keep a node out, their removal.
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use haulout_planner::{ClaimId, Node, Person, Reason, Taint};
@@ -10,22 +9,11 @@ use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
-use crate::connection::Connection;
-use crate::output::Output;
+use super::{Step, Subject, Target, Write};
+use crate::screen::listed;
 
 /// The kubelet and the operator write to the Node too.
 const TRIES: usize = 5;
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    nodes: Nodes,
-    #[command(flatten)]
-    manner: ActionOptions,
-}
 
 /// What the person was shown, and so all that may be cancelled.
 #[derive(Clone, Debug)]
@@ -54,12 +42,7 @@ impl CancelMethod {
     }
 }
 
-pub async fn run(Options { nodes, manner }: Options, connection: &Connection) -> Result<ExitCode> {
-    let scene = Scene::of(nodes, connection).await?;
-    Ok(manner.perform("Cancel all work on", &scene, scene.steps(step), Output::default()).await?.exit_code())
-}
-
-fn step(subject: &Subject) -> Result<Step> {
+pub fn step(subject: &Subject) -> Result<Step> {
     let (node, name, record) = (subject.node, subject.name(), &subject.node.state.record);
     if let Some(error) = node.unreadable_record.clone() {
         bail!("node/{name} is {}", Reason::Person(Person::UnreadableRecord(error)).explain(&ClaimId::NewNode, name));
@@ -68,15 +51,13 @@ fn step(subject: &Subject) -> Result<Step> {
 
     let mut effects = vec![match &method {
         CancelMethod::Cordon => "is uncordoned, and takes new pods".to_owned(),
-        CancelMethod::Taints(taints) => {
-            format!("loses {}", taints.iter().map(Taint::to_string).collect::<Vec<_>>().join(", "))
-        }
+        CancelMethod::Taints(taints) => format!("loses {}", listed(taints)),
     }];
     if method != CancelMethod::Cordon && node.state.unschedulable {
         effects.push("stays cordoned, because that cordon is somebody else's".to_owned());
     }
     for claim in &subject.view.claims {
-        let after = if claim.claim.starts_with("rollout/") { " on it, until `haulout resume`" } else { "" };
+        let after = if matches!(claim.claim, ClaimId::Rollout(_)) { " on it, until `haulout resume`" } else { "" };
         effects.push(format!("cancels {}{after} (now: {})", claim.claim, claim.message));
     }
     let faults: BTreeSet<_> = record.incident.iter().flat_map(|incident| incident.faults.keys().cloned()).collect();
@@ -110,11 +91,11 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
     }
     let foreign = format!("the cordon is somebody else's, and `kubectl uncordon {name}` lifts it");
     let waiting = subject.view.claims.iter().map(|claim| {
-        let remedy = match claim.claim.split_once('/') {
-            Some(("incident", _)) => format!("haulout report {name} --clear"),
-            Some(("nodehold", _)) => format!("haulout release {name}"),
-            Some(("rollout" | "validation", _)) => format!("haulout why {name}"),
-            _ => format!("kubectl delete {}", claim.claim),
+        let remedy = match claim.claim {
+            ClaimId::Incident(_) => format!("haulout report {name} --clear"),
+            ClaimId::Hold(_) => format!("haulout release {name}"),
+            ClaimId::Rollout(_) | ClaimId::NewNode => format!("haulout why {name}"),
+            ClaimId::Request(_) | ClaimId::Validation(_) | ClaimId::Return => format!("kubectl delete {}", claim.claim),
         };
         format!("{} still wants it (see `{remedy}`)", claim.claim)
     });

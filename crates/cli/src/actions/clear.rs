@@ -16,10 +16,9 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::scene::Scene;
-use super::step::Step;
-use super::write::{Target, Write};
+use super::{Scene, Step, Target, Write};
 use crate::connection::refusal;
+use crate::screen::listed;
 
 /// `requests` are the node's.
 pub async fn step(scene: &Scene, name: &str, requests: &[MaintenanceRequest], check: Option<&str>) -> Result<Step> {
@@ -39,14 +38,11 @@ pub async fn step(scene: &Scene, name: &str, requests: &[MaintenanceRequest], ch
     let standing = requests.iter().filter(|request| request.metadata.deletion_timestamp.is_none());
     let (requests, other_requests): (Vec<_>, Vec<_>) = standing.partition(|it| is_meant(&it.spec.health_event));
     let others = other_faults.iter().map(|it| &it.event).chain(other_requests.iter().map(|it| &it.spec.health_event));
-    let others = Vec::from_iter(others.map(|event| event.check_name.as_str()).collect::<BTreeSet<_>>()).join(", ");
+    let others = listed(others.map(|event| &event.check_name).collect::<BTreeSet<_>>());
     if faults.is_empty() && requests.is_empty() {
         // On a node that was named, this is most likely a misspelt check.
-        let check = check.unwrap_or_default();
-        ensure!(
-            others.is_empty() || scene.is_selected,
-            "node/{name} has no fault of the check {check}; it has {others}"
-        );
+        let (check, is_misspelt) = (check.unwrap_or_default(), !others.is_empty() && !scene.is_selected);
+        ensure!(!is_misspelt, "node/{name} has no fault of the check {check}; it has {others}");
         return Ok(subject.step().saying(["it has no such fault"]));
     }
 

@@ -1,6 +1,6 @@
 //! What would follow from a new claim on a node: the planner's answer, and the policy's settings in words.
 
-use haulout_planner::{ClaimId, DrainMode, DrainOverride, Facts, Person, Plan, Policy, Queued, Reason, Status};
+use haulout_planner::{ClaimId, DrainMode, DrainOverride, Effect, Facts, Person, Plan, Policy, Queued, Reason, Status};
 use jiff::Timestamp;
 
 use super::scene::Subject;
@@ -17,9 +17,7 @@ pub fn rehearse(subject: &Subject, change: impl FnOnce(&mut Facts)) -> Plan {
     let mut plan = haulout_planner::plan(&facts, now);
     for _ in 0..PASSES {
         match &mut facts.node {
-            Some(node)
-                if node.state != plan.state && !plan.effects.iter().any(haulout_planner::Effect::is_disruptive) =>
-            {
+            Some(node) if node.state != plan.state && !plan.effects.iter().any(Effect::is_disruptive) => {
                 node.state = plan.state
             }
             _ => break,
@@ -45,10 +43,8 @@ pub fn creation_time(subject: &Subject) -> Timestamp {
 
 /// What keeps `claim` from going ahead, other than the budget and the drain.
 pub fn obstacle(plan: &Plan, claim: &ClaimId) -> Option<String> {
-    let is_obstacle = |reason: &&Reason| {
-        !matches!(reason, Reason::Person(Person::Held { .. })) && reason.status() != Status::InProgress
-    };
-    plan.reasons.get(claim).filter(is_obstacle).map(|reason| format!("but for now: {reason}"))
+    let reason = plan.reasons.get(claim).filter(|reason| reason.status() != Status::InProgress)?;
+    (!matches!(reason, Reason::Person(Person::Held { .. }))).then(|| format!("but for now: {reason}"))
 }
 
 pub fn cordon(subject: &Subject, drains: bool) -> String {

@@ -11,10 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
-use super::foresight;
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step, complain};
-use super::write::{Target, Write};
+use super::step::complain;
+use super::{ActionOptions, Nodes, Scene, Step, Subject, Target, Write, foresight};
 use crate::connection::Connection;
 use crate::history::period;
 use crate::output::Output;
@@ -96,43 +94,34 @@ pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> 
 fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
     let (target, id) = (Target::of::<NodeHold>(subject.name()), ClaimId::Hold(subject.name().to_owned()));
     let mut manifest = target.manifest(json!(spec));
-    let Some((_, UserRequest { spec: UserRequestSpec::Hold(spec), .. })) =
-        NodeHold::new(subject.name(), spec).to_user_requests().pop()
-    else {
-        unreachable!("a hold asks to hold its node")
-    };
-    let asked = UserRequest {
-        uid: String::new(),
-        created: foresight::creation_time(subject),
-        spec: UserRequestSpec::Hold(spec.clone()),
-        shown: None,
-    };
-    let plan = foresight::rehearse(subject, |facts| _ = facts.user_requests.insert(id.clone(), asked.clone()));
+    let asked = NodeHold::new(subject.name(), spec).to_user_requests().pop().map(|(_, asked)| asked.spec);
+    let Some(UserRequestSpec::Hold(spec)) = asked else { unreachable!("a hold asks to hold its node") };
+    let (created, asked) = (foresight::creation_time(subject), UserRequestSpec::Hold(spec.clone()));
+    let asked = UserRequest { uid: String::new(), created, spec: asked, shown: None };
+    let plan = foresight::rehearse(subject, |facts| _ = facts.user_requests.insert(id.clone(), asked));
     let work = match spec.pauses_work {
         true => "gets no rollout or repair while it is held",
         false => "may be updated, repaired and rebooted while it is held",
     };
     let end = spec.until.map_or_else(|| "`haulout release`".to_owned(), |until| format!("{until:.0}"));
+    let spares_pods = spec.drain == DrainOverride::Skip;
     let step = subject
         .step()
-        .saying([foresight::cordon(subject, spec.drain != DrainOverride::Skip)])
-        .saying(foresight::drain(subject, spec.drain, false));
-    let step = step.saying([work.to_owned(), format!("is held until {end}")]).saying(foresight::obstacle(&plan, &id));
-    let step = step.saying(foresight::riders(subject).into_iter().filter(|_| !spec.pauses_work));
-    let spares_pods = spec.drain == DrainOverride::Skip;
+        .saying([foresight::cordon(subject, !spares_pods)])
+        .saying(foresight::drain(subject, spec.drain, false))
+        .saying([work.to_owned(), format!("is held until {end}")])
+        .saying(foresight::obstacle(&plan, &id))
+        .saying(foresight::riders(subject).into_iter().filter(|_| !spec.pauses_work))
+        .harmless_if(spares_pods && spec.pauses_work);
 
-    let has_ended = |(claim, reason): (&ClaimId, &Reason)| {
-        *claim == id
-            && matches!(
-                reason,
-                Reason::Done(Done::Expired) | Reason::Person(Person::Cancelled) | Reason::Done(Done::NodeGone)
-            )
-    };
+    let is_end =
+        |it: &Reason| matches!(it, Reason::Done(Done::Expired | Done::NodeGone) | Reason::Person(Person::Cancelled));
+    let has_ended = subject.reasons().any(|(claim, reason)| *claim == id && is_end(reason));
     Ok(match subject.facts.user_requests.get(&id) {
-        None => step.harmless_if(spares_pods && spec.pauses_work).doing(target, Write::Create(manifest), "created"),
-        Some(old) if old.is_finished() || subject.reasons().any(has_ended) => step
-            .harmless_if(spares_pods && spec.pauses_work)
-            .doing(target, Write::Replace(old.uid.clone(), manifest), "created"),
+        None => step.doing(target, Write::Create(manifest), "created"),
+        Some(old) if old.is_finished() || has_ended => {
+            step.doing(target, Write::Replace(old.uid.clone(), manifest), "created")
+        }
         Some(UserRequest { spec: UserRequestSpec::Hold(old), .. })
             if haulout_planner::HoldSpec { machine: Vec::new(), ..old.clone() } == spec =>
         {

@@ -10,10 +10,7 @@ use haulout_planner::{
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
-use super::{foresight, wait};
+use super::{ActionOptions, Nodes, Scene, Step, Subject, Target, Write, foresight, wait};
 use crate::connection::Connection;
 use crate::history::period;
 use crate::output::Output;
@@ -34,10 +31,8 @@ pub struct Options {
     output: Output,
 }
 
-pub async fn run(
-    Options { nodes, wait, timeout, manner, output }: Options,
-    connection: &Connection,
-) -> Result<ExitCode> {
+pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> {
+    let Options { nodes, wait, timeout, manner, output } = options;
     let scene = Scene::of(nodes, connection).await?;
     let mut outcome = manner.perform("Reboot", &scene, scene.steps(step), output).await?;
     if wait && !manner.is_dry_run() {
@@ -63,9 +58,9 @@ fn step(subject: &Subject) -> Result<Step> {
         Some(Reason::Done(Done::RequestFailed(cause))) => {
             bail!("node/{name}: a reboot would be {cause}; edit its FleetPolicy")
         }
-        Some(Reason::Person(Person::NvSentinelRunning(other_operator))) => {
+        Some(Reason::Person(Person::NvSentinelRunning(it))) => {
             bail!(
-                "node/{name}: NVSentinel's Deployment {other_operator} is running, and may reboot it undrained; scale that to zero"
+                "node/{name}: NVSentinel's Deployment {it} is running, and may reboot it undrained; scale that to zero"
             )
         }
         _ => {}

@@ -1,38 +1,17 @@
 //! `haulout release`: deletes every hold on a node.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use haulout_api::NodeHold;
 use haulout_planner::{ClaimId, Person, Reason, UserRequest, UserRequestSpec};
 
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
-use crate::connection::Connection;
-use crate::output::Output;
+use super::{Step, Subject, Target, Write};
 use crate::view::Cordon;
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    nodes: Nodes,
-    #[command(flatten)]
-    manner: ActionOptions,
-}
-
-pub async fn run(Options { nodes, manner }: Options, connection: &Connection) -> Result<ExitCode> {
-    let scene = Scene::of(nodes, connection).await?;
-    Ok(manner.perform("Release", &scene, scene.steps(step), Output::default()).await?.exit_code())
-}
-
-fn step(subject: &Subject) -> Result<Step> {
+pub fn step(subject: &Subject) -> Result<Step> {
     let holds: Vec<_> = subject.facts.user_requests.iter().filter(|(id, _)| matches!(id, ClaimId::Hold(_))).collect();
-    let is_hold = |claim: &str| holds.iter().any(|(id, _)| id.to_string() == claim);
-    let others: Vec<_> = subject.view.claims.iter().filter(|claim| !is_hold(&claim.claim)).collect();
-    let is_paused = |claim: &str| {
-        subject.reasons().any(|it| matches!(it.1, Reason::Person(Person::PausedBy(_))) && it.0.to_string() == claim)
-    };
+    let others: Vec<_> = subject.view.claims.iter().filter(|it| !matches!(it.claim, ClaimId::Hold(_))).collect();
+    let is_paused =
+        |claim| subject.reasons().any(|(id, it)| id == claim && matches!(it, Reason::Person(Person::PausedBy(_))));
 
     let mut remains = Vec::new();
     for claim in &others {

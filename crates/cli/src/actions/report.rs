@@ -11,19 +11,17 @@ use haulout_health::limits::{MAX_MESSAGE_BYTES, validate_check};
 use haulout_health::{Action, Fault, HealthEvent};
 use haulout_k8s::fleet_policy::FleetPolicyExt;
 use haulout_k8s::maintenance_request::MaintenanceRequestExt;
-use haulout_planner::{ClaimId, Done, DrainOverride, Mode, Person, Plan, Reason, Status, Working, digest, object_name};
+use haulout_planner::{ClaimId, Done, DrainOverride, Mode, Person, Reason, Status, Working, digest, object_name};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
-use super::{clear, foresight};
+use super::{ActionOptions, Nodes, Scene, Step, Subject, Target, Write, clear, foresight};
 use crate::connection::{Connection, refusal};
 use crate::output::Output;
+use crate::screen::listed;
 
 const AGENT: &str = "haulout-report";
 const CHECK: &str = "ManualReport";
@@ -96,11 +94,11 @@ pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> 
 
 /// By node.
 async fn requests(scene: &Scene) -> Result<BTreeMap<String, Vec<MaintenanceRequest>>> {
-    let listed =
-        Api::<DeserializeGuard<MaintenanceRequest>>::all(scene.client.clone()).list(&ListParams::default()).await;
-    let listed = listed.map_err(refusal).context("cannot list the MaintenanceRequests; see `haulout doctor`")?;
+    let api = Api::<DeserializeGuard<MaintenanceRequest>>::all(scene.client.clone());
+    let all = api.list(&ListParams::default()).await;
+    let all = all.map_err(refusal).context("cannot list the MaintenanceRequests; see `haulout doctor`")?;
     let mut requests = BTreeMap::<_, Vec<_>>::new();
-    for request in listed.into_iter().filter_map(|request| request.0.ok()) {
+    for request in all.into_iter().filter_map(|request| request.0.ok()) {
         requests.entry(request.node().to_owned()).or_default().push(request);
     }
     Ok(requests)
@@ -116,10 +114,8 @@ fn named_action(subject: &Subject, name: &str) -> Result<(Action, String)> {
         || subject.policy().into_iter().flat_map(|it| it.repair.actions.keys()).filter(|it| !known.contains(it));
     let found =
         custom().find(|custom| custom.eq_ignore_ascii_case(name)).map(|custom| (Action::Custom, custom.clone()));
-    found.with_context(|| {
-        let all = known.iter().chain(custom()).map(String::as_str).collect::<Vec<_>>().join(", ");
-        format!("node/{}: there is no action {name:?}; choose one of {all}", subject.name())
-    })
+    let all = listed(known.iter().chain(custom()));
+    found.with_context(|| format!("node/{}: there is no action {name:?}; choose one of {all}", subject.name()))
 }
 
 fn raise(subject: &Subject, event: HealthEvent, requests: &[MaintenanceRequest]) -> Result<Step> {
@@ -163,14 +159,12 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let assessed = observer.meta(&node.name).and_then(|meta| reports.assess(node, meta, compiled.as_ref()));
     let health = assessed.map(|assessment| assessment.health).unwrap_or_default();
     let Some(fault) = health.faults.get(&id).filter(|fault| fault.quarantine.is_some()).cloned() else {
-        return only(format!(
-            "only reported: no rule of FleetPolicy {} matches, or the node has opted out",
-            policy.name
-        ));
+        let name = &policy.name;
+        return only(format!("only reported: no rule of FleetPolicy {name} matches, or the node has opted out"));
     };
 
     let plan = foresight::rehearse(subject, |facts| facts.health = Some(health));
-    let Some(reason) = incident_reason(&plan) else {
+    let Some((_, reason)) = plan.reasons.iter().find(|(claim, _)| matches!(claim, ClaimId::Incident(_))) else {
         return only("not acted on for now, because work on the node is expected to cause it".to_owned());
     };
     let mut effects = Vec::new();
@@ -189,8 +183,4 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     });
     effects.extend(remedy.map(|remedy| format!("the policy answers {} with a {}", fault.action, remedy.kind())));
     Ok(effects)
-}
-
-fn incident_reason(plan: &Plan) -> Option<&Reason> {
-    plan.reasons.iter().find_map(|(claim, reason)| matches!(claim, ClaimId::Incident(_)).then_some(reason))
 }

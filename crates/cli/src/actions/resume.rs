@@ -10,9 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::scene::{Nodes, Scene, Subject};
-use super::step::{ActionOptions, Step};
-use super::write::{Target, Write};
+use super::{ActionOptions, Nodes, Scene, Step, Subject, Target, Write};
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{counted, some_of};
@@ -86,9 +84,7 @@ fn for_rollout(scene: &Scene, name: &str) -> Result<Step> {
     let (fleet, id) = (scene.observer().fleet(), ClaimId::Rollout(name.to_owned()));
     let found = scene.observer().rollout(name).zip(fleet.config().rollouts.get(name));
     let (object, rollout) = found.with_context(|| format!("there is no rollout {name}; see `haulout status`"))?;
-    let nodes_where = |holds: fn(&Reason) -> bool| -> Vec<_> {
-        fleet.names().filter(|node| fleet.reasons(node).any(|(claim, reason)| *claim == id && holds(reason))).collect()
-    };
+    let nodes_where = |holds: fn(&Reason) -> bool| scene.nodes_where(|claim, reason| *claim == id && holds(reason));
     let target = Target { resource: rollout::resource(object.group), namespace: None, name: name.to_owned() };
     let cancelled = nodes_where(|reason| *reason == Reason::Person(Person::Cancelled));
     let remains = [

@@ -45,15 +45,14 @@ impl Scene {
         let client = connection.client().await?;
         let selected = selection.nodes(&client).await?;
         let (is_selected, names) = (selected.is_some(), selected.unwrap_or_else(|| names.into_iter().collect()));
-        Ok(Self { is_selected, ..Self::open(client, Some(names), connection).await? })
+        Ok(Self { is_selected, ..Self::open(client, names, connection).await? })
     }
 
-    /// With no `names`, the view has every node.
-    pub async fn open(client: Client, names: Option<BTreeSet<String>>, connection: &Connection) -> Result<Self> {
-        let viewer = connection.viewer(&client, names.clone()).await?;
+    pub async fn open(client: Client, names: BTreeSet<String>, connection: &Connection) -> Result<Self> {
+        let viewer = connection.viewer(&client, Some(names.clone())).await?;
         let view = viewer.view();
         tell(|screen| screen.warnings(&view.warnings));
-        Ok(Self { client, view, names: names.unwrap_or_default(), is_selected: false, viewer })
+        Ok(Self { client, view, names, is_selected: false, viewer })
     }
 
     pub fn observer(&self) -> &Observer {
@@ -66,6 +65,12 @@ impl Scene {
             Some(Subject { facts, node: facts.node.as_ref()?, view: self.view.node(name)?, scene: self })
         };
         found().with_context(|| format!("there is no node {name}; see `kubectl get nodes`"))
+    }
+
+    /// The nodes of the whole fleet that have such a claim.
+    pub fn nodes_where(&self, holds: impl Fn(&ClaimId, &Reason) -> bool) -> Vec<&str> {
+        let fleet = self.observer().fleet();
+        fleet.names().filter(|node| fleet.reasons(node).any(|(claim, reason)| holds(claim, reason))).collect()
     }
 
     /// One step for each node.

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use super::scene::Scene;
 use super::write::{Target, Write};
-use crate::output::{Output, print};
-use crate::prompt::Consent;
+use crate::output::{Consent, Output, print};
 use crate::screen::{BAD, BOLD, Screen, counted, span};
 
 const STEPS_AT_ONCE: usize = 8;
@@ -113,10 +112,9 @@ impl Step {
         if self.changes.is_empty() {
             screen.line(format!("{} unchanged{suffix}", self.subject));
         }
-        self.changes
-            .iter()
-            .take(done)
-            .for_each(|(target, _, result)| screen.line(format!("{target} {result}{suffix}")));
+        for (target, _, result) in self.changes.iter().take(done) {
+            screen.line(format!("{target} {result}{suffix}"));
+        }
     }
 }
 
@@ -190,19 +188,12 @@ fn draw_effects(screen: &mut Screen, steps: &[&Step]) {
 
 /// To standard error, which has all but the results.
 pub fn tell(draw: impl FnOnce(&mut Screen)) {
-    let mut screen = Screen::default();
-    draw(&mut screen);
-    _ = anstream::stderr().write_all(screen.text().as_bytes());
+    _ = anstream::stderr().write_all(Screen::drawn(draw).as_bytes());
 }
 
 /// A result. It keeps out of the way of JSON or YAML, and a reader that has gone stops no work half way.
 pub fn say(output: Output, draw: impl FnOnce(&mut Screen)) {
-    if !output.is_for_people() {
-        return tell(draw);
-    }
-    let mut screen = Screen::default();
-    draw(&mut screen);
-    _ = print(screen.text());
+    if output.is_for_people() { _ = print(&Screen::drawn(draw)) } else { tell(draw) }
 }
 
 pub fn complain(error: &Error) {

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use haulout_api::RebootNode;
 use haulout_k8s::request::RequestObject;
 use haulout_k8s::watch::Retrying;
-use haulout_planner::{ClaimId, External, Reason, RequestId, RequestKind, RequestProgress, Working};
+use haulout_planner::{External, Reason, RequestId, RequestKind, RequestProgress, Working};
 use jiff::SignedDuration;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
@@ -72,11 +72,8 @@ impl Waiter {
             None | Some(RequestProgress::Resetting(..)) => return,
             Some(RequestProgress::Waiting(message)) => message,
             Some(RequestProgress::AwaitingActor) => {
-                Reason::External(External::AwaitingActor(ClaimId::Request(RequestId {
-                    kind: RequestKind::Reboot,
-                    name,
-                })))
-                .to_string()
+                let claim = RequestId { kind: RequestKind::Reboot, name }.claim();
+                Reason::External(External::AwaitingActor(claim)).to_string()
             }
             Some(RequestProgress::Issued(_)) => Reason::Working(Working::Rebooting).to_string(),
             Some(RequestProgress::Succeeded) => {

@@ -65,9 +65,7 @@ impl Write {
     /// The object that it would make, for a dry run that does not ask the server.
     pub fn manifest(&self) -> Option<&Value> {
         match self {
-            Self::Create(object) | Self::Replace(_, object) | Self::Merge(object) | Self::MergeStatus(object) => {
-                Some(object)
-            }
+            Self::Create(it) | Self::Replace(_, it) | Self::Merge(it) | Self::MergeStatus(it) => Some(it),
             Self::Keep | Self::Delete(_) | Self::Cancel(_) => None,
         }
     }

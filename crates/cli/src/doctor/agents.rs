@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use super::{Finding, Severity, fleet};
+use super::{Finding, fleet};
 
 const LABELS: &str = "app.kubernetes.io/name=haulout,app.kubernetes.io/component=agent";
 
@@ -74,33 +74,32 @@ fn silence(
     };
     let is_another_boot =
         |it: &NodeHealthSpec| it.boot_id != node.boot_id && !it.boot_id.is_empty() && !node.boot_id.is_empty();
-    Some(match (report, pod) {
+    let cause = match (report, pod) {
         _ if !node.ready => {
-            Finding::new(Severity::Note, "nodes are NotReady, so their agents may be silent", "See `haulout why NODE`")
+            return Some(Finding::note("nodes are NotReady, so their agents may be silent", "See `haulout why NODE`"));
         }
-        (_, Some(Some(trouble))) => Finding::problem(
-            format!("the agent's pod is not Ready: {trouble}"),
-            format!("Describe the pod; {find} finds it"),
-        ),
+        (_, Some(Some(trouble))) => {
+            let remedy = format!("Describe the pod; {find} finds it");
+            return Some(Finding::problem(format!("the agent's pod is not Ready: {trouble}"), remedy));
+        }
         // Rollouts need no agent.
         (None, None) if !is_governed => {
-            Finding::new(Severity::Note, "nodes have no agent and no FleetPolicy, so their faults go unseen", remedy)
+            return Some(Finding::note("nodes have no agent and no FleetPolicy, so their faults go unseen", remedy));
         }
-        (None, _) => Finding::problem("the agent has written no NodeHealth, so the node's health is unknown", remedy),
-        (Some(report), _) if report.node_uid != node.uid => Finding::problem(
-            "the NodeHealth is of an earlier Node of that name, so the node's health is unknown",
-            remedy,
-        ),
-        (Some(report), _) if is_another_boot(report) => {
-            Finding::problem("the agent has not reported since the node rebooted", remedy)
+        (None, _) => "the agent has written no NodeHealth, so the node's health is unknown",
+        (Some(report), _) if report.node_uid != node.uid => {
+            "the NodeHealth is of an earlier Node of that name, so the node's health is unknown"
         }
+        (Some(report), _) if is_another_boot(report) => "the agent has not reported since the node rebooted",
         (Some(_), _) => return None,
-    })
+    };
+    Some(Finding::problem(cause, remedy))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::doctor::Severity;
 
     #[test]
     fn a_report_counts_only_if_it_is_of_this_node_and_this_boot() {

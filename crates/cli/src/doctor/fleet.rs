@@ -42,14 +42,12 @@ pub fn other_operators(observer: &Observer) -> Vec<Finding> {
     let nvsentinel = observer.fleet().config().nvsentinel.as_ref().map(|other_operator| {
         let (namespace, name) = other_operator.split_once('/').unwrap_or(("default", other_operator));
         let remedy = format!("To let Haulout act, run `kubectl -n {namespace} scale deployment/{name} --replicas=0`");
-        Finding::problem(
-            format!("faults are {}", Reason::Person(Person::NvSentinelRunning(other_operator.clone()))),
-            remedy,
-        )
+        let reason = Reason::Person(Person::NvSentinelRunning(other_operator.clone()));
+        Finding::problem(format!("faults are {reason}"), remedy)
     });
-    let gaps = observer
-        .gaps()
-        .map(|gap| Finding::new(Severity::Skipped, gap, "Until then, another operator or a tripped breaker may go unseen"));
+    let gaps = observer.gaps().map(|gap| {
+        Finding::new(Severity::Skipped, gap, "Until then, another operator or a tripped breaker may go unseen")
+    });
     nodewright.into_iter().chain(nvsentinel).chain(gaps).collect()
 }
 
@@ -61,14 +59,12 @@ pub fn policies(observer: &Observer, view: &FleetView) -> Vec<Finding> {
     });
     let tripped = view.pools.iter().filter(|pool| pool.breaker_tripped).map(|pool| {
         let cause = format!("the breaker of FleetPolicy {} has tripped, so no node is newly quarantined", pool.name);
-        Finding::problem(
-            cause,
-            format!("Find out why so many failed, and then run `haulout breaker reset {}`", pool.name),
-        )
+        let remedy = format!("Find out why so many failed, and then run `haulout breaker reset {}`", pool.name);
+        Finding::problem(cause, remedy)
     });
     let none = observer.policies().next().is_none().then(|| {
         let cause = "there is no FleetPolicy, so faults are only reported";
-        Finding::new(Severity::Note, cause, "Preview one with `haulout plan -f FILE`, and apply it")
+        Finding::note(cause, "Preview one with `haulout plan -f FILE`, and apply it")
     });
     refused.chain(tripped).chain(none).collect()
 }
@@ -83,13 +79,12 @@ pub fn mistakes(observer: &Observer) -> Vec<Finding> {
 
 pub fn frozen_records(observer: &Observer) -> Vec<Finding> {
     let frozen = nodes(observer).flat_map(|node| {
-        let record = node.unreadable_record.iter().cloned().map(Person::UnreadableRecord).map(Reason::from);
-        record.chain(node.unreadable_entries.values().cloned().map(Person::UnreadableEntries).map(Reason::from)).map(
-            move |reason| {
-                let remedy = reason.advice(&ClaimId::NewNode, &node.name).words.unwrap_or_default();
-                Finding::problem(reason.to_string(), remedy).about(&node.name)
-            },
-        )
+        let record = node.unreadable_record.iter().cloned().map(Person::UnreadableRecord);
+        let entries = node.unreadable_entries.values().cloned().map(Person::UnreadableEntries);
+        record.chain(entries).map(Reason::from).map(move |reason| {
+            let remedy = reason.advice(&ClaimId::NewNode, &node.name).words.unwrap_or_default();
+            Finding::problem(reason.to_string(), remedy).about(&node.name)
+        })
     });
     frozen.collect()
 }

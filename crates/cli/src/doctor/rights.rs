@@ -150,7 +150,7 @@ pub async fn yours(client: &Client, namespace: &str) -> Vec<Finding> {
     };
     let remedy = |role| format!("Ask to be bound to the ClusterRole and the Role haulout-{role}");
     let blind = Finding::problem("you lack rights that `status`, `why` and the rest need", remedy("viewer"));
-    let idle = Finding::new(Severity::Note, "you lack rights that the commands which act need", remedy("responder"));
+    let idle = Finding::note("you lack rights that the commands which act need", remedy("responder"));
     let watching = [WATCHING, RIVAL_LEASE].iter().flat_map(|rights| rights.each(namespace)).collect();
     match tokio::try_join!(review(watching, blind, &is_allowed), review(ACTING.each(namespace), idle, &is_allowed)) {
         Ok((watching, acting)) => [watching, acting].concat(),
@@ -187,10 +187,7 @@ pub async fn operators(client: &Client, namespace: &str, installations: &Install
     let needed = [WATCHING, OPERATING].into_iter().chain(installation.has_hub.then_some(HUB));
     let needed = needed.flat_map(|rights| rights.each(namespace)).chain(other_operator).collect();
     let cause = format!("the operator's ServiceAccount {account} lacks rights");
-    let lack = Finding::problem(
-        cause,
-        "Run `helm upgrade` with the operator's release of the chart, which restores its roles",
-    );
-    let reviewed = review(needed, lack, is_allowed).await;
+    let remedy = "Run `helm upgrade` with the operator's release of the chart, which restores its roles";
+    let reviewed = review(needed, Finding::problem(cause, remedy), is_allowed).await;
     reviewed.unwrap_or_else(|error| vec![Finding::unanswered("ask what the operator's ServiceAccount may do", error)])
 }

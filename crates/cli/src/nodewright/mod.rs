@@ -24,7 +24,7 @@ use kube::Client;
 use self::rollout::Switch;
 use crate::connection::Connection;
 use crate::output::{Format, Output, print};
-use crate::screen::clean;
+use crate::screen::{clean, listed};
 
 /// The whole program, when kubectl runs it through a link of one of the plugin's names.
 #[derive(clap::Parser)]
@@ -130,7 +130,7 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 /// One of `all`, by its name.
 fn one_of<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
     let found = all.iter().copied().find(|it| name(*it).eq_ignore_ascii_case(text.trim()));
-    found.ok_or_else(|| format!("use one of {}", all.iter().copied().map(name).collect::<Vec<_>>().join(", ")))
+    found.ok_or_else(|| format!("use one of {}", listed(all.iter().copied().map(name))))
 }
 
 impl Plugin {

@@ -9,7 +9,7 @@ use super::nodes::{self, Pattern, Stored};
 use super::rollout::{self, Target};
 use super::writing::Draft;
 use super::{Named, Session, object_name, one_of, say, warn};
-use crate::prompt::Consent;
+use crate::output::Consent;
 
 const AGAIN: &str = "will run again, with any drain and interrupt. Continue?";
 
@@ -208,11 +208,8 @@ impl UpdateState {
         let nodes = nodes::list(&session.client, &self.nodes, self.selector.as_deref()).await?;
         let write = if self.add { edits::add } else { edits::update };
         let edit = |stored: &Stored| write(stored, &key, &package, to);
-        let question = format!(
-            "{name} will go on from {} {}, with any drain and interrupt. Continue?",
-            self.stage,
-            self.state.as_str()
-        );
+        let (stage, state) = (self.stage, self.state.as_str());
+        let question = format!("{name} will go on from {stage} {state}, with any drain and interrupt. Continue?");
         carry_out(session, ["update", "updated"], nodes, edit, self.target.consent, &question).await
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Session, object_name, say, warn};
 use crate::connection::refusal;
-use crate::prompt::Consent;
+use crate::output::Consent;
 
 /// How long the operator gets to show that it has seen a reset of the batches.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -273,9 +273,7 @@ mod tests {
 
     /// Each line, with one space between its words.
     fn drawn(draw: impl FnOnce(&mut Screen)) -> Vec<String> {
-        let mut screen = Screen::default();
-        draw(&mut screen);
-        let text = anstream::adapter::strip_str(screen.text()).to_string();
+        let text = anstream::adapter::strip_str(&Screen::drawn(draw)).to_string();
         text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
     }
 

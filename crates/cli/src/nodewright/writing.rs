@@ -13,7 +13,7 @@ use super::edits::{Change, Edit};
 use super::nodes::Stored;
 use super::{Session, say, warn};
 use crate::connection::refusal;
-use crate::prompt::Consent;
+use crate::output::Consent;
 use crate::screen::counted;
 
 const AT_ONCE: usize = 16;

@@ -18,7 +18,7 @@ use super::merge::applied;
 use crate::connection::refusal;
 
 /// Several times what the API server takes in one object.
-const MAX_BYTES: usize = 16 << 20;
+const MAX_MIB: usize = 16;
 
 /// Reads an object, and notes the fields that its kind does not have.
 type Reader = fn(&Value, &mut Vec<String>) -> Result<Proposal>;
@@ -69,11 +69,10 @@ impl Manifests {
             let source: Box<dyn Read> =
                 if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
             let mut bytes = Vec::new();
-            source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            source.take(((MAX_MIB as u64) << 20) + 1).read_to_end(&mut bytes)?;
             ensure!(
-                bytes.len() <= MAX_BYTES,
-                "it has more than {} MiB; give only the rollouts and policies",
-                MAX_BYTES >> 20
+                bytes.len() <= MAX_MIB << 20,
+                "it has more than {MAX_MIB} MiB; give only the rollouts and policies"
             );
             let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
             ensure!(!is_malformed, "it is not UTF-8; save it as that");

@@ -14,20 +14,18 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
     let record = &node.state.record;
     let hold = record.holds.get(id);
     let mut view = ClaimView {
-        claim: id.to_string(),
+        claim: id.clone(),
         state: state(id, reason),
         holds_node: record.keeps_out(id),
         since: hold.map(|hold| hold.since),
         about: Vec::new(),
         message: reason.explain(id, &node.name),
-        pods: reason.blockers().iter().map(|it| format!("{}/{}", it.pod.namespace, it.pod.name)).collect(),
+        pods: reason.blockers().iter().map(|it| it.pod.to_string()).collect(),
         draining_since: hold.and_then(|hold| hold.draining_since),
-        queue: match (id, reason) {
-            (
-                _,
-                Reason::Queued(Queued::AwaitingBudget(policy)) | Reason::Queued(Queued::AwaitingTurn { policy, .. }),
-            ) => Some(Queue::Pool(policy.clone())),
-            (ClaimId::Rollout(name), Reason::Queued(Queued::AwaitingBatch)) => Some(Queue::Rollout(name.clone())),
+        queue: match reason {
+            Reason::Queued(Queued::AwaitingBudget(policy) | Queued::AwaitingTurn { policy, .. }) => {
+                Some(Queue::Pool(policy.clone()))
+            }
             _ => None,
         },
     };
@@ -44,6 +42,9 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
             let object = observer.rollout(name)?;
             view.since = view.since.or_else(|| unfinished_since(object));
             view.about = packages(node, object);
+            if *reason == Reason::Queued(Queued::AwaitingBatch) {
+                view.queue = Some(Queue::Rollout(name.clone()));
+            }
             heed_leader(&mut view, object, facts, node, reason);
         }
         ClaimId::Request(request) => {
@@ -75,26 +76,23 @@ fn heed_leader(view: &mut ClaimView, object: &RolloutObject, facts: &Facts, node
     // Of the ways to wait, only the leader tells a node that has a place in the batch, and waits for its pool.
     let is_told = match reason {
         Reason::Queued(Queued::AwaitingBatch) => status == Status::Waiting.as_str(),
-        Reason::Working(Working::Draining(_)) | Reason::Working(Working::Cordoned) => {
-            status == reason.status().as_str()
-        }
-        _ => has_failed,
+        Reason::Working(Working::Draining(_) | Working::Cordoned) => status == reason.status().as_str(),
+        _ => false,
     };
     if is_told || has_failed {
-        if let Some(policy) = facts.config.policy_for(&node.labels).filter(|policy| awaits_pool(message, &policy.name))
-        {
-            view.queue = Some(Queue::Pool(policy.name.clone()));
+        let pool = facts.config.policy_for(&node.labels).map(|policy| &policy.name);
+        if let Some(pool) = pool.filter(|pool| awaits_pool(message, pool)) {
+            view.queue = Some(Queue::Pool(pool.clone()));
         }
         view.message.clone_from(message);
     }
 }
 
+/// A rollout's status stores only the words of a node's reason, so they are compared with the planner's own.
 fn awaits_pool(message: &str, pool: &str) -> bool {
-    let turn =
-        Reason::Queued(Queued::AwaitingTurn { policy: pool.to_owned(), domain: None, job: None, has_reserve: false });
-    [Reason::Queued(Queued::AwaitingBudget(pool.to_owned())), turn]
-        .iter()
-        .any(|reason| message.starts_with(&reason.to_string()))
+    let turn = Queued::AwaitingTurn { policy: pool.to_owned(), domain: None, job: None, has_reserve: false };
+    let waits = [Queued::AwaitingBudget(pool.to_owned()), turn].map(Reason::Queued);
+    waits.iter().any(|reason| message.starts_with(&reason.to_string()))
 }
 
 fn unfinished_since(object: &RolloutObject) -> Option<Timestamp> {
@@ -128,15 +126,20 @@ fn of_phase(phase: Phase) -> State {
 }
 
 fn state(id: &ClaimId, reason: &Reason) -> State {
-    match (id, reason, reason.status()) {
-        (ClaimId::Incident(_), ..) => of_phase(reason.phase()),
-        (_, Reason::Person(Person::Held { .. }), _) => State::Held,
-        (_, Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)), _) => State::Draining,
-        (_, Reason::Person(Person::Ignored) | Reason::External(External::NotReady), _) => State::Waiting,
-        (_, Reason::Person(Person::CannotStart { .. }) | Reason::Person(Person::Stranded(_)), _)
-        | (.., Status::Erroring | Status::Blocked) => State::NeedsPerson,
-        (ClaimId::Request(_), _, Status::InProgress) => State::Repairing,
-        (.., Status::InProgress) => State::Updating,
+    let at_work = match id {
+        ClaimId::Incident(_) => return of_phase(reason.phase()),
+        ClaimId::Request(_) => State::Repairing,
+        ClaimId::Rollout(_) | ClaimId::Hold(_) | ClaimId::Validation(_) | ClaimId::NewNode | ClaimId::Return => {
+            State::Updating
+        }
+    };
+    match (reason, reason.status()) {
+        (Reason::Person(Person::Held { .. }), _) => State::Held,
+        _ if reason.is_draining() => State::Draining,
+        (Reason::Person(Person::Ignored) | Reason::External(External::NotReady), _) => State::Waiting,
+        (Reason::Person(Person::CannotStart { .. } | Person::Stranded(_)), _) => State::NeedsPerson,
+        (_, Status::Erroring | Status::Blocked) => State::NeedsPerson,
+        (_, Status::InProgress) => at_work,
         _ => State::Waiting,
     }
 }

@@ -54,7 +54,7 @@ fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp
 
 fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Timestamp) -> Option<RolloutView> {
     let (object, summary) = (observer.rollout(rollout.name())?, observer.fleet().summary(rollout.name())?);
-    let id = rollout.claim().to_string();
+    let id = rollout.claim();
     let claims = nodes.iter().filter_map(|node| Some((node, node.claims.iter().find(|claim| claim.claim == id)?)));
     let mut ahead: Vec<_> = claims.collect();
     let count = |states: &[State]| ahead.iter().filter(|(_, claim)| states.contains(&claim.state)).count();
@@ -103,7 +103,7 @@ fn incidents(observer: &Observer, nodes: &[NodeView]) -> Vec<IncidentView> {
     let open = nodes.iter().flat_map(|node| {
         let incidents = observer.fleet().facts(&node.name).into_iter().flat_map(|facts| &facts.incidents);
         incidents.map(move |(name, incident)| {
-            let id = ClaimId::Incident(name.clone()).to_string();
+            let id = ClaimId::Incident(name.clone());
             let view = IncidentView {
                 name: name.clone(),
                 node: node.name.clone(),

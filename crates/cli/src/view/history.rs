@@ -85,11 +85,8 @@ fn of_node(node: Node) -> Vec<Moment> {
     for HistoryEntry { rollout, packages, began: at, ended, cordoned, failure, .. } in history::read(&meta) {
         let claim = ClaimId::Rollout(rollout);
         moments.push(moment(at, &claim, &format!("{} for {packages}", began(cordoned))));
-        moments.push(moment(
-            ended,
-            &claim,
-            &failure.map_or_else(|| "complete".to_owned(), |why| format!("stopped: {why}")),
-        ));
+        let outcome = failure.map_or_else(|| "complete".to_owned(), |why| format!("stopped: {why}"));
+        moments.push(moment(ended, &claim, &outcome));
     }
     let holds = node.state.record.holds.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_)));
     moments.extend(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use haulout_planner::ClaimId;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -158,11 +159,11 @@ pub enum Cordon {
     SomebodyElses,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimView {
-    /// Such as `rollout/driver` or `incident/gpu-1-3fa9`.
-    pub claim: String,
+    /// Printed like `rollout/driver` or `incident/gpu-1-3fa9`.
+    pub claim: ClaimId,
     pub state: State,
     /// It keeps the node out of service.
     pub holds_node: bool,

@@ -7,7 +7,7 @@ use haulout_health::MonitorState;
 use haulout_health::text::one_line;
 use haulout_k8s::events;
 use haulout_k8s::observer::Observer;
-use haulout_planner::{ClaimId, Done, Facts, Node, Person, Reason, Status};
+use haulout_planner::{ClaimId, Done, Facts, Mode, Node, Person, Reason, Status};
 
 use crate::view::{Cordon, FaultView, NodeView, State, claims, commands};
 
@@ -86,24 +86,18 @@ fn blind(observer: &Observer, node: &str) -> BTreeMap<String, String> {
 fn circumstances(facts: &Facts, node: &Node, cordon: Option<Cordon>, faults: &[FaultView]) -> Vec<(State, String)> {
     let record = &node.state.record;
     let unheeded = faults.iter().find(|fault| fault.fatal && !fault.dismissed).filter(|_| record.incident.is_none());
-    let unheeded =
-        unheeded.filter(|_| node.inherited_quarantine.is_none() && node.unreadable_record.is_none()).map(|fault| {
-            let is_ruled_out =
-                facts.faults().and_then(|all| all.get(&fault.id)).is_some_and(|it| it.quarantine.is_none());
-            let why = match &facts.config.nvsentinel {
-                Some(other_operator) => Reason::Person(Person::NvSentinelRunning(other_operator.clone())).to_string(),
-                None if is_ruled_out => "only reported, because no rule of the policy matches it".to_owned(),
-                None if facts
-                    .config
-                    .policy_for(&node.labels)
-                    .is_none_or(|it| it.mode == haulout_planner::Mode::Observe) =>
-                {
-                    Reason::Done(Done::Observed).to_string()
-                }
-                None => "no incident has been opened; work on the node may be expected to cause it".to_owned(),
-            };
-            (State::Faulty, format!("{} ({why})", fault.summary))
-        });
+    let is_free = node.inherited_quarantine.is_none() && node.unreadable_record.is_none();
+    let unheeded = unheeded.filter(|_| is_free).map(|fault| {
+        let is_ruled_out = facts.faults().and_then(|all| all.get(&fault.id)).is_some_and(|it| it.quarantine.is_none());
+        let only_observes = facts.config.policy_for(&node.labels).is_none_or(|it| it.mode == Mode::Observe);
+        let why = match &facts.config.nvsentinel {
+            Some(other_operator) => Reason::Person(Person::NvSentinelRunning(other_operator.clone())).to_string(),
+            None if is_ruled_out => "only reported, because no rule of the policy matches it".to_owned(),
+            None if only_observes => Reason::Done(Done::Observed).to_string(),
+            None => "no incident has been opened; work on the node may be expected to cause it".to_owned(),
+        };
+        (State::Faulty, format!("{} ({why})", fault.summary))
+    });
     let frozen = node.unreadable_record.clone().map(|error| {
         (State::NeedsPerson, Reason::Person(Person::UnreadableRecord(error)).explain(&ClaimId::NewNode, &node.name))
     });

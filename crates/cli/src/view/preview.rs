@@ -197,7 +197,7 @@ fn previewed(step: ForecastStep, guards: &BTreeMap<PodId, String>) -> PreviewedN
         name: node,
         cordoned: cordons,
         waits_for: refused.chain(awaited).map(|blocker| blocker.to_string()).collect(),
-        evicted: evicted.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect(),
+        evicted: evicted.iter().map(PodId::to_string).collect(),
         reboots,
         repairs,
     }

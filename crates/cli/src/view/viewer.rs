@@ -59,10 +59,8 @@ async fn search(client: &Client, namespace: Option<&str>) -> Result<Option<Leade
         Ok(found) => Ok(Some(found.into_iter().next().unwrap_or_else(|| vacant(namespace)))),
         Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(None),
         Err(kube::Error::Api(status)) => {
-            anyhow::bail!(
-                "the API server says {:?}; log in again, or choose another --context",
-                one_line(&status.message, 200)
-            )
+            let message = one_line(&status.message, 200);
+            anyhow::bail!("the API server says {message:?}; log in again, or choose another --context")
         }
         Err(error) => {
             Err(error).context("cannot reach the API server; check the kubeconfig's context and your network")
@@ -81,10 +79,6 @@ impl Viewer {
 
     pub fn observer(&self) -> &Observer {
         &self.observer
-    }
-
-    pub fn leadership(&self) -> &Leadership {
-        &self.leadership
     }
 
     pub fn view(&self) -> FleetView {
@@ -148,12 +142,11 @@ impl Viewer {
         let Leadership { namespace, leader, published } = &self.leadership;
         let is_another_release = !published.version.is_empty() && published.version != haulout_api::VERSION;
         let nvsentinel = self.observer.fleet().config().nvsentinel.as_ref();
+        let assumed = format!("the namespace {namespace} and default settings");
         let warnings = [
             self.lost_at.map(|at| format!("The API server has not answered since {at:.0}, so this may be out of date")),
-            self.is_lease_hidden.then(|| {
-format!("You may not read the operator's Lease, so this assumes the namespace {namespace} and default settings")
-}),
-(leader.is_none() && !self.is_lease_hidden).then(|| {
+            self.is_lease_hidden.then(|| format!("You may not read the operator's Lease, so this assumes {assumed}")),
+            (leader.is_none() && !self.is_lease_hidden).then(|| {
                 format!("No operator leads in the namespace {namespace}, so nothing moves. Run `haulout doctor`")
             }),
             is_another_release.then(|| {
@@ -163,8 +156,7 @@ format!("You may not read the operator's Lease, so this assumes the namespace {n
             self.observer
                 .other_operator()
                 .map(|it| format!("NodeWright's operator runs in the namespace {it}, so Haulout acts on no rollout")),
-            nvsentinel
-                .map(|it| format!("NVSentinel's Deployment {it} is running, so Haulout only observes faults")),
+            nvsentinel.map(|it| format!("NVSentinel's Deployment {it} is running, so Haulout only observes faults")),
         ];
         let refused = self.observer.policies().filter_map(|(policy, problem)| {
             Some(format!("FleetPolicy {} is refused: {}", policy.metadata.name.as_ref()?, one_line(problem?, 300)))

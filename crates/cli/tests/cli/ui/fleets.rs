@@ -1,6 +1,7 @@
 //! Made-up views.
 
 use haulout_cli::view::*;
+use haulout_planner::ClaimId;
 use jiff::{SignedDuration, Timestamp};
 
 pub const XID: &str = "SysLogsXIDError 79 on PCI:0000:3b:00: GPU has fallen off the bus";
@@ -103,7 +104,7 @@ pub fn node(number: usize, rack: usize, state: State) -> NodeView {
         ready: state != State::Unavailable,
         ..NodeView::default()
     };
-    let (incident, hold) = (format!("incident/{name}-3fa9"), format!("hold/{name}"));
+    let (incident, hold) = (format!("incident/{name}-3fa9"), format!("nodehold/{name}"));
     let (claim, message) = match state {
         State::InService => return NodeView { up_to_date: vec!["driver".into()], ..node },
         State::Unavailable => {
@@ -122,7 +123,7 @@ pub fn node(number: usize, rack: usize, state: State) -> NodeView {
     let holds_node = !matches!(state, State::Waiting | State::Faulty);
     node.summary = format!("{claim}: {message}");
     node.claims.push(ClaimView {
-        claim: claim.into(),
+        claim: ClaimId::try_from(claim.to_owned()).expect("it names a claim"),
         state,
         holds_node,
         since: Some(since),
@@ -153,11 +154,8 @@ pub fn timeline(node: &NodeView) -> Vec<Moment> {
     let joined =
         Moment { time: Timestamp::constant(1_780_000_000, 0), claim: "node".into(), text: "joined the cluster".into() };
     let claims = node.claims.iter().flat_map(|claim| {
-        let moment = |text: &String| Moment {
-            time: claim.since.unwrap_or_default(),
-            claim: claim.claim.clone(),
-            text: text.clone(),
-        };
+        let time = claim.since.unwrap_or_default();
+        let moment = move |text: &String| Moment { time, claim: claim.claim.to_string(), text: text.clone() };
         claim.about.iter().chain([&claim.message]).map(moment)
     });
     std::iter::once(joined).chain(claims).collect()
