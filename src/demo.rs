@@ -5,7 +5,7 @@ mod narrator;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use haulout_cli::web::{Server, Source};
 use haulout_sandbox::Sandbox;
 use tokio_util::sync::CancellationToken;
@@ -60,8 +60,5 @@ async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Res
 }
 
 async fn unless_interrupted<T>(shutdown: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
-    match shutdown.run_until_cancelled(work).await {
-        Some(result) => result,
-        None => bail!("the demo was interrupted"),
-    }
+    shutdown.run_until_cancelled(work).await.context("the demo was interrupted")?
 }

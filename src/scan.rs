@@ -7,6 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use haulout_cli::counted;
 use haulout_health::Action;
 use haulout_monitors::kernel_log::{Finding, Kind, Occurrences, Scan};
 use serde::Serialize;
@@ -60,7 +61,7 @@ pub fn run(Options { file, output }: Options) -> Result<()> {
         eprintln!("note: the log is empty; dmesg and journalctl may need root");
     }
     if let Some(line) = scan.first_quotation {
-        let lines = counted(scan.quotations, "line");
+        let lines = counted(scan.quotations as usize, "line");
         eprintln!("note: left out {lines} in which a program only quotes a fault, from line {line} on");
     }
     Ok(())
@@ -119,7 +120,7 @@ fn text(faults: &[Occurrences]) -> Result<String> {
         writeln!(text, "      {}.\n      {}.\n      > {excerpt}\n", worst.meaning, advice(worst))?;
     }
     let fatal = faults.iter().filter(|fault| fault.worst.is_fatal()).count();
-    writeln!(text, "{}, {fatal} fatal.", counted(faults.len() as u64, "fault"))?;
+    writeln!(text, "{}, {fatal} fatal.", counted(faults.len(), "fault"))?;
     Ok(text)
 }
 
@@ -132,8 +133,4 @@ fn advice(finding: &Finding) -> &'static str {
         (Action::ReplaceVm, _) => "Drain the node and replace it, or have the NIC serviced",
         _ => "Drain the node, run `nvidia-bug-report.sh`, and send the report to your vendor",
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

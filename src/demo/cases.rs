@@ -42,11 +42,8 @@ impl<'a> Demo<'a> {
         self.kubectl("cordon gpu-2").await?;
 
         narrator.action("roll out a driver, with a reboot, to gpu-1 and gpu-2").await?;
-        let spec = json!({
-            "nodeSelectors": nodes(&["gpu-1", "gpu-2"]),
-
-            "packages": {"driver": rebooting_package("driver")},
-        });
+        let packages = json!({"driver": rebooting_package("driver")});
+        let spec = json!({"nodeSelectors": nodes(&["gpu-1", "gpu-2"]), "packages": packages});
         sandbox.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
         sandbox.until_event("gpu-1", Cordoned).await?;
         sandbox.settle().await?;

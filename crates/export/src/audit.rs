@@ -36,10 +36,10 @@ pub struct Audit {
 }
 
 #[derive(Serialize)]
-struct Line {
+struct Line<'a> {
     timestamp: String,
     component: &'static str,
-    method: String,
+    method: &'a str,
     url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     response_code: Option<u16>,
@@ -84,14 +84,8 @@ impl Audit {
 
     fn write(&self, method: &str, url: &str, response_code: Option<u16>, request_body: Option<String>) {
         let Some(queue) = &self.queue else { return };
-        let line = Line {
-            timestamp: format!("{:.0}", Timestamp::now()),
-            component: "haulout",
-            method: method.to_owned(),
-            url: without_credentials(url),
-            response_code,
-            request_body,
-        };
+        let (timestamp, url) = (format!("{:.0}", Timestamp::now()), without_credentials(url));
+        let line = Line { timestamp, component: "haulout", method, url, response_code, request_body };
         if let Ok(line) = serde_json::to_string(&line) {
             queue.push(line + "\n");
         }

@@ -24,7 +24,8 @@ pub enum Entry {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Work {
     pub id: String,
-    pub kind: WorkKind,
+    /// Such as `node.drained`.
+    pub kind: &'static str,
     pub time: Timestamp,
     pub incident: String,
     pub incident_uid: String,
@@ -32,29 +33,6 @@ pub struct Work {
     pub node_uid: String,
     /// An object whose members depend on the kind.
     pub details: Value,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WorkKind {
-    Phase,
-    Quarantined,
-    Drained,
-    RepairStarted,
-    RepairFinished,
-    Closed,
-}
-
-impl WorkKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Phase => "incident.phase",
-            Self::Quarantined => "node.quarantined",
-            Self::Drained => "node.drained",
-            Self::RepairStarted => "repair.started",
-            Self::RepairFinished => "repair.finished",
-            Self::Closed => "incident.closed",
-        }
-    }
 }
 
 impl Entry {
@@ -108,9 +86,8 @@ pub(crate) fn health_json(event: &HealthEvent, time: Timestamp) -> Value {
     if !event.custom_recommended_action.is_empty() {
         json["customRecommendedAction"] = json!(event.custom_recommended_action);
     }
-    for (name, overrides) in
-        [("quarantineOverrides", event.quarantine_overrides), ("drainOverrides", event.drain_overrides)]
-    {
+    let both = [("quarantineOverrides", event.quarantine_overrides), ("drainOverrides", event.drain_overrides)];
+    for (name, overrides) in both {
         if let Some(Overrides { force, skip }) = overrides {
             json[name] = json!({"force": force, "skip": skip});
         }

@@ -13,7 +13,7 @@ mod traces;
 mod transport;
 
 pub use audit::Audit;
-pub use entry::{Entry, Work, WorkKind};
+pub use entry::{Entry, Work};
 pub use incidents::Watch;
 pub use options::Options;
 pub use sinks::Sinks;

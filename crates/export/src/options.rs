@@ -120,13 +120,10 @@ fn retention(text: &str) -> Result<SignedDuration, String> {
 }
 
 pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
-    let duration = text
-        .parse::<kube::core::Duration>()
-        .ok()
-        .filter(|duration| !duration.is_negative() && !text.trim_start_matches('+').is_empty());
-    duration
-        .and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok())
-        .ok_or_else(|| "write a duration like 336h or 1h30m".to_owned())
+    let parsed = text.parse::<kube::core::Duration>().ok();
+    let parsed = parsed.filter(|duration| !duration.is_negative() && !text.trim_start_matches('+').is_empty());
+    let duration = parsed.and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok());
+    duration.ok_or_else(|| "write a duration like 336h or 1h30m".to_owned())
 }
 
 #[cfg(test)]

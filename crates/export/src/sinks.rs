@@ -92,11 +92,8 @@ impl Sinks {
 
     pub fn register_metrics(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("health_events_exporter");
-        registry.register(
-            "events_published",
-            "Entries that a sink accepted, or refused for good",
-            self.published.clone(),
-        );
+        let help = "Entries that a sink accepted, or refused for good";
+        registry.register("events_published", help, self.published.clone());
         registry.register("publish_errors", "Tries that failed, and will be repeated", self.errors.clone());
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::EXPORTED;
-use crate::{Work, WorkKind};
+use crate::Work;
 
 pub struct History {
     pub name: String,
@@ -88,21 +88,21 @@ impl History {
             }));
         };
         for Change { seq, time, phase, message } in &status.timeline {
-            add(WorkKind::Phase, &seq.to_string(), *time, json!({"seq": seq, "phase": phase, "message": message}));
+            add("incident.phase", &seq.to_string(), *time, json!({"seq": seq, "phase": phase, "message": message}));
         }
-        add(WorkKind::Quarantined, "", status.quarantine_time, json!({"faults": status.faults}));
-        add(WorkKind::Drained, "", status.drain_time, json!({}));
+        add("node.quarantined", "", status.quarantine_time, json!({"faults": status.faults}));
+        add("node.drained", "", status.drain_time, json!({}));
         for Repair { id, kind, name, action, group, start_time, outcome, message, completion_time } in &status.repairs {
             let mut details = json!({"id": id, "kind": kind, "name": name, "action": action, "group": group});
-            add(WorkKind::RepairStarted, id, *start_time, details.clone());
+            add("repair.started", id, *start_time, details.clone());
             if let Some(outcome) = outcome {
                 details["outcome"] = json!(outcome);
                 details["message"] = json!(message);
-                add(WorkKind::RepairFinished, id, completion_time.or(*start_time), details);
+                add("repair.finished", id, completion_time.or(*start_time), details);
             }
         }
         let closing = json!({"phase": status.phase, "message": status.message, "faults": status.faults});
-        add(WorkKind::Closed, "", status.completion_time, closing);
+        add("incident.closed", "", status.completion_time, closing);
         entries.sort_by_key(|entry| entry.time);
 
         let is_closed = status.completion_time.is_some();
@@ -112,8 +112,8 @@ impl History {
 }
 
 /// Consumers drop repeats by this id, so its derivation may never change.
-fn stable_id(uid: &str, kind: WorkKind, key: &str) -> String {
-    let digest = Sha256::digest(format!("{uid}/{}/{key}", kind.name()));
+fn stable_id(uid: &str, kind: &str, key: &str) -> String {
+    let digest = Sha256::digest(format!("{uid}/{kind}/{key}"));
     uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string()
 }
 

@@ -102,7 +102,7 @@ impl CloudEvents {
                 "data": {"healthEvent": health_json(event, time)},
             }),
             Entry::Work(work) => json!({
-                "type": format!("dev.haulout.{}.v1", work.kind.name()),
+                "type": format!("dev.haulout.{}.v1", work.kind),
                 "source": format!("haulout://{cluster}/incidents"),
                 "subject": work.node_name,
                 "data": {

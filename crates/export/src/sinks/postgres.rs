@@ -13,7 +13,6 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Transaction};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::address::Address;
 use super::Tally;
 use crate::entry::health_json;
 use crate::transport::in_time;
@@ -37,7 +36,7 @@ struct Connection {
 impl Postgres {
     pub fn new(options: &Options) -> Result<Option<Self>> {
         let Some(url_file) = options.postgres_url_file.clone() else { return Ok(None) };
-        Address::read(&url_file)?;
+        address::read(&url_file)?;
         Ok(Some(Self { url_file, cluster: options.cluster_name.clone().unwrap_or_default(), idle: None.into() }))
     }
 
@@ -65,7 +64,7 @@ impl Postgres {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        let Address { config, tls } = Address::read(&self.url_file)?;
+        let (config, tls) = address::read(&self.url_file)?;
         let (mut client, driver) = config.connect(tls).await.context("cannot connect")?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         schema::migrate(begin(&mut client).await?).await.context("cannot prepare the database")?;
@@ -74,9 +73,9 @@ impl Postgres {
 
     async fn insert(&self, client: &mut Client, entries: &[Entry]) -> Result<(), tokio_postgres::Error> {
         let transaction = begin(client).await?;
-        for table in ["haulout_health_events", "haulout_work"] {
-            let rows = entries.iter().filter(|entry| table_of(entry) == table);
-            let rows: Vec<_> = rows.map(|entry| without_nul(row(entry, &self.cluster))).collect();
+        let (health, work): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| matches!(entry, Entry::Health { .. }));
+        for (table, entries) in [("haulout_health_events", health), ("haulout_work", work)] {
+            let rows: Vec<_> = entries.into_iter().map(|entry| without_nul(row(entry, &self.cluster))).collect();
             if !rows.is_empty() {
                 // Naming the columns lets any that a user has added take their defaults.
                 let columns = rows[0].as_object().into_iter().flat_map(|row| row.keys().map(String::as_str));
@@ -104,13 +103,6 @@ fn is_refusal(error: &tokio_postgres::Error) -> bool {
     error.code().is_some_and(|state| REFUSALS.iter().any(|class| state.code().starts_with(class)))
 }
 
-fn table_of(entry: &Entry) -> &'static str {
-    match entry {
-        Entry::Health { .. } => "haulout_health_events",
-        Entry::Work(_) => "haulout_work",
-    }
-}
-
 fn row(entry: &Entry, cluster: &str) -> Value {
     let time = entry.time();
     match entry {
@@ -132,7 +124,7 @@ fn row(entry: &Entry, cluster: &str) -> Value {
             "id": work.id,
             "cluster": cluster,
             "time": time,
-            "kind": work.kind.name(),
+            "kind": work.kind,
             "incident": work.incident,
             "incident_uid": work.incident_uid,
             "node_name": work.node_name,

@@ -11,18 +11,11 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::tls::Trust;
 use crate::transport::{self, CONNECT_TIMEOUT};
 
-pub struct Address {
-    pub config: Config,
-    pub tls: MakeRustlsConnect,
-}
-
-impl Address {
-    pub fn read(file: &Path) -> Result<Self> {
-        // No error may quote the URL, which holds a password.
-        let (config, trust) =
-            parse(&transport::secret(file)?).with_context(|| format!("fix the URL in {}", file.display()))?;
-        Ok(Self { config, tls: trust.connector()? })
-    }
+pub fn read(file: &Path) -> Result<(Config, MakeRustlsConnect)> {
+    // No error may quote the URL, which holds a password.
+    let (config, trust) =
+        parse(&transport::secret(file)?).with_context(|| format!("fix the URL in {}", file.display()))?;
+    Ok((config, trust.connector()?))
 }
 
 fn parse(url: &str) -> Result<(Config, Trust)> {
