@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::selector;
+use crate::schema;
 
 // The derive names the Rust type after the kind unless told otherwise, and both kinds have one name.
 #[rustfmt::skip] // It would indent the attribute further on every run.
@@ -77,7 +77,7 @@ pub struct CompartmentSpec {
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self != '__default__'", "message": RESERVED}]))]
     pub name: String,
     /// Its nodes, among those that the rollout selects.
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub selector: LabelSelector,
     /// The most nodes that are worked on at once. It caps every batch.
     pub budget: BudgetSpec,

@@ -11,8 +11,7 @@ pub mod node_health;
 pub mod node_report;
 pub mod request;
 pub mod rollout;
-mod selector;
-mod time;
+mod schema;
 pub mod user_request;
 
 pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};

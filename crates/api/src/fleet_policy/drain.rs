@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{GoDuration, selector};
+use crate::{GoDuration, schema};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,7 +57,7 @@ pub struct DrainRule {
     pub namespace: Option<String>,
     /// The default is every pod.
     #[serde(default)]
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub pod_selector: Option<LabelSelector>,
     /// What is done with the pods that match.
     pub mode: DrainMode,
@@ -69,7 +69,7 @@ pub struct DrainRule {
 pub struct CustomDrain {
     /// The nodes that are drained in this way. The default is all of the pool.
     #[serde(default)]
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub node_selector: Option<LabelSelector>,
     /// The resource's group and version.
     pub api_version: String,

@@ -59,7 +59,7 @@ pub struct Rule {
     #[schemars(length(max = 32))]
     pub any: Vec<Clause>,
     /// Whether to cordon. A node is cordoned in any case before a pod is removed or a repair starts.
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::schema::yes")]
     pub cordon: bool,
     /// A taint to add. Removing it cancels, as an uncordon does.
     pub taint: Option<RuleTaint>,

@@ -25,7 +25,7 @@ pub use self::sharing::*;
 pub use self::status::{FleetPolicyStatus, MonitorSummary};
 pub use self::validation::*;
 pub use self::windows::*;
-use crate::selector;
+use crate::schema;
 
 #[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,7 +59,7 @@ pub struct FleetPolicySpec {
     /// The nodes of the pool. Empty selects every node. Where several policies select a node, the one whose selector
     /// has the most requirements governs it, and then the first by name.
     #[serde(default)]
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub node_selector: Option<LabelSelector>,
     /// How many of the pool's nodes may be out of service at once, for all reasons together. A count, or a percentage
     /// that is rounded down. 0 stops all work, and any other value allows at least one node.
@@ -78,35 +78,31 @@ pub struct FleetPolicySpec {
     /// Limits rollouts by rack, NVLink domain or any other node label.
     pub topology: Option<Topology>,
     /// How work is fitted around jobs.
-    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    #[serde(default, skip_serializing_if = "schema::is_default")]
     pub jobs: Jobs,
     /// When rollouts may begin on a node. The default is any time.
     pub windows: Option<Windows>,
     /// The faults that work on a host may cause without raising an incident.
-    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    #[serde(default, skip_serializing_if = "schema::is_default")]
     pub expected_symptoms: ExpectedSymptoms,
     /// Tests that a node must pass before it takes work.
-    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    #[serde(default, skip_serializing_if = "schema::is_default")]
     pub validation: Validation,
     /// Stops a rollout whose nodes turn faulty.
     pub health_gate: Option<HealthGate>,
     /// What other controllers are told about a held node.
-    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    #[serde(default, skip_serializing_if = "schema::is_default")]
     pub neighbours: Neighbours,
     /// What is done about fatal faults.
     #[serde(default)]
     pub faults: Faults,
     /// What the built-in monitors look for on the pool's nodes.
-    #[serde(default, skip_serializing_if = "monitors::is_default")]
+    #[serde(default, skip_serializing_if = "schema::is_default")]
     pub monitors: Monitors,
 }
 
 fn default_max_unavailable() -> IntOrString {
     IntOrString::String("10%".to_owned())
-}
-
-fn yes() -> bool {
-    true
 }
 
 #[serde_with::skip_serializing_none]

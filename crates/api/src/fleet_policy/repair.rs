@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::Provider;
-use crate::{GoDuration, selector};
+use crate::{GoDuration, schema};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,7 +31,7 @@ pub struct Repair {
     pub prefer_pod: bool,
     /// Nodes that are never rebooted, reset or terminated on request, whoever asks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(schema_with = "selector::list_schema")]
+    #[schemars(schema_with = "schema::selectors")]
     pub exclude: Vec<LabelSelector>,
     /// Kinds of request that are refused, whoever makes them.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -1,7 +1,5 @@
 //! `NodeWright` and `Skyhook`: two kinds with NodeWright's one schema.
 
-mod batches;
-mod entry;
 pub(crate) mod schema;
 mod spec;
 mod status;
@@ -10,8 +8,6 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::batches::{BatchStatus, CompartmentStatus};
-pub use self::entry::WireEntry;
 pub use self::spec::*;
 pub use self::status::*;
 

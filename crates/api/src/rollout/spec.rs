@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{GoDuration, selector};
+use crate::{GoDuration, schema};
 
 pub const MAX_PACKAGES: usize = 64;
 /// Of one package's `configMap`, and likewise of its `configInterrupts`.
@@ -19,11 +19,11 @@ pub const MAX_CONFIG_KEYS: usize = 256;
 pub struct RolloutSpec {
     /// The nodes to work on. Empty selects every node.
     #[serde(default)]
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub node_selectors: Option<LabelSelector>,
     /// A node is not drained while it runs a pod that matches. Empty protects no pod.
     #[serde(default)]
-    #[schemars(schema_with = "selector::schema")]
+    #[schemars(schema_with = "schema::selector")]
     pub pod_non_interrupt_labels: Option<LabelSelector>,
     /// How many nodes are worked on at once. Give count or percent. With neither, the FleetPolicy sets the pace.
     /// With no FleetPolicy either, a rollout that interrupts takes 10% of its nodes at a time.
@@ -71,10 +71,6 @@ fn default_priority() -> i64 {
     200
 }
 
-fn yes() -> bool {
-    true
-}
-
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
@@ -90,7 +86,7 @@ pub struct Budget {
 #[serde(rename_all = "camelCase")]
 pub struct DeploymentPolicyOptions {
     /// Start again from the first batch after completion or a change of version.
-    #[serde(default = "yes")]
+    #[serde(default = "schema::yes")]
     pub reset_batch_state_on_completion: bool,
 }
 
@@ -121,6 +117,7 @@ pub struct DrainConfig {
 }
 
 #[skip_serializing_none]
+#[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PackageSpec {
@@ -142,15 +139,12 @@ pub struct PackageSpec {
     /// What the host needs after the package is configured. The node is drained before the package's first step.
     pub interrupt: Option<InterruptSpec>,
     /// Packages of this rollout that must be done first, each with its version.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_PACKAGES))]
     pub depends_on: BTreeMap<String, String>,
     /// Files for the package's `configmaps` folder.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_CONFIG_KEYS))]
     pub config_map: BTreeMap<String, String>,
     /// The interrupt that an edit of a configMap key calls for. `*` in a key matches any run of characters.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_CONFIG_KEYS))]
     pub config_interrupts: BTreeMap<String, InterruptSpec>,
     /// The environment of the package's steps. `valueFrom` resolves in the operator's namespace.

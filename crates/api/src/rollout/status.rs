@@ -1,13 +1,15 @@
-//! A rollout's status, in NodeWright's form.
+//! A rollout's status, in NodeWright's form. It copies the entries of each node's `nodeState_<rollout>` annotation.
 
 use std::collections::BTreeMap;
 
+use haulout_health::phase::{Stage, State};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CompartmentStatus, WireEntry};
+use crate::schema::is_default;
 
+#[serde_with::apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutStatus {
@@ -20,19 +22,14 @@ pub struct RolloutStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// A copy of each node's nodeState annotation.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_state: BTreeMap<String, BTreeMap<String, WireEntry>>,
     /// Each node's status.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_status: BTreeMap<String, String>,
     /// What the unfinished nodes wait for, and what a person can do. It lists the twenty worst.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_reasons: BTreeMap<String, String>,
     /// Each node's latest boot ID.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_boot_ids: BTreeMap<String, String>,
     /// When each node of the current batch was admitted.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_priority: BTreeMap<String, Time>,
     /// How many nodes have left nodePriority.
     #[serde(default)]
@@ -47,10 +44,8 @@ pub struct RolloutStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package_list: String,
     /// The keys that the latest edit of each package's configMap changed.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub config_updates: BTreeMap<String, Vec<String>>,
     /// How each compartment stands. Remove this field to start again from the first batch.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub compartment_statuses: BTreeMap<String, CompartmentStatus>,
     /// `haulout`, once Haulout has written this status.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -72,4 +67,63 @@ impl RolloutStatus {
     pub fn inherited_boots(&self) -> BTreeMap<String, String> {
         if self.operator.is_empty() { self.node_boot_ids.clone() } else { BTreeMap::new() }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CompartmentStatus {
+    /// The nodes in the compartment.
+    pub matched: i64,
+    /// How many of them its budget allows at once.
+    pub ceiling: i64,
+    pub in_progress: i64,
+    pub completed: i64,
+    pub progress_percent: i64,
+    pub batch_state: BatchStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BatchStatus {
+    /// Counted from 1.
+    pub current_batch: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub consecutive_failures: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub completed_nodes: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_nodes: i64,
+    /// Too many batches failed. The compartment admits no node until it is reset.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub should_stop: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_batch_size: i64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub last_batch_failed: bool,
+    /// The nodes that the rollout has left unhealthy. One whose Node is deleted still counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unhealthy_nodes: i64,
+}
+
+/// How far one package has come on one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WireEntry {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub version: String,
+    #[serde(default)]
+    pub image: String,
+    #[serde(rename = "containerSHA", default, skip_serializing_if = "Option::is_none")]
+    pub container_sha: Option<String>,
+    #[schemars(with = "String", extend("enum" = Stage::ALL))]
+    pub stage: Stage,
+    #[schemars(with = "String", extend("enum" = State::ALL))]
+    pub state: State,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 4294967295_u32))]
+    pub restarts: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupt_pending: bool,
 }

@@ -11,6 +11,7 @@ use super::MonitorMode;
 const MAX_XID_ACTIONS: usize = 256;
 
 #[serde_with::skip_serializing_none]
+#[serde_with::apply(BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KernelLogMonitor {
@@ -18,13 +19,10 @@ pub struct KernelLogMonitor {
     pub mode: Option<MonitorMode>,
     /// A mode by check: SysLogsXIDError, SysLogsSXIDError and SysLogsGPUFallenOff, which default to Act, and
     /// SysLogsNICDriverError, which defaults to Report.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub checks: BTreeMap<String, MonitorMode>,
     /// A mode by NIC pattern, such as cmd_exec_timeout. The default is the mode of SysLogsNICDriverError.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub nic_patterns: BTreeMap<String, MonitorMode>,
     /// An action by Xid, such as "109" or "145.RLW_REMAP", in place of the built-in one. Any but NONE is fatal.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub xid_actions: BTreeMap<String, Action>,
     /// Xids that end others on the same GPU. The default is that 162 ends 163.
     #[schemars(length(max = 64))]

@@ -21,33 +21,27 @@ pub use self::nic::*;
 pub use self::objects::*;
 pub use self::patterns::*;
 pub use self::slurm::*;
+use crate::schema::is_default;
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Monitors {
     /// Xid, SXid and NIC driver errors in the kernel log.
-    #[serde(skip_serializing_if = "is_default")]
     pub kernel_log: KernelLogMonitor,
     /// The state of the GPUs, through NVML.
-    #[serde(skip_serializing_if = "is_default")]
     pub gpu: GpuMonitor,
     /// The link state and counters of InfiniBand and RoCE ports.
-    #[serde(skip_serializing_if = "is_default")]
     pub nic: NicMonitor,
     /// Faults that recur.
-    #[serde(skip_serializing_if = "is_default")]
     pub patterns: PatternMonitor,
     /// Kubernetes objects that a CEL expression finds unhealthy.
-    #[serde(skip_serializing_if = "is_default")]
     pub objects: ObjectMonitor,
     /// The reasons for which Slurm drains a node.
-    #[serde(skip_serializing_if = "is_default")]
     pub slurm: SlurmMonitor,
     /// A cloud's notices of maintenance.
-    #[serde(skip_serializing_if = "is_default")]
     pub cloud_notices: CloudNoticeMonitor,
     /// Keep the node labels that NVSentinel's own monitors select on. `{}` turns it on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<NodeLabels>,
 }
 
@@ -105,8 +99,4 @@ impl Monitors {
 
 pub fn first_problem(checks: impl IntoIterator<Item = (Monitor, Result<(), String>)>) -> Result<(), String> {
     checks.into_iter().try_for_each(|(name, check)| check.map_err(|error| format!("monitors.{name}.{error}")))
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

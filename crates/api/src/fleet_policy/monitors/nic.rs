@@ -11,6 +11,7 @@ use crate::GoDuration;
 use crate::duration::parse_optional;
 
 #[serde_with::skip_serializing_none]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NicMonitor {
@@ -23,19 +24,15 @@ pub struct NicMonitor {
     /// A poll that takes longer makes the monitor blind. The default is 30s.
     pub read_timeout: Option<GoDuration>,
     /// Regular expressions. A device is left out if one is found in its name.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub exclude: Vec<String>,
     /// Regular expressions. If there are any, exactly the devices that they match are watched, whatever they are.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub include: Vec<String>,
     /// The checks that do not run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]
     pub disabled_checks: Vec<NicCheck>,
     /// Changes to the counters. One that is not listed keeps its defaults.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub counters: Vec<NicCounter>,
 }

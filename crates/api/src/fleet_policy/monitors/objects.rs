@@ -54,26 +54,21 @@ pub struct WatchedResource {
     pub field_selector: Option<String>,
 }
 
-#[skip_serializing_none]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportedEvent {
     /// The kind of part, such as Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub component_class: String,
     /// Whether the node is unfit for work.
-    #[serde(skip_serializing_if = "is_default")]
     pub is_fatal: bool,
     /// What happened, for people.
-    #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// The default is CONTACT_SUPPORT.
     pub recommended_action: Option<Action>,
     /// Names the action when recommendedAction is CUSTOM.
-    #[serde(skip_serializing_if = "is_default")]
     pub custom_recommended_action: String,
     /// The event's codes.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub error_code: Vec<String>,
     /// Forces or skips the quarantine.

@@ -78,19 +78,17 @@ pub enum PatternKind {
 }
 
 #[serde_with::skip_serializing_none]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PatternEvents {
     /// The event's check is one of these. The default is any.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub checks: Vec<String>,
     /// Its code is one of these, where "145" also stands for 145.SUBCODE. The default is any.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub codes: Vec<String>,
     /// Its code is none of these.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub except_codes: Vec<String>,
     /// It is fatal, or it is not. The default is either.
