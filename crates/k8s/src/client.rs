@@ -105,11 +105,19 @@ impl Reader {
         action: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
-        match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(kube::Error::Api(status))) => Err(Error::Refused { action, status }),
-            Ok(Err(error)) => Err(Error::Unanswered { action, cause: error.to_string() }),
-            Err(_) => Err(Error::Unanswered { action, cause: "the API server did not answer".to_owned() }),
-        }
+        within(REQUEST_TIMEOUT, action, request).await
+    }
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    action: &'static str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(limit, request).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(kube::Error::Api(status))) => Err(Error::Refused { action, status }),
+        Ok(Err(error)) => Err(Error::Unanswered { action, cause: error.to_string() }),
+        Err(_) => Err(Error::Unanswered { action, cause: "the API server did not answer".to_owned() }),
     }
 }

@@ -10,6 +10,14 @@ pub(crate) fn truth(holds: bool) -> &'static str {
     if holds { "True" } else { "False" }
 }
 
+/// Replaces the condition of the same type, or else adds this one.
+pub(crate) fn set(conditions: &mut Vec<Condition>, condition: Condition) {
+    match conditions.iter_mut().find(|earlier| earlier.type_ == condition.type_) {
+        Some(earlier) => *earlier = condition,
+        None => conditions.push(condition),
+    }
+}
+
 /// Builds an object's conditions, keeping the transition time of each one whose status has not changed.
 pub(crate) struct Conditions<'a> {
     pub earlier: &'a [Condition],

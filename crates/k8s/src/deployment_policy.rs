@@ -13,93 +13,78 @@ use crate::selector;
 impl DeploymentPolicySpec {
     /// Checks what the schema checks, since NodeWright's own CRDs may be the ones installed.
     pub fn to_deployment(&self, name: &str) -> Result<Deployment, String> {
-        self.convert(name).map_err(|problem| format!("DeploymentPolicy {name}: {problem}"))
+        deployment(self, name).map_err(|problem| format!("DeploymentPolicy {name}: {problem}"))
     }
 }
 
-#[ext]
-impl DeploymentPolicySpec {
-    fn convert(&self, policy: &str) -> Result<Deployment, String> {
-        let default = self.default.as_ref().ok_or(NO_DEFAULT)?.convert();
-        let default = default.map_err(|problem| format!("default: {problem}"))?;
-        let mut compartments = Vec::<Compartment>::new();
-        for spec in self.compartments.iter().flatten() {
-            let next = spec.convert().map_err(|problem| format!("compartment {:?}: {problem}", spec.name))?;
-            if compartments.iter().any(|other| other.name == next.name) {
-                return Err(format!("two compartments are named {:?}; rename one", next.name));
-            }
-            if let Some(other) = compartments.iter().find(|other| other.selector == next.selector) {
-                let names = format!("compartments {:?} and {:?}", other.name, next.name);
-                return Err(format!("{names} have the same selector; merge them, or narrow one"));
-            }
-            compartments.push(next);
+fn deployment(spec: &DeploymentPolicySpec, policy: &str) -> Result<Deployment, String> {
+    let default = default_compartment(spec.default.as_ref().ok_or(NO_DEFAULT)?);
+    let default = default.map_err(|problem| format!("default: {problem}"))?;
+    let mut compartments = Vec::<Compartment>::new();
+    for given in spec.compartments.iter().flatten() {
+        let next = compartment(given).map_err(|problem| format!("compartment {:?}: {problem}", given.name))?;
+        if compartments.iter().any(|other| other.name == next.name) {
+            return Err(format!("two compartments are named {:?}; rename one", next.name));
         }
-        let reset_on_completion = self.reset_batch_state_on_completion.unwrap_or(true);
-        Ok(Deployment { policy: policy.to_owned(), default, compartments, reset_on_completion })
-    }
-}
-
-#[ext]
-impl DefaultCompartment {
-    fn convert(&self) -> Result<Compartment, String> {
-        Ok(Compartment {
-            name: DEFAULT_COMPARTMENT.to_owned(),
-            selector: Default::default(),
-            budget: self.budget.convert()?,
-            strategy: Some(self.strategy.as_ref().ok_or(NO_STRATEGY)?.convert()?),
-        })
-    }
-}
-
-#[ext]
-impl CompartmentSpec {
-    fn convert(&self) -> Result<Compartment, String> {
-        match self.name.as_str() {
-            "" => Err("its name is empty; give it one".to_owned()),
-            DEFAULT_COMPARTMENT => Err(RESERVED.to_owned()),
-            name => Ok(Compartment {
-                name: name.to_owned(),
-                selector: selector::convert("selector", Some(&self.selector))?,
-                budget: self.budget.convert()?,
-                strategy: self.strategy.as_ref().map(StrategySpec::convert).transpose()?,
-            }),
+        if let Some(other) = compartments.iter().find(|other| other.selector == next.selector) {
+            let names = format!("compartments {:?} and {:?}", other.name, next.name);
+            return Err(format!("{names} have the same selector; merge them, or narrow one"));
         }
+        compartments.push(next);
+    }
+    let reset_on_completion = spec.reset_batch_state_on_completion.unwrap_or(true);
+    Ok(Deployment { policy: policy.to_owned(), default, compartments, reset_on_completion })
+}
+
+fn default_compartment(spec: &DefaultCompartment) -> Result<Compartment, String> {
+    Ok(Compartment {
+        name: DEFAULT_COMPARTMENT.to_owned(),
+        selector: Default::default(),
+        budget: budget(&spec.budget)?,
+        strategy: Some(strategy(spec.strategy.as_ref().ok_or(NO_STRATEGY)?)?),
+    })
+}
+
+fn compartment(spec: &CompartmentSpec) -> Result<Compartment, String> {
+    match spec.name.as_str() {
+        "" => Err("its name is empty; give it one".to_owned()),
+        DEFAULT_COMPARTMENT => Err(RESERVED.to_owned()),
+        name => Ok(Compartment {
+            name: name.to_owned(),
+            selector: selector::convert("selector", Some(&spec.selector))?,
+            budget: budget(&spec.budget)?,
+            strategy: spec.strategy.as_ref().map(strategy).transpose()?,
+        }),
     }
 }
 
-#[ext]
-impl BudgetSpec {
-    fn convert(&self) -> Result<Allowance, String> {
-        match (percentage("budget.percent", self.percent)?, at_least("budget.count", self.count, 1)?) {
-            (Some(percent), None) => Ok(Allowance::Percent(percent)),
-            (None, Some(count)) => Ok(Allowance::Count(count)),
-            _ => Err(ONE_BUDGET.to_owned()),
+fn budget(spec: &BudgetSpec) -> Result<Allowance, String> {
+    match (percentage("budget.percent", spec.percent)?, at_least("budget.count", spec.count, 1)?) {
+        (Some(percent), None) => Ok(Allowance::Percent(percent)),
+        (None, Some(count)) => Ok(Allowance::Count(count)),
+        _ => Err(ONE_BUDGET.to_owned()),
+    }
+}
+
+fn strategy(spec: &StrategySpec) -> Result<BatchStrategy, String> {
+    let (batches, growth) = match (&spec.fixed, &spec.linear, &spec.exponential) {
+        (Some(batches), None, None) => (batches, Growth::Fixed),
+        (None, Some(LinearBatches { batches, delta }), None) => {
+            (batches, Growth::Linear(at_least("delta", *delta, 1)?.unwrap_or(1)))
         }
-    }
-}
-
-#[ext]
-impl StrategySpec {
-    fn convert(&self) -> Result<BatchStrategy, String> {
-        let (batches, growth) = match (&self.fixed, &self.linear, &self.exponential) {
-            (Some(batches), None, None) => (batches, Growth::Fixed),
-            (None, Some(LinearBatches { batches, delta }), None) => {
-                (batches, Growth::Linear(at_least("delta", *delta, 1)?.unwrap_or(1)))
-            }
-            (None, None, Some(ExponentialBatches { batches, growth_factor })) => {
-                (batches, Growth::Exponential(at_least("growthFactor", *growth_factor, 2)?.unwrap_or(2)))
-            }
-            _ => return Err(ONE_STRATEGY.to_owned()),
-        };
-        let default = BatchStrategy::new(growth);
-        Ok(BatchStrategy {
-            growth,
-            initial_batch: at_least("initialBatch", batches.initial_batch, 1)?.unwrap_or(default.initial_batch),
-            batch_threshold: percentage("batchThreshold", batches.batch_threshold)?.unwrap_or(default.batch_threshold),
-            failure_threshold: at_least("failureThreshold", batches.failure_threshold, 1)?,
-            safety_limit: percentage("safetyLimit", batches.safety_limit)?.unwrap_or(default.safety_limit),
-        })
-    }
+        (None, None, Some(ExponentialBatches { batches, growth_factor })) => {
+            (batches, Growth::Exponential(at_least("growthFactor", *growth_factor, 2)?.unwrap_or(2)))
+        }
+        _ => return Err(ONE_STRATEGY.to_owned()),
+    };
+    let default = BatchStrategy::new(growth);
+    Ok(BatchStrategy {
+        growth,
+        initial_batch: at_least("initialBatch", batches.initial_batch, 1)?.unwrap_or(default.initial_batch),
+        batch_threshold: percentage("batchThreshold", batches.batch_threshold)?.unwrap_or(default.batch_threshold),
+        failure_threshold: at_least("failureThreshold", batches.failure_threshold, 1)?,
+        safety_limit: percentage("safetyLimit", batches.safety_limit)?.unwrap_or(default.safety_limit),
+    })
 }
 
 fn at_least(field: &str, number: Option<i64>, least: usize) -> Result<Option<usize>, String> {

@@ -16,26 +16,34 @@ const NAMED_PODS: usize = 10;
 
 /// `what` is the Event's type, reason, component and message. The same again has the same name.
 fn event(node: &str, what: [&str; 4], occurrence: &str, now: Timestamp) -> Event {
-    let [kind, reason, component, message] = what.map(|text| Some(text.to_owned()));
+    let mut event =
+        once(format!("{}.{}", format!("{node:.200}").trim_end_matches(['-', '.']), digest(what)), what, now);
+    event.annotations_mut().insert(OCCURRENCE.to_owned(), occurrence.to_owned());
+    let (node, component) = (Some(node.to_owned()), Some(what[2].to_owned()));
     Event {
-        metadata: ObjectMeta {
-            name: Some(format!("{}.{}", format!("{node:.200}").trim_end_matches(['-', '.']), digest(what))),
-            annotations: Some([(OCCURRENCE.to_owned(), occurrence.to_owned())].into()),
-            ..ObjectMeta::default()
-        },
         // `kubectl describe node` finds Events by a UID that is the node's name.
         involved_object: ObjectReference {
             kind: Some("Node".to_owned()),
-            name: Some(node.to_owned()),
-            uid: Some(node.to_owned()),
-            ..ObjectReference::default()
+            name: node.clone(),
+            uid: node.clone(),
+            ..Default::default()
         },
-        type_: kind,
+        source: Some(EventSource { component: component.clone(), host: node.clone() }),
+        reporting_component: component,
+        reporting_instance: node,
+        ..event
+    }
+}
+
+/// An Event that has happened once, and is not yet about any object.
+pub(crate) fn once(name: String, what: [&str; 4], now: Timestamp) -> Event {
+    let [type_, reason, component, message] = what.map(|text| Some(text.to_owned()));
+    Event {
+        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+        type_,
         reason,
         message,
-        source: Some(EventSource { component: component.clone(), host: Some(node.to_owned()) }),
-        reporting_component: component,
-        reporting_instance: Some(node.to_owned()),
+        source: Some(EventSource { component, host: None }),
         count: Some(1),
         first_timestamp: Some(condition::time(now)),
         last_timestamp: Some(condition::time(now)),
@@ -86,16 +94,9 @@ pub fn of_notice(node: &str, pod: &PodId, at: Option<Timestamp>, now: Timestamp)
     };
     let mut event = event(&pod.name, [kind, reason, "haulout", &message], &pod.uid, now);
     event.metadata.namespace = Some(pod.namespace.clone());
-    let PodId { namespace, name, uid } = pod.clone();
-    let (api_version, kind) = (Some("v1".to_owned()), Some("Pod".to_owned()));
-    let involved_object = ObjectReference {
-        api_version,
-        kind,
-        namespace: Some(namespace),
-        name: Some(name),
-        uid: Some(uid),
-        ..Default::default()
-    };
+    let [api_version, kind, namespace, name, uid] =
+        ["v1", "Pod", &pod.namespace, &pod.name, &pod.uid].map(|text| Some(text.to_owned()));
+    let involved_object = ObjectReference { api_version, kind, namespace, name, uid, ..Default::default() };
     let source = Some(EventSource { component: event.reporting_component.clone(), host: Some(node.to_owned()) });
     Event { involved_object, source, reporting_instance: Some(node.to_owned()), ..event }
 }

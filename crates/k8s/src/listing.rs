@@ -6,6 +6,7 @@ use kube::Api;
 use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 
+/// Small pages keep the peak of memory low during a list.
 pub const PAGE_SIZE: u32 = 100;
 
 /// Hands each object to `take`, and never holds more than a page of them.

@@ -61,7 +61,7 @@ fn a_nodes_past_rollouts_open_whole() {
 }
 
 /// Notes each field of `schema` by its path, and whether some object has it.
-fn pod_index(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTreeSet<String>) {
+fn note_unused(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTreeSet<String>) {
     if objects.is_empty() {
         unused.insert(path.to_owned());
     } else if let Some(fields) = schema["properties"].as_object() {
@@ -69,22 +69,14 @@ fn pod_index(schema: &Value, objects: Vec<&Value>, path: &str, unused: &mut BTre
             assert!(fields.contains_key(name), "the API server would drop {path}.{name}");
         }
         for (name, schema) in fields {
-            pod_index(
-                schema,
-                objects.iter().filter_map(|it| it.get(name)).collect(),
-                &format!("{path}.{name}"),
-                unused,
-            );
+            let values = objects.iter().filter_map(|it| it.get(name));
+            note_unused(schema, values.collect(), &format!("{path}.{name}"), unused);
         }
     } else if let Some(schema) = schema.get("items") {
-        pod_index(schema, objects.iter().filter_map(|it| it.as_array()).flatten().collect(), path, unused);
+        note_unused(schema, objects.iter().filter_map(|it| it.as_array()).flatten().collect(), path, unused);
     } else if let Some(schema) = schema.get("additionalProperties") {
-        pod_index(
-            schema,
-            objects.iter().filter_map(|it| it.as_object()).flat_map(|it| it.values()).collect(),
-            path,
-            unused,
-        );
+        let values = objects.iter().filter_map(|it| it.as_object()).flat_map(|it| it.values());
+        note_unused(schema, values.collect(), path, unused);
     }
 }
 
@@ -97,7 +89,7 @@ fn assert_open_whole<K: CustomResourceExt + Serialize + DeserializeOwned>(fixtur
     let (schema, mut unused) = (json!(K::crd().spec.versions[0].schema), BTreeSet::new());
     for part in ["spec", "status"] {
         if let Some(schema) = schema["openAPIV3Schema"]["properties"].get(part) {
-            pod_index(schema, stored.iter().filter_map(|it| it.get(part)).collect(), part, &mut unused);
+            note_unused(schema, stored.iter().filter_map(|it| it.get(part)).collect(), part, &mut unused);
         }
     }
     assert_eq!(unused, BTreeSet::new(), "add a fixture of {} that uses these", K::crd_name());

@@ -9,6 +9,7 @@ use haulout_planner::{Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::put;
 use crate::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
 use crate::work_pod::{StoredConfig, config_name};
 
@@ -23,13 +24,6 @@ pub struct Catalog {
     /// The object that the fleet was last given under each name.
     given: BTreeMap<String, Arc<RolloutObject>>,
     changed: BTreeSet<String>,
-}
-
-fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    }
 }
 
 impl Catalog {

@@ -76,22 +76,15 @@ impl Pools {
     }
 
     pub fn set_breaker_state(&mut self, name: &str, breaker_state: Option<StoredBreaker>) {
-        match breaker_state {
-            Some(breaker_state) => self.breaker_states.insert(name.to_owned(), breaker_state),
-            None => self.breaker_states.remove(name),
-        };
+        super::put(&mut self.breaker_states, name.to_owned(), breaker_state);
         self.unread.extend(self.pools.keys().filter(|policy| StoredBreaker::name(policy) == name).cloned());
     }
 
     /// Tells the fleet of every breaker state that was set or reset.
     pub fn flush(&mut self, fleet: &mut Fleet, now: Timestamp) {
         for policy in std::mem::take(&mut self.unread) {
-            let breaker_state = self.breaker_state(&policy);
-            let breaker = self
-                .pools
-                .contains_key(&policy)
-                .then(|| StoredBreaker::read(breaker_state, fleet.breaker(&policy), now));
-            fleet.set_breaker(&policy, breaker);
+            let breaker = StoredBreaker::read(self.breaker_state(&policy), fleet.breaker(&policy), now);
+            fleet.set_breaker(&policy, self.pools.contains_key(&policy).then_some(breaker));
         }
     }
 }

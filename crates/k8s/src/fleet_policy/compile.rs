@@ -15,9 +15,8 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use super::Judge;
 use super::convert::to_policy;
-use super::monitors::MonitorsExt;
+use super::{Judge, monitors};
 use crate::{governing, keys, request};
 
 #[derive(Clone, Debug)]
@@ -32,7 +31,7 @@ pub struct CompiledPolicy {
 #[ext(FleetPolicyExt)]
 impl FleetPolicy {
     pub fn compile(&self) -> Result<CompiledPolicy, String> {
-        let faults = &self.spec.faults;
+        let (faults, custom_drain) = (&self.spec.faults, self.spec.faults.drain.custom.as_ref());
         let parse =
             |field: &str, text| Template::parse(text).map_err(|error| format!("faults.{field}.template: {error}"));
         let templates = faults.repair.actions.iter().flatten().filter_map(|(name, action)| {
@@ -40,19 +39,14 @@ impl FleetPolicy {
             Some(template.map(|template| (name.clone(), template)))
         });
         governing::dedup(self)?;
-        self.spec.monitors.check()?;
+        monitors::check(&self.spec.monitors)?;
         let longest_key = format!("{}uncordon-timestamp", faults.label_prefix.as_deref().unwrap_or_default());
         super::judge::check_mark("faults.labelPrefix", &longest_key, "")?;
         Ok(CompiledPolicy {
             policy: to_policy(self)?,
             judge: Judge::new(faults)?,
             repair_templates: templates.collect::<Result<_, _>>()?,
-            drain_template: faults
-                .drain
-                .custom
-                .as_ref()
-                .map(|custom| parse("drain.custom", &custom.template))
-                .transpose()?,
+            drain_template: custom_drain.map(|custom| parse("drain.custom", &custom.template)).transpose()?,
             spec: self.spec.clone(),
         })
     }
@@ -134,11 +128,8 @@ impl CompiledPolicy {
         event: &HealthEvent,
         pods: &[PodId],
     ) -> Result<(DynamicObject, Resource), String> {
-        let (template, custom) = self
-            .drain_template
-            .as_ref()
-            .zip(self.policy.drain.custom.as_ref())
-            .ok_or("the policy no longer has a custom drain")?;
+        let custom = self.drain_template.as_ref().zip(self.policy.drain.custom.as_ref());
+        let (template, custom) = custom.ok_or("the policy no longer has a custom drain")?;
         let mut by_namespace = BTreeMap::<String, Vec<String>>::new();
         pods.iter().for_each(|pod| by_namespace.entry(pod.namespace.clone()).or_default().push(pod.name.clone()));
         let body = template

@@ -9,31 +9,25 @@ use haulout_rules::{Expression, LOOKUP};
 
 use super::judge::check_mark;
 
-#[ext(MonitorsExt)]
-impl Monitors {
-    /// An error names the field, the cause and the remedy.
-    pub(super) fn check(&self) -> Result<(), String> {
-        self.labels.iter().try_for_each(NodeLabels::check).map_err(|error| format!("monitors.labels.{error}"))?;
-        self.check_agents()?;
-        first_problem([
-            (Monitor::Objects, self.objects.check()),
-            (Monitor::Slurm, self.slurm.check()),
-            (Monitor::CloudNotices, self.cloud_notices.check()),
-        ])
-    }
+/// An error names the field, the cause and the remedy.
+pub(super) fn check(monitors: &Monitors) -> Result<(), String> {
+    monitors.labels.iter().try_for_each(check_labels).map_err(|error| format!("monitors.labels.{error}"))?;
+    monitors.check_agents()?;
+    first_problem([
+        (Monitor::Objects, check_objects(&monitors.objects)),
+        (Monitor::Slurm, monitors.slurm.check()),
+        (Monitor::CloudNotices, monitors.cloud_notices.check()),
+    ])
 }
 
-#[ext]
-impl ObjectMonitor {
-    fn check(&self) -> Result<(), String> {
-        self.policies.iter().enumerate().try_for_each(|(at, policy)| {
-            if self.policies[..at].iter().any(|earlier| earlier.name == policy.name) {
-                return Err(format!("policies[{at}].name: an earlier policy has it too; choose another"));
-            }
-            policy.event.check(&policy.name).map_err(|error| format!("policies[{at}]: {error}"))?;
-            policy.compile().map(drop).map_err(|error| format!("policies[{at}].{error}"))
-        })
-    }
+fn check_objects(objects: &ObjectMonitor) -> Result<(), String> {
+    objects.policies.iter().enumerate().try_for_each(|(at, policy)| {
+        if objects.policies[..at].iter().any(|earlier| earlier.name == policy.name) {
+            return Err(format!("policies[{at}].name: an earlier policy has it too; choose another"));
+        }
+        policy.event.check(&policy.name).map_err(|error| format!("policies[{at}]: {error}"))?;
+        policy.compile().map(drop).map_err(|error| format!("policies[{at}].{error}"))
+    })
 }
 
 #[ext(ObjectPolicyExt)]
@@ -63,14 +57,11 @@ impl NodeLabels {
     }
 }
 
-#[ext]
-impl NodeLabels {
-    fn check(&self) -> Result<(), String> {
-        let counts = self.compile()?;
-        let is_repeat = |at: &usize| counts[..*at].iter().any(|(_, earlier)| earlier.name == counts[*at].1.name);
-        let repeat = (0..counts.len()).find(is_repeat);
-        repeat.map_or(Ok(()), |at| Err(format!("counts[{at}].name: an earlier count has it too; choose another")))
-    }
+fn check_labels(labels: &NodeLabels) -> Result<(), String> {
+    let counts = labels.compile()?;
+    let is_repeat = |at: &usize| counts[..*at].iter().any(|(_, earlier)| earlier.name == counts[*at].1.name);
+    let repeat = (0..counts.len()).find(is_repeat);
+    repeat.map_or(Ok(()), |at| Err(format!("counts[{at}].name: an earlier count has it too; choose another")))
 }
 
 #[cfg(test)]

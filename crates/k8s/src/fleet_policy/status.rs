@@ -1,4 +1,4 @@
-//! A policy's status, and the ConfigMap that holds its breaker's breaker state.
+//! A policy's status, and the ConfigMap that holds its breaker's state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,8 +34,9 @@ impl FleetPolicy {
     pub fn status_for(&self, news: &PoolNews, now: Timestamp) -> FleetPolicyStatus {
         let earlier = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
         let conditions = Conditions { earlier, generation: self.metadata.generation, now };
-        let make = |kind, holds, reasons: [&str; 2], message: Option<String>| {
-            conditions.make(kind, truth(holds), reasons[usize::from(!holds)], message.unwrap_or_default())
+        let make = |kind, [present, absent]: [&str; 2], message: Option<String>| {
+            let reason = if message.is_some() { present } else { absent };
+            conditions.make(kind, truth(message.is_some()), reason, message.unwrap_or_default())
         };
         let in_force =
             if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
@@ -53,39 +54,31 @@ impl FleetPolicy {
             )
         });
         let waiting = "Faulty nodes are waiting, because maxUnavailable is used up. See `kubectl get incidents`";
-        let other_operator = news.other_operator.map(|other_operator| {
-            format!(
-                "Faults are {}. Scale it to zero",
-                Reason::Person(Person::NvSentinelRunning(other_operator.to_owned()))
-            )
-        });
+        let other_operator = news.other_operator.map(|name| Reason::Person(Person::NvSentinelRunning(name.to_owned())));
+        let other_operator = other_operator.map(|reason| format!("Faults are {reason}. Scale it to zero"));
+        let mistakes = (!news.mistakes.is_empty()).then(|| one_line(&news.mistakes.join(". Also, "), 1000));
+        let accepted = match news.problem {
+            Some(problem) => {
+                conditions.make("Accepted", "False", "Invalid", format!("{}. {in_force}", one_line(problem, 1000)))
+            }
+            None => conditions.make("Accepted", "True", "Valid", ""),
+        };
         FleetPolicyStatus {
             observed_generation: self.metadata.generation.unwrap_or_default(),
             conditions: vec![
-                make(
-                    "Accepted",
-                    news.problem.is_none(),
-                    ["Valid", "Invalid"],
-                    news.problem.map(|problem| format!("{}. {in_force}", one_line(problem, 1000))),
-                ),
-                make("BreakerTripped", reset.is_some(), ["Tripped", "Closed"], reset),
+                accepted,
+                make("BreakerTripped", ["Tripped", "Closed"], reset),
                 make(
                     "RepairsWaiting",
-                    news.repairs_waiting,
                     ["BudgetUsedUp", "NoneWaiting"],
                     news.repairs_waiting.then(|| waiting.to_owned()),
                 ),
-                make("RivalRunning", other_operator.is_some(), ["NVSentinel", "None"], other_operator),
-                make(
-                    "Misconfigured",
-                    !news.mistakes.is_empty(),
-                    ["HasNoEffect", "None"],
-                    (!news.mistakes.is_empty()).then(|| one_line(&news.mistakes.join(". Also, "), 1000)),
-                ),
+                make("RivalRunning", ["NVSentinel", "None"], other_operator),
+                make("Misconfigured", ["HasNoEffect", "None"], mistakes),
             ],
             namespace: news.namespace.to_owned(),
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
-            // The cluster monitors's part. The write of this status is guarded by the version that it was read from.
+            // The cluster monitors' part. The write of this status is guarded by the version that it was read from.
             monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),
         }
     }
@@ -113,18 +106,14 @@ impl StoredBreaker {
 
     pub fn of(map: &ConfigMap) -> Option<Self> {
         let get = |key| map.data.as_ref()?.get(key);
+        let suspects = get("suspects").into_iter().flat_map(|it| it.split(',')).map(str::trim);
         map.name_any().starts_with(BREAKER).then(|| Self {
             resource_version: map.resource_version().unwrap_or_default(),
             // A word that we do not know never lets quarantines go on.
             tripped: get("status").is_some_and(|status| !status.trim().eq_ignore_ascii_case("CLOSED")),
             latched: get("latched").is_some(),
             closed_at: get("closedAt").and_then(|time| time.parse().ok()),
-            suspects: get("suspects")
-                .iter()
-                .flat_map(|it| it.split(','))
-                .map(|it| it.trim().to_owned())
-                .filter(|it| !it.is_empty())
-                .collect(),
+            suspects: suspects.filter(|it| !it.is_empty()).map(str::to_owned).collect(),
         })
     }
 

@@ -1,6 +1,5 @@
 //! From a policy's tests and expected symptoms to the planner's terms.
 
-use easy_ext::ext;
 use haulout_api::duration;
 use haulout_api::fleet_policy::{ExpectedSymptoms, RepeatOffenders, Trigger, Validation, ValidationTest};
 use haulout_health::text::one_line;
@@ -14,69 +13,56 @@ pub(crate) fn patterns<'a>(field: &str, texts: impl Iterator<Item = &'a str>) ->
     texts.map(|text| FaultPattern::parse(text).map_err(|error| format!("{field}: {error}"))).collect()
 }
 
-#[ext(ExpectedSymptomsExt)]
-impl ExpectedSymptoms {
-    pub(super) fn convert(&self) -> Result<planner::Symptoms, String> {
-        let defaults = planner::Symptoms::default();
-        let faults = self.faults.as_ref().map(|it| patterns("expectedSymptoms.faults", it.iter().map(String::as_str)));
-        Ok(planner::Symptoms {
-            faults: faults.unwrap_or(Ok(defaults.faults))?,
-            settle: duration::parse_optional("expectedSymptoms.settle", self.settle.as_ref())?
-                .unwrap_or(defaults.settle),
-        })
-    }
+pub(super) fn symptoms(spec: &ExpectedSymptoms) -> Result<planner::Symptoms, String> {
+    let defaults = planner::Symptoms::default();
+    let faults = spec.faults.as_ref().map(|it| patterns("expectedSymptoms.faults", it.iter().map(String::as_str)));
+    Ok(planner::Symptoms {
+        faults: faults.unwrap_or(Ok(defaults.faults))?,
+        settle: duration::parse_optional("expectedSymptoms.settle", spec.settle.as_ref())?.unwrap_or(defaults.settle),
+    })
 }
 
-#[ext(RepeatOffendersExt)]
-impl RepeatOffenders {
-    pub(super) fn convert(&self) -> Result<planner::OffenderRule, String> {
-        let window = self.window.parse().map_err(|error| format!("faults.repeatOffenders.window: {error}"))?;
-        Ok(planner::OffenderRule { incidents: usize::try_from(self.incidents).unwrap_or_default().max(2), window })
-    }
+pub(super) fn offenders(spec: &RepeatOffenders) -> Result<planner::OffenderRule, String> {
+    let window = spec.window.parse().map_err(|error| format!("faults.repeatOffenders.window: {error}"))?;
+    Ok(planner::OffenderRule { incidents: usize::try_from(spec.incidents).unwrap_or_default().max(2), window })
 }
 
-#[ext(ValidationExt)]
-impl Validation {
-    pub(super) fn convert(&self) -> Result<planner::Validation, String> {
-        let tests = self.tests.iter().enumerate().map(|(index, test)| {
-            let field = format!("validation.tests[{index}]");
-            if self.tests[..index].iter().any(|earlier| earlier.name == test.name) {
-                return Err(format!("{field}.name: an earlier test has it too; rename one"));
-            }
-            test.pod().map_err(|error| format!("{field}.template: {error}"))?;
-            let timeout = duration::parse_optional(&format!("{field}.timeout"), test.timeout.as_ref())?;
-            match timeout.unwrap_or(SignedDuration::from_mins(30)) {
-                SignedDuration::ZERO => Err(format!("{field}.timeout: give more than 0")),
-                timeout => Ok(planner::Test { name: test.name.clone(), timeout, on_request: test.on_request }),
-            }
-        });
-        let after = self.after.iter().map(|trigger| match trigger {
-            Trigger::Repair => planner::Trigger::Repair,
-            Trigger::Rollout => planner::Trigger::Rollout,
-            Trigger::NewNode => planner::Trigger::NewNode,
-        });
-        let validation = planner::Validation { after: after.collect(), tests: tests.collect::<Result<_, _>>()? };
-        if !validation.after.is_empty() && validation.default_tests().is_empty() {
-            return Err("validation.after: there is nothing to run; add a test without onRequest".to_owned());
+pub(super) fn validation(spec: &Validation) -> Result<planner::Validation, String> {
+    let tests = spec.tests.iter().enumerate().map(|(index, test)| {
+        let field = format!("validation.tests[{index}]");
+        if spec.tests[..index].iter().any(|earlier| earlier.name == test.name) {
+            return Err(format!("{field}.name: an earlier test has it too; rename one"));
         }
-        Ok(validation)
+        test_template(test).map_err(|error| format!("{field}.template: {error}"))?;
+        let timeout = duration::parse_optional(&format!("{field}.timeout"), test.timeout.as_ref())?;
+        match timeout.unwrap_or(SignedDuration::from_mins(30)) {
+            SignedDuration::ZERO => Err(format!("{field}.timeout: give more than 0")),
+            timeout => Ok(planner::Test { name: test.name.clone(), timeout, on_request: test.on_request }),
+        }
+    });
+    let after = spec.after.iter().map(|trigger| match trigger {
+        Trigger::Repair => planner::Trigger::Repair,
+        Trigger::Rollout => planner::Trigger::Rollout,
+        Trigger::NewNode => planner::Trigger::NewNode,
+    });
+    let validation = planner::Validation { after: after.collect(), tests: tests.collect::<Result<_, _>>()? };
+    if !validation.after.is_empty() && validation.default_tests().is_empty() {
+        return Err("validation.after: there is nothing to run; add a test without onRequest".to_owned());
     }
+    Ok(validation)
 }
 
-#[ext(ValidationTestExt)]
-impl ValidationTest {
-    /// A field that would be dropped is an error: a test without its GPUs or its command may pass for nothing.
-    pub(crate) fn pod(&self) -> Result<PodTemplateSpec, String> {
-        let pod = PodTemplateSpec::deserialize(&self.template).map_err(|error| one_line(&error.to_string(), 200))?;
-        if let Some(path) = first_lost(&self.template, &serde_json::json!(pod)) {
-            return Err(format!("{} is not a field of a pod template; check its spelling", one_line(&path, 120)));
-        }
-        let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
-        if containers.is_empty() || containers.iter().any(|it| it.image.is_none() || it.name.is_empty()) {
-            return Err("give it spec.containers, each with a name and an image".to_owned());
-        }
-        Ok(pod)
+/// A field that would be dropped is an error: a test without its GPUs or its command may pass for nothing.
+pub(crate) fn test_template(test: &ValidationTest) -> Result<PodTemplateSpec, String> {
+    let pod = PodTemplateSpec::deserialize(&test.template).map_err(|error| one_line(&error.to_string(), 200))?;
+    if let Some(path) = first_lost(&test.template, &serde_json::json!(pod)) {
+        return Err(format!("{} is not a field of a pod template; check its spelling", one_line(&path, 120)));
     }
+    let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
+    if containers.is_empty() || containers.iter().any(|it| it.image.is_none() || it.name.is_empty()) {
+        return Err("give it spec.containers, each with a name and an image".to_owned());
+    }
+    Ok(pod)
 }
 
 fn first_lost(given: &Value, kept: &Value) -> Option<String> {
@@ -103,7 +89,7 @@ mod tests {
     fn a_template_is_taken_whole_or_refused() {
         let convert = |container: Value| {
             let tests = json!([{"name": "diag", "template": {"spec": {"containers": [container]}}}]);
-            serde_json::from_value::<Validation>(json!({"after": ["Repair"], "tests": tests})).unwrap().convert()
+            validation(&serde_json::from_value(json!({"after": ["Repair"], "tests": tests})).unwrap())
         };
         assert!(convert(json!({"name": "a", "image": "b", "resources": {"limits": {"nvidia.com/gpu": 8}}})).is_ok());
         let misspelt = convert(json!({"name": "a", "image": "b", "comand": ["dcgmi"]})).unwrap_err();

@@ -102,10 +102,8 @@ impl Reports {
                 let quarantine = with_overrides(by_rules, &fault.event)
                     .filter(|_| policy.is_none_or(|it| it.spec.monitors.may_act_on(&fault.event)))
                     .map(|it| Quarantine { label_prefix, ..it });
-                found
-                    .health
-                    .faults
-                    .insert(fault.id.clone(), planner::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) });
+                let planned = planner::Fault { quarantine, from_elsewhere, ..to_fault(&fault, boot) };
+                found.health.faults.insert(fault.id.clone(), planned);
                 found.events.faults.push(fault);
             }
         }
@@ -166,16 +164,9 @@ fn by_default(event: &HealthEvent) -> Option<Quarantine> {
 }
 
 fn apply(rules: &[Rule], results: &[Result<bool, String>]) -> Option<Quarantine> {
-    let matching = || {
-        rules
-            .iter()
-            .zip(results)
-            .enumerate()
-            .filter(|(_, (_, result))| **result == Ok(true))
-            .map(|(order, (rule, _))| (order, rule))
-    };
+    let matching = rules.iter().enumerate().filter(|(order, _)| results[*order] == Ok(true));
     let mut quarantine = Quarantine::default();
-    for (order, Rule { cordon, taint, label, priority, .. }) in matching() {
+    for (order, Rule { cordon, taint, label, priority, .. }) in matching.clone() {
         let taints = taint.iter().map(|it| RankedTaint {
             taint: Taint { key: it.key.clone(), value: it.value.clone(), effect: format!("{:?}", it.effect) },
             priority: *priority,
@@ -191,7 +182,7 @@ fn apply(rules: &[Rule], results: &[Result<bool, String>]) -> Option<Quarantine>
         });
     }
     let names: Vec<_> =
-        matching().filter(|(_, rule)| rule.cordon || !quarantine.cordon).map(|(_, rule)| rule.name.as_str()).collect();
+        matching.filter(|(_, rule)| rule.cordon || !quarantine.cordon).map(|(_, rule)| rule.name.as_str()).collect();
     (quarantine != Quarantine::default()).then(|| Quarantine { reason: label_text(&names.join("-")), ..quarantine })
 }
 
@@ -230,10 +221,7 @@ fn is_of_earlier_boot(fault: &Fault, present_boot: &str) -> bool {
 }
 
 fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str) -> planner::Fault {
-    let gpu = event
-        .entities_impacted
-        .iter()
-        .find(|entity| entity.entity_type == "GPU_UUID" && !entity.entity_value.is_empty());
+    let gpu = event.entities_impacted.iter().find(|it| it.entity_type == "GPU_UUID" && !it.entity_value.is_empty());
     planner::Fault {
         id: id.clone(),
         key: key(event),

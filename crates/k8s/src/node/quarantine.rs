@@ -145,14 +145,11 @@ fn project_quarantine(
 fn state(reason: &Reason, incident: &IncidentRecord) -> &'static str {
     match reason {
         Reason::External(External::AwaitingRecovery)
-        | Reason::Working(Working::Settling(_))
-        | Reason::Working(Working::Validating(_)) => "remediation-succeeded",
+        | Reason::Working(Working::Settling(_) | Working::Validating(_)) => "remediation-succeeded",
         Reason::Person(Person::NoGpu) if incident.drained.is_none() => "drain-failed",
         Reason::Person(Person::CustomDrainFailed { .. }) => "drain-failed",
-        Reason::Person(Person::RepairsSpent(_))
-        | Reason::Person(Person::ManualRemedy(_))
-        | Reason::Person(Person::NoGpu) => "remediation-failed",
-        Reason::Person(Person::ValidationFailed(_)) | Reason::Person(Person::RepeatOffender(_)) => "remediation-failed",
+        Reason::Person(Person::RepairsSpent(_) | Person::ManualRemedy(_) | Person::NoGpu) => "remediation-failed",
+        Reason::Person(Person::ValidationFailed(_) | Person::RepeatOffender(_)) => "remediation-failed",
         _ if incident.open_attempt().is_some() => "remediating",
         Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)) => "draining",
         Reason::Person(Person::Quarantined) | Reason::Working(Working::CollectingLogs) => "drain-succeeded",

@@ -1,6 +1,5 @@
 //! `GPUReset`.
 
-use easy_ext::ext;
 use haulout_api::request::{GPUReset, GPUResetStatus, PodReference};
 use haulout_planner::{FailureKind, Request, RequestKind, RequestProgress, ResetStage};
 use jiff::Timestamp;
@@ -14,23 +13,20 @@ const COMPLETED: &str = "ResetJobCompleted";
 const RESTORED: &str = "ServicesRestored";
 const COMPLETE: &str = "Complete";
 
-#[ext]
-impl GPUResetStatus {
-    fn progress(&self) -> Option<RequestProgress> {
-        let status = &self.common;
-        let message = |kind| status.condition(kind).map(|condition| condition.message.clone());
-        let pod = self.job_ref.as_ref().filter(|_| status.holds(CREATED)).map(|pod| pod.name.clone());
-        Some(match self.phase.as_str() {
-            "Succeeded" => RequestProgress::Succeeded,
-            _ if self.phase == "Failed" || status.completion_time.is_some() => {
-                RequestProgress::Failed(FailureKind::Work, message(COMPLETE).unwrap_or_default())
-            }
-            _ if status.holds(COMPLETED) => RequestProgress::Resetting(ResetStage::Restoring, None),
-            _ if status.holds(TORN_DOWN) => RequestProgress::Resetting(ResetStage::Resetting, pod),
-            _ if status.holds(READY) => RequestProgress::Resetting(ResetStage::Stopping, None),
-            _ => RequestProgress::Waiting(message(READY)?),
-        })
-    }
+fn read(reset: &GPUResetStatus) -> Option<RequestProgress> {
+    let status = &reset.common;
+    let message = |kind| status.condition(kind).map(|condition| condition.message.clone());
+    let pod = reset.job_ref.as_ref().filter(|_| status.holds(CREATED)).map(|pod| pod.name.clone());
+    Some(match reset.phase.as_str() {
+        "Succeeded" => RequestProgress::Succeeded,
+        _ if reset.phase == "Failed" || status.completion_time.is_some() => {
+            RequestProgress::Failed(FailureKind::Work, message(COMPLETE).unwrap_or_default())
+        }
+        _ if status.holds(COMPLETED) => RequestProgress::Resetting(ResetStage::Restoring, None),
+        _ if status.holds(TORN_DOWN) => RequestProgress::Resetting(ResetStage::Resetting, pod),
+        _ if status.holds(READY) => RequestProgress::Resetting(ResetStage::Stopping, None),
+        _ => RequestProgress::Waiting(message(READY)?),
+    })
 }
 
 impl RequestObject for GPUReset {
@@ -44,26 +40,15 @@ impl RequestObject for GPUReset {
         let gpus = self.spec.selector.iter().flat_map(|selector| selector.uuids.iter().chain(&selector.pci_bus_ids));
         // Pods name their GPUs as the driver does, and a match that was missed would leave one undrained.
         let gpus = gpus.map(|gpu| gpu.to_ascii_lowercase().replacen("gpu-", "GPU-", 1));
-        Request {
-            gpus: gpus.collect(),
-            ..request(
-                &self.metadata,
-                self.status.as_ref().map(|it| &it.common),
-                self.status.as_ref().and_then(GPUResetStatus::progress),
-            )
-        }
+        let status = self.status.as_ref();
+        Request { gpus: gpus.collect(), ..request(&self.metadata, status.map(|it| &it.common), status.and_then(read)) }
     }
 
     fn record(&mut self, progress: &RequestProgress, namespace: &str, now: Timestamp) {
         let steps = |done: usize| {
-            let steps = [READY, TORN_DOWN, CREATED, COMPLETED, RESTORED].into_iter().enumerate();
-            let steps =
-                steps.map(
-                    |(at, step)| {
-                        if at < done { [step, "True", "Succeeded", ""] } else { [step, "False", "Pending", ""] }
-                    },
-                );
-            steps.collect::<Vec<_>>()
+            let mut steps = [READY, TORN_DOWN, CREATED, COMPLETED, RESTORED].map(|step| [step, "False", "Pending", ""]);
+            steps[..done].iter_mut().for_each(|step| *step = [step[0], "True", "Succeeded", ""]);
+            steps.to_vec()
         };
         let (phase, wanted) = match progress {
             RequestProgress::Waiting(why) => ("Pending", [steps(0), vec![[READY, "False", "Waiting", why]]].concat()),

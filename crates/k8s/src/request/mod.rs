@@ -77,10 +77,7 @@ impl RequestStatus {
         for [kind, status, reason, message] in wanted {
             let maker = Conditions { earlier: &self.conditions, generation: metadata.generation, now };
             let condition = maker.make(kind, status, reason, *message);
-            match self.conditions.iter_mut().find(|earlier| earlier.type_ == *kind) {
-                Some(earlier) => *earlier = condition,
-                None => self.conditions.push(condition),
-            }
+            condition::set(&mut self.conditions, condition);
         }
         self.start_time.get_or_insert(condition::time(now));
         self.completion_time = progress.is_final().then(|| condition::time(now));
@@ -89,8 +86,9 @@ impl RequestStatus {
 
 #[cfg(test)]
 mod tests {
+    use haulout_planner::FailureKind;
     use haulout_planner::RequestProgress::*;
-    use haulout_planner::{FailureKind, ResetStage};
+    use haulout_planner::ResetStage::{self, Restoring, Stopping};
 
     use super::*;
 
@@ -113,17 +111,16 @@ mod tests {
         for end in [Succeeded, failed()] {
             let pod = |name: &str| Resetting(ResetStage::Resetting, Some(name.into()));
             let bare = |stage| Resetting(stage, None);
-            let stages = [
-                bare(ResetStage::Stopping),
+            let story = [
+                waiting(),
+                bare(Stopping),
                 pod("a"),
                 bare(ResetStage::Resetting),
                 pod("b"),
-                bare(ResetStage::Restoring),
+                bare(Restoring),
+                end.clone(),
             ];
-            reads_back(
-                GPUReset::new("r", Default::default()),
-                &[&[waiting()][..], &stages, std::slice::from_ref(&end)].concat(),
-            );
+            reads_back(GPUReset::new("r", Default::default()), &story);
             let story = [waiting(), Issued(String::new()), end];
             reads_back(ExternalRemediationRequest::new("r", Default::default()), &story);
         }

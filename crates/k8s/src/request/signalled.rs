@@ -70,11 +70,8 @@ macro_rules! signalled {
             }
 
             fn to_request(&self) -> Request {
-                request(
-                    &self.metadata,
-                    self.status.as_ref(),
-                    self.status.as_ref().and_then(|status| $goal.read(status)),
-                )
+                let status = self.status.as_ref();
+                request(&self.metadata, status, status.and_then(|status| $goal.read(status)))
             }
 
             fn record(&mut self, progress: &RequestProgress, _: &str, now: Timestamp) {

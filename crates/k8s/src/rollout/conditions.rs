@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::RolloutObject;
-use crate::condition::{Conditions, truth};
+use crate::condition::{self, Conditions, truth};
 use crate::keys;
 
 /// How many nodes a message names, and how many it explains.
@@ -79,10 +79,8 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
     .or_else(|| finding("Blocked", "PackageStillInstalled", |r| matches!(r, Reason::Person(Person::StillInstalled(_)))))
     .or_else(|| finding("Blocked", "NonInterruptPodsRunning", is_behind_protected_pods));
     let drains = with(summary, |reason| drain_causes(reason).next().is_some());
-    let cause = drains
-        .iter()
-        .flat_map(|node| drain_causes(node.reason))
-        .reduce(|a, b| if a == b { a } else { "MultipleCauses" });
+    let causes = drains.iter().flat_map(|node| drain_causes(node.reason));
+    let cause = causes.reduce(|a, b| if a == b { a } else { "MultipleCauses" });
     let invalid =
         summary.rollout.halted.as_ref().filter(|reason| matches!(reason, Reason::Person(Person::InvalidRollout(_))));
     [
@@ -170,11 +168,8 @@ impl RolloutObject {
     /// The stored status, with one condition set. For a rollout that is not ours to act on.
     fn noting(&self, kind: &str, message: String, now: Timestamp) -> RolloutStatus {
         let conditions = Conditions { earlier: &self.status.conditions, generation: self.metadata.generation, now };
-        let (mut status, note) = (self.status.clone(), conditions.make(kind, "True", kind, message));
-        match status.conditions.iter_mut().find(|condition| condition.type_ == kind) {
-            Some(stored) => *stored = note,
-            None => status.conditions.push(note),
-        }
+        let mut status = self.status.clone();
+        condition::set(&mut status.conditions, conditions.make(kind, "True", kind, message));
         status
     }
 

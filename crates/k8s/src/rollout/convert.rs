@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use easy_ext::ext;
 use haulout_api::deployment_policy::DeploymentPolicySpec;
-use haulout_api::rollout::{Budget, InterruptSpec, InterruptType, PackageSpec, RolloutSpec, Sequencing, UninstallSpec};
+use haulout_api::rollout::{Budget, InterruptSpec, InterruptType, PackageSpec, Sequencing, UninstallSpec};
 use haulout_api::{GoDuration, duration};
 use haulout_planner::{
     Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Person, PodSelector,
@@ -35,26 +34,14 @@ impl RolloutObject {
     /// A rollout with a fault in it is halted, not dropped, so that it keeps the nodes that it has.
     pub fn to_rollout(&self, surroundings: &Surroundings) -> Rollout {
         let spec = &self.spec;
-        let is_set = |name| {
-            let annotations = self.metadata.annotations.as_ref();
-            annotations.and_then(|all| all.get(&keys::prefixed(self.group, name))).is_some_and(|value| value == "true")
-        };
+        let is_set = |name| self.annotation(&keys::prefixed(self.group, name)) == Some("true");
         let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
         let (drain, packages, deployment) = (self.drain(), self.packages(surroundings), self.deployment(surroundings));
         let (cures, expects) = (self.fault_patterns(keys::CURES), self.fault_patterns(keys::EXPECTS));
-        let invalid = [
-            selector.as_ref().err(),
-            validate(self).as_ref().err(),
-            drain.as_ref().err(),
-            packages.as_ref().err(),
-            cures.as_ref().err(),
-            expects.as_ref().err(),
-        ]
-        .into_iter()
-        .find_map(Option::<&String>::cloned);
-        let other_operator = surroundings
-            .other_operator
-            .map(|namespace| Reason::Person(Person::NodeWrightRunning(namespace.to_owned())));
+        let validated = validate(self);
+        let invalid = selector.as_ref().and(validated.as_ref()).and(drain.as_ref()).and(packages.as_ref());
+        let invalid = invalid.and(cures.as_ref()).and(expects.as_ref()).err().cloned();
+        let other_operator = surroundings.other_operator.map(|it| Person::NodeWrightRunning(it.to_owned()).into());
         let deleting = self.metadata.deletion_timestamp.is_some();
         // A rollout whose policy was deleted with it still uninstalls, one node at a time.
         let unpaced = deployment.as_ref().err().filter(|_| !deleting).cloned();
@@ -67,7 +54,7 @@ impl RolloutObject {
             barrier: spec.sequencing == Sequencing::All,
             serial: spec.serial,
             budget: match &deployment {
-                Ok(_) => spec.interruption_budget.as_ref().and_then(Budget::allowance),
+                Ok(_) => spec.interruption_budget.as_ref().and_then(allowance),
                 Err(_) => Some(Allowance::Count(1)),
             },
             deployment: deployment.ok().flatten(),
@@ -88,16 +75,30 @@ impl RolloutObject {
         }
     }
 
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
     /// The deadline is an annotation, because NodeWright's own CRDs would drop a field that they do not know.
     fn drain(&self) -> Result<RolloutDrain, String> {
-        let text = self.metadata.annotations.as_ref().and_then(|all| all.get(keys::JOB_DEADLINE));
-        let given = text.map(|text| GoDuration(text.trim().to_owned()));
+        let given = self.annotation(keys::JOB_DEADLINE).map(|text| GoDuration(text.trim().to_owned()));
         let job_deadline = duration::parse_optional(&format!("the annotation {}", keys::JOB_DEADLINE), given.as_ref())?;
-        Ok(RolloutDrain { job_deadline, ..drain(&self.spec)? })
+        let protected = selector::convert("podNonInterruptLabels", self.spec.pod_non_interrupt_labels.as_ref())?;
+        let (config, default) = (self.spec.drain_config.clone().unwrap_or_default(), RolloutDrain::default());
+        Ok(RolloutDrain {
+            protected: Some(protected).filter(|selector| !selector.0.is_empty()).map(PodSelector::anywhere),
+            job_deadline,
+            disable_eviction: config.disable_eviction.unwrap_or(default.disable_eviction),
+            delete_empty_dir_data: config.delete_empty_dir_data.unwrap_or(default.delete_empty_dir_data),
+            force: config.force.unwrap_or(default.force),
+            ignore_daemon_sets: config.ignore_daemon_sets.unwrap_or(default.ignore_daemon_sets),
+            timeout: duration::parse_optional("drainConfig.timeout", config.timeout.as_ref())?.filter(|t| !t.is_zero()),
+            grace: duration::parse_optional("drainConfig.gracePeriod", config.grace_period.as_ref())?,
+        })
     }
 
     fn fault_patterns(&self, key: &str) -> Result<Vec<FaultPattern>, String> {
-        let text = self.metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str);
+        let text = self.annotation(key).unwrap_or_default();
         patterns(&format!("the annotation {key}"), text.split([',', '\n']).filter(|it| !it.trim().is_empty()))
     }
 
@@ -135,13 +136,10 @@ impl RolloutObject {
     }
 }
 
-#[ext]
-impl Budget {
-    fn allowance(&self) -> Option<Allowance> {
-        let size = |number: i64| usize::try_from(number).unwrap_or_default();
-        let count = self.count.map(size).map(Allowance::Count);
-        count.or(self.percent.map(size).map(Allowance::Percent))
-    }
+fn allowance(budget: &Budget) -> Option<Allowance> {
+    let size = |number: i64| usize::try_from(number).unwrap_or_default();
+    let count = budget.count.map(size).map(Allowance::Count);
+    count.or(budget.percent.map(size).map(Allowance::Percent))
 }
 
 pub(crate) fn toleration(toleration: &k8s::Toleration) -> Toleration {
@@ -152,21 +150,6 @@ pub(crate) fn toleration(toleration: &k8s::Toleration) -> Toleration {
         value: (!any_value).then(|| toleration.value.clone().unwrap_or_default()),
         effect: non_empty(&toleration.effect),
     }
-}
-
-fn drain(spec: &RolloutSpec) -> Result<RolloutDrain, String> {
-    let protected = selector::convert("podNonInterruptLabels", spec.pod_non_interrupt_labels.as_ref())?;
-    let (config, default) = (spec.drain_config.clone().unwrap_or_default(), RolloutDrain::default());
-    Ok(RolloutDrain {
-        protected: Some(protected).filter(|selector| !selector.0.is_empty()).map(PodSelector::anywhere),
-        job_deadline: None,
-        disable_eviction: config.disable_eviction.unwrap_or(default.disable_eviction),
-        delete_empty_dir_data: config.delete_empty_dir_data.unwrap_or(default.delete_empty_dir_data),
-        force: config.force.unwrap_or(default.force),
-        ignore_daemon_sets: config.ignore_daemon_sets.unwrap_or(default.ignore_daemon_sets),
-        timeout: duration::parse_optional("drainConfig.timeout", config.timeout.as_ref())?.filter(|t| !t.is_zero()),
-        grace: duration::parse_optional("drainConfig.gracePeriod", config.grace_period.as_ref())?,
-    })
 }
 
 fn package(name: &str, spec: &PackageSpec) -> Result<Package, String> {

@@ -3,11 +3,11 @@
 use haulout_api::rollout::RolloutStatus;
 use haulout_planner::{Person, Reason, Summary, digest};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use kube::api::ObjectMeta;
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::RolloutObject;
-use crate::{condition, keys};
+use crate::{events, keys};
 
 impl RolloutObject {
     /// The events that writing `status` calls for. Their names follow from the stored status, so a write that is
@@ -28,28 +28,16 @@ impl RolloutObject {
             (!was_erroring).then(|| ("Warning", reason, format!("Node {name}: {why}")))
         });
 
-        let (owner, time) = (self.owner_reference(), condition::time(now));
+        let OwnerReference { api_version, kind, name, uid, .. } = self.owner_reference();
+        let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Some);
+        let object = ObjectReference { api_version, kind, name, uid, ..ObjectReference::default() };
         let stored = serde_json::json!([self.status.conditions, self.status.node_order_offset]).to_string();
-        let events = change.into_iter().chain(failures).map(|(kind, reason, message)| Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{:.200}.{}", self.name(), digest([&self.revision(), &stored, &message]))),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                api_version: Some(owner.api_version.clone()),
-                kind: Some(owner.kind.clone()),
-                name: Some(owner.name.clone()),
-                uid: Some(owner.uid.clone()),
-                ..ObjectReference::default()
-            },
-            type_: Some(kind.to_owned()),
-            reason: Some(reason.to_owned()),
-            message: Some(message),
-            source: Some(EventSource { component: Some(keys::HAULOUT.to_owned()), host: None }),
-            count: Some(1),
-            first_timestamp: Some(time.clone()),
-            last_timestamp: Some(time.clone()),
-            ..Event::default()
+        let events = change.into_iter().chain(failures).map(|(kind, reason, message)| {
+            let name = format!("{:.200}.{}", self.name(), digest([&self.revision(), &stored, &message]));
+            Event {
+                involved_object: object.clone(),
+                ..events::once(name, [kind, reason, keys::HAULOUT, &message], now)
+            }
         });
         events.collect()
     }

@@ -1,6 +1,5 @@
 //! Between a `NodeWright` or `Skyhook` and the planner's view of it.
 
-mod batches;
 mod conditions;
 mod convert;
 mod events;
@@ -13,9 +12,9 @@ use haulout_planner::{Group, RolloutKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, ObjectMeta};
 
-pub use self::batches::RolloutStatusExt;
 pub use self::convert::Surroundings;
 pub(crate) use self::convert::toleration;
+pub use self::status::RolloutStatusExt;
 
 pub fn resource(group: Group) -> ApiResource {
     match group {

@@ -1,11 +1,12 @@
 //! A rollout's status, from the planner's summary.
 
+use std::collections::BTreeMap;
+
 use easy_ext::ext;
-use haulout_api::rollout::{PackageSpec, RolloutStatus};
-use haulout_planner::{NodeProgress, Status, Summary};
+use haulout_api::rollout::{BatchStatus, CompartmentStatus, PackageSpec, RolloutStatus};
+use haulout_planner::{BatchState, CompartmentProgress, NodeProgress, Status, Summary};
 use jiff::Timestamp;
 
-use super::batches::to_status;
 use super::{RolloutObject, Surroundings};
 use crate::condition::{self, Conditions};
 use crate::keys;
@@ -16,7 +17,7 @@ const SIZE_LIMIT: usize = 256 * 1024;
 /// How many nodes `nodeReasons` explains.
 const EXPLAINED_NODES: usize = 20;
 
-pub(super) fn count(number: usize) -> i64 {
+fn count(number: usize) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
@@ -68,9 +69,9 @@ impl RolloutObject {
         let per_node = 120 + self.spec.packages.iter().map(per_package).sum::<usize>();
         let size: usize = summary.nodes.iter().map(|node| per_node + 4 * node.node.name.len()).sum();
         if size <= SIZE_LIMIT {
-            return brief.with_nodes(summary, &summary.nodes.iter().collect::<Vec<_>>());
+            return with_nodes(brief, summary, &summary.nodes.iter().collect::<Vec<_>>());
         }
-        let mut brief = brief.with_nodes(summary, &worst);
+        let mut brief = with_nodes(brief, summary, &worst);
         let message = "The per-node maps list only the worst nodes. Each node's annotations hold its state";
         brief.conditions.push(conditions.make("StatusTruncated", "True", "TooManyNodes", message));
         brief
@@ -82,16 +83,65 @@ impl RolloutObject {
     }
 }
 
-#[ext]
+fn with_nodes(mut status: RolloutStatus, summary: &Summary, nodes: &[&NodeProgress]) -> RolloutStatus {
+    for progress in nodes {
+        let name = || progress.node.name.clone();
+        status.node_status.insert(name(), progress.reason.status().as_str().to_owned());
+        status.node_boot_ids.insert(name(), progress.node.boot_id.clone());
+        status.node_state.extend(summary.entries(progress).map(|all| (name(), entries::to_wire(all))));
+        status.node_priority.extend(summary.hold(progress).map(|hold| (name(), condition::time(hold.since))));
+    }
+    status
+}
+
+fn to_status(progress: &CompartmentProgress) -> CompartmentStatus {
+    let batches = progress.batches;
+    CompartmentStatus {
+        matched: count(progress.matched),
+        ceiling: count(progress.ceiling),
+        in_progress: count(progress.in_progress),
+        completed: count(progress.completed),
+        progress_percent: count(progress.percent()),
+        batch_state: BatchStatus {
+            current_batch: count(batches.finished.saturating_add(1)),
+            consecutive_failures: count(batches.consecutive_failures),
+            completed_nodes: count(batches.completed_nodes),
+            failed_nodes: count(batches.failed_nodes),
+            should_stop: batches.should_stop,
+            last_batch_size: count(batches.last_batch_size),
+            last_batch_failed: batches.last_batch_failed,
+            unhealthy_nodes: count(batches.unhealthy_nodes),
+        },
+    }
+}
+
+fn to_state(status: &BatchStatus) -> BatchState {
+    let size = |number: i64| usize::try_from(number).unwrap_or_default();
+    BatchState {
+        finished: size(status.current_batch.saturating_sub(1)),
+        consecutive_failures: size(status.consecutive_failures),
+        completed_nodes: size(status.completed_nodes),
+        failed_nodes: size(status.failed_nodes),
+        should_stop: status.should_stop,
+        last_batch_size: size(status.last_batch_size),
+        last_batch_failed: status.last_batch_failed,
+        unhealthy_nodes: size(status.unhealthy_nodes),
+    }
+}
+
+#[ext(RolloutStatusExt)]
 impl RolloutStatus {
-    fn with_nodes(mut self, summary: &Summary, nodes: &[&NodeProgress]) -> Self {
-        for progress in nodes {
-            let name = || progress.node.name.clone();
-            self.node_status.insert(name(), progress.reason.status().as_str().to_owned());
-            self.node_boot_ids.insert(name(), progress.node.boot_id.clone());
-            self.node_state.extend(summary.entries(progress).map(|all| (name(), entries::to_wire(all))));
-            self.node_priority.extend(summary.hold(progress).map(|hold| (name(), condition::time(hold.since))));
-        }
-        self
+    pub fn batches(&self) -> BTreeMap<String, BatchState> {
+        self.compartment_statuses.iter().map(|(name, status)| (name.clone(), to_state(&status.batch_state))).collect()
+    }
+
+    /// The compartments that have gone back since `earlier`, which is how a person resets one.
+    pub fn resets_since(&self, earlier: &Self) -> BTreeMap<String, BatchState> {
+        let now = self.batches();
+        let resets = earlier.batches().into_iter().filter_map(|(name, before)| {
+            let after = now.get(&name).copied().unwrap_or_default();
+            (after.finished < before.finished || before.should_stop && !after.should_stop).then_some((name, after))
+        });
+        resets.collect()
     }
 }

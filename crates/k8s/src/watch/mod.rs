@@ -5,7 +5,6 @@ mod feeds;
 mod other_operators;
 mod pacer;
 pub mod pod_index;
-mod pruning;
 mod retry;
 mod workloads;
 
@@ -40,6 +39,7 @@ pub use self::workloads::{WorkloadWatches, on_node};
 use crate::client::Reader;
 use crate::fleet_policy::StoredBreaker;
 use crate::incident::IncidentExt;
+use crate::listing::PAGE_SIZE;
 use crate::node::{self, NodeMetadata};
 use crate::pod;
 use crate::request::RequestObject;
@@ -47,8 +47,6 @@ use crate::rollout::RolloutObject;
 use crate::user_request::UserRequestObject;
 use crate::work_pod::StoredConfig;
 
-/// Small pages keep the peak of memory low during a list.
-pub const PAGE_SIZE: u32 = 100;
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 

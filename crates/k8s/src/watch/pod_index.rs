@@ -17,8 +17,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use crate::client::Reader;
+use crate::listing::PAGE_SIZE;
 use crate::occupant::{Occupant, occupancies};
-use crate::watch::{PAGE_SIZE, Retrying};
+use crate::watch::Retrying;
 
 /// The least time between two counts, each of which goes over every occupant.
 const PAUSE: Duration = Duration::from_millis(500);

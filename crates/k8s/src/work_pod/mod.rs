@@ -1,7 +1,6 @@
 //! The pods that work on hosts, and the ConfigMaps that they read.
 
 mod config;
-mod metadata;
 mod stage;
 
 use std::collections::BTreeSet;
@@ -12,7 +11,7 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
 pub use self::config::{StoredConfig, config_map, config_name, config_revision};
-use crate::fleet_policy::ValidationTestExt;
+use crate::fleet_policy::test_template;
 use crate::keys;
 use crate::rollout::RolloutObject;
 
@@ -84,7 +83,7 @@ impl WorkPodBuilder<'_> {
             }
             Task::Validate(name) => {
                 let test = self.policy?.validation.tests.iter().find(|test| test.name == *name)?;
-                Some((self.test_pod(test.pod().ok()?), None))
+                Some((self.test_pod(test_template(test).ok()?), None))
             }
             Task::Signal(_) => None,
             Task::Interrupt { packages, interrupt } => {

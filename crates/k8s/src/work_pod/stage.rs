@@ -1,13 +1,18 @@
 //! The pod that copies a package onto a host and runs a stage of it.
 
+use std::collections::BTreeMap;
+
+use haulout_api::VERSION;
 use haulout_api::rollout::Resources;
 use haulout_planner::{PackageId, Stage};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use serde_json::json;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
-use super::{HOST, WorkPodBuilder, config, config_revision, container, metadata};
+use super::{HOST, WorkPodBuilder, config, config_revision, container};
 use crate::keys;
+use crate::rollout::RolloutObject;
 
 /// Copies the package out of its image, and lays its config and the node's metadata over it. It needs no more of
 /// the image than NodeWright does. `..data` holds a volume's real files, without the kubelet's links.
@@ -34,7 +39,7 @@ impl WorkPodBuilder<'_> {
         // A tag may have been pushed again.
         let pull_policy = if package.digest().is_some() { "IfNotPresent" } else { "Always" };
         copy.image_pull_policy = Some(self.settings.package_pull_policy.as_deref().unwrap_or(pull_policy).to_owned());
-        let mut volumes = vec![metadata::volume()];
+        let mut volumes = vec![metadata_volume()];
         volumes.extend(config.as_ref().and_then(|config| config.metadata.name.clone()).map(config::volume));
         copy.volume_mounts.get_or_insert_default().extend(volumes.iter().map(|volume| k8s::VolumeMount {
             name: volume.name.clone(),
@@ -77,7 +82,7 @@ impl WorkPodBuilder<'_> {
         let (image, stage) = (package.repository(), first_stage.to_string());
         let described =
             json!({"name": id.name, "version": id.version, "skyhook": name, "stage": stage, "image": image});
-        let annotations = pod.metadata.annotations.insert(metadata::annotations(self.node, rollout));
+        let annotations = pod.metadata.annotations.insert(metadata_annotations(self.node, rollout));
         annotations.insert(keys::prefixed(rollout.group, "package"), described.to_string());
         let spec = pod.spec.as_mut()?;
         spec.volumes.get_or_insert_default().extend(volumes);
@@ -99,4 +104,52 @@ fn requirements(resources: &Resources) -> k8s::ResourceRequirements {
         limits: pair(&resources.cpu_limit, &resources.memory_limit),
         claims: None,
     }
+}
+
+/// A pod's annotations may not pass 256 KiB, and they carry the node's.
+const NODE_ANNOTATIONS_LIMIT: usize = 128 * 1024;
+const METADATA_FILES: [&str; 3] = ["labels.json", "annotations.json", "packages.json"];
+
+/// The files of `node-metadata/` travel as the pod's annotations, which saves a ConfigMap for every node.
+fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<String, String> {
+    let mut room = NODE_ANNOTATIONS_LIMIT;
+    let mut annotations: Vec<_> = node.annotations.iter().flatten().filter(|(key, _)| *key != keys::RECORD).collect();
+    annotations.sort_by_key(|(_, value)| value.len());
+    annotations.retain(|pair| room.checked_sub(json!(pair).to_string().len()).map(|left| room = left).is_some());
+
+    let packages = rollout.spec.packages.iter().map(|(name, package)| {
+        let mut described = json!({
+            "name": name,
+            "version": package.version,
+            "image": package.repository(),
+            "agentImageOverride": package.agent_image_override,
+            "interrupt": package.interrupt,
+            "configInterrupts": Some(&package.config_interrupts).filter(|all| !all.is_empty()),
+        });
+        described.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        (name.clone(), described)
+    });
+    let files = [
+        json!(node.labels.clone().unwrap_or_default()),
+        json!(BTreeMap::from_iter(annotations)),
+        json!({"agentVersion": VERSION, "packages": Value::Object(packages.collect())}),
+    ];
+    METADATA_FILES.into_iter().zip(files).map(|(name, content)| (metadata_key(name), content.to_string())).collect()
+}
+
+fn metadata_key(file: &str) -> String {
+    format!("metadata.haulout.dev/{file}")
+}
+
+fn metadata_volume() -> k8s::Volume {
+    let items = METADATA_FILES.map(|file| k8s::DownwardAPIVolumeFile {
+        path: file.to_owned(),
+        field_ref: Some(k8s::ObjectFieldSelector {
+            field_path: format!("metadata.annotations['{}']", metadata_key(file)),
+            api_version: None,
+        }),
+        ..Default::default()
+    });
+    let source = k8s::DownwardAPIVolumeSource { items: Some(items.into()), ..Default::default() };
+    k8s::Volume { name: "node-metadata".to_owned(), downward_api: Some(source), ..k8s::Volume::default() }
 }

@@ -1,11 +1,71 @@
-//! `ValidationRequest`.
+//! Between what people ask of nodes and the planner's view of it.
 
-use haulout_api::user_request::{Skipped, TestGroup, ValidationPhase, ValidationRequest};
-use haulout_planner::{ClaimId, UserRequest, UserRequestPhase, UserRequestSpec};
+use haulout_api::user_request::{
+    HoldDrain, NodeHold, NodeHoldStatus, Skipped, TestGroup, ValidationPhase, ValidationRequest,
+};
+use haulout_health::text::one_line;
+use haulout_planner::{ClaimId, DrainOverride, HoldSpec, UserRequest, UserRequestPhase, UserRequestSpec};
 use jiff::Timestamp;
+use kube::api::ObjectMeta;
 
-use super::{UserRequestObject, request};
 use crate::condition::{self, Conditions, truth};
+
+pub trait UserRequestObject {
+    fn claim(name: String) -> ClaimId;
+
+    /// By node.
+    fn to_user_requests(&self) -> Vec<(String, UserRequest)>;
+
+    /// Makes the status show how it stands on `node`.
+    fn record(&mut self, node: &str, phase: UserRequestPhase, message: String, now: Timestamp);
+
+    /// Notes what the machine is known by, if the object outlives its Node.
+    fn bind(&mut self, _machine: Vec<String>) {}
+}
+
+fn request(metadata: &ObjectMeta, spec: UserRequestSpec, shown: Option<(UserRequestPhase, String)>) -> UserRequest {
+    let created = metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
+    // Deleting one ends it, even while a finalizer keeps the object.
+    let deleted =
+        metadata.deletion_timestamp.as_ref().map(|_| (UserRequestPhase::Cancelled, "it was deleted".to_owned()));
+    UserRequest { uid: metadata.uid.clone().unwrap_or_default(), created, spec, shown: deleted.or(shown) }
+}
+
+impl UserRequestObject for NodeHold {
+    fn claim(name: String) -> ClaimId {
+        ClaimId::Hold(name)
+    }
+
+    fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
+        let spec = HoldSpec {
+            reason: one_line(&self.spec.reason, 500),
+            until: self.spec.until.as_ref().map(|time| time.0),
+            drain: match self.spec.drain {
+                HoldDrain::None => DrainOverride::Skip,
+                HoldDrain::Policy => DrainOverride::ByPolicy,
+                HoldDrain::Evict => DrainOverride::Immediate,
+            },
+            pauses_work: !self.spec.allow_work,
+            machine: self.status.as_ref().map(|status| status.machine.clone()).unwrap_or_default(),
+        };
+        let shown = self.status.clone().map(|status| (status.phase, status.message));
+        vec![(self.spec.node_name.clone(), request(&self.metadata, UserRequestSpec::Hold(spec), shown))]
+    }
+
+    fn record(&mut self, _: &str, phase: UserRequestPhase, message: String, now: Timestamp) {
+        let machine = self.status.take().map(|status| status.machine).unwrap_or_default();
+        let completion_time = phase.is_final().then(|| condition::time(now));
+        self.status = Some(NodeHoldStatus { phase, message, machine, completion_time });
+    }
+
+    fn bind(&mut self, machine: Vec<String>) {
+        if let Some(status) =
+            self.status.as_mut().filter(|it| matches!(it.phase, UserRequestPhase::Draining | UserRequestPhase::Held))
+        {
+            status.machine = machine;
+        }
+    }
+}
 
 impl UserRequestObject for ValidationRequest {
     fn claim(name: String) -> ClaimId {
