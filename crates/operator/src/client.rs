@@ -5,16 +5,10 @@ use std::sync::Arc;
 
 use haulout_export::Audit;
 use haulout_k8s::client::{Error, Reader};
-use haulout_k8s::connection;
 use haulout_k8s::work_pod::PodSettings;
-use kube::Client;
 
 use crate::leader::LeaseGuard;
 use crate::metrics::Metrics;
-
-pub async fn connect(audit: &Audit) -> anyhow::Result<Client> {
-    audit.client(connection::config().await?, connection::builder)
-}
 
 #[derive(Clone)]
 pub struct Cluster {

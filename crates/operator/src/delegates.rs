@@ -60,12 +60,8 @@ pub async fn follow(cluster: Cluster, resource: Resource, feed: Feed<(String, St
         tokio::time::sleep(DISCOVERY_RETRY).await;
     };
 
-    let config = watcher::Config::default().labels(&format!(
-        "{}={id},{}={}",
-        keys::ATTEMPT,
-        keys::NODE,
-        keys::label_value(node)
-    ));
+    let labels = format!("{}={id},{}={}", keys::ATTEMPT, keys::NODE, keys::label_value(node));
+    let config = watcher::Config::default().labels(&labels);
     let mut events = watcher::watcher(api, config).retrying(resource.kind.clone());
     let (mut listed, mut has_listed) = (Delegate::Absent, false);
     while let Some(event) = events.next().await {

@@ -12,7 +12,7 @@ use haulout_k8s::watch::pod_index::PodIndex;
 use haulout_k8s::watch::{Feeds, Pacer, WorkloadWatches};
 use haulout_k8s::{events, watch};
 use haulout_planner::{ClaimId, Delegate, Effect};
-use haulout_providers::Providers;
+use haulout_providers::{Environment, Providers};
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -71,6 +71,7 @@ impl Engine {
             providers: Providers::new(
                 cluster.own(),
                 Arc::new(move |method, url, status| audit.record(method, url, status)),
+                Environment::of_process(),
             ),
             workloads: WorkloadWatches::new(cluster.reader.clone()),
             delegates: Feeds::default(),

@@ -13,12 +13,10 @@ mod metrics;
 mod monitors;
 mod options;
 mod pools;
-mod publication;
 mod publisher;
 mod repair_metrics;
 mod rollout_metrics;
 mod series;
-mod server;
 mod state_metrics;
 
 use std::sync::Arc;
@@ -26,6 +24,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use haulout_export::{Audit, Sinks};
 use haulout_k8s::client::Reader;
+use haulout_k8s::connection;
 use haulout_k8s::watch::Retrying;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -54,26 +53,21 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     sinks.register_metrics(&mut registry);
     hub.register_metrics(&mut registry);
     let metrics = Arc::new(Metrics::new(registry));
-    let _server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, Arc::clone(&metrics))));
+    let _server = AbortOnDropHandle::new(tokio::spawn(metrics::serve(listener, Arc::clone(&metrics))));
 
-    let client = client::connect(&audit).await?;
+    let client = audit.client(connection::config().await?, connection::builder)?;
     let mut election = Election::new(client.clone(), &options, Arc::clone(&metrics));
     let Some(lease_guard) = shutdown.run_until_cancelled(election.win()).await else { return Ok(()) };
 
     // Tasks of their own, so that neither they nor the engine wait for the other.
     let (watchdog, done) = (Watchdog::default(), CancellationToken::new());
     let mut election = AbortOnDropHandle::new(tokio::spawn(election.hold(watchdog.clone(), done.clone())));
-    let leading = lease_guard.clone();
-    let reports = Reports::new(client.clone(), move || leading.holds());
-    let mut monitors_task = AbortOnDropHandle::new(tokio::spawn(crate::monitors::run(hub.context(&reports))));
+    let reports = Reports::new(client.clone(), lease_guard.clone());
+    let mut monitors_task = AbortOnDropHandle::new(tokio::spawn(monitors::run(reports.clone(), hub.outbox.clone())));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
     let watch = |api, config| kube::runtime::watcher(api, config).retrying("incidents".into());
-    let mut history = AbortOnDropHandle::new(tokio::spawn(haulout_export::run(
-        client.clone(),
-        options.history.clone(),
-        sinks,
-        watch,
-    )));
+    let history = haulout_export::run(client.clone(), options.history.clone(), sinks, watch);
+    let mut history = AbortOnDropHandle::new(tokio::spawn(history));
 
     let reader = Reader { client, namespace: options.namespace.as_str().into() };
     let cluster = Cluster { reader, lease_guard, metrics, pods: Arc::new(options.pod_settings()), audit };

@@ -1,11 +1,20 @@
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+//! The health and metrics endpoints.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
 use haulout_controller::Decision;
+use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
 
 use crate::leader::LeaseGuard;
 use crate::repair_metrics::RepairMetrics;
@@ -40,7 +49,7 @@ impl Metrics {
         Self { registry, rollouts, repairs, states, ready, leader, lease_guard, active, writes }
     }
 
-    /// The leader has begun its work, and goes on for as long as `tenure` holds.
+    /// The leader has begun its work, and goes on for as long as `lease_guard` holds.
     pub fn set_active(&self, lease_guard: &LeaseGuard) {
         self.lease_guard.get_or_init(|| lease_guard.clone());
     }
@@ -56,18 +65,29 @@ impl Metrics {
         self.ready.swap(ready, Ordering::Relaxed) != ready
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.ready.load(Ordering::Relaxed)
-    }
-
     pub fn count_write(&self, action: &'static str, succeeded: bool) {
         self.writes.get_or_create(&[("action", action), ("result", if succeeded { "ok" } else { "error" })]).inc();
     }
+}
 
-    pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        // A leader that is cut off from the API server stays the leader, and writes nothing.
-        self.active.set(self.lease_guard.get().is_some_and(LeaseGuard::holds).into());
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Result<()> {
+    let routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(scrape));
+    haulout_proto::probes::serve(listener, routes.with_state(metrics)).await
+}
+
+async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
+    if metrics.ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the API server, the namespace or the CRDs; see the log\n")
     }
+}
+
+async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
+    // A leader that is cut off from the API server stays the leader, and writes nothing.
+    metrics.active.set(metrics.lease_guard.get().is_some_and(LeaseGuard::holds).into());
+    let mut text = String::new();
+    encode(&mut text, &metrics.registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

@@ -63,11 +63,9 @@ impl PoolPublisher {
             }
             let (report, tripped) = reports.get(name).copied().unwrap_or_default();
             let (breaker, breaker_state) = (fleet.breaker(name), pools.breaker_state(name));
+            let in_force = config.policies.get(name);
             let is_armed = config.nvsentinel.is_none()
-                && config
-                    .policies
-                    .get(name)
-                    .is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::DryRun);
+                && in_force.is_some_and(|policy| policy.breaker.is_some() && policy.mode >= Mode::DryRun);
             let news = PoolNews {
                 accepted: pools.accepted(name),
                 problem,
@@ -75,7 +73,7 @@ impl PoolPublisher {
                 repairs_waiting: report.repairs_waiting > 0,
                 other_operator: config.nvsentinel.as_deref(),
                 namespace: &self.cluster.pods.namespace,
-                mistakes: config.policies.get(name).map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
+                mistakes: in_force.map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
             };
             let status = Some(object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());

@@ -86,12 +86,8 @@ impl RepairMetrics {
         self.counts.add(FLEET, "fault_quarantine_events_received_total", &[], 1.0);
         for (rule, result) in &news.evaluations {
             let status = result.as_ref().map_or("error", |matched| if *matched { "passed" } else { "failed" });
-            self.counts.add(
-                FLEET,
-                "fault_quarantine_ruleset_evaluations_total",
-                &[("ruleset", rule), ("status", status)],
-                1.0,
-            );
+            let labels = [("ruleset", rule.as_str()), ("status", status)];
+            self.counts.add(FLEET, "fault_quarantine_ruleset_evaluations_total", &labels, 1.0);
         }
     }
 
@@ -148,22 +144,15 @@ impl RepairMetrics {
                 count("fault_quarantine_nodes_quarantined_total", &[on_node]);
                 observe(&self.to_quarantine, &[], incident.since, *now);
             }
-            if let Some(quarantine) = incident
-                .quarantine
-                .as_ref()
-                .filter(|_| incident.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none()))
-            {
+            let has_just_drained = incident.drained.is_some() && earlier.is_none_or(|it| it.drained.is_none());
+            if let Some(quarantine) = incident.quarantine.as_ref().filter(|_| has_just_drained) {
                 count("node_drainer_events_processed_total", &[("drain_status", "drained"), on_node]);
                 observe(&self.to_drain, &[], quarantine.since, *now);
             }
             for attempt in incident.attempts.iter().map(|attempt| &attempt.summary) {
+                let mut known = earlier.into_iter().flat_map(|it| &it.attempts).map(|it| &it.summary);
                 let status = match &attempt.ended {
-                    _ if earlier.is_some_and(|it| {
-                        it.attempts.iter().any(|it| it.summary.id == attempt.id && it.summary.ended == attempt.ended)
-                    }) =>
-                    {
-                        continue;
-                    }
+                    _ if known.any(|it| it.id == attempt.id && it.ended == attempt.ended) => continue,
                     None => "created",
                     Some((_, Outcome::Succeeded)) => "succeeded",
                     Some(_) => "failed",
@@ -186,10 +175,8 @@ impl RepairMetrics {
             before.runs.iter().filter(|(pod, run)| run.task == Task::CollectLogs && !after.runs.contains_key(*pod));
         for (pod, _) in logs {
             let succeeded = facts.work_pods.get(pod).is_some_and(|pod| pod.phase == PodPhase::Succeeded);
-            count(
-                "fault_remediation_log_collector_jobs_total",
-                &[by_name, ("status", if succeeded { "success" } else { "failure" })],
-            );
+            let status = if succeeded { "success" } else { "failure" };
+            count("fault_remediation_log_collector_jobs_total", &[by_name, ("status", status)]);
         }
         if let Some(Reason::Person(Person::ManualRemedy(action))) = reason {
             if was_unsupported.as_ref() != Some(action) {
@@ -231,12 +218,8 @@ impl RepairMetrics {
             };
             // Without its node, a series would never be removed.
             let node = if facts.node.is_some() { node } else { FLEET };
-            self.counts.add(
-                node,
-                "janitor_actions_count",
-                &[("action_type", action), ("status", status), ("node", node)],
-                1.0,
-            );
+            let labels = [("action_type", action), ("status", status), ("node", node)];
+            self.counts.add(node, "janitor_actions_count", &labels, 1.0);
             if status == "succeeded" {
                 observe(&self.to_repair, &[("action_type", action)], request.created, *now);
             }

@@ -29,17 +29,13 @@ pub struct Providers {
 }
 
 impl Providers {
-    pub fn new(secrets: Api<Secret>, audit: Audit) -> Self {
-        Self::with_environment(secrets, audit, Environment::of_process())
-    }
-
-    pub fn with_environment(secrets: Api<Secret>, audit: Audit, environment: Environment) -> Self {
+    pub fn new(secrets: Api<Secret>, audit: Audit, environment: Environment) -> Self {
         crate::install_crypto();
         Self { secrets, audit, environment: Arc::new(environment), cache: Arc::default() }
     }
 
     /// Contacts nobody. `manual`, and settings that name no provider, are refused.
-    pub async fn get(&self, settings: &Settings) -> Result<Arc<dyn Provider>, Error> {
+    pub fn get(&self, settings: &Settings) -> Result<Arc<dyn Provider>, Error> {
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, provider)) = cache.iter().find(|(known, _)| known == settings) {
             return Ok(provider.clone());

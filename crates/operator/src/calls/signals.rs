@@ -24,18 +24,18 @@ fn failure(error: ProviderError) -> Error {
 }
 
 impl Exchange {
-    async fn provider(&self) -> Result<(Arc<dyn Provider>, Machine), ProviderError> {
+    fn provider(&self) -> Result<(Arc<dyn Provider>, Machine), ProviderError> {
         let snapshot = &self.call.snapshot;
         let settings =
             snapshot.policy.as_ref().and_then(|it| it.spec.faults.repair.provider.clone()).unwrap_or_default();
         let (provider_id, system_uuid) = (snapshot.provider_id.clone(), snapshot.system_uuid.clone());
         let machine = Machine { node: self.call.decision.node.clone(), provider_id, system_uuid };
-        Ok((self.providers.get(&settings).await?, machine))
+        Ok((self.providers.get(&settings)?, machine))
     }
 
     pub(super) async fn send_signal(&self, run: &str, terminate: bool) -> Result<Response, Error> {
         let snapshot = &self.call.snapshot;
-        let sent = match self.provider().await {
+        let sent = match self.provider() {
             // A kubelet sets its own provider ID, and could name a machine that has not been drained.
             _ if let Some(twin) = &snapshot.twin => Err(ProviderError::Refused(format!(
                 "the Node {twin} has the same provider ID; delete whichever Node is stale"
@@ -59,7 +59,7 @@ impl Exchange {
     }
 
     pub(super) async fn poll_signal(&self, terminate: bool, request_id: &str) -> Result<Response, Error> {
-        let is_done = match self.provider().await {
+        let is_done = match self.provider() {
             Ok((provider, machine)) => provider.is_done(signal(terminate), &machine, request_id).await,
             // The policy has lost its provider, which says nothing about the request.
             Err(error) => Err(ProviderError::Busy(error.to_string())),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::MaintenanceRequest;
 use haulout_api::maintenance_request::FINALIZER;
+use haulout_k8s::client::{CONFLICT, Outcome};
 use haulout_k8s::maintenance_request::MaintenanceRequestExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -37,7 +38,7 @@ pub(crate) async fn run(reports: Reports, export: Export) {
     let context = Arc::new(Context { reports, export });
     let controller = || {
         let config = controller::Config::default().concurrency(REQUESTS_AT_ONCE);
-        Controller::new(context.reports.session().all::<Stored>(), watcher::Config::default()).with_config(config)
+        Controller::new(context.reports.session.all::<Stored>(), watcher::Config::default()).with_config(config)
     };
     let publishing = controller().run(reconcile, retry, context.clone());
     let exporting = controller().run(exporting::reconcile, retry, context.clone());
@@ -64,7 +65,7 @@ async fn reconcile(stored: Arc<Stored>, context: Arc<Context>) -> Result<Action,
             return Ok(Action::await_change());
         }
     };
-    let (reports, session) = (&context.reports, context.reports.session());
+    let (reports, session) = (&context.reports, &context.reports.session);
     if request.metadata.deletion_timestamp.is_some() {
         if has_finalizer(request, FINALIZER) {
             withdraw(reports, request).await?;
@@ -105,7 +106,7 @@ async fn emit(reports: &Reports, request: &MaintenanceRequest) -> Result<Action,
     let mut updated = request.clone();
     if updated.set_emitted(reason == "Emitted", reason, &message, Timestamp::now()) {
         let conditions = updated.status.unwrap_or_default().conditions;
-        patch_status(reports.session(), request, json!({"conditions": conditions})).await?;
+        patch_status(&reports.session, request, json!({"conditions": conditions})).await?;
     }
     Ok(next)
 }
@@ -132,11 +133,8 @@ async fn remove_finalizer(session: &Session, request: &MaintenanceRequest, name:
 async fn set_finalizers(session: &Session, request: &MaintenanceRequest, names: Vec<String>) -> Result<(), Failure> {
     let patch = Patch::Merge(json!({"metadata": {"resourceVersion": request.resource_version(), "finalizers": names}}));
     let (api, name, params) = (session.all::<MaintenanceRequest>(), request.name_any(), PatchParams::default());
-    match session.write("set its finalizers", api.patch(&name, &params, &patch)).await {
-        // The newer version is on its way to us.
-        Err(failure) if failure.is_conflict => Ok(()),
-        outcome => outcome.map(drop),
-    }
+    // After a conflict, the newer version is on its way to us.
+    session.write("set its finalizers", api.patch(&name, &params, &patch)).await.unless(&[CONFLICT]).map(drop)
 }
 
 /// Each field has one writer, so only a later request of the same name needs guarding against.

@@ -3,7 +3,7 @@
 //! ```text
 //! agents ─► service ─┬─► reports ─► NodeReport
 //!                    │      ▲
-//!                    │     context ◄─ the operator's own monitors
+//!                    │     the operator's own monitors
 //!                    │   maintenance ◄─ MaintenanceRequest
 //!                    │      ▼
 //!                    └─► export ─► sinks
@@ -12,7 +12,6 @@
 //! It runs on the leader, and keeps nothing that a successor would miss. It takes no agent's word for who a monitor is.
 
 mod announce;
-mod context;
 mod export;
 mod maintenance;
 mod options;
@@ -31,12 +30,12 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tonic::transport::Identity;
 
-pub use self::context::{MonitorContext, Signed};
 use self::export::Export;
 pub use self::options::Options;
-use self::outbox::{Carrier, Outbox};
+use self::outbox::Carrier;
+pub(crate) use self::outbox::Outbox;
 pub use self::policies::Prepared;
-pub use self::reports::{Error, Reports};
+pub use self::reports::{Error, Reports, Signed};
 use self::service::{Service, Violations};
 pub use self::session::{Failure, Session};
 
@@ -46,7 +45,8 @@ pub struct Hub {
     sinks: Sinks,
     listener: Option<Listener>,
     violations: Violations,
-    outbox: Outbox,
+    /// What is posted here is exported while the hub [runs](Self::run).
+    pub outbox: Outbox,
     carrier: Carrier,
 }
 
@@ -70,11 +70,6 @@ impl Hub {
         Ok(Self { options, namespace: namespace.to_owned(), sinks, listener, violations, outbox, carrier })
     }
 
-    /// It works while the hub [runs](Self::run) with the same `reports`.
-    pub fn context(&self, reports: &Reports) -> MonitorContext {
-        MonitorContext { reports: reports.clone(), outbox: self.outbox.clone() }
-    }
-
     pub fn register_metrics(&self, registry: &mut Registry) {
         let help = "Calls to the hub whose caller was in doubt";
         registry.register("platform_connector_auth_violations", help, self.violations.clone());
@@ -83,8 +78,8 @@ impl Hub {
     /// Serves for as long as this replica leads. It ends only by failing.
     pub async fn run(self, reports: Reports) -> anyhow::Error {
         let Self { options, namespace, sinks, listener, violations, carrier, .. } = self;
-        let session = reports.session();
-        let export = Export::new(session.clone(), reports.policies().clone(), sinks);
+        let session = &reports.session;
+        let export = Export::new(session.clone(), reports.policies.clone(), sinks);
         let directory = listener.as_ref().map(|listener| listener.directory.clone());
         let serve = async {
             let Some(Listener { listener, identity, .. }) = listener else { return std::future::pending().await };
@@ -95,7 +90,7 @@ impl Hub {
         tokio::select! {
             served = serve => served.err().map_or_else(|| anyhow!("the hub stopped"), |e| anyhow!(e).context("the hub failed")),
             () = announce::run(session, &namespace, directory) => ended("its ConfigMap"),
-            () = reports.policies().follow(session.all()) => ended("FleetPolicies"),
+            () = reports.policies.follow(session.all()) => ended("FleetPolicies"),
             () = reports.keep_tidy() => ended("NodeReports"),
             () = maintenance::run(reports.clone(), export.clone()) => ended("MaintenanceRequests"),
             never = carrier.run(&export) => match never {},

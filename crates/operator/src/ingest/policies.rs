@@ -62,6 +62,7 @@ impl Policies {
         self.shown.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// What a policy's status says of its monitors. A change is announced to [subscribers](Self::subscribe).
     pub fn shown(&self, policy: &str) -> Vec<MonitorSummary> {
         self.statuses().get(policy).cloned().unwrap_or_default()
     }

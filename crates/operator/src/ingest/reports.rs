@@ -4,7 +4,7 @@ mod fold;
 mod tidy;
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{NodeHealth, NodeReport};
 use haulout_health::{Entity, HealthEvent, Ledger, Refusal, limits};
 use haulout_k8s::QuarantineView;
+use haulout_k8s::client::CONFLICT;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ObjectMeta, PostParams};
@@ -21,9 +22,9 @@ use kube::core::DeserializeGuard;
 use kube::{Client, ResourceExt};
 
 use self::fold::Subject;
-use crate::ingest::Signed;
 use crate::ingest::policies::Policies;
 use crate::ingest::session::{Failure, Session};
+use crate::leader::LeaseGuard;
 
 const MAX_BATCH_NODES: usize = 256;
 const NODES_AT_ONCE: usize = 8;
@@ -46,6 +47,15 @@ pub enum Error {
     Api(#[from] Failure),
 }
 
+/// The faults that built-in monitors have open in `NodeReport`s, as far as a watch has told.
+#[derive(Debug, Default)]
+pub struct Signed {
+    /// Whether a whole list has been seen.
+    pub is_complete: bool,
+    /// By the node's name: its UID, and the faults.
+    pub nodes: BTreeMap<String, (String, Vec<HealthEvent>)>,
+}
+
 /// What a `NodeReport` does not hold: when its faults were last repeated.
 #[derive(Clone)]
 struct Memory {
@@ -57,8 +67,8 @@ struct Memory {
 
 #[derive(Clone)]
 pub struct Reports {
-    session: Session,
-    policies: Policies,
+    pub session: Session,
+    pub policies: Policies,
     /// Only for nodes with open faults.
     memories: Arc<Mutex<HashMap<String, Memory>>>,
     /// Each shared by some nodes. They keep one node's batches from undoing each other's notes.
@@ -67,10 +77,9 @@ pub struct Reports {
 }
 
 impl Reports {
-    /// `is_leading` is asked before every write.
-    pub fn new(client: Client, is_leading: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+    pub fn new(client: Client, lease_guard: LeaseGuard) -> Self {
         Self {
-            session: Session { client, is_leading: Arc::new(is_leading) },
+            session: Session { client, lease_guard },
             policies: Policies::default(),
             memories: Arc::default(),
             locks: (0..LOCKS).map(|_| Default::default()).collect(),
@@ -100,14 +109,6 @@ impl Reports {
         let known: Vec<_> = stream::iter(by_node).map(look_up).buffer_unordered(NODES_AT_ONCE).try_collect().await?;
         let store = |(subject, events): (Subject, Vec<HealthEvent>)| async move { self.store(&subject, &events).await };
         stream::iter(known).map(store).buffer_unordered(NODES_AT_ONCE).try_collect().await
-    }
-
-    pub(crate) fn session(&self) -> &Session {
-        &self.session
-    }
-
-    pub(crate) fn policies(&self) -> &Policies {
-        &self.policies
     }
 
     /// Whether a fault in the node's stored report names `entity`.
@@ -152,7 +153,7 @@ impl Reports {
         let _lock = self.lock(&node.name).lock().await;
         for _ in 1..TRIES {
             match self.try_store(node, events).await {
-                Err(Error::Api(failure)) if failure.is_conflict => {}
+                Err(Error::Api(failure)) if failure.code() == Some(CONFLICT) => {}
                 outcome => return outcome,
             }
         }
@@ -210,9 +211,7 @@ impl Reports {
     }
 
     fn lock(&self, node: &str) -> &tokio::sync::Mutex<()> {
-        let mut hasher = DefaultHasher::new();
-        node.hash(&mut hasher);
-        &self.locks[hasher.finish() as usize % LOCKS]
+        &self.locks[BuildHasherDefault::<DefaultHasher>::new().hash_one(node) as usize % LOCKS]
     }
 }
 

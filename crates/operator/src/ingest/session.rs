@@ -1,25 +1,20 @@
 //! Requests to the API server: each has a time limit, and none writes unless this replica leads.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+pub use haulout_k8s::client::Error as Failure;
+use haulout_k8s::client::within;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Resource};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::leader::LeaseGuard;
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {action}: {cause}")]
-pub struct Failure {
-    action: &'static str,
-    cause: String,
-    pub(crate) is_conflict: bool,
-}
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Session {
     pub client: Client,
-    pub(crate) is_leading: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub lease_guard: LeaseGuard,
 }
 
 impl Session {
@@ -40,13 +35,7 @@ impl Session {
         action: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
-        let (cause, is_conflict) = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-            Ok(Ok(response)) => return Ok(response),
-            Ok(Err(kube::Error::Api(status))) => (status.message, status.code == 409),
-            Ok(Err(error)) => (error.to_string(), false),
-            Err(_) => ("the API server did not answer".to_owned(), false),
-        };
-        Err(Failure { action, cause, is_conflict })
+        within(REQUEST_TIMEOUT, action, request).await
     }
 
     pub async fn write<T>(
@@ -54,8 +43,8 @@ impl Session {
         action: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
-        if !(self.is_leading)() {
-            return Err(Failure { action, cause: "the Lease has not been renewed in time".into(), is_conflict: false });
+        if !self.lease_guard.holds() {
+            return Err(Failure::NotLeading { action });
         }
         self.read(action, request).await
     }

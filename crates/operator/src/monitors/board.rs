@@ -88,7 +88,7 @@ impl Board {
 }
 
 impl Source {
-    /// None for a fault that is not the cluster monitors's.
+    /// None for a fault that is not the cluster monitors'.
     pub fn of(fault: &HealthEvent) -> Option<Self> {
         match Monitor::of(fault)? {
             Monitor::Objects => Some(Self::Objects(fault.check_name.clone())),

@@ -31,22 +31,24 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::board::{Board, BoardWriter, Roster, Source, SourceReport};
-use self::objects::Inspector;
-use crate::ingest::{MonitorContext, Prepared};
+use self::objects::{Inspector, Policy, Slurm};
+use crate::ingest::{Outbox, Prepared, Reports};
 
 /// Runs for as long as this replica leads. It ends only by failing.
-pub async fn run(context: MonitorContext) -> anyhow::Error {
+///
+/// They share the hub's watches of `FleetPolicy` and `NodeReport`, so that monitors which are not set cost nothing.
+pub async fn run(reports: Reports, outbox: Outbox) -> anyhow::Error {
     let board = watch::Sender::default();
     tokio::select! {
-        failed = supervise(&context, &board) => failed,
-        () = post::run(&context, board.subscribe()) => anyhow!("the cluster monitors lost their view of NodeReports"),
-        () = status::run(&context, board.subscribe()) => anyhow!("the cluster monitors lost their view of FleetPolicies"),
+        failed = supervise(&reports, &board) => failed,
+        () = post::run(&reports, &outbox, board.subscribe()) => anyhow!("the cluster monitors lost their view of NodeReports"),
+        () = status::run(&reports, board.subscribe()) => anyhow!("the cluster monitors lost their view of FleetPolicies"),
     }
 }
 
 /// Keeps running the sources that the policies ask for, and no others.
-async fn supervise(context: &MonitorContext, board: &watch::Sender<Board>) -> anyhow::Error {
-    let (mut policies, mut tasks, mut in_force) = (context.policies(), JoinSet::new(), None);
+async fn supervise(reports: &Reports, board: &watch::Sender<Board>) -> anyhow::Error {
+    let (mut policies, mut tasks, mut in_force) = (reports.policies.subscribe(), JoinSet::new(), None);
     loop {
         let pools: Option<Vec<_>> = {
             let policies = policies.borrow_and_update();
@@ -55,7 +57,7 @@ async fn supervise(context: &MonitorContext, board: &watch::Sender<Board>) -> an
         let settings = pools.as_deref().map(settings);
         if settings != in_force {
             tasks.shutdown().await;
-            tasks = start(context, board, &pools.unwrap_or_default());
+            tasks = start(reports, board, &pools.unwrap_or_default());
             in_force = settings;
         }
         tokio::select! {
@@ -75,7 +77,7 @@ fn settings(pools: &[Arc<Prepared>]) -> Vec<impl PartialEq + use<>> {
     pools.iter().map(of).collect()
 }
 
-fn start(context: &MonitorContext, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> JoinSet<()> {
+fn start(reports: &Reports, board: &watch::Sender<Board>, pools: &[Arc<Prepared>]) -> JoinSet<()> {
     let mut fresh = Board::default();
     // Policies that look at the same objects share one watch.
     let mut watches = BTreeMap::<WatchedResource, Vec<(BoardWriter, Inspector)>>::new();
@@ -91,16 +93,16 @@ fn start(context: &MonitorContext, board: &watch::Sender<Board>, pools: &[Arc<Pr
         // Only a policy that compiles is ever in force.
         for policy in monitors.objects.policies.iter().filter(|it| it.mode != Some(MonitorMode::Off)) {
             if is_on(Monitor::Objects)
-                && let Ok(inspector) = Inspector::for_policy(policy)
+                && let Ok(inspector) = Policy::new(policy).map(Box::new).map(Inspector::Policy)
             {
                 let place = place(Source::Objects(policy.name.clone()));
                 watches.entry(policy.resource.clone()).or_default().push((place, inspector));
             }
         }
         if is_on(Monitor::Slurm)
-            && let (Some(pods), Ok(inspector)) = (monitors.slurm.pods(), Inspector::for_slurm(&monitors.slurm))
+            && let (Some(pods), Ok(slurm)) = (monitors.slurm.pods(), Slurm::new(&monitors.slurm))
         {
-            watches.entry(pods).or_default().push((place(Source::Slurm), inspector));
+            watches.entry(pods).or_default().push((place(Source::Slurm), Inspector::Slurm(slurm)));
         }
         let notices = &monitors.cloud_notices;
         if is_on(Monitor::CloudNotices) && (notices.aws.is_some() || notices.gcp.is_some()) {
@@ -117,13 +119,13 @@ fn start(context: &MonitorContext, board: &watch::Sender<Board>, pools: &[Arc<Pr
     board.send_replace(fresh);
     let (mut tasks, labelled) = (JoinSet::new(), Arc::new(labelled));
     if !is_idle {
-        tasks.spawn(roster::run(context.clone(), board.clone(), labelled.clone()));
+        tasks.spawn(roster::run(reports.clone(), board.clone(), labelled.clone()));
     }
     if !labelled.is_empty() {
-        tasks.spawn(labels::run(context.session().clone(), board.clone(), labelled));
+        tasks.spawn(labels::run(reports.session.clone(), board.clone(), labelled));
     }
     for (resource, inspectors) in watches {
-        tasks.spawn(objects::run(context.session().client.clone(), resource, inspectors));
+        tasks.spawn(objects::run(reports.session.client.clone(), resource, inspectors));
     }
     for (place, settings) in clouds {
         tasks.spawn(cloud::run(place, settings, Environment::of_process()));

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::ingest::{Error, MonitorContext, Signed};
+use crate::ingest::{Error, Outbox, Reports, Signed};
 use crate::monitors::board::Board;
 use crate::monitors::decide;
 use crate::monitors::follow::sleep_until_some;
@@ -27,8 +27,8 @@ struct Attempt {
     again: Instant,
 }
 
-pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
-    let (mut signed, mut attempts) = (context.signed(), BTreeMap::<String, Attempt>::new());
+pub async fn run(reports: &Reports, outbox: &Outbox, mut board: watch::Receiver<Board>) {
+    let (mut signed, mut attempts) = (reports.signed.subscribe(), BTreeMap::<String, Attempt>::new());
     loop {
         let batches = suspected(&board.borrow_and_update(), &signed.borrow_and_update());
         attempts.retain(|node, attempt| batches.get(node) == Some(&attempt.batch));
@@ -42,7 +42,7 @@ pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
         }
         let latest = &board;
         let post = |node: String| async move {
-            if let Err(error) = post(context, latest, &node).await {
+            if let Err(error) = post(reports, outbox, latest, &node).await {
                 tracing::warn!(node, %error, "cannot report what the cluster monitors see, and will try again");
             }
         };
@@ -72,8 +72,8 @@ fn suspected(board: &Board, signed: &Signed) -> BTreeMap<String, Vec<HealthEvent
 }
 
 /// Decides again from a consistent read, since the watch may lag behind our own last write.
-async fn post(context: &MonitorContext, board: &watch::Receiver<Board>, node: &str) -> Result<(), Error> {
-    let open = context.faults(node).await?;
+async fn post(reports: &Reports, outbox: &Outbox, board: &watch::Receiver<Board>, node: &str) -> Result<(), Error> {
+    let open = reports.faults(node).await?;
     let mut events = {
         let board = board.borrow();
         let wanted: Vec<_> = decide::wanted(&board).filter(|event| event.node_name == node).collect();
@@ -82,5 +82,7 @@ async fn post(context: &MonitorContext, board: &watch::Receiver<Board>, node: &s
     // One time for all, so that the ledger keeps their order.
     let now = Timestamp::now();
     events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
-    context.publish(events).await
+    reports.publish(events.clone()).await?;
+    outbox.post(events);
+    Ok(())
 }

@@ -8,14 +8,14 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Config;
 use tokio::sync::watch;
 
-use crate::ingest::{MonitorContext, Prepared};
+use crate::ingest::{Prepared, Reports};
 use crate::monitors::board::{Board, Member, Roster};
 use crate::monitors::follow::{Follower, Seen};
 use crate::monitors::{cloud, labels};
 
-pub async fn run(context: MonitorContext, board: watch::Sender<Board>, labelled: Arc<labels::Pools>) {
+pub async fn run(reports: Reports, board: watch::Sender<Board>, labelled: Arc<labels::Pools>) {
     let (mut nodes, policies) =
-        (Follower::<Node>::new(context.session().all(), (), Config::default()), context.policies());
+        (Follower::<Node>::new(reports.session.all(), (), Config::default()), reports.policies.subscribe());
     let mut listing = None;
     loop {
         let (name, member) = match nodes.next().await {

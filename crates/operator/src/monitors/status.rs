@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::ingest::MonitorContext;
+use crate::ingest::Reports;
 use crate::monitors::board::{Board, Finding, Roster, SourceReport};
 use crate::monitors::follow::sleep_until_some;
 
@@ -22,15 +22,15 @@ const RETRY: Duration = Duration::from_secs(5);
 const INTERVAL: Duration = Duration::from_secs(30);
 const BURST: u32 = 20;
 
-pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
-    let mut policies = context.policies();
+pub async fn run(reports: &Reports, mut board: watch::Receiver<Board>) {
+    let mut policies = reports.policies.subscribe();
     // When each policy will have its whole burst again.
     let mut rested = BTreeMap::<String, Instant>::new();
     loop {
         policies.mark_unchanged();
         let stale: Vec<_> = {
             let board = board.borrow_and_update();
-            let pools = board.pools.keys().map(|pool| (pool, context.shown(pool)));
+            let pools = board.pools.keys().map(|pool| (pool, reports.policies.shown(pool)));
             let pools = pools.map(|(pool, shown)| (pool.clone(), statuses(&board, pool, &shown), shown));
             pools.filter(|(_, wanted, shown)| wanted != shown).collect()
         };
@@ -44,8 +44,8 @@ pub async fn run(context: &MonitorContext, mut board: watch::Receiver<Board>) {
             *rested += INTERVAL;
             // Only our field. The rest of the status is written with a guard, which this write makes fail.
             let patch = Patch::Merge(json!({"status": {"monitors": (!monitors.is_empty()).then_some(monitors)}}));
-            let (api, params) = (context.session().all::<FleetPolicy>(), PatchParams::default());
-            let write = context.session().write("show a policy's monitors", api.patch_status(&pool, &params, &patch));
+            let (api, params) = (reports.session.all::<FleetPolicy>(), PatchParams::default());
+            let write = reports.session.write("show a policy's monitors", api.patch_status(&pool, &params, &patch));
             if let Err(error) = write.await {
                 tracing::warn!(policy = pool, %error, "will try again");
             }

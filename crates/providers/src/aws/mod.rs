@@ -114,10 +114,8 @@ fn instance<'a>(machine: &'a Machine, region: &str) -> Result<&'a str, Error> {
 }
 
 fn error_body(reply: &Reply) -> ErrorBody {
-    let Some(Fault { code, message }) = xml::<Failed>(reply).and_then(|failed| failed.errors.error.into_iter().next())
-    else {
-        return ErrorBody::default();
-    };
+    let fault = xml::<Failed>(reply).and_then(|failed| failed.errors.item.into_iter().next());
+    let Fault { code, message } = fault.unwrap_or_default();
     ErrorBody { try_later: TRY_LATER.contains(&code.as_str()), code, message }
 }
 
@@ -134,16 +132,10 @@ struct Accepted {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Failed {
-    errors: Faults,
+    errors: Set<Fault>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Faults {
-    error: Vec<Fault>,
-}
-
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Fault {
     code: String,
@@ -159,7 +151,7 @@ struct Described {
 
 #[derive(Deserialize)]
 struct Set<T> {
-    #[serde(default = "Vec::new")]
+    #[serde(default = "Vec::new", alias = "Error")]
     item: Vec<T>,
 }
 

@@ -42,15 +42,15 @@ async fn moto_checks_the_signature_then_reboots_and_terminates() {
     set_up("iam", &[("Action", "CreateUser"), user]).await;
     set_up("iam", &[("Action", "PutUserPolicy"), user, ("PolicyName", "repair"), ("PolicyDocument", &policy)]).await;
     let key = set_up("iam", &[("Action", "CreateAccessKey"), user]).await;
-    let with_secret = async |secret| {
+    let with_secret = |secret| {
         let keys = [("AWS_ACCESS_KEY_ID", element(&key, "AccessKeyId")), ("AWS_SECRET_ACCESS_KEY", secret)];
-        fixture.provider(settings(&moto.url), &keys).await
+        fixture.provider(settings(&moto.url), &keys)
     };
     let node = machine(&format!("aws:///us-east-1a/{instance}"));
 
-    assert_fails(with_secret("wrong").await.send(Reboot, &node, "a").await, Busy, "AuthFailure");
+    assert_fails(with_secret("wrong").send(Reboot, &node, "a").await, Busy, "AuthFailure");
     fixture.audited();
-    let aws = with_secret(element(&key, "SecretAccessKey")).await;
+    let aws = with_secret(element(&key, "SecretAccessKey"));
     let id = aws.send(Reboot, &node, "a").await.unwrap();
     let call = format!("POST {}/?Action=RebootInstances&InstanceId.1={instance}&Version=2016-11-15", moto.url);
     assert_eq!(fixture.audited(), [(call, Some(200))]);
@@ -66,7 +66,7 @@ async fn moto_checks_the_signature_then_reboots_and_terminates() {
 #[tokio::test]
 async fn errors_say_whether_ec2_can_have_acted() {
     let (fixture, ec2) = (Fixture::new().await, Server::start().await);
-    let aws = fixture.provider(settings(&ec2.url), KEYS).await;
+    let aws = fixture.provider(settings(&ec2.url), KEYS);
     for (status, code, kind) in [
         (503, "RequestLimitExceeded", Busy as Kind),
         (400, "RequestExpired", Busy),
@@ -88,7 +88,7 @@ async fn errors_say_whether_ec2_can_have_acted() {
 #[tokio::test]
 async fn a_provider_id_names_one_instance_in_the_region() {
     let (fixture, ec2) = (Fixture::new().await, Server::start().await);
-    let aws = fixture.provider(settings(&ec2.url), KEYS).await;
+    let aws = fixture.provider(settings(&ec2.url), KEYS);
     for id in
         ["", "gce://p/z-a/n", "aws:///us-east-1a/fargate-1", &format!("{ID}&InstanceId.2=i-1"), &format!("{ID}/x")]
     {
@@ -112,7 +112,7 @@ async fn each_workload_identity_is_fetched_once_and_signs() {
     let (fixture, ec2, issuer) = (Fixture::new().await, Server::start().await, Server::start().await);
     let token = fixture.file("token", "dummy-jwt\n");
     let reboot_twice = async |vars: &[(&str, &str)]| {
-        let aws = fixture.provider(settings(&ec2.url), vars).await;
+        let aws = fixture.provider(settings(&ec2.url), vars);
         for intent in ["a", "b"] {
             ec2.answer(200, "");
             aws.send(Reboot, &machine(ID), intent).await.unwrap();
@@ -143,7 +143,7 @@ async fn each_workload_identity_is_fetched_once_and_signs() {
 
     // The instance's role does not stand in for one that was denied.
     issuer.answer(403, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>no</Message></Error></ErrorResponse>");
-    let denied = fixture.provider(settings(&ec2.url), &irsa).await;
+    let denied = fixture.provider(settings(&ec2.url), &irsa);
     assert_fails(denied.send(Reboot, &machine(ID), "a").await, Busy, "the ServiceAccount's role");
     issuer.took::<1>();
 

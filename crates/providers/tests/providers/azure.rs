@@ -24,7 +24,7 @@ async fn start() -> (Server, Server, Arc<dyn Provider>) {
     metadata.answer(200, json!({"access_token": "dummy", "expires_in": "86399"}));
     let settings = json!({"azure": {"subscription": SUBSCRIPTION, "resourceGroup": "MC_train", "endpoint": arm.url}});
     let vars = [("AZURE_POD_IDENTITY_AUTHORITY_HOST", metadata.url.as_str()), ("AZURE_CLIENT_ID", "client")];
-    let azure = fixture.provider(settings, &vars).await;
+    let azure = fixture.provider(settings, &vars);
     (arm, metadata, azure)
 }
 
@@ -121,7 +121,7 @@ async fn workload_identity_exchanges_the_federated_token() {
         ("AZURE_TENANT_ID", "tenant"),
         ("AZURE_CLIENT_ID", "client"),
     ];
-    let azure = fixture.provider(json!({"azure": {"endpoint": arm.url}}), &vars).await;
+    let azure = fixture.provider(json!({"azure": {"endpoint": arm.url}}), &vars);
     entra.answer(400, json!({"error": "invalid_client", "error_description": "AADSTS70021"}));
     assert_fails(azure.send(Reboot, &node("virtualMachines/gpu-1"), "a").await, Busy, "invalid_client AADSTS70021");
 

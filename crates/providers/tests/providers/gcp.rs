@@ -13,7 +13,7 @@ const ZONE: &str = "/compute/v1/projects/train/zones/us-central1-a";
 async fn start() -> (Fixture, Server, Arc<dyn Provider>) {
     let (fixture, compute) = (Fixture::new().await, Server::start().await);
     let settings = json!({"gcp": {"project": "train", "region": "us-central1", "endpoint": compute.url}});
-    let gcp = fixture.provider(settings, &[("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE", &fixture.file("token", "dummy"))]).await;
+    let gcp = fixture.provider(settings, &[("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE", &fixture.file("token", "dummy"))]);
     (fixture, compute, gcp)
 }
 
@@ -88,7 +88,7 @@ async fn a_provider_id_names_one_instance_where_the_policy_allows() {
 async fn the_metadata_servers_token_is_kept_until_it_is_rejected_or_old() {
     let (fixture, compute, metadata) = (Fixture::new().await, Server::start().await, Server::start().await);
     let host = metadata.url.trim_start_matches("http://");
-    let gcp = fixture.provider(json!({"gcp": {"endpoint": compute.url}}), &[("GCE_METADATA_HOST", host)]).await;
+    let gcp = fixture.provider(json!({"gcp": {"endpoint": compute.url}}), &[("GCE_METADATA_HOST", host)]);
     metadata.answer(503, "");
     assert_fails(gcp.send(Reboot, &machine(ID), "a").await, Busy, "cannot get Google Cloud credentials");
     assert_eq!(fixture.audited(), []);
@@ -111,7 +111,7 @@ async fn an_external_account_is_exchanged_and_impersonates() {
     let (fixture, google) = (Fixture::new().await, Server::start().await);
     let account = fixture.file("account.json", json!({"type": "service_account", "private_key": "dummy"}));
     let vars = [("GOOGLE_APPLICATION_CREDENTIALS", account.as_str())];
-    let gcp = fixture.provider(json!({"gcp": {"endpoint": google.url}}), &vars).await;
+    let gcp = fixture.provider(json!({"gcp": {"endpoint": google.url}}), &vars);
     assert_fails(gcp.send(Reboot, &machine(ID), "a").await, Busy, "is not an external_account");
 
     let external = json!({

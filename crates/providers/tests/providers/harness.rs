@@ -139,15 +139,15 @@ impl Fixture {
         let audited = self.audited.clone();
         let audit =
             move |method: &str, url: &str, status| audited.lock().unwrap().push((format!("{method} {url}"), status));
-        Providers::with_environment(self.api.clone(), Arc::new(audit), environment)
+        Providers::new(self.api.clone(), Arc::new(audit), environment)
     }
 
-    pub async fn provider(&self, settings: Value, vars: &[(&str, &str)]) -> Arc<dyn Provider> {
-        self.provider_in(Environment::loopback(vars), settings).await
+    pub fn provider(&self, settings: Value, vars: &[(&str, &str)]) -> Arc<dyn Provider> {
+        self.provider_in(Environment::loopback(vars), settings)
     }
 
-    pub async fn provider_in(&self, environment: Environment, settings: Value) -> Arc<dyn Provider> {
-        self.providers(environment).get(&serde_json::from_value(settings).unwrap()).await.unwrap()
+    pub fn provider_in(&self, environment: Environment, settings: Value) -> Arc<dyn Provider> {
+        self.providers(environment).get(&serde_json::from_value(settings).unwrap()).unwrap()
     }
 
     /// The writes since the last look.

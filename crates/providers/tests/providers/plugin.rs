@@ -82,7 +82,7 @@ impl CspProviderService for Plugin {
 #[tokio::test]
 async fn plaintext_sends_no_token() {
     let (fixture, (server, url), node) = (Fixture::new().await, Plugin::start(None).await, machine(""));
-    let plugin = fixture.provider(json!({"plugin": {"endpoint": url}}), &[]).await;
+    let plugin = fixture.provider(json!({"plugin": {"endpoint": url}}), &[]);
     server.answer(Ok("r-1")).answer(Ok("not yet")).answer(Ok("ready")).answer(Ok("t-1"));
     assert_eq!(plugin.send(Reboot, &node, "a").await.unwrap(), "r-1");
     assert_eq!(plugin.is_done(Reboot, &node, "r-1").await, Ok(false));
@@ -101,7 +101,7 @@ async fn tls_trusts_only_the_given_authority_and_reads_the_token_each_time() {
     let (fixture, (authority, key), node) = (Fixture::new().await, certificate(), machine(""));
     let (server, url) = Plugin::start(Some(Identity::from_pem(&authority, key))).await;
     let settings = json!({"plugin": {"endpoint": url, "caSecret": "plugin", "tokenFile": fixture.path("token")}});
-    let plugin = fixture.provider(settings, &[]).await;
+    let plugin = fixture.provider(settings, &[]);
     assert_fails(plugin.send(Reboot, &node, "a").await, Busy, "cannot read the Secret plugin");
     fixture.secret("plugin", &[("ca.crt", &certificate().0)]);
     assert_fails(plugin.send(Reboot, &node, "a").await, Busy, "no token");
@@ -120,7 +120,7 @@ async fn tls_trusts_only_the_given_authority_and_reads_the_token_each_time() {
 #[tokio::test]
 async fn codes_say_whether_the_plugin_can_have_acted() {
     let (fixture, (server, url), node) = (Fixture::new().await, Plugin::start(None).await, machine(""));
-    let plugin = fixture.provider(json!({"plugin": {"endpoint": url}}), &[]).await;
+    let plugin = fixture.provider(json!({"plugin": {"endpoint": url}}), &[]);
     for (code, message, sent, asked) in [
         (Code::Unavailable, "restarting", Busy as Kind, Busy as Kind),
         (Code::Unavailable, "upstream connect error or disconnect/reset before headers", Unknown, Busy),
@@ -144,7 +144,7 @@ async fn only_a_failure_to_connect_is_known_to_have_sent_nothing() {
     let (fixture, node) = (Fixture::new().await, machine(""));
     let reboot = async |url: &str| {
         let environment = Environment::loopback(&[]).with_time_limit(SHORT / 2);
-        fixture.provider_in(environment, json!({"plugin": {"endpoint": url}})).await.send(Reboot, &node, "a").await
+        fixture.provider_in(environment, json!({"plugin": {"endpoint": url}})).send(Reboot, &node, "a").await
     };
     let (_socket, url) = closed_port();
     assert_fails(reboot(&url).await, Busy, "cannot reach the plug-in");

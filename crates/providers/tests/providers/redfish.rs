@@ -28,7 +28,7 @@ async fn start(reset_type: Option<&str>) -> (Fixture, Server, Arc<dyn Provider>)
     fixture.secret("bmc", &LOGIN);
     let endpoint = format!("{}/redfish/v1/Systems/{{node}}", bmc.url);
     let settings = json!({"redfish": {"secret": "bmc", "endpoint": endpoint, "resetType": reset_type}});
-    let redfish = fixture.provider(settings, &[]).await;
+    let redfish = fixture.provider(settings, &[]);
     (fixture, bmc, redfish)
 }
 
@@ -57,8 +57,8 @@ async fn sushy_restarts_a_system_that_is_on_and_starts_one_that_is_off() {
         fixture.secret("bmc", &[&LOGIN[..], &own].concat());
     };
     let [on, off] = [UUID, OTHER_UUID].map(|uuid| format!("/redfish/v1/Systems/{uuid}"));
-    let redfish = fixture.provider(json!({"redfish": {"secret": "bmc"}}), &[]).await;
-    let insecure = fixture.provider(json!({"redfish": {"secret": "bmc", "insecure": true}}), &[]).await;
+    let redfish = fixture.provider(json!({"redfish": {"secret": "bmc"}}), &[]);
+    let insecure = fixture.provider(json!({"redfish": {"secret": "bmc", "insecure": true}}), &[]);
     let stranger = certificate().0;
 
     point(&on, "dummy", &stranger);
@@ -177,7 +177,7 @@ async fn the_password_goes_only_to_the_nodes_own_bmc() {
     assert_fails(redfish.send(Terminate, &node(UUID), "a").await, Refused, "cannot terminate");
     let misnamed = Machine { node: "gpu-1/../gpu-2".to_owned(), ..node(UUID) };
     assert_fails(redfish.send(Reboot, &misnamed, "a").await, Refused, "not the name of a node");
-    let unlisted = fixture.provider(json!({"redfish": {"secret": "bmc"}}), &[]).await;
+    let unlisted = fixture.provider(json!({"redfish": {"secret": "bmc"}}), &[]);
     assert_fails(unlisted.send(Reboot, &node(UUID), "a").await, Refused, "add gpu-1.endpoint");
 
     bmc.answer(200, json!({"Actions": {"#ComputerSystem.Reset": {"target": other.url}}}));

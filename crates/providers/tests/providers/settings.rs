@@ -52,11 +52,11 @@ fn only_a_pod_and_a_bmc_cannot_terminate() {
 #[tokio::test]
 async fn equal_settings_share_a_provider() {
     let (providers, (_socket, url)) = (Fixture::new().await.providers(Environment::loopback(&[])), closed_port());
-    let get = async |value| providers.get(&settings(value)).await;
-    let gcp = async |project| get(json!({"gcp": {"project": project, "endpoint": url}})).await.unwrap();
-    assert!(Arc::ptr_eq(&gcp("one").await, &gcp("one").await));
-    assert!(!Arc::ptr_eq(&gcp("one").await, &gcp("two").await));
-    assert_fails(get(json!({"manual": {}})).await.map(drop), Refused, "names no plug-in");
-    assert_fails(get(json!({"aws": {"endpoint": url}})).await.map(drop), Refused, "set provider.aws.region");
-    assert_fails(get(json!({"gcp": {"project": "A/B", "endpoint": url}})).await.map(drop), Refused, "gcp.project");
+    let get = |value| providers.get(&settings(value));
+    let gcp = |project| get(json!({"gcp": {"project": project, "endpoint": url}})).unwrap();
+    assert!(Arc::ptr_eq(&gcp("one"), &gcp("one")));
+    assert!(!Arc::ptr_eq(&gcp("one"), &gcp("two")));
+    assert_fails(get(json!({"manual": {}})).map(drop), Refused, "names no plug-in");
+    assert_fails(get(json!({"aws": {"endpoint": url}})).map(drop), Refused, "set provider.aws.region");
+    assert_fails(get(json!({"gcp": {"project": "A/B", "endpoint": url}})).map(drop), Refused, "gcp.project");
 }

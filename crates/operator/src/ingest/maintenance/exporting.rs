@@ -41,7 +41,7 @@ pub(super) async fn reconcile(stored: Arc<Stored>, context: Arc<Context>) -> Res
     let outcomes = join_all(context.export.sinks().into_iter().map(feed)).await;
     let is_complete = outcomes.iter().all(Option::is_some);
     let has_waited = |deleted| Timestamp::now().duration_since(deleted) > PATIENCE;
-    let session = context.reports.session();
+    let session = &context.reports.session;
     if withdrawn.is_some_and(|deleted| is_complete || has_waited(deleted)) {
         if !is_complete {
             tracing::warn!(request = request.name_any(), "a MaintenanceRequest goes before every sink has its events");

@@ -3,19 +3,16 @@
 mod rules;
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use haulout_health::MonitorStatus;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
-use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -46,23 +43,20 @@ struct Tally {
     trouble: Option<String>,
 }
 
-type News = Seen<(String, Option<Observation>)>;
-
 pub async fn run(session: Session, board: watch::Sender<Board>, pools: Arc<Pools>) {
+    let pods = |labels| Follower::<Pod>::new(session.all(), (), Config::default().labels(labels)).into_stream();
+    let (mut operator_pods, mut gke_pods) = (pods(rules::OPERATOR_PODS), pods(rules::GKE_PODS));
+    let config = Config::default().labels("app.kubernetes.io/name=labeler");
+    let mut labelers = Follower::<Deployment>::new(session.all(), (), config).into_stream();
     let operand = |pod: &Pod| Operand::of(pod).map(Observation::Operand);
-    let watches = [
-        follow(&session, rules::OPERATOR_PODS, operand),
-        follow(&session, rules::GKE_PODS, operand),
-        follow(&session, "app.kubernetes.io/name=labeler", |it| {
-            is_other_operator(it).then_some(Observation::OtherOperator)
-        }),
-    ];
-    let mut tallies = watches.each_ref().map(|_| Tally::default());
-    let mut news = stream::select_all(watches.into_iter().enumerate().map(|(at, it)| it.map(move |news| (at, news))));
+    let labeler = |it: &Deployment| is_other_operator(it).then_some(Observation::OtherOperator);
+    let mut tallies: [Tally; 3] = Default::default();
     let (mut nodes, mut due) = (board.subscribe(), None);
     loop {
         tokio::select! {
-            Some((at, news)) = news.next() => tallies[at].see(news),
+            Some(seen) = operator_pods.next() => tallies[0].see(seen, operand),
+            Some(seen) = gke_pods.next() => tallies[1].see(seen, operand),
+            Some(seen) = labelers.next() => tallies[2].see(seen, labeler),
             _ = nodes.changed() => {}
             () = sleep_until_some(due) => {
                 due = pass(&session, &board, &pools, &tallies).await.is_err().then(|| Instant::now() + RETRY);
@@ -71,22 +65,6 @@ pub async fn run(session: Session, board: watch::Sender<Board>, pools: Arc<Pools
         }
         due.get_or_insert(Instant::now() + GATHER);
     }
-}
-
-fn follow<K>(session: &Session, labels: &str, look: fn(&K) -> Option<Observation>) -> BoxStream<'static, News>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let name = |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
-    let seen = Follower::<K>::new(session.all(), (), Config::default().labels(labels)).into_stream();
-    let news = seen.map(move |seen| match seen {
-        Seen::Present(object) => Seen::Present((name(&object), look(&object))),
-        Seen::Gone(object) => Seen::Gone((name(&object), None)),
-        Seen::ListBegins => Seen::ListBegins,
-        Seen::ListEnds => Seen::ListEnds,
-        Seen::Trouble(why) => Seen::Trouble(why),
-    });
-    news.boxed()
 }
 
 /// `labeler` is a common name, so the image or the release must be NVSentinel's too.
@@ -99,11 +77,12 @@ fn is_other_operator(deployment: &Deployment) -> bool {
 }
 
 impl Tally {
-    fn see(&mut self, news: News) {
-        match news {
+    fn see<K: ResourceExt>(&mut self, seen: Seen<K>, look: fn(&K) -> Option<Observation>) {
+        let name = |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
+        match seen {
             Seen::ListBegins => (self.items, self.is_complete) = (BTreeMap::new(), false),
-            Seen::Present((name, Some(item))) => drop(self.items.insert(name, item)),
-            Seen::Present((name, None)) | Seen::Gone((name, _)) => drop(self.items.remove(&name)),
+            Seen::Present(object) if let Some(item) = look(&object) => drop(self.items.insert(name(&object), item)),
+            Seen::Present(object) | Seen::Gone(object) => drop(self.items.remove(&name(&object))),
             Seen::ListEnds => (self.is_complete, self.trouble) = (true, None),
             Seen::Trouble(why) => (self.is_complete, self.trouble) = (false, Some(why)),
         }
@@ -139,11 +118,7 @@ async fn pass(
     let patches = stream::iter(changes).map(|(node, uid, changes)| patch(session, board, node, uid, changes));
     let outcomes: Vec<_> = patches.buffered(NODES_AT_ONCE).collect().await;
     let outcome: Result<(), _> = outcomes.into_iter().collect();
-    show(
-        outcome
-            .as_ref()
-            .map_or_else(|failure| MonitorStatus::blind(&failure.to_string(), []), |()| MonitorStatus::WATCHING),
-    );
+    show(outcome.as_ref().err().map_or(MonitorStatus::WATCHING, |it| MonitorStatus::blind(&it.to_string(), [])));
     outcome
 }
 

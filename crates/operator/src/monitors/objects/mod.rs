@@ -7,7 +7,7 @@ mod slurm;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use haulout_api::fleet_policy::{ObjectPolicy, SlurmMonitor, WatchedResource};
+use haulout_api::fleet_policy::WatchedResource;
 use haulout_health::{Entity, MonitorStatus};
 use kube::api::{DynamicObject, TypeMeta};
 use kube::runtime::watcher::Config;
@@ -15,8 +15,8 @@ use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use self::kinds::Kinds;
-use self::policy::Policy;
-use self::slurm::Slurm;
+pub use self::policy::Policy;
+pub use self::slurm::Slurm;
 use crate::monitors::board::{BoardWriter, Finding, SourceReport};
 use crate::monitors::follow::{Follower, Seen, pause};
 
@@ -28,16 +28,6 @@ const MAX_FINDINGS: usize = 10_000;
 pub enum Inspector {
     Policy(Box<Policy>),
     Slurm(Slurm),
-}
-
-impl Inspector {
-    pub fn for_policy(policy: &ObjectPolicy) -> Result<Self, String> {
-        Ok(Self::Policy(Box::new(Policy::new(policy)?)))
-    }
-
-    pub fn for_slurm(settings: &SlurmMonitor) -> Result<Self, String> {
-        Slurm::new(settings).map(Self::Slurm)
-    }
 }
 
 struct Post {
@@ -153,7 +143,7 @@ mod tests {
         let pools = [("a".to_owned(), [(Source::Slurm, SourceReport::default())].into())].into();
         let board = watch::Sender::new(Board { pools, ..Board::default() });
         let place = BoardWriter { board: board.clone(), pool: "a".into(), source: Source::Slurm };
-        let inspector = Inspector::for_slurm(&SlurmMonitor::default()).unwrap();
+        let inspector = Inspector::Slurm(Slurm::new(&Default::default()).unwrap());
         let mut post = Post { place, inspector, unlisted: BTreeSet::new(), has_overflowed: false };
         let mut list = |count: usize| {
             post.begin_list();

@@ -1,14 +1,13 @@
 //! A node's BMC, through Redfish.
 
-mod system;
-
 use std::sync::Arc;
 
-use haulout_api::fleet_policy::{RedfishProvider, check_endpoint};
+use haulout_api::fleet_policy::{RedfishProvider, ResetType, check_endpoint};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use reqwest::{Certificate, Method, Request, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::http::{ErrorBody, Http, Reply, Trust, below, finish, follow, parse_url, path_and_query, text};
 use crate::secrets::Keys;
@@ -67,14 +66,14 @@ impl Redfish {
     async fn prepare(&self, machine: &Machine) -> Result<(Bmc, &'static str, Request), Error> {
         let bmc = self.bmc(&machine.node).await?;
         let system = bmc.system().await?;
-        system::check_identity(&system, machine)?;
+        check_identity(&system, machine)?;
         let action = &system["Actions"]["#ComputerSystem.Reset"];
         let Some(target) = action["target"].as_str() else {
             return Err(Error::Refused(format!("{} is not a system that can be reset", bmc.endpoint)));
         };
         let allowed = bmc.reset_types(action).await?;
         let allowed: Vec<_> = list(&allowed).iter().filter_map(Value::as_str).collect();
-        let reset_type = system::reset_type(&system, self.settings.reset_type, &allowed)?;
+        let reset_type = choose_reset_type(&system, self.settings.reset_type, &allowed)?;
         let request = finish(bmc.request(Method::POST, bmc.link(target)?).json(&json!({"ResetType": reset_type})))?;
         Ok((bmc, reset_type, request))
     }
@@ -204,4 +203,47 @@ fn error_body(reply: &Reply) -> ErrorBody {
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// What firmware reports when nobody set a UUID. The last is AMI's.
+const PLACEHOLDERS: [Uuid; 3] = [Uuid::nil(), Uuid::max(), Uuid::from_u128(0x03000200_0400_0500_0006_000700080009)];
+
+/// Refuses a system that is known to be another machine, as after a BMC's address was reused.
+fn check_identity(system: &Value, machine: &Machine) -> Result<(), Error> {
+    match (known(text(system, "/UUID")), known(&machine.system_uuid)) {
+        (Some(theirs), Some(ours)) if theirs != ours && swapped(theirs) != ours => Err(Error::Refused(format!(
+            "the BMC manages system {theirs}, but node {} is {ours}; correct the BMC's address",
+            machine.node
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn known(text: &str) -> Option<Uuid> {
+    let uuid = Uuid::try_parse(text.trim()).ok()?;
+    (!PLACEHOLDERS.contains(&uuid) && !PLACEHOLDERS.contains(&swapped(uuid))).then_some(uuid)
+}
+
+/// SMBIOS stores the first three fields little-endian, and not every BMC or kernel turns them round.
+fn swapped(uuid: Uuid) -> Uuid {
+    Uuid::from_bytes_le(uuid.into_bytes())
+}
+
+/// `allowed` is empty where the BMC does not say. ForceOff and then On is never used: a crash between the two would
+/// leave the node off.
+fn choose_reset_type(system: &Value, wanted: Option<ResetType>, allowed: &[&str]) -> Result<&'static str, Error> {
+    let candidates: &[_] = match (text(system, "/PowerState"), wanted) {
+        (state @ ("PoweringOn" | "PoweringOff"), _) => return Err(Error::Busy(format!("the system is {state}"))),
+        ("Off", _) => &["On", "ForceOn"],
+        (_, Some(ResetType::PowerCycle)) => &["PowerCycle"],
+        (_, Some(ResetType::FullPowerCycle)) => &["FullPowerCycle"],
+        (_, Some(ResetType::ForceRestart)) => &["ForceRestart"],
+        (_, Some(ResetType::GracefulRestart)) => &["GracefulRestart"],
+        (_, None) if allowed.is_empty() => &["ForceRestart"],
+        (_, None) => &["PowerCycle", "ForceRestart"],
+    };
+    candidates.iter().copied().find(|candidate| allowed.is_empty() || allowed.contains(candidate)).ok_or_else(|| {
+        let (needed, offered) = (candidates.join(" or "), excerpt(&allowed.join(", ")));
+        Error::Refused(format!("the BMC has no reset type {needed}, only {offered}; see provider.redfish.resetType"))
+    })
 }
