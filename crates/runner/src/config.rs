@@ -52,11 +52,6 @@ impl Config {
         findings.errors.push(format!("config.json {problem}"));
         Self::default()
     }
-
-    /// A mode that is missing has no steps, and succeeds.
-    pub fn steps(&self, mode: Mode) -> &[Step] {
-        self.modes.get(&mode).map_or(&[], Vec::as_slice)
-    }
 }
 
 /// One JSON object, whose fields are taken one by one.

@@ -96,11 +96,8 @@ fn parse(listing: &str) -> Result<Vec<Gpu>> {
 
 fn capture(smi: &Tool, arguments: &[&str]) -> Result<String> {
     let output = smi.run(arguments, |mut command| command.output())?;
-    ensure!(
-        output.status.success(),
-        "`nvidia-smi` {}",
-        Ended::new(output.status, &[output.stdout, output.stderr].join(&b'\n'))
-    );
+    let printed = [&output.stdout[..], &output.stderr[..]].join(&b'\n');
+    ensure!(output.status.success(), "`nvidia-smi` {}", Ended::new(output.status, &printed));
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

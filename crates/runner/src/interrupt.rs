@@ -89,7 +89,7 @@ fn execute(words: &[&str], log: Option<File>) -> anyhow::Result<Ended> {
 }
 
 fn reboot(options: &Options, boot: &str, stop: &Stop) -> anyhow::Result<()> {
-    if let Boot::Over { now } = Boot::judge(boot, files::read(Path::new(BOOT_ID)))? {
+    if let Some(now) = later_boot(boot, files::read(Path::new(BOOT_ID)))? {
         say(format_args!("not rebooting: boot {boot} is already over, and the host is in boot {now}"));
         return Ok(());
     }
@@ -104,23 +104,15 @@ fn reboot(options: &Options, boot: &str, stop: &Stop) -> anyhow::Result<()> {
     bail!(Stopped("while the host was going down".to_owned()))
 }
 
-#[derive(Debug, PartialEq)]
-enum Boot {
-    Current,
-    Over { now: String },
-}
-
-impl Boot {
-    /// Where the boot that is to be ended stands, given the host's boot ID file.
-    fn judge(boot: &str, file: io::Result<Option<Vec<u8>>>) -> anyhow::Result<Self> {
-        let problem = match file.map(|bytes| bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())) {
-            Ok(Some(now)) if now.is_empty() => format!("{BOOT_ID} is empty"),
-            Ok(Some(now)) => return Ok(if now == boot { Self::Current } else { Self::Over { now } }),
-            Ok(None) => format!("there is no {BOOT_ID}"),
-            Err(error) => error.to_string(),
-        };
-        bail!("not rebooting, since the host's boot ID is unknown: {problem}; see that the pod mounts the host's /proc")
-    }
+/// The host's boot ID, given its file, if `boot` is already over.
+fn later_boot(boot: &str, file: io::Result<Option<Vec<u8>>>) -> anyhow::Result<Option<String>> {
+    let problem = match file.map(|bytes| bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())) {
+        Ok(Some(now)) if now.is_empty() => format!("{BOOT_ID} is empty"),
+        Ok(Some(now)) => return Ok((now != boot).then_some(now)),
+        Ok(None) => format!("there is no {BOOT_ID}"),
+        Err(error) => error.to_string(),
+    };
+    bail!("not rebooting, since the host's boot ID is unknown: {problem}; see that the pod mounts the host's /proc")
 }
 
 /// A host that is going down may kill `reboot`, or cut it off from systemd.
@@ -136,16 +128,16 @@ mod tests {
 
     #[test]
     fn only_the_named_boot_is_ended() {
-        let judge = |content: &str| Boot::judge("one", Ok(Some(content.into()))).unwrap();
-        assert_eq!(judge("one\n"), Boot::Current);
-        assert_eq!(judge("two\n"), Boot::Over { now: "two".to_owned() });
-        assert_eq!(judge("one-more\n"), Boot::Over { now: "one-more".to_owned() });
+        let judge = |content: &str| later_boot("one", Ok(Some(content.into()))).unwrap();
+        assert_eq!(judge("one\n"), None);
+        assert_eq!(judge("two\n"), Some("two".to_owned()));
+        assert_eq!(judge("one-more\n"), Some("one-more".to_owned()));
     }
 
     #[test]
     fn an_unknown_boot_is_never_ended() {
         for file in [Ok(None), Ok(Some(b"\n".to_vec())), Err(io::ErrorKind::PermissionDenied.into())] {
-            assert!(Boot::judge("one", file).is_err());
+            assert!(later_boot("one", file).is_err());
         }
     }
 

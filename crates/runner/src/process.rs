@@ -58,7 +58,7 @@ pub fn run(mut command: Command, mut log: Option<File>) -> io::Result<Ended> {
         forward(b"\n", &mut None);
     }
     drop(output);
-    Ok(Ended { status: child.wait()?, last_line: last_line(&tail) })
+    Ok(Ended::new(child.wait()?, &tail))
 }
 
 /// A log that cannot be written is no reason to fail a step that is changing the host.
@@ -72,16 +72,12 @@ fn forward(bytes: &[u8], log: &mut Option<File>) {
 }
 
 impl Ended {
-    /// For a program whose output was not passed on as it came.
     pub fn new(status: ExitStatus, output: &[u8]) -> Self {
-        Self { status, last_line: last_line(output) }
+        let text = String::from_utf8_lossy(output);
+        let line = text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty());
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        Self { status, last_line: line.map(|line| line.chars().map(printable).take(LAST_LINE_CHARS).collect()) }
     }
-}
-
-fn last_line(tail: &[u8]) -> Option<String> {
-    let text = String::from_utf8_lossy(tail);
-    let line = text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
-    Some(line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LAST_LINE_CHARS).collect())
 }
 
 impl fmt::Display for Ended {

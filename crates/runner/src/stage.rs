@@ -166,8 +166,9 @@ impl Stage<'_> {
         }
     }
 
+    /// A mode that is missing has no steps, and succeeds.
     fn steps(&self) -> &[Step] {
-        let steps = self.package.config.steps(self.mode);
+        let steps = self.package.config.modes.get(&self.mode).map_or(&[][..], Vec::as_slice);
         if steps.is_empty() {
             say(format_args!("the package has no {} steps", self.mode));
         }
