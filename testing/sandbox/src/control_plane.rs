@@ -18,7 +18,7 @@ use crate::object::{Kind, Object, api_for};
 use crate::pki::{Authority, Identity};
 use crate::port::Port;
 use crate::process::{Launcher, Process, Scratch};
-use crate::{audit, wait};
+use crate::{audit, manifests};
 
 /// The first address of the Service range, where pods expect the API server.
 pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
@@ -85,7 +85,7 @@ impl ControlPlane {
         };
         match started.await {
             Ok(()) => Ok(plane),
-            Err(error) => Err(anyhow!("the control plane did not start: {error:#}\n{}", plane.log_tails())),
+            Err(error) => Err(anyhow!("the control plane did not start: {error:#}\n{}", plane.launcher().log_tails())),
         }
     }
 
@@ -157,6 +157,11 @@ impl ControlPlane {
         applied.map(drop).with_context(|| format!("cannot apply {kind} {name}"))
     }
 
+    /// Applies an [object](manifests::object) that has only a name and a spec.
+    pub async fn apply_spec(&self, kind: Kind, name: &str, spec: Value) -> Result<()> {
+        self.apply(&manifests::object(kind, name, spec)).await
+    }
+
     /// Reads an object, which must exist.
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Object> {
         self.find(kind, name).await?.with_context(|| format!("there is no {kind} {name}"))
@@ -182,10 +187,6 @@ impl ControlPlane {
 
     pub(crate) fn audit_log(&self) -> PathBuf {
         self.folder().join("audit.log")
-    }
-
-    pub(crate) fn log_tails(&self) -> String {
-        self.launcher().log_tails(|name| if name.starts_with("operator") { 40 } else { 6 })
     }
 
     /// Kills any process that had this name.
@@ -283,7 +284,7 @@ impl ControlPlane {
             last = self.client().request_text(request).await.err();
             Ok(last.is_none().then_some(()))
         };
-        let ready = wait::poll(self.launcher(), "the API server is ready", ready).await;
+        let ready = self.launcher().poll("the API server is ready", ready).await;
         ready.with_context(|| format!("its last answer was {last:?}"))
     }
 
@@ -294,7 +295,7 @@ impl ControlPlane {
         for crd in crds {
             let name = crd["metadata"]["name"].as_str().unwrap_or_default();
             let established = async || Ok(self.get(Kind::CRD, name).await?.is("Established").then_some(()));
-            wait::poll(self.launcher(), &format!("CRD {name} is established"), established).await?;
+            self.launcher().poll(&format!("CRD {name} is established"), established).await?;
         }
         Ok(())
     }

@@ -24,12 +24,11 @@ mod port;
 mod process;
 mod sandbox;
 mod timeline;
-mod wait;
 
 pub use audit::{AGENTS, OPERATORS, Write};
 pub use binaries::actionlint;
 pub use control_plane::ControlPlane;
-pub use node::{FOREVER, Outcome, SimulatedNode};
+pub use node::{FOREVER, Machine, Outcome, SimulatedNode};
 pub use object::{Kind, Object};
 pub use operator::Operator;
 pub use pki::Identity;

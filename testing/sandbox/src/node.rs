@@ -5,6 +5,7 @@ mod kubelet;
 mod machine;
 mod pod;
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::behaviour::Behaviour;
 pub use self::behaviour::Outcome;
 use self::kubelet::Kubelet;
-use self::machine::Machine;
+pub use self::machine::Machine;
 use crate::ControlPlane;
 
 /// A delay that lasts until a shorter one is set.
@@ -95,33 +96,14 @@ impl SimulatedNode {
         self.shared.is_down.load(Ordering::Relaxed)
     }
 
-    /// The host's own, which the Node shows a moment later.
-    pub fn boot_id(&self) -> Result<String> {
-        self.shared.machine.boot_id()
-    }
-
     /// Begins a reboot that no pod asked for.
     pub fn reboot(&self) {
         self.shared.reboot.store(true, Ordering::Relaxed);
     }
 
-    /// Ends the agent with SIGKILL. It stays down until [`start_agent`](Self::start_agent) or the next boot.
-    pub fn kill_agent(&self) {
-        self.shared.machine.kill_agent();
-    }
-
-    pub fn start_agent(&self) -> Result<()> {
-        self.shared.machine.start_agent()
-    }
-
-    /// Ends the agent with SIGKILL and starts it again. Returns false, and does neither, if it was not running.
-    pub fn restart_agent(&self) -> Result<bool> {
-        self.shared.machine.restart_agent()
-    }
-
     /// An agent that is not enabled is killed, and stays down through boots.
     pub fn set_agent_enabled(&self, enabled: bool) -> Result<()> {
-        self.shared.machine.configure_agent(|agent| agent.is_enabled = enabled);
+        self.configure_agent(|agent| agent.is_enabled = enabled);
         if !enabled {
             self.kill_agent();
         }
@@ -130,35 +112,19 @@ impl SimulatedNode {
 
     /// Applies from the agent's next start, and outranks its own `KUBECONFIG`.
     pub fn set_agent_environment(&self, environment: Vec<(&'static str, PathBuf)>) {
-        self.shared.machine.configure_agent(|agent| agent.environment = environment);
-    }
-
-    /// Runs one more agent, which is expected to refuse to start. The error has its last words.
-    pub async fn run_agent(&self) -> Result<()> {
-        self.shared.machine.run_agent().await
-    }
-
-    pub fn state_dir(&self) -> PathBuf {
-        self.shared.machine.state_dir()
-    }
-
-    /// The folder that the agent takes for the host's root.
-    pub fn host_root(&self) -> PathBuf {
-        self.shared.machine.root()
-    }
-
-    /// Where the agent looks for the token that it shows to the hub. There is none until the caller writes one.
-    pub fn hub_token_file(&self) -> PathBuf {
-        self.shared.machine.hub_token_file()
-    }
-
-    /// The agent may not be listening on it. `Sandbox::agent_socket` waits until it is.
-    pub fn socket(&self) -> PathBuf {
-        self.shared.machine.socket()
+        self.configure_agent(|agent| agent.environment = environment);
     }
 
     fn behaviour(&self) -> MutexGuard<'_, Behaviour> {
         self.shared.behaviour.lock().unwrap()
+    }
+}
+
+impl Deref for SimulatedNode {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.shared.machine
     }
 }
 

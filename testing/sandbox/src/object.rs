@@ -22,12 +22,18 @@ impl Kind {
     pub const NODE: Self = Self::new("v1", "Node");
     pub const WORKLOAD: Self = Self::new("v1", "Pod").within("default");
     pub const WORK_POD: Self = Self::new("v1", "Pod").within(crate::NAMESPACE);
+    pub const EVENT: Self = Self::new("v1", "Event").within("default");
+    pub const DISRUPTION_BUDGET: Self = Self::new("policy/v1", "PodDisruptionBudget").within("default");
+    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap").within(crate::NAMESPACE);
+    pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease").within(crate::NAMESPACE);
     pub const FLEET_POLICY: Self = Self::new("haulout.dev/v1alpha1", "FleetPolicy");
     pub const INCIDENT: Self = Self::new("haulout.dev/v1alpha1", "Incident");
     pub const NODE_HEALTH: Self = Self::new("haulout.dev/v1alpha1", "NodeHealth");
+    pub const NODE_HOLD: Self = Self::new("haulout.dev/v1alpha1", "NodeHold");
     pub const NODE_REPORT: Self = Self::new("haulout.dev/v1alpha1", "NodeReport");
     pub const MAINTENANCE_REQUEST: Self = Self::new("nvsentinel.dgxc.nvidia.com/v1", "MaintenanceRequest");
     pub const NODE_WRIGHT: Self = Self::new("nodewright.nvidia.com/v1alpha1", "NodeWright");
+    pub const DEPLOYMENT_POLICY: Self = Self::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
     pub const SKYHOOK: Self = Self::new("skyhook.nvidia.com/v1alpha1", "Skyhook");
     pub const REBOOT_NODE: Self = Self::new("janitor.dgxc.nvidia.com/v1alpha1", "RebootNode");
 
@@ -81,6 +87,25 @@ impl Object {
         self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// The list at a JSON pointer; empty if there is none.
+    pub fn items(&self, pointer: &str) -> &[Value] {
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those of a `NodeHealth` or a `NodeReport`.
+    pub fn faults(&self) -> &[Value] {
+        self.items("/spec/faults")
+    }
+
+    pub fn phase(&self) -> &str {
+        self.text("/status/phase")
+    }
+
+    /// Whether the status is about the present spec.
+    pub fn is_observed(&self) -> bool {
+        self["status"]["observedGeneration"] == self["metadata"]["generation"]
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self["metadata"]["labels"][key].as_str()
     }
@@ -90,16 +115,26 @@ impl Object {
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Value> {
-        self["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+        self.items("/status/conditions").iter().find(|condition| condition["type"] == kind)
+    }
+
+    /// A field of a condition; empty if there is none.
+    pub fn condition_text(&self, kind: &str, field: &str) -> &str {
+        self.condition(kind).and_then(|condition| condition[field].as_str()).unwrap_or_default()
     }
 
     /// Whether that condition is `True`.
     pub fn is(&self, condition: &str) -> bool {
-        self.condition(condition).is_some_and(|condition| condition["status"] == "True")
+        self.condition_text(condition, "status") == "True"
     }
 
     pub fn is_cordoned(&self) -> bool {
         self["spec"]["unschedulable"] == true
+    }
+
+    /// Whether a node has neither a cordon nor any [mark of a quarantine](Self::quarantine_marks).
+    pub fn is_released(&self) -> bool {
+        !self.is_cordoned() && self.quarantine_marks().is_empty()
     }
 
     /// The keys of whatever marks a node as quarantined or under repair. None may survive a release.

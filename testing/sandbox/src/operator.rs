@@ -14,7 +14,7 @@ use crate::{ControlPlane, NAMESPACE};
 #[must_use = "dropping an operator kills it"]
 pub struct Operator {
     user: String,
-    process: Process,
+    pub(crate) process: Process,
     port: Port,
     http: reqwest::Client,
 }
@@ -63,10 +63,6 @@ impl Operator {
     /// `None` while it runs.
     pub fn exit_status(&self) -> Result<Option<ExitStatus>> {
         self.process.exit_status()
-    }
-
-    pub(crate) fn expect_exit(&self) {
-        self.process.expect_exit();
     }
 
     /// Stops it with SIGTERM, on which it releases its Lease, and checks that it exits cleanly.

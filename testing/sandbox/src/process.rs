@@ -6,12 +6,15 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::wait;
+/// Only a failure waits this long, so it is set for a badly overloaded machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+const INTERVAL: Duration = Duration::from_millis(100);
 
 /// All that children inherit. `KUBECONFIG`, `KUBERNETES_SERVICE_HOST` and proxies would lead them elsewhere.
 const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
@@ -137,18 +140,37 @@ impl Launcher {
         Ok(())
     }
 
+    /// Repeats `probe` until it finds something. Gives up at once if it fails or if a child process has died.
+    pub async fn poll<T>(&self, what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+        let found = async {
+            loop {
+                self.ensure_running()?;
+                if let Some(found) = probe().await? {
+                    return Ok(found);
+                }
+                tokio::time::sleep(INTERVAL).await;
+            }
+        };
+        let found = tokio::time::timeout(PATIENCE, found).await.with_context(|| format!("gave up after {PATIENCE:?}"));
+        found.flatten().with_context(|| format!("while waiting until {what}"))
+    }
+
     /// The last lines of every log that has any.
-    pub fn log_tails(&self, lines: impl Fn(&str) -> usize) -> String {
-        let mut paths: Vec<_> =
-            fs::read_dir(self.folder.join("logs")).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        paths.sort();
+    pub fn log_tails(&self) -> String {
         let mut tails = String::new();
-        for path in paths {
+        for path in entries(self.folder.join("logs")) {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
-            tails += &tail(&name, &path, lines(&name));
+            tails += &tail(&name, &path, if name.starts_with("operator") { 40 } else { 6 });
         }
         tails
     }
+}
+
+/// What is in a folder, sorted. Nothing if it cannot be read.
+pub fn entries(folder: PathBuf) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }
 
 /// The last lines of a log, under a heading. Nothing if it is empty or absent.
@@ -179,7 +201,7 @@ impl Process {
         self.expect_exit();
         self.signal(Signal::TERM)?;
         let exited = async || self.exit_status();
-        wait::poll(&self.launcher, &format!("{} exits on SIGTERM", self.name), exited).await
+        self.launcher.poll(&format!("{} exits on SIGTERM", self.name), exited).await
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
@@ -232,7 +254,7 @@ mod tests {
         let scratch = Scratch::create().unwrap();
         let launcher = scratch.launcher();
         let _process = launcher.spawn("quitter", &mut launcher.command(Path::new("false"))).unwrap();
-        let error = wait::poll(launcher, "never", async || Ok(None::<()>)).await.unwrap_err();
+        let error = launcher.poll("never", async || Ok(None::<()>)).await.unwrap_err();
         assert!(format!("{error:#}").contains("quitter ended unexpectedly"), "{error:#}");
     }
 }

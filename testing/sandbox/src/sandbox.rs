@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::audit::{self, Write};
 use crate::control_plane::output;
 use crate::timeline::Recorder;
-use crate::{ControlPlane, Event, Kind, NAMESPACE, Object, Operator, SimulatedNode, Timeline, manifests, wait};
+use crate::{ControlPlane, Event, Kind, NAMESPACE, Object, Operator, SimulatedNode, Timeline, manifests};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -138,7 +138,7 @@ impl Sandbox {
         arguments: &[&str],
         environment: &[(&str, PathBuf)],
     ) -> Result<Operator> {
-        Operator::spawn(&self.plane, haulout, user, arguments, environment).inspect(Operator::expect_exit)
+        Operator::spawn(&self.plane, haulout, user, arguments, environment).inspect(|it| it.process.expect_exit())
     }
 
     /// Starts a [workload](manifests::workload), which runs until its node is told otherwise.
@@ -157,7 +157,7 @@ impl Sandbox {
         pod["spec"]["restartPolicy"] = "Always".into();
         let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod["spec"]});
         let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
-        self.apply(&manifests::object(kind, name, spec)).await?;
+        self.apply_spec(kind, name, spec).await?;
         let uid = &self.get(kind, name).await?["metadata"]["uid"];
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid, "controller": true}]);
@@ -168,7 +168,7 @@ impl Sandbox {
     pub async fn run_pod(&self, pod: &Value) -> Result<()> {
         self.apply(pod).await?;
         let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-        self.until_object(Kind::WORKLOAD, name, "is ready", |pod| pod.is("Ready")).await.map(drop)
+        self.until_is(Kind::WORKLOAD, name, "Ready").await.map(drop)
     }
 
     /// The objects of a kind whose `spec.nodeName` is `node`.
@@ -180,7 +180,7 @@ impl Sandbox {
 
     /// Waits until `probe` finds something. `what` completes the sentence "while waiting until ...".
     pub async fn wait_for<T>(&self, what: &str, probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
-        wait::poll(self.launcher(), what, probe).await.map_err(|error| anyhow!("{error:#}\n{}", self.report()))
+        self.launcher().poll(what, probe).await.map_err(|error| anyhow!("{error:#}\n{}", self.report()))
     }
 
     pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
@@ -204,6 +204,31 @@ impl Sandbox {
         found.map_err(|error| anyhow!("{error}--- {kind} {name}\n{}", last.as_deref().unwrap_or(&Value::Null)))
     }
 
+    pub async fn until_node(&self, name: &str, what: &str, holds: impl Fn(&Object) -> bool) -> Result<Object> {
+        self.until_object(Kind::NODE, name, what, holds).await
+    }
+
+    /// Waits until an object's `condition` is `True`.
+    pub async fn until_is(&self, kind: Kind, name: &str, condition: &str) -> Result<Object> {
+        self.until_object(kind, name, &format!("is {condition}"), |object| object.is(condition)).await
+    }
+
+    pub async fn until_in_phase(&self, kind: Kind, name: &str, phase: &str) -> Result<Object> {
+        self.until_object(kind, name, &format!("is {phase}"), |object| object.phase() == phase).await
+    }
+
+    /// Waits until one of the objects [about](Self::about) a node satisfies `holds`, and returns the first.
+    pub async fn until_any(
+        &self,
+        kind: Kind,
+        node: &str,
+        what: &str,
+        holds: impl Fn(&Object) -> bool,
+    ) -> Result<Object> {
+        let probe = async || Ok(self.about(kind, node).await?.into_iter().find(&holds));
+        self.wait_for(&format!("some {kind} on {node} {what}"), probe).await
+    }
+
     /// Waits until a rollout's status is `status`.
     pub async fn until_rollout(&self, kind: Kind, name: &str, status: &str) -> Result<Object> {
         self.until_object(kind, name, &format!("is {status}"), |rollout| rollout.text("/status/status") == status).await
@@ -211,11 +236,7 @@ impl Sandbox {
 
     /// Waits until one of a node's incidents is in `phase`.
     pub async fn until_incident(&self, node: &str, phase: &str) -> Result<Object> {
-        let probe = async || {
-            let incidents = self.about(Kind::INCIDENT, node).await?;
-            Ok(incidents.into_iter().find(|incident| incident.text("/status/phase") == phase))
-        };
-        self.wait_for(&format!("an incident on {node} is {phase}"), probe).await
+        self.until_any(Kind::INCIDENT, node, &format!("is {phase}"), |incident| incident.phase() == phase).await
     }
 
     /// Waits until `event` has happened on `node`, at any time since the start.
@@ -269,7 +290,7 @@ impl Sandbox {
     pub fn report(&self) -> String {
         let writes = self.writes().unwrap_or_default();
         let last: String = writes[writes.len().saturating_sub(15)..].iter().map(|write| format!("{write}\n")).collect();
-        let (timeline, count, logs) = (self.recorder.so_far(), writes.len(), self.log_tails());
+        let (timeline, count, logs) = (self.recorder.so_far(), writes.len(), self.launcher().log_tails());
         format!("--- timeline\n{timeline}--- the last of {count} writes by the operator\n{last}{logs}")
     }
 

@@ -34,19 +34,14 @@ async fn containers_run_in_order_and_stop_at_a_failure(sandbox: &Sandbox) -> Res
     sandbox.node("gpu-1").set_container("held", Outcome::Hold);
     sandbox.apply(&work_pod("bad", &["held"], "unreached")).await?;
     sandbox.until_event("gpu-1", Started("held")).await?;
-    assert_eq!(sandbox.get(Kind::WORK_POD, "bad").await?.text("/status/phase"), "Pending");
+    assert_eq!(sandbox.get(Kind::WORK_POD, "bad").await?.phase(), "Pending");
     sandbox.node("gpu-1").set_container("held", Outcome::Fail(3));
-    let pod = until_failed(sandbox, "bad").await?;
+    let pod = sandbox.until_in_phase(Kind::WORK_POD, "bad", "Failed").await?;
     assert_eq!(pod["status"]["initContainerStatuses"][0]["state"]["terminated"]["exitCode"], 3);
 
     let timeline = sandbox.timeline().await?;
-    timeline.ensure_order(&[
-        WorkPodCreated,
-        Started("first"),
-        Started("second"),
-        Started("last"),
-        Succeeded("good"),
-    ])?;
+    let order = [WorkPodCreated, Started("first"), Started("second"), Started("last"), Succeeded("good")];
+    timeline.ensure_order(&order)?;
     timeline.ensure_none(&[Started("unreached")])
 }
 
@@ -55,7 +50,7 @@ async fn a_missing_image_keeps_a_pod_pending_until_its_deadline(sandbox: &Sandbo
     let mut pod = work_pod("stuck", &[], "absent");
     pod["spec"]["activeDeadlineSeconds"] = 1.into();
     sandbox.apply(&pod).await?;
-    let pod = until_failed(sandbox, "stuck").await?;
+    let pod = sandbox.until_in_phase(Kind::WORK_POD, "stuck", "Failed").await?;
     assert_eq!(pod.text("/status/reason"), "DeadlineExceeded");
     assert_eq!(pod.text("/status/containerStatuses/0/state/waiting/reason"), "ImagePullBackOff");
     Ok(())
@@ -89,11 +84,11 @@ async fn a_reboot_changes_the_boot_id_and_kills_what_was_running(sandbox: &Sandb
     sandbox.until_event("gpu-1", Started("interrupt")).await?;
     assert!(sandbox.get(Kind::NODE, "gpu-1").await?.is("Ready"));
     node.set_shutdown_delay(Duration::ZERO);
-    sandbox.until_object(Kind::NODE, "gpu-1", "is tainted", |node| node["spec"]["taints"].is_array()).await?;
+    sandbox.until_node("gpu-1", "is tainted", |node| node["spec"]["taints"].is_array()).await?;
     assert_eq!(boot_id().await?, old);
     node.set_downtime(Duration::ZERO);
 
-    let pod = until_failed(sandbox, "reboot").await?;
+    let pod = sandbox.until_in_phase(Kind::WORK_POD, "reboot", "Failed").await?;
     let ended = &pod["status"]["containerStatuses"][0]["state"]["terminated"];
     assert_eq!((&ended["exitCode"], &ended["reason"]), (&json!(255), &json!("Unknown")));
     let new = boot_id().await?;
@@ -110,16 +105,11 @@ async fn a_deployment_is_scheduled_on_a_new_node(sandbox: &mut Sandbox) -> Resul
     sandbox.delete_node("gpu-1").await?;
     sandbox.add_nodes(&["gpu-3"]).await?;
     sandbox.kubectl("create deployment server --image images.invalid/server").await?;
-    let running = async || Ok(sandbox.about(Kind::WORKLOAD, "gpu-3").await?.into_iter().find(|pod| pod.is("Ready")));
-    let pod = sandbox.wait_for("the deployment's pod runs", running).await?;
+    let pod = sandbox.until_any(Kind::WORKLOAD, "gpu-3", "runs", |pod| pod.is("Ready")).await?;
 
     sandbox.node("gpu-3").reboot();
     let restarted = |pod: &Object| pod.is("Ready") && pod["status"]["containerStatuses"][0]["restartCount"] == 1;
     sandbox.until_object(Kind::WORKLOAD, pod.name(), "has restarted", restarted).await.map(drop)
-}
-
-async fn until_failed(sandbox: &Sandbox, name: &str) -> Result<Object> {
-    sandbox.until_object(Kind::WORK_POD, name, "has failed", |pod| pod.text("/status/phase") == "Failed").await
 }
 
 fn work_pod(name: &str, init: &[&str], main: &str) -> Value {

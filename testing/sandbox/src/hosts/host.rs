@@ -13,7 +13,7 @@ use super::network::{Link, Network};
 use super::{BASE_IMAGE, FIRST_ID, Hosts, Image, spec, with_private_mounts};
 use crate::Sandbox;
 use crate::control_plane::{SERVICE_ADDRESS, output};
-use crate::process::{Launcher, Process, tail};
+use crate::process::{Launcher, Process, entries, tail};
 
 /// A host. Whatever is done to it is done from inside, where no symbolic link can lead to this machine's files.
 pub struct Host {
@@ -120,7 +120,7 @@ impl Host {
         let logs = self.bundle.join("disk/var/log");
         let mut tails = tail(&format!("{}: kubelet", self.name), &logs.join("kubelet.log"), 15);
         // Each is `pods/<pod>/<container>/<attempt>.log`.
-        for log in entries(logs.join("pods")).flat_map(entries).flat_map(entries) {
+        for log in entries(logs.join("pods")).into_iter().flat_map(entries).flat_map(entries) {
             tails += &tail(&format!("{}: {}", self.name, log.strip_prefix(&logs).unwrap_or(&log).display()), &log, 15);
         }
         tails
@@ -156,10 +156,4 @@ impl Host {
         command.arg("--root").arg(self.bundle.join("runc"));
         command
     }
-}
-
-fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths.into_iter()
 }

@@ -15,9 +15,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufStream, copy_bidirectional};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
+use crate::ControlPlane;
 use crate::control_plane::{EGRESS_SOCKET, SERVICE_ADDRESS, output};
 use crate::process::Process;
-use crate::{ControlPlane, wait};
 
 /// The bridge's address.
 pub const GATEWAY: &str = "10.222.0.1";
@@ -57,7 +57,7 @@ impl Network {
         let namespace = PathBuf::from(format!("/proc/{}/ns/net", holder.id()));
         let ours = fs::read_link("/proc/self/ns/net")?;
         let apart = async || Ok((fs::read_link(&namespace)? != ours).then_some(()));
-        wait::poll(launcher, "the bridge has a namespace", apart).await?;
+        launcher.poll("the bridge has a namespace", apart).await?;
 
         let mut set_up = launcher.command(Path::new("nsenter"));
         set_up.arg(format!("--net={}", namespace.display()));

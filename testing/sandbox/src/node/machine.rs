@@ -21,7 +21,7 @@ pub struct Machine {
     agent: Option<Mutex<Agent>>,
 }
 
-pub struct Agent {
+pub(super) struct Agent {
     haulout: PathBuf,
     kubeconfig: PathBuf,
     pub environment: Vec<(&'static str, PathBuf)>,
@@ -31,7 +31,7 @@ pub struct Agent {
 
 impl Machine {
     /// With `haulout`, the machine has an agent.
-    pub fn create(plane: &ControlPlane, name: &str, haulout: Option<&Path>) -> Result<Self> {
+    pub(super) fn create(plane: &ControlPlane, name: &str, haulout: Option<&Path>) -> Result<Self> {
         // Not named after the node: a socket's path must be short, and a node that reuses a name has a new disk.
         let folder = tempfile::Builder::new().prefix("node-").tempdir_in(plane.folder())?.keep();
         for path in ["state", "root/proc/sys/kernel/random", "root/dev", "root/sys"] {
@@ -48,7 +48,8 @@ impl Machine {
         Ok(Self { name: name.to_owned(), folder, launcher: plane.launcher().clone(), agent })
     }
 
-    pub fn root(&self) -> PathBuf {
+    /// The folder that the agent takes for the host's root.
+    pub fn host_root(&self) -> PathBuf {
         self.folder.join("root")
     }
 
@@ -56,28 +57,31 @@ impl Machine {
         self.folder.join("state")
     }
 
+    /// The agent may not be listening on it. `Sandbox::agent_socket` waits until it is.
     pub fn socket(&self) -> PathBuf {
         self.folder.join("agent.sock")
     }
 
+    /// Where the agent looks for the token that it shows to the hub. There is none until the caller writes one.
     pub fn hub_token_file(&self) -> PathBuf {
         self.folder.join("hub-token")
     }
 
     /// Begins a new boot, and returns its ID.
-    pub fn boot(&self) -> Result<String> {
+    pub(super) fn boot(&self) -> Result<String> {
         let id = uuid::Uuid::new_v4().to_string();
-        fs::write(self.root().join(BOOT_ID), format!("{id}\n")).context("cannot write the boot ID")?;
-        fs::write(self.root().join(KERNEL_LOG), "").context("cannot clear the kernel log")?;
+        fs::write(self.host_root().join(BOOT_ID), format!("{id}\n")).context("cannot write the boot ID")?;
+        fs::write(self.host_root().join(KERNEL_LOG), "").context("cannot clear the kernel log")?;
         Ok(id)
     }
 
+    /// The host's own, which the Node shows a moment later.
     pub fn boot_id(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.root().join(BOOT_ID)).context("cannot read the boot ID")?.trim().to_owned())
+        Ok(fs::read_to_string(self.host_root().join(BOOT_ID)).context("cannot read the boot ID")?.trim().to_owned())
     }
 
     /// Does nothing on a machine that has no agent.
-    pub fn configure_agent<T>(&self, edit: impl FnOnce(&mut Agent) -> T) -> Option<T> {
+    pub(super) fn configure_agent<T>(&self, edit: impl FnOnce(&mut Agent) -> T) -> Option<T> {
         self.agent.as_ref().map(|agent| edit(&mut agent.lock().unwrap()))
     }
 
@@ -86,10 +90,12 @@ impl Machine {
         self.configure_agent(|agent| self.spawn(agent)).unwrap_or(Ok(()))
     }
 
+    /// Ends the agent with SIGKILL. It stays down until [`start_agent`](Self::start_agent) or the next boot.
     pub fn kill_agent(&self) {
         self.configure_agent(|agent| agent.process = None);
     }
 
+    /// Ends the agent with SIGKILL and starts it again. Returns false, and does neither, if it was not running.
     pub fn restart_agent(&self) -> Result<bool> {
         let restart = |agent: &mut Agent| {
             let was_running = agent.process.take().is_some();
@@ -98,6 +104,7 @@ impl Machine {
         self.configure_agent(restart).unwrap_or(Ok(false))
     }
 
+    /// Runs one more agent, which is expected to refuse to start. The error has its last words.
     pub async fn run_agent(&self) -> Result<()> {
         let command = self.configure_agent(|agent| self.command(agent)).context("the node has no agent")?;
         output(command).await.map(drop)
@@ -117,7 +124,7 @@ impl Machine {
         command.arg("--socket").arg(self.socket());
         command.arg("--state-dir").arg(self.state_dir());
         command.args(["--namespace", NAMESPACE, "--hub-token-file"]).arg(self.hub_token_file());
-        command.arg("--host-root").arg(self.root());
+        command.arg("--host-root").arg(self.host_root());
         command
     }
 }
