@@ -6,14 +6,12 @@ mod person;
 
 use anyhow::Result;
 use haulout_sandbox::manifests::{object, rebooting_package};
-use haulout_sandbox::{Event, Kind};
+use haulout_sandbox::{Event, Kind, Object};
 use serde_json::json;
 
 use self::person::Person;
 use crate::chart::CHART;
 use crate::harness::{Cluster, P};
-
-const HOLD: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHold");
 
 #[tokio::test]
 async fn a_person_on_call_acts_on_nodes_and_finds_what_is_wrong() -> Result<()> {
@@ -41,40 +39,33 @@ async fn a_person_on_call_acts_on_nodes_and_finds_what_is_wrong() -> Result<()> 
     doctor::finds_each_trouble(&mut cluster, &person).await
 }
 
-async fn until_held(cluster: &Cluster, node: &str, phase: &str) -> Result<()> {
-    cluster.until_object(HOLD, node, phase, |hold| hold.text("/status/phase") == phase).await.map(drop)
-}
-
 async fn holds(cluster: &Cluster, person: &Person) -> Result<()> {
     cluster.run_workload("spared", "gpu-1").await?;
-    person
-        .run("hold node/GPU-1 --reason cable --for 4h")
-        .await?
-        .prints("nodehold/gpu-1 created\n")
-        .tells("keeps its pods");
-    until_held(cluster, "gpu-1", "Held").await?;
+    let first = person.run("hold node/GPU-1 --reason cable --for 4h").await?;
+    first.prints("nodehold/gpu-1 created\n").tells("keeps its pods");
+    cluster.until_in_phase(Kind::NODE_HOLD, "gpu-1", "Held").await?;
     let hold = person.run("hold gpu-1 --reason switch -o json").await?.tells("takes the place of").json()?;
     assert_eq!(hold["spec"], json!({"nodeName": "gpu-1", "reason": "switch", "drain": "None", "allowWork": false}));
     person.run("hold gpu-1 --reason switch").await?.shows("nodehold/gpu-1 unchanged");
 
     person.run("cancel gpu-1 -y").await?.prints("node/gpu-1 uncordoned\n").tells("cancels nodehold/gpu-1");
-    until_held(cluster, "gpu-1", "Cancelled").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, "gpu-1", "Cancelled").await?;
     cluster.history("gpu-1").await?.ensure_none(&[Event::Terminating("spared")])?;
     let again = person.answer("hold -l kubernetes.io/hostname=gpu-1 --reason again --drain Evict", "Y\r\n").await?;
     again.prints("nodehold/gpu-1 created\n").tells("pods are evicted").tells("Hold node/gpu-1? [y/N]");
-    until_held(cluster, "gpu-1", "Held").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, "gpu-1", "Held").await?;
     cluster.until_event("gpu-1", Event::Evicted("spared")).await?;
 
-    cluster.apply(&object(HOLD, "theirs", json!({"nodeName": "gpu-1", "reason": "fans"}))).await?;
+    cluster.apply_spec(Kind::NODE_HOLD, "theirs", json!({"nodeName": "gpu-1", "reason": "fans"})).await?;
     person.run("release gpu-1").await?.prints("nodehold/gpu-1 deleted\nnodehold/theirs deleted\n");
-    cluster.until_object(Kind::NODE, "gpu-1", "returns", |node| !node.is_cordoned()).await?;
+    cluster.until_node("gpu-1", "returns", |node| !node.is_cordoned()).await?;
     person.run("release gpu-1").await?.prints("node/gpu-1 unchanged: it has no hold\n");
     person.run("cancel gpu-1").await?.shows("nothing to cancel");
 
     cluster.kubectl("cordon gpu-1").await?;
     person.run("cancel gpu-1").await?.shows("the cordon is somebody else's");
     person.run("hold gpu-1 --reason shared").await?.shows("created");
-    until_held(cluster, "gpu-1", "Held").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, "gpu-1", "Held").await?;
     person.run("cancel gpu-1 -y").await?.fails("the cordon is somebody else's");
     person.run("release gpu-1").await?.shows("deleted").tells("somebody else cordoned it");
     assert!(cluster.get(Kind::NODE, "gpu-1").await?.is_cordoned());
@@ -119,10 +110,8 @@ async fn rollouts(cluster: &Cluster, person: &Person) -> Result<()> {
     cluster.until_event("gpu-6", Event::Cordoned).await?;
 
     person.run("cancel gpu-6 -y").await?.shows("uncordoned").tells("cancels rollout/driver on it");
-    let is_cancelled = |node: &haulout_sandbox::Object| {
-        node.annotation("haulout.dev/record").is_some_and(|it| it.contains("cancelled"))
-    };
-    cluster.until_object(Kind::NODE, "gpu-6", "is cancelled", is_cancelled).await?;
+    let is_cancelled = |node: &Object| node.annotation("haulout.dev/record").is_some_and(|it| it.contains("cancelled"));
+    cluster.until_node("gpu-6", "is cancelled", is_cancelled).await?;
     person.run("resume rollout/driver").await?.shows("it is not paused; it is cancelled on gpu-6");
     cluster.kubectl("delete pod guarded").await?;
     person.run("resume gpu-6 -y").await?.prints("node/gpu-6 resumed\n").tells("rollout/driver goes on");
@@ -151,9 +140,8 @@ async fn nothing_changes_without_consent_and_rights(cluster: &Cluster, person: &
     assert!(!refused.stderr.contains("[y/N]"), "{refused:?}");
     Person::new(cluster, "stranger", "strangers")?.run("reboot gpu-8 -y").await?.fails("you may not list");
 
-    assert!(
-        cluster.about(Kind::REBOOT_NODE, "gpu-8").await?.is_empty() && cluster.about(HOLD, "gpu-8").await?.is_empty()
-    );
+    assert_eq!(cluster.about(Kind::REBOOT_NODE, "gpu-8").await?, []);
+    assert_eq!(cluster.about(Kind::NODE_HOLD, "gpu-8").await?, []);
     assert!(cluster.list(Kind::MAINTENANCE_REQUEST).await?.iter().all(|request| !request.name().contains("gpu-8")));
     cluster.history("gpu-8").await?.ensure_none(&[Event::Cordoned])
 }

@@ -5,7 +5,7 @@ use haulout_sandbox::manifests::{fault, recovery};
 use haulout_sandbox::{Kind, Object};
 use serde_json::{Value, json};
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, with};
 
 const NODE: &str = "gpu-1";
 
@@ -21,55 +21,40 @@ async fn an_acknowledged_event_survives_kill_9_and_an_outage_and_nvsentinels_fau
 
     // With the agent shut out of the API, the events can be nowhere but on the node's disk.
     cluster.kubectl("delete clusterrolebinding haulout-agents").await?;
-    let may_write = "auth can-i patch nodehealths --as agent-gpu-1 --as-group haulout-agents";
-    cluster.until("the agent may not write", async || Ok(cluster.kubectl(may_write).await.is_err())).await?;
+    cluster.until_allowed("patch nodehealths --as agent-gpu-1 --as-group haulout-agents", false).await?;
     let checks = ["GpuMemWatch", "GpuNvlinkWatch", "GpuPcieWatch"];
     for check in checks {
-        let mut event = fault(NODE);
-        event["checkName"] = check.into();
-        cluster.send(NODE, event).await?;
+        cluster.report_edited(NODE, json!({"checkName": check})).await?;
         cluster.node(NODE).kill_agent();
         cluster.node(NODE).start_agent()?;
     }
     let node = cluster.get(Kind::NODE, NODE).await?;
     assert!(!checks.iter().any(|check| node.is(check)), "an event got through, so this test would prove nothing");
 
-    cluster
-        .kubectl("create clusterrolebinding haulout-agents --clusterrole cluster-admin --group haulout-agents")
-        .await?;
+    let restore = "create clusterrolebinding haulout-agents --clusterrole cluster-admin --group haulout-agents";
+    cluster.kubectl(restore).await?;
     let shows_all = |node: &Object| checks.iter().all(|check| node.is(check));
-    cluster.until_object(Kind::NODE, NODE, "shows every acknowledged fault", shows_all).await?;
+    cluster.until_node(NODE, "shows every acknowledged fault", shows_all).await?;
 
     a_restart_is_no_recovery_and_a_storm_is_no_write(&cluster).await?;
     too_much_to_say_is_stored_and_cleared(&cluster).await?;
     nvsentinels_annotation_is_followed(&cluster).await
 }
 
-fn faults(health: &Object) -> &[Value] {
-    health["spec"]["faults"].as_array().map_or(&[], Vec::as_slice)
-}
-
-async fn send_all(cluster: &Cluster, events: Vec<Value>) -> Result<()> {
-    let socket = cluster.agent_socket(NODE).await?;
-    Ok(haulout_agent::client::report(&socket, serde_json::from_value(events.into())?).await?)
-}
-
 /// Field cases state-02 and scale-01.
 async fn a_restart_is_no_recovery_and_a_storm_is_no_write(cluster: &Cluster) -> Result<()> {
     cluster.report_fault(NODE).await?;
-    let before = cluster.until_object(Kind::NODE_HEALTH, NODE, "has four faults", |it| faults(it).len() == 4).await?;
+    let before = cluster.until_object(Kind::NODE_HEALTH, NODE, "has four faults", |it| it.faults().len() == 4).await?;
     cluster.node(NODE).kill_agent();
     cluster.node(NODE).start_agent()?;
     for _ in 0..4 {
-        send_all(cluster, vec![fault(NODE); 500]).await?;
+        cluster.send_all(NODE, vec![fault(NODE); 500]).await?;
     }
 
     // One more fault shows that the agent has published all that came before it.
-    let mut last = fault(NODE);
-    last["errorCode"] = json!(["48"]);
-    cluster.send(NODE, last).await?;
-    let after = cluster.until_object(Kind::NODE_HEALTH, NODE, "has five faults", |it| faults(it).len() == 5).await?;
-    assert_eq!(&faults(&after)[..4], faults(&before));
+    cluster.report_edited(NODE, json!({"errorCode": ["48"]})).await?;
+    let after = cluster.until_object(Kind::NODE_HEALTH, NODE, "has five faults", |it| it.faults().len() == 5).await?;
+    assert_eq!(&after.faults()[..4], before.faults());
     let generation = |it: &Object| it["metadata"]["generation"].as_u64();
     assert_eq!(generation(&after), generation(&before).map(|earlier| earlier + 1));
     cluster.report_recovery(NODE).await
@@ -78,19 +63,14 @@ async fn a_restart_is_no_recovery_and_a_storm_is_no_write(cluster: &Cluster) -> 
 /// Field case scale-02.
 async fn too_much_to_say_is_stored_and_cleared(cluster: &Cluster) -> Result<()> {
     const CHECK: &str = "Verbose";
-    let each_gpu = |template: Value| {
-        let about = |gpu: usize| {
-            let mut event = template.clone();
-            (event["checkName"], event["message"]) = (CHECK.into(), "é; long ".repeat(500).into());
-            event["entitiesImpacted"] = json!([{"entityType": "GPU", "entityValue": gpu.to_string()}]);
-            event
-        };
-        (0..64).map(about).collect()
+    let about = |event: Value, gpu: usize| {
+        let entities = json!([{"entityType": "GPU", "entityValue": gpu.to_string()}]);
+        with(event, json!({"checkName": CHECK, "message": "é; long ".repeat(500), "entitiesImpacted": entities}))
     };
-    send_all(cluster, each_gpu(fault(NODE))).await?;
-    cluster.until_object(Kind::NODE, NODE, "shows the faults", |node| node.is(CHECK)).await?;
-    send_all(cluster, each_gpu(recovery(NODE))).await?;
-    cluster.until_object(Kind::NODE, NODE, "is rid of them", |node| !node.is(CHECK)).await.map(drop)
+    cluster.send_all(NODE, (0..64).map(|gpu| about(fault(NODE), gpu))).await?;
+    cluster.until_is(Kind::NODE, NODE, CHECK).await?;
+    cluster.send_all(NODE, (0..64).map(|gpu| about(recovery(NODE), gpu))).await?;
+    cluster.until_node(NODE, "is rid of them", |node| !node.is(CHECK)).await.map(drop)
 }
 
 async fn nvsentinels_annotation_is_followed(cluster: &Cluster) -> Result<()> {
@@ -100,7 +80,7 @@ async fn nvsentinels_annotation_is_followed(cluster: &Cluster) -> Result<()> {
     let inherited = |it: &Object| it.text("/spec/inherited").to_owned();
     let entry = |check: &str| json!({"checkName": check, "isFatal": true, "recommendedAction": 24, "generatedTimestamp": {"seconds": 1000}});
     let listed = |it: &Object| -> Vec<Value> {
-        let from_nvsentinel = faults(it).iter().filter(|fault| fault["event"]["agent"].is_null());
+        let from_nvsentinel = it.faults().iter().filter(|fault| fault["event"]["agent"].is_null());
         from_nvsentinel.map(|fault| json!([fault["event"]["checkName"], fault["bootID"]])).collect()
     };
     std::fs::write(cluster.node(NODE).host_root().join("proc/stat"), "cpu 1 2\nbtime 2000\n")?;
@@ -115,6 +95,6 @@ async fn nvsentinels_annotation_is_followed(cluster: &Cluster) -> Result<()> {
 
     annotate("[oops").await?;
     let kept = cluster.until_object(Kind::NODE_HEALTH, NODE, "vouches for none", |it| inherited(it).is_empty()).await?;
-    assert_eq!(faults(&kept), faults(&one));
+    assert_eq!(kept.faults(), one.faults());
     Ok(())
 }

@@ -2,18 +2,15 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{nodes, object, package};
+use haulout_sandbox::manifests::{nodes, package};
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::{Value, json};
 
 use crate::harness::Cluster;
 
-const POLICY: Kind = Kind::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
-
 #[tokio::test]
 async fn batches_grow_as_the_policy_says_and_a_stop_holds_until_it_is_reset() -> Result<()> {
-    let mut cluster = Cluster::idle(20, false).await?;
-    cluster.restart_operator(&["--stage-retries=0"]).await?;
+    let mut cluster = Cluster::with_arguments(20, &["--stage-retries=0"]).await?;
     exponential_defaults_give_batches_of_1_2_4_8_5(&cluster).await?;
     a_stop_outlives_the_operator_and_holds_only_its_compartment(&mut cluster).await
 }
@@ -22,11 +19,11 @@ async fn exponential_defaults_give_batches_of_1_2_4_8_5(cluster: &Cluster) -> Re
     let mut waiting: Vec<_> = (1..=20).map(|number| format!("gpu-{number}")).collect();
     waiting.iter().for_each(|node| cluster.node(node).set_container("tuning-init", Outcome::Hold));
     let spec = json!({"deploymentPolicy": "ramp", "packages": {"tuning": package("tuning")}});
-    cluster.apply(&object(Kind::NODE_WRIGHT, "tuning", spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "tuning", spec).await?;
     cluster.until_condition("tuning", "DeploymentPolicyNotFound", "DeploymentPolicyNotFound").await?;
     cluster.timeline().await?.ensure_none(&[WorkPodCreated])?;
     let default = json!({"budget": {"percent": 100}, "strategy": {"exponential": {}}});
-    cluster.apply(&object(POLICY, "ramp", json!({"default": default}))).await?;
+    cluster.apply_spec(Kind::DEPLOYMENT_POLICY, "ramp", json!({"default": default})).await?;
 
     for (number, size) in (1..).zip([1, 2, 4, 8, 5]) {
         let done = 20 - waiting.len();
@@ -57,10 +54,10 @@ async fn a_stop_outlives_the_operator_and_holds_only_its_compartment(cluster: &m
         "default": {"budget": {"count": 1}, "strategy": {"fixed": {}}},
         "compartments": [{"name": "canary", "selector": nodes(&canaries), "budget": {"count": 1}, "strategy": strategy}],
     });
-    cluster.apply(&object(POLICY, "careful", policy)).await?;
+    cluster.apply_spec(Kind::DEPLOYMENT_POLICY, "careful", policy).await?;
     let spec = json!({"deploymentPolicy": "careful", "packages": {"logging": package("logging")}});
     cluster.roll_out("logging", &["gpu-1", "gpu-2", "gpu-3", "gpu-4", "gpu-5", "gpu-6"], spec).await?;
-    cluster.until_object(Kind::NODE_WRIGHT, "logging", "is stopped", |rollout| rollout.is("Stopped")).await?;
+    cluster.until_is(Kind::NODE_WRIGHT, "logging", "Stopped").await?;
     for node in ["gpu-5", "gpu-6"] {
         cluster.until_status("logging", node, "complete").await?;
     }

@@ -12,20 +12,14 @@ mod resets;
 mod rules;
 
 use anyhow::Result;
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use haulout_sandbox::{Kind, Object};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, STATE_LABEL};
+use crate::harness::{Cluster, STATE_LABEL, with};
 
 const GPU_RESET: Kind = Kind::new("janitor.dgxc.nvidia.com/v1alpha1", "GPUReset");
 const GPUS: [&str; 2] = ["GPU-0f3c1111-2222-3333-4444-555566667777", "GPU-9a8b1111-2222-3333-4444-555566667777"];
-
-/// `base`, with the top-level fields of `edits`.
-fn with(mut base: Value, edits: Value) -> Value {
-    edits.as_object().into_iter().flatten().for_each(|(field, value)| base[field] = value.clone());
-    base
-}
 
 /// The edits that make the usual fault ask for a reset of the first GPU.
 fn needs_reset() -> Value {
@@ -33,14 +27,9 @@ fn needs_reset() -> Value {
     json!({"errorCode": ["119"], "recommendedAction": "COMPONENT_RESET", "entitiesImpacted": entities})
 }
 
-/// A field of a condition, or nothing.
-fn of_condition<'a>(object: &'a Object, condition: &str, field: &str) -> &'a str {
-    object.condition(condition).and_then(|condition| condition[field].as_str()).unwrap_or_default()
-}
-
 /// A node's taints as kubectl writes them, sorted, without those of Kubernetes itself.
 fn taints(node: &Object) -> Vec<String> {
-    let all = node["spec"]["taints"].as_array().into_iter().flatten().cloned().map(Object::from);
+    let all = node.items("/spec/taints").iter().cloned().map(Object::from);
     let ours = all.filter(|taint| !taint.text("/key").starts_with("node.kubernetes.io/"));
     let mut taints: Vec<_> =
         ours.map(|it| format!("{}={}:{}", it.text("/key"), it.text("/value"), it.text("/effect"))).collect();
@@ -50,7 +39,7 @@ fn taints(node: &Object) -> Vec<String> {
 
 /// The kind and outcome of each of an incident's repairs.
 fn repairs(incident: &Object) -> Vec<[&str; 2]> {
-    let repairs = incident["status"]["repairs"].as_array().into_iter().flatten();
+    let repairs = incident.items("/status/repairs").iter();
     repairs.map(|repair| ["kind", "outcome"].map(|field| repair[field].as_str().unwrap_or_default())).collect()
 }
 
@@ -59,7 +48,7 @@ impl Cluster {
     async fn enact(&self, name: &str, nodes: &[&str], max_unavailable: usize, faults: Value) -> Result<()> {
         let spec =
             json!({"nodeSelector": manifests::nodes(nodes), "maxUnavailable": max_unavailable, "faults": faults});
-        self.apply(&object(Kind::FLEET_POLICY, name, spec)).await?;
+        self.apply_spec(Kind::FLEET_POLICY, name, spec).await?;
         self.until_accepted(name).await
     }
 
@@ -68,39 +57,25 @@ impl Cluster {
         self.enact(node, &[node], 1, faults).await
     }
 
-    async fn until_accepted(&self, policy: &str) -> Result<()> {
-        self.until_policy(policy, "Accepted", "True").await.map(drop)
-    }
-
     /// Waits until a condition about the policy's present spec has `status`, and returns its message.
     async fn until_policy(&self, name: &str, condition: &str, status: &str) -> Result<String> {
-        let holds = |it: &Object| {
-            of_condition(it, condition, "status") == status
-                && it["status"]["observedGeneration"] == it["metadata"]["generation"]
-        };
+        let holds = |it: &Object| it.condition_text(condition, "status") == status && it.is_observed();
         let policy = self.until_object(Kind::FLEET_POLICY, name, &format!("has {condition}={status}"), holds).await?;
-        Ok(of_condition(&policy, condition, "message").to_owned())
-    }
-
-    /// Reports the usual fault with some of its fields changed.
-    async fn report_edited(&self, node: &str, edits: Value) -> Result<()> {
-        self.send(node, with(manifests::fault(node), edits)).await
+        Ok(policy.condition_text(condition, "message").to_owned())
     }
 
     /// Waits until one of a node's incidents is in `phase`, with `text` in its message.
     async fn until_saying(&self, node: &str, phase: &str, text: &str) -> Result<Object> {
-        let is_it = |it: &Object| it.text("/status/phase") == phase && it.text("/status/message").contains(text);
-        let probe = async || Ok(self.about(Kind::INCIDENT, node).await?.into_iter().find(is_it));
-        self.wait_for(&format!("an incident on {node} is {phase}, and says {text:?}"), probe).await
+        let is_it = |it: &Object| it.phase() == phase && it.text("/status/message").contains(text);
+        self.until_any(Kind::INCIDENT, node, &format!("is {phase}, and says {text:?}"), is_it).await
     }
 
     async fn until_phase(&self, incident: &Object, phase: &str) -> Result<Object> {
-        let holds = |it: &Object| it.text("/status/phase") == phase;
-        self.until_object(Kind::INCIDENT, incident.name(), &format!("is {phase}"), holds).await
+        self.until_in_phase(Kind::INCIDENT, incident.name(), phase).await
     }
 
     async fn until_state(&self, node: &str, state: &str) -> Result<Object> {
-        self.until_object(Kind::NODE, node, &format!("is {state}"), |it| it.label(STATE_LABEL) == Some(state)).await
+        self.until_node(node, &format!("is {state}"), |it| it.label(STATE_LABEL) == Some(state)).await
     }
 
     /// Waits until there is an object of this kind for the node.
@@ -110,8 +85,8 @@ impl Cluster {
 
     /// Waits until a node is in service, with none of a quarantine's marks.
     async fn until_unmarked(&self, node: &str) -> Result<Object> {
-        let is_clean = |it: &Object| !it.is_cordoned() && it.quarantine_marks().is_empty() && taints(it).is_empty();
-        self.until_object(Kind::NODE, node, "is in service, with no marks", is_clean).await
+        let is_clean = |it: &Object| it.is_released() && taints(it).is_empty();
+        self.until_node(node, "is in service, with no marks", is_clean).await
     }
 
     /// Reports a node healthy, and waits until it is released and its incidents are closed.
@@ -130,7 +105,7 @@ impl Cluster {
         pod["metadata"]["namespace"] = namespace.into();
         pod["metadata"]["annotations"] = json!({"dgxc.nvidia.com/devices": devices});
         self.apply(&pod).await?;
-        self.until_object(Kind::WORKLOAD.within(namespace), name, "is ready", |pod| pod.is("Ready")).await.map(drop)
+        self.until_is(Kind::WORKLOAD.within(namespace), name, "Ready").await.map(drop)
     }
 
     /// Sets a condition as another controller would, leaving the rest alone.
@@ -143,17 +118,8 @@ impl Cluster {
             "message": "as the other system says",
             "lastTransitionTime": "2026-01-01T00:00:00Z",
         }]);
-        let (version, kind) = (&object["apiVersion"], &object["kind"]);
-        let manifest =
-            json!({"apiVersion": version, "kind": kind, "metadata": metadata, "status": {"conditions": conditions}});
-        let file = self.file(object.name(), &manifest.to_string())?;
+        let manifest = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata});
+        let file = self.file(object.name(), with(manifest, json!({"status": {"conditions": conditions}})))?;
         self.kubectl(&format!("apply --server-side --force-conflicts --subresource=status -f {file}")).await.map(drop)
-    }
-
-    /// Writes a manifest for kubectl, and returns its path.
-    fn file(&self, name: &str, text: &str) -> Result<String> {
-        let path = self.folder().join(format!("{name}.yaml"));
-        std::fs::write(&path, text)?;
-        Ok(path.display().to_string())
     }
 }

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use haulout_api::{NodeHealth, NodeReport, keys};
 use haulout_k8s::fleet_policy::StoredBreaker;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Options, Sandbox};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -62,19 +61,17 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
     assert!(refusal.to_string().contains("only its own node's"), "{refusal}");
 
     // Nor may it write a NodeReport, even where RBAC would let it.
-    cluster
-        .kubectl("create clusterrolebinding lax --clusterrole cluster-admin --serviceaccount haulout:haulout-agent")
-        .await?;
+    let lax = "create clusterrolebinding lax --clusterrole cluster-admin --serviceaccount haulout:haulout-agent";
+    cluster.kubectl(lax).await?;
     let (reports, report) = (Api::all(agent.client), NodeReport::new("gpu-1", Default::default()));
     let is_refused = |error: kube::Error| error.to_string().contains("no kind of Haulout's but NodeHealth");
-    cluster
-        .until("the NodeReport is refused", async || Ok(reports.create(&params, &report).await.is_err_and(is_refused)))
-        .await?;
+    let create = async || Ok(reports.create(&params, &report).await.is_err_and(is_refused));
+    cluster.until("the NodeReport is refused", create).await?;
 
     a_viewer_sees_what_the_operator_does_and_a_responder_may_also_act(&cluster).await?;
     every_setting_reaches_an_operator_that_accepts_it(&cluster, &install).await?;
 
-    cluster.apply(&object(Kind::NODE_WRIGHT, "kept", json!({}))).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "kept", json!({})).await?;
     // priv-03
     let patch = |patch: Value| format!("patch nodewright kept --as responder --type merge -p {patch}");
     let refusal = cluster.kubectl(&patch(json!({"spec": {"priority": 7}}))).await.unwrap_err();
@@ -84,6 +81,13 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
     cluster.helm(&["uninstall", "haulout", "--namespace=haulout"]).await?;
     assert!(cluster.get(Kind::NODE_WRIGHT, "kept").await?["metadata"]["deletionTimestamp"].is_null());
     Ok(())
+}
+
+/// Gives `user` the chart's roles of the same name.
+pub async fn bind(cluster: &Sandbox, user: &str) -> Result<()> {
+    cluster.kubectl(&format!("create clusterrolebinding {user} --clusterrole haulout-{user} --user {user}")).await?;
+    let in_namespace = format!("create rolebinding {user} -n haulout --role haulout-{user} --user {user}");
+    cluster.kubectl(&in_namespace).await.map(drop)
 }
 
 async fn a_kubelet_cannot_take_a_work_pods_name(cluster: &Sandbox) -> Result<()> {
@@ -114,12 +118,8 @@ async fn a_viewer_sees_what_the_operator_does_and_a_responder_may_also_act(clust
         Ok(allowed)
     };
     let (nobody, responder, both) = ([false, false], [false, true], [true, true]);
-    for user in ["viewer", "responder"] {
-        cluster
-            .kubectl(&format!("create clusterrolebinding {user} --clusterrole haulout-{user} --user {user}"))
-            .await?;
-        cluster.kubectl(&format!("create rolebinding {user} -n haulout --role haulout-{user} --user {user}")).await?;
-    }
+    bind(cluster, "viewer").await?;
+    bind(cluster, "responder").await?;
     let settings = json!({"verb": "watch", "resource": "configmaps", "namespace": "haulout"});
     cluster.until("the bindings take effect", async || Ok(who_may(&settings).await? == both)).await?;
 
@@ -216,7 +216,7 @@ async fn every_setting_reaches_an_operator_that_accepts_it(cluster: &Sandbox, in
     let role =
         cluster.get(Kind::new("rbac.authorization.k8s.io/v1", "Role").within("haulout"), "haulout-responder").await?;
     assert_eq!(role["rules"][2]["resourceNames"], json!([StoredBreaker::name("h100")]));
-    let dashboard = cluster.get(Kind::new("v1", "ConfigMap").within("haulout"), "haulout-dashboard").await?;
+    let dashboard = cluster.get(Kind::CONFIG_MAP, "haulout-dashboard").await?;
     assert_eq!(dashboard.label("grafana_dashboard"), Some("1"));
     Ok(())
 }

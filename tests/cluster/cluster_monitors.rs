@@ -9,6 +9,7 @@ use haulout_sandbox::{Kind, NAMESPACE, Object};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::chart::CHART;
 use crate::harness::Cluster;
 
 const LABEL: &str = "nvsentinel.dgxc.nvidia.com";
@@ -32,7 +33,7 @@ struct Stage {
 #[tokio::test]
 async fn objects_slurm_and_notices_open_and_clear_faults_across_leaders() -> Result<()> {
     let mut stage = Stage::start().await?;
-    stage.cluster.restart_operator(&stage.arguments().each_ref().map(String::as_str)).await?;
+    stage.restart_exporting().await?;
     stage.govern(monitors()?).await?;
     faults_open_only_on_governed_nodes(&stage).await.context("opening")?;
     labels_follow_the_pods_and_yield_to_the_labeler(&stage).await.context("labels")?;
@@ -68,7 +69,7 @@ async fn faults_open_only_on_governed_nodes(stage: &Stage) -> Result<()> {
     for node in ["gpu-3", "gpu-1"] {
         stage.set_condition(&format!("node/{node}"), "KernelDeadlock", "True", "").await?;
     }
-    cluster.until_object(Kind::NODE, "gpu-1", "is cordoned", Object::is_cordoned).await?;
+    cluster.until_node("gpu-1", "is cordoned", Object::is_cordoned).await?;
 
     cluster.run_workload("slurmd", "gpu-2").await?;
     stage.set_condition("pod/slurmd", "SlurmNodeStateDrain", "True", "[HC]ECC").await?;
@@ -85,7 +86,7 @@ async fn labels_follow_the_pods_and_yield_to_the_labeler(stage: &Stage) -> Resul
     let mut dcgm = manifests::workload("nvidia-dcgm", "gpu-2");
     dcgm["spec"]["containers"][0]["image"] = "images.invalid/dcgm:4.2.3-1-ubuntu22.04".into();
     cluster.apply(&dcgm).await?;
-    cluster.until_object(Kind::NODE, "gpu-2", "has DCGM 4", |node| node.label(&version) == Some("4.x")).await?;
+    cluster.until_node("gpu-2", "has DCGM 4", |node| node.label(&version) == Some("4.x")).await?;
     assert_eq!(cluster.get(Kind::NODE, "gpu-3").await?.label(&format!("{LABEL}/kata.enabled")), None);
 
     cluster.kubectl("create deployment labeler --image=images.invalid/nvsentinel/labeler").await?;
@@ -97,7 +98,7 @@ async fn labels_follow_the_pods_and_yield_to_the_labeler(stage: &Stage) -> Resul
     // The one fatal fault on it is from a policy that only reports.
     assert_eq!((node.label(&version), node.is_cordoned()), (Some("4.x"), false));
     cluster.kubectl("delete deployment labeler").await?;
-    cluster.until_object(Kind::NODE, "gpu-2", "has no DCGM", |node| node.label(&version).is_none()).await.map(drop)
+    cluster.until_node("gpu-2", "has no DCGM", |node| node.label(&version).is_none()).await.map(drop)
 }
 
 async fn a_new_leader_repeats_nothing_and_only_sight_clears(stage: &mut Stage) -> Result<()> {
@@ -106,8 +107,8 @@ async fn a_new_leader_repeats_nothing_and_only_sight_clears(stage: &mut Stage) -
     let before = stage.cluster.get(Kind::NODE_REPORT, "gpu-2").await?;
     stage.cluster.stop_operator().await?;
     stage.set_condition("node/gpu-1", "KernelDeadlock", "False", "").await?;
-    stage.cluster.restart_operator(&stage.arguments().each_ref().map(String::as_str)).await?;
-    stage.cluster.until_object(Kind::NODE, "gpu-1", "is released", |node| !node.is_cordoned()).await?;
+    stage.restart_exporting().await?;
+    stage.cluster.until_node("gpu-1", "is released", |node| !node.is_cordoned()).await?;
     stage.cluster.ensure_quiet().await?;
     assert_eq!(stage.cluster.get(Kind::NODE_REPORT, "gpu-2").await?, before);
     assert_eq!((stage.exported(false).len(), stage.exported(true)), (3, vec![json!("NPDKernelDeadlock")]));
@@ -127,9 +128,9 @@ async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Sta
     let mut node = object(Kind::NODE, "ec2", json!({"providerID": format!("aws:///us-east-1a/{INSTANCE}")}));
     node["metadata"]["labels"] = json!({"kubernetes.io/hostname": "ec2"});
     cluster.apply(&node).await?;
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/haulout");
+
     let rbac =
-        cluster.helm(&["template", "haulout", chart, "-n", NAMESPACE, "-s", "templates/operator-rbac.yaml"]).await?;
+        cluster.helm(&["template", "haulout", CHART, "-n", NAMESPACE, "-s", "templates/operator-rbac.yaml"]).await?;
     for mut manifest in serde_saphyr::from_multiple::<Value>(&rbac)? {
         if let Some(subjects) = manifest.get_mut("subjects") {
             *subjects = json!([{"kind": "Group", "name": "monitors"}]);
@@ -141,11 +142,8 @@ async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Sta
         .args(["operator", "--namespace", NAMESPACE, "--listen", "127.0.0.1:0"])
         .env_clear()
         .env("KUBECONFIG", cluster.identity("monitors", "monitors")?.kubeconfig)
-        .envs([
-            ("AWS_ACCESS_KEY_ID", "dummy"),
-            ("AWS_SECRET_ACCESS_KEY", "dummy"),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-        ])
+        .envs([("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")])
+        .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("RUST_LOG", "off")
         .kill_on_drop(true)
         .spawn()?;
@@ -176,8 +174,7 @@ fn blame(data: Value) -> Value {
 }
 
 fn checks(report: &Object) -> Vec<&str> {
-    let faults = report["spec"]["faults"].as_array().into_iter().flatten();
-    faults.filter_map(|fault| fault["event"]["checkName"].as_str()).collect()
+    report.faults().iter().filter_map(|fault| fault["event"]["checkName"].as_str()).collect()
 }
 
 impl StandIn {
@@ -212,15 +209,15 @@ impl Stage {
         Ok(Self { cluster: Cluster::idle(3, false).await?, url, stand_in, _server })
     }
 
-    fn arguments(&self) -> [String; 2] {
-        ["--cluster-name=test".to_owned(), format!("--cloudevents-url={}events", self.url)]
+    async fn restart_exporting(&mut self) -> Result<()> {
+        self.cluster.restart_operator(&["--cluster-name=test", &format!("--cloudevents-url={}events", self.url)]).await
     }
 
     /// Every node but gpu-3.
     async fn govern(&self, monitors: Value) -> Result<()> {
         let (nodes, faults) = (manifests::nodes(&["gpu-1", "gpu-2", "ec2"]), json!({"mode": "Quarantine"}));
         let spec = json!({"nodeSelector": nodes, "maxUnavailable": "100%", "faults": faults, "monitors": monitors});
-        self.cluster.apply(&object(Kind::FLEET_POLICY, "pool", spec)).await
+        self.cluster.apply_spec(Kind::FLEET_POLICY, "pool", spec).await
     }
 
     async fn set_condition(&self, object: &str, kind: &str, status: &str, message: &str) -> Result<()> {
@@ -244,7 +241,7 @@ impl Stage {
         let is_it = |it: &Value| {
             it["name"] == name && it["state"] == state && it["reason"].as_str().unwrap_or_default().contains(words)
         };
-        let shows = |policy: &Object| policy["status"]["monitors"].as_array().is_some_and(|all| all.iter().any(is_it));
+        let shows = |policy: &Object| policy.items("/status/monitors").iter().any(is_it);
         self.cluster.until_object(Kind::FLEET_POLICY, "pool", &format!("shows {name} {state}"), shows).await.map(drop)
     }
 }

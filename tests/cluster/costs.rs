@@ -32,11 +32,8 @@ async fn a_package_takes_one_pod_and_a_node_a_few_writes() -> Result<()> {
     cluster.until_complete("kernel").await?;
     let writes = cluster.writes()?.split_off(writes.len());
     let evictions = count(&writes, "create", "pods/eviction");
-    assert_eq!(
-        (evictions, count(&writes, "create", "pods") - evictions),
-        (NODES.len(), 3 * NODES.len()),
-        "{writes:#?}"
-    );
+    assert_eq!(evictions, NODES.len(), "{writes:#?}");
+    assert_eq!(count(&writes, "create", "pods") - evictions, 3 * NODES.len(), "{writes:#?}");
     assert!(count(&writes, "patch", "nodes") <= 16 * NODES.len(), "{writes:#?}");
     a_quarantine_takes_a_few_too(cluster).await
 }

@@ -15,8 +15,7 @@ fn removable(mut package: Value) -> Value {
 
 #[tokio::test]
 async fn what_is_deleted_is_uninstalled_first_and_what_cannot_be_says_why() -> Result<()> {
-    let mut cluster = Cluster::idle(6, false).await?;
-    cluster.restart_operator(&["--stage-retries=0"]).await?;
+    let cluster = Cluster::with_arguments(6, &["--stage-retries=0"]).await?;
     tokio::try_join!(
         a_deletion_uninstalls_and_leaves_only_the_node_state(&cluster, "gpu-1"),
         a_pause_holds_a_deletion_back(&cluster, "gpu-2"),

@@ -30,7 +30,7 @@ async fn crashed_jobs_leave_a_node_alone_and_a_broken_link_takes_it_out_until_it
     let has_it = |health: &Object| health["spec"]["faults"].to_string().contains("145.RLW_SRC_TRACK");
     cluster.until_object(Kind::NODE_HEALTH, sound, "records the harmless error", has_it).await?;
     cluster.until_incident(broken, "Recovered").await?;
-    cluster.until_object(Kind::NODE, broken, "is released", |node| !node.is_cordoned()).await?;
+    cluster.until_node(broken, "is released", |node| !node.is_cordoned()).await?;
     cluster.ensure_quiet().await?;
 
     let history = cluster.history(broken).await?;

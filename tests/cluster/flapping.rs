@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{object, package};
+use haulout_sandbox::manifests::package;
 use haulout_sandbox::{Kind, Outcome};
 use serde_json::json;
 
@@ -26,7 +26,7 @@ async fn a_tainted_or_ignored_node_goes_straight_to_blocked_and_nothing_more_is_
             "interruptionBudget": {"count": 1},
             "packages": {name: package(name)},
         });
-        cluster.apply(&object(Kind::NODE_WRIGHT, name, spec)).await?;
+        cluster.apply_spec(Kind::NODE_WRIGHT, name, spec).await?;
     }
     stay_blocked(&cluster, &["gpu-1", "gpu-2"]).await?;
 

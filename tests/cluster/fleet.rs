@@ -9,32 +9,15 @@ mod validation;
 use anyhow::Result;
 use haulout_sandbox::manifests::{self, object, package, rebooting_package};
 use haulout_sandbox::{Event, FOREVER, Kind, Object, Outcome};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::Cluster;
 
 impl Cluster {
-    /// Applies a `FleetPolicy` that is named after its first node, and waits until it is in force.
-    async fn pool(&self, nodes: &[&str], mut spec: Value) -> Result<()> {
-        spec["nodeSelector"] = manifests::nodes(nodes);
-        self.apply(&object(Kind::FLEET_POLICY, nodes[0], spec)).await?;
-        let is_in_force =
-            |it: &Object| it.is("Accepted") && it["status"]["observedGeneration"] == it["metadata"]["generation"];
-        self.until_object(Kind::FLEET_POLICY, nodes[0], "is in force", is_in_force).await.map(drop)
-    }
-
-    async fn reboot_all(&self, rollout: &str, nodes: &[&str]) -> Result<()> {
-        self.roll_out(rollout, nodes, json!({"packages": {"driver": rebooting_package("driver")}})).await
-    }
-
     /// Waits until a rollout's status gives a reason with `text` in it for `node`.
     async fn until_reason(&self, rollout: &str, node: &str, text: &str) -> Result<()> {
         let says = |it: &Object| it.text(&format!("/status/nodeReasons/{node}")).contains(text);
         self.until_object(Kind::NODE_WRIGHT, rollout, &format!("says {text:?} of {node}"), says).await.map(drop)
-    }
-
-    async fn until_node(&self, node: &str, what: &str, holds: impl Fn(&Object) -> bool) -> Result<Object> {
-        self.until_object(Kind::NODE, node, what, holds).await
     }
 
     /// Cuts a node off for good, and marks it as the node controller would a minute later.
@@ -124,7 +107,7 @@ async fn a_persons_reboot_serves_a_rollout(cluster: &Cluster, node: &str) -> Res
     cluster.node(node).set_container("driver-config", Outcome::Hold);
     cluster.reboot_all("shared", &[node]).await?;
     cluster.until_event(node, Event::Started("driver-config")).await?;
-    cluster.apply(&object(Kind::REBOOT_NODE, "mine", json!({"nodeName": node}))).await?;
+    cluster.apply_spec(Kind::REBOOT_NODE, "mine", json!({"nodeName": node})).await?;
     cluster.until_object(Kind::REBOOT_NODE, "mine", "has been seen", |it| it.condition("SignalSent").is_some()).await?;
     cluster.node(node).set_container("driver-config", Outcome::Succeed);
     cluster.until_complete("shared").await?;

@@ -14,8 +14,8 @@ use haulout_proto::kubelet::{
 };
 use haulout_sandbox::{Kind, Object, manifests};
 use k8s_openapi::api::core::v1::Pod;
+use kube::Client;
 use kube::api::{Api, Patch, PatchParams};
-use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 use tokio::sync::watch;
@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
+use crate::chart::CHART;
 use crate::harness::Cluster;
 
 const NODE: &str = "gpu-1";
@@ -36,8 +37,8 @@ async fn an_agent_reports_its_gpus_and_may_annotate_its_own_pods_with_them_and_n
     a_memory_error_reaches_node_health(&cluster, "gpu-2").await?;
 
     cluster.node(NODE).kill_agent();
-    let chart = format!("{REPOSITORY}/charts/haulout");
-    cluster.helm(&["upgrade", "--install", "haulout", &chart, "--namespace=haulout"]).await?;
+
+    cluster.helm(&["upgrade", "--install", "haulout", CHART, "--namespace=haulout"]).await?;
     for (name, node) in [("training", NODE), ("plain", NODE), ("elsewhere", "gpu-2")] {
         cluster.run_workload(name, node).await?;
     }
@@ -125,11 +126,8 @@ async fn pods_are_annotated(cluster: &Cluster, client: Client) -> Result<()> {
         let expected = format!(r#"{{"devices":{{"nvidia.com/gpu":{gpus}}}}}"#);
         let wait = async {
             let _stop = shutdown.clone().drop_guard();
-            cluster
-                .until_object(Kind::WORKLOAD, "training", "has its GPUs", |it| {
-                    it.annotation(DEVICES) == Some(&expected)
-                })
-                .await
+            let has_them = |it: &Object| it.annotation(DEVICES) == Some(&expected);
+            cluster.until_object(Kind::WORKLOAD, "training", "has its GPUs", has_them).await
         };
         tokio::try_join!(agent, wait).map(drop)
     };
@@ -139,8 +137,7 @@ async fn pods_are_annotated(cluster: &Cluster, client: Client) -> Result<()> {
 
     // The agent goes by name, so it has passed these.
     for name in ["elsewhere", "plain"] {
-        let pod = Api::<Pod>::namespaced(cluster.client(), "default").get(name).await?;
-        assert_eq!(pod.annotations().get(DEVICES), None, "{name}");
+        assert_eq!(cluster.get(Kind::WORKLOAD, name).await?.annotation(DEVICES), None, "{name}");
     }
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! A sandbox that runs this build, and the few moves that most tests make.
 
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{LocalBoxFuture, join_all};
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use haulout_sandbox::{Kind, Object, Operator, Options, Sandbox, Timeline};
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -23,7 +23,8 @@ pub const STATE_LABEL: &str = "dgxc.nvidia.com/nvsentinel-state";
 
 /// This build, unless `$HAULOUT_BINARY` names another, such as a release or a copy that no rebuild will replace.
 pub fn binary() -> PathBuf {
-    env::var_os("HAULOUT_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_haulout").into()).into()
+    let path = env::var_os("HAULOUT_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_haulout").into());
+    std::path::absolute(path).expect("$HAULOUT_BINARY is a path")
 }
 
 pub struct Cluster {
@@ -35,12 +36,17 @@ pub struct Cluster {
 impl Cluster {
     /// Nodes `gpu-1` and up, and a running operator.
     pub async fn start(nodes: usize) -> Result<Self> {
-        Self::idle(nodes, false).await?.with_operator().await
+        Self::with_arguments(nodes, &[]).await
+    }
+
+    /// The same with these arguments for the operator.
+    pub async fn with_arguments(nodes: usize, arguments: &[&str]) -> Result<Self> {
+        Self::idle(nodes, false).await?.with_operator(arguments).await
     }
 
     /// The same with an agent on each node, for tests that report faults.
     pub async fn with_agents(nodes: usize) -> Result<Self> {
-        Self::idle(nodes, true).await?.with_operator().await
+        Self::idle(nodes, true).await?.with_operator(&[]).await
     }
 
     /// No operator, for tests that manage their own.
@@ -81,30 +87,34 @@ impl Cluster {
 
     /// Waits until a `NodeWright`'s condition is true for `reason`, and returns its message.
     pub async fn until_condition(&self, rollout: &str, condition: &str, reason: &str) -> Result<String> {
-        let holds = |it: &Object| it.is(condition) && it.condition(condition).is_some_and(|c| c["reason"] == reason);
+        let holds = |it: &Object| it.is(condition) && it.condition_text(condition, "reason") == reason;
         let rollout =
             self.until_object(Kind::NODE_WRIGHT, rollout, &format!("is {condition}: {reason}"), holds).await?;
-        Ok(rollout.condition(condition).and_then(|c| c["message"].as_str()).unwrap_or_default().to_owned())
+        Ok(rollout.condition_text(condition, "message").to_owned())
     }
 
     /// Waits until there is an Event of this type and reason about a rollout.
     pub async fn until_reported(&self, rollout: &str, severity: &str, reason: &str) -> Result<()> {
         let wanted = [rollout, severity, reason];
         let is_it = |event: &Object| ["/involvedObject/name", "/type", "/reason"].map(|at| event.text(at)) == wanted;
-        let reported = async || Ok(self.list(Kind::new("v1", "Event").within("default")).await?.iter().any(is_it));
+        let reported = async || Ok(self.list(Kind::EVENT).await?.iter().any(is_it));
         self.until(&format!("{rollout} has an event {reason}"), reported).await
     }
 
     /// Applies a `NodeWright` for these nodes.
     pub async fn roll_out(&self, name: &str, nodes: &[&str], mut spec: Value) -> Result<()> {
         spec["nodeSelectors"] = manifests::nodes(nodes);
-        self.apply(&object(Kind::NODE_WRIGHT, name, spec)).await
+        self.apply_spec(Kind::NODE_WRIGHT, name, spec).await
+    }
+
+    /// Rolls out one package, `driver`, which needs a reboot.
+    pub async fn reboot_all(&self, rollout: &str, nodes: &[&str]) -> Result<()> {
+        self.roll_out(rollout, nodes, json!({"packages": {"driver": manifests::rebooting_package("driver")}})).await
     }
 
     /// Waits until a `NodeWright`'s present spec is complete.
     pub async fn until_complete(&self, name: &str) -> Result<Object> {
-        let complete =
-            |it: &Object| it.is("Ready") && it["status"]["observedGeneration"] == it["metadata"]["generation"];
+        let complete = |it: &Object| it.is("Ready") && it.is_observed();
         self.until_object(Kind::NODE_WRIGHT, name, "is complete", complete).await
     }
 
@@ -118,27 +128,43 @@ impl Cluster {
             "names": {"kind": kind.name, "plural": plural},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
         });
-        self.apply(&object(Kind::CRD, &format!("{plural}.{}", kind.group()), spec)).await?;
+        self.apply_spec(Kind::CRD, &format!("{plural}.{}", kind.group()), spec).await?;
         self.until(&format!("{kind} is served"), async || Ok(self.list(kind).await.is_ok())).await
     }
 
     /// Runs a command of the CLI as the administrator, and returns what it prints.
     pub async fn haulout(&self, line: &str) -> Result<String> {
-        let output = self.run_haulout(line).await?;
+        let output = self.command(self.kubeconfig(), line).output().await?;
         ensure!(output.status.success(), "haulout {line}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }
 
     /// The same with its warnings and errors, whether or not it succeeds.
     pub async fn haulout_says(&self, line: &str) -> Result<String> {
-        let output = self.run_haulout(line).await?;
+        let output = self.command(self.kubeconfig(), line).output().await?;
         Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
     }
 
-    async fn run_haulout(&self, line: &str) -> std::io::Result<std::process::Output> {
+    /// A command of the CLI, which runs in the sandbox's folder.
+    pub fn command(&self, kubeconfig: &Path, line: &str) -> Command {
         let mut command = Command::new(binary());
-        command.env_clear().kill_on_drop(true).arg("--kubeconfig").arg(self.kubeconfig());
-        command.args(line.split(' ')).output().await
+        command.env_clear().current_dir(self.folder()).kill_on_drop(true);
+        command.arg("--kubeconfig").arg(kubeconfig).args(line.split(' '));
+        command
+    }
+
+    /// Writes a manifest, and returns its path.
+    pub fn file(&self, name: &str, text: impl ToString) -> Result<String> {
+        let path = self.folder().join(format!("{name}.yaml"));
+        std::fs::write(&path, text.to_string())?;
+        Ok(path.display().to_string())
+    }
+
+    /// Waits until kubectl, asked `auth can-i` with these arguments, gives this answer.
+    pub async fn until_allowed(&self, request: &str, is_allowed: bool) -> Result<()> {
+        let question = format!("auth can-i {request}");
+        let agrees = async || Ok(self.kubectl(&question).await.is_ok() == is_allowed);
+        self.until(&format!("{question} gives {is_allowed}"), agrees).await
     }
 
     pub async fn until_gone(&self, kind: Kind, name: &str) -> Result<()> {
@@ -151,15 +177,15 @@ impl Cluster {
         self.kubectl(&format!("patch {object} --subresource=status --type=merge -p {patch}")).await.map(drop)
     }
 
-    async fn with_operator(mut self) -> Result<Self> {
-        self.operator = Some(self.start_operator(&[]).await?);
+    async fn with_operator(mut self, arguments: &[&str]) -> Result<Self> {
+        self.restart_operator(arguments).await?;
         Ok(self)
     }
 
     /// Uncordons with the real kubectl, as a person would.
     pub async fn uncordon(&mut self, node: &str, operator: OperatorIs) -> Result<()> {
-        if let Some(operator) = self.operator.take_if(|_| operator == OperatorIs::Down) {
-            operator.stop().await?;
+        if operator == OperatorIs::Down {
+            self.stop_operator().await?;
         }
         self.kubectl(&format!("uncordon {node}")).await?;
         if self.operator.is_none() {
@@ -171,7 +197,25 @@ impl Cluster {
     /// Applies a `FleetPolicy` for these nodes, with `faults` and room for all of them to be out.
     pub async fn govern(&self, name: &str, nodes: &[&str], faults: Value) -> Result<()> {
         let spec = json!({"nodeSelector": manifests::nodes(nodes), "maxUnavailable": "100%", "faults": faults});
-        self.apply(&object(Kind::FLEET_POLICY, name, spec)).await
+        self.apply_spec(Kind::FLEET_POLICY, name, spec).await
+    }
+
+    /// Applies a `FleetPolicy` that is named after its first node, and waits until it is in force.
+    pub async fn pool(&self, nodes: &[&str], mut spec: Value) -> Result<()> {
+        spec["nodeSelector"] = manifests::nodes(nodes);
+        self.apply_spec(Kind::FLEET_POLICY, nodes[0], spec).await?;
+        self.until_accepted(nodes[0]).await
+    }
+
+    /// Waits until a `FleetPolicy`'s present spec is in force.
+    pub async fn until_accepted(&self, policy: &str) -> Result<()> {
+        let is_in_force = |it: &Object| it.is("Accepted") && it.is_observed();
+        self.until_object(Kind::FLEET_POLICY, policy, "is in force", is_in_force).await.map(drop)
+    }
+
+    /// Reports the usual fault with some of its fields changed.
+    pub async fn report_edited(&self, node: &str, edits: Value) -> Result<()> {
+        self.send(node, with(manifests::fault(node), edits)).await
     }
 
     pub async fn report_fault(&self, node: &str) -> Result<()> {
@@ -184,8 +228,12 @@ impl Cluster {
 
     /// Sends a health event to a node's agent, and returns once it is acknowledged.
     pub async fn send(&self, node: &str, event: Value) -> Result<()> {
-        let socket = self.agent_socket(node).await?;
-        Ok(haulout_agent::client::report(&socket, vec![serde_json::from_value(event)?]).await?)
+        self.send_all(node, [event]).await
+    }
+
+    pub async fn send_all(&self, node: &str, events: impl IntoIterator<Item = Value>) -> Result<()> {
+        let events = serde_json::from_value(Value::from_iter(events))?;
+        Ok(haulout_agent::client::report(&self.agent_socket(node).await?, events).await?)
     }
 
     /// Everything that has happened to a node.
@@ -196,7 +244,7 @@ impl Cluster {
     /// Waits until a node's label shows `status` for a `NodeWright`.
     pub async fn until_status(&self, rollout: &str, node: &str, status: &str) -> Result<()> {
         let (label, what) = (status_label(Kind::NODE_WRIGHT, rollout), format!("is {status} for {rollout}"));
-        self.until_object(Kind::NODE, node, &what, |node| node.label(&label) == Some(status)).await.map(drop)
+        self.until_node(node, &what, |node| node.label(&label) == Some(status)).await.map(drop)
     }
 
     /// Checks that the operator comes to rest and stays so, for longer than any retry or resync that would flap.
@@ -220,6 +268,12 @@ pub async fn all_hold<const N: usize>(cases: [(&str, LocalBoxFuture<'_, Result<(
 pub enum OperatorIs {
     Up,
     Down,
+}
+
+/// `base`, with the top-level fields of `edits`.
+pub fn with(mut base: Value, edits: Value) -> Value {
+    edits.as_object().into_iter().flatten().for_each(|(field, value)| base[field] = value.clone());
+    base
 }
 
 pub fn status_label(kind: Kind, rollout: &str) -> String {

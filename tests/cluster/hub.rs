@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 
 use self::export::Sink;
-use crate::harness::Cluster;
+use crate::harness::{Cluster, with};
 
 const HOME: &str = "gpu-1";
-const HUB: Kind = Kind::new("v1", "ConfigMap").within("haulout");
+const HUB: Kind = Kind::CONFIG_MAP;
 
 struct Stage {
     cluster: Cluster,
@@ -84,13 +84,14 @@ async fn faults_from_elsewhere_open_once_and_clear_in_both_objects(stage: &mut S
     // With the node's agent down, only `cleared` can say that its fault has ended.
     let cluster = &stage.cluster;
     cluster.report_fault("gpu-2").await?;
-    let own = cluster.until_object(Kind::NODE_HEALTH, "gpu-2", "has the fault", |it| !faults(it).is_empty()).await?;
+    let own = cluster.until_object(Kind::NODE_HEALTH, "gpu-2", "has the fault", |it| !it.faults().is_empty()).await?;
     cluster.node("gpu-2").kill_agent();
     stage.report(vec![recovery("gpu-2")]).await?;
     let report = stage.report_of("gpu-2").await?;
-    assert_eq!((faults(&report), &report["spec"]["cleared"]), (vec![], &json!([faults(&own)[0]["id"]])));
+    assert!(report.faults().is_empty(), "{report:?}");
+    assert_eq!(report["spec"]["cleared"], json!([own.faults()[0]["id"]]));
     cluster.node("gpu-2").start_agent()?;
-    cluster.until_object(Kind::NODE_HEALTH, "gpu-2", "has dropped the fault", |it| faults(it).is_empty()).await?;
+    cluster.until_object(Kind::NODE_HEALTH, "gpu-2", "has dropped the fault", |it| it.faults().is_empty()).await?;
     cluster.until_object(Kind::NODE_REPORT, "gpu-2", "is pruned", |it| it["spec"]["cleared"].is_null()).await.map(drop)
 }
 
@@ -108,8 +109,7 @@ impl Stage {
         self.cluster.restart_operator(&arguments).await?;
         self.cluster.until_object(HUB, "haulout-hub", "is new", |it| Some(it) != before.as_ref()).await?;
         // An agent that has heard of no hub takes every caller for a local one.
-        let mut probe = fault("gpu-2");
-        probe["processingStrategy"] = "STORE_ONLY".into();
+        let probe = with(fault("gpu-2"), json!({"processingStrategy": "STORE_ONLY"}));
         let taken = async || Ok(self.attempt(&[&bearer(&self.trusted)], vec![probe.clone()]).await?.is_none());
         self.cluster.until("the agent has found the hub", taken).await
     }
@@ -142,7 +142,7 @@ async fn send(socket: &Path, headers: &[&str], events: &[Value]) -> Result<Optio
 }
 
 /// A token of `NAMESPACE/NAME` that is bound to a new pod on `node`, or to one that no node takes.
-async fn token(cluster: &Cluster, account: &str, node: Option<&str>, audience: &str) -> Result<String> {
+pub async fn token(cluster: &Cluster, account: &str, node: Option<&str>, audience: &str) -> Result<String> {
     let (namespace, name) = account.split_once('/').context("no namespace")?;
     let pod_name = format!("{name}-{}", node.unwrap_or("nowhere"));
     let mut pod = manifests::workload(&pod_name, node.unwrap_or_default());
@@ -160,10 +160,6 @@ async fn token(cluster: &Cluster, account: &str, node: Option<&str>, audience: &
 
 fn bearer(token: &str) -> String {
     format!("Bearer {token}")
-}
-
-fn faults(object: &Object) -> Vec<Value> {
-    object["spec"]["faults"].as_array().cloned().unwrap_or_default()
 }
 
 #[track_caller]

@@ -21,7 +21,6 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use futures::future::try_join_all;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object};
 use serde_json::json;
 use tokio::sync::{Notify, RwLock};
@@ -136,7 +135,7 @@ impl Trial {
         let drain = json!({"mode": "Immediate"});
         let faults = json!({"mode": "Repair", "drain": drain, "breaker": {"enabled": false}, "repair": repair});
         let spec = json!({"maxUnavailable": BUDGET, "jobs": {"deadline": "1s"}, "faults": faults});
-        cluster.apply(&object(Kind::FLEET_POLICY, "default", spec)).await?;
+        cluster.apply_spec(Kind::FLEET_POLICY, "default", spec).await?;
 
         let (replicas, began) = (Replicas::new(plan.seed), Instant::now());
         let (is_calm, intents, tally, diary) = Default::default();

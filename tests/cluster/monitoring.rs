@@ -8,7 +8,6 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use haulout_sandbox::manifests::{self, object, rebooting_package};
 use haulout_sandbox::{Kind, Operator};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -189,17 +188,15 @@ async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
         "faults": {"mode": "Repair", "drain": {"mode": "Immediate"}},
         "monitors": {"objects": {"policies": [widgets]}},
     });
-    cluster.apply(&object(Kind::FLEET_POLICY, "default", policy)).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, "default", policy).await?;
     let hold = json!({"nodeName": "gpu-3", "reason": "a cable"});
-    cluster.apply(&object(Kind::new("haulout.dev/v1alpha1", "NodeHold"), "cable", hold)).await?;
-    cluster.roll_out("driver", &["gpu-1"], json!({"packages": {"driver": rebooting_package("driver")}})).await?;
+    cluster.apply_spec(Kind::NODE_HOLD, "cable", hold).await?;
+    cluster.reboot_all("driver", &["gpu-1"]).await?;
 
     cluster.run_workload("database", "gpu-2").await?;
     let quorum = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "database"}}});
-    cluster.apply(&object(Kind::new("policy/v1", "PodDisruptionBudget").within("default"), "quorum", quorum)).await?;
-    let mut hopeless = manifests::fault("gpu-2");
-    hopeless["recommendedAction"] = "CONTACT_SUPPORT".into();
-    cluster.send("gpu-2", hopeless).await?;
+    cluster.apply_spec(Kind::DISRUPTION_BUDGET, "quorum", quorum).await?;
+    cluster.report_edited("gpu-2", json!({"recommendedAction": "CONTACT_SUPPORT"})).await?;
     until_served(cluster, &leader, &[r#"{action="evict a pod",result="error"}"#]).await?;
     cluster.kubectl("delete poddisruptionbudget quorum").await?;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
-use haulout_sandbox::manifests::{self, object, rebooting_package};
+use haulout_sandbox::manifests::rebooting_package;
 use haulout_sandbox::{Event, Kind, Object, Outcome};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, Patch, PatchParams};
@@ -47,7 +47,7 @@ async fn only_a_person_releases_a_node() -> Result<()> {
     cluster.kubectl("create clusterrolebinding controllers --clusterrole cluster-admin --group controllers").await?;
     let driver = Controller::new(&cluster, DRIVER)?;
     let (params, undo) = (PatchParams::default().dry_run(), Patch::Merge(json!({"spec": {"unschedulable": null}})));
-    cluster.apply(&object(HOLD, "first", json!({"nodeName": "gpu-7", "reason": "cables"}))).await?;
+    cluster.apply_spec(Kind::NODE_HOLD, "first", json!({"nodeName": "gpu-7", "reason": "cables"})).await?;
     cluster.until_event("gpu-7", Event::Cordoned).await?;
     let is_refused = async || Ok(driver.0.patch("gpu-7", &params, &undo).await.is_err_and(|it| is_ours(&it)));
     cluster.until("the policy takes effect", is_refused).await?;
@@ -65,8 +65,6 @@ async fn only_a_person_releases_a_node() -> Result<()> {
     cluster.uncordon("gpu-1", OperatorIs::Down).await?;
     cluster.until_incident("gpu-1", "Cancelled").await.map(drop)
 }
-
-const HOLD: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHold");
 
 fn is_ours(refusal: &kube::Error) -> bool {
     refusal.to_string().contains("Haulout holds")
@@ -96,9 +94,7 @@ async fn a_bad_kernel_stops_at_the_first_node(cluster: &Cluster, driver: &Contro
     let [canary, other] = nodes;
     let template = json!({"spec": {"containers": [{"name": "diag", "image": "images.invalid/dcgm"}]}});
     let validation = json!({"after": ["Rollout"], "tests": [{"name": "dcgm", "template": template}]});
-    let spec = json!({"nodeSelector": manifests::nodes(&nodes), "maxUnavailable": 1, "validation": validation});
-    cluster.apply(&object(Kind::FLEET_POLICY, canary, spec)).await?;
-    cluster.until_object(Kind::FLEET_POLICY, canary, "is in force", |it| it.is("Accepted")).await?;
+    cluster.pool(&nodes, json!({"maxUnavailable": 1, "validation": validation})).await?;
     cluster.node(canary).set_container("diag", Outcome::Hold);
     cluster.roll_out("kernel", &nodes, json!({"packages": {"kernel": rebooting_package("kernel")}})).await?;
     cluster.until_event(canary, Event::Started("diag")).await?;
@@ -129,23 +125,17 @@ async fn a_person_cancels_at_each_phase(cluster: &Cluster, driver: &Controller, 
     cluster.run_workload("job", node).await?;
     cluster.node(node).set_container("interrupt", Outcome::Hold);
     for (round, phase) in ["Draining", "Repairing", "AwaitingRecovery"].into_iter().enumerate() {
-        let mut fault = manifests::fault(node);
-        fault["errorCode"] = json!([round.to_string()]);
-        cluster.send(node, fault).await?;
+        cluster.report_edited(node, json!({"errorCode": [round.to_string()]})).await?;
         let incident = cluster.until_incident(node, phase).await?;
         driver.ensure_refused(node, "incident/").await?;
         cluster.kubectl(&format!("uncordon {node}")).await?;
-        let is_cancelled = |it: &Object| it.text("/status/phase") == "Cancelled";
-        cluster.until_object(Kind::INCIDENT, incident.name(), "is cancelled", is_cancelled).await?;
+        cluster.until_in_phase(Kind::INCIDENT, incident.name(), "Cancelled").await?;
         cluster.kubectl("delete pod job --ignore-not-found").await?;
         if phase == "Repairing" {
             // A reboot that has begun is let end.
             cluster.node(node).set_container("interrupt", Outcome::Succeed);
-            cluster
-                .until_object(Kind::NODE, node, "has no work left", |it| {
-                    it.annotation("haulout.dev/record").is_none_or(|it| !it.contains("runs"))
-                })
-                .await?;
+            let is_idle = |it: &Object| it.annotation("haulout.dev/record").is_none_or(|it| !it.contains("runs"));
+            cluster.until_node(node, "has no work left", is_idle).await?;
         }
     }
     Ok(())

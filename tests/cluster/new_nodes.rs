@@ -11,13 +11,12 @@ use crate::harness::{Cluster, P};
 const OLD_TAINT: &str = "skyhook.nvidia.com";
 
 fn has_taint(node: &Object, key: &str) -> bool {
-    node["spec"]["taints"].as_array().is_some_and(|taints| taints.iter().any(|taint| taint["key"] == key))
+    node.items("/spec/taints").iter().any(|taint| taint["key"] == key)
 }
 
 #[tokio::test]
 async fn a_new_node_takes_jobs_only_once_its_required_rollouts_are_complete() -> Result<()> {
-    let mut cluster = Cluster::idle(5, false).await?;
-    cluster.restart_operator(&["--reapply-on-reboot"]).await?;
+    let mut cluster = Cluster::with_arguments(5, &["--reapply-on-reboot"]).await?;
     cluster.kubectl(&format!("taint node gpu-2 gpu-3 gpu-4 {OLD_TAINT}=runtime-required:NoSchedule")).await?;
     tokio::try_join!(
         a_new_node_is_tainted_and_a_reboot_makes_it_new_again(&cluster, "gpu-1"),
@@ -89,8 +88,7 @@ async fn the_cordon_that_follows_the_taint_outlives_the_rollout(cluster: &Cluste
     cluster.history(node).await?.ensure_none(&[Uncordoned])?;
 
     cluster.kubectl(&format!("uncordon {node}")).await?;
-    let stored =
-        cluster.until_object(Kind::NODE, node, "has lost the mark", |it| it.annotation(&mark).is_none()).await?;
+    let stored = cluster.until_node(node, "has lost the mark", |it| it.annotation(&mark).is_none()).await?;
     assert!(!stored.is_cordoned());
     Ok(())
 }
@@ -108,8 +106,7 @@ async fn a_custom_taint_is_set_tolerated_and_removed(cluster: &Cluster, node: &s
     cluster.until_complete("custom").await?;
     cluster.history(node).await?.ensure_order(&[Tainted("unready"), WorkPodCreated, Untainted("unready")])?;
     for pod in cluster.about(Kind::WORK_POD, node).await? {
-        let tolerations = pod["spec"]["tolerations"].as_array();
-        assert!(tolerations.is_some_and(|all| all.iter().any(|it| it["key"] == "unready")), "{pod:?}");
+        assert!(pod.items("/spec/tolerations").iter().any(|it| it["key"] == "unready"), "{pod:?}");
     }
     Ok(())
 }

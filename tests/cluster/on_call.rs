@@ -4,14 +4,13 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use haulout_sandbox::manifests::{self, object, rebooting_package};
-use haulout_sandbox::{Event, Kind, Outcome};
+use haulout_sandbox::{Event, Kind, Object, Outcome};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::harness::Cluster;
 
-const PACE: Kind = Kind::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
 const VIEWER: &str = "viewer";
 
 /// Somebody who may read everything and write nothing.
@@ -28,10 +27,7 @@ impl<'a> Person<'a> {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_haulout"));
-        command.env_clear().current_dir(self.cluster.folder()).kill_on_drop(true);
-        command.arg("--kubeconfig").arg(&self.kubeconfig).args(line.split(' '));
-        command
+        self.cluster.command(&self.kubeconfig, line)
     }
 
     /// The exit code, and all that was printed.
@@ -64,31 +60,21 @@ async fn plan_predicts_the_batches_that_then_happen() -> Result<()> {
     let person = Person::new(&cluster).await?;
     cluster.run_replica("web", "gpu-2").await?;
     let policy = object(Kind::FLEET_POLICY, "default", json!({"maxUnavailable": 3, "jobs": {"preferIdle": true}}));
-    let pace = object(PACE, "ramp", json!({"default": {"budget": {"count": 3}, "strategy": {"exponential": {}}}}));
+    let default = json!({"budget": {"count": 3}, "strategy": {"exponential": {}}});
+    let pace = object(Kind::DEPLOYMENT_POLICY, "ramp", json!({"default": default}));
     let spec = json!({"deploymentPolicy": "ramp", "packages": {"driver": rebooting_package("driver")}});
     let rollout = object(Kind::NODE_WRIGHT, "driver", spec);
-    std::fs::write(cluster.folder().join("alone.yaml"), rollout.to_string())?;
-    std::fs::write(
-        cluster.folder().join("all.yaml"),
-        format!("\u{feff}{rollout}\r\n---\r\n{pace}\r\n---\r\n{policy}"),
-    )?;
+    cluster.file("alone", &rollout)?;
+    cluster.file("all", format!("\u{feff}{rollout}\r\n---\r\n{pace}\r\n---\r\n{policy}"))?;
 
     let (code, text) = person.tries("plan -f alone.yaml").await?;
     assert!(code == Some(3) && text.contains("there is no DeploymentPolicy ramp"), "{code:?} {text}");
-    person
-        .reads(
-            "plan -f all.yaml",
-            &["works on 8 nodes of 8 in 4 batches, with 8 cordons, 1 pod evicted and 8 reboots", "default/web"],
-        )
-        .await?;
+    let summary = "works on 8 nodes of 8 in 4 batches, with 8 cordons, 1 pod evicted and 8 reboots";
+    person.reads("plan -f all.yaml", &[summary, "default/web"]).await?;
     let plan: Value = serde_json::from_str(&person.runs("plan -f all.yaml -o json").await?)?;
     let names = |batch: &Value| -> Vec<String> {
-        batch["nodes"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|node| Some(node["name"].as_str()?.to_owned()))
-            .collect()
+        let nodes = batch["nodes"].as_array().into_iter().flatten();
+        nodes.filter_map(|node| Some(node["name"].as_str()?.to_owned())).collect()
     };
     let batches: Vec<_> = plan["work"][0]["batches"].as_array().context("it has batches")?.iter().map(names).collect();
     assert_eq!(batches.iter().map(Vec::len).collect::<Vec<_>>(), [1, 2, 3, 2]);
@@ -96,7 +82,7 @@ async fn plan_predicts_the_batches_that_then_happen() -> Result<()> {
 
     batches.concat().iter().for_each(|node| cluster.node(node).set_container("driver-apply", Outcome::Hold));
     cluster.apply(&policy).await?;
-    cluster.until_object(Kind::FLEET_POLICY, "default", "is in force", |it| it.is("Accepted")).await?;
+    cluster.until_is(Kind::FLEET_POLICY, "default", "Accepted").await?;
     cluster.apply(&pace).await?;
     cluster.apply(&rollout).await?;
     let mut done = 0;
@@ -119,7 +105,7 @@ async fn plan_predicts_the_batches_that_then_happen() -> Result<()> {
     // An apply keeps the fields that no apply has set.
     let narrow = json!({"spec": {"nodeSelectors": manifests::nodes(&["gpu-1"])}});
     cluster.kubectl(&format!("patch nodewright driver --type=merge -p {narrow}")).await?;
-    std::fs::write(cluster.folder().join("next.yaml"), rollout.to_string().replace("1.0.0", "2.0.0"))?;
+    cluster.file("next", rollout.to_string().replace("1.0.0", "2.0.0"))?;
     person.reads("plan -f next.yaml", &["works on 1 node of 1 in 1 batch"]).await?;
     person.reads("history gpu-2", &["took the node out for driver:1.0.0", "complete"]).await.map(drop)
 }
@@ -129,8 +115,8 @@ async fn every_view_gives_the_planners_reason() -> Result<()> {
     let mut cluster = Cluster::with_agents(4).await?;
     let person = Person::new(&cluster).await?;
     let policy = json!({"maxUnavailable": 2, "jobs": {"preferIdle": false}, "faults": {"mode": "Quarantine"}});
-    cluster.apply(&object(Kind::FLEET_POLICY, "default", policy)).await?;
-    cluster.until_object(Kind::FLEET_POLICY, "default", "is in force", |it| it.is("Accepted")).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, "default", policy).await?;
+    cluster.until_is(Kind::FLEET_POLICY, "default", "Accepted").await?;
     let mut watcher = person.command("status --watch").stdout(Stdio::piped()).spawn()?;
 
     a_fault_is_told_of_and_cannot_steer_the_terminal(&person).await?;
@@ -152,16 +138,11 @@ async fn every_view_gives_the_planners_reason() -> Result<()> {
 }
 
 async fn a_fault_is_told_of_and_cannot_steer_the_terminal(person: &Person<'_>) -> Result<()> {
-    let mut fault = manifests::fault("gpu-4");
-    fault["message"] = "hot\u{1b}[2J\u{1b}]0;title\u{7}\u{9b}31m\u{202e}".into();
-    person.cluster.send("gpu-4", fault).await?;
+    let message = "hot\u{1b}[2J\u{1b}]0;title\u{7}\u{9b}31m\u{202e}";
+    person.cluster.report_edited("gpu-4", json!({"message": message})).await?;
     person.cluster.until_incident("gpu-4", "Quarantined").await?;
-    person
-        .reads(
-            "why node/GPU-4",
-            &["cordoned by Haulout", "incident/gpu-4-", "SysLogsXIDError 79", "kubectl uncordon gpu-4"],
-        )
-        .await?;
+    let phrases = ["cordoned by Haulout", "incident/gpu-4-", "SysLogsXIDError 79", "kubectl uncordon gpu-4"];
+    person.reads("why node/GPU-4", &phrases).await?;
     for line in ["why gpu-4", "why gpu-4 -o json", "why gpu-4 -o yaml", "status -o wide", "history gpu-4", "history"] {
         // With colour forced, nothing is stripped on the way out, as on a terminal.
         let text = String::from_utf8(person.command(line).env("CLICOLOR_FORCE", "1").output().await?.stdout)?;
@@ -177,23 +158,18 @@ async fn a_stuck_rollout_names_the_pod_and_the_budget(person: &Person<'_>) -> Re
     let cluster = person.cluster;
     cluster.run_replica("etcd", "gpu-1").await?;
     cluster.kubectl("create poddisruptionbudget quorum --selector=app=etcd --min-available=1").await?;
-    let budgets = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
-    cluster.until_object(budgets, "quorum", "has counted", |it| it["status"]["currentHealthy"] == 1).await?;
+    let has_counted = |it: &Object| it["status"]["currentHealthy"] == 1;
+    cluster.until_object(Kind::DISRUPTION_BUDGET, "quorum", "has counted", has_counted).await?;
     let spec = json!({"nodeSelectors": manifests::nodes(&["gpu-1", "gpu-2"]), "packages": {"driver": rebooting_package("driver")}});
     let rollout = object(Kind::NODE_WRIGHT, "driver", spec);
-    std::fs::write(cluster.folder().join("driver.yaml"), rollout.to_string())?;
+    cluster.file("driver", &rollout)?;
     person.reads("plan -f driver.yaml", &["PodDisruptionBudget quorum allows no disruption now"]).await?;
 
     cluster.apply(&rollout).await?;
-    person
-        .reads("why gpu-1", &["rollout/driver has held it since", "quorum", "kubectl -n default delete pod etcd"])
-        .await?;
-    person
-        .reads(
-            "why gpu-2",
-            &["FleetPolicy default has 2 out, and allows 2", "gpu-1: rollout/driver", "gpu-4: incident/"],
-        )
-        .await?;
+    let held = ["rollout/driver has held it since", "quorum", "kubectl -n default delete pod etcd"];
+    person.reads("why gpu-1", &held).await?;
+    let waiting = ["FleetPolicy default has 2 out, and allows 2", "gpu-1: rollout/driver", "gpu-4: incident/"];
+    person.reads("why gpu-2", &waiting).await?;
     person.reads("reboot gpu-2 --dry-run", &["rollout/driver may start once it is cordoned"]).await?;
     let (code, text) = person.tries("nodewright update-state driver driver 1.0.0 config complete --add=1 -y").await?;
     assert!(code != Some(0) && text.contains("--add needs --node"), "{text}");

@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{object, rebooting_package};
+use haulout_sandbox::manifests::rebooting_package;
 use haulout_sandbox::{FOREVER, Kind, Operator};
 use serde_json::json;
 
 use crate::harness::Cluster;
 
 const SHORT_LEASE: &[&str] = &["--lease-duration", "5s"];
-const LEASES: Kind = Kind::new("coordination.k8s.io/v1", "Lease").within(haulout_sandbox::NAMESPACE);
 
 #[tokio::test]
 async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Result<()> {
@@ -29,7 +28,7 @@ async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Resul
     let node = cluster.node("gpu-1");
     node.set_shutdown_delay(FOREVER);
     let spec = json!({"packages": {"driver": rebooting_package("driver")}});
-    cluster.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "driver", spec).await?;
     cluster.until_event("gpu-1", Started("interrupt")).await?;
     assert!(cluster.writes()?.iter().all(|write| write.user == first.user()), "only the leader writes");
     first.kill();
@@ -44,7 +43,7 @@ async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Resul
     assert_eq!(once.map(|event| history.count(event)), [1; 5]);
 
     second.stop().await?;
-    let leases = cluster.list(LEASES).await?;
+    let leases = cluster.list(Kind::LEASE).await?;
     let holders: Vec<_> = leases.iter().map(|lease| lease.text("/spec/holderIdentity")).collect();
     assert_eq!(holders, [""], "SIGTERM releases the Lease");
 
@@ -59,7 +58,8 @@ async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Resul
 #[tokio::test]
 async fn a_standby_lets_a_deleted_lease_run_out() -> Result<()> {
     let cluster = Cluster::idle(1, false).await?;
-    cluster.apply(&object(LEASES, "haulout", json!({"holderIdentity": "other", "leaseDurationSeconds": 3600}))).await?;
+    let held = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600});
+    cluster.apply_spec(Kind::LEASE, "haulout", held).await?;
     let standby = cluster.start_operator(SHORT_LEASE).await?;
     cluster.until("it stands by", async || Ok(standby.get("/readyz").await.is_ok())).await?;
 

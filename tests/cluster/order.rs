@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{nodes, object, package, rebooting_package};
+use haulout_sandbox::manifests::{nodes, package, rebooting_package};
 use haulout_sandbox::{FOREVER, Kind, Outcome};
 use serde_json::json;
 
@@ -23,7 +23,7 @@ async fn an_interrupting_package_is_applied_only_after_cordon_wait_and_drain() -
         "podNonInterruptLabels": {"matchLabels": {"app": "training"}},
         "packages": {"driver": rebooting_package("driver")},
     });
-    cluster.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "driver", spec).await?;
 
     // Each gate is kept shut until the operator has had its chance to go through too early.
     cluster.until_event("gpu-1", Cordoned).await?;
@@ -76,7 +76,7 @@ async fn a_rollout_cordons_only_to_interrupt_and_lifts_only_its_own_cordon() -> 
     let tuning = json!({"nodeSelectors": nodes(&["gpu-1"]), "packages": {"tuning": package("tuning")}});
     let driver = json!({"nodeSelectors": nodes(&["gpu-2"]), "packages": {"driver": rebooting_package("driver")}});
     for (name, spec) in [("tuning", tuning), ("driver", driver)] {
-        cluster.apply(&object(Kind::NODE_WRIGHT, name, spec)).await?;
+        cluster.apply_spec(Kind::NODE_WRIGHT, name, spec).await?;
         cluster.until_rollout(Kind::NODE_WRIGHT, name, "complete").await?;
     }
     cluster.settle().await?;

@@ -4,7 +4,7 @@ use std::process::{Output, Stdio};
 
 use anyhow::{Result, ensure};
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{nodes, object, package, rebooting_package};
+use haulout_sandbox::manifests::{nodes, package, rebooting_package};
 use haulout_sandbox::{Event, Kind, Object, Outcome, Timeline};
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -12,12 +12,10 @@ use tokio::process::Command;
 use crate::harness::{Cluster, P, status_label};
 
 const OLD: &str = "skyhook.nvidia.com";
-const POLICY: Kind = Kind::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
 
 #[tokio::test]
 async fn runbooks_work_through_links_named_after_nodewrights_plugin() -> Result<()> {
-    let mut cluster = Cluster::idle(12, false).await?;
-    cluster.restart_operator(&["--stage-retries=0"]).await?;
+    let cluster = Cluster::with_arguments(12, &["--stage-retries=0"]).await?;
     std::fs::create_dir(cluster.folder().join("plugins"))?;
     for name in ["kubectl-nodewright", "kubectl-skyhook"] {
         std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_haulout"), cluster.folder().join("plugins").join(name))?;
@@ -81,9 +79,7 @@ async fn versions_and_mistakes(cluster: &Cluster) -> Result<()> {
     fails(cluster, "nodewright pause nothing -y", "no NodeWright or Skyhook named nothing").await?;
     fails(cluster, "nodewright node status --context nowhere", "get-contexts").await?;
 
-    let mut haulout = Command::new(env!("CARGO_BIN_EXE_haulout"));
-    haulout.arg("--kubeconfig").arg(cluster.kubeconfig()).args("skyhook node status gpu-9 -o json".split(' '));
-    assert_eq!(String::from_utf8(haulout.output().await?.stdout)?, "[]\n");
+    assert_eq!(cluster.haulout("skyhook node status gpu-9 -o json").await?, "[]\n");
     Ok(())
 }
 
@@ -125,12 +121,10 @@ async fn each_stage_can_be_run_again(cluster: &Cluster, node: &str) -> Result<()
 
 async fn a_skyhook_is_held_back_under_its_own_prefix(cluster: &Cluster, node: &str) -> Result<()> {
     let label = status_label(Kind::SKYHOOK, "legacy");
-    let until = async |status: &str| {
-        cluster.until_object(Kind::NODE, node, status, |it| it.label(&label) == Some(status)).await
-    };
+    let until = async |status: &str| cluster.until_node(node, status, |it| it.label(&label) == Some(status)).await;
     run(cluster, &format!("skyhook node ignore {node}")).await?;
     let spec = json!({"nodeSelectors": nodes(&[node]), "packages": {"tuning": package("tuning")}});
-    cluster.apply(&object(Kind::SKYHOOK, "legacy", spec)).await?;
+    cluster.apply_spec(Kind::SKYHOOK, "legacy", spec).await?;
     assert_eq!(until("blocked").await?.label(&format!("{OLD}/ignore")), Some("true"));
     for (command, status) in
         [("pause", "paused"), ("resume", "blocked"), ("disable", "disabled"), ("enable", "blocked")]
@@ -154,9 +148,9 @@ async fn a_skyhook_is_held_back_under_its_own_prefix(cluster: &Cluster, node: &s
 
 async fn a_reset_clears_what_a_nodewright_would_inherit(cluster: &Cluster, node: &str) -> Result<()> {
     let spec = json!({"nodeSelectors": nodes(&[node]), "packages": {"tuning": package("tuning")}});
-    cluster.apply(&object(Kind::SKYHOOK, "shared", spec.clone())).await?;
+    cluster.apply_spec(Kind::SKYHOOK, "shared", spec.clone()).await?;
     cluster.until_rollout(Kind::SKYHOOK, "shared", "complete").await?;
-    cluster.apply(&object(Kind::NODE_WRIGHT, "shared", spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "shared", spec).await?;
     cluster.until_complete("shared").await?;
     assert_eq!(cluster.history(node).await?.count(WorkPodCreated), 1);
 
@@ -189,7 +183,7 @@ async fn state_is_corrected_under_a_pause(cluster: &Cluster, both @ [wedged, don
 
 async fn a_reset_resumes_a_cancelled_node_and_lifts_no_cordon(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.node(node).set_container("driver-apply", Outcome::Fail(1));
-    cluster.roll_out("again", &[node], json!({"packages": {"driver": rebooting_package("driver")}})).await?;
+    cluster.reboot_all("again", &[node]).await?;
     cluster.until_status("again", node, "erroring").await?;
     let reset = format!("nodewright node reset {node} --nodewright again -y");
     run(cluster, &reset).await?;
@@ -212,10 +206,10 @@ async fn a_stop_is_lifted_and_a_reset_starts_from_the_first_batch(cluster: &Clus
     let set = |outcome| all.iter().for_each(|node| cluster.node(node).set_container("paced-apply", outcome));
     set(Outcome::Fail(1));
     let default = json!({"budget": {"percent": 100}, "strategy": {"exponential": {"failureThreshold": 1}}});
-    cluster.apply(&object(POLICY, "ramp", json!({"default": default, "resetBatchStateOnCompletion": false}))).await?;
-    cluster
-        .roll_out("paced", &all, json!({"deploymentPolicy": "ramp", "packages": {"paced": package("paced")}}))
-        .await?;
+    let policy = json!({"default": default, "resetBatchStateOnCompletion": false});
+    cluster.apply_spec(Kind::DEPLOYMENT_POLICY, "ramp", policy).await?;
+    let spec = json!({"deploymentPolicy": "ramp", "packages": {"paced": package("paced")}});
+    cluster.roll_out("paced", &all, spec).await?;
     let advice = cluster.until_condition("paced", "Stopped", "FailureThresholdReached").await?;
     assert!(advice.ends_with("nodewright deployment-policy reset paced"), "{advice}");
 

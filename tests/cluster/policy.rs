@@ -3,7 +3,7 @@
 use anyhow::Result;
 use haulout_sandbox::Event::*;
 use haulout_sandbox::Kind;
-use haulout_sandbox::manifests::{CHECK, nodes, object, rebooting_package};
+use haulout_sandbox::manifests::{CHECK, nodes, rebooting_package};
 use serde_json::json;
 
 use crate::harness::Cluster;
@@ -51,13 +51,13 @@ async fn max_unavailable_counts_faults_and_rollouts_together() -> Result<()> {
     let cluster = Cluster::with_agents(3).await?;
     // Of three nodes, 50% rounds down to one.
     let policy = json!({"nodeSelector": {}, "maxUnavailable": "50%", "faults": {"mode": "Repair"}});
-    cluster.apply(&object(Kind::FLEET_POLICY, "default", policy)).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, "default", policy).await?;
     cluster.report_fault("gpu-1").await?;
     cluster.until_incident("gpu-1", "AwaitingRecovery").await?;
 
     cluster.report_fault("gpu-2").await?;
     let driver = json!({"nodeSelectors": nodes(&["gpu-3"]), "packages": {"driver": rebooting_package("driver")}});
-    cluster.apply(&object(Kind::NODE_WRIGHT, "driver", driver)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "driver", driver).await?;
     let incident = cluster.until_incident("gpu-2", "Waiting").await?;
     assert!(incident.text("/status/message").contains("maxUnavailable"), "the limit is named: {incident:?}");
     cluster.until_status("driver", "gpu-3", "waiting").await?;

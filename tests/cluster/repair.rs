@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{CHECK, object};
+use haulout_sandbox::manifests::CHECK;
 use haulout_sandbox::{Kind, OPERATORS, Object};
 use serde_json::json;
 
@@ -24,10 +24,11 @@ async fn a_faulty_node_is_drained_rebooted_once_and_released_only_by_a_healthy_e
 async fn a_disruption_budget_holds_the_drain(cluster: &Cluster) -> Result<()> {
     cluster.run_workload("web", NODE).await?;
     cluster.run_workload("database", NODE).await?;
-    let budgets = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
+
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "database"}}});
-    cluster.apply(&object(budgets, "quorum", spec)).await?;
-    cluster.until_object(budgets, "quorum", "counts its pod", |budget| budget["status"]["currentHealthy"] == 1).await?;
+    cluster.apply_spec(Kind::DISRUPTION_BUDGET, "quorum", spec).await?;
+    let has_counted = |budget: &Object| budget["status"]["currentHealthy"] == 1;
+    cluster.until_object(Kind::DISRUPTION_BUDGET, "quorum", "counts its pod", has_counted).await?;
 
     cluster.report_fault(NODE).await?;
     cluster.until_event(NODE, Gone("web")).await?;
@@ -50,15 +51,13 @@ async fn a_missing_right_only_delays_the_reboot(cluster: &Cluster) -> Result<()>
             {"apiGroups": groups, "resources": ["*"], "verbs": ["create"]},
         ]);
         let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "limited"}));
-        cluster
-            .apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}))
-            .await
+        let role = json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+        cluster.apply(&role).await
     };
     allow(&["", "haulout.dev"]).await?;
     cluster.kubectl(&format!("create clusterrolebinding limited --clusterrole=limited --group={OPERATORS}")).await?;
     cluster.kubectl(&format!("delete clusterrolebinding {OPERATORS}")).await?;
-    let may_reboot = format!("auth can-i create rebootnodes --as=somebody --as-group={OPERATORS}");
-    cluster.until("the right is gone", async || Ok(cluster.kubectl(&may_reboot).await.is_err())).await?;
+    cluster.until_allowed(&format!("create rebootnodes --as=somebody --as-group={OPERATORS}"), false).await?;
 
     cluster.kubectl("delete poddisruptionbudget quorum").await?;
     let refusals = || Ok(cluster.writes()?.iter().filter(|it| it.resource == "rebootnodes" && it.code == 403).count());
@@ -99,7 +98,7 @@ async fn a_healthy_event_releases_it(cluster: &Cluster) -> Result<()> {
 
     let incidents = cluster.about(Kind::INCIDENT, NODE).await?;
     assert_eq!(incidents.len(), 1);
-    let steps = incidents[0]["status"]["timeline"].as_array().into_iter().flatten();
+    let steps = incidents[0].items("/status/timeline").iter();
     let mut phases: Vec<_> = steps.filter_map(|step| step["phase"].as_str()).collect();
     phases.dedup();
     assert!(phases.ends_with(&["Draining", "Repairing", "AwaitingRecovery", "Recovered"]), "{phases:?}");

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{object, rebooting_package};
+use haulout_sandbox::manifests::rebooting_package;
 use haulout_sandbox::{FOREVER, Kind, Object};
 use serde_json::json;
 
@@ -28,8 +28,8 @@ async fn a_rebooting_node_holds_its_slot_until_it_is_deleted_and_a_namesake_star
 
     // The finished node is replaced while its repair waits for a job.
     cluster.run_workload("training", second).await?;
-    cluster.apply(&object(Kind::REBOOT_NODE, "repair", json!({"nodeName": second}))).await?;
-    cluster.until_object(Kind::NODE, second, "is cordoned", Object::is_cordoned).await?;
+    cluster.apply_spec(Kind::REBOOT_NODE, "repair", json!({"nodeName": second})).await?;
+    cluster.until_node(second, "is cordoned", Object::is_cordoned).await?;
     cluster.settle().await?;
     cluster.delete_node(second).await?;
     cluster.kubectl("delete pod training --force --ignore-not-found").await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{self, object, package, rebooting_package};
+use haulout_sandbox::manifests::{self, package, rebooting_package};
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::json;
 
@@ -10,8 +10,7 @@ use crate::harness::{Cluster, P};
 
 #[tokio::test]
 async fn a_rollout_says_how_it_stands_under_nodewrights_names() -> Result<()> {
-    let mut cluster = Cluster::idle(6, false).await?;
-    cluster.restart_operator(&["--stage-retries=1"]).await?;
+    let cluster = Cluster::with_arguments(6, &["--stage-retries=1"]).await?;
     tokio::try_join!(
         a_healthy_rollout_is_ready_and_its_pods_have_their_settings(&cluster, "gpu-1"),
         a_failure_is_an_event_a_condition_and_a_metric(&cluster, "gpu-2"),
@@ -92,9 +91,8 @@ async fn drain_03_a_blocked_drain_names_the_node_the_pod_and_what_is_in_the_way(
     cluster: &Cluster,
     nodes @ [guarded, unmanaged]: [&str; 2],
 ) -> Result<()> {
-    const BUDGET: Kind = Kind::new("policy/v1", "PodDisruptionBudget").within("default");
     let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "database"}}});
-    cluster.apply(&object(BUDGET, "quorum", budget)).await?;
+    cluster.apply_spec(Kind::DISRUPTION_BUDGET, "quorum", budget).await?;
     cluster.run_replica("database", guarded).await?;
     let mut notebook = manifests::workload("notebook", unmanaged);
     notebook["spec"]["containers"][0]["resources"] = json!({});

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{nodes, object, package, rebooting_package};
+use haulout_sandbox::manifests::{nodes, package, rebooting_package};
 use haulout_sandbox::{Kind, Outcome};
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ async fn roll_out(cluster: &Cluster, kind: Kind, pair: [&str; 2], budget: Value)
     addon["dependsOn"] = json!({"driver": "1.0.0"});
     let packages = json!({"addon": addon, "driver": rebooting_package("driver")});
     let spec = json!({"nodeSelectors": nodes(&pair), "interruptionBudget": budget, "packages": packages});
-    cluster.apply(&object(kind, &name, spec)).await?;
+    cluster.apply_spec(kind, &name, spec).await?;
     let rollout = cluster.until_rollout(kind, &name, "complete").await?;
     assert!(rollout.is("Ready"));
     assert_eq!(rollout.text("/status/completeNodes"), "2/2");
@@ -63,7 +63,7 @@ async fn a_later_rollout_waits_for_its_node_or_for_all_nodes_as_sequencing_says(
     // The names run against the priorities, since names break ties.
     for (name, priority, sequencing) in [("zeta", 1, "node"), ("mid", 2, "all"), ("alpha", 3, "node")] {
         let spec = json!({"priority": priority, "sequencing": sequencing, "packages": {name: package(name)}});
-        cluster.apply(&object(Kind::NODE_WRIGHT, name, spec)).await?;
+        cluster.apply_spec(Kind::NODE_WRIGHT, name, spec).await?;
     }
 
     cluster.until_status("mid", quick, "complete").await?;

@@ -112,25 +112,22 @@ async fn leave_a_config_edit_unapplied(cluster: &Cluster) -> Result<()> {
 async fn hold_lease(cluster: &Cluster, seconds: u32) -> Result<()> {
     let renewed = MicroTime(Timestamp::now());
     let spec = json!({"holderIdentity": "nodewright-0", "leaseDurationSeconds": seconds, "renewTime": renewed});
-    let kind = Kind::new("coordination.k8s.io/v1", "Lease").within("default");
+
     // It is believed because an account of its namespace may patch Nodes.
     if seconds > 2 {
         cluster.kubectl("create serviceaccount nodewright").await?;
-        cluster
-            .kubectl("create clusterrolebinding peer --clusterrole cluster-admin --serviceaccount default:nodewright")
-            .await?;
-        let may = "auth can-i patch nodes --as system:serviceaccount:default:nodewright";
-        cluster.until("the binding takes effect", async || Ok(cluster.kubectl(may).await.is_ok())).await?;
+        let empower = "create clusterrolebinding peer --clusterrole cluster-admin --serviceaccount default:nodewright";
+        cluster.kubectl(empower).await?;
+        cluster.until_allowed("patch nodes --as system:serviceaccount:default:nodewright", true).await?;
     }
-    cluster.apply(&object(kind, "3c22c1ae.nvidia.com", spec)).await
+    cluster.apply_spec(Kind::LEASE.within("default"), "3c22c1ae.nvidia.com", spec).await
 }
 
 async fn only_faults_are_handled(cluster: &Cluster) -> Result<()> {
     cluster.govern("default", &[FAULTY], json!({"mode": "Quarantine"})).await?;
     cluster.report_fault(FAULTY).await?;
     cluster.until_event(FAULTY, Cordoned).await?;
-    let rollout =
-        cluster.until_object(Kind::NODE_WRIGHT, "driver", "sees a rival", |it| it.is("RivalOperator")).await?;
+    let rollout = cluster.until_is(Kind::NODE_WRIGHT, "driver", "RivalOperator").await?;
     cluster.settle().await?;
     assert!(rollout["metadata"]["finalizers"].is_null(), "{rollout:?}");
     assert_eq!(rollout["status"]["nodeBootIds"][REBOOTED], "the-boot-before");

@@ -11,9 +11,6 @@ use tokio::process::Command;
 
 use crate::harness::{Cluster, P, all_hold, binary};
 
-const HOLD: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHold");
-const TENANTS_LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease").within("default");
-
 /// Its home has no kubeconfig, so a build that got this wrong would still reach no cluster.
 #[tokio::test]
 async fn trust_01_an_empty_kubeconfig_is_refused() -> Result<()> {
@@ -57,7 +54,7 @@ fn rules(event: &str) -> Value {
 async fn an_opt_out_holds_beside_rules(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.kubectl(&format!("label node {node} k8saas.nvidia.com/ManagedByNVSentinel=false")).await?;
     cluster.govern(node, &[node], rules("event.isFatal")).await?;
-    cluster.until_object(Kind::FLEET_POLICY, node, "is in force", |it| it.is("Accepted")).await?;
+    cluster.until_is(Kind::FLEET_POLICY, node, "Accepted").await?;
     cluster.report_fault(node).await?;
     cluster.until_event(node, Event::Condition(manifests::CHECK, "True")).await?;
     cluster.history(node).await?.ensure_none(&[Event::Cordoned])
@@ -74,27 +71,23 @@ async fn a_misspelt_field_is_refused_and_releases_nothing(cluster: &Cluster, nod
 
 async fn what_matches_nothing_is_shown(cluster: &Cluster, node: &str) -> Result<()> {
     let reserved = json!({"nodeSelector": manifests::nodes(&["none"]), "maxUnavailable": 1, "reservedForRepairs": 2});
-    let refusal = cluster.apply(&object(Kind::FLEET_POLICY, "reserved", reserved)).await.err();
+    let refusal = cluster.apply_spec(Kind::FLEET_POLICY, "reserved", reserved).await.err();
     ensure!(format!("{refusal:?}").contains("reservedForRepairs"), "{refusal:?}");
     let actions = json!({"RESTART_BN": {"kind": "RebootNode"}});
     cluster.govern("slip", &["none"], json!({"repair": {"actions": actions}})).await?;
     until_refused(cluster, "slip", "write RESTART_BM").await?;
 
     let racks = json!({"nodeSelector": manifests::nodes(&[node]), "topology": {"key": "rak"}});
-    cluster.apply(&object(Kind::FLEET_POLICY, "racks", racks)).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, "racks", racks).await?;
     cluster.govern("empty", &["absent"], json!({})).await?;
-    cluster.apply(&object(HOLD, "typo", json!({"nodeName": "gpu-l", "reason": "cables"}))).await?;
+    cluster.apply_spec(Kind::NODE_HOLD, "typo", json!({"nodeName": "gpu-l", "reason": "cables"})).await?;
     cluster.roll_out("nowhere", &["absent"], json!({"packages": {"tuning": package("tuning")}})).await?;
     cluster.until_condition("nowhere", "NoNodesSelected", "SelectorMatchesNothing").await?;
     for policy in ["racks", "empty"] {
-        cluster.until_object(Kind::FLEET_POLICY, policy, "is misconfigured", |it| it.is("Misconfigured")).await?;
+        cluster.until_is(Kind::FLEET_POLICY, policy, "Misconfigured").await?;
     }
-    let file = cluster.folder().join("unrelated.json");
-    std::fs::write(
-        &file,
-        object(Kind::FLEET_POLICY, "new", json!({"nodeSelector": manifests::nodes(&["none"])})).to_string(),
-    )?;
-    for command in ["status", &format!("plan -f {}", file.display()), "doctor"] {
+    let unrelated = object(Kind::FLEET_POLICY, "new", json!({"nodeSelector": manifests::nodes(&["none"])}));
+    for command in ["status", &format!("plan -f {}", cluster.file("unrelated", unrelated)?), "doctor"] {
         let said = cluster.haulout_says(command).await?;
         for mistake in ["fleetpolicy/empty", "the label rak", "no node gpu-l", "rollout/nowhere"] {
             ensure!(said.contains(mistake), "{command} does not say {mistake}:\n{said}");
@@ -109,9 +102,7 @@ async fn plan_predicts_no_work_that_will_not_happen(cluster: &Cluster, node: &st
     paused["metadata"]["annotations"] = json!({format!("{P}/pause"): "true"});
     let excessive = object(Kind::FLEET_POLICY, "excessive", json!({"maxUnavailable": "150%"}));
     for (manifest, words) in [(paused, "rollout/paused is paused"), (excessive, "up to 100%")] {
-        let file = cluster.folder().join("proposal.json");
-        std::fs::write(&file, manifest.to_string())?;
-        let said = cluster.haulout_says(&format!("plan -f {}", file.display())).await?;
+        let said = cluster.haulout_says(&format!("plan -f {}", cluster.file("proposal", manifest)?)).await?;
         ensure!(said.contains(words), "{said}");
     }
     Ok(())
@@ -120,15 +111,11 @@ async fn plan_predicts_no_work_that_will_not_happen(cluster: &Cluster, node: &st
 async fn until_pod(cluster: &Cluster, node: &str, container: &str) -> Result<Object> {
     cluster.until_event(node, Event::Started(container)).await?;
     let has_it = |pod: &Object| pod["spec"].to_string().contains(&format!("\"name\":\"{container}\""));
-    cluster
-        .wait_for("it has a pod", async || Ok(cluster.about(Kind::WORK_POD, node).await?.into_iter().find(has_it)))
-        .await
+    cluster.until_any(Kind::WORK_POD, node, &format!("has {container}"), has_it).await
 }
 
 async fn a_package_is_run_as_its_author_expects(cluster: &Cluster, node: &str) -> Result<()> {
-    let spec = json!({"nodeSelector": manifests::nodes(&[node]), "faults": {"repair": {"window": "7d"}}});
-    cluster.apply(&object(Kind::FLEET_POLICY, node, spec)).await?;
-    cluster.until_object(Kind::FLEET_POLICY, node, "is in force", |it| it.is("Accepted")).await?;
+    cluster.pool(&[node], json!({"faults": {"repair": {"window": "7d"}}})).await?;
     cluster.node(node).set_container("driver-apply", Outcome::Hold);
     let driver = json!({"version": "570.124.06", "image": "images.invalid/driver"});
     cluster.roll_out("driver", &[node], json!({"packages": {"driver": driver}})).await?;
@@ -177,7 +164,7 @@ async fn look_alikes_change_nothing(cluster: &Cluster, node: &str) -> Result<()>
     let lease =
         json!({"holderIdentity": "tenant", "leaseDurationSeconds": 3600, "renewTime": MicroTime(Timestamp::now())});
     for name in ["3c22c1ae.nvidia.com", "haulout"] {
-        cluster.apply(&object(TENANTS_LEASE, name, lease.clone())).await?;
+        cluster.apply_spec(Kind::LEASE.within("default"), name, lease.clone()).await?;
     }
     let label = "app.kubernetes.io/name=fault-quarantine";
     cluster.kubectl("create deployment fault-quarantine --image=images.invalid/any").await?;
@@ -192,11 +179,7 @@ async fn look_alikes_change_nothing(cluster: &Cluster, node: &str) -> Result<()>
 
     // With the right to patch Nodes it is a real one.
     cluster.kubectl("create clusterrolebinding real --clusterrole cluster-admin --serviceaccount default:real").await?;
-    cluster
-        .until("the binding takes effect", async || {
-            Ok(cluster.kubectl("auth can-i patch nodes --as system:serviceaccount:default:real").await.is_ok())
-        })
-        .await?;
+    cluster.until_allowed("patch nodes --as system:serviceaccount:default:real", true).await?;
     cluster.kubectl("set serviceaccount deployment fault-quarantine real").await?;
     cluster.until_metric("haulout_rival_running", &[("rival", "NVSentinel")], 1.0).await
 }

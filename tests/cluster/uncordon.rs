@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{nodes, object, rebooting_package};
+use haulout_sandbox::manifests::{nodes, rebooting_package};
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::json;
 
@@ -21,11 +21,8 @@ async fn an_uncordon_ends_the_wait_for_a_job_and_no_repair_follows() -> Result<(
         let job = format!("job-on-{node}");
         cluster.run_workload(&job, node).await?;
         cluster.report_fault(node).await?;
-        let waits = async || {
-            let incidents = cluster.about(Kind::INCIDENT, node).await?;
-            Ok(incidents.iter().any(|incident| incident.text("/status/message").contains(&job)))
-        };
-        cluster.until("the incident names the job that it waits for", waits).await?;
+        let names_it = |incident: &Object| incident.text("/status/message").contains(&job);
+        cluster.until_any(Kind::INCIDENT, node, "names the job that it waits for", names_it).await?;
         cluster.until_incident(node, "Draining").await?;
 
         cluster.uncordon(node, operator).await?;
@@ -58,7 +55,7 @@ async fn an_uncordon_after_a_reboot_leaves_nothing_that_hides_the_next_fault() -
             let marks = node.quarantine_marks();
             marks.contains(&"latestFaultRemediationState") && marks.contains(&"quarantineHealthEvent")
         };
-        cluster.until_object(Kind::NODE, node, "is marked as repaired", marked).await?;
+        cluster.until_node(node, "is marked as repaired", marked).await?;
 
         cluster.uncordon(node, operator).await?;
         cluster.until_incident(node, "Cancelled").await?;
@@ -93,7 +90,7 @@ async fn an_uncordon_blocks_a_rollout_on_that_node_until_it_is_resumed() -> Resu
         "interruptionBudget": {"count": 2},
         "packages": {"driver": rebooting_package("driver")},
     });
-    cluster.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, "driver", spec).await?;
 
     for (node, operator) in CASES {
         cluster.until_event(node, Cordoned).await?;
@@ -123,16 +120,14 @@ async fn an_uncordon_blocks_a_rollout_on_that_node_until_it_is_resumed() -> Resu
 }
 
 async fn until_released(cluster: &Cluster, node: &str) -> Result<()> {
-    let released = |node: &Object| {
-        !node.is_cordoned() && node.quarantine_marks().is_empty() && node.annotation(RELEASED_BY_HAND) == Some("True")
-    };
-    cluster.until_object(Kind::NODE, node, "is marked only as released by hand", released).await.map(drop)
+    let released = |node: &Object| node.is_released() && node.annotation(RELEASED_BY_HAND) == Some("True");
+    cluster.until_node(node, "is marked only as released by hand", released).await.map(drop)
 }
 
 /// The phases of a node's incidents, sorted.
 async fn phases(cluster: &Cluster, node: &str) -> Result<Vec<String>> {
     let incidents = cluster.about(Kind::INCIDENT, node).await?;
-    let mut phases: Vec<_> = incidents.iter().map(|incident| incident.text("/status/phase").to_owned()).collect();
+    let mut phases: Vec<_> = incidents.iter().map(|incident| incident.phase().to_owned()).collect();
     phases.sort();
     Ok(phases)
 }

@@ -1,7 +1,7 @@
 //! An upgrade from a released build, in the middle of a repair.
 
 use anyhow::{Context, Result};
-use haulout_sandbox::{Event, Kind, OPERATORS, Outcome};
+use haulout_sandbox::{Event, OPERATORS, Outcome};
 use serde_json::json;
 
 use crate::chart::CHART;
@@ -28,9 +28,7 @@ async fn a_repair_that_a_release_began_carries_on() -> Result<()> {
     cluster.restart_operator(&[]).await?;
     cluster.node(rebooting).set_container("interrupt", Outcome::Succeed);
     for node in nodes {
-        cluster
-            .until_object(Kind::NODE, node, "is guarded", |it| it.annotation("haulout.dev/held-by").is_some())
-            .await?;
+        cluster.until_node(node, "is guarded", |it| it.annotation("haulout.dev/held-by").is_some()).await?;
         cluster.until_incident(node, "AwaitingRecovery").await?;
         cluster.report_recovery(node).await?;
         cluster.until_incident(node, "Recovered").await?;

@@ -9,9 +9,8 @@ use haulout_sandbox::manifests::{object, package};
 use haulout_sandbox::{Event, Kind, Object};
 use serde_json::{Value, json};
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, with};
 
-const POLICY: Kind = Kind::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
 const OLD_POLICY: Kind = Kind::new("skyhook.nvidia.com/v1alpha1", "DeploymentPolicy");
 
 /// Applies manifests with the real kubectl, as a person would.
@@ -28,10 +27,8 @@ async fn ensure_refused(cluster: &Cluster, kind: Kind, cases: &[(Value, &str)]) 
     let printed = apply(cluster, &manifests, "--dry-run=server").await.unwrap_or_else(|error| format!("{error:#}"));
     for (index, (spec, message)) in cases.iter().enumerate() {
         let refusal = printed.split("Error from server").find(|part| part.contains(&format!("\"{}\"", name(index))));
-        ensure!(
-            refusal.is_some_and(|text| text.contains(message)),
-            "{spec} is not refused with {message:?}: {refusal:?}"
-        );
+        let says_it = refusal.is_some_and(|text| text.contains(message));
+        ensure!(says_it, "{spec} is not refused with {message:?}: {refusal:?}");
     }
     Ok(())
 }
@@ -41,11 +38,6 @@ async fn until_flagged(cluster: &Cluster, kind: Kind, name: &str, condition: &st
     let says = |rollout: &Object| rollout.condition(condition).is_some_and(|found| found.to_string().contains(message));
     let what = format!("is {condition} with {message:?}");
     cluster.until_object(kind, name, &what, |rollout| rollout.is(condition) && says(rollout)).await.map(drop)
-}
-
-fn with(mut base: Value, fields: Value) -> Value {
-    base.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    base
 }
 
 /// A rollout of one package, which has these fields.
@@ -140,7 +132,7 @@ fn as_nodewright_stores_it() -> Value {
 #[tokio::test]
 async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     let cluster = Cluster::start(1).await?;
-    for (kind, policy) in [(Kind::NODE_WRIGHT, POLICY), (Kind::SKYHOOK, OLD_POLICY)] {
+    for (kind, policy) in [(Kind::NODE_WRIGHT, Kind::DEPLOYMENT_POLICY), (Kind::SKYHOOK, OLD_POLICY)] {
         ensure_refused(&cluster, kind, &bad_rollouts()).await?;
         ensure_refused(&cluster, policy, &bad_policies()).await?;
         let long = apply(&cluster, &[object(kind, &"a".repeat(54), json!({}))], "").await.unwrap_err();
@@ -166,12 +158,9 @@ async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     cluster.kubectl("delete nodewrights --all --timeout=120s").await?;
 
     let longest = "a".repeat(53);
+    let candidate = tuning(json!({"image": "images.invalid:5000/tuning", "version": "v2.0.0-rc.1"}));
     let unusual = [
-        (
-            Kind::NODE_WRIGHT,
-            &*longest,
-            tuning(json!({"image": "images.invalid:5000/tuning", "version": "v2.0.0-rc.1"})),
-        ),
+        (Kind::NODE_WRIGHT, &*longest, candidate),
         (Kind::NODE_WRIGHT, "stored", as_nodewright_stores_it()),
         (Kind::NODE_WRIGHT, "whole-cpus", resources(json!(1), json!("1000m"))),
         (Kind::SKYHOOK, "tagged", tuning(json!({"image": "images.invalid/tuning:bogus"}))),
@@ -182,7 +171,7 @@ async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     }
 
     let spec = with(paced(json!({"strategy": {"exponential": {}}})), json!({"compartments": null}));
-    apply(&cluster, &[object(POLICY, "defaults", spec)], "").await?;
+    apply(&cluster, &[object(Kind::DEPLOYMENT_POLICY, "defaults", spec)], "").await?;
     let spec = cluster.kubectl("get deploymentpolicies.nodewright.nvidia.com defaults -o jsonpath={.spec}").await?;
     let spec: Value = serde_json::from_str(&spec)?;
     let defaults = json!({"initialBatch": 1, "growthFactor": 2, "batchThreshold": 100, "safetyLimit": 50});
@@ -194,7 +183,8 @@ async fn a_mistake_is_refused_or_halted_with_its_remedy() -> Result<()> {
     let earlier = |index| Value::from_iter(names[..index].iter().map(|name| (name.clone(), "1.0.0")));
     let chained = |index: usize| (names[index].clone(), with(package("any"), json!({"dependsOn": earlier(index)})));
     let rollout = object(Kind::NODE_WRIGHT, "large", json!({"packages": Value::from_iter((0..64).map(chained))}));
-    let policy = object(POLICY, "large", compartments(&Vec::from_iter(names.iter().map(|name| (&**name, &**name)))));
+    let zones = Vec::from_iter(names.iter().map(|name| (&**name, &**name)));
+    let policy = object(Kind::DEPLOYMENT_POLICY, "large", compartments(&zones));
     apply(&cluster, &[rollout, policy], "--dry-run=server").await?;
 
     let examples = include_str!("../../docs/rollouts.md").split("```yaml").skip(1);

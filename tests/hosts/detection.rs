@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object};
 use serde_json::json;
 
@@ -14,7 +13,7 @@ fn xid_45_leads_to_nothing_and_xid_79_to_a_drain_one_reboot_and_a_release() -> R
     const NODE: &str = "gpu-1";
     on_cluster(async |cluster| {
         let faults = json!({"mode": "Repair", "drain": {"mode": "Immediate"}});
-        cluster.apply(&object(Kind::FLEET_POLICY, "default", json!({"faults": faults}))).await?;
+        cluster.apply_spec(Kind::FLEET_POLICY, "default", json!({"faults": faults})).await?;
         cluster.run_job("training", NODE).await?;
         // `test -f` keeps this from ever reaching a real kernel's log.
         let log = async |first: u32, last: u32, tail: &str| {
@@ -33,8 +32,7 @@ fn xid_45_leads_to_nothing_and_xid_79_to_a_drain_one_reboot_and_a_release() -> R
         cluster.until_event(NODE, Gone("training")).await?;
         let has_rebooted = async || Ok(cluster.history().await?.on(NODE).has(Rebooted));
         cluster.until("the host has rebooted", has_rebooted).await?;
-        let released = |node: &Object| !node.is_cordoned() && node.quarantine_marks().is_empty();
-        cluster.until_object(Kind::NODE, NODE, "is released", released).await?;
+        cluster.until_node(NODE, "is released", Object::is_released).await?;
         cluster.until_haulout_is_ready().await?;
         cluster.settle().await?;
 

@@ -149,7 +149,7 @@ impl Cluster {
 
     /// The node that runs the leader.
     pub async fn leaders_node(&self) -> Result<String> {
-        let lease = self.get(Kind::new("coordination.k8s.io/v1", "Lease").within(NAMESPACE), "haulout").await?;
+        let lease = self.get(Kind::LEASE, "haulout").await?;
         let (pod, _) = lease.text("/spec/holderIdentity").split_once('_').context("nobody holds the Lease")?;
         Ok(self.get(Kind::WORK_POD, pod).await?.text("/spec/nodeName").to_owned())
     }
@@ -173,10 +173,7 @@ impl Cluster {
     /// patience is per wait.
     pub async fn until_complete(&self, name: &str) -> Result<Object> {
         for counts in [&["1/2", "2/2"][..], &["2/2"]] {
-            let reached = |rollout: &Object| {
-                rollout["status"]["observedGeneration"] == rollout["metadata"]["generation"]
-                    && counts.contains(&rollout.text("/status/completeNodes"))
-            };
+            let reached = |it: &Object| it.is_observed() && counts.contains(&it.text("/status/completeNodes"));
             self.until_object(Kind::NODE_WRIGHT, name, &format!("is complete on {}", counts[0]), reached).await?;
         }
         self.until_rollout(Kind::NODE_WRIGHT, name, "complete").await
@@ -187,16 +184,14 @@ impl Cluster {
         let command = ["sh", "-c", "trap 'sleep 3; exit 0' TERM; sleep inf & wait", "uses-the-gpu"];
         let container = json!({"name": "main", "image": BASE_IMAGE, "command": command});
         let spec = json!({"nodeName": node, "restartPolicy": "Never", "containers": [container]});
-        self.apply(&object(Kind::WORKLOAD, name, spec)).await?;
-        self.until_object(Kind::WORKLOAD, name, "is ready", |pod| pod.is("Ready")).await.map(drop)
+        self.run_pod(&object(Kind::WORKLOAD, name, spec)).await
     }
 
     /// What `kubectl logs` shows for the container of this name in a node's work pod.
     pub async fn logs(&self, node: &str, container: &str) -> Result<String> {
-        let has_it = |pod: &Object| {
-            let lists = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array());
-            lists.into_iter().flatten().flatten().any(|candidate| candidate["name"] == container)
-        };
+        let is_it = |candidate: &Value| candidate["name"] == container;
+        let has_it =
+            |pod: &Object| pod.items("/spec/initContainers").iter().chain(pod.items("/spec/containers")).any(is_it);
         let pod = self.about(Kind::WORK_POD, node).await?.into_iter().find(has_it);
         let pod = pod.with_context(|| format!("no pod on {node} has a container {container}"))?;
         self.kubectl(&format!("logs --namespace=haulout {} -c {container}", pod.name())).await

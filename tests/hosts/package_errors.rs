@@ -1,7 +1,7 @@
 //! A broken package names its cause in the rollout's status.
 
 use anyhow::Result;
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use haulout_sandbox::{Kind, Object};
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ fn ensure_edit_is_named(name: &str, (from, to): (&str, &str), cause: &str) -> Re
 
 async fn ensure_named(cluster: &Cluster, name: &str, cause: &str) -> Result<()> {
     let spec = json!({"nodeSelectors": manifests::nodes(&["gpu-1"]), "packages": {name: package(name)}});
-    cluster.apply(&object(Kind::NODE_WRIGHT, name, spec)).await?;
+    cluster.apply_spec(Kind::NODE_WRIGHT, name, spec).await?;
     let explains = |rollout: &Object| rollout.text("/status/nodeReasons/gpu-1").contains(cause);
     let rollout = cluster.until_object(Kind::NODE_WRIGHT, name, &format!("says \"{cause}\""), explains).await?;
     println!("{}", rollout.text("/status/nodeReasons/gpu-1"));

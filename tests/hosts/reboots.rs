@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use haulout_sandbox::{Kind, Object};
 use serde_json::json;
 
@@ -15,7 +15,7 @@ fn a_fatal_event_leads_to_a_drain_one_reboot_and_a_release_on_recovery() -> Resu
     const NODE: &str = "gpu-1";
     on_cluster(async |cluster| {
         let faults = json!({"mode": "Repair", "drain": {"mode": "Immediate"}});
-        cluster.apply(&object(Kind::FLEET_POLICY, "default", json!({"faults": faults}))).await?;
+        cluster.apply_spec(Kind::FLEET_POLICY, "default", json!({"faults": faults})).await?;
         cluster.run_job("doomed", NODE).await?;
         cluster.run_job("bystander", "gpu-2").await?;
 
@@ -29,8 +29,7 @@ fn a_fatal_event_leads_to_a_drain_one_reboot_and_a_release_on_recovery() -> Resu
 
         cluster.send(NODE, manifests::recovery(NODE)).await?;
         cluster.until_incident(NODE, "Recovered").await?;
-        let released = |node: &Object| !node.is_cordoned() && node.quarantine_marks().is_empty();
-        cluster.until_object(Kind::NODE, NODE, "is released", released).await?;
+        cluster.until_node(NODE, "is released", Object::is_released).await?;
         assert_eq!(cluster.reboots().await?, [1, 0]);
         Ok(())
     })
@@ -55,8 +54,8 @@ fn a_reboot_pod_told_another_boot_does_not_reboot() -> Result<()> {
             "containers": [container],
             "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
         });
-        cluster.apply(&object(Kind::WORKLOAD, "late", spec)).await?;
-        let ended = |pod: &Object| matches!(pod.text("/status/phase"), "Succeeded" | "Failed");
+        cluster.apply_spec(Kind::WORKLOAD, "late", spec).await?;
+        let ended = |pod: &Object| matches!(pod.phase(), "Succeeded" | "Failed");
         cluster.until_object(Kind::WORKLOAD, "late", "has ended", ended).await?;
 
         let boot = cluster.get(Kind::NODE, "gpu-2").await?.text("/status/nodeInfo/bootID").to_owned();

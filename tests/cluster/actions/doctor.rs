@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use haulout_sandbox::Kind;
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
@@ -46,10 +46,8 @@ pub async fn finds_each_trouble(cluster: &mut Cluster, responder: &Person) -> Re
     let admin = Person::new(cluster, "administrator", "system:masters")?;
     // priv-02
     let found = findings(&admin).await?;
-    assert!(
-        matches!(&found[..], [only] if only.starts_with("placement note") && only.ends_with(r#"["gpu-8"]"#)),
-        "{found:?}"
-    );
+    let is_placement = |line: &str| line.starts_with("placement note") && line.ends_with(r#"["gpu-8"]"#);
+    assert!(matches!(&found[..], [only] if is_placement(only)), "{found:?}");
     assert_eq!(findings(responder).await?, found);
     let stranger = Person::new(cluster, "newcomer", "strangers")?;
     until_found(cluster, &stranger, &[("your-rights problem", "list nodes"), ("fleet skipped", "")]).await?;
@@ -93,22 +91,17 @@ pub async fn finds_each_trouble(cluster: &mut Cluster, responder: &Person) -> Re
 
 async fn break_much(cluster: &Cluster) -> Result<()> {
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/allowWork";
-    cluster
-        .kubectl(&format!(
-            "patch crd nodeholds.haulout.dev --type=json -p {}",
-            json!([{"op": "remove", "path": field}])
-        ))
-        .await?;
+    let removal = json!([{"op": "remove", "path": field}]);
+    cluster.kubectl(&format!("patch crd nodeholds.haulout.dev --type=json -p {removal}")).await?;
     cluster.kubectl("delete -n haulout clusterrolebinding/haulout-operator rolebinding/haulout-operator").await?;
     cluster.kubectl("delete validatingadmissionpolicybinding haulout-uncordon").await?;
     // Only with an account that an administrator has empowered do the Leases of another namespace count.
     cluster.kubectl("create serviceaccount other -n kube-public").await?;
     cluster.kubectl("create clusterrolebinding haulout-operator --clusterrole haulout-operator --serviceaccount kube-public:other").await?;
-    let may = "auth can-i patch nodes --as system:serviceaccount:kube-public:other";
-    cluster.until("the binding takes effect", async || Ok(cluster.kubectl(may).await.is_ok())).await?;
+    cluster.until_allowed("patch nodes --as system:serviceaccount:kube-public:other", true).await?;
     for name in ["haulout", haulout_api::keys::NODEWRIGHT_LEASE] {
         let spec = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", Timestamp::now())});
-        cluster.apply(&object(Kind::new("coordination.k8s.io/v1", "Lease").within("kube-public"), name, spec)).await?;
+        cluster.apply_spec(Kind::LEASE.within("kube-public"), name, spec).await?;
     }
 
     ["gpu-2", "gpu-3", "gpu-4", "gpu-5"].iter().for_each(|node| cluster.node(node).kill_agent());
@@ -123,7 +116,7 @@ async fn break_much(cluster: &Cluster) -> Result<()> {
     let widgets =
         json!({"name": "Widget", "resource": unserved, "when": "true", "node": "resource.spec.node", "event": {}});
     let spec = json!({"nodeSelector": manifests::nodes(&["gpu-6"]), "monitors": {"objects": {"policies": [widgets]}}});
-    cluster.apply(&object(Kind::FLEET_POLICY, "widgets", spec)).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, "widgets", spec).await?;
     cluster.govern("wary", &["gpu-2"], json!({"rules": [{"name": "bad", "all": [{"event": "("}]}]})).await?;
     faults::trip(cluster).await?;
     cluster.kubectl("annotate node gpu-1 --overwrite haulout.dev/record=garbage").await.map(drop)
@@ -140,9 +133,8 @@ async fn rights_in_chart(cluster: &Cluster) -> Result<BTreeSet<String>> {
                 for resource in rule.resources.iter().flatten() {
                     let (plural, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
                     let dot = if group.is_empty() { "" } else { "." };
-                    rights.extend(
-                        rule.verbs.iter().map(|verb| format!("{verb} {plural}{dot}{group}{subresource}{place}")),
-                    );
+                    let target = format!("{plural}{dot}{group}{subresource}{place}");
+                    rights.extend(rule.verbs.iter().map(|verb| format!("{verb} {target}")));
                 }
             }
         }

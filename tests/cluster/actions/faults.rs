@@ -1,13 +1,13 @@
 //! The commands that raise, dismiss and clear faults.
 
 use anyhow::Result;
-use haulout_sandbox::manifests::{self, CHECK};
+use haulout_sandbox::manifests::CHECK;
 use haulout_sandbox::{Event, Kind, Object};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::person::Person;
-use super::until_held;
+
 use crate::harness::Cluster;
 
 fn has_no_fault(report: &Object) -> bool {
@@ -16,23 +16,19 @@ fn has_no_fault(report: &Object) -> bool {
 
 pub async fn a_false_alarm_is_cancelled_and_cleared(cluster: &Cluster, person: &Person) -> Result<()> {
     cluster.govern("wary", &["gpu-2"], json!({"mode": "Quarantine"})).await?;
-    let mut fault = manifests::fault("gpu-2");
-    fault["message"] = json!("off the bus\u{1b}[2J");
-    cluster.send("gpu-2", fault).await?;
+    cluster.report_edited("gpu-2", json!({"message": "off the bus\u{1b}[2J"})).await?;
     cluster.until_incident("gpu-2", "Quarantined").await?;
     person.run("hold gpu-2 --reason look").await?.shows("created");
-    until_held(cluster, "gpu-2", "Held").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, "gpu-2", "Held").await?;
     person.run("release gpu-2").await?.fails("nobody answered");
     person.run("release gpu-2 -y").await?.shows("deleted").tells("keeps it out").tells("`haulout cancel gpu-2`");
 
     // A fault that comes while the question is on the screen is not dismissed unseen.
     let (mut stdin, asking) = person.start("cancel gpu-2", "dismisses the fault SysLogsXIDError 79").await?;
-    let mut other = manifests::fault("gpu-2");
-    other["checkName"] = json!("GpuMemWatch");
-    cluster.send("gpu-2", other).await?;
+    cluster.report_edited("gpu-2", json!({"checkName": "GpuMemWatch"})).await?;
     let shows_it =
         |node: &Object| node.annotation("quarantineHealthEvent").is_some_and(|it| it.contains("GpuMemWatch"));
-    cluster.until_object(Kind::NODE, "gpu-2", "shows both faults", shows_it).await?;
+    cluster.until_node("gpu-2", "shows both faults", shows_it).await?;
     stdin.write_all(b"y\n").await?;
     asking.await?.fails("something new has happened");
 
@@ -43,7 +39,7 @@ pub async fn a_false_alarm_is_cancelled_and_cleared(cluster: &Cluster, person: &
     person.run("report gpu-2 --clear --check Misspelt -y").await?.fails("it has GpuMemWatch, SysLogsXIDError");
     let cleared = person.run("report gpu-2 --clear --check syslogsxiderror -y").await?;
     cleared.prints("nodereport/gpu-2 cleared\n").tells("keeps its faults of GpuMemWatch");
-    cluster.until_object(Kind::NODE, "gpu-2", "has one fault", |it| !it.is(CHECK) && it.is("GpuMemWatch")).await?;
+    cluster.until_node("gpu-2", "has one fault", |it| !it.is(CHECK) && it.is("GpuMemWatch")).await?;
     cluster.until_object(Kind::NODE_REPORT, "gpu-2", "is pruned", has_no_fault).await?;
     person.run("report gpu-2 --clear -y").await?.prints("nodereport/gpu-2 cleared\n");
     cluster.until_object(Kind::NODE_HEALTH, "gpu-2", "has no fault", has_no_fault).await?;
@@ -91,7 +87,7 @@ pub async fn a_fault_is_raised_by_hand(cluster: &Cluster, person: &Person) -> Re
     cluster.kubectl(&format!("patch nodereport gpu-5 --type=merge -p {}", json!({"spec": {"faults": stored}}))).await?;
     let cleared = person.run("report gpu-5 --clear -y").await?;
     cleared.prints(&format!("nodereport/gpu-5 cleared\nmaintenancerequest/{name} deleted\n"));
-    cluster.until_object(Kind::NODE, "gpu-5", "returns", |node| !node.is_cordoned() && !node.is("Fans")).await.map(drop)
+    cluster.until_node("gpu-5", "returns", |node| !node.is_cordoned() && !node.is("Fans")).await.map(drop)
 }
 
 pub async fn a_breaker_is_reset(cluster: &Cluster, person: &Person) -> Result<()> {
@@ -110,5 +106,5 @@ pub async fn a_breaker_is_reset(cluster: &Cluster, person: &Person) -> Result<()
 pub async fn trip(cluster: &Cluster) -> Result<()> {
     let patch = r#"-n haulout patch configmap circuit-breaker-fragile -p {"data":{"status":"TRIPPED"}}"#;
     cluster.until("the latch is set", async || Ok(cluster.kubectl(patch).await.is_ok())).await?;
-    cluster.until_object(Kind::FLEET_POLICY, "fragile", "has tripped", |it| it.is("BreakerTripped")).await.map(drop)
+    cluster.until_is(Kind::FLEET_POLICY, "fragile", "BreakerTripped").await.map(drop)
 }

@@ -35,21 +35,14 @@ impl Person {
         for link in ["kubectl-haulout", "kubectl_complete-haulout"] {
             symlink(env!("CARGO_BIN_EXE_haulout"), home.join(link))?;
         }
-        Ok(Self {
-            kubectl: cluster.kubectl_path().to_owned(),
-            kubeconfig: cluster.identity(user, group)?.kubeconfig,
-            home,
-        })
+        let kubeconfig = cluster.identity(user, group)?.kubeconfig;
+        Ok(Self { kubectl: cluster.kubectl_path().to_owned(), kubeconfig, home })
     }
 
     /// Bound to one of the chart's roles, as the docs say.
     pub async fn with_role(cluster: &Cluster, role: &str) -> Result<Self> {
-        cluster
-            .kubectl(&format!("create clusterrolebinding {role} --clusterrole haulout-{role} --user {role}"))
-            .await?;
-        cluster.kubectl(&format!("create rolebinding {role} -n haulout --role haulout-{role} --user {role}")).await?;
-        let may = format!("auth can-i list configmaps -n haulout --as {role}");
-        cluster.until("the bindings take effect", async || Ok(cluster.kubectl(&may).await.is_ok())).await?;
+        crate::chart::bind(cluster, role).await?;
+        cluster.until_allowed(&format!("list configmaps -n haulout --as {role}"), true).await?;
         Self::new(cluster, role, "people")
     }
 

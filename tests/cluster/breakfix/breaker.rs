@@ -3,14 +3,13 @@
 use anyhow::Result;
 use haulout_sandbox::Event::*;
 use haulout_sandbox::Kind;
-use haulout_sandbox::manifests::{CHECK, object};
+use haulout_sandbox::manifests::CHECK;
 use serde_json::json;
 
 use crate::harness::Cluster;
 
 const POLICY: &str = "default";
 const POOL: [&str; 4] = ["gpu-6", "gpu-7", "gpu-8", "gpu-9"];
-const CONFIG_MAPS: Kind = Kind::new("v1", "ConfigMap").within("haulout");
 
 /// Field case budget-02.
 pub async fn cordons_stop_at_the_budget_and_then_at_the_breaker(cluster: &Cluster) -> Result<()> {
@@ -35,7 +34,7 @@ async fn until_tripped_by(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.until_saying(node, "Waiting", "circuit breaker").await?;
     let advice = cluster.until_policy(POLICY, "BreakerTripped", "True").await?;
     assert!(advice.contains("kubectl -n haulout patch configmap circuit-breaker "), "{advice}");
-    assert_eq!(cluster.get(CONFIG_MAPS, "circuit-breaker").await?["data"]["status"], "TRIPPED");
+    assert_eq!(cluster.get(Kind::CONFIG_MAP, "circuit-breaker").await?["data"]["status"], "TRIPPED");
     assert!(!cluster.get(Kind::NODE, node).await?.is_cordoned());
     Ok(())
 }
@@ -74,15 +73,15 @@ async fn an_empty_policy_does_little(cluster: &Cluster) -> Result<()> {
     }
     let start = cluster.timeline().await?.revision();
     cluster.kubectl(&format!("delete fleetpolicy {POLICY}")).await?;
-    cluster.apply(&object(Kind::FLEET_POLICY, POLICY, json!({}))).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, POLICY, json!({})).await?;
     cluster.until_accepted(POLICY).await?;
     for node in POOL {
         cluster.report_fault(node).await?;
-        cluster.until_object(Kind::NODE, node, "shows the fault", |it| it.is(CHECK)).await?;
+        cluster.until_is(Kind::NODE, node, CHECK).await?;
         cluster.history(node).await?.since(start).ensure_none(&[Cordoned])?;
     }
 
-    cluster.apply(&object(Kind::FLEET_POLICY, POLICY, json!({"faults": {"mode": "Quarantine"}}))).await?;
+    cluster.apply_spec(Kind::FLEET_POLICY, POLICY, json!({"faults": {"mode": "Quarantine"}})).await?;
     cluster.until_metric("fault_quarantine_event_backlog_count", &[("policy", POLICY)], 3.0).await?;
     cluster.settle().await?;
     let timeline = cluster.timeline().await?.since(start);

@@ -7,8 +7,8 @@ use haulout_sandbox::Event::*;
 use haulout_sandbox::{FOREVER, Kind, Object, Outcome, Timeline};
 use serde_json::{Value, json};
 
-use super::{of_condition, taints, with};
-use crate::harness::Cluster;
+use super::taints;
+use crate::harness::{Cluster, with};
 
 const IMAGE: &str = concat!("haulout:", env!("CARGO_PKG_VERSION"));
 const RELEASES: [Release; 2] = [Release::Uncordon, Release::Untaint];
@@ -107,9 +107,8 @@ impl<'a> Case<'a> {
 
 /// A node that waits for its first slot has no marks to remove. One that has marks waits if the budget is lowered.
 async fn waiting_for_the_budget(cluster: &Cluster, node: &str, other: &str) -> Result<()> {
-    let enact = async |limit, drain| {
-        cluster.enact(node, &[node, other], limit, faults(json!({"drain": {"mode": drain}}))).await
-    };
+    let draining = |mode| faults(json!({"drain": {"mode": mode}}));
+    let enact = async |limit, drain| cluster.enact(node, &[node, other], limit, draining(drain)).await;
     enact(1, "AllowCompletion").await?;
     cluster.report_edited(other, json!({"recommendedAction": "CONTACT_SUPPORT"})).await?;
     cluster.until_incident(other, "NeedsPerson").await?;
@@ -168,10 +167,10 @@ async fn repair_created(cluster: &Cluster, node: &str) -> Result<()> {
         cluster.report_fault(node).await?;
         let incident = cluster.until_saying(node, "Repairing", "cannot start").await?;
         case.cancel(&incident).await?;
-        let (request, has_failed) =
-            (incident.text("/status/repairs/0/name"), |it: &Object| of_condition(it, "NodeReady", "status") == "False");
+        let has_failed = |it: &Object| it.condition_text("NodeReady", "status") == "False";
+        let request = incident.text("/status/repairs/0/name");
         let request = cluster.until_object(Kind::REBOOT_NODE, request, "has failed", has_failed).await?;
-        assert!(of_condition(&request, "NodeReady", "message").contains("withdrawn"), "{request:?}");
+        assert!(request.condition_text("NodeReady", "message").contains("withdrawn"), "{request:?}");
         let history = case.history().await?;
         let pod = history.first(WorkPodCreated).and_then(|entry| entry.work_pod.as_deref());
         cluster.until_gone(Kind::WORK_POD, pod.expect("a pod was created")).await?;

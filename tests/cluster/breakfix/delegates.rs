@@ -56,9 +56,8 @@ pub async fn a_third_partys_kind_is_made_from_a_template(cluster: &Cluster, node
 
     let other_than = async |earlier: &[&Object]| {
         let is_new = |ticket: &Object| earlier.iter().all(|it| it.name() != ticket.name());
-        cluster
-            .wait_for("there is a new Ticket", async || Ok(cluster.list(TICKET).await?.into_iter().find(is_new)))
-            .await
+        let probe = async || Ok(cluster.list(TICKET).await?.into_iter().find(is_new));
+        cluster.wait_for("there is a new Ticket", probe).await
     };
     let second = other_than(&[&first]).await?;
     cluster.set_condition(&second, "Done", "True").await?;

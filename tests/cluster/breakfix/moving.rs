@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use haulout_sandbox::Event::*;
 use haulout_sandbox::manifests::{self, CHECK, object};
-use haulout_sandbox::{Kind, Object, Outcome};
+use haulout_sandbox::{Kind, Outcome};
 use serde_json::json;
 
-use super::{GPU_RESET, GPUS, needs_reset, repairs, with};
-use crate::harness::{Cluster, STATE_LABEL};
+use super::{GPU_RESET, GPUS, needs_reset, repairs};
+use crate::harness::{Cluster, STATE_LABEL, with};
 
 const CORPUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/corpus/breakfix/config");
 const DEPLOYMENTS: Kind = Kind::new("apps/v1", "Deployment").within("haulout");
@@ -56,7 +56,7 @@ async fn nothing_is_touched_while_nvsentinel_runs(cluster: &Cluster, faulty: &st
     cluster.until_event(faulty, Condition(CHECK, "True")).await?;
     cluster.settle().await?;
     let node = cluster.get(Kind::NODE, faulty).await?;
-    assert!(!node.is_cordoned() && node.quarantine_marks().is_empty(), "{node:?}");
+    assert!(node.is_released(), "{node:?}");
     assert_eq!(cluster.get(Kind::NODE, inherited).await?.annotation("haulout.dev/record"), None);
     assert!(cluster.writes()?.iter().all(|write| !write.resource.starts_with("rebootnodes")));
     Ok(())
@@ -82,8 +82,8 @@ async fn quarantine_as_nvsentinel_does(cluster: &Cluster, node: &str) -> Result<
         "metadata": {"labels": labels, "annotations": annotations},
         "spec": {"unschedulable": true, "taints": [taint]},
     });
-    cluster.kubectl(&format!("patch node {node} --patch-file {}", cluster.file(node, &patch.to_string())?)).await?;
-    cluster.apply(&object(Kind::REBOOT_NODE, REQUEST, json!({"nodeName": node}))).await?;
+    cluster.kubectl(&format!("patch node {node} --patch-file {}", cluster.file(node, patch)?)).await?;
+    cluster.apply_spec(Kind::REBOOT_NODE, REQUEST, json!({"nodeName": node})).await?;
     cluster.set_condition(&cluster.get(Kind::REBOOT_NODE, REQUEST).await?, "SignalSent", "True").await
 }
 
@@ -91,10 +91,8 @@ async fn its_quarantine_is_adopted_with_the_reboot_under_way(cluster: &Cluster, 
     let incident = cluster.until_saying(node, "Repairing", "rebooting").await?;
     cluster.node(node).reboot();
     let incident = cluster.until_phase(&incident, "AwaitingRecovery").await?;
-    assert_eq!(
-        (repairs(&incident), incident.text("/status/repairs/0/name")),
-        (vec![["RebootNode", "Succeeded"]], REQUEST)
-    );
+    assert_eq!(repairs(&incident), [["RebootNode", "Succeeded"]]);
+    assert_eq!(incident.text("/status/repairs/0/name"), REQUEST);
     let released = cluster.recover(node).await?;
     assert_eq!(released.label("k8saas.nvidia.com/uncordon-reason"), Some("Syslog-fatal-error-ruleset-removed"));
     let history = cluster.history(node).await?;
@@ -114,16 +112,14 @@ async fn every_file_becomes_a_policy_that_is_accepted(cluster: &Cluster) -> Resu
     let (mut names, mut policies) = (Vec::new(), Vec::new());
     for entry in std::fs::read_dir(CORPUS)? {
         let path = entry?.file_name().to_string_lossy().into_owned();
-        if ["quarantine", "drainer", "remediation", "overrides", "dedup", "nic", "object", "slurm"]
-            .iter()
-            .any(|kind| path.starts_with(kind))
-        {
+        let kinds = ["quarantine", "drainer", "remediation", "overrides", "dedup", "nic", "object", "slurm"];
+        if kinds.iter().any(|kind| path.starts_with(kind)) {
             policies.push(migrate(&path, &[&path]).await?);
             names.push(path);
         }
     }
     assert!(names.len() >= 12, "{names:?}");
-    let file = cluster.file("migrated", &policies.join("\n---\n"))?;
+    let file = cluster.file("migrated", policies.join("\n---\n"))?;
     cluster.kubectl(&format!("apply --validate=strict -f {file}")).await?;
     for name in &names {
         cluster.until_accepted(name).await?;
@@ -134,7 +130,7 @@ async fn every_file_becomes_a_policy_that_is_accepted(cluster: &Cluster) -> Resu
 async fn combined_settings_drive_real_faults(cluster: &Cluster) -> Result<()> {
     let paths =
         ["quarantine-default.toml", "drainer-mixed-modes.toml", "remediation-gpu-reset", "overrides-xid109.toml"];
-    let file = cluster.file("default", &migrate("default", &paths).await?)?;
+    let file = cluster.file("default", migrate("default", &paths).await?)?;
     cluster.kubectl(&format!("apply --validate=strict -f {file}")).await?;
     cluster.kubectl(r#"patch fleetpolicy default --type=merge -p {"spec":{"maxUnavailable":3}}"#).await?;
     cluster.until_accepted("default").await?;
@@ -151,9 +147,8 @@ async fn each_namespace_drains_in_its_own_mode(cluster: &Cluster, node: &str) ->
     // Each namespace's pod has the namespace's name.
     for namespace in namespaces {
         cluster.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})).await?;
-        cluster
-            .until_object(Kind::new("v1", "ServiceAccount").within(namespace), "default", "exists", |_| true)
-            .await?;
+        let accounts = Kind::new("v1", "ServiceAccount").within(namespace);
+        cluster.until_object(accounts, "default", "exists", |_| true).await?;
         cluster.run_on_gpu(namespace, namespace, node, GPUS[0]).await?;
     }
     let [immediate, completing, timed, system] = namespaces;
@@ -185,7 +180,7 @@ async fn a_gpu_is_reset(cluster: &Cluster, node: &str) -> Result<()> {
 async fn suppressed_and_unmatched_faults_cordon_nothing(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.report_edited(node, json!({"errorCode": ["109"]})).await?;
     cluster.report_edited(node, json!({"agent": "third-party", "checkName": "Unmatched"})).await?;
-    let stored = cluster.until_object(Kind::NODE, node, "shows the fault", |it: &Object| it.is("Unmatched")).await?;
-    assert!(!stored.is(CHECK) && !stored.is_cordoned() && stored.quarantine_marks().is_empty(), "{stored:?}");
+    let stored = cluster.until_is(Kind::NODE, node, "Unmatched").await?;
+    assert!(!stored.is(CHECK) && stored.is_released(), "{stored:?}");
     Ok(())
 }

@@ -10,20 +10,12 @@ use kube::api::{Api, Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{of_condition, with};
-use crate::harness::Cluster;
-
-const EVENTS: Kind = Kind::new("v1", "Event").within("default");
+use crate::harness::{Cluster, with};
 
 async fn until_announced(cluster: &Cluster, node: &str, reason: &str, count: usize) -> Result<Object> {
     let is_it = |it: &Object| it.text("/involvedObject/name") == node && it["reason"] == reason && it["count"] == count;
-    let probe = async || Ok(cluster.list(EVENTS).await?.into_iter().find(is_it));
+    let probe = async || Ok(cluster.list(Kind::EVENT).await?.into_iter().find(is_it));
     cluster.wait_for(&format!("{node} has {count} of the Event {reason}"), probe).await
-}
-
-async fn send_all(cluster: &Cluster, node: &str, events: impl IntoIterator<Item = Value>) -> Result<()> {
-    let events = events.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?;
-    Ok(haulout_agent::client::report(&cluster.agent_socket(node).await?, events).await?)
 }
 
 /// The API server's counts of requests to list Events.
@@ -50,10 +42,10 @@ pub async fn is_reported_at_a_bounded_cost(cluster: &Cluster, node: &str) -> Res
     };
     let (lists, before) = (event_lists(cluster).await?, writes()?.len());
     for _ in 0..30 {
-        send_all(cluster, node, vec![mild.clone(); 100]).await?;
+        cluster.send_all(node, vec![mild.clone(); 100]).await?;
     }
-    send_all(cluster, node, [recovery(node), mild]).await?;
-    cluster.until_object(EVENTS, event.name(), "counts the new occurrence", |it| it["count"] == 2).await?;
+    cluster.send_all(node, [recovery(node), mild]).await?;
+    cluster.until_object(Kind::EVENT, event.name(), "counts the new occurrence", |it| it["count"] == 2).await?;
     let after = writes()?;
     assert!(after.len() - before <= 6, "{before} writes became {after:#?}");
     assert!(!lists.is_empty());
@@ -70,10 +62,8 @@ async fn a_waiting_drain_is_an_event(cluster: &Cluster, node: &str) -> Result<()
     {
         cluster.enact_for(node, drain(mode, "1h")).await?;
         let event = until_announced(cluster, node, reason, 1).await?;
-        assert_eq!(
-            ["/type", "/source/component"].map(|at| event.text(at)),
-            ["NodeDraining", "nvsentinel-node-drainer"]
-        );
+        assert_eq!(event["type"], "NodeDraining");
+        assert_eq!(event["source"]["component"], "nvsentinel-node-drainer");
         assert!(event.text("/message").contains("default/slow"), "{event:?}");
     }
     cluster.until_metric("node_drainer_waiting_for_timeout", &[("node", node)], 1.0).await?;
@@ -89,17 +79,17 @@ pub async fn more_faults_than_a_condition_holds_all_clear(cluster: &Cluster, nod
         let entities = json!([{"entityType": "PCI", "entityValue": format!("0000:{number:02}:00")}]);
         with(event, json!({"entitiesImpacted": entities, "message": "ü;".repeat(300)}))
     };
-    send_all(cluster, node, (0..40).map(|number| about(fault(node), number))).await?;
-    let is_cut = |it: &Object| it.is_cordoned() && of_condition(it, CHECK, "message").ends_with(";...");
-    let shown = cluster.until_object(Kind::NODE, node, "shows some of its faults", is_cut).await?;
-    assert!(of_condition(&shown, CHECK, "message").len() <= 1024);
+    cluster.send_all(node, (0..40).map(|number| about(fault(node), number))).await?;
+    let is_cut = |it: &Object| it.is_cordoned() && it.condition_text(CHECK, "message").ends_with(";...");
+    let shown = cluster.until_node(node, "shows some of its faults", is_cut).await?;
+    assert!(shown.condition_text(CHECK, "message").len() <= 1024);
 
-    send_all(cluster, node, (0..39).map(|number| about(recovery(node), number))).await?;
-    let has_last = |it: &Object| of_condition(it, CHECK, "message").starts_with("ErrorCode:79 PCI:0000:39:00");
-    assert!(cluster.until_object(Kind::NODE, node, "shows the fault that was cut", has_last).await?.is_cordoned());
+    cluster.send_all(node, (0..39).map(|number| about(recovery(node), number))).await?;
+    let has_last = |it: &Object| it.condition_text(CHECK, "message").starts_with("ErrorCode:79 PCI:0000:39:00");
+    assert!(cluster.until_node(node, "shows the fault that was cut", has_last).await?.is_cordoned());
     cluster.send(node, about(recovery(node), 39)).await?;
     cluster.until_unmarked(node).await?;
-    cluster.until_object(Kind::NODE, node, "is healthy", |it| !it.is(CHECK)).await?;
+    cluster.until_node(node, "is healthy", |it| !it.is(CHECK)).await?;
     let mut writes = [cluster.writes()?, cluster.agent_writes()?].concat();
     writes.retain(|write| write.name.starts_with(node) && write.code >= 400 && write.code != 409);
     assert_eq!(writes, []);
@@ -117,8 +107,8 @@ pub async fn a_hostile_node_holds_up_no_other(cluster: &Cluster, node: &str, oth
         anyhow::Ok(reports.patch_metadata(node, &PatchParams::default(), &patch).await.map(drop)?)
     };
     let until_shown = async |reason: &str| {
-        let shows = |it: &Object| of_condition(it, "Forged", "message") == reason;
-        cluster.until_object(Kind::NODE, node, &format!("shows the report {reason}"), shows).await
+        let shows = |it: &Object| it.condition_text("Forged", "message") == reason;
+        cluster.until_node(node, &format!("shows the report {reason}"), shows).await
     };
     let fault =
         |id: usize| json!({"id": id.to_string(), "bootID": "", "firstSeen": "2020-01-01T00:00:00Z", "event": {}});

@@ -97,7 +97,7 @@ async fn a_setting_that_is_synced_takes_effect_and_stays_in_sync(cluster: &Clust
     cluster.kubectl(&format!("delete fleetpolicy {node}")).await?;
     for (generation, mode, phase) in [(1, "DryRun", "DryRun"), (2, "Quarantine", "Draining")] {
         let spec = json!({"nodeSelector": nodes(&[node]), "faults": {"mode": mode}});
-        let file = cluster.file("synced", &object(Kind::FLEET_POLICY, "synced", spec).to_string())?;
+        let file = cluster.file("synced", object(Kind::FLEET_POLICY, "synced", spec))?;
         cluster.kubectl(&format!("apply --server-side --field-manager=gitops -f {file}")).await?;
         cluster.until_accepted("synced").await?;
         cluster.report_fault(node).await?;

@@ -6,15 +6,14 @@ use anyhow::Result;
 use haulout_providers::proto::csp_provider_service_server::{CspProviderService, CspProviderServiceServer};
 use haulout_providers::proto::*;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::object;
-use haulout_sandbox::{FOREVER, Kind, Object};
+use haulout_sandbox::{FOREVER, Kind};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::server::{Server, TcpIncoming};
 use tonic::{Request, Response, Status};
 
-use super::{delegates, of_condition, repairs};
+use super::{delegates, repairs};
 use crate::harness::Cluster;
 
 const TERMINATE_NODE: Kind = Kind::new("janitor.dgxc.nvidia.com/v1alpha1", "TerminateNode");
@@ -57,8 +56,8 @@ fn repair_by(provider: Value) -> Value {
 async fn a_busy_provider_is_asked_again(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.report_fault(node).await?;
     let name = cluster.until_made(Kind::REBOOT_NODE, node).await?.name().to_owned();
-    let request = cluster.until_object(Kind::REBOOT_NODE, &name, "is sent", |it| it.is("SignalSent")).await?;
-    assert_eq!(of_condition(&request, "SignalSent", "message"), "request-2");
+    let request = cluster.until_is(Kind::REBOOT_NODE, &name, "SignalSent").await?;
+    assert_eq!(request.condition_text("SignalSent", "message"), "request-2");
     Ok(())
 }
 
@@ -89,7 +88,7 @@ async fn a_provider_that_refuses_ends_in_a_call_for_a_person(
     assert_eq!(repairs(&incident), [["RebootNode", "Failed"]; 2]);
     assert_eq!(plugin.count("reboot", node), 2);
     for request in cluster.about(Kind::REBOOT_NODE, node).await? {
-        assert_eq!(["SignalSent", "NodeReady"].map(|it| of_condition(&request, it, "status")), ["False"; 2]);
+        assert_eq!(["SignalSent", "NodeReady"].map(|it| request.condition_text(it, "status")), ["False"; 2]);
     }
     cluster.until_state(node, "remediation-failed").await.map(drop)
 }
@@ -98,7 +97,7 @@ async fn the_node_of_a_terminated_machine_is_deleted(cluster: &Cluster, plugin: 
     cluster.run_workload("doomed", node).await?;
     cluster.report_edited(node, json!({"recommendedAction": "REPLACE_VM"})).await?;
     let name = cluster.until_made(TERMINATE_NODE, node).await?.name().to_owned();
-    cluster.until_object(TERMINATE_NODE, &name, "is sent", |it| it.is("SignalSent")).await?;
+    cluster.until_is(TERMINATE_NODE, &name, "SignalSent").await?;
     assert_eq!(cluster.find(Kind::WORKLOAD, "doomed").await?, None);
     assert!(cluster.get(Kind::NODE, node).await?.is_cordoned());
 
@@ -118,7 +117,7 @@ async fn a_node_that_names_anothers_machine_gets_no_signal(
     node: &str,
 ) -> Result<()> {
     let respelt = cluster.get(Kind::NODE, node).await?.text("/spec/providerID").to_uppercase();
-    cluster.apply(&object(Kind::NODE, "victim", json!({"providerID": respelt}))).await?;
+    cluster.apply_spec(Kind::NODE, "victim", json!({"providerID": respelt})).await?;
     cluster.report_edited(node, json!({"recommendedAction": "REPLACE_VM"})).await?;
     cluster.until_saying(node, "NeedsPerson", "the Node victim has the same provider ID").await?;
     assert_eq!(plugin.count("terminate", node) + plugin.count("reboot", node), 0);
@@ -129,9 +128,9 @@ async fn in_manual_mode_somebody_else_sends_the_signal(cluster: &Cluster, node: 
     cluster.enact_for(node, repair_by(json!({"manual": {}}))).await?;
     cluster.report_fault(node).await?;
     let incident = cluster.until_saying(node, "NeedsPerson", "SignalSent").await?;
-    let (name, waits) = (incident.text("/status/repairs/0/name"), |it: &Object| it.is("ManualMode"));
-    let request = cluster.until_object(Kind::REBOOT_NODE, name, "waits for somebody", waits).await?;
-    assert_eq!(of_condition(&request, "ManualMode", "reason"), "OutsideActorRequired");
+    let name = incident.text("/status/repairs/0/name");
+    let request = cluster.until_is(Kind::REBOOT_NODE, name, "ManualMode").await?;
+    assert_eq!(request.condition_text("ManualMode", "reason"), "OutsideActorRequired");
 
     cluster.set_condition(&request, "SignalSent", "True").await?;
     cluster.until_saying(node, "Repairing", "rebooting").await?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use haulout_agent::client::report_as;
 use haulout_proto::auth::{AGENT_AUDIENCE, MONITOR_AUDIENCE};
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{self, object};
+use haulout_sandbox::manifests;
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::{Value, json};
 
@@ -70,7 +70,7 @@ async fn spent_attempts_outlive_the_operator_and_the_node(cluster: &mut Cluster,
 }
 
 async fn until_handed_over(cluster: &Cluster, node: &str, request: &str, job: &str) -> Result<Object> {
-    let stored = cluster.until_object(EXTERNAL, request, "has the node", |it| it.is("NVSentinelOwnershipReleased"));
+    let stored = cluster.until_is(EXTERNAL, request, "NVSentinelOwnershipReleased");
     let (stored, marked) = (stored.await?, cluster.get(Kind::NODE, node).await?);
     assert_eq!(taints(&marked), [format!("nvsentinel.dgxc.nvidia.com/external-remediation={request}:NoSchedule")]);
     assert!(marked.is_cordoned() && marked.label(MANAGED) == Some("false"), "{marked:?}");
@@ -82,9 +82,8 @@ async fn a_custom_action_hands_the_node_to_another_system(cluster: &Cluster, nod
     let repair = json!({"actions": {"swap-board": {"kind": "ExternalRemediationRequest"}}});
     cluster.enact_for(node, json!({"mode": "Repair", "drain": {"mode": "Immediate"}, "repair": repair})).await?;
     cluster.run_workload("ours", node).await?;
-    cluster
-        .report_edited(node, json!({"recommendedAction": "CUSTOM", "customRecommendedAction": "swap-board"}))
-        .await?;
+    let custom = json!({"recommendedAction": "CUSTOM", "customRecommendedAction": "swap-board"});
+    cluster.report_edited(node, custom).await?;
     let incident = cluster.until_saying(node, "Repairing", "handed to another system").await?;
     let request = until_handed_over(cluster, node, incident.text("/status/repairs/0/name"), "ours").await?;
     assert_eq!(request["spec"]["healthEvent"]["message"], manifests::fault(node)["message"]);
@@ -101,7 +100,7 @@ async fn a_custom_action_hands_the_node_to_another_system(cluster: &Cluster, nod
 
 async fn a_person_hands_a_node_over(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.run_workload("theirs", node).await?;
-    cluster.apply(&object(EXTERNAL, "by-hand", json!({"healthEvent": {"nodeName": node}}))).await?;
+    cluster.apply_spec(EXTERNAL, "by-hand", json!({"healthEvent": {"nodeName": node}})).await?;
     until_handed_over(cluster, node, "by-hand", "theirs").await?;
     cluster.kubectl("delete extrr by-hand").await?;
     assert_eq!(cluster.until_unmarked(node).await?.label(MANAGED), None);
@@ -114,7 +113,7 @@ async fn a_maintenance_request_quarantines_until_it_is_deleted(cluster: &Cluster
     let event =
         json!({"version": 1, "agent": "cloud", "checkName": "HostMaintenance", "nodeName": node, "isFatal": true});
     let spec = json!({"healthEvent": event, "startTime": "2999-01-01T00:00:00Z"});
-    cluster.apply(&object(Kind::MAINTENANCE_REQUEST, "host", spec)).await?;
+    cluster.apply_spec(Kind::MAINTENANCE_REQUEST, "host", spec).await?;
     assert!(cluster.until_state(node, "drain-succeeded").await?.is("HostMaintenance"));
     assert_eq!(cluster.get(Kind::NODE_REPORT, node).await?.text("/spec/faults/0/event/checkName"), "HostMaintenance");
 
@@ -129,12 +128,7 @@ async fn a_maintenance_request_quarantines_until_it_is_deleted(cluster: &Cluster
 /// The token of a new pod on `node`, under a new ServiceAccount in the operator's namespace.
 async fn token(cluster: &Cluster, account: &str, node: &str, audience: &str) -> Result<String> {
     cluster.kubectl(&format!("-n haulout create serviceaccount {account}")).await?;
-    let mut pod = manifests::workload(account, node);
-    pod["metadata"]["namespace"] = "haulout".into();
-    pod["spec"]["serviceAccountName"] = account.into();
-    cluster.until("admission knows the ServiceAccount", async || Ok(cluster.apply(&pod).await.is_ok())).await?;
-    let binding = format!("--audience {audience} --bound-object-kind Pod --bound-object-name {account}");
-    Ok(cluster.kubectl(&format!("-n haulout create token {account} {binding}")).await?.trim().to_owned())
+    crate::hub::token(cluster, &format!("haulout/{account}"), Some(node), audience).await
 }
 
 async fn a_monitor_elsewhere_has_a_node_repaired_and_released(cluster: &Cluster, node: &str, home: &str) -> Result<()> {
@@ -163,9 +157,7 @@ async fn logs_are_collected_first_and_their_failure_stops_nothing(cluster: &Clus
         cluster.node(node).set_container("collect-logs", Outcome::Hold);
         cluster.report_fault(node).await?;
         cluster.until_saying(node, "Repairing", "collecting logs").await?;
-        let runs = |pod: &Object| pod.text("/status/phase") == "Running";
-        let probe = async || Ok(cluster.about(Kind::WORK_POD, node).await?.into_iter().find(runs));
-        let pod = cluster.wait_for("the logs are being collected", probe).await?;
+        let pod = cluster.until_any(Kind::WORK_POD, node, "collects logs", |pod| pod.phase() == "Running").await?;
         assert!(pod["spec"]["containers"][0]["args"].to_string().contains("--upload-url=http://logs.invalid/upload"));
         assert_eq!(cluster.about(Kind::REBOOT_NODE, node).await?, requests);
 

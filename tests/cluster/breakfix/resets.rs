@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::{Value, json};
 
-use super::{GPU_RESET, GPUS, needs_reset, of_condition, repairs, with};
-use crate::harness::Cluster;
+use super::{GPU_RESET, GPUS, needs_reset, repairs};
+use crate::harness::{Cluster, with};
 
 const DAEMON_SETS: Kind = Kind::new("apps/v1", "DaemonSet").within("default");
 const PLUGIN: &str = "nvidia-device-plugin-daemonset";
@@ -32,10 +31,9 @@ async fn run_the_device_plugin(cluster: &Cluster, node: &str) -> Result<String> 
     let pod = json!({"nodeSelector": {SWITCH: "true"}, "containers": [{"name": "main", "image": "images.invalid/p"}]});
     let template = json!({"metadata": {"labels": {"app": PLUGIN}}, "spec": pod});
     let spec = json!({"selector": {"matchLabels": {"app": PLUGIN}}, "template": template});
-    cluster.apply(&object(DAEMON_SETS, PLUGIN, spec)).await?;
+    cluster.apply_spec(DAEMON_SETS, PLUGIN, spec).await?;
     let is_it = |pod: &Object| pod.label("app") == Some(PLUGIN) && pod.is("Ready");
-    let probe = async || Ok(cluster.about(Kind::WORKLOAD, node).await?.into_iter().find(is_it));
-    Ok(cluster.wait_for("the device plug-in runs", probe).await?.name().to_owned())
+    Ok(cluster.until_any(Kind::WORKLOAD, node, "runs the device plug-in", is_it).await?.name().to_owned())
 }
 
 pub async fn one_gpu_is_drained_and_reset_while_its_services_are_stopped(cluster: &Cluster, node: &str) -> Result<()> {
@@ -69,7 +67,7 @@ pub async fn a_failed_reset_escalates_to_a_full_drain_and_a_reboot(cluster: &Clu
     let order = [Gone(faulty.as_str()), Started("gpu-reset"), Evicted(&sound), Gone(&sound), Started("interrupt")];
     cluster.history(node).await?.ensure_order(&order)?;
     let reset = cluster.until_made(GPU_RESET, node).await?;
-    assert_eq!([reset.text("/status/phase"), of_condition(&reset, "Complete", "reason")], ["Failed", "ResetJobFailed"]);
+    assert_eq!([reset.phase(), reset.condition_text("Complete", "reason")], ["Failed", "ResetJobFailed"]);
     cluster.recover(node).await.map(drop)
 }
 
@@ -84,9 +82,9 @@ pub async fn a_reset_that_the_api_server_refuses_escalates_too(cluster: &Cluster
 
 pub async fn a_persons_reset_returns_the_node_when_it_ends(cluster: &Cluster, node: &str) -> Result<()> {
     for (name, target, reason) in [("mistyped", "gpu-99", "NodeNotFound"), ("every-gpu", node, "GPUResetSucceeded")] {
-        cluster.apply(&object(GPU_RESET, name, json!({"nodeName": target}))).await?;
-        let reset = cluster.until_object(GPU_RESET, name, "is complete", |it| it.is("Complete")).await?;
-        assert_eq!(of_condition(&reset, "Complete", "reason"), reason);
+        cluster.apply_spec(GPU_RESET, name, json!({"nodeName": target})).await?;
+        let reset = cluster.until_is(GPU_RESET, name, "Complete").await?;
+        assert_eq!(reset.condition_text("Complete", "reason"), reason);
     }
     assert_eq!(cluster.until_unmarked(node).await?.label(SWITCH), Some("true"));
     // The earlier reset left it running, but this one is of its GPU too.

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use haulout_sandbox::Event::*;
+use haulout_sandbox::Object;
 use haulout_sandbox::manifests::CHECK;
-use haulout_sandbox::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::{of_condition, taints};
+use super::taints;
 use crate::harness::Cluster;
 
 fn annotation(node: &Object, key: &str) -> Result<Value> {
@@ -45,18 +45,18 @@ pub async fn the_highest_priority_decides_and_the_marks_are_nvsentinels(cluster:
     assert_eq!(annotation(&node, "quarantineHealthEventAppliedLabels")?, expected);
     let event = &annotation(&node, "quarantineHealthEvent")?[0];
     assert_eq!([&event["recommendedAction"], &event["isHealthy"]], [&json!(24), &Value::Null]);
-    assert_eq!(of_condition(&node, CHECK, "reason"), "SysLogsXIDErrorIsNotHealthy");
+    assert_eq!(node.condition_text(CHECK, "reason"), "SysLogsXIDErrorIsNotHealthy");
     let entry = "ErrorCode:79 PCI:0000:3b:00 GPU has fallen off the bus Recommended Action=RESTART_BM;";
-    assert_eq!(of_condition(&node, CHECK, "message"), entry);
+    assert_eq!(node.condition_text(CHECK, "message"), entry);
 
     cluster.report_recovery(name).await?;
-    let node = cluster.until_object(Kind::NODE, name, "is released", |it| !it.is_cordoned() && !it.is(CHECK)).await?;
+    let node = cluster.until_node(name, "is released", |it| !it.is_cordoned() && !it.is(CHECK)).await?;
     assert_eq!(taints(&node), ["example.com/theirs=bad:NoSchedule"]);
     assert_eq!(node.quarantine_marks(), [""; 0]);
     let labels = ["severity", "cordon-by", "uncordon-by", "uncordon-reason"];
     let expected = [None, None, Some("NVSentinel"), Some("xid79-any--fatal--fault-removed")];
     assert_eq!(labels.map(|key| node.label(&format!("example.com/{key}"))), expected);
-    assert_eq!(of_condition(&node, CHECK, "message"), "No Health Failures");
+    assert_eq!(node.condition_text(CHECK, "message"), "No Health Failures");
     cluster.kubectl(&format!("taint node {name} example.com/theirs-")).await.map(drop)
 }
 
@@ -64,9 +64,9 @@ pub async fn opting_out_and_skip_spare_a_node_and_force_does_not(cluster: &Clust
     // The pass that shows a fault is the one that would cordon for it.
     let ensure_spared = async |code: &str, overrides: Value| {
         cluster.report_edited(name, json!({"errorCode": [code], "quarantineOverrides": overrides})).await?;
-        let shows = |node: &Object| of_condition(node, CHECK, "message").contains(code);
-        let node = cluster.until_object(Kind::NODE, name, "shows the fault", shows).await?;
-        assert!(!node.is_cordoned() && node.quarantine_marks().is_empty(), "{node:?}");
+        let shows = |node: &Object| node.condition_text(CHECK, "message").contains(code);
+        let node = cluster.until_node(name, "shows the fault", shows).await?;
+        assert!(node.is_released(), "{node:?}");
         anyhow::Ok(())
     };
     cluster.enact_for(name, json!({"mode": "Quarantine"})).await?;
@@ -119,13 +119,11 @@ pub async fn overrides_rewrite_the_enriched_event(cluster: &Cluster, name: &str)
 
     let node = cluster.until_state(name, "remediation-failed").await?;
     let events = annotation(&node, "quarantineHealthEvent")?;
-    assert_eq!(
-        events[0]["metadata"],
-        json!({"providerID": format!("sandbox://{name}"), "kubernetes.io/hostname": name})
-    );
+    let metadata = json!({"providerID": format!("sandbox://{name}"), "kubernetes.io/hostname": name});
+    assert_eq!(events[0]["metadata"], metadata);
     assert!(events[1].is_null(), "{events}");
     let entry = "ErrorCode:79 PCI:0000:3b:00 GPU has fallen off the bus Recommended Action=CONTACT_SUPPORT;";
-    assert_eq!(of_condition(&node, CHECK, "message"), entry);
+    assert_eq!(node.condition_text(CHECK, "message"), entry);
     cluster.until_metric("fault_remediation_unsupported_actions_total", &[("action", "CONTACT_SUPPORT")], 1.0).await?;
     cluster.recover(name).await.map(drop)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::FutureExt;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{CHECK, object, package, rebooting_package};
+use haulout_sandbox::manifests::{CHECK, package, rebooting_package};
 use haulout_sandbox::{Event, Kind, Outcome};
 use serde_json::json;
 
@@ -29,8 +29,7 @@ async fn budgets_and_the_breaker_hold_by_default() -> Result<()> {
 /// Nodes that have no policy share one budget, so these cases need a cluster to themselves.
 #[tokio::test(flavor = "multi_thread")]
 async fn requests_and_failing_packages_are_held_back_by_default() -> Result<()> {
-    let mut cluster = Cluster::idle(7, false).await?;
-    cluster.restart_operator(&["--stage-retries=0"]).await?;
+    let cluster = Cluster::with_arguments(7, &["--stage-retries=0"]).await?;
     let failing = ["gpu-1", "gpu-2", "gpu-3", "gpu-4", "gpu-5"];
     all_hold([
         ("cap-07", requests_go_a_tenth_at_a_time(&cluster, &["gpu-6", "gpu-7"]).boxed_local()),
@@ -89,9 +88,8 @@ async fn a_check_that_fires_everywhere_trips_the_breaker(cluster: &Cluster, node
         cluster.report_fault(node).await?;
         cluster.until_event(nodes[0], Cordoned).await?;
     }
-    let policy =
-        cluster.until_object(Kind::FLEET_POLICY, nodes[0], "has tripped", |it| it.is("BreakerTripped")).await?;
-    let message = policy.condition("BreakerTripped").map(|it| it["message"].to_string()).unwrap_or_default();
+    let policy = cluster.until_is(Kind::FLEET_POLICY, nodes[0], "BreakerTripped").await?;
+    let message = policy.condition_text("BreakerTripped", "message");
     ensure!(message.contains(CHECK), "the check is not named: {message}");
 
     // The first node's slot is free again, and no other takes it.
@@ -121,7 +119,7 @@ async fn dead_nodes_keep_no_faulty_one_in_service(cluster: &Cluster, nodes: &[&s
 async fn requests_go_a_tenth_at_a_time(cluster: &Cluster, nodes: &[&str]) -> Result<()> {
     hold_reboots(cluster, nodes);
     for node in nodes {
-        cluster.apply(&object(Kind::REBOOT_NODE, node, json!({"nodeName": node}))).await?;
+        cluster.apply_spec(Kind::REBOOT_NODE, node, json!({"nodeName": node})).await?;
     }
     happens_on(cluster, Cordoned, 1, nodes).await
 }
@@ -129,10 +127,9 @@ async fn requests_go_a_tenth_at_a_time(cluster: &Cluster, nodes: &[&str]) -> Res
 async fn three_failed_batches_stop_a_rollout(cluster: &Cluster, nodes: &[&str]) -> Result<()> {
     nodes.iter().for_each(|node| cluster.node(node).set_container("broken-apply", Outcome::Fail(1)));
     let default = json!({"budget": {"percent": 100}, "strategy": {"fixed": {}}});
-    let kind = Kind::new("nodewright.nvidia.com/v1alpha1", "DeploymentPolicy");
-    cluster.apply(&object(kind, "plain", json!({"default": default}))).await?;
+    cluster.apply_spec(Kind::DEPLOYMENT_POLICY, "plain", json!({"default": default})).await?;
     let spec = json!({"deploymentPolicy": "plain", "packages": {"broken": package("broken")}});
     cluster.roll_out("broken", nodes, spec).await?;
-    cluster.until_object(Kind::NODE_WRIGHT, "broken", "is stopped", |rollout| rollout.is("Stopped")).await?;
+    cluster.until_is(Kind::NODE_WRIGHT, "broken", "Stopped").await?;
     happens_on(cluster, WorkPodCreated, 3, nodes).await
 }

@@ -35,16 +35,13 @@ fn repairing(drain: Value) -> Value {
 
 /// The command that previews a rollout as it is stored.
 async fn plan(cluster: &Cluster, rollout: &str) -> Result<String> {
-    let (stored, file) = (cluster.get(Kind::NODE_WRIGHT, rollout).await?, cluster.folder().join(rollout));
-    std::fs::write(&file, object(Kind::NODE_WRIGHT, rollout, stored["spec"].clone()).to_string())?;
-    Ok(format!("plan -f {}", file.display()))
+    let spec = cluster.get(Kind::NODE_WRIGHT, rollout).await?["spec"].clone();
+    Ok(format!("plan -f {}", cluster.file(rollout, object(Kind::NODE_WRIGHT, rollout, spec))?))
 }
 
 async fn a_job_is_waited_for_while_idle_nodes_go(cluster: &Cluster, busy: &str, idle: &str) -> Result<()> {
     let template = json!({"spec": manifests::workload("llm", busy)["spec"]});
-    cluster
-        .apply(&object(Kind::new("batch/v1", "Job").within("default"), "llm", json!({"template": template})))
-        .await?;
+    cluster.apply_spec(Kind::new("batch/v1", "Job").within("default"), "llm", json!({"template": template})).await?;
     let running = async || Ok(cluster.about(Kind::WORKLOAD, busy).await?.pop().filter(|pod| pod.is("Ready")));
     let pod = cluster.wait_for("the job runs", running).await?;
     cluster.pool(&[busy, idle], json!({})).await?;
@@ -100,7 +97,7 @@ async fn run_unready(cluster: &Cluster, name: &str, node: &str) -> Result<()> {
     let mut pod = manifests::workload(name, node);
     pod["spec"]["readinessGates"] = json!([{"conditionType": "example.com/loaded"}]);
     cluster.apply(&pod).await?;
-    let is_unready = |it: &haulout_sandbox::Object| it.is("ContainersReady") && !it.is("Ready");
+    let is_unready = |it: &Object| it.is("ContainersReady") && !it.is("Ready");
     cluster.until_object(Kind::WORKLOAD, name, "runs and is not Ready", is_unready).await.map(drop)
 }
 
@@ -152,11 +149,8 @@ async fn a_pod_whose_gpu_is_not_known_holds_the_faulty_one(cluster: &Cluster, no
     let mut policy = repairing(json!({"mode": "Immediate", "partial": true}));
     policy["faults"]["repair"] = json!({"actions": {"COMPONENT_RESET": {"kind": "GPUReset"}}});
     cluster.pool(&[node], policy).await?;
-    let mut fault = manifests::fault(node);
-    fault["recommendedAction"] = "COMPONENT_RESET".into();
-    fault["entitiesImpacted"] =
-        json!([{"entityType": "GPU_UUID", "entityValue": "GPU-0f3c1111-2222-3333-4444-555566667777"}]);
-    cluster.send(node, fault).await?;
+    let entities = json!([{"entityType": "GPU_UUID", "entityValue": "GPU-0f3c1111-2222-3333-4444-555566667777"}]);
+    cluster.report_edited(node, json!({"recommendedAction": "COMPONENT_RESET", "entitiesImpacted": entities})).await?;
 
     cluster.until_event(node, WorkPodCreated).await?;
     let history = cluster.history(node).await?;

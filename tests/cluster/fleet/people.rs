@@ -1,13 +1,11 @@
 //! Holds, repeat offenders, and what other controllers are told.
 
 use anyhow::Result;
-use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Event, Kind, Object};
 use serde_json::{Value, json};
 
 use crate::harness::Cluster;
 
-const HOLD: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHold");
 const AUTOSCALER: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
 
@@ -30,19 +28,15 @@ async fn the_guides_examples_are_accepted(cluster: &Cluster) -> Result<()> {
         cluster.apply(&example).await?;
     }
     for policy in ["default", "nvl72"] {
-        cluster.until_object(Kind::FLEET_POLICY, policy, "is accepted", |it| it.is("Accepted")).await?;
+        cluster.until_is(Kind::FLEET_POLICY, policy, "Accepted").await?;
     }
     Ok(())
 }
 
 async fn hold(cluster: &Cluster, name: &str, mut spec: Value, phase: &str) -> Result<()> {
     spec["reason"] = "swapping a cable".into();
-    cluster.apply(&object(HOLD, name, spec)).await?;
-    until_phase(cluster, name, phase).await
-}
-
-async fn until_phase(cluster: &Cluster, hold: &str, phase: &str) -> Result<()> {
-    cluster.until_object(HOLD, hold, &format!("is {phase}"), |it| it.text("/status/phase") == phase).await.map(drop)
+    cluster.apply_spec(Kind::NODE_HOLD, name, spec).await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, name, phase).await.map(drop)
 }
 
 // coexist-02
@@ -73,10 +67,11 @@ async fn a_hold_ends_by_its_time_or_an_uncordon(cluster: &Cluster, node: &str) -
     cluster.until_in_service(node).await?;
     hold(cluster, "long", json!({"nodeName": node}), "Held").await?;
     cluster.kubectl(&format!("uncordon {node}")).await?;
-    until_phase(cluster, "long", "Cancelled").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, "long", "Cancelled").await?;
     cluster.until_node(node, "has no record", |it| it.annotation("haulout.dev/record").is_none()).await?;
     let never = json!({"nodeName": node, "reason": "for ever", "until": "9999-12-31T23:59:59Z"});
-    assert!(format!("{:#}", cluster.apply(&object(HOLD, "never", never)).await.unwrap_err()).contains("before 9999"));
+    let refusal = cluster.apply_spec(Kind::NODE_HOLD, "never", never).await.unwrap_err();
+    assert!(format!("{refusal:#}").contains("before 9999"));
     hold(cluster, "typo", json!({"nodeName": "gpu-99"}), "Waiting").await
 }
 

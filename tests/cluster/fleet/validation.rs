@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-use haulout_sandbox::manifests::{self, object, package};
+use haulout_sandbox::manifests::{self, package};
 use haulout_sandbox::{Event, Kind, Outcome};
 use serde_json::{Value, json};
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, with};
 
 const REQUEST: Kind = Kind::new("nvsentinel.nvidia.com/v1alpha1", "ValidationRequest");
 
@@ -35,8 +35,7 @@ async fn a_node_proves_itself_before_it_returns() -> Result<()> {
 async fn a_stop_and_a_hold_outlive_their_node(cluster: &mut Cluster, nodes: [&str; 2], held: &str) -> Result<()> {
     let [canary, other] = nodes;
     cluster.haulout(&format!("hold {held} --reason cables --yes")).await?;
-    let hold = Kind::new("haulout.dev/v1alpha1", "NodeHold");
-    cluster.until_object(hold, held, "is held", |it| it.text("/status/phase") == "Held").await?;
+    cluster.until_in_phase(Kind::NODE_HOLD, held, "Held").await?;
     cluster.delete_node(canary).await?;
     cluster.delete_node(held).await?;
     cluster.until_condition("bad", "Stopped", "UnhealthyNodeGone").await?;
@@ -86,16 +85,12 @@ async fn a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(cluster: 
 async fn a_symptom_raises_nothing_and_a_fault_elsewhere_does(cluster: &Cluster, nodes: [&str; 2]) -> Result<()> {
     let [updated, faulty] = nodes;
     let faults = json!({"mode": "Quarantine", "breaker": {"percent": 1, "minNodes": 1}});
-    cluster
-        .pool(&nodes, json!({"maxUnavailable": 2, "faults": faults, "validation": validation(&["Rollout"])}))
-        .await?;
+    let spec = json!({"maxUnavailable": 2, "faults": faults, "validation": validation(&["Rollout"])});
+    cluster.pool(&nodes, spec).await?;
     cluster.node(updated).set_container("driver-post-interrupt", Outcome::Hold);
     cluster.reboot_all("upgrade", &[updated]).await?;
     cluster.until_event(updated, Event::Started("driver-post-interrupt")).await?;
-    let of_dcgm = |mut event: Value| {
-        (event["agent"], event["checkName"]) = ("dcgm".into(), "GpuDcgmConnectivityFailure".into());
-        event
-    };
+    let of_dcgm = |event| with(event, json!({"agent": "dcgm", "checkName": "GpuDcgmConnectivityFailure"}));
     cluster.send(updated, of_dcgm(manifests::fault(updated))).await?;
     cluster.until_event(updated, Event::Condition("GpuDcgmConnectivityFailure", "True")).await?;
     cluster.report_fault(faulty).await?;
@@ -128,10 +123,8 @@ async fn a_failed_validation_gets_another_repair(cluster: &Cluster, node: &str) 
 async fn a_request_keeps_out_the_node_that_fails(cluster: &Cluster, nodes @ [good, bad]: [&str; 2]) -> Result<()> {
     cluster.pool(&nodes, json!({"maxUnavailable": 2, "validation": validation(&[])})).await?;
     cluster.node(bad).set_container("diag", Outcome::Fail(1));
-    cluster
-        .apply(&object(REQUEST, "all", json!({"nodes": [{"name": good}, {"name": bad}, {"name": "absent"}]})))
-        .await?;
-    let request = cluster.until_object(REQUEST, "all", "has failed", |it| it.text("/status/phase") == "Failed").await?;
+    cluster.apply_spec(REQUEST, "all", json!({"nodes": [{"name": good}, {"name": bad}, {"name": "absent"}]})).await?;
+    let request = cluster.until_in_phase(REQUEST, "all", "Failed").await?;
     let states = [0, 1, 2].map(|group| request.text(&format!("/status/testGroups/{group}/state")));
     assert_eq!((states, request.text("/status/skipped/nodes/0")), (["NodeGone", "Succeeded", "Failed"], "absent"));
     cluster.until_in_service(good).await?;

@@ -11,7 +11,7 @@ use haulout_sandbox::{Kind, Object};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request};
 
-use super::{HOME, HUB, Stage, bearer, expect, faults, send, token};
+use super::{HOME, HUB, Stage, bearer, expect, send, token};
 
 pub async fn each_speaks_only_for_what_its_token_allows(stage: &Stage) -> Result<()> {
     let cluster = &stage.cluster;
@@ -52,22 +52,22 @@ pub async fn each_speaks_only_for_what_its_token_allows(stage: &Stage) -> Result
 
     // An allow-listed caller's go through the hub even when they are about its own node.
     stage.report(vec![fault(HOME), recovery("gpu-2")]).await?;
-    assert_eq!(faults(&stage.report_of(HOME).await?).len(), 1);
+    assert_eq!(stage.report_of(HOME).await?.faults().len(), 1);
     stage.report(vec![recovery(HOME)]).await
 }
 
 pub async fn a_node_keeps_its_own_faults_while_the_hub_is_out_of_reach(stage: &Stage) -> Result<()> {
     let (cluster, trusted) = (&stage.cluster, bearer(&stage.trusted));
     let (socket, file) = (cluster.agent_socket(HOME).await?, cluster.node(HOME).hub_token_file());
-    cluster.until_object(Kind::NODE_HEALTH, HOME, "has no fault", |it| faults(it).is_empty()).await?;
+    cluster.until_object(Kind::NODE_HEALTH, HOME, "has no fault", |it| it.faults().is_empty()).await?;
     std::fs::rename(&file, file.with_extension("away"))?;
     expect(send(&socket, &[&trusted], &[fault("gpu-3")]).await?, Code::Unavailable, "send");
     assert!(send(&socket, &[&trusted], &[fault(HOME)]).await?.is_none());
-    cluster.until_object(Kind::NODE_HEALTH, HOME, "has the fault", |it| faults(it).len() == 1).await?;
+    cluster.until_object(Kind::NODE_HEALTH, HOME, "has the fault", |it| it.faults().len() == 1).await?;
 
     std::fs::rename(file.with_extension("away"), &file)?;
     stage.report(vec![recovery(HOME)]).await?;
-    cluster.until_object(Kind::NODE_HEALTH, HOME, "has no fault", |it| faults(it).is_empty()).await.map(drop)
+    cluster.until_object(Kind::NODE_HEALTH, HOME, "has no fault", |it| it.faults().is_empty()).await.map(drop)
 }
 
 /// Calls the sandbox's hub directly, with no more than an agent or a monitor has.

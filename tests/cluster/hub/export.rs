@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{HOME, Stage};
+use crate::harness::with;
 
 #[derive(Default)]
 struct Log {
@@ -42,11 +43,8 @@ impl Sink {
             StatusCode::OK
         };
         let routes = axum::Router::new().route("/", axum::routing::post(take));
-        Ok(Self {
-            url,
-            log,
-            _server: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future())),
-        })
+        let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
+        Ok(Self { url, log, _server })
     }
 
     pub fn set_down(&self, is_down: bool) {
@@ -63,9 +61,8 @@ fn is_ours(event: &Value) -> bool {
     event["checkName"] == "Exported"
 }
 
-fn event(mut event: Value, message: &str) -> Value {
-    (event["checkName"], event["message"]) = ("Exported".into(), message.into());
-    event
+fn event(event: Value, message: &str) -> Value {
+    with(event, json!({"checkName": "Exported", "message": message}))
 }
 
 pub async fn an_outage_of_the_sink_loses_nothing_and_keeps_ids(stage: &mut Stage) -> Result<()> {
@@ -75,16 +72,13 @@ pub async fn an_outage_of_the_sink_loses_nothing_and_keeps_ids(stage: &mut Stage
     stage.cluster.until("the sink has caught up", async || Ok(!stage.sink.taken(is_ours).is_empty())).await?;
     stage.sink.set_down(true);
 
-    let mut stored = event(fault(HOME), "stored");
-    stored["processingStrategy"] = "STORE_ONLY".into();
+    let stored = with(event(fault(HOME), "stored"), json!({"processingStrategy": "STORE_ONLY"}));
     let local =
         [event(fault(HOME), "override me"), event(fault(HOME), "repeat"), stored, event(recovery(HOME), "healthy")];
     assert!(stage.attempt(&[], local.into()).await?.is_none());
     stage.report(vec![event(fault("gpu-2"), "forwarded")]).await?;
-    stage
-        .cluster
-        .until("the sink has refused one", async || Ok(!stage.sink.log.lock().unwrap().refused.is_empty()))
-        .await?;
+    let has_refused = async || Ok(!stage.sink.log.lock().unwrap().refused.is_empty());
+    stage.cluster.until("the sink has refused one", has_refused).await?;
 
     stage.cluster.node(HOME).kill_agent();
     stage.cluster.node(HOME).start_agent()?;

@@ -5,25 +5,25 @@ use haulout_sandbox::manifests::object;
 use haulout_sandbox::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::{Stage, faults};
+use super::Stage;
+use crate::harness::with;
 
 const KIND: Kind = Kind::MAINTENANCE_REQUEST;
 const NODE: &str = "gpu-3";
 const EMITTED: &str = "HealthEventEmitted";
 
 fn request(name: &str, edits: Value) -> Value {
-    let mut event = json!({"version": 1, "agent": "cloud", "checkName": "HostMaintenance", "nodeName": NODE});
-    edits.as_object().into_iter().flatten().for_each(|(field, value)| event[field] = value.clone());
-    object(KIND, name, json!({"healthEvent": event, "startTime": "2999-01-01T00:00:00Z"}))
+    let event = json!({"version": 1, "agent": "cloud", "checkName": "HostMaintenance", "nodeName": NODE});
+    object(KIND, name, json!({"healthEvent": with(event, edits), "startTime": "2999-01-01T00:00:00Z"}))
 }
 
 pub async fn each_holds_its_own_fault_until_it_is_deleted(stage: &mut Stage) -> Result<()> {
     let cluster = &stage.cluster;
     for name in ["first", "second"] {
         cluster.apply(&request(name, json!({}))).await?;
-        cluster.until_object(KIND, name, "is emitted", |it| it.is(EMITTED)).await?;
+        cluster.until_is(KIND, name, EMITTED).await?;
     }
-    let open = faults(&stage.report_of(NODE).await?);
+    let open = stage.report_of(NODE).await?.faults().to_vec();
     let names: Vec<_> = open.iter().map(|fault| &fault["event"]["metadata"]["maintenanceRequestName"]).collect();
     assert_eq!(names, ["first", "second"]);
 
@@ -45,7 +45,7 @@ pub async fn each_holds_its_own_fault_until_it_is_deleted(stage: &mut Stage) -> 
         (request("reserved", json!({"checkName": "Ready"})), "reserved", "EmitFailed"),
     ] {
         cluster.apply(&manifest).await?;
-        let says_why = |it: &Object| it.condition(EMITTED).is_some_and(|condition| condition["reason"] == reason);
+        let says_why = |it: &Object| it.condition_text(EMITTED, "reason") == reason;
         cluster.until_object(KIND, name, reason, says_why).await?;
         cluster.kubectl(&format!("delete maintenancerequest {name} --wait=false")).await?;
         cluster.until_gone(KIND, name).await?;
@@ -55,16 +55,16 @@ pub async fn each_holds_its_own_fault_until_it_is_deleted(stage: &mut Stage) -> 
     let node = cluster.get(Kind::NODE, NODE).await?;
     cluster.node(NODE).reboot();
     let has_rebooted = |it: &Object| it.text("/status/nodeInfo/bootID") != node.text("/status/nodeInfo/bootID");
-    cluster.until_object(Kind::NODE, NODE, "has rebooted", has_rebooted).await?;
+    cluster.until_node(NODE, "has rebooted", has_rebooted).await?;
     stage.restart_operator().await?;
     let cluster = &stage.cluster;
     cluster.patch_status("maintenancerequest/second", json!({"conditions": null})).await?;
-    cluster.until_object(KIND, "second", "is emitted again", |it| it.is(EMITTED)).await?;
-    assert_eq!(faults(&stage.report_of(NODE).await?), open);
+    cluster.until_is(KIND, "second", EMITTED).await?;
+    assert_eq!(stage.report_of(NODE).await?.faults(), open);
 
     cluster.kubectl("delete maintenancerequest first --wait=false").await?;
     cluster.until_gone(KIND, "first").await?;
-    assert_eq!(faults(&stage.report_of(NODE).await?), open[1..]);
+    assert_eq!(stage.report_of(NODE).await?.faults(), &open[1..]);
     let exported = stage.sink.taken(|event| event["metadata"]["maintenanceRequestName"] == "first");
     assert_eq!(exported.values().filter(|event| event["isHealthy"] == true).count(), 1);
     assert_eq!(exported.len(), 2);
@@ -72,7 +72,7 @@ pub async fn each_holds_its_own_fault_until_it_is_deleted(stage: &mut Stage) -> 
     // A dead sink holds up the object, and not the end of its fault.
     stage.sink.set_down(true);
     cluster.kubectl("delete maintenancerequest second --wait=false").await?;
-    cluster.until_object(Kind::NODE_REPORT, NODE, "has no fault", |it| faults(it).is_empty()).await?;
+    cluster.until_object(Kind::NODE_REPORT, NODE, "has no fault", |it| it.faults().is_empty()).await?;
     assert!(cluster.find(KIND, "second").await?.is_some());
     Ok(())
 }

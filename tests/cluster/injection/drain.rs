@@ -3,7 +3,7 @@
 use anyhow::Result;
 use haulout_sandbox::Event::*;
 use haulout_sandbox::Kind;
-use haulout_sandbox::manifests::{object, workload};
+use haulout_sandbox::manifests::workload;
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ async fn a_slow_clock_does_not_cut_a_drain_short_and_a_conflict_does_not_stall_i
     cluster.until_object(Kind::WORKLOAD, "job", "is starting", |pod| pod.condition("Ready").is_some()).await?;
 
     network.begin(Trouble::BusyDisruptionBudgets);
-    cluster.apply(&object(Kind::REBOOT_NODE, "reboot", json!({"nodeName": NODE}))).await?;
+    cluster.apply_spec(Kind::REBOOT_NODE, "reboot", json!({"nodeName": NODE})).await?;
     let has_acted = async || Ok(network.strikes() != [0; 2] || cluster.history(NODE).await?.has(WorkPodCreated));
     cluster.until("the operator tries to evict the job", has_acted).await?;
     cluster.settle().await?;
@@ -45,8 +45,9 @@ async fn a_minor_fault_is_news_whatever_its_stamp(cluster: &Cluster) -> Result<(
     let (uid, boot) = (node.text("/metadata/uid"), node.text("/status/nodeInfo/bootID"));
     let event = json!({"agent": "monitor", "checkName": "Minor", "nodeName": NODE});
     let fault = json!({"id": "1", "bootID": boot, "firstSeen": "2001-01-01T00:00:00Z", "event": event});
-    cluster.apply(&object(Kind::NODE_HEALTH, NODE, json!({"nodeUID": uid, "bootID": boot, "faults": [fault]}))).await?;
-    let events = Kind::new("v1", "Event").within("default");
-    let is_told = async || Ok(cluster.list(events).await?.iter().any(|it| it.text("/reason") == "MinorIsNotHealthy"));
+    cluster.apply_spec(Kind::NODE_HEALTH, NODE, json!({"nodeUID": uid, "bootID": boot, "faults": [fault]})).await?;
+
+    let is_told =
+        async || Ok(cluster.list(Kind::EVENT).await?.iter().any(|it| it.text("/reason") == "MinorIsNotHealthy"));
     cluster.until("the fault has an Event", is_told).await
 }

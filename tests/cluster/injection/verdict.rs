@@ -26,7 +26,7 @@ impl Intent {
 }
 
 pub fn is_closed(incident: &Object) -> bool {
-    ["Recovered", "NodeGone"].contains(&incident.text("/status/phase"))
+    ["Recovered", "NodeGone"].contains(&incident.phase())
 }
 
 /// Returns only with a broken promise, so that a long run ends soon after the first.
@@ -48,7 +48,7 @@ pub async fn ensure_settled(trial: &Trial) -> Result<()> {
             && node["spec"]["taints"].is_null()
             && node.quarantine_marks().is_empty()
     };
-    let has_ended = |pod: &Object| ["Succeeded", "Failed"].contains(&pod.text("/status/phase"));
+    let has_ended = |pod: &Object| ["Succeeded", "Failed"].contains(&pod.phase());
     let is_complete = |request: &Object| !request.text("/status/completionTime").is_empty();
     trial.until("every node is in service", async || Ok(cluster.list(Kind::NODE).await?.iter().all(is_free))).await?;
     trial.until("no work pod runs", async || Ok(cluster.list(Kind::WORK_POD).await?.iter().all(has_ended))).await?;

@@ -33,8 +33,7 @@ pub async fn roll_out(trial: &Trial) -> Result<()> {
 
 /// Each namesake starts the rollout afresh. So while mishaps go on, it need only keep moving.
 async fn until_complete(trial: &Trial, name: &str) -> Result<()> {
-    let is_complete =
-        |it: &Object| it.is("Ready") && it["status"]["observedGeneration"] == it["metadata"]["generation"];
+    let is_complete = |it: &Object| it.is("Ready") && it.is_observed();
     let mut last = Value::Null;
     loop {
         let was_calm = trial.is_calm.get();
@@ -147,7 +146,7 @@ async fn have_fault(trial: &Trial, host: &Host, intent: &str, fleeting: Option<&
         // It may have been taken in both boots, and a fault that outlives a reboot is rightly repaired again.
         trial.intents.borrow_mut().iter_mut().filter(|it| it.name == intent).for_each(|it| it.may_recur = true);
     }
-    let has_fault = |health: &Object| faults(health).any(|fault| fault["event"]["checkName"] == CHECK);
+    let has_fault = |health: &Object| health.faults().iter().any(|fault| fault["event"]["checkName"] == CHECK);
     trial.until_object(Kind::NODE_HEALTH, node, "shows the acknowledged fault (P7)", has_fault).await?;
     drop(unpublished);
 
@@ -155,7 +154,7 @@ async fn have_fault(trial: &Trial, host: &Host, intent: &str, fleeting: Option<&
         Some(rng) => linger(rng, 3.0).await,
         None => {
             // Until then, the monitor's silence is the operator's chance to reboot again.
-            let awaits_us = |it: &Object| ["AwaitingRecovery", "NeedsPerson"].contains(&it.text("/status/phase"));
+            let awaits_us = |it: &Object| ["AwaitingRecovery", "NeedsPerson"].contains(&it.phase());
             let is_repaired = async || Ok(trial.cluster.about(Kind::INCIDENT, node).await?.iter().any(awaits_us));
             trial.until(&format!("the incident on {node} awaits a recovery"), is_repaired).await?;
         }
@@ -217,12 +216,8 @@ pub async fn until_published(trial: &Trial, host: &Host, tag: &str, is_open: boo
     trial.until_object(Kind::NODE_HEALTH, &host.name, &what, |health| shows(health, tag) == is_open).await
 }
 
-pub fn faults(health: &Object) -> impl Iterator<Item = &Value> {
-    health["spec"]["faults"].as_array().into_iter().flatten()
-}
-
 pub fn tagged<'a>(health: &'a Object, tag: &str) -> Option<&'a Value> {
-    faults(health).find(|fault| fault["event"]["entitiesImpacted"][0]["entityValue"] == tag)
+    health.faults().iter().find(|fault| fault["event"]["entitiesImpacted"][0]["entityValue"] == tag)
 }
 
 fn shows(health: &Object, tag: &str) -> bool {

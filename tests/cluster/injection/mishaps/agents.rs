@@ -9,7 +9,7 @@ use fastrand::Rng;
 use haulout_sandbox::{FOREVER, Kind, Object};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::injection::work::{self, canary, faults, offer, send, tagged, until_published};
+use crate::injection::work::{self, canary, offer, send, tagged, until_published};
 use crate::injection::{Host, PATIENCE, Trial, linger};
 
 pub async fn kill(trial: &Trial, rng: &mut Rng) -> Result<()> {
@@ -80,7 +80,7 @@ pub async fn corrupt_state(trial: &Trial, host: &Host) -> Result<()> {
     node.set_agent_enabled(true)?;
 
     let after = round_trip(trial, host, "afresh").await?;
-    let is_kept = faults(&before).all(|old| faults(&after).any(|new| new == old));
+    let is_kept = before.faults().iter().all(|old| after.faults().contains(old));
     ensure!(is_kept, "P7: published faults went with the state file: {before:?} became {after:?}");
     send(trial, host, canary(host, "survivor", false)).await?;
     until_published(trial, host, "survivor", false).await.map(drop)
