@@ -47,8 +47,6 @@ use crate::exporter::Exporter;
 use crate::hub::Hub;
 use crate::journal::Journal;
 use crate::metrics::Metrics;
-use crate::monitors::Supervisor;
-use crate::publisher::Publisher;
 use crate::service::Service;
 use crate::socket::Socket;
 use crate::state_dir::StateDir;
@@ -111,12 +109,20 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     Agent::bind(options).await?.serve(client, shutdown).await
 }
 
+/// What the agent's tasks share.
+#[derive(Clone)]
+struct Handles {
+    host: Arc<Host>,
+    boot: Arc<Boot>,
+    store: Store,
+    surroundings: Surroundings,
+    metrics: Metrics,
+}
+
 /// An agent that holds its state folder and its addresses. Callers queue until it [serves](Self::serve).
 pub struct Agent {
     options: Options,
-    metrics: Metrics,
-    boot: Arc<Boot>,
-    store: Store,
+    handles: Handles,
     writer: tokio::task::JoinHandle<()>,
     socket: Socket,
     http: TcpListener,
@@ -134,9 +140,12 @@ impl Agent {
         let metrics = Metrics::default();
         let journal = Journal::open(state_dir.path(), u64::from(options.journal_mib) << 20, metrics.clone());
         let (store, writer) = Store::spawn(state_dir, ledger, journal, boot.clone());
+        let mut host = Host::new(&options.node, &options.host_root);
+        host.metadata_file = options.metadata_file.clone().unwrap_or(host.metadata_file);
+        let handles = Handles { host: Arc::new(host), boot, store, surroundings: Surroundings::default(), metrics };
         let listen = http.local_addr()?;
         tracing::info!(node = options.node, socket = %options.socket.display(), %listen, "agent is listening");
-        Ok(Self { options, metrics, boot, store, writer, socket, http })
+        Ok(Self { options, handles, writer, socket, http })
     }
 
     /// The HTTP address, which tells the port if `listen` left it to the system.
@@ -146,11 +155,10 @@ impl Agent {
 
     /// Serves until `shutdown`. On return the socket is gone and the state folder is free.
     pub async fn serve(self, client: kube::Client, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { options, metrics, boot, store, mut writer, socket, http } = self;
-        let Options {
-            node, namespace, state_dir, hub_token_file, host_root, metadata_file, pod_resources_socket, ..
-        } = options;
-        let (hub, surroundings) = (Hub { token_file: hub_token_file }, Surroundings::default());
+        let Self { options, handles, mut writer, socket, http } = self;
+        let Options { node, namespace, state_dir, hub_token_file, host_root, pod_resources_socket, .. } = options;
+        let Handles { store, surroundings, metrics, .. } = &handles;
+        let hub = Hub { token_file: hub_token_file };
         let exporter = Exporter {
             hub: hub.clone(),
             directory: surroundings.hub.subscribe(),
@@ -166,43 +174,21 @@ impl Agent {
             surroundings: surroundings.clone(),
             metrics: metrics.clone(),
         };
-        let annotator = (!pod_resources_socket.is_empty()).then(|| {
-            Annotator::new(client.clone(), node.clone(), host_root.join(pod_resources_socket.trim_start_matches('/')))
-        });
         let annotate = async {
-            match annotator {
-                Some(annotator) => annotator.run().await,
-                None => std::future::pending().await,
+            if pod_resources_socket.is_empty() {
+                return std::future::pending().await;
             }
+            let socket = host_root.join(pod_resources_socket.trim_start_matches('/'));
+            Annotator::new(client.clone(), node.clone(), socket).run().await
         };
-        let metadata_file = metadata_file.unwrap_or_else(|| host_root.join(haulout_monitors::context::METADATA_FILE));
-        let host = Arc::new(Host { node: node.clone(), root: host_root, metadata_file });
-        let monitors = Supervisor {
-            gpu: Arc::new(haulout_monitors::gpu::Setup {
-                // Unlike the binary's path, this holds when the file is replaced.
-                program: "/proc/self/exe".into(),
-            }),
-            host: Arc::clone(&host),
-            boot: boot.clone(),
-            store: store.clone(),
-            surroundings: surroundings.clone(),
-        };
-        let publisher = Publisher::new(
-            client.clone(),
-            node.clone(),
-            store.clone(),
-            boot.clone(),
-            surroundings.clone(),
-            metrics.clone(),
-        );
         let background = async {
             tokio::select! {
-                () = publisher.run() => {}
-                () = surroundings.follow(client, &namespace, &node, &store) => {}
+                () = publisher::run(client.clone(), handles.clone()) => {}
+                () = surroundings.follow(client.clone(), &namespace, &node, store) => {}
                 () = exporter.run() => {}
-                () = monitors.run() => {}
+                () = monitors::run(handles.clone()) => {}
                 () = annotate => {}
-                () = patterns::review(&store, &surroundings, &boot, &host) => {}
+                () = patterns::review(&handles) => {}
                 () = store.keep_tidy() => {}
             }
         };
@@ -213,7 +199,7 @@ impl Agent {
 
         let outcome = tokio::select! {
             served = service.serve(&socket, shutdown.cancelled()) => served.context("the health event socket failed"),
-            served = metrics.serve(http, store.clone(), surroundings.statuses.subscribe(), surroundings.hung.subscribe()) => served.context("the HTTP endpoints failed"),
+            served = metrics::serve(http, handles.clone()) => served.context("the HTTP endpoints failed"),
             () = background => Err(anyhow::anyhow!("a watch on the API server, or the store, has ended")),
             ended = &mut writer => anyhow::bail!("the store stopped: {ended:?}"),
             () = grace_ends => Ok(()),

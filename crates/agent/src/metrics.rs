@@ -15,14 +15,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 
-use crate::store::Store;
+use crate::Handles;
+use crate::surroundings::Surroundings;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Statuses = watch::Receiver<BTreeMap<String, MonitorStatus>>;
-type Shared = State<(Metrics, Store, Statuses)>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -35,37 +32,31 @@ pub(crate) struct Metrics {
     pub backlog: Family<[(&'static str, String); 1], Gauge>,
 }
 
-impl Metrics {
-    pub async fn serve(
-        self,
-        listener: TcpListener,
-        store: Store,
-        statuses: Statuses,
-        hung: tokio::sync::watch::Receiver<std::collections::BTreeSet<haulout_health::Monitor>>,
-    ) -> io::Result<()> {
-        let is_alive = async move || match hung.borrow().first() {
-            Some(monitor) => (StatusCode::SERVICE_UNAVAILABLE, format!("the {monitor} monitor has hung\n")),
-            None => (StatusCode::OK, "ok\n".to_owned()),
-        };
-        let routes = Router::new()
-            .route("/healthz", get(is_alive))
-            .route("/readyz", get(ready))
-            .route("/metrics", get(scrape))
-            .with_state((self, store, statuses));
-        haulout_proto::probes::serve(listener, routes).await
-    }
+pub(crate) async fn serve(listener: TcpListener, agent: Handles) -> io::Result<()> {
+    let routes =
+        Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).route("/metrics", get(scrape));
+    haulout_proto::probes::serve(listener, routes.with_state(agent)).await
+}
+
+async fn alive(State(agent): State<Handles>) -> (StatusCode, String) {
+    probe(agent.surroundings.hung.borrow().first().map(|monitor| format!("the {monitor} monitor has hung")))
 }
 
 /// Ready means able to acknowledge, which needs the disk and not the API server.
-async fn ready(State((_, store, _)): Shared) -> (StatusCode, String) {
-    let committed = store.committed();
-    match committed.failure.or(committed.journal_failure) {
+async fn ready(State(agent): State<Handles>) -> (StatusCode, String) {
+    let committed = agent.store.committed();
+    probe(committed.failure.or(committed.journal_failure))
+}
+
+fn probe(failure: Option<String>) -> (StatusCode, String) {
+    match failure {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, failure + "\n"),
     }
 }
 
-async fn scrape(State((metrics, store, statuses)): Shared) -> Result<impl IntoResponse, StatusCode> {
+async fn scrape(State(agent): State<Handles>) -> Result<impl IntoResponse, StatusCode> {
+    let Handles { metrics, store, surroundings: Surroundings { statuses, .. }, .. } = agent;
     let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
     let mut registry = Registry::default();
     registry.register("platform_connector_health_events_received", "Health events received", metrics.received);

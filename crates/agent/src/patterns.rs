@@ -13,9 +13,9 @@ use haulout_monitors::patterns::{Analyzer, Gpu, Memory, Moment};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
+use crate::Handles;
 use crate::boot::Boot;
-use crate::store::{Error, Store};
-use crate::surroundings::{SETTINGS, Surroundings};
+use crate::surroundings::stored_settings;
 
 /// How late a quiet node may notice that a window has passed.
 const REVIEW_INTERVAL: Duration = Duration::from_mins(1);
@@ -50,7 +50,7 @@ impl Patterns {
         events: impl IntoIterator<Item = &'e HealthEvent>,
         moment: Moment,
     ) -> Vec<HealthEvent> {
-        let settings: Monitors = ledger.notes(SETTINGS).unwrap_or_default();
+        let settings = stored_settings(ledger);
         self.analyzer.take_if(|(known, _)| *known != settings);
         let (settings, analyzer) = self.analyzer.get_or_insert_with(|| (settings.clone(), analyzer(settings)));
         let owner = Monitor::Patterns.to_string();
@@ -97,20 +97,19 @@ pub(crate) fn quarantine_of(node: &ObjectMeta) -> Option<BTreeSet<String>> {
 }
 
 /// Publishes the monitor's status, and makes a commit whenever a fault may end without an event. Ends only with the store.
-pub(crate) async fn review(store: &Store, surroundings: &Surroundings, boot: &Boot, host: &Host) {
+pub(crate) async fn review(Handles { host, boot, store, surroundings, .. }: &Handles) {
     let (mut commits, mut facts) = (store.subscribe(), store.facts.subscribe());
-    let read = |ledger: &Ledger| ledger.notes::<Monitors>(SETTINGS).unwrap_or_default();
     loop {
         let gpus = gpus_of(host, boot).await.unwrap_or_default();
         store.facts.send_modify(|facts| facts.gpus = gpus);
         facts.mark_unchanged();
-        let settings = read(&store.committed().ledger);
-        if matches!(store.edit(|_, _, _| ()).await, Err(Error::Closed)) {
+        let settings = stored_settings(&store.committed().ledger);
+        if !store.flush().await {
             return;
         }
         surroundings.see(Monitor::Patterns, analyzer(settings.clone()).err().unwrap_or(MonitorStatus::WATCHING));
         tokio::select! {
-            _ = async { commits.wait_for(|it| read(&it.ledger) != settings).await.is_ok() } => {}
+            _ = async { commits.wait_for(|it| stored_settings(&it.ledger) != settings).await.is_ok() } => {}
             _ = facts.changed() => {}
             () = tokio::time::sleep(REVIEW_INTERVAL) => {}
         }

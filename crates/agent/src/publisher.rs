@@ -1,6 +1,5 @@
 //! Keeps the node's `NodeHealth` equal to what is on disk.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -16,11 +15,8 @@ use kube::runtime::watcher::watch_object;
 use kube::{Client, Resource};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::boot::Boot;
+use crate::Handles;
 use crate::inheritance::{self, Inheritance};
-use crate::metrics::Metrics;
-use crate::store::Store;
-use crate::surroundings::Surroundings;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -31,13 +27,9 @@ const MINOR_WRITE_GAP: Duration = Duration::from_secs(1);
 /// A `NodeHealth` that we cannot parse must not stop the watch that lets us fix it.
 type Stored = DeserializeGuard<NodeHealth>;
 
-pub(crate) struct Publisher {
+struct Publisher {
     client: Client,
-    node: String,
-    store: Store,
-    boot: Arc<Boot>,
-    surroundings: Surroundings,
-    metrics: Metrics,
+    agent: Handles,
     /// `None` while the Node is unknown or absent. A report without an owner would never be collected.
     registered: Option<Registered>,
     /// The quarantine that the ledger was last told of, and the `inherited` that came of it.
@@ -53,27 +45,21 @@ struct Registered {
     quarantine: QuarantineView,
 }
 
-impl Publisher {
-    pub fn new(
-        client: Client,
-        node: String,
-        store: Store,
-        boot: Arc<Boot>,
-        surroundings: Surroundings,
-        metrics: Metrics,
-    ) -> Self {
-        let (registered, inherited, seen, next_minor_write) = (None, None, None, Instant::now());
-        Self { client, node, store, boot, surroundings, metrics, registered, inherited, seen, next_minor_write }
-    }
+/// Publishes after every change of the ledger, the Node or the report. The watches retry for ever.
+pub(crate) async fn run(client: Client, agent: Handles) {
+    let next_minor_write = Instant::now();
+    Publisher { client, agent, registered: None, inherited: None, seen: None, next_minor_write }.run().await
+}
 
-    /// Publishes after every change of the ledger, the Node or the report. The watches retry for ever.
-    pub async fn run(mut self) {
-        let mut nodes = watch_object(Api::<Node>::all(self.client.clone()), &self.node).retrying("the Node".into());
+impl Publisher {
+    async fn run(mut self) {
+        let name = self.agent.host.node.clone();
+        let mut nodes = watch_object(Api::<Node>::all(self.client.clone()), &name).retrying("the Node".into());
         let mut reports =
-            watch_object(Api::<Stored>::all(self.client.clone()), &self.node).retrying("the NodeHealth".into());
-        let mut commits = self.store.subscribe();
-        let mut elsewhere = self.surroundings.report.subscribe();
-        let mut statuses = self.surroundings.statuses.subscribe();
+            watch_object(Api::<Stored>::all(self.client.clone()), &name).retrying("the NodeHealth".into());
+        let mut commits = self.agent.store.subscribe();
+        let mut elsewhere = self.agent.surroundings.report.subscribe();
+        let mut statuses = self.agent.surroundings.statuses.subscribe();
         let mut due = None;
         // The delay that led to `due`, while attempts are failing.
         let mut backoff = None;
@@ -108,7 +94,7 @@ impl Publisher {
                 Ok(later) => (due, backoff) = (later, None),
                 Err(error) => {
                     let delay = backoff.map_or(FIRST_RETRY, |last| LAST_RETRY.min(last * 2));
-                    tracing::warn!(?delay, "cannot publish NodeHealth {}, and will try again: {error:#}", self.node);
+                    tracing::warn!(?delay, "cannot publish NodeHealth {name}, and will try again: {error:#}");
                     (due, backoff) = (Some(Instant::now() + delay), Some(delay));
                 }
             }
@@ -116,23 +102,24 @@ impl Publisher {
     }
 
     fn see_node(&mut self, node: Option<Node>) {
+        let Handles { host, boot, store, surroundings, .. } = &self.agent;
         let out_for = node.as_ref().and_then(|node| crate::patterns::quarantine_of(&node.metadata));
-        self.store.facts.send_if_modified(|facts| std::mem::replace(&mut facts.quarantine, out_for.clone()) != out_for);
+        store.facts.send_if_modified(|facts| std::mem::replace(&mut facts.quarantine, out_for.clone()) != out_for);
         let Some(node) = node else {
-            tracing::warn!(node = self.node, "there is no such Node; faults wait on disk until it registers");
+            tracing::warn!(node = host.node, "there is no such Node; faults wait on disk until it registers");
             self.registered = None;
             return;
         };
         let quarantine = QuarantineView::of(&node.metadata);
         self.registered = node.metadata.uid.map(|uid| Registered { uid, quarantine });
         let labels = Some(node.metadata.labels.unwrap_or_default());
-        self.surroundings.labels.send_if_modified(|known| std::mem::replace(known, labels.clone()) != labels);
-        self.boot.node_reports(node.status.and_then(|status| status.node_info).unwrap_or_default().boot_id);
+        surroundings.labels.send_if_modified(|known| std::mem::replace(known, labels.clone()) != labels);
+        boot.node_reports(node.status.and_then(|status| status.node_info).unwrap_or_default().boot_id);
     }
 
     /// Brings the report up to date, or says when to come back.
     async fn publish(&mut self) -> anyhow::Result<Option<Instant>> {
-        self.metrics.published.set(0);
+        self.agent.metrics.published.set(0);
         let Some(registered) = self.registered.clone() else { return Ok(None) };
         let wanted = self.wanted(registered).await?;
         match &self.seen {
@@ -142,30 +129,31 @@ impl Publisher {
             }
             _ => self.seen = Some(self.write(wanted).await?),
         }
-        self.metrics.published.set(1);
+        self.agent.metrics.published.set(1);
         Ok(None)
     }
 
     /// The report that the ledger calls for, once it has been told what only the API server knows.
     async fn wanted(&mut self, node: Registered) -> anyhow::Result<NodeHealth> {
         let inherited = self.inherit(&node).await?;
-        let cleared = self.surroundings.report.borrow().as_ref().map(|it| it.cleared.clone()).unwrap_or_default();
-        let ledger = self.store.committed().ledger;
+        let Handles { host, boot, store, surroundings, .. } = &self.agent;
+        let cleared = surroundings.report.borrow().as_ref().map(|it| it.cleared.clone()).unwrap_or_default();
+        let ledger = store.committed().ledger;
         if ledger.health().faults.iter().any(|fault| fault.boot_id.is_empty() || cleared.contains(&fault.id)) {
             let learn = move |ledger: &mut Ledger, boot_id: &str, _| {
                 ledger.learn_boot(boot_id);
                 ledger.close(&cleared);
             };
-            self.store.edit(learn).await?;
+            store.edit(learn).await?;
         }
-        let health = self.store.committed().ledger.health().clone().into();
+        let health = store.committed().ledger.health().clone().into();
         // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing. Its
         // word from another boot would pass for evidence that the node is well.
-        let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == self.boot.id());
+        let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == boot.id());
         let mut monitors = of_this_boot.map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
-        monitors.extend(self.surroundings.statuses.borrow().clone());
-        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: self.boot.id(), health, inherited, monitors };
-        Ok(NodeHealth::for_node(&self.node, spec))
+        monitors.extend(surroundings.statuses.borrow().clone());
+        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: boot.id(), health, inherited, monitors };
+        Ok(NodeHealth::for_node(&host.node, spec))
     }
 
     async fn inherit(&mut self, node: &Registered) -> anyhow::Result<String> {
@@ -174,18 +162,19 @@ impl Publisher {
         }
         // Should this attempt be cut short, the ledger may have been told either quarantine.
         self.inherited = None;
-        let published = match self.store.committed().ledger.has_adopted() {
+        let published = match self.agent.store.committed().ledger.has_adopted() {
             true => None,
             false => Some(inheritance::published(self.read().await?, &node.uid)?),
         };
-        let inheritance = Inheritance { published, quarantine: node.quarantine.clone(), booted: self.boot.began() };
-        let digest = self.store.edit(|ledger, boot_id, now| inheritance.apply(ledger, boot_id, now)).await?;
+        let inheritance =
+            Inheritance { published, quarantine: node.quarantine.clone(), booted: self.agent.boot.began() };
+        let digest = self.agent.store.edit(|ledger, boot_id, now| inheritance.apply(ledger, boot_id, now)).await?;
         self.inherited = Some((node.quarantine.clone(), digest.clone()));
         Ok(digest)
     }
 
     async fn read(&self) -> anyhow::Result<Option<Stored>> {
-        Api::all(self.client.clone()).get_opt(&self.node).await.context("reading it failed")
+        Api::all(self.client.clone()).get_opt(&self.agent.host.node).await.context("reading it failed")
     }
 
     async fn write(&mut self, wanted: NodeHealth) -> anyhow::Result<NodeHealth> {
@@ -206,7 +195,7 @@ impl Publisher {
                 }
             },
         };
-        self.metrics.writes.inc();
+        self.agent.metrics.writes.inc();
         self.next_minor_write = Instant::now() + MINOR_WRITE_GAP;
         Ok(written)
     }
@@ -214,7 +203,8 @@ impl Publisher {
     /// Keeps others' labels, and the resourceVersion that guards the write.
     async fn replace(&self, stored: &ObjectMeta, wanted: NodeHealth) -> kube::Result<NodeHealth> {
         let metadata = ObjectMeta { owner_references: wanted.metadata.owner_references, ..stored.clone() };
-        Api::all(self.client.clone()).replace(&self.node, &params(), &NodeHealth { metadata, ..wanted }).await
+        let report = NodeHealth { metadata, ..wanted };
+        Api::all(self.client.clone()).replace(&self.agent.host.node, &params(), &report).await
     }
 }
 
@@ -228,10 +218,8 @@ fn is_current(stored: &NodeHealth, wanted: &NodeHealth) -> bool {
 
 /// Whether the change is one that no cordon or release waits for.
 fn is_minor(stored: &NodeHealthSpec, wanted: &NodeHealthSpec) -> bool {
+    let mut watching = stored.monitors.iter().filter(|(_, was)| **was == MonitorStatus::WATCHING);
     (&stored.node_uid, &stored.boot_id, &stored.inherited) == (&wanted.node_uid, &wanted.boot_id, &wanted.inherited)
         && stored.health.fatal().eq(wanted.health.fatal())
-        && stored
-            .monitors
-            .iter()
-            .all(|(name, was)| *was != MonitorStatus::WATCHING || wanted.monitors.get(name) == Some(was))
+        && watching.all(|(name, was)| wanted.monitors.get(name) == Some(was))
 }

@@ -132,9 +132,14 @@ impl Store {
         result.await.map_err(|_| Error::Closed)
     }
 
+    /// Commits whatever is queued. False once the store is closed.
+    pub async fn flush(&self) -> bool {
+        !matches!(self.edit(|_, _, _| ()).await, Err(Error::Closed))
+    }
+
     /// Every commit trims the journal. This makes one now and then on a node that has nothing to report.
     pub async fn keep_tidy(&self) {
-        while !matches!(self.edit(|_, _, _| ()).await, Err(Error::Closed)) {
+        while self.flush().await {
             tokio::time::sleep(TIDY_INTERVAL).await;
         }
     }

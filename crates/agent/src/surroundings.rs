@@ -26,6 +26,11 @@ use crate::store::Store;
 pub(crate) const SETTINGS: &str = "settings";
 const DISK_RETRY: Duration = Duration::from_secs(10);
 
+/// The defaults, until a policy's have been stored.
+pub(crate) fn stored_settings(ledger: &Ledger) -> Monitors {
+    ledger.notes(SETTINGS).unwrap_or_default()
+}
+
 #[derive(Clone, Default)]
 pub(crate) enum HubState {
     #[default]

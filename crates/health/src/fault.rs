@@ -23,6 +23,11 @@ pub struct Fault {
     pub event: HealthEvent,
 }
 
+/// Whether two boot IDs prove a reboot. An empty one is unknown, and proves nothing.
+pub fn is_another_boot(earlier: &str, present: &str) -> bool {
+    !earlier.is_empty() && !present.is_empty() && earlier != present
+}
+
 /// What is wrong with a node now.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Health {

@@ -16,7 +16,7 @@ use crate::limits::{
     MAX_NON_FATAL_FAULTS, Refusal,
 };
 use crate::text::json_len;
-use crate::{Dedup, Fault, Health, HealthEvent};
+use crate::{Dedup, Fault, Health, HealthEvent, is_another_boot};
 
 /// One node's [`Health`], and the private notes needed to fold further events into it.
 ///
@@ -166,8 +166,7 @@ impl Ledger {
     fn repeated(&self, event: &HealthEvent, boot_id: &str, now: Timestamp) -> Option<&Fault> {
         let key = event.key();
         let fault = self.health.faults.iter().find(|fault| fault.event.key() == key)?;
-        // Only two known IDs prove a reboot.
-        let same_boot = fault.boot_id == boot_id || fault.boot_id.is_empty() || boot_id.is_empty();
+        let same_boot = !is_another_boot(&fault.boot_id, boot_id);
         let silence = now.duration_since(*self.last_seen.get(&fault.id)?);
         let is_same = same_boot && silence < self.dedup.window && fault.event.verdict() == event.verdict();
         // Only a healthy event ends a fatal fault: a milder report must not release the node.

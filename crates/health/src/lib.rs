@@ -28,7 +28,7 @@ pub use condition::{CheckCondition, condition_entry, conditions};
 pub use dedup::{DEDUP_WINDOW, Dedup, Repeats};
 pub use digest::{digest, object_name};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
-pub use fault::{Fault, Health};
+pub use fault::{Fault, Health, is_another_boot};
 pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};
 pub use monitor::{Monitor, MonitorState, MonitorStatus};

@@ -25,6 +25,19 @@ pub enum Monitor {
 }
 
 impl Monitor {
+    /// Each names the next in a match, so that a new one does not compile until it is here.
+    pub fn all() -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(Self::KernelLog), |monitor| match monitor {
+            Self::KernelLog => Some(Self::Gpu),
+            Self::Gpu => Some(Self::Nic),
+            Self::Nic => Some(Self::Patterns),
+            Self::Patterns => Some(Self::Objects),
+            Self::Objects => Some(Self::Slurm),
+            Self::Slurm => Some(Self::CloudNotices),
+            Self::CloudNotices => None,
+        })
+    }
+
     /// The built-in monitor that `event` is from.
     pub fn of(event: &HealthEvent) -> Option<Self> {
         let name = event.metadata.get(MONITOR_KEY)?.as_str();
@@ -68,20 +81,18 @@ pub enum MonitorState {
 }
 
 impl MonitorStatus {
-    pub const WATCHING: Self =
-        Self { state: MonitorState::Watching, reason: String::new(), checks: BTreeSet::new(), paused: false };
-    pub const OFF: Self =
-        Self { state: MonitorState::Off, reason: String::new(), checks: BTreeSet::new(), paused: false };
+    pub const WATCHING: Self = Self::plain(MonitorState::Watching);
+    pub const OFF: Self = Self::plain(MonitorState::Off);
 
-    pub fn absent(reason: &str) -> Self {
-        Self { state: MonitorState::Absent, reason: short_line(reason, 512), checks: BTreeSet::new(), paused: false }
+    const fn plain(state: MonitorState) -> Self {
+        Self { state, reason: String::new(), checks: BTreeSet::new(), paused: false }
     }
 
-    pub fn blind<'a>(reason: &str, checks: impl IntoIterator<Item = &'a str>) -> Self {
-        Self {
-            state: MonitorState::Blind,
-            checks: checks.into_iter().map(str::to_owned).collect(),
-            ..Self::absent(reason)
-        }
+    pub fn absent(reason: &str) -> Self {
+        Self { reason: short_line(reason, 512), ..Self::plain(MonitorState::Absent) }
+    }
+
+    pub fn blind(reason: &str, checks: impl IntoIterator<Item = String>) -> Self {
+        Self { state: MonitorState::Blind, checks: checks.into_iter().collect(), ..Self::absent(reason) }
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::fleet_policy::{GpuCheck, KernelLogMonitor, NicCheck};
 use haulout_health::{Fault, HealthEvent, Monitor, MonitorStatus};
 use haulout_monitors::context::{Host, MonitorContext};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use super::Supervisor;
+use super::built_in::checks_of;
+use crate::Handles;
 use crate::store::Error;
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
@@ -19,12 +19,12 @@ const DISK_RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct AgentContext {
     pub monitor: Monitor,
-    pub agent: Supervisor,
-    pub has_spoken: Arc<Notify>,
+    agent: Handles,
+    has_spoken: Arc<Notify>,
 }
 
 impl AgentContext {
-    pub fn new(monitor: Monitor, agent: &Supervisor) -> Self {
+    pub fn new(monitor: Monitor, agent: &Handles) -> Self {
         Self { monitor, agent: agent.clone(), has_spoken: Arc::default() }
     }
 
@@ -34,27 +34,21 @@ impl AgentContext {
     }
 
     /// It names the checks that have a condition, so a node without GPUs gains none.
-    pub fn blindness(&self, reason: &str) -> MonitorStatus {
+    fn blindness(&self, reason: &str) -> MonitorStatus {
         let (own, ledger) = (checks_of(self.monitor), self.agent.store.committed().ledger);
-        let checks = ledger.health().checks.iter().filter(|check| own.contains(check));
-        MonitorStatus::blind(reason, checks.map(String::as_str))
+        MonitorStatus::blind(reason, ledger.health().checks.iter().filter(|check| own.contains(check)).cloned())
     }
-}
 
-fn checks_of(monitor: Monitor) -> Vec<String> {
-    const NIC_CHECKS: [NicCheck; 5] = [
-        NicCheck::InfiniBandStateCheck,
-        NicCheck::EthernetStateCheck,
-        NicCheck::InfiniBandCharDeviceCheck,
-        NicCheck::InfiniBandDegradationCheck,
-        NicCheck::EthernetDegradationCheck,
-    ];
-    match monitor {
-        Monitor::KernelLog => KernelLogMonitor::CHECKS.map(str::to_owned).to_vec(),
-        Monitor::Gpu => GpuCheck::ALL.map(|check| check.to_string()).to_vec(),
-        Monitor::Nic => NIC_CHECKS.map(|check| format!("{check:?}")).to_vec(),
-        // These have no context.
-        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => Vec::new(),
+    /// Notices that the monitor has hung. The agent's probe then fails, so the kubelet starts it again. Never returns.
+    pub async fn watchdog(&self, longest_silence: Duration) {
+        let surroundings = &self.agent.surroundings;
+        loop {
+            if tokio::time::timeout(longest_silence, self.has_spoken.notified()).await.is_ok() {
+                surroundings.hung.send_if_modified(|hung| hung.remove(&self.monitor));
+            } else if surroundings.hung.send_if_modified(|hung| hung.insert(self.monitor)) {
+                surroundings.see(self.monitor, self.blindness("it has hung, so the agent will be started again"));
+            }
+        }
     }
 }
 

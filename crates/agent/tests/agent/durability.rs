@@ -62,8 +62,7 @@ async fn acknowledged_faults_survive_kill_9_with_their_ids() {
 
 #[tokio::test]
 async fn nothing_is_acknowledged_while_the_disk_fails() {
-    let host = Host::new();
-    let agent = host.start().await;
+    let (host, agent) = Host::with_agent().await;
     let obstacle = host.options.state_dir.join("state.json.new");
     fs::create_dir(&obstacle).unwrap();
     for _ in 0..2 {
@@ -81,8 +80,7 @@ async fn nothing_is_acknowledged_while_the_disk_fails() {
 
 #[tokio::test]
 async fn each_commit_reads_the_boot_id() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     host.report([fatal(0)]).await.unwrap();
     host.boot("boot-2");
     host.report([fatal(1)]).await.unwrap();
@@ -107,7 +105,7 @@ async fn a_state_file_of_format_1_is_read_and_written_back_whole() {
 
     let mut expected: serde_json::Value = serde_json::from_str(STATE).unwrap();
     expected["ledger"]["health"]["checks"] = ["SysLogsXIDError"].into();
-    assert_eq!(serde_json::from_slice::<serde_json::Value>(&fs::read(host.state_file()).unwrap()).unwrap(), expected);
+    assert_eq!(host.state(), expected);
 }
 
 #[tokio::test]
@@ -131,8 +129,7 @@ async fn a_corrupt_newer_or_foreign_state_file_stops_the_agent_and_is_left_alone
 
 #[tokio::test]
 async fn a_second_agent_takes_neither_the_state_folder_nor_the_socket() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     assert!(start_error(host.options.clone()).await.contains("another agent is using"));
     let elsewhere = Options { state_dir: host.root.path().join("other"), ..host.options.clone() };
     assert!(start_error(elsewhere).await.contains("serves it"));
@@ -150,8 +147,7 @@ async fn a_file_in_the_sockets_place_is_not_removed() {
 
 #[tokio::test]
 async fn the_socket_is_open_to_all_and_gone_after_shutdown() {
-    let host = Host::new();
-    let agent = host.start().await;
+    let (host, agent) = Host::with_agent().await;
     assert_eq!(fs::metadata(&host.options.socket).unwrap().permissions().mode() & 0o777, 0o666);
     agent.stop().await;
     assert!(!host.options.socket.exists());

@@ -52,6 +52,12 @@ impl Host {
         host
     }
 
+    pub async fn with_agent() -> (Self, Running) {
+        let host = Self::new();
+        let agent = host.start().await;
+        (host, agent)
+    }
+
     pub fn boot(&self, id: &str) {
         let random = self.root.path().join("proc/sys/kernel/random");
         fs::create_dir_all(&random).unwrap();
@@ -79,9 +85,20 @@ impl Host {
         texts.iter().flat_map(|text| text.lines().skip(1)).filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    pub fn state(&self) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.state_file()).unwrap()).unwrap()
+    }
+
+    /// Stores the monitors' settings, as an agent that has seen its policy leaves them.
+    pub async fn store_settings(&self, settings: serde_json::Value) {
+        self.start().await.stop().await;
+        let mut state = self.state();
+        state["ledger"]["notes"]["settings"] = settings;
+        fs::write(self.state_file(), state.to_string()).unwrap();
+    }
+
     pub fn on_disk(&self) -> Health {
-        let state: serde_json::Value = serde_json::from_slice(&fs::read(self.state_file()).unwrap()).unwrap();
-        serde_json::from_value::<Ledger>(state["ledger"].clone()).unwrap().health().clone()
+        serde_json::from_value::<Ledger>(self.state()["ledger"].take()).unwrap().health().clone()
     }
 }
 

@@ -8,8 +8,7 @@ use crate::host::{Host, NODE, fatal};
 
 #[tokio::test]
 async fn every_acknowledged_event_is_journaled_under_its_own_id_and_no_refused_one() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     let stored = |processing_strategy| HealthEvent { processing_strategy, ..fatal(1) };
     let healthy = HealthEvent { is_healthy: true, message: "x".repeat(100_000), ..fatal(0) };
     host.report([fatal(0), fatal(0), stored(Strategy::StoreOnly), stored(Strategy::StoreAndAnalyse)]).await.unwrap();
@@ -26,8 +25,7 @@ async fn every_acknowledged_event_is_journaled_under_its_own_id_and_no_refused_o
 
 #[tokio::test]
 async fn a_flood_overflows_the_journal_and_leaves_the_open_fault() {
-    let host = Host::new();
-    let agent = host.start().await;
+    let (host, agent) = Host::with_agent().await;
     host.report([fatal(0)]).await.unwrap();
     let noise = HealthEvent { processing_strategy: Strategy::StoreOnly, message: "x".repeat(10_000), ..fatal(1) };
     for _ in 0..10 {

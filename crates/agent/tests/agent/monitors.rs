@@ -53,8 +53,7 @@ async fn a_stock_python_client_delivers_a_fatal_event() {
         return skipped("Python client", &why);
     }
 
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     let batch = host.root.path().join("batch.bin");
     fs::write(&batch, proto::HealthEvents { version: 1, events: vec![fatal(0).into()] }.encode_to_vec()).unwrap();
     let script = Path::new(CRATE).join("tests/python_monitor.py");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use haulout_health::limits::MAX_FATAL_FAULTS;
 use haulout_health::{Entity, HealthEvent, Monitor};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::host::{Host, fatal};
 
@@ -22,14 +22,6 @@ fn xid(code: &str, hours_ago: i64) -> HealthEvent {
     }
 }
 
-/// As an agent that has seen its policy leaves it.
-async fn set_mode(host: &Host, mode: &str) {
-    host.start().await.stop().await;
-    let mut state: Value = serde_json::from_slice(&fs::read(host.state_file()).unwrap()).unwrap();
-    state["ledger"]["notes"]["settings"] = json!({"patterns": {"mode": mode}});
-    fs::write(host.state_file(), state.to_string()).unwrap();
-}
-
 fn patterns(host: &Host) -> Vec<String> {
     let events = host.on_disk().faults.into_iter().map(|fault| fault.event);
     events.filter(|event| Monitor::of(event) == Some(Monitor::Patterns)).map(|event| event.check_name).collect()
@@ -38,7 +30,7 @@ fn patterns(host: &Host) -> Vec<String> {
 #[tokio::test]
 async fn detect_01_job_teardown_is_not_a_hardware_fault() {
     let host = Host::new();
-    set_mode(&host, "Act").await;
+    host.store_settings(json!({"patterns": {"mode": "Act"}})).await;
     let _agent = host.start().await;
     for hours_ago in (0..10).rev() {
         host.report((0..100).map(|_| xid("45", hours_ago))).await.unwrap();
@@ -73,7 +65,7 @@ async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_ends
     assert_eq!(patterns(&host), [RULE]);
     assert_eq!(host.journal().iter().filter(|entry| entry["event"]["checkName"] == RULE).count(), 1);
 
-    set_mode(&host, "Off").await;
+    host.store_settings(json!({"patterns": {"mode": "Off"}})).await;
     for boot in ["boot-1", "boot-0"] {
         host.boot(boot);
         let agent = host.start().await;
@@ -86,7 +78,7 @@ async fn counts_outlive_restarts_reboots_and_a_failed_write_and_turning_off_ends
 #[tokio::test]
 async fn a_new_gpu_in_this_boots_metadata_file_ends_the_old_ones_pattern() {
     let host = Host::new();
-    let file = host.root.path().join(haulout_monitors::gpu::METADATA_FILE);
+    let file = host.root.path().join(haulout_monitors::context::METADATA_FILE);
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     let run = async |uuid: &str, booted: Timestamp, events: Vec<HealthEvent>| {
         fs::write(&file, json!({"gpus": [{"pci_address": "0000:3b:00.0", "uuid": uuid}]}).to_string()).unwrap();
@@ -106,8 +98,7 @@ async fn a_new_gpu_in_this_boots_metadata_file_ends_the_old_ones_pattern() {
 
 #[tokio::test]
 async fn a_pattern_that_has_no_room_does_not_refuse_the_batch() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     host.report((0..MAX_FATAL_FAULTS).map(fatal)).await.unwrap();
     host.report((0..5).map(|hours_ago| xid("94", hours_ago))).await.unwrap();
     assert_eq!((host.on_disk().faults.len(), patterns(&host)), (MAX_FATAL_FAULTS + 1, vec![]));

@@ -18,8 +18,7 @@ fn batch(events: Vec<proto::HealthEvent>) -> proto::HealthEvents {
 
 #[tokio::test]
 async fn a_bad_batch_is_refused_whole_with_its_cause_and_the_agent_carries_on() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     let mut client = connect(&host).await;
     let good = || proto::HealthEvent::from(fatal(0));
     let with = |bad| vec![good(), bad];
@@ -44,8 +43,7 @@ async fn a_bad_batch_is_refused_whole_with_its_cause_and_the_agent_carries_on() 
 
 #[tokio::test]
 async fn a_fault_counts_even_with_no_node_name_an_unknown_action_and_an_impossible_time() {
-    let host = Host::new();
-    let _agent = host.start().await;
+    let (host, _agent) = Host::with_agent().await;
     let odd = |(gpu, (seconds, nanos))| proto::HealthEvent {
         recommended_action: -5,
         generated_timestamp: Some(prost_types::Timestamp { seconds, nanos }),
@@ -65,8 +63,7 @@ async fn a_fault_counts_even_with_no_node_name_an_unknown_action_and_an_impossib
 
 #[tokio::test]
 async fn metrics_count_events_and_faults() {
-    let host = Host::new();
-    let agent = host.start().await;
+    let (host, agent) = Host::with_agent().await;
     host.report([fatal(0), fatal(0), fatal(1)]).await.unwrap();
     let metrics = agent.get("/metrics").await;
     for line in [
@@ -82,10 +79,7 @@ async fn metrics_count_events_and_faults() {
 async fn a_metric_tells_whether_each_monitor_can_see() {
     let host = Host::new();
     // The monitors wait for settings, which this API server never gives.
-    host.start().await.stop().await;
-    let mut state: serde_json::Value = serde_json::from_slice(&std::fs::read(host.state_file()).unwrap()).unwrap();
-    state["ledger"]["notes"]["settings"] = serde_json::json!({});
-    std::fs::write(host.state_file(), state.to_string()).unwrap();
+    host.store_settings(serde_json::json!({})).await;
     let agent = host.start().await;
     let line =
         |state: &str, value: u8| format!("haulout_agent_monitor_state{{monitor=\"gpu\",state=\"{state}\"}} {value}\n");
@@ -100,8 +94,7 @@ async fn a_metric_tells_whether_each_monitor_can_see() {
 
 #[tokio::test]
 async fn while_no_token_can_be_checked_only_this_nodes_events_are_taken() {
-    let host = Host::new();
-    let agent = host.start().await;
+    let (host, agent) = Host::with_agent().await;
     let send = |event| report_as(&host.options.socket, &["Bearer unverifiable"], vec![event]);
     let (own, other) = tokio::join!(send(fatal(0)), send(HealthEvent { node_name: "gpu-node-2".into(), ..fatal(1) }));
     own.unwrap();

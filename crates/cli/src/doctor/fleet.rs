@@ -47,9 +47,9 @@ pub fn other_operators(observer: &Observer) -> Vec<Finding> {
             remedy,
         )
     });
-    let gaps = observer
-        .gaps()
-        .map(|gap| Finding::new(Severity::Skipped, gap, "Until then, another operator or a tripped breaker may go unseen"));
+    let gaps = observer.gaps().map(|gap| {
+        Finding::new(Severity::Skipped, gap, "Until then, another operator or a tripped breaker may go unseen")
+    });
     nodewright.into_iter().chain(nvsentinel).chain(gaps).collect()
 }
 

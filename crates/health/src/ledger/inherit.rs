@@ -49,14 +49,10 @@ impl Ledger {
             if !is_new || next.early_recoveries.iter().any(|recovery| recovery.clears(&event)) {
                 continue;
             }
-            let check = event.check_name.clone();
-            let is_fatal = event.is_fatal;
+            next.health.checks.extend(event.is_fatal.then(|| event.check_name.clone()));
             let first_seen = event.generated_timestamp.map_or(now, |at| at.min(now));
             next.last_seen.insert(id.clone(), now);
             next.open(Fault { id, boot_id: boot_of(&event), first_seen, event });
-            if is_fatal {
-                next.health.checks.insert(check);
-            }
         }
         next.held = held;
         next.shed_non_fatal();

@@ -145,7 +145,7 @@ mod tests {
     // detect-03
     #[test]
     fn a_blind_monitors_checks_are_unknown_until_it_can_see() {
-        let blind = || MonitorStatus::blind("the driver is starting", ["GpuMemWatch", "Ready"]);
+        let blind = || MonitorStatus::blind("the driver is starting", ["GpuMemWatch".into(), "Ready".into()]);
         let unknown = patched(json!([]), blind());
         assert_eq!(
             (&unknown[0]["type"], &unknown[0]["status"], &unknown[1]),

@@ -3,7 +3,7 @@
 //! A monitor is a future that runs until it is dropped, which happens when its settings change or the agent stops. What
 //! it must remember goes in its notes, which are stored in the same write as its events.
 
-mod bench;
+mod fake_agent;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,14 +11,16 @@ use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use haulout_health::{Fault, HealthEvent, MonitorStatus};
+use jiff::SignedDuration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::bench::{Bench, State};
+pub use self::fake_agent::{FakeAgent, State};
 
 /// Where the metadata file usually is, below the host's root.
 pub const METADATA_FILE: &str = "var/lib/nvsentinel/gpu_metadata.json";
 const MAX_METADATA_BYTES: u64 = 4 << 20;
+const MAX_UPTIME_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
@@ -39,6 +41,12 @@ impl Host {
     pub fn read_metadata<T: DeserializeOwned>(&self) -> io::Result<T> {
         Ok(serde_json::from_reader(BufReader::new(File::open(&self.metadata_file)?.take(MAX_METADATA_BYTES)))?)
     }
+}
+
+/// How long ago the host below `root` booted, if it tells. It blocks.
+pub(crate) fn uptime(root: &Path) -> Option<SignedDuration> {
+    let text = io::read_to_string(File::open(root.join("proc/uptime")).ok()?.take(MAX_UPTIME_BYTES)).ok()?;
+    SignedDuration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
 }
 
 pub trait MonitorContext: Clone + Send + Sync + 'static {
@@ -62,5 +70,9 @@ pub trait MonitorContext: Clone + Send + Sync + 'static {
     fn report<T: Serialize + Sync>(&self, events: Vec<HealthEvent>, notes: &T) -> impl Future<Output = ()> + Send;
 
     /// Says whether the monitor can see. Saying the same again costs nothing.
+    ///
+    /// This is also the monitor's heartbeat, so call it in every round, and at least every two minutes. After a longer
+    /// silence the monitor counts as hung, and the agent is restarted. One that must wait longer says so in the agent's
+    /// `longest_silence`.
     fn see(&self, status: MonitorStatus);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use haulout_api::fleet_policy::{GpuCheck, GpuMonitor, MonitorMode};
-use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, MonitorStatus};
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, MonitorStatus, is_another_boot};
 use tokio::time::Instant;
 
 use crate::gpu::code::Code;
@@ -111,7 +111,7 @@ impl Reporter {
     fn has_ended(&self, fault: &Fault, round: &Round) -> bool {
         let finding = round.findings.iter().find(|finding| is_about(fault, finding));
         let verdict = finding.map(|finding| &finding.verdict);
-        let is_old = is_of_earlier_boot(fault, round.boot);
+        let is_old = is_another_boot(&fault.boot_id, round.boot);
         if !is_ours(fault) {
             // DCGM may see more than we do. After a reboot, its monitor says so again if it is still there.
             return is_old && verdict == Some(&Verdict::Good);
@@ -168,7 +168,9 @@ fn raise(finding: &Finding, round: &Round) -> Vec<HealthEvent> {
         ..event(finding.code.check)
     };
     match round.faults.iter().find(|fault| is_ours(fault) && is_about(fault, finding)) {
-        Some(open) if !is_of_earlier_boot(open, round.boot) && open.event.is_fatal >= event.is_fatal => Vec::new(),
+        Some(open) if !is_another_boot(&open.boot_id, round.boot) && open.event.is_fatal >= event.is_fatal => {
+            Vec::new()
+        }
         // The new one may name the GPU differently, and would then not replace it.
         Some(open) if open.event.entities_impacted != event.entities_impacted => vec![recovery(open), event],
         _ => vec![event],
@@ -198,12 +200,6 @@ fn is_about(fault: &Fault, finding: &Finding) -> bool {
     fault.event.agent == AGENT && fault.event.error_code == [finding.code.name] && pci_of(&fault.event) == finding.pci
 }
 
-/// Only two known IDs prove a reboot.
-fn is_of_earlier_boot(fault: &Fault, boot: &str) -> bool {
-    !boot.is_empty() && !fault.boot_id.is_empty() && fault.boot_id != boot
-}
-
 fn blind(reason: &str, checks: impl Iterator<Item = GpuCheck>) -> MonitorStatus {
-    let checks: Vec<_> = checks.map(|check| check.to_string()).collect();
-    MonitorStatus::blind(reason, checks.iter().map(String::as_str))
+    MonitorStatus::blind(reason, checks.map(|check| check.to_string()))
 }

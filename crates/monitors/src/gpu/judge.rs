@@ -3,7 +3,7 @@
 use crate::gpu::bus::{Bus, Card};
 use crate::gpu::code::{self, Code};
 use crate::gpu::prober::{Cause, Probe};
-use crate::gpu::reading::{Fabric, Failure, Gpu, Links, Value, Width};
+use crate::gpu::reading::{Fabric, Failure, Gpu, Links, Pages, Rows, Slowdown, Value, Width};
 use crate::gpu::stock::{Slot, Stock};
 
 /// A GPU can retire 64 pages in all.
@@ -42,11 +42,8 @@ pub fn judge(stock: &Stock, bus: &Bus, probe: &Probe) -> Vec<Finding> {
     let mut findings = vec![Finding { pci: None, code: code::HANG, verdict: hang }];
     // Until a driver has taken a GPU, there is none to name.
     if let (true, Some(Cause::Failed(cause) | Cause::Hung(cause))) = (stock.slots.is_empty(), &probe.cut_short) {
-        findings.extend(code::OF_A_GPU.map(|code| Finding {
-            pci: None,
-            code,
-            verdict: Verdict::Unknown(cause.clone()),
-        }));
+        let unknown = |code| Finding { pci: None, code, verdict: Verdict::Unknown(cause.clone()) };
+        findings.extend(code::OF_A_GPU.map(unknown));
     }
     let gone = stock.slots.keys().filter(|pci| !bus.contains_key(*pci)).count();
     for (pci, slot) in &stock.slots {
@@ -122,42 +119,28 @@ impl Case<'_> {
             Fabric::Starting => awaits_fabric(),
             Fabric::Refused(cause) => self.bad_if(true, &format!("could not join the NVLink fabric: {cause}")),
         };
+        let remap_pending = |rows: &Rows| self.bad_if(rows.is_pending, "needs a reset to remap a row");
+        let remap_failed = |rows: &Rows| self.bad_if(rows.has_failed, "has failed to remap a row");
+        let pages_pending = |pages: &Pages| self.bad_if(pages.is_pending, "has a page to retire");
+        let pages_spent = |&Pages { retired, .. }: &Pages| {
+            self.bad_if(retired >= RETIRED_PAGES_LIMIT, &format!("has retired {retired} pages"))
+        };
+        let hot = |slowdown: &Slowdown| self.bad_if(slowdown.for_heat, "is slowed down by its heat");
+        let braked = |slowdown: &Slowdown| self.bad_if(slowdown.for_power, "is slowed down by its power supply");
         vec![
             (code::GONE, Verdict::Good),
             (code::UNLISTED, Verdict::Good),
             (code::NEEDS_RESET, self.bad_if(gpu.failed_with(&Failure::NeedsReset), "does not work until it is reset")),
             (code::UNCORRECTABLE, self.read("ECC errors", &gpu.uncorrectable_errors, errors)),
-            (
-                code::REMAP_PENDING,
-                self.read("remapped rows", &gpu.rows, |it| self.bad_if(it.is_pending, "needs a reset to remap a row")),
-            ),
-            (
-                code::REMAP_FAILED,
-                self.read("remapped rows", &gpu.rows, |it| self.bad_if(it.has_failed, "has failed to remap a row")),
-            ),
-            (
-                code::PAGES_PENDING,
-                self.read("retired pages", &gpu.pages, |it| self.bad_if(it.is_pending, "has a page to retire")),
-            ),
-            (
-                code::PAGES_SPENT,
-                self.read("retired pages", &gpu.pages, |it| {
-                    self.bad_if(it.retired >= RETIRED_PAGES_LIMIT, &format!("has retired {} pages", it.retired))
-                }),
-            ),
+            (code::REMAP_PENDING, self.read("remapped rows", &gpu.rows, remap_pending)),
+            (code::REMAP_FAILED, self.read("remapped rows", &gpu.rows, remap_failed)),
+            (code::PAGES_PENDING, self.read("retired pages", &gpu.pages, pages_pending)),
+            (code::PAGES_SPENT, self.read("retired pages", &gpu.pages, pages_spent)),
             (code::LINK_DOWN, self.read("NVLinks", &gpu.links, |links| self.links(gpu, links))),
             (code::FABRIC, self.read("fabric state", &gpu.fabric, fabric)),
             (code::NARROW, self.read("PCIe width", &gpu.width, |width| self.width(width, port_width))),
-            (
-                code::HOT,
-                self.read("clocks", &gpu.slowdown, |it| self.bad_if(it.for_heat, "is slowed down by its heat")),
-            ),
-            (
-                code::BRAKED,
-                self.read("clocks", &gpu.slowdown, |it| {
-                    self.bad_if(it.for_power, "is slowed down by its power supply")
-                }),
-            ),
+            (code::HOT, self.read("clocks", &gpu.slowdown, hot)),
+            (code::BRAKED, self.read("clocks", &gpu.slowdown, braked)),
         ]
     }
 

@@ -53,10 +53,11 @@ struct Link {
 }
 
 /// Leaves the file alone if it says the same, or if the probe did not get through.
-pub fn update(path: &Path, host: &Host, probe: &Probe) -> io::Result<()> {
+pub fn update(host: &Host, probe: &Probe) -> io::Result<()> {
     if probe.cut_short.is_some() || probe.answers().next().is_none() {
         return Ok(());
     }
+    let path = &host.metadata_file;
     let stored = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Metadata>(&bytes).ok());
     let mut metadata = describe(host, probe, stored.as_ref());
     if stored.as_ref() == Some(&metadata) {

@@ -20,14 +20,5 @@ mod reading;
 mod stock;
 mod watch;
 
-use std::path::PathBuf;
-
 pub use self::stock::Stock;
 pub use self::watch::{LONGEST_COLD_REST, describe, watch};
-pub use crate::context::METADATA_FILE;
-
-#[derive(Clone, Debug)]
-pub struct Setup {
-    /// A program that calls [`probe::run`] for its subcommand `gpu-probe`.
-    pub program: PathBuf,
-}

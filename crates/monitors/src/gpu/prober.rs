@@ -198,13 +198,13 @@ mod tests {
     use std::pin::pin;
 
     use super::*;
-    use crate::context::{Bench, Host};
+    use crate::context::{FakeAgent, Host};
 
     #[tokio::test]
     async fn a_probe_that_is_slow_to_end_is_not_called_stuck() {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(root.path().join(gpu_lock::FOLDER)).unwrap();
-        let context = Bench::new(Host::new("gpu-1", root.path()));
+        let context = FakeAgent::new(Host::new("gpu-1", root.path()));
         let mut prober = Prober::new(PathBuf::new(), Duration::from_secs(60));
 
         let ending = gpu_lock::take_turn(root.path()).unwrap().unwrap();

@@ -1,6 +1,7 @@
 //! The monitor's loop.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +16,9 @@ use crate::context::MonitorContext;
 use crate::gpu::bus::{self, Bus, Driver};
 use crate::gpu::events::{Reporter, Round};
 use crate::gpu::judge::{judge, not_back};
+use crate::gpu::metadata;
 use crate::gpu::prober::{Paused, Probe, Prober, pause};
 use crate::gpu::stock::Stock;
-use crate::gpu::{Setup, metadata};
 
 /// The Node's labels may forbid a probe. But an API server that is away must not keep the monitor blind.
 const LABELS_WAIT: Duration = Duration::from_secs(5);
@@ -30,13 +31,14 @@ const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the metadata is read again while the monitor is off.
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(600);
 
-pub async fn watch(context: impl MonitorContext, settings: GpuMonitor, setup: Setup) {
+/// `program` calls [`probe::run`](super::probe::run) for its subcommand `gpu-probe`.
+pub async fn watch(context: impl MonitorContext, settings: GpuMonitor, program: PathBuf) {
     let times = match settings.times() {
         Ok(times) => times,
         Err(error) => return context.see(MonitorStatus::blind(&format!("monitors.gpu.{error}"), [])),
     };
     let mut reporter = Reporter::new(settings, times.confirm_after);
-    let mut looker = Looker::new(context.clone(), setup, times);
+    let mut looker = Looker::new(context.clone(), program, times);
     let mut stock: Stock = context.notes().unwrap_or_default();
     loop {
         let began = Instant::now();
@@ -113,9 +115,9 @@ async fn store(context: &impl MonitorContext, mut events: Vec<HealthEvent>, stoc
 }
 
 /// Only keeps the metadata file, for those who turn the monitor off and run NVSentinel's in its place.
-pub async fn describe(context: impl MonitorContext, setup: Setup) {
+pub async fn describe(context: impl MonitorContext, program: PathBuf) {
     let Ok(times) = GpuMonitor::default().times() else { return };
-    let mut looker = Looker::new(context, setup, times);
+    let mut looker = Looker::new(context, program, times);
     loop {
         let bus = looker.bus(false).await.unwrap_or_default();
         let probe = looker.look(bus, false).await.ok().and_then(|look| look.probe);
@@ -150,9 +152,8 @@ struct Looker<D> {
 }
 
 impl<D: MonitorContext> Looker<D> {
-    fn new(context: D, setup: Setup, times: GpuTimes) -> Self {
-        let prober = Prober::new(setup.program, times.timeout);
-        Self { context, prober, began: Instant::now(), complaint: None }
+    fn new(context: D, program: PathBuf, times: GpuTimes) -> Self {
+        Self { context, prober: Prober::new(program, times.timeout), began: Instant::now(), complaint: None }
     }
 
     async fn bus(&self, expects_gpus: bool) -> Result<Bus, String> {
@@ -170,16 +171,14 @@ impl<D: MonitorContext> Looker<D> {
         while self.context.labels().is_none() && self.began.elapsed() < LABELS_WAIT {
             sleep(Duration::from_millis(100)).await;
         }
-        let probe = self.prober.probe(&self.context, &bus::bound(&bus)).await?;
-        let probe = Arc::new(probe);
+        let probe = Arc::new(self.prober.probe(&self.context, &bus::bound(&bus)).await?);
         self.keep_metadata(probe.clone()).await;
         Ok(Look { bus, probe: Some(probe) })
     }
 
     async fn keep_metadata(&mut self, probe: Arc<Probe>) {
-        let (path, host) = (self.context.host().metadata_file.clone(), self.context.host().clone());
-        let complaint =
-            blocking(move || metadata::update(&path, &host, &probe)).await.err().map(|it| it.kind().to_string());
+        let host = self.context.host().clone();
+        let complaint = blocking(move || metadata::update(&host, &probe)).await.err().map(|it| it.kind().to_string());
         if let Some(cause) = complaint.as_ref().filter(|_| complaint != self.complaint) {
             let path = self.context.host().metadata_file.display();
             tracing::warn!("cannot write {path}: {cause}; make its folder writable, or change --metadata-file");

@@ -72,16 +72,16 @@ pub async fn watch(context: impl MonitorContext, settings: KernelLogMonitor) {
             Err(error) => error,
         };
         let path = path.display();
+        let blind = |remedy: &str| {
+            MonitorStatus::blind(
+                &format!("cannot read {path}: {error}; {remedy}"),
+                checks.iter().map(|it| it.to_string()),
+            )
+        };
         context.see(match error.kind() {
             io::ErrorKind::NotFound if !has_seen => MonitorStatus::absent(&format!("there is no {path}")),
-            io::ErrorKind::PermissionDenied => MonitorStatus::blind(
-                &format!("cannot read {path}: {error}; run the agent as a privileged container"),
-                checks.iter().copied(),
-            ),
-            _ => MonitorStatus::blind(
-                &format!("cannot read {path}: {error}; it is tried every second"),
-                checks.iter().copied(),
-            ),
+            io::ErrorKind::PermissionDenied => blind("run the agent as a privileged container"),
+            _ => blind("it is tried every second"),
         });
         sleep(REOPEN_INTERVAL).await;
     }

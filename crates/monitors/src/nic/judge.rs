@@ -10,7 +10,7 @@ mod links;
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_api::fleet_policy::{NicCheck, NicSettings};
-use haulout_health::{Fault, HealthEvent, MonitorStatus};
+use haulout_health::{Fault, HealthEvent, MonitorStatus, is_another_boot};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -110,7 +110,7 @@ impl Judge {
 
     /// Says which boot the next poll is in, and returns whether that is a new one. Only the latches carry over.
     pub fn enter(&mut self, boot_id: &str) -> bool {
-        let has_rebooted = !boot_id.is_empty() && !self.notes.boot_id.is_empty() && self.notes.boot_id != boot_id;
+        let has_rebooted = is_another_boot(&self.notes.boot_id, boot_id);
         if has_rebooted {
             let latches = self.notes.latches.drain(..).map(|latch| Latch { is_stale: true, ..latch }).collect();
             self.notes = Notes { format: FORMAT, latches, ..Notes::default() };

@@ -6,10 +6,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use haulout_api::fleet_policy::{CounterFile, NicCheck, NicSettings};
-use jiff::SignedDuration;
 use serde::Deserialize;
 
-use crate::context::Host;
+use crate::context::{Host, uptime};
 use crate::nic::scope::Layout;
 use crate::nic::snapshot::{Device, Identity, Layer, Link, Port, Snapshot};
 
@@ -133,23 +132,16 @@ fn port(device: &Path, at: u32, identity: &Identity, settings: &NicSettings) -> 
     };
     let interfaces = identity.interfaces.iter().map(|name| device.join("device/net").join(name));
     let interface = interfaces.into_iter().find(|it| number::<u32>(&it.join("dev_port")).unwrap_or(0) + 1 == at);
-    let limits = settings
-        .counters
-        .iter()
-        .filter(|_| layer.is_some_and(|it| !settings.disabled_checks.contains(&it.counter_check())));
-    let counters = limits.filter_map(|limit| {
+    let has_counters = layer.is_some_and(|it| !settings.disabled_checks.contains(&it.counter_check()));
+    let counters = settings.counters.iter().filter(|_| has_counters).filter_map(|limit| {
         let path = match limit.file {
             CounterFile::Port(group, file) => folder.join(group).join(file),
             CounterFile::Interface(group, file) => interface.as_ref()?.join(group).join(file),
         };
         // Each of these is how some driver says that it has no such counter.
-        match value(&path) {
+        match value(&path).map_err(|error| error.kind()) {
             Ok(text) if text.starts_with("N/A") => None,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::InvalidInput) =>
-            {
-                None
-            }
+            Err(ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::InvalidInput) => None,
             read => Some((limit.name, read.ok().and_then(|text| text.parse().ok()))),
         }
     });
@@ -184,11 +176,6 @@ fn char_devices(class: &Path, kind: &str) -> Option<BTreeSet<(String, Option<u32
         Some((value(&folder.join("ibdev")).ok()?, port))
     };
     names(class).ok()?.iter().filter(|name| name.starts_with(kind)).map(|name| owner(&class.join(name))).collect()
-}
-
-fn uptime(root: &Path) -> Option<SignedDuration> {
-    let seconds = value(&root.join("proc/uptime")).ok()?.split(' ').next()?.parse().ok()?;
-    SignedDuration::try_from_secs_f64(seconds).ok()
 }
 
 fn names(folder: &Path) -> io::Result<Vec<String>> {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::{Pattern, PatternKind};
-use haulout_health::{Action, Fault, HealthEvent, Monitor};
+use haulout_health::{Action, Fault, HealthEvent, Monitor, is_another_boot};
 
 use crate::patterns::gpus::pci;
 use crate::patterns::matching::{entity, is_of_checks, matches};
@@ -69,7 +69,7 @@ impl Step<'_> {
         if !pattern.enabled {
             return Some("Its rule was turned off");
         }
-        let has_rebooted = fault.boot_id != boot_id && !fault.boot_id.is_empty() && !boot_id.is_empty();
+        let has_rebooted = is_another_boot(&fault.boot_id, boot_id);
         let action = fault.event.recommended_action;
         if has_rebooted && matches!(action, Action::ComponentReset | Action::RestartVm | Action::RestartBm) {
             return Some("The node has rebooted");
@@ -80,11 +80,8 @@ impl Step<'_> {
             return None;
         }
         let tally = self.place(pattern, &fault.event).and_then(|place| self.memory.tally(&pattern.name, &place));
-        let quiet_since = (tally.map_or(0, |tally| tally.last)).max(fault.first_seen.as_second()).max(if is_grave {
-            self.memory.returned
-        } else {
-            0
-        });
+        let returned = if is_grave { self.memory.returned } else { 0 };
+        let quiet_since = tally.map_or(0, |tally| tally.last).max(fault.first_seen.as_second()).max(returned);
         (now - quiet_since >= pattern.window.as_secs()).then_some("It has not recurred for a whole window")
     }
 

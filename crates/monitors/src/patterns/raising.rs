@@ -30,10 +30,7 @@ impl Step<'_> {
             let Some(place) = place else { continue };
             match self.tally(pattern, event, &place, at.as_second(), burst, || *print) {
                 Some(Outcome::Fires) => self.raise(pattern, event, &place),
-                Some(Outcome::Refuted) => {
-                    let refuted = self.open_at(pattern, &place);
-                    self.end(refuted, "More of them followed");
-                }
+                Some(Outcome::Refuted) => self.end(self.open_at(pattern, &place), "More of them followed"),
                 None => {}
             }
         }

@@ -1,7 +1,7 @@
 //! Decides which events the next report holds, and in what order.
 
 use haulout_api::fleet_policy::{Cancellation, KernelLogMonitor, MonitorMode};
-use haulout_health::{Action, Fault, HealthEvent, Monitor};
+use haulout_health::{Action, Fault, HealthEvent, Monitor, is_another_boot};
 use jiff::{SignedDuration, Timestamp};
 
 use super::events::{self, XID};
@@ -90,11 +90,7 @@ impl<'a> Batch<'a> {
     pub fn end_earlier_boots(&mut self, boot_id: &str, checks: &[&str], watched: SignedDuration, now: Timestamp) {
         let is_over = |fault: &&Fault| {
             let is_ours = Monitor::of(&fault.event) == Some(Monitor::KernelLog) || watched >= HANDOVER;
-            is_ours
-                && fault.event.may_end_with_a_reboot()
-                && !boot_id.is_empty()
-                && !fault.boot_id.is_empty()
-                && fault.boot_id != boot_id
+            is_ours && fault.event.may_end_with_a_reboot() && is_another_boot(&fault.boot_id, boot_id)
         };
         let (over, others): (Vec<_>, Vec<_>) = self.open.iter().partition(is_over);
         let spares_others = |event: &HealthEvent| !others.iter().any(|fault| event.clears(&fault.event));

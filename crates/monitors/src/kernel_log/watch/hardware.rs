@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::SystemTime;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::context::Host;
+use crate::context::{Host, uptime};
 use crate::kernel_log::Address;
 
 pub(super) struct Hardware {
@@ -82,9 +82,7 @@ impl Hardware {
     }
 
     pub fn booted_at(&self) -> Option<Timestamp> {
-        let uptime = fs::read_to_string(self.host.root.join("proc/uptime")).ok()?;
-        let uptime = SignedDuration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?).ok()?;
-        Timestamp::now().checked_sub(uptime).ok()
+        Timestamp::now().checked_sub(uptime(&self.host.root)?).ok()
     }
 
     fn gpus(&self) -> impl Iterator<Item = &Gpu> {

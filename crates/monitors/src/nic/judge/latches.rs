@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::NicCheck;
-use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor};
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, is_another_boot};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -45,14 +45,8 @@ pub(super) struct Latch {
     pub was_up: bool,
 }
 
-pub(super) fn check_name(check: NicCheck) -> &'static str {
-    match check {
-        NicCheck::InfiniBandStateCheck => "InfiniBandStateCheck",
-        NicCheck::EthernetStateCheck => "EthernetStateCheck",
-        NicCheck::InfiniBandCharDeviceCheck => "InfiniBandCharDeviceCheck",
-        NicCheck::InfiniBandDegradationCheck => "InfiniBandDegradationCheck",
-        NicCheck::EthernetDegradationCheck => "EthernetDegradationCheck",
-    }
+pub(super) fn check_name(check: NicCheck) -> String {
+    format!("{check:?}")
 }
 
 impl Judge {
@@ -63,7 +57,7 @@ impl Judge {
             let can_judge = snapshot.devices.contains_key(&subject.device) && self.is_watched(&subject, snapshot);
             let is_new = self.notes.latches.iter().all(|latch| latch.subject != subject);
             if is_new && (can_judge || Monitor::of(event) == Some(Monitor::Nic)) {
-                let is_stale = !boot_id.is_empty() && !self.notes.boot_id.is_empty() && *boot_id != self.notes.boot_id;
+                let is_stale = is_another_boot(boot_id, &self.notes.boot_id);
                 self.notes.latches.push(Latch { subject, is_fatal: event.is_fatal, is_stale, was_up: false });
             }
         }
@@ -156,7 +150,7 @@ impl Subject {
             version: 1,
             agent: AGENT.to_owned(),
             component_class: CLASS.to_owned(),
-            check_name: check_name(self.check).to_owned(),
+            check_name: check_name(self.check),
             error_code: self.code.iter().cloned().collect(),
             entities_impacted: [Entity::new("NIC", &self.device)].into_iter().chain(port).collect(),
             generated_timestamp: Some(now),

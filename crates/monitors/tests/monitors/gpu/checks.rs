@@ -130,7 +130,7 @@ async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_betwe
                     machine.round().await;
                     [A, B].iter().for_each(|gpu| machine.bind(gpu, Some("nvidia")));
                 }
-                "an upgrade" => machine.bench.state.send_modify(|it| it.notes["driverVersion"] = json!("550.54.15")),
+                "an upgrade" => machine.agent.state.send_modify(|it| it.notes["driverVersion"] = json!("550.54.15")),
                 "no persistence" => [A, B].iter().for_each(|gpu| machine.set(gpu, "persistent", "0")),
                 _ => machine.settings["confirmAfter"] = json!("200ms"),
             }
@@ -138,9 +138,9 @@ async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_betwe
             assert_eq!((faults(&state), status(&state).state), (vec![], MonitorState::Blind), "{key} after {between}");
             if between == "nothing" {
                 let _monitor = machine.start();
-                machine.bench.until(|state| faults(state).contains(&fault)).await;
+                machine.agent.until(|state| faults(state).contains(&fault)).await;
                 [A, B].iter().for_each(|gpu| machine.unset(gpu, key));
-                machine.bench.until(|state| faults(state).is_empty()).await;
+                machine.agent.until(|state| faults(state).is_empty()).await;
             }
         }
     }
@@ -180,7 +180,7 @@ async fn a_slowdown_must_last_and_a_memory_error_need_not() {
 
     machine.settings["confirmAfter"] = json!("500ms");
     let _monitor = machine.start();
-    let state = machine.bench.until(|state| faults(state).len() == 2).await;
+    let state = machine.agent.until(|state| faults(state).len() == 2).await;
     assert_eq!(faults(&state)[1], format!("CLOCKS_EVENT_THERMAL {B} CONTACT_SUPPORT"));
 }
 
@@ -232,7 +232,7 @@ async fn a_fault_of_nvsentinels_own_monitor_is_left_to_it_until_a_reboot() {
         "entitiesImpacted": [{"entityType": "PCI", "entityValue": B}],
     }))
     .unwrap();
-    machine.bench.report(vec![theirs], &()).await;
+    machine.agent.report(vec![theirs], &()).await;
     assert_eq!(machine.faults().await, [DOUBLE_BIT]);
     machine.reboot();
     assert_eq!(machine.faults().await, NONE);

@@ -7,8 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use haulout_health::{Action, MonitorStatus};
-use haulout_monitors::context::{Bench, Host, State};
-use haulout_monitors::gpu::Setup;
+use haulout_monitors::context::{FakeAgent, Host, State};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -18,6 +17,7 @@ pub const B: &str = "0000:9a:00.0";
 /// For the values of the driver as a whole.
 pub const DRIVER: &str = "";
 pub const LIBRARIES: &str = "run/nvidia/driver/usr/lib64";
+pub const PROBE: &str = env!("CARGO_BIN_EXE_haulout-gpu-probe");
 pub const NONE: [&str; 0] = [];
 
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -31,16 +31,16 @@ static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 pub struct Machine {
     root: TempDir,
-    pub bench: Bench,
+    pub agent: FakeAgent,
     pub settings: Value,
 }
 
 impl Machine {
     pub fn empty() -> Self {
         let root = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let bench = Bench::new(Host::new("gpu-1", root.path()));
-        bench.state.send_modify(|state| state.labels = Some(Default::default()));
-        Self { root, bench, settings: json!({"interval": "1s", "confirmAfter": "0"}) }
+        let agent = FakeAgent::new(Host::new("gpu-1", root.path()));
+        agent.state.send_modify(|state| state.labels = Some(Default::default()));
+        Self { root, agent, settings: json!({"interval": "1s", "confirmAfter": "0"}) }
     }
 
     pub fn new() -> Self {
@@ -115,28 +115,24 @@ impl Machine {
     /// The GPU Operator begins or ends its work.
     pub fn pause(&self, is_paused: bool) {
         let label = is_paused.then(|| ("nvidia.com/gpu.deploy.dcgm".to_owned(), "paused-for-mig-change".to_owned()));
-        self.bench.state.send_modify(|state| state.labels = Some(label.into_iter().collect()));
+        self.agent.state.send_modify(|state| state.labels = Some(label.into_iter().collect()));
     }
 
     pub fn reboot(&self) {
-        self.bench.state.send_modify(|state| state.boot_id.push('+'));
-    }
-
-    pub fn setup(&self) -> Setup {
-        Setup { program: env!("CARGO_BIN_EXE_haulout-gpu-probe").into() }
+        self.agent.state.send_modify(|state| state.boot_id.push('+'));
     }
 
     /// Runs the monitor until the result is dropped.
     pub fn start(&self) -> JoinSet<()> {
-        self.bench.state.send_modify(|state| state.status = None);
+        self.agent.state.send_modify(|state| state.status = None);
         let settings = serde_json::from_value(self.settings.clone()).unwrap();
-        JoinSet::from_iter([haulout_monitors::gpu::watch(self.bench.clone(), settings, self.setup())])
+        JoinSet::from_iter([haulout_monitors::gpu::watch(self.agent.clone(), settings, PROBE.into())])
     }
 
     /// One round of a new monitor, so that every test also shows what holds across restarts.
     pub async fn round(&self) -> State {
         let mut monitor = self.start();
-        let state = self.bench.until(|state| state.status.is_some()).await;
+        let state = self.agent.until(|state| state.status.is_some()).await;
         monitor.shutdown().await;
         state
     }
@@ -163,7 +159,7 @@ pub fn status(state: &State) -> &MonitorStatus {
     state.status.as_ref().unwrap()
 }
 
-/// For what the bench does not announce.
+/// For what the fake agent does not announce.
 pub async fn until(mut holds: impl FnMut() -> bool) {
     let wait = async {
         while !holds() {

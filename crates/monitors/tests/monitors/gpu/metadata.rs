@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use haulout_health::MonitorStatus;
-use haulout_monitors::gpu::METADATA_FILE;
+use haulout_monitors::context::METADATA_FILE;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::gpu::machine::{A, B, Machine, status, until};
+use crate::gpu::machine::{A, B, Machine, PROBE, status, until};
 
 fn read(machine: &Machine) -> Value {
     serde_json::from_slice(&fs::read(machine.path(METADATA_FILE)).unwrap()).unwrap()
@@ -28,7 +28,7 @@ async fn the_file_is_written_even_while_the_monitor_is_off() {
         machine.write(&format!("sys/devices/{folder}/numa_node"), numa_node);
         machine.link(&format!("sys/class/infiniband/{nic}/device"), format!("../../../devices/{folder}"));
     }
-    let _monitor = JoinSet::from_iter([haulout_monitors::gpu::describe(machine.bench.clone(), machine.setup())]);
+    let _monitor = JoinSet::from_iter([haulout_monitors::gpu::describe(machine.agent.clone(), PROBE.into())]);
     until(|| machine.path(METADATA_FILE).exists()).await;
 
     let mut file = read(&machine);
@@ -49,7 +49,7 @@ async fn the_file_is_written_even_while_the_monitor_is_off() {
     });
     assert_eq!(file, expected);
     assert_eq!(fs::metadata(machine.path(METADATA_FILE)).unwrap().mode() & 0o777, 0o644);
-    assert!(machine.bench.state.borrow().reports.is_empty());
+    assert!(machine.agent.state.borrow().reports.is_empty());
 }
 
 #[tokio::test]

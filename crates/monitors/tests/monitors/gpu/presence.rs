@@ -54,7 +54,7 @@ async fn a_gpu_that_left_the_bus_is_missing_until_the_node_has_as_many_again() {
     machine.reboot();
     let state = machine.round().await;
     assert_eq!((faults(&state), &state.ledger.health().faults[0].boot_id), (gone.to_vec(), &state.boot_id));
-    machine.bench.state.send_modify(|state| state.notes = Default::default());
+    machine.agent.state.send_modify(|state| state.notes = Default::default());
     assert_eq!(machine.faults().await, gone, "the state folder was lost");
 
     machine.reboot();
@@ -77,7 +77,7 @@ fn xid_79(machine: &Machine, entity: &Entity, is_healthy: bool) {
         entities_impacted: vec![entity.clone()],
         ..HealthEvent::default()
     };
-    machine.bench.state.send_modify(|it| it.ledger.record(vec![event], &it.boot_id, jiff::Timestamp::now()).unwrap());
+    machine.agent.state.send_modify(|it| it.ledger.record(vec![event], &it.boot_id, jiff::Timestamp::now()).unwrap());
 }
 
 #[tokio::test]
@@ -90,10 +90,10 @@ async fn a_gpu_that_another_monitor_named_is_missed_at_once_if_the_reboot_does_n
         let mut machine = Machine::new();
         machine.settings = json!({"interval": "1h", "confirmAfter": "1h"});
         let mut monitor = machine.start();
-        machine.bench.until(|state| state.status.is_some()).await;
+        machine.agent.until(|state| state.status.is_some()).await;
         machine.pause(is_paused);
         xid_79(&machine, &entity, false);
-        machine.bench.until(|state| state.notes["slotsV1"][B]["isSuspect"] == true).await;
+        machine.agent.until(|state| state.notes["slotsV1"][B]["isSuspect"] == true).await;
         monitor.shutdown().await;
 
         machine.reboot();

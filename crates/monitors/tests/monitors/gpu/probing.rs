@@ -62,7 +62,7 @@ async fn detect_06_a_sick_gpu_hangs_the_probe() {
     machine.set(B, "ecc", "hang");
     // The runtime has one thread, so nothing here would go on if the hang stalled it.
     let _monitor = machine.start();
-    let state = machine.bench.until(|state| state.status.is_some()).await;
+    let state = machine.agent.until(|state| state.status.is_some()).await;
     assert_eq!(faults(&state), [HANG.to_owned(), format!("VOLATILE_DBE_DETECTED {A} COMPONENT_RESET")]);
     let hang = &state.ledger.health().faults[0].event;
     assert!(hang.message.contains(B), "{hang:?}");
@@ -74,7 +74,7 @@ async fn detect_06_a_sick_gpu_hangs_the_probe() {
     until(|| machine.noted(B, "hung").len() == 2).await;
     assert!(!is_running(&machine.noted(B, "hung")[0]));
     [A, B].iter().for_each(|gpu| machine.unset(gpu, "ecc"));
-    machine.bench.until(|state| faults(state).is_empty() && state.status == Some(MonitorStatus::WATCHING)).await;
+    machine.agent.until(|state| faults(state).is_empty() && state.status == Some(MonitorStatus::WATCHING)).await;
 }
 
 #[tokio::test]
@@ -86,7 +86,7 @@ async fn a_gpu_that_hangs_or_kills_the_probe_hides_no_other() {
         machine.set(B, "ecc", "1");
         let _monitor = machine.start();
         let hidden = format!("VOLATILE_DBE_DETECTED {B} COMPONENT_RESET");
-        machine.bench.until(|state| faults(state).contains(&hidden)).await;
+        machine.agent.until(|state| faults(state).contains(&hidden)).await;
     }
 }
 
@@ -97,10 +97,10 @@ async fn no_probe_is_piled_on_one_that_cannot_be_killed() {
     // What an earlier agent's probe holds, while it is stuck in the kernel.
     let turn = gpu_lock::take_turn(machine.root()).unwrap().unwrap();
     let _monitor = machine.start();
-    machine.bench.until(|state| faults(state) == [HANG]).await;
+    machine.agent.until(|state| faults(state) == [HANG]).await;
     assert_eq!(machine.noted(DRIVER, "starts"), NONE);
     turn.unlock().unwrap();
-    machine.bench.until(|state| faults(state).is_empty()).await;
+    machine.agent.until(|state| faults(state).is_empty()).await;
 }
 
 #[tokio::test]
@@ -131,18 +131,18 @@ async fn work_on_the_host_ends_a_probe_and_causes_no_fault() {
 async fn work_that_begins_between_two_probes_ends_the_last_ones_word_at_once() {
     let machine = Machine::new();
     let _monitor = machine.start();
-    machine.bench.until(|state| state.status == Some(MonitorStatus::WATCHING)).await;
+    machine.agent.until(|state| state.status == Some(MonitorStatus::WATCHING)).await;
     let root = machine.root().to_owned();
     let work = tokio::task::spawn_blocking(move || gpu_lock::announce_work(&root, Duration::from_secs(30)));
     let _work = work.await.unwrap().unwrap();
-    machine.bench.until(|state| state.status.as_ref().is_some_and(|status| status.paused)).await;
+    machine.agent.until(|state| state.status.as_ref().is_some_and(|status| status.paused)).await;
 }
 
 #[tokio::test]
 async fn the_gpu_operator_gets_the_gpus_to_itself() {
     let machine = Machine::new();
     let label = |key: &str, value: &str| {
-        machine.bench.state.send_modify(|state| state.labels = Some([(key.to_owned(), value.to_owned())].into()));
+        machine.agent.state.send_modify(|state| state.labels = Some([(key.to_owned(), value.to_owned())].into()));
     };
     for (key, value) in [
         ("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required"),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use haulout_health::{Action, Health, HealthEvent, Ledger, MonitorState};
-use haulout_monitors::context::{Bench, Host, State};
+use haulout_monitors::context::{FakeAgent, Host, State};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -16,7 +16,7 @@ const FELL: &str = "pid='<unknown>', name=<unknown>, GPU has fallen off the bus.
 
 struct Node {
     root: TempDir,
-    bench: Bench,
+    agent: FakeAgent,
     watcher: Option<JoinHandle<()>>,
     markers: u32,
 }
@@ -27,8 +27,9 @@ const METADATA: &str = "run/gpus.json";
 impl Node {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
-        let bench = Bench::new(Host { metadata_file: root.path().join(METADATA), ..Host::new("gpu-1", root.path()) });
-        let node = Self { root, bench, watcher: None, markers: 0 };
+        let agent =
+            FakeAgent::new(Host { metadata_file: root.path().join(METADATA), ..Host::new("gpu-1", root.path()) });
+        let node = Self { root, agent, watcher: None, markers: 0 };
         node.write("dev/kmsg", "");
         node
     }
@@ -42,7 +43,7 @@ impl Node {
     async fn start(&mut self, settings: Value) {
         self.stop().await;
         let settings = serde_json::from_value(settings).unwrap();
-        self.watcher = Some(tokio::spawn(haulout_monitors::kernel_log::watch(self.bench.clone(), settings)));
+        self.watcher = Some(tokio::spawn(haulout_monitors::kernel_log::watch(self.agent.clone(), settings)));
     }
 
     async fn stop(&mut self) {
@@ -71,7 +72,7 @@ impl Node {
     }
 
     fn set_boot(&self, id: &str) {
-        self.bench.state.send_modify(|state| state.boot_id = id.to_owned());
+        self.agent.state.send_modify(|state| state.boot_id = id.to_owned());
     }
 
     fn describe_gpus(&self) {
@@ -85,7 +86,7 @@ impl Node {
         self.markers += 1;
         let marker = format!("NVRM: Xid (PCI:ffff:{:02x}:00): 14, marker", self.markers);
         self.log(&marker);
-        self.bench.until(|state| state.reports.iter().flatten().any(|event| event.message == marker)).await
+        self.agent.until(|state| state.reports.iter().flatten().any(|event| event.message == marker)).await
     }
 }
 
@@ -157,7 +158,7 @@ async fn detect_04_a_fault_from_before_the_agent_started_keeps_the_node_out() {
     node.write("dev/kmsg", &format!("4,1,5000000,-;{}\n", xid(79, FELL)));
     node.write("proc/uptime", "22.00 80.00\n");
     node.start(json!({})).await;
-    let state = node.bench.until(|state| state.reports.len() > before.reports.len()).await;
+    let state = node.agent.until(|state| state.reports.len() > before.reports.len()).await;
     let report = &state.reports[before.reports.len()];
     assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, false]);
     assert_eq!(fatal(&state), ["health_poll_failed", "79"], "a reboot does not fix a NIC that is to be replaced");
@@ -173,7 +174,7 @@ async fn a_new_boot_under_a_running_agent_never_inherits_the_old_log() {
     node.catch_up().await;
 
     node.set_boot("second");
-    node.bench.until(|state| fatal(state).is_empty()).await;
+    node.agent.until(|state| fatal(state).is_empty()).await;
     node.write("dev/kmsg", &format!("4,1,1,-;{}\n", xid(48, "DBE")));
     assert_eq!(fatal(&node.catch_up().await), ["48"]);
 }
@@ -187,7 +188,7 @@ async fn lost_notes_end_the_faults_of_an_earlier_boot_and_no_others() {
         node.stop().await;
         node.write("dev/kmsg", "");
         node.set_boot(boot);
-        node.bench.state.send_modify(|state| {
+        node.agent.state.send_modify(|state| {
             (state.ledger, state.notes) = (Ledger::default(), Value::Null);
             state.ledger.adopt(published, jiff::Timestamp::now());
         });
@@ -204,7 +205,7 @@ async fn detect_05_a_broken_log_is_reopened_and_old_lines_do_not_count_again() {
     node.catch_up().await;
 
     fs::remove_file(node.kmsg()).unwrap();
-    let state = node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Blind)).await;
+    let state = node.agent.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Blind)).await;
     assert_eq!(state.status.unwrap().checks.len(), 4);
 
     node.write("dev/kmsg", &format!("{old}4,8,2,-;{}\n", xid(79, FELL)));
@@ -221,7 +222,7 @@ async fn a_line_counts_once_it_is_whole_and_the_rest_of_an_enormous_one_never() 
     node.append(&format!("{}{}\n", " ".repeat(16 * 1024), xid(48, "DBE")));
     node.append(&format!("{}\nNVRM: Xid (PCI:{GPU}): 7", xid(43, "stopped")));
     node.start(json!({})).await;
-    node.bench.until(|state| !reported(state, "43").is_empty()).await;
+    node.agent.until(|state| !reported(state, "43").is_empty()).await;
     node.log("9, GPU has fallen off the bus.");
     assert_eq!(fatal(&node.catch_up().await), ["79"]);
 }
@@ -231,9 +232,9 @@ async fn what_is_not_the_kernels_log_is_absent_or_blind() {
     let mut node = Node::new();
     fs::remove_file(node.kmsg()).unwrap();
     node.start(json!({})).await;
-    node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Absent)).await;
+    node.agent.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Absent)).await;
     std::os::unix::fs::symlink("/dev/null", node.kmsg()).unwrap();
-    node.bench.until(|state| state.status.as_ref().is_some_and(|it| it.reason.contains("neither"))).await;
+    node.agent.until(|state| state.status.as_ref().is_some_and(|it| it.reason.contains("neither"))).await;
 }
 
 #[tokio::test]

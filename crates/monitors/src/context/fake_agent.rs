@@ -14,7 +14,7 @@ use crate::context::{Host, MonitorContext};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Bench {
+pub struct FakeAgent {
     host: Host,
     pub state: watch::Sender<State>,
 }
@@ -30,7 +30,7 @@ pub struct State {
     pub notes: serde_json::Value,
 }
 
-impl Bench {
+impl FakeAgent {
     pub fn new(host: Host) -> Self {
         let mut state = State { boot_id: "first".to_owned(), ..State::default() };
         state.ledger.adopt(Health::default(), Timestamp::now());
@@ -46,7 +46,7 @@ impl Bench {
     }
 }
 
-impl MonitorContext for Bench {
+impl MonitorContext for FakeAgent {
     fn host(&self) -> &Host {
         &self.host
     }
