@@ -184,17 +184,12 @@ impl World {
     fn assign(&mut self, node: usize, gang: Option<usize>) {
         self.hosts[node].gang = gang;
         self.count_idle(node);
-        let pods = gang.map(|gang| (gang, &self.scheduler.gangs[&gang])).map(|(id, gang)| {
-            let id = PodId { uid: id.to_string(), ..PodId::default() };
-            (
-                Workload { id, job: Some(format!("job-{}", gang.job).into()), ..Workload::default() },
-                gang.nodes.len() > 1,
-            )
-        });
-        self.change(node, |facts| {
-            facts.occupancy.group = pods.as_ref().and_then(|(pod, is_wide)| pod.job.clone().filter(|_| *is_wide));
-            facts.workloads = Some(pods.into_iter().map(|(pod, _)| (pod.id.clone(), pod)).collect());
-        });
+        let started = gang.map(|gang| &self.scheduler.gangs[&gang]);
+        let job = started.map(|gang| format!("job-{}", gang.job).into());
+        let group = job.clone().filter(|_| started.is_some_and(|gang| gang.nodes.len() > 1));
+        let id = gang.map(|gang| PodId { uid: gang.to_string(), ..PodId::default() });
+        let pod = id.map(|id| (id.clone(), Workload { id, job, ..Workload::default() }));
+        self.change(node, |facts| (facts.occupancy.group, facts.workloads) = (group, Some(pod.into_iter().collect())));
     }
 
     pub fn interrupt(&mut self, node: usize, cause: Cause) {

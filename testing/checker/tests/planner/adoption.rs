@@ -10,16 +10,13 @@ fn left_behind(repair: Option<RequestProgress>) -> World {
     let mut world = World::repairing(1, |_| {});
     let taint = Taint::no_schedule(FAULT_TAINT);
     let (name, action, group) = ("theirs".to_owned(), REBOOT.to_owned(), RESTART_GROUP.to_owned());
+    let theirs = InheritedRepair { name, action, group, since: world.now };
     let found = InheritedQuarantine {
         digest: "digest".to_owned(),
         cordon_was_its_own: true,
         marks: Quarantine { cordon: true, ..tainting("NoSchedule", 0) },
         taints: vec![AppliedTaint { taint: taint.clone(), pre_existing: false, since: world.now }],
-        repairs: repair
-            .is_some()
-            .then_some(InheritedRepair { name, action, group, since: world.now })
-            .into_iter()
-            .collect(),
+        repairs: repair.is_some().then_some(theirs).into_iter().collect(),
         ..InheritedQuarantine::default()
     };
     world.leave_quarantined("n0", found, taint);

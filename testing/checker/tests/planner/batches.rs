@@ -1,5 +1,7 @@
 //! Compartments and batch strategies.
 
+use std::collections::BTreeMap;
+
 use haulout_planner::*;
 use proptest::prelude::*;
 
@@ -7,12 +9,13 @@ use crate::specs::*;
 use crate::world::World;
 
 fn compartment(name: &str, budget: Allowance, strategy: Option<BatchStrategy>) -> Compartment {
-    Compartment {
-        name: name.to_owned(),
-        selector: Selector([Requirement::Exists(name.into())].into()),
-        budget,
-        strategy,
-    }
+    let selector = Selector([Requirement::Exists(name.into())].into());
+    Compartment { name: name.to_owned(), selector, budget, strategy }
+}
+
+/// As in the status of a rollout that has not begun.
+fn no_batches() -> BTreeMap<String, BatchState> {
+    [(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into()
 }
 
 fn paced(package: Package, budget: Allowance, strategy: BatchStrategy) -> Rollout {
@@ -63,12 +66,10 @@ fn each_strategy_grows_as_the_reference_says() {
 #[test]
 fn a_failed_batch_slows_the_next_only_below_the_safety_limit() {
     let exponential = BatchStrategy::new(Growth::Exponential(2));
-    assert_eq!(batch_sizes(&mut fleet(20, exponential, &[3])), [1, 2, 4, 2, 4, 7]);
-    assert_eq!(batch_sizes(&mut fleet(20, BatchStrategy { safety_limit: 35, ..exponential }, &[3])), [1, 2, 4, 8, 5]);
-    assert_eq!(
-        batch_sizes(&mut fleet(20, BatchStrategy { batch_threshold: 75, ..exponential }, &[3])),
-        [1, 2, 4, 8, 5]
-    );
+    let sizes = |strategy| batch_sizes(&mut fleet(20, strategy, &[3]));
+    assert_eq!(sizes(exponential), [1, 2, 4, 2, 4, 7]);
+    assert_eq!(sizes(BatchStrategy { safety_limit: 35, ..exponential }), [1, 2, 4, 8, 5]);
+    assert_eq!(sizes(BatchStrategy { batch_threshold: 75, ..exponential }), [1, 2, 4, 8, 5]);
 }
 
 #[test]
@@ -81,10 +82,7 @@ fn failed_nodes_stall_a_rollout_only_when_its_threshold_says_so() {
     assert!(compartments(&world)[0].is_stopped);
     assert_eq!(world.status("tuning"), Status::Erroring);
 
-    world
-        .cluster
-        .fleet_mut()
-        .override_batches("tuning", &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
+    world.cluster.fleet_mut().override_batches("tuning", &no_batches());
     assert_eq!(batch_sizes(&mut world), [1; 3]);
 }
 
@@ -93,7 +91,7 @@ fn a_failure_that_the_status_missed_still_stops_a_new_leader() {
     let mut world = fleet(6, BatchStrategy { failure_threshold: Some(1), ..BatchStrategy::new(Growth::Fixed) }, &[0]);
     world.settle();
     world.restart();
-    world.cluster.fleet_mut().restore("tuning", 1, &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
+    world.cluster.fleet_mut().restore("tuning", 1, &no_batches());
     world.settle();
     assert_eq!(world.reason("tuning", "n1"), Reason::Queued(Queued::AwaitingBatch));
 }
@@ -127,7 +125,7 @@ fn under_a_plain_budget_a_failed_node_keeps_its_slot_and_the_others_go_on() {
     for (count, tried) in [(1, vec![1]), (2, vec![2, 1, 1])] {
         let mut world = World::new(4);
         world.broken = ["n0".to_owned()].into();
-        world.apply(Rollout { budget: Some(Allowance::Count(count)), ..rollout("tuning", [package("sysctl")]) });
+        world.apply(limited(count, rollout("tuning", [package("sysctl")])));
         assert_eq!(batch_sizes(&mut world), tried);
         assert_eq!(world.status("tuning"), Status::Erroring);
     }
@@ -181,8 +179,7 @@ fn an_overlap_goes_to_the_safest_strategy_then_the_smaller_ceiling_then_the_firs
 
 #[test]
 fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
-    let mut world = World::new(3);
-    world.apply(unlimited(rollout("kernel", [rebooting("kernel")])));
+    let mut world = World::applying(3, unlimited(rollout("kernel", [rebooting("kernel")])));
     let order = |world: &World| world.node("n2").state.record.holds[&ClaimId::Rollout("kernel".into())].order;
     world.operate();
     assert_eq!(order(&world), 2);
@@ -213,7 +210,7 @@ fn a_new_leader_scores_a_batch_by_all_its_nodes() {
     let mut world = fleet(20, strategy, &[0]);
     world.until(|world| world.reason("tuning", "n1") == Reason::COMPLETE);
     world.restart();
-    world.cluster.fleet_mut().restore("tuning", 5, &[(DEFAULT_COMPARTMENT.to_owned(), BatchState::default())].into());
+    world.cluster.fleet_mut().restore("tuning", 5, &no_batches());
     world.settle();
     assert_eq!(compartments(&world)[0].completed, 19);
 }

@@ -38,14 +38,7 @@ fn cordons_and_drains_stop_at_the_budget_and_the_rest_show_as_waiting() {
     flag(&mut world, 0..6);
     assert_eq!((world.cordoned(), world.count("evict")), (2, 2));
     world.assert_incident("n5", Phase::Waiting, "maxUnavailable");
-    assert_eq!(
-        world
-            .cluster
-            .fleet()
-            .pool_report(&world.cluster.fleet().config().policies["default"], world.now)
-            .repairs_waiting,
-        4
-    );
+    assert_eq!(world.report("default").repairs_waiting, 4);
 }
 
 #[test]

@@ -27,13 +27,11 @@ fn occupy(world: &mut World, layout: &str) {
 /// The same nodes, limited to one at a time by a policy, by the rollout's own budget, by its strategy and by default.
 fn under_each_budget(layout: &str) -> Vec<World> {
     let strategy = Some(BatchStrategy::new(Growth::Exponential(2)));
-    let default =
-        Compartment { name: DEFAULT_COMPARTMENT.into(), budget: Allowance::Count(1), strategy, ..Default::default() };
     let driver = || base([rebooting("driver")]);
     let rollouts = [
         driver(),
-        Rollout { budget: Some(Allowance::Count(1)), ..driver() },
-        Rollout { deployment: Some(Deployment { default, ..Deployment::default() }), ..driver() },
+        limited(1, driver()),
+        Rollout { deployment: deployment(Allowance::Count(1), strategy), ..driver() },
         driver(),
     ];
     let worlds = rollouts.into_iter().enumerate().map(|(index, rollout)| {
@@ -76,7 +74,7 @@ fn a_node_that_falls_idle_takes_the_room_of_one_that_only_waits() {
 #[test]
 fn a_node_that_waits_for_a_later_rollout_leaves_its_slot_to_an_earlier_one() {
     let mut world = fleet("ab", 1);
-    world.edit("n1", |node| _ = node.labels.insert("pool".into(), "first".into()));
+    world.edit("n1", |node| node.labels.insert("pool".into(), "first".into()));
     world.apply(Rollout { priority: 300, ..rollout("later", [rebooting("kernel")]) });
     assert_eq!(world.waves(false), ["n0"]);
     world.apply(Rollout { barrier: true, selector: Selector::equals("pool", "first"), ..base([rebooting("driver")]) });
@@ -119,12 +117,8 @@ fn a_cluster_that_is_always_full_gets_its_rollout_a_few_nodes_at_a_time() {
 #[test]
 fn nodes_whose_jobs_end_together_still_keep_to_the_strategy() {
     let strategy = Some(BatchStrategy::new(Growth::Exponential(2)));
-    let default = Compartment { name: DEFAULT_COMPARTMENT.into(), strategy, ..Compartment::default() };
     let mut world = fleet(&"a".repeat(30), 30);
-    world.apply(Rollout {
-        deployment: Some(Deployment { default, ..Default::default() }),
-        ..base([rebooting("driver")])
-    });
+    world.apply(Rollout { deployment: deployment(Allowance::default(), strategy), ..base([rebooting("driver")]) });
     world.settle();
     assert_eq!(world.cordoned(), 3);
     world.names().iter().for_each(|node| world.end_workloads(node, true));
@@ -135,9 +129,7 @@ fn nodes_whose_jobs_end_together_still_keep_to_the_strategy() {
 #[test]
 fn a_job_that_lands_just_before_the_cordon_does_not_hold_up_the_batch() {
     for mut world in under_each_budget("..") {
-        while !world.is_cordoned("n0") {
-            assert!(world.decide(false));
-        }
+        world.until_cordoned("n0");
         occupy(&mut world, "a");
         world.settle();
         assert_eq!((updated(&world).as_str(), world.out().as_str(), world.count("evict")), ("n1", "n0", 0));
@@ -184,8 +176,7 @@ fn a_request_that_only_waits_gives_way_to_an_idle_node_and_to_a_fault() {
     world.raise_fault("n2");
     assert_eq!(world.waves(false), ["n2"]);
     world.recover("n2");
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.progress("n0", "first"), Some(&RequestProgress::Succeeded));
 }
 
@@ -232,8 +223,7 @@ fn a_deadline_of_zero_gives_busy_nodes_the_whole_budget_and_still_spares_a_prote
 #[test]
 fn a_deadline_that_falls_in_a_freeze_waits_for_its_end() {
     let mut world = fleet("a", 1);
-    let freezes = vec![Freeze { from: world.now + DAY / 2, until: world.now + DAY * 3, reason: "paper".into() }];
-    let calendar = Calendar { zone: jiff::tz::TimeZone::UTC, windows: Vec::new(), freezes, binds_repairs: false };
+    let calendar = frozen(world.now + DAY / 2, world.now + DAY * 3, "paper");
     world.amend(|policy| (policy.jobs.deadline, policy.calendar) = (Some(DAY), Some(calendar)));
     world.roll();
     world.operate();

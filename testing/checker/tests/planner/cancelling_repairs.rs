@@ -102,8 +102,7 @@ fn an_untaint_cancels_a_fault_that_waits_for_the_budget() {
     world.assert_incident("n0", Phase::Waiting, "allows no more nodes out");
     world.untaint("n0");
     world.restart();
-    world.set_cordon("n1", false);
-    world.settle();
+    world.take_back("n1");
     assert_eq!(world.story("n0"), ["Cancelled"]);
     assert_unmarked(&world);
 }
@@ -114,8 +113,7 @@ fn lifting_a_persons_or_a_rollouts_cordon_cancels_the_fault_that_shared_it() {
         [|world| world.set_cordon("n0", true), |world| world.apply(base([rebooting("kernel")]))];
     for cordon in cordons {
         let mut world = World::repairing(2, |policy| policy.drain.mode = DrainMode::AllowCompletion);
-        let job = world.add_workload("n0", Workload::default());
-        world.guarded.insert(job);
+        world.add_guarded("n0");
         cordon(&mut world);
         world.operate();
         world.set_cordon("n1", true);
@@ -124,8 +122,7 @@ fn lifting_a_persons_or_a_rollouts_cordon_cancels_the_fault_that_shared_it() {
         world.assert_incident("n0", Phase::Draining, "");
         world.set_cordon("n0", false);
         world.set_cordon("n1", false);
-        world.end_workloads("n0", true);
-        world.settle();
+        world.vacate("n0");
         assert!(!world.is_cordoned("n0") && world.story("n0").ends_with(&["Cancelled"]), "{:?}", world.log);
     }
 }
@@ -152,7 +149,6 @@ fn a_cancel_does_not_outlive_its_request() {
     world.decide(true);
     world.change("n0", |facts| facts.requests.clear());
     world.ask("n0", RequestKind::Reboot, "please");
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Succeeded));
 }

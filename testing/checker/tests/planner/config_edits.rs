@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -99,8 +98,7 @@ fn an_edit_that_is_undone_before_a_nodes_turn_leaves_that_node_alone() {
 
 #[test]
 fn an_edit_during_an_install_keeps_the_reboot_that_the_node_still_owes() {
-    let mut world = World::new(1);
-    world.apply(tuning(&CONFIG));
+    let mut world = World::applying(1, tuning(&CONFIG));
     world.until_running("tuning apply");
     world.run(altering(&["notes"]));
     assert_eq!((world.count("down"), world.status("base")), (1, Status::Complete));
@@ -108,8 +106,7 @@ fn an_edit_during_an_install_keeps_the_reboot_that_the_node_still_owes() {
 
 #[test]
 fn an_edit_during_the_reboot_is_applied_afterwards_with_no_second_reboot() {
-    let mut world = World::new(1);
-    world.apply(tuning(&CONFIG));
+    let mut world = World::applying(1, tuning(&CONFIG));
     world.until(|world| world.count("down") == 1);
     let mut story = world.run(altering(&["notes"]));
     story.sort();

@@ -87,7 +87,7 @@ fn one_that_is_down_is_repaired_if_the_others_are_ready() {
 #[test]
 fn a_reboot_is_held_back_if_another_goes_down_after_the_drain() {
     let mut world = cluster(true);
-    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+    world.apply(limited(1, base([rebooting("driver")])));
     world.until_running("driver apply");
     world.edit("n2", |node| node.ready = false);
     world.settle();

@@ -57,9 +57,7 @@ fn cap_07_requests_take_a_tenth_together_with_rollouts_that_have_no_budget() {
         world.names()[1..].iter().for_each(|node| world.ask(node, kind, node));
         world.roll();
         assert_eq!(most_disrupted(&mut world), 2);
-        assert!(
-            world.names()[1..].iter().all(|node| world.progress(node, node) == Some(&RequestProgress::Succeeded))
-        );
+        assert!(world.names()[1..].iter().all(|node| world.progress(node, node) == Some(&RequestProgress::Succeeded)));
     }
 }
 
@@ -67,10 +65,7 @@ fn cap_07_requests_take_a_tenth_together_with_rollouts_that_have_no_budget() {
 fn with_no_policy_a_hold_takes_a_slot_only_if_it_drains() {
     for (drain, held) in [(DrainOverride::Skip, 4), (DrainOverride::Immediate, 1)] {
         let mut world = World::new(4);
-        world
-            .names()
-            .iter()
-            .for_each(|node| _ = world.submit(node, node, UserRequestSpec::Hold(HoldSpec { drain, ..hold() })));
+        world.names().iter().for_each(|node| _ = world.hold(node, node, HoldSpec { drain, ..hold() }));
         world.settle();
         assert_eq!(world.cordoned(), held);
     }
@@ -86,7 +81,7 @@ fn cap_02_nodes_that_a_person_has_cordoned_are_emptied_within_the_budget() {
             for node in world.names() {
                 world.add_workload(&node, Workload::default());
                 world.set_cordon(&node, true);
-                is_held.then(|| world.submit(&node, &node, UserRequestSpec::Hold(hold())));
+                is_held.then(|| world.hold(&node, &node, hold()));
             }
             world.operate();
             start(&mut world);
@@ -146,17 +141,8 @@ fn cap_08_a_package_that_fails_everywhere_stops_after_three_batches() {
     let cases = [(fixed(1, None), 3), (fixed(5, None), 15), (None, 15), (fixed(1, Some(5)), 5)];
     for (strategy, failed) in cases {
         let mut world = World::new(20);
-        let default = Compartment {
-            name: DEFAULT_COMPARTMENT.into(),
-            budget: Allowance::Count(5),
-            strategy,
-            ..Default::default()
-        };
         world.broken.insert("sysctl".to_owned());
-        world.run(Rollout {
-            deployment: Some(Deployment { default, ..Default::default() }),
-            ..base([package("sysctl")])
-        });
+        world.run(Rollout { deployment: deployment(Allowance::Count(5), strategy), ..base([package("sysctl")]) });
         let summary = world.cluster.fleet().summary("base").expect("it has one");
         assert_eq!((summary.with_status(Status::Erroring).count(), summary.compartments[0].is_stopped), (failed, true));
     }

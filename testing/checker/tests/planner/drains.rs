@@ -3,7 +3,6 @@
 use haulout_planner::*;
 use jiff::SignedDuration;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -22,10 +21,8 @@ fn training() -> Workload {
 }
 
 fn protecting() -> RolloutDrain {
-    RolloutDrain {
-        protected: Some(PodSelector::anywhere(Selector::equals("app", "training"))),
-        ..RolloutDrain::default()
-    }
+    let protected = Some(PodSelector::anywhere(Selector::equals("app", "training")));
+    RolloutDrain { protected, ..RolloutDrain::default() }
 }
 
 /// Places a pod that the invariant checker does not expect to be drained.
@@ -95,7 +92,7 @@ fn drain_02_nothing_is_evicted_from_a_node_whose_cordon_failed_to_be_stored() {
     world.apply(unlimited(draining(RolloutDrain::default())));
     world.cluster.fleet_mut().set_has_pod_index(true);
     for _ in 0..3 {
-        let decision = world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned).expect("a cordon");
+        let decision = world.next_decision(Urgency::Planned).expect("a cordon");
         assert!(decision.plan.state.unschedulable && decision.plan.effects.is_empty());
         world.cluster.fleet_mut().failed(&decision, "no answer", world.now + SignedDuration::from_secs(5));
     }
@@ -126,8 +123,7 @@ fn drain_03_a_pod_that_a_rule_shields_is_named_with_the_rule_and_never_forced() 
 #[test]
 fn a_refused_eviction_is_named_and_tried_again_but_never_turned_into_a_deletion() {
     let mut world = World::new(1);
-    let job = world.add_workload("n0", Workload::default());
-    world.guarded.insert(job.clone());
+    let job = world.add_guarded("n0");
     world.apply(draining(RolloutDrain::default()));
     world.operate();
     world.wait(SignedDuration::from_secs(30));
@@ -140,8 +136,7 @@ fn a_refused_eviction_is_named_and_tried_again_but_never_turned_into_a_deletion(
 #[test]
 fn disable_eviction_deletes_past_a_disruption_budget() {
     let mut world = World::new(1);
-    let job = world.add_workload("n0", Workload::default());
-    world.guarded.insert(job);
+    world.add_guarded("n0");
     let story = world.run(draining(RolloutDrain { disable_eviction: true, ..RolloutDrain::default() }));
     assert_eq!(story[..3], ["cordon", "delete", WORK[0]]);
 }
@@ -153,8 +148,7 @@ fn the_grace_period_is_the_pods_own_unless_one_is_set() {
         world.add_workload("n0", training());
         world.run(draining(protecting()));
         world.apply(draining(RolloutDrain { grace, ..RolloutDrain::default() }));
-        let effects =
-            world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned).expect("an eviction").plan.effects;
+        let effects = world.next_decision(Urgency::Planned).expect("an eviction").plan.effects;
         assert!(
             matches!(effects[..], [Effect::RemoveWorkload { grace: given, .. }] if given == grace.map(|grace| grace.max(SignedDuration::from_secs(1)))),
             "{effects:?}"
@@ -165,8 +159,7 @@ fn the_grace_period_is_the_pods_own_unless_one_is_set() {
 #[test]
 fn at_the_timeout_evictions_stop_and_the_node_errs_cordoned_until_the_blocker_leaves() {
     let mut world = World::new(1);
-    let job = world.add_workload("n0", Workload::default());
-    world.guarded.insert(job);
+    world.add_guarded("n0");
     world.apply(draining(RolloutDrain { timeout: Some(SignedDuration::from_mins(10)), ..RolloutDrain::default() }));
     world.operate();
     world.wait(SignedDuration::from_mins(9));
@@ -186,7 +179,7 @@ fn a_protected_pod_holds_back_every_eviction_without_limit() {
     world.add_workload("n0", training());
     world.add_workload("n0", Workload::default());
     let drain = RolloutDrain { timeout: Some(SignedDuration::from_mins(10)), ..protecting() };
-    world.run(Rollout { budget: Some(Allowance::Count(1)), ..draining(drain) });
+    world.run(limited(1, draining(drain)));
     world.wait(SignedDuration::from_hours(24 * 7));
     assert_eq!((world.story("n0"), world.status("base")), (vec!["cordon"], Status::InProgress));
     assert_eq!(world.reason("base", "n1"), Reason::COMPLETE);
@@ -194,8 +187,7 @@ fn a_protected_pod_holds_back_every_eviction_without_limit() {
 
 #[test]
 fn a_protected_pod_that_arrives_after_the_drain_holds_back_the_reboot() {
-    let mut world = World::new(1);
-    world.apply(draining(protecting()));
+    let mut world = World::applying(1, draining(protecting()));
     world.until_running("driver apply");
     world.add_workload("n0", Workload { tolerates_cordon: true, ..training() });
     assert_eq!(world.sequel(), NOTHING);
@@ -215,8 +207,7 @@ fn cordon_01_a_node_that_was_cordoned_beforehand_stays_so_even_with_nothing_to_c
 
 #[test]
 fn cordon_02_a_node_is_never_schedulable_between_two_holders() {
-    let mut world = World::new(1);
-    world.apply(draining(RolloutDrain::default()));
+    let mut world = World::applying(1, draining(RolloutDrain::default()));
     world.until_running("driver apply");
     world.request("n0", RequestKind::Reboot, "by-hand", Request::default());
     world.apply(rollout("kernel", [rebooting("kernel")]));
@@ -236,8 +227,7 @@ fn cordon_04_somebody_elses_later_cordon_is_left_alone_across_a_restart() {
 
 #[test]
 fn state_03_a_node_deleted_in_mid_reboot_frees_its_slot() {
-    let mut world = World::new(2);
-    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..draining(RolloutDrain::default()) });
+    let mut world = World::applying(2, limited(1, draining(RolloutDrain::default())));
     world.until(|world| world.count("down") == 1);
     world.change("n0", |facts| facts.node = None);
     world.settle();

@@ -36,14 +36,8 @@ impl Claim {
             Self::Fault => world.raise_fault("n0"),
             Self::Reset => _ = world.raise("n0", gpu_fault("GPU-0")),
             Self::Request => world.ask("n0", RequestKind::Reboot, "mine"),
-            Self::Hold => {
-                _ = world.submit(
-                    "n0",
-                    "look",
-                    UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }),
-                )
-            }
-            Self::Validation => _ = world.submit("n0", "check", UserRequestSpec::Validate(Vec::new())),
+            Self::Hold => _ = world.hold("n0", "look", HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }),
+            Self::Validation => _ = world.validate("n0", "check", Vec::new()),
         }
     }
 
@@ -85,8 +79,7 @@ fn assert_fates(pod: &Workload, expected: impl Fn(Claim, DrainMode) -> Fate) {
         world.add_workload("n0", Workload { unready_since: pod.unready_since.map(|_| world.now), ..pod.clone() });
         claim.make(&mut world);
         assert_eq!(fate(&mut world), expected(claim, mode), "{claim:?} under {mode:?}: {:?}", world.log);
-        world.end_workloads("n0", true);
-        world.settle();
+        world.vacate("n0");
         assert!(has_gone_ahead(&world), "{claim:?} under {mode:?}: {:?}", world.log);
     }
 }
@@ -147,9 +140,7 @@ fn jobs_and_protected_pods_are_waited_for_with_no_policy() {
 #[test]
 fn a_hold_that_evicts_spares_a_protected_pod_and_so_does_announced_maintenance() {
     let starts: [fn(&mut World); 2] = [
-        |world| {
-            _ = world.submit("n0", "now", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::Immediate, ..hold() }))
-        },
+        |world| _ = world.hold("n0", "now", HoldSpec { drain: DrainOverride::Immediate, ..hold() }),
         |world| _ = world.raise("n0", Fault { is_planned: true, ..fault(REBOOT) }),
     ];
     for (start, (pod, expected)) in

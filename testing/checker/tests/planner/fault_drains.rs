@@ -55,8 +55,7 @@ fn a_monitor_may_skip_the_drain_for_its_own_fault_only() {
 fn only_the_stuck_pod_is_deleted_by_force() {
     let mut world = draining(|_| {});
     world.add_workload("n0", Workload { gone_by: Some(world.now), ..Workload::default() });
-    let guarded = world.add_workload("n0", Workload::default());
-    world.guarded.insert(guarded.clone());
+    let guarded = world.add_guarded("n0");
     world.raise_fault("n0");
     world.operate();
     assert_eq!(world.count("force"), 0);

@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 

@@ -2,7 +2,6 @@
 
 use haulout_controller::{Fleet, Forecast, ForecastStep, Stall};
 use haulout_planner::*;
-use jiff::tz::TimeZone;
 
 use crate::specs::*;
 use crate::world::World;
@@ -17,15 +16,6 @@ fn rounds(forecast: &Forecast) -> Vec<String> {
     rounds.map(|round| round.iter().map(|it| it.node.as_str()).collect::<Vec<_>>().join(" ")).collect()
 }
 
-fn exponential() -> Option<Deployment> {
-    let default = Compartment {
-        name: DEFAULT_COMPARTMENT.to_owned(),
-        strategy: Some(BatchStrategy::new(Growth::Exponential(2))),
-        ..Compartment::default()
-    };
-    Some(Deployment { default, ..Deployment::default() })
-}
-
 #[test]
 fn the_foreseen_batches_are_those_that_happen() {
     let pools: [fn(&mut Policy); 4] = [
@@ -34,7 +24,8 @@ fn the_foreseen_batches_are_those_that_happen() {
         |policy| (policy.max_unavailable, policy.topology) = (Allowance::Count(4), racks(Some(1), true)),
         |policy| (policy.max_unavailable, policy.jobs.prefer_idle) = (Allowance::Count(2), true),
     ];
-    for (pool, deployment) in pools.into_iter().flat_map(|pool| [(pool, None), (pool, exponential())]) {
+    let exponential = deployment(Allowance::default(), Some(BatchStrategy::new(Growth::Exponential(2))));
+    for (pool, deployment) in pools.into_iter().flat_map(|pool| [(pool, None), (pool, exponential.clone())]) {
         let mut world = World::repairing(9, pool);
         world.deal(3);
         world.change("n1", |facts| facts.occupancy.is_busy = true);
@@ -51,10 +42,8 @@ fn it_names_the_pods_that_go_and_those_that_are_waited_for() {
     let web = world.add_workload("n0", Workload::default());
     let job =
         world.add_workload("n0", Workload { labels: [("app".into(), "job".into())].into(), ..Workload::default() });
-    let drain = RolloutDrain {
-        protected: Some(PodSelector::anywhere(Selector::equals("app", "job"))),
-        ..RolloutDrain::default()
-    };
+    let protected = Some(PodSelector::anywhere(Selector::equals("app", "job")));
+    let drain = RolloutDrain { protected, ..RolloutDrain::default() };
     world.apply(Rollout { drain, ..base([rebooting("driver")]) });
     let [ForecastStep { evicted, awaited, .. }] = &forecast(&world).steps[..] else { panic!("one outing") };
     assert_eq!((evicted, awaited), (&vec![web], &vec![Blocker { obstacle: Obstacle::NonInterrupt, pod: job }]));
@@ -63,10 +52,8 @@ fn it_names_the_pods_that_go_and_those_that_are_waited_for() {
 #[test]
 fn a_freeze_delays_and_a_taint_blocks() {
     let mut world = World::repairing(2, |_| {});
-    let freezes = vec![Freeze { from: world.now, until: world.now + minutes(90), reason: "launch".into() }];
-    world.amend(|policy| {
-        policy.calendar = Some(Calendar { zone: TimeZone::UTC, windows: Vec::new(), freezes, binds_repairs: false })
-    });
+    let calendar = frozen(world.now, world.now + minutes(90), "launch");
+    world.amend(|policy| policy.calendar = Some(calendar));
     world.edit("n1", |node| node.state.taints = [Taint::no_schedule("reserved")].into());
     world.roll();
     let foreseen = forecast(&world);

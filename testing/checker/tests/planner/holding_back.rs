@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -87,8 +86,7 @@ fn a_barrier_holds_even_nodes_that_it_does_not_select_and_an_ignored_node_keeps_
 
 #[test]
 fn a_disabled_barrier_is_open() {
-    let mut world = World::new(1);
-    world.apply(Rollout { barrier: true, disabled: true, ..base([package("tuning")]) });
+    let mut world = World::applying(1, Rollout { barrier: true, disabled: true, ..base([package("tuning")]) });
     assert_eq!(world.run(later()), ["logging apply"]);
 }
 
@@ -120,8 +118,7 @@ fn prefer_no_schedule_does_not_block() {
 
 #[test]
 fn a_nodes_order_stays_the_same_as_its_batch_mates_finish() {
-    let mut world = World::new(3);
-    world.apply(unlimited(base([rebooting("driver")])));
+    let mut world = World::applying(3, unlimited(base([rebooting("driver")])));
     world.operate();
     let order = |world: &World| world.node("n2").state.record.holds[&base([]).claim()].order;
     assert_eq!(order(&world), 2);

@@ -8,7 +8,7 @@ use crate::world::World;
 fn held(spec: HoldSpec) -> (World, ClaimId) {
     let mut world = World::repairing(1, |_| {});
     world.add_workload("n0", Workload::default());
-    let claim = world.submit("n0", "cables", UserRequestSpec::Hold(spec));
+    let claim = world.hold("n0", "cables", spec);
     world.operate();
     (world, claim)
 }
@@ -68,8 +68,8 @@ fn a_step_under_way_is_let_end_and_the_reboot_waits() {
     let mut world = World::repairing(1, |_| {});
     world.roll();
     world.until_running("driver apply");
-    let claim = world.submit("n0", "look", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
-    assert_eq!(world.sequel(), [""; 0]);
+    let claim = world.hold("n0", "look", HoldSpec { pauses_work: true, ..hold() });
+    assert_eq!(world.sequel(), NOTHING);
     world.delete_user_request("n0", &claim);
     assert_eq!(world.sequel(), [&UPDATE[1..], &["uncordon"]].concat());
 }
@@ -79,9 +79,9 @@ fn an_uncordon_cancels_it_even_across_a_crash_and_not_a_later_one_of_its_name() 
     let (mut world, claim) = held(hold());
     world.set_cordon("n0", false);
     world.decide(true);
-    assert_eq!(world.sequel(), [""; 0]);
+    assert_eq!(world.sequel(), NOTHING);
     world.assert_user_request("n0", &claim, UserRequestPhase::Cancelled, "uncordoned");
-    world.submit("n0", "cables", UserRequestSpec::Hold(hold()));
+    world.hold("n0", "cables", hold());
     assert_eq!(world.sequel(), ["cordon"]);
 }
 
@@ -89,7 +89,7 @@ fn an_uncordon_cancels_it_even_across_a_crash_and_not_a_later_one_of_its_name() 
 fn it_leaves_a_cordon_that_was_there_before() {
     let mut world = World::repairing(1, |_| {});
     world.set_cordon("n0", true);
-    let claim = world.submit("n0", "cables", UserRequestSpec::Hold(hold()));
+    let claim = world.hold("n0", "cables", hold());
     world.settle();
     world.delete_user_request("n0", &claim);
     assert_eq!((world.sequel().len(), world.cordoned()), (0, 1));
@@ -101,7 +101,7 @@ fn it_withdraws_a_repairs_pod_that_has_not_started_and_is_not_held_before_that_i
         let mut world = World::repairing(1, |_| {});
         world.raise("n0", faulty);
         world.operate();
-        let claim = world.submit("n0", "cables", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
+        let claim = world.hold("n0", "cables", HoldSpec { pauses_work: true, ..hold() });
         world.operate();
         world.assert_user_request("n0", &claim, UserRequestPhase::Waiting, "maintenance-n0");
         world.settle();
@@ -117,7 +117,7 @@ fn it_withdraws_a_repairs_pod_that_has_not_started_and_is_not_held_before_that_i
 fn a_validation_request_is_left_to_nvsentinel_while_that_runs() {
     let mut world = World::repairing(1, |_| {});
     world.cluster.set_nvsentinel(Some("fault-quarantine".to_owned()));
-    let claim = world.submit("n0", "theirs", UserRequestSpec::Validate(Vec::new()));
+    let claim = world.validate("n0", "theirs", Vec::new());
     world.settle();
     assert_eq!(world.facts("n0").user_requests[&claim].shown, None);
 }

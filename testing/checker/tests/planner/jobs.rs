@@ -39,7 +39,7 @@ fn a_node_that_falls_idle_overtakes_those_that_wait() {
 #[test]
 fn nothing_is_cordoned_before_the_pod_index_which_ends_with_the_rollout() {
     let mut world = running("1.", 1, true, false);
-    let first = world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned).expect("a decision");
+    let first = world.next_decision(Urgency::Planned).expect("a decision");
     assert!(
         first.plan.reasons.values().eq([&Reason::Queued(Queued::ListingPods)])
             && world.cluster.fleet().wants_pod_index()
@@ -122,7 +122,7 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
         |world| world.set_cordon("n0", false),
         |world| world.remove_rollout("base"),
         |world| world.mark(|rollout| rollout.paused = true),
-        |world| _ = world.submit("n0", "cables", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() })),
+        |world| _ = world.hold("n0", "cables", HoldSpec { pauses_work: true, ..hold() }),
     ];
     for (end, restart) in ends.into_iter().flat_map(|end| [(end, false), (end, true)]) {
         let mut world = noticed();
@@ -141,7 +141,7 @@ fn the_notice_is_withdrawn_however_the_drain_is_called_off() {
 fn a_repair_that_a_hold_has_paused_gives_notice_afresh() {
     let mut world = noticed();
     world.suffer(fault(REBOOT));
-    let held = world.submit("n0", "look", UserRequestSpec::Hold(HoldSpec { pauses_work: true, ..hold() }));
+    let held = world.hold("n0", "look", HoldSpec { pauses_work: true, ..hold() });
     world.wait(minutes(1));
     world.wait(minutes(60));
     world.delete_user_request("n0", &held);

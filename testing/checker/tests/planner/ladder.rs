@@ -66,8 +66,7 @@ fn attempts_follow_the_machine_and_not_the_name() {
 fn a_persons_uncordon_wipes_the_slate() {
     let mut world = twice_rebooted();
     world.suffer(fault(REBOOT));
-    world.set_cordon("n0", false);
-    world.settle();
+    world.take_back("n0");
     world.restart();
     world.suffer(fault(REBOOT));
     world.suffer(fault(REBOOT));
@@ -197,8 +196,7 @@ fn a_silent_agent_neither_clears_its_fault_nor_lets_it_be_repaired() {
     world.add_workload("n0", Workload::default());
     world.suffer(fault(REBOOT));
     world.edit_health("n0", |health| (health.agent_is_silent, health.faults) = (true, Default::default()));
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.story("n0"), ["cordon"]);
     world.assert_incident("n0", Phase::Waiting, "unknown");
 }
@@ -264,7 +262,7 @@ fn a_request_that_nvsentinel_left_behind_reboots_no_healthy_node() {
     let mut world = World::repairing(1, |_| {});
     world.request("n0", Reboot, "maintenance-n0-1", Request { is_inherited: true, ..Request::default() });
     world.settle();
-    assert_eq!(world.story("n0"), [""; 0]);
+    assert_eq!(world.story("n0"), NOTHING);
     assert!(matches!(
         world.progress("n0", "maintenance-n0-1"),
         Some(RequestProgress::Failed(FailureKind::Withdrawn, _))

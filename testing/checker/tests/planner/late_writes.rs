@@ -1,15 +1,10 @@
 //! Writes that land unseen: a reply is lost, or a deposed leader's request is still on its way.
 
-use haulout_controller::Decision;
 use haulout_planner::*;
 use jiff::SignedDuration;
 
 use crate::specs::*;
 use crate::world::World;
-
-fn next_decision(world: &mut World) -> Option<Decision> {
-    world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned)
-}
 
 /// A person's `RebootNode`, whose run is stored and whose pod has not been seen.
 fn with_unseen_reboot_pod() -> World {
@@ -26,9 +21,8 @@ fn with_unseen_reboot_pod() -> World {
 fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
     let mut world = World::repairing(2, |_| {});
     ["n0", "n1"].into_iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
-    let claim =
-        world.submit("n0", "cables", UserRequestSpec::Hold(HoldSpec { drain: DrainOverride::ByPolicy, ..hold() }));
-    let late = next_decision(&mut world).expect("a cordon").plan.state;
+    let claim = world.hold("n0", "cables", HoldSpec { drain: DrainOverride::ByPolicy, ..hold() });
+    let late = world.next_decision(Urgency::Planned).expect("a cordon").plan.state;
     world.raise_fault("n1");
     world.restart();
     world.operate();
@@ -42,14 +36,14 @@ fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
 fn a_failed_cordon_keeps_its_slot_until_a_consistent_read_rules_it_out() {
     let mut world = World::repairing(2, |_| {});
     world.raise_fault("n0");
-    let cordon = next_decision(&mut world).expect("a cordon");
+    let cordon = world.next_decision(Urgency::Planned).expect("a cordon");
     world.cluster.fleet_mut().failed(&cordon, "no answer", world.now + SignedDuration::from_secs(5));
     world.clear_faults("n0");
     world.raise_fault("n1");
     world.operate();
 
     world.now += SignedDuration::from_secs(5);
-    let idle = next_decision(&mut world).expect("the back-off is over");
+    let idle = world.next_decision(Urgency::Planned).expect("the back-off is over");
     assert!(idle.plan.effects.is_empty() && !idle.plan.state.unschedulable && idle.needs_confirming());
     world.cluster.fleet_mut().abandoned(&idle);
     world.operate();
@@ -64,7 +58,7 @@ fn a_failed_cordon_keeps_its_slot_until_a_consistent_read_rules_it_out() {
 fn a_run_whose_pod_has_not_been_seen_is_forgotten_only_after_a_consistent_read() {
     let mut world = with_unseen_reboot_pod();
     world.change("n0", |facts| facts.requests.clear());
-    let release = next_decision(&mut world).expect("a release");
+    let release = world.next_decision(Urgency::Planned).expect("a release");
     assert!(!release.plan.state.unschedulable && release.needs_confirming());
 }
 

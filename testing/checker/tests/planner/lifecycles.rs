@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -142,8 +141,7 @@ fn an_edit_of_the_pod_restarts_a_running_stage_and_reruns_no_finished_node() {
     let edited = || base([Package { image: "mirror".into(), ..package("tuning") }]);
     assert_eq!(world.run(edited()), NOTHING);
 
-    let mut world = World::new(1);
-    world.apply(base([package("tuning")]));
+    let mut world = World::applying(1, base([package("tuning")]));
     world.until_running("tuning apply");
     assert_eq!(world.run(edited()), ["tuning apply"]);
     assert!(world.entries().values().all(|entry| entry.image == "mirror" && entry.restarts == 0));
@@ -237,8 +235,7 @@ fn peer_03_an_interrupt_that_is_added_to_an_installed_package_waits_for_its_next
 #[test]
 fn deleting_a_rollout_in_mid_drain_releases_the_node_and_installs_nothing() {
     let mut world = World::new(1);
-    let job = world.add_workload("n0", Workload::default());
-    world.guarded.insert(job);
+    world.add_guarded("n0");
     world.apply(base([driver()]));
     world.operate();
     world.mark(|rollout| rollout.deleting = true);
@@ -259,7 +256,7 @@ fn deleting_a_paused_or_disabled_rollout_uninstalls_nothing_until_it_is_let_go()
 #[test]
 fn upgrades_config_edits_uninstalls_and_deletions_all_go_through_the_budget() {
     for first in [driver(), removable(package("driver"))] {
-        let budgeted = |package| Rollout { budget: Some(Allowance::Count(2)), ..base([package]) };
+        let budgeted = |package| limited(2, base([package]));
         let changes = [
             budgeted(at("2.0.0", first.clone())),
             budgeted(configured(&[("a.conf", "1")], first.clone())),
@@ -301,8 +298,7 @@ fn setting_a_stage_in_progress_by_hand_reruns_from_that_stage() {
 
 #[test]
 fn marking_a_package_done_by_hand_cancels_its_running_stage_and_its_reboot() {
-    let mut world = World::new(1);
-    world.apply(base([driver()]));
+    let mut world = World::applying(1, base([driver()]));
     world.until_running("driver apply");
     let done = Entry { stage: Stage::PostInterrupt, state: State::Complete, ..Entry::default() };
     world.edit_entries(|entries| _ = entries.insert(driver().id(), done));
@@ -325,8 +321,7 @@ fn deleting_the_entry_of_a_failed_upgrade_runs_the_upgrade_again() {
 
 #[test]
 fn a_post_interrupt_that_is_marked_done_by_hand_costs_the_next_config_edit_no_drain() {
-    let mut world = World::new(1);
-    world.apply(base([driver()]));
+    let mut world = World::applying(1, base([driver()]));
     world.until_running("driver post-interrupt");
     world.edit_entries(|entries| entries.values_mut().for_each(|entry| entry.state = State::Complete));
     assert_eq!(world.sequel(), ["uncordon"]);
@@ -337,7 +332,7 @@ fn a_post_interrupt_that_is_marked_done_by_hand_costs_the_next_config_edit_no_dr
 fn an_unreadable_node_state_freezes_only_that_node() {
     let mut world = World::new(3);
     world.edit("n0", |node| _ = node.unreadable_entries.insert(base([]).key, "not JSON".into()));
-    assert_eq!(world.run(Rollout { budget: Some(Allowance::Count(1)), ..base([driver()]) }), NOTHING);
+    assert_eq!(world.run(limited(1, base([driver()]))), NOTHING);
     assert_eq!(world.reason("base", "n0").status(), Status::Blocked);
     assert_eq!(world.count("down"), 2);
     world.edit("n0", |node| node.unreadable_entries.clear());
@@ -346,8 +341,7 @@ fn an_unreadable_node_state_freezes_only_that_node() {
 
 #[test]
 fn deleting_a_rollout_lets_its_running_step_end() {
-    let mut world = World::new(1);
-    world.apply(base([rebooting("driver")]));
+    let mut world = World::applying(1, base([rebooting("driver")]));
     world.until_running("driver apply");
     world.mark(|rollout| rollout.deleting = true);
     world.operate();

@@ -99,8 +99,7 @@ fn an_opt_out_during_the_drain_keeps_the_cordon_and_drops_the_repair() {
     world.suffer(fault(REBOOT));
     world.set_label("n0", MANAGED_LABEL, "false");
     stop_matching(&mut world, "n0");
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.story("n0"), ["cordon"]);
     world.assert_incident("n0", Phase::NeedsPerson, "opt-out");
 }
@@ -123,8 +122,7 @@ fn a_taint_under_a_persons_cordon_takes_no_slot_and_goes_with_that_cordon() {
         world.raise("n1", marking(tainting("NoSchedule", 0)));
         world.settle();
         assert_eq!((world.taints("n1").len(), world.count("evict")), (1, 0), "emptying it would take one");
-        world.set_cordon("n1", false);
-        world.settle();
+        world.take_back("n1");
         assert_eq!((world.taints("n1").len(), world.phase("n1")), (0, None));
     }
 }

@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -34,12 +33,8 @@ fn endings(edit: impl Fn(&mut World)) -> impl Iterator<Item = World> {
         world.log.push(("n0".into(), "edit".into()));
         edit(&mut world);
         world.settle();
-        assert_eq!(
-            (world.status("base"), world.is_cordoned("n0")),
-            (Status::Complete, false),
-            "{:?}",
-            world.story("n0")
-        );
+        let story = world.story("n0");
+        assert_eq!((world.status("base"), world.is_cordoned("n0")), (Status::Complete, false), "{story:?}");
         world
     })
 }

@@ -5,9 +5,14 @@ use haulout_planner::*;
 use crate::specs::base;
 use crate::world::World;
 
-pub const NOTHING: [&str; 0] = [];
-
 impl World {
+    /// Nodes to which `rollout` has just been applied.
+    pub fn applying(nodes: usize, rollout: Rollout) -> Self {
+        let mut world = Self::new(nodes);
+        world.apply(rollout);
+        world
+    }
+
     /// Nodes on which `rollout` is complete, with an empty log.
     pub fn having(nodes: usize, rollout: Rollout) -> Self {
         let mut world = Self::new(nodes);

@@ -37,7 +37,7 @@ fn after_an_uncordon_the_shields_stay_until_the_step_has_ended() {
     world.operate();
     assert_eq!(scale_down_annotations(&world), SCALE_DOWN_ANNOTATIONS);
     world.settle();
-    assert_eq!(scale_down_annotations(&world), [""; 0]);
+    assert_eq!(scale_down_annotations(&world), NOTHING);
 }
 
 #[test]
@@ -74,11 +74,10 @@ fn the_conditions_follow_an_outage_from_its_wait_to_its_end() {
 #[test]
 fn an_uncordon_clears_the_conditions_and_work_that_does_not_interrupt_sets_none() {
     let mut world = World::repairing(2, |_| {});
-    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([package("sysctl")]) });
+    world.apply(limited(1, base([package("sysctl")])));
     world.operate();
     assert_eq!(conditions(&world, "n0") + &conditions(&world, "n1"), "");
     world.suffer(fault(NO_ACTION));
-    world.set_cordon("n0", false);
-    world.settle();
+    world.take_back("n0");
     assert_eq!(conditions(&world, "n0"), "");
 }

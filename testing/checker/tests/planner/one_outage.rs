@@ -37,7 +37,7 @@ fn a_recovered_node_takes_the_place_that_was_reserved_for_one_in_service() {
     for restarts in [false, true] {
         let mut world = World::repairing(3, |_| {});
         world.raise_fault("n2");
-        world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+        world.apply(limited(1, base([rebooting("driver")])));
         world.settle();
         assert!(world.reason("base", "n0").awaits_pool());
         world.clear_faults("n2");
@@ -54,7 +54,7 @@ fn an_uncordon_between_two_rollouts_stops_the_second() {
     world.until_running("driver post-interrupt");
     world.set_cordon("n0", false);
     world.restart();
-    assert_eq!(world.sequel(), [""; 0]);
+    assert_eq!(world.sequel(), NOTHING);
     assert_eq!(
         (world.reason("base", "n0"), world.reason("second", "n0")),
         (Reason::COMPLETE, Reason::Person(Person::Cancelled))
@@ -83,8 +83,7 @@ fn a_shared_reboot_that_an_uncordon_withdraws_is_still_owed() {
     world.until_running("driver apply");
     world.ask("n0", RequestKind::Reboot, "by-hand");
     world.until(|world| world.count("repair") == 1);
-    world.set_cordon("n0", false);
-    world.settle();
+    world.take_back("n0");
     world.resume("n0");
     assert_eq!(world.sequel(), [&["cordon"][..], &UPDATE[1..], &["uncordon"]].concat());
 }

@@ -16,9 +16,7 @@ fn every_faulty_node_is_cordoned_before_any_is_drained() {
         world.add_workload(&node, Workload::default());
     }
     world.raise_fault("n0");
-    while !world.is_cordoned("n0") {
-        assert!(world.decide(false));
-    }
+    world.until_cordoned("n0");
     world.raise_fault("n1");
     world.raise_fault("n2");
     world.settle();
@@ -31,7 +29,7 @@ fn a_cordon_waits_for_no_read() {
     let mut world = pool(2);
     world.add_workload("n0", Workload::default());
     world.names().iter().for_each(|node| world.raise_fault(node));
-    let decision = world.cluster.fleet_mut().next_decision(world.now, Urgency::Repair).expect("a cordon");
+    let decision = world.next_decision(Urgency::Repair).expect("a cordon");
     assert!(decision.cordons() && !decision.plan.blind && !decision.needs_confirming());
     assert!(world.cluster.fleet().is_pressed());
 }
@@ -40,12 +38,10 @@ fn a_cordon_waits_for_no_read() {
 fn nodes_that_wait_for_the_budget_do_not_go_before_the_drain_that_will_free_it() {
     let mut world = World::repairing(3, |policy| policy.max_unavailable = Allowance::Count(1));
     world.raise_fault("n0");
-    while !world.is_cordoned("n0") {
-        assert!(world.decide(false));
-    }
+    world.until_cordoned("n0");
     world.raise_fault("n1");
     world.raise_fault("n2");
-    let decision = world.cluster.fleet_mut().next_decision(world.now, Urgency::Repair).expect("a drain");
+    let decision = world.next_decision(Urgency::Repair).expect("a drain");
     assert_eq!((decision.node.as_str(), world.cluster.fleet().is_pressed()), ("n0", false));
 }
 
@@ -57,7 +53,7 @@ fn a_node_that_joins_under_a_barrier_has_no_finished_node_planned_again() {
     world.settle();
     world.register("n3");
     let mut planned = Vec::new();
-    while let Some(decision) = world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned) {
+    while let Some(decision) = world.next_decision(Urgency::Planned) {
         planned.push(decision.node);
     }
     assert_eq!(planned, ["n3"]);

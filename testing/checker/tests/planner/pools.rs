@@ -56,7 +56,7 @@ fn two_rollouts_and_two_faults_never_have_three_nodes_out_and_each_node_leaves_o
 fn a_fault_goes_before_a_persons_hold_and_that_before_a_rollout() {
     let mut world = World::repairing(3, |_| {});
     world.roll();
-    let held = world.submit("n1", "cables", UserRequestSpec::Hold(hold()));
+    let held = world.hold("n1", "cables", hold());
     world.raise_fault("n2");
     assert_eq!(world.waves(true), ["n2"]);
     world.assert_user_request("n1", &held, UserRequestPhase::Waiting, "allows no more nodes out");
@@ -77,7 +77,7 @@ fn only_a_repair_may_use_the_reserve() {
     let mut world = reserving(6, 3, Allowance::Count(1));
     world.roll();
     world.operate();
-    let held = world.submit("n4", "cables", UserRequestSpec::Hold(hold()));
+    let held = world.hold("n4", "cables", hold());
     world.restart();
     world.operate();
     assert_eq!(world.out(), "n0 n1");

@@ -203,16 +203,15 @@ fn play(world: &mut World, step: Move) {
         Move::Hold { node, seconds, drains, pauses_work } => {
             let until = seconds.map(|seconds| world.now + SignedDuration::from_secs(seconds));
             let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
-            world.submit(&name(node), &format!("held-{node}"), UserRequestSpec::Hold(HoldSpec { until, drain, pauses_work, ..hold() }));
+            world.hold(&name(node), &format!("held-{node}"), HoldSpec { until, drain, pauses_work, ..hold() });
         }
-        Move::Validate(node) => _ = world.submit(&name(node), &format!("check-{node}"), UserRequestSpec::Validate(Vec::new())),
+        Move::Validate(node) => _ = world.validate(&name(node), &format!("check-{node}"), Vec::new()),
         Move::DeleteUserRequests(node) => world.change(&name(node), |facts| facts.user_requests.clear()),
         Move::FailTests(on) => world.broken = on.then(|| "diag".to_owned()).into_iter().collect(),
         Move::Symptom(node) => _ = world.raise(&name(node), Fault { key: String::new(), ..failing(DCGM) }),
         Move::Freeze { seconds, binds_repairs } => {
             let until = world.now + SignedDuration::from_secs(seconds);
-            let freezes = vec![Freeze { from: world.now, until, reason: String::new() }];
-            let calendar = Calendar { zone: jiff::tz::TimeZone::UTC, windows: Vec::new(), freezes, binds_repairs };
+            let calendar = Calendar { binds_repairs, ..frozen(world.now, until, "") };
             world.amend(|policy| policy.calendar = Some(calendar));
         }
     }
@@ -330,7 +329,7 @@ proptest! {
         worlds[0].restart();
         worlds[1].cluster.elect(|index| keys[index % keys.len()]);
         let [in_order, shuffled] = worlds.map(|mut world| {
-            let decisions = std::iter::from_fn(|| world.cluster.fleet_mut().next_decision(world.now, Urgency::Planned));
+            let decisions = std::iter::from_fn(|| world.next_decision(Urgency::Planned));
             decisions.map(|decision| (decision.node, decision.plan)).collect::<Vec<_>>()
         });
         prop_assert_eq!(in_order.len(), NODES);

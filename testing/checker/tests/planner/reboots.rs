@@ -14,8 +14,7 @@ fn kernel() -> Rollout {
 }
 
 fn in_mid_reboot() -> World {
-    let mut world = World::new(1);
-    world.apply(kernel());
+    let mut world = World::applying(1, kernel());
     world.until(|world| world.count("down") == 1);
     world
 }
@@ -68,8 +67,7 @@ fn a_node_that_returns_after_its_deadline_and_a_spec_edit_is_not_rebooted_again(
 
 #[test]
 fn a_step_that_hangs_after_its_rollout_is_deleted_is_stopped_at_its_deadline() {
-    let mut world = World::new(1);
-    world.apply(kernel());
+    let mut world = World::applying(1, kernel());
     world.step();
     world.remove_rollout("kernel");
     world.wait(SignedDuration::from_mins(59));

@@ -5,8 +5,7 @@ use crate::specs::*;
 use crate::world::World;
 
 fn faulty(drain: DrainMode) -> World {
-    let mut world = World::new(1);
-    world.set_policy(policy(Mode::Repair, 1, drain));
+    let mut world = World::governed(1, Mode::Repair, 1, drain);
     world.add_workload("n0", Workload::default());
     world.raise_fault("n0");
     world
@@ -33,10 +32,8 @@ fn a_crash_between_any_two_writes_still_gives_one_reboot() {
 fn recovery_during_the_drain_drops_the_reboot() {
     let mut world = faulty(DrainMode::AllowCompletion);
     world.settle();
-    world.clear_faults("n0");
-    world.settle();
-    world.end_workloads("n0", true);
-    world.settle();
+    world.recover("n0");
+    world.vacate("n0");
     assert_eq!(world.story("n0"), ["cordon", "uncordon", "Recovered"]);
 }
 
@@ -56,8 +53,7 @@ fn unknown_health_neither_releases_nor_reboots() {
     let mut world = faulty(DrainMode::AllowCompletion);
     world.settle();
     world.change("n0", |facts| facts.health = None);
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!((world.story("n0"), world.phase("n0")), (vec!["cordon"], Some(Phase::Waiting)));
 }
 
@@ -88,8 +84,7 @@ fn a_node_that_does_not_return_stays_out_until_it_does_and_is_healthy() {
     assert_eq!(world.phase("n0"), Some(Phase::NeedsPerson));
     world.settle();
     assert_eq!(world.phase("n0"), Some(Phase::AwaitingRecovery));
-    world.clear_faults("n0");
-    world.settle();
+    world.recover("n0");
     assert_eq!(world.story("n0")[2..], ["repair", "down", "uncordon", "Recovered"]);
 }
 
@@ -110,8 +105,7 @@ fn a_persons_reboot_request_is_drained_for_like_any_other() {
     world.request("n0", RequestKind::Reboot, "please", Request::default());
     world.settle();
     assert_eq!(world.story("n0"), ["cordon"]);
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon"]);
     assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Succeeded));
 }

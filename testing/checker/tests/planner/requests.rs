@@ -63,8 +63,7 @@ fn a_request_waits_for_the_budget() {
     assert!(
         matches!(world.progress("n0", "please"), Some(RequestProgress::Waiting(why)) if why.contains("maxUnavailable"))
     );
-    world.set_cordon("n1", false);
-    world.settle();
+    world.take_back("n1");
     assert_eq!(world.story("n0"), ["cordon", "repair", "down", "uncordon"]);
 }
 

@@ -10,11 +10,8 @@ const EXPORTER: &str = "nvidia.com/gpu.deploy.dcgm-exporter";
 
 fn start_dcgm(world: &mut World) {
     let labels = [("app".to_owned(), "nvidia-dcgm".to_owned())].into();
-    world.add_bystander(
-        "n0",
-        "gpu-operator",
-        Workload { labels, owner: Owner::DaemonSet, ready: true, ..Workload::default() },
-    );
+    let dcgm = Workload { labels, owner: Owner::DaemonSet, ready: true, ..Workload::default() };
+    world.add_bystander("n0", "gpu-operator", dcgm);
 }
 
 /// DCGM has been told to stop, and has not yet.
@@ -45,8 +42,7 @@ fn assert_failed(world: &World, failure: FailureKind) {
 #[test]
 fn services_stop_before_it_and_the_node_returns_once_they_are_back() {
     let mut world = stopping();
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!((world.story("n0"), world.label("n0", DCGM)), (vec!["cordon", "reset"], Some("true")));
     start_dcgm(&mut world);
     world.settle();
@@ -77,8 +73,7 @@ fn services_that_do_not_stop_or_come_back_fail_it() {
     assert_failed(&world, FailureKind::Stopping);
 
     let mut world = stopping();
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     world.wait(minutes(10));
     assert_failed(&world, FailureKind::Restoring);
 }
@@ -87,8 +82,7 @@ fn services_that_do_not_stop_or_come_back_fail_it() {
 fn a_pod_that_fails_three_times_fails_it() {
     let mut world = stopping();
     world.broken.insert("reset".to_owned());
-    world.end_workloads("n0", true);
-    world.settle();
+    world.vacate("n0");
     assert_eq!(world.count("reset"), 3);
     assert_failed(&world, FailureKind::Work);
 }
@@ -96,8 +90,7 @@ fn a_pod_that_fails_three_times_fails_it() {
 #[test]
 fn an_uncordon_while_services_stop_starts_them_again() {
     let mut world = stopping();
-    world.set_cordon("n0", false);
-    world.settle();
+    world.take_back("n0");
     assert_failed(&world, FailureKind::Withdrawn);
 }
 

@@ -3,7 +3,6 @@
 use haulout_planner::*;
 use jiff::SignedDuration;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -16,8 +15,7 @@ fn given_up() -> World {
 }
 
 fn hanging(stage_timeout: Option<SignedDuration>) -> World {
-    let mut world = World::new(1);
-    world.apply(base([Package { stage_timeout, ..package("tuning") }]));
+    let mut world = World::applying(1, base([Package { stage_timeout, ..package("tuning") }]));
     world.until_running("tuning apply");
     world
 }
@@ -88,7 +86,7 @@ fn a_stage_timeout_of_zero_is_no_limit() {
 fn a_failed_node_stays_cordoned_and_is_not_hidden_by_those_that_wait() {
     let mut world = World::new(3);
     world.broken.insert("n0".into());
-    world.run(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+    world.run(limited(1, base([rebooting("driver")])));
     assert!(world.is_cordoned("n0") && world.story("n1").is_empty());
     assert_eq!(world.reason("base", "n1").status(), Status::Waiting);
     assert_eq!((world.status("base"), world.count("down")), (Status::Erroring, 0));
@@ -96,8 +94,7 @@ fn a_failed_node_stays_cordoned_and_is_not_hidden_by_those_that_wait() {
 
 #[test]
 fn reboot_01_a_reboot_that_kills_its_own_pod_is_a_success() {
-    let mut world = World::new(1);
-    world.apply(base([rebooting("driver")]));
+    let mut world = World::applying(1, base([rebooting("driver")]));
     world.until(|world| world.count("down") == 1);
     world.change("n0", |facts| {
         for pod in facts.work_pods.values_mut().filter(|pod| pod.is_live()) {
@@ -110,8 +107,7 @@ fn reboot_01_a_reboot_that_kills_its_own_pod_is_a_success() {
 
 #[test]
 fn cordon_05_a_node_that_returns_after_every_timeout_is_released() {
-    let mut world = World::new(1);
-    world.apply(base([rebooting("driver")]));
+    let mut world = World::applying(1, base([rebooting("driver")]));
     world.until(|world| world.count("down") == 1);
     for hours in [2, 30, 30] {
         world.wait(SignedDuration::from_hours(hours));

@@ -18,7 +18,7 @@ fn blinded() -> Vec<World> {
     let claims: [fn(&mut World); 3] = [
         |world| world.raise_fault("n0"),
         |world| world.ask("n0", RequestKind::Reboot, "by-hand"),
-        |world| world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) }),
+        |world| world.apply(limited(1, base([rebooting("driver")]))),
     ];
     let worlds = claims.map(|claim| {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(2));
@@ -122,8 +122,7 @@ fn lift_01_uncordons_that_nothing_refuses_do_not_cause_reboots_without_end() {
         world.raise_fault("n0");
         world.wait(minutes(1));
         world.settle();
-        world.set_cordon("n0", false);
-        world.settle();
+        world.take_back("n0");
     }
     assert_eq!(world.count("down"), 4);
 }
@@ -132,8 +131,7 @@ fn lift_01_uncordons_that_nothing_refuses_do_not_cause_reboots_without_end() {
 fn lift_16_a_hold_follows_its_machine_past_the_budget_and_leaves_another_alone() {
     for (machine, phase) in [("n0", UserRequestPhase::Held), ("another", UserRequestPhase::NodeGone)] {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(1));
-        let claim =
-            world.submit("n0", "cable", UserRequestSpec::Hold(HoldSpec { machine: vec!["n0".to_owned()], ..hold() }));
+        let claim = world.hold("n0", "cable", HoldSpec { machine: vec!["n0".to_owned()], ..hold() });
         world.settle();
         world.delete_node("n0");
         world.wait(minutes(1));
@@ -154,7 +152,7 @@ fn nothing_starts_and_no_cordon_is_lifted_while_the_gpu_operator_is_at_work() {
     let signs = [(UPGRADE_STATE, "drain-required"), ("nvidia.com/gpu.deploy.device-plugin", "paused-for-mig-change")];
     for (key, value) in signs {
         let mut world = World::repairing(3, |policy| policy.max_unavailable = Allowance::Count(3));
-        let claim = world.submit("n2", "cable", UserRequestSpec::Hold(hold()));
+        let claim = world.hold("n2", "cable", hold());
         world.settle();
         world.names().iter().for_each(|node| world.set_label(node, key, value));
         world.delete_user_request("n2", &claim);

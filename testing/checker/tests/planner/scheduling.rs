@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -23,8 +22,7 @@ fn merged(interrupts: impl IntoIterator<Item = Interrupt>) -> Interrupt {
 
 #[test]
 fn ready_packages_run_together_and_start_in_name_order() {
-    let mut world = World::new(1);
-    world.apply(base([package("b"), package("a")]));
+    let mut world = World::applying(1, base([package("b"), package("a")]));
     world.operate();
     assert_eq!(world.story("n0"), ["a apply", "b apply"]);
 }
@@ -101,8 +99,7 @@ fn an_interrupt_waits_for_all_package_work_on_the_node() {
 
 #[test]
 fn nothing_merges_across_rollouts_and_equal_priorities_go_by_name() {
-    let mut world = World::new(1);
-    world.apply(rollout("second", [rebooting("a")]));
+    let mut world = World::applying(1, rollout("second", [rebooting("a")]));
     let story = world.run(rollout("first", [rebooting("b")]));
     assert_eq!(story[1..5], ["b apply", "b Reboot", "down", "b post-interrupt"]);
     assert_eq!(story[5..], ["a apply", "a Reboot", "down", "a post-interrupt", "uncordon"]);

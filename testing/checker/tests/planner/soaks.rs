@@ -8,7 +8,7 @@ use crate::world::World;
 /// Three nodes that go one at a time, of which the first has been updated.
 fn soaking(amend: impl FnOnce(&mut Rollout)) -> World {
     let mut world = World::repairing(3, |it| (it.max_unavailable, it.soak) = (Allowance::Count(3), Some(minutes(30))));
-    let mut rollout = Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) };
+    let mut rollout = limited(1, base([rebooting("driver")]));
     amend(&mut rollout);
     world.apply(rollout);
     world.settle();
@@ -124,9 +124,7 @@ fn a_fault_after_the_soak_or_on_another_node_or_of_planned_maintenance_is_not_bl
 #[test]
 fn a_strategy_says_how_many_failures_stop_it() {
     let strategy = BatchStrategy { failure_threshold: Some(2), safety_limit: 100, ..BatchStrategy::new(Growth::Fixed) };
-    let default =
-        Compartment { name: DEFAULT_COMPARTMENT.to_owned(), strategy: Some(strategy), ..Compartment::default() };
-    let mut world = soaking(|rollout| rollout.deployment = Some(Deployment { default, ..Deployment::default() }));
+    let mut world = soaking(|rollout| rollout.deployment = deployment(Allowance::default(), Some(strategy)));
     for node in ["n0", "n1"] {
         world.raise(node, failing("Xid"));
         world.settle();

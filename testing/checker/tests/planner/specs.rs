@@ -1,7 +1,10 @@
 //! Short ways to write rollouts, policies and faults.
 
 use haulout_planner::*;
-use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+pub const NOTHING: [&str; 0] = [];
 
 pub fn package(name: &str) -> Package {
     Package { name: name.to_owned(), version: "1.0.0".to_owned(), ..Package::default() }
@@ -26,15 +29,26 @@ pub fn unlimited(rollout: Rollout) -> Rollout {
     Rollout { budget: Some(Allowance::Percent(100)), ..rollout }
 }
 
+pub fn limited(nodes: usize, rollout: Rollout) -> Rollout {
+    Rollout { budget: Some(Allowance::Count(nodes)), ..rollout }
+}
+
+/// With only the default compartment.
+pub fn deployment(budget: Allowance, strategy: Option<BatchStrategy>) -> Option<Deployment> {
+    let default = Compartment { name: DEFAULT_COMPARTMENT.to_owned(), budget, strategy, ..Compartment::default() };
+    Some(Deployment { default, ..Deployment::default() })
+}
+
+/// With no windows and one freeze, which does not bind repairs.
+pub fn frozen(from: Timestamp, until: Timestamp, reason: &str) -> Calendar {
+    let freezes = vec![Freeze { from, until, reason: reason.to_owned() }];
+    Calendar { zone: TimeZone::UTC, windows: Vec::new(), freezes, binds_repairs: false }
+}
+
 pub fn policy(mode: Mode, max_unavailable: usize, drain: DrainMode) -> Policy {
     let (name, max_unavailable) = ("default".to_owned(), Allowance::Count(max_unavailable));
-    Policy {
-        name,
-        max_unavailable,
-        mode,
-        drain: FaultDrain { mode: drain, ..FaultDrain::default() },
-        ..Policy::default()
-    }
+    let drain = FaultDrain { mode: drain, ..FaultDrain::default() };
+    Policy { name, max_unavailable, mode, drain, ..Policy::default() }
 }
 
 pub fn service(unit: &str) -> Interrupt {
@@ -161,13 +175,8 @@ pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
 
 /// With no end, no drain and no pause.
 pub fn hold() -> HoldSpec {
-    HoldSpec {
-        reason: "new cables".to_owned(),
-        until: None,
-        drain: DrainOverride::Skip,
-        pauses_work: false,
-        machine: Vec::new(),
-    }
+    let reason = "new cables".to_owned();
+    HoldSpec { reason, until: None, drain: DrainOverride::Skip, pauses_work: false, machine: Vec::new() }
 }
 
 pub fn racks(max_domains: Option<usize>, whole: bool) -> Option<Topology> {

@@ -60,8 +60,7 @@ fn another_fault_is_a_symptom_only_if_the_rollout_declares_it() {
 #[test]
 fn an_uncordon_ends_the_wait_and_a_symptom_that_stays_is_then_a_fault_like_any_other() {
     let mut world = updated_with(failing(DCGM), base([rebooting("driver")]));
-    world.set_cordon("n0", false);
-    world.settle();
+    world.take_back("n0");
     assert_eq!((world.status("base"), world.cordoned()), (Status::Complete, 0));
     world.wait(minutes(10));
     assert_eq!((world.status("base"), world.cordoned()), (Status::Complete, 1));
@@ -79,8 +78,7 @@ fn a_fault_that_was_there_before_the_work_is_not_waited_for() {
     for mode in [Mode::Observe, Mode::Quarantine] {
         let mut world = World::repairing(1, |policy| policy.mode = mode);
         world.suffer(failing(DCGM));
-        world.set_cordon("n0", false);
-        world.settle();
+        world.take_back("n0");
         world.roll();
         world.settle();
         assert_eq!((world.status("base"), world.cordoned()), (Status::Complete, 0));

@@ -2,7 +2,6 @@
 
 use haulout_planner::*;
 
-use crate::moves::NOTHING;
 use crate::specs::*;
 use crate::world::World;
 
@@ -20,10 +19,8 @@ fn configured() -> World {
 }
 
 fn edited(changed: &str) -> Package {
-    Package {
-        inherited: Some(InheritedConfig { config: None, changed: [changed.to_owned()].into() }),
-        ..rebooting("driver")
-    }
+    let inherited = Some(InheritedConfig { config: None, changed: [changed.to_owned()].into() });
+    Package { inherited, ..rebooting("driver") }
 }
 
 #[test]
@@ -39,10 +36,8 @@ fn an_interrupt_is_owed_after_config_only_where_nothing_says_otherwise() {
 fn a_rollout_that_is_halted_at_the_takeover_reruns_nothing_once_fixed() {
     let mut world = configured();
     world.edit("n0", |node| node.said_complete = [base([]).key].into_iter().collect());
-    world.run(Rollout {
-        halted: Some(Reason::Person(Person::PolicyMissing("ramp".into()))),
-        ..base([rebooting("driver")])
-    });
+    let halted = Some(Reason::Person(Person::PolicyMissing("ramp".into())));
+    world.run(Rollout { halted, ..base([rebooting("driver")]) });
     world.edit("n0", |node| node.said_complete.clear());
     assert_eq!(world.run(base([rebooting("driver")])), NOTHING);
 }
@@ -69,7 +64,7 @@ fn inherited_cordons_go_first_and_within_the_budget() {
     for node in ["n1", "n2"] {
         world.leave_cordoned(node, "base");
     }
-    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+    world.apply(limited(1, base([rebooting("driver")])));
     world.settle();
     let mut order: Vec<_> = world.log.iter().map(|(node, _)| node.as_str()).collect();
     order.dedup();
@@ -93,11 +88,8 @@ fn more_inherited_cordons_than_a_pool_allows_all_finish_one_at_a_time() {
     for has_policy in [false, true] {
         let mut world = left_at(3, Stage::Apply, State::InProgress);
         if has_policy {
-            world.add_pool(Policy {
-                name: "default".into(),
-                max_unavailable: Allowance::Count(1),
-                ..Policy::default()
-            });
+            let (name, max_unavailable) = ("default".into(), Allowance::Count(1));
+            world.add_pool(Policy { name, max_unavailable, ..Policy::default() });
         }
         // The batch goes by age, so it begins with the last name.
         for (node, age) in world.names().into_iter().zip(1..) {

@@ -119,7 +119,7 @@ fn an_uncordon_stops_any_test_and_leaves_nothing_behind() {
         },
         || {
             let mut world = validating(1, Trigger::Repair);
-            world.submit("n0", "check", UserRequestSpec::Validate(Vec::new()));
+            world.validate("n0", "check", Vec::new());
             world
         },
     ];
@@ -149,7 +149,7 @@ fn a_failure_after_a_rollout_keeps_the_node_and_stops_the_rollout_until_it_is_re
     let mut world = validating(3, Trigger::Rollout);
     world.amend(|policy| policy.max_unavailable = Allowance::Count(3));
     world.broken.insert("diag".to_owned());
-    world.apply(Rollout { budget: Some(Allowance::Count(1)), ..base([rebooting("driver")]) });
+    world.apply(limited(1, base([rebooting("driver")])));
     assert_eq!(world.waves(true), ["n0"]);
     assert!(world.reason("base", "n0").to_string().contains("the validation diag failed"));
     assert_eq!(world.status("base"), Status::Erroring);
@@ -195,7 +195,7 @@ fn a_new_node_that_fails_stays_out_until_a_person_asks_for_another_try() {
 fn a_request_drains_the_node_and_runs_the_tests_that_it_names() {
     let mut world = validating(1, Trigger::Repair);
     world.add_workload("n0", Workload::default());
-    let request = world.submit("n0", "check", UserRequestSpec::Validate(vec!["burn".to_owned(), "diag".to_owned()]));
+    let request = world.validate("n0", "check", vec!["burn".to_owned(), "diag".to_owned()]);
     world.settle_with_restarts();
     assert_eq!(world.story("n0"), ["cordon", "evict", "validate burn", DIAG, "uncordon"]);
     world.assert_user_request("n0", &request, UserRequestPhase::Succeeded, "");
@@ -204,8 +204,8 @@ fn a_request_drains_the_node_and_runs_the_tests_that_it_names() {
 #[test]
 fn a_request_for_an_unknown_test_fails_and_takes_no_node() {
     let mut world = validating(1, Trigger::Repair);
-    let request = world.submit("n0", "check", UserRequestSpec::Validate(vec!["nccl".to_owned()]));
-    assert_eq!(world.sequel(), [""; 0]);
+    let request = world.validate("n0", "check", vec!["nccl".to_owned()]);
+    assert_eq!(world.sequel(), NOTHING);
     world.assert_user_request("n0", &request, UserRequestPhase::Failed, "no test \"nccl\"");
 }
 
@@ -213,7 +213,7 @@ fn a_request_for_an_unknown_test_fails_and_takes_no_node() {
 fn a_request_that_fails_keeps_its_node_until_it_is_deleted_and_its_result_is_not_its_successors() {
     let mut world = validating(1, Trigger::Repair);
     world.broken.insert("diag".to_owned());
-    let request = world.submit("n0", "check", UserRequestSpec::Validate(Vec::new()));
+    let request = world.validate("n0", "check", Vec::new());
     assert_eq!(world.sequel(), ["cordon", DIAG]);
     world.assert_user_request("n0", &request, UserRequestPhase::Failed, "it broke");
     world.assert_restart_writes_nothing();
@@ -223,7 +223,7 @@ fn a_request_that_fails_keeps_its_node_until_it_is_deleted_and_its_result_is_not
     assert_eq!(deleted.sequel(), ["uncordon"]);
 
     world.broken.clear();
-    world.submit("n0", "check", UserRequestSpec::Validate(Vec::new()));
+    world.validate("n0", "check", Vec::new());
     assert_eq!(world.sequel(), [DIAG, "uncordon"]);
 }
 

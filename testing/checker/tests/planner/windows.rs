@@ -40,11 +40,8 @@ fn an_overnight_window_follows_the_wall_clock_across_both_changes() {
         world.roll();
         world.operate();
         let outside = |until| {
-            Reason::Queued(Queued::OutsideWindow {
-                policy: "default".to_owned(),
-                until: Some(utc(until)),
-                freeze: None,
-            })
+            let (policy, until) = ("default".to_owned(), Some(utc(until)));
+            Reason::Queued(Queued::OutsideWindow { policy, until, freeze: None })
         };
         assert_eq!((world.reason("base", "n0"), world.cluster.fleet().wake_at()), (outside(opens), Some(utc(opens))));
 
@@ -62,8 +59,7 @@ fn an_overnight_window_follows_the_wall_clock_across_both_changes() {
         world.operate();
         assert_eq!(world.reason("base", "n2"), Reason::Queued(Queued::Busy(Vec::new())));
         world.wait(minutes(1));
-        world.end_workloads("n1", true);
-        world.settle();
+        world.vacate("n1");
         assert_eq!(world.reason("base", "n1"), Reason::COMPLETE, "what has begun goes on");
         assert_eq!((world.reason("base", "n2"), world.cordoned()), (outside(next), 0));
     }
@@ -125,7 +121,7 @@ fn a_persons_request_is_bound_with_repairs_and_a_hold_never_is() {
     for binds_repairs in [false, true] {
         let mut world = at("01-05T12:00", 2, Calendar { binds_repairs, ..saturday_night() });
         world.ask("n0", RequestKind::Reboot, "by-hand");
-        world.submit("n1", "cables", UserRequestSpec::Hold(hold()));
+        world.hold("n1", "cables", hold());
         world.settle();
         assert_eq!((world.count("down"), world.out().as_str()), (usize::from(!binds_repairs), "n1"));
     }
@@ -138,7 +134,7 @@ fn a_rollout_that_has_yet_to_interrupt_does_not_use_a_holds_cordon_once_the_wind
     world.apply(base([package("sysctl"), needing("sysctl", rebooting("driver"))]));
     world.until_running("sysctl apply");
     world.wait(minutes(1));
-    world.submit("n0", "cables", UserRequestSpec::Hold(hold()));
+    world.hold("n0", "cables", hold());
     assert_eq!(world.sequel(), ["cordon"]);
     assert!(matches!(world.reason("base", "n0"), Reason::Queued(Queued::OutsideWindow { .. })));
 }

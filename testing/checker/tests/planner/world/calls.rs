@@ -42,6 +42,18 @@ impl World {
         false
     }
 
+    /// Takes the next decision, and does not carry it out.
+    pub fn next_decision(&mut self, floor: Urgency) -> Option<Decision> {
+        self.cluster.fleet_mut().next_decision(self.now, floor)
+    }
+
+    /// Carries out decisions until the node is cordoned, and no further.
+    pub fn until_cordoned(&mut self, node: &str) {
+        while !self.is_cordoned(node) {
+            assert!(self.decide(false));
+        }
+    }
+
     fn send(&mut self, call: &Call) -> Reply {
         let node = &call.decision.node;
         match &call.request {

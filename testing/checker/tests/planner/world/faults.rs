@@ -16,6 +16,13 @@ impl World {
         world
     }
 
+    /// Nodes under a [`policy`] that the operator has yet to act on.
+    pub fn governed(nodes: usize, mode: Mode, max_unavailable: usize, drain: DrainMode) -> Self {
+        let mut world = Self::new(nodes);
+        world.set_policy(policy(mode, max_unavailable, drain));
+        world
+    }
+
     pub fn amend(&mut self, amend: impl FnOnce(&mut Policy)) {
         let mut policy = self.cluster.config().policies["default"].clone();
         amend(&mut policy);
@@ -131,6 +138,13 @@ impl World {
         id
     }
 
+    /// A replica whose eviction a PodDisruptionBudget refuses.
+    pub fn add_guarded(&mut self, node: &str) -> PodId {
+        let id = self.add_workload(node, Workload::default());
+        self.guarded.insert(id.clone());
+        id
+    }
+
     /// A pod that the checker lets a drain leave behind.
     pub fn add_bystander(&mut self, node: &str, namespace: &str, mut pod: Workload) -> PodId {
         let name = self.unique("job");
@@ -151,6 +165,18 @@ impl World {
             self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(&id));
             self.happened(node, Happening::WorkloadGone(id.name));
         }
+    }
+
+    /// Ends all of the node's workloads, and lets all follow that will.
+    pub fn vacate(&mut self, node: &str) {
+        self.end_workloads(node, true);
+        self.settle();
+    }
+
+    /// A person uncordons the node, and all follows that will.
+    pub fn take_back(&mut self, node: &str) {
+        self.set_cordon(node, false);
+        self.settle();
     }
 
     /// The least that can happen next on `n0`: one decision, or else one move by somebody else. False if nothing can.

@@ -76,15 +76,8 @@ impl World {
     pub fn register(&mut self, name: &str) {
         let (uid, boot_id) = (self.unique("uid"), self.unique("boot"));
         let health = Health { node_uid: uid.clone(), ..Health::default() };
-        let node = Node {
-            name: name.to_owned(),
-            machine: name.to_owned(),
-            uid,
-            boot_id,
-            ready: true,
-            created: self.now,
-            ..Node::default()
-        };
+        let (machine, created) = (name.to_owned(), self.now);
+        let node = Node { name: name.to_owned(), machine, uid, boot_id, ready: true, created, ..Node::default() };
         self.change(name, |facts| {
             (facts.node, facts.workloads) = (Some(node), Some(BTreeMap::new()));
             facts.health.get_or_insert(health);

@@ -41,9 +41,15 @@ impl World {
         self.apply(base([rebooting("driver")]));
     }
 
-    pub fn submit(&mut self, node: &str, name: &str, spec: UserRequestSpec) -> ClaimId {
-        let claim =
-            if matches!(spec, UserRequestSpec::Hold(_)) { ClaimId::Hold } else { ClaimId::Validation }(name.to_owned());
+    pub fn hold(&mut self, node: &str, name: &str, spec: HoldSpec) -> ClaimId {
+        self.submit(node, ClaimId::Hold(name.to_owned()), UserRequestSpec::Hold(spec))
+    }
+
+    pub fn validate(&mut self, node: &str, name: &str, tests: Vec<String>) -> ClaimId {
+        self.submit(node, ClaimId::Validation(name.to_owned()), UserRequestSpec::Validate(tests))
+    }
+
+    fn submit(&mut self, node: &str, claim: ClaimId, spec: UserRequestSpec) -> ClaimId {
         let request = UserRequest { uid: self.unique("uid"), created: self.now, spec, shown: None };
         self.change(node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
         claim
