@@ -229,8 +229,8 @@ fn note<C, S>(
         // What the watch has shown of a new resource is at least as fresh as the reply that created it.
         (_, Ok(Response::Delegate(created))) => observe(&|facts| {
             if let Some(known @ Delegate::Absent) = facts.delegates.get_mut(&id) {
-    known.clone_from(&created);
-}
+                known.clone_from(&created);
+            }
         }),
         (DeleteDelegate { id, .. }, Ok(_)) => {
             observe(&|facts| _ = facts.delegates.entry(id.clone()).and_modify(|known| *known = Delegate::Absent));

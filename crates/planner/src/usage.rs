@@ -36,16 +36,17 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     });
     let unbudgeted =
         all.iter().filter(|(_, needs)| needs.demand.is_unbudgeted).filter_map(|(claim, _)| claim.rollout());
+    let yields_to = yields_to(view, all);
     Usage {
         pool_state: Some((view.rules().name.clone(), pool_state)),
         purpose: taken.map(|(_, state)| purpose(&state.record)),
         has_begun: stored.record.has_begun_drain() && !view.facts.grants.overdrawn,
         is_inherited: taken.is_some() && planned.record.holds.values().all(|hold| hold.inherited),
-        yields_to: yields_to(view, all),
+        yields_to,
         runs_jobs: demands().any(|it| it.runs_jobs),
         control_plane: view.node.is_control_plane().then(|| control_plane_node(view)),
         unbudgeted: unbudgeted.map(str::to_owned).collect(),
-        wants_pod_index: demands().any(|it| it.wants_pod_index),
+        wants_pod_index: yields_to.is_some() || demands().any(|it| it.wants_pod_index),
         has_gpus: view.node.labels.get(GPU_NODE).is_some_and(|value| value == "true"),
         orders: admitted.chain(reserved).collect(),
         compartments: compartments.collect(),

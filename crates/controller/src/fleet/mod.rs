@@ -48,6 +48,8 @@ pub struct Fleet {
     epoch: u64,
     rollout_epochs: BTreeMap<String, u64>,
     changed_summaries: BTreeSet<String>,
+    /// Only quarantines and cancels go ahead.
+    is_pressing_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -124,6 +126,10 @@ impl Fleet {
     /// Whether the quarantine of a node, or a person's cancel, waits for its decision.
     pub fn is_pressed(&self) -> bool {
         self.queue.has_pressing()
+    }
+
+    pub(crate) fn set_pressing_only(&mut self, is_pressing_only: bool) {
+        (self.is_pressing_only, self.ledger_changed) = (is_pressing_only, true);
     }
 
     /// Changes what is known about one node.
@@ -240,6 +246,9 @@ impl Fleet {
     pub fn next_decision(&mut self, now: Timestamp, floor: Urgency) -> Option<Decision> {
         loop {
             self.think(now);
+            if self.is_pressing_only && !self.is_pressed() {
+                return None;
+            }
             let node = self.queue.pop(floor)?;
             let Some(slot) = self.nodes.get_mut(&node) else { continue };
             slot.ticket = None;
@@ -248,9 +257,12 @@ impl Fleet {
             }
             let is_out = slot.facts.node.as_ref().is_some_and(Node::is_out);
             let is_over = |urgency| self.ledger.is_over_budget(&slot.usage, urgency, is_out, &self.config);
-            if slot.facts.grants.outage.is_some_and(is_over) {
-                // Another node has dropped out since the grant, which has not been used yet.
-                slot.facts.grants.outage = None;
+            // Another node may have dropped out since a grant that has not been used yet.
+            let grants = &mut slot.facts.grants;
+            let is_overtaken = |rollout: &String, _: &mut u64| self.ledger.overdraws(&node, rollout, &self.config);
+            if grants.batches.extract_if(.., is_overtaken).count() > 0
+                || grants.outage.take_if(|it| is_over(*it)).is_some()
+            {
                 self.dirty.insert(node);
             } else {
                 let plan = self.replan(&node, now);
@@ -329,10 +341,11 @@ impl Fleet {
     }
 
     /// Brings every usage up to date and hands out what the budgets allow.
-    fn think(&mut self, now: Timestamp) {
+    pub(crate) fn think(&mut self, now: Timestamp) {
         self.expire_timers(now);
         // Grants that kept undoing each other would be a bug, and must not keep the fleet's other work from going on.
         let mut rounds = 0..ROUNDS_PER_NODE * (self.nodes.len() + 1);
+        let floor = if self.is_pressing_only { Urgency::Repair } else { Urgency::Planned };
         while self.ledger_changed || !self.dirty.is_empty() {
             if rounds.next().is_none() {
                 debug_assert!(self.dirty.is_empty(), "admission does not settle for {:?}", self.dirty);
@@ -346,7 +359,7 @@ impl Fleet {
             if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
                 continue;
             }
-            for (node, grant) in self.ledger.admit(&self.config) {
+            for (node, grant) in self.ledger.admit(&self.config, floor) {
                 let Some(grants) = self.nodes.get_mut(&node).map(|slot| &mut slot.facts.grants) else { continue };
                 match grant {
                     Grant::Outage(urgency) => grants.outage = Some(urgency),

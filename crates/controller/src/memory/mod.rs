@@ -207,8 +207,8 @@ impl Cluster {
         while self.is_led {
             let Some(output) = self.controller.poll(now) else {
                 // The operator keeps the pod index for a while, so a plan that it has led to is stored before it goes.
-let is_wanted = self.fleet().wants_pod_index() || self.has_pod_index() && !self.controller.is_idle();
-if is_wanted == self.has_pod_index() {
+                let is_wanted = self.fleet().wants_pod_index() || self.has_pod_index() && !self.controller.is_idle();
+                if is_wanted == self.has_pod_index() {
                     break;
                 }
                 self.pod_index(is_wanted);

@@ -134,6 +134,10 @@ impl CompartmentLedger {
         self.done == self.members
     }
 
+    pub fn is_overdrawn(&self, compartment: &Compartment) -> bool {
+        self.working - self.reserved.len() + self.stuck > self.ceiling(compartment)
+    }
+
     /// Unless a `DeploymentPolicy` paces it, a failed node keeps its slot: nobody has said how many may fail.
     pub fn admit(&mut self, compartment: &Compartment, is_paced: bool) -> Round {
         self.turn_batch(compartment);

@@ -286,15 +286,16 @@ impl Ledger {
         self.rollouts.entry(rollout.to_owned()).or_default()
     }
 
-    /// The caller must plan each granted node again, and file its new usage, before it asks for more.
-    pub fn admit(&mut self, config: &Config) -> Vec<(String, Grant)> {
+    /// Grants to work that is at least as urgent as `floor`. The caller must plan each granted node again, and file its
+    /// new usage, before it asks for more.
+    pub fn admit(&mut self, config: &Config, floor: Urgency) -> Vec<(String, Grant)> {
         self.pools.retain(|_, pool| !pool.is_empty());
         self.rollouts.retain(|name, _| config.rollouts.contains_key(name));
         let mut admissions = Admissions::default();
         for (name, pool) in &self.pools {
-            pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), &mut admissions);
+            pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), floor, &mut admissions);
         }
-        for (name, rollout) in &config.rollouts {
+        for (name, rollout) in config.rollouts.iter().filter(|_| floor == Urgency::Planned) {
             self.rollout_ledger(name).admit(rollout, &mut admissions);
         }
         let Admissions { mut grants, overdrawn, displaced } = admissions;
@@ -308,6 +309,11 @@ impl Ledger {
         let Some((name, _)) = &usage.pool_state else { return false };
         let policy = config.policies.get(name).unwrap_or(Policy::implicit());
         self.pools.get(name).is_some_and(|pool| pool.is_over(policy, urgency, is_out))
+    }
+
+    /// The same for a node that is about to start work for a rollout, and the budget of its compartment.
+    pub fn overdraws(&self, node: &str, rollout: &str, config: &Config) -> bool {
+        self.rollouts.get(rollout).zip(config.rollouts.get(rollout)).is_some_and(|(it, spec)| it.overdraws(node, spec))
     }
 
     pub fn pool_report(&self, policy: &Policy) -> PoolReport {

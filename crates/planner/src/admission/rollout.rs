@@ -5,7 +5,7 @@ use super::compartment::CompartmentLedger;
 use super::{Admissions, BatchState, Grant, RolloutState, SortKey};
 use crate::{Compartment, CompartmentProgress, DEFAULT_COMPARTMENT, Growth, Rollout};
 
-/// The nodes of one rollout, each in the compartment of its compartment.
+/// The nodes of one rollout, each in the ledger of its compartment.
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct RolloutLedger {
     members: BTreeMap<String, Member>,
@@ -41,8 +41,13 @@ fn ledger<'a>(
     ranking: &[String],
     member: &Member,
 ) -> &'a mut CompartmentLedger {
-    let name = ranking.iter().find(|name| member.compartments.contains(*name));
-    compartments.entry(name.map_or(DEFAULT_COMPARTMENT, String::as_str).to_owned()).or_default()
+    compartments.entry(member.compartment(ranking).to_owned()).or_default()
+}
+
+impl Member {
+    fn compartment<'r>(&self, ranking: &'r [String]) -> &'r str {
+        ranking.iter().find(|name| self.compartments.contains(*name)).map_or(DEFAULT_COMPARTMENT, String::as_str)
+    }
 }
 
 impl RolloutLedger {
@@ -113,6 +118,13 @@ impl RolloutLedger {
         if self.is_done() && rollout.resets_batches() {
             self.reset();
         }
+    }
+
+    pub fn overdraws(&self, node: &str, rollout: &Rollout) -> bool {
+        let Some(member) = self.members.get(node).filter(|it| it.place == RolloutState::Working) else { return false };
+        let name = member.compartment(&self.ranking);
+        let compartment = compartments(rollout).into_iter().find(|it| it.name == name);
+        self.compartments.get(name).zip(compartment).is_some_and(|(ledger, it)| ledger.is_overdrawn(&it))
     }
 
     pub fn is_done(&self) -> bool {

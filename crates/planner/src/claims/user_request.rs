@@ -25,9 +25,10 @@ fn all(facts: &Facts) -> impl Iterator<Item = UserRequestClaim<'_>> {
 }
 
 impl Kind for UserRequests {
+    /// Those that are left to NVSentinel too, or they would take the node again once it has gone.
     fn cancel(&self, view: &mut View) {
-        let live = all(view.facts).filter(|it| !it.request.is_finished());
-        view.state.record.cancelled.extend(live.map(|it| (it.id.clone(), it.request.uid.clone())));
+        let live = view.facts.user_requests.iter().filter(|(_, request)| !request.is_finished());
+        view.state.record.cancelled.extend(live.map(|(id, request)| (id.clone(), request.uid.clone())));
     }
 
     /// A validation that has failed keeps the node that it has, and never asks for it again.
@@ -174,11 +175,11 @@ impl Claim for UserRequestClaim<'_> {
 
     fn needs(self: Box<Self>, view: &View, precedence: Precedence) -> (Reason, Needs) {
         let mut b = Builder::new(view, self.id());
-        let usage = self.ending(view).map(Ok).unwrap_or_else(|| match &self.request.spec {
+        let outcome = self.ending(view).map(Ok).unwrap_or_else(|| match &self.request.spec {
             UserRequestSpec::Hold(spec) => self.hold(&mut b, spec),
             UserRequestSpec::Validate(names) => self.validate(&mut b, names, &precedence),
         });
-        let (phase, reason) = usage.unwrap_or_else(|reason| match reason {
+        let (phase, reason) = outcome.unwrap_or_else(|reason| match reason {
             Reason::Person(Person::ValidationFailed(_)) => (UserRequestPhase::Failed, reason),
             Reason::Working(Working::Validating(_)) | Reason::Person(Person::CannotStart { .. }) => {
                 (UserRequestPhase::Running, reason)

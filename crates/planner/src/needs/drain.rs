@@ -73,6 +73,8 @@ impl<'a> Builder<'a> {
     /// Where the claim queues for the node, by what the pod index says that its drain would find.
     pub fn priority(&mut self, drain: &Drain) -> Priority {
         let waits = drain.would_wait(&self.view.facts.occupancy);
+        // Without the index the node would pass for idle, be taken, and be given back again.
+        self.needs.demand.wants_pod_index |= waits;
         self.needs.demand.expects_wait = waits.then_some(drain.urgency).or(self.needs.demand.expects_wait);
         Priority { urgency: drain.urgency, waits }
     }

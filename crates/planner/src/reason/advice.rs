@@ -85,7 +85,7 @@ pub(super) fn resume(node: &str) -> String {
 /// A noun, and the first few of the things that it stands for.
 pub(super) fn named(noun: &str, all: &[impl Display]) -> String {
     let named: Vec<String> = all.iter().take(NAMED).map(ToString::to_string).collect();
-    let more = (all.len() > NAMED).then(|| format!(" and {} more", all.len() - NAMED)).unwrap_or_default();
+    let more = if all.len() > NAMED { format!(" and {} more", all.len() - NAMED) } else { String::new() };
     format!("{noun}{} {}{more}", if named.len() == 1 { "" } else { "s" }, named.join(", "))
 }
 

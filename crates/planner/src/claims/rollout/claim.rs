@@ -160,7 +160,7 @@ impl RolloutTurn<'_> {
     fn work(&mut self, failure: Option<Reason>) -> Result<(Reason, RolloutState), (Reason, RolloutState)> {
         // A cure has its node already, and the fault drains that.
         let drains = self.target.will_interrupt() && !self.precedence.is_cure;
-        let is_busy = drains && self.expects_jobs();
+        let is_busy = drains && self.b.priority(&self.drain).waits;
         self.b.needs.demand.runs_jobs = is_busy;
         if is_busy && !self.b.is_out() && self.b.needs.runs.is_empty() {
             // A job has come since it was admitted, and would hold up the whole batch.
@@ -215,12 +215,6 @@ impl RolloutTurn<'_> {
         } else {
             Ok(())
         }
-    }
-
-    /// Whether the pod index says that its drain would wait.
-    fn expects_jobs(&mut self) -> bool {
-        self.b.needs.demand.wants_pod_index |= self.is_waiting();
-        self.b.priority(&self.drain).waits
     }
 
     /// Succeeds if no job keeps the node from joining a batch.
