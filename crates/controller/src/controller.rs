@@ -13,8 +13,6 @@ use crate::{ApiRequest, Cache, Call, Decision, Ending, ErrorKind, Index, Reply, 
 
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(250);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
-/// How long a new leader waits for a pod index that does not come. Quarantines and cancels never wait for it.
-const LONGEST_START: SignedDuration = SignedDuration::from_secs(30);
 
 /// What the driver must do, or may want to know.
 #[derive(Clone, Debug)]
@@ -51,9 +49,6 @@ pub struct Controller<C: Cache> {
     /// The ids, by node.
     watched_delegates: BTreeMap<String, BTreeSet<String>>,
     outputs: VecDeque<Output<C::Snapshot>>,
-    /// When it was first polled, for as long as it has lacked a pod index that its first plans want.
-    starting_since: Option<Timestamp>,
-    has_started: bool,
     is_stopped: bool,
 }
 
@@ -75,8 +70,6 @@ impl<C: Cache> Controller<C> {
             watched_workloads: BTreeSet::new(),
             watched_delegates: BTreeMap::new(),
             outputs: VecDeque::new(),
-            starting_since: None,
-            has_started: false,
             is_stopped: false,
         }
     }
@@ -86,24 +79,10 @@ impl<C: Cache> Controller<C> {
         while self.outputs.is_empty() && !self.is_stopped {
             self.index.flush(now);
             let floor = self.throttle.floor(self.executions.len(), now)?;
-            self.start(now);
             let decision = self.index.fleet.next_decision(now, floor)?;
             self.begin(decision, now);
         }
         self.outputs.pop_front()
-    }
-
-    /// Busy nodes pass for idle until the pod index is there, so a new leader would undo what the last one decided.
-    fn start(&mut self, now: Timestamp) {
-        if !self.has_started {
-            let (fleet, since) = (&mut self.index.fleet, self.starting_since.unwrap_or(now));
-            fleet.set_pressing_only(true);
-            fleet.think(now);
-            let lacks_index = fleet.wants_pod_index() && !fleet.config().has_pod_index;
-            self.has_started = !lacks_index || now >= after(since, LONGEST_START);
-            self.starting_since = (!self.has_started).then_some(since);
-            fleet.set_pressing_only(!self.has_started);
-        }
     }
 
     /// The decisions that have begun are finished, and no other begins.
@@ -113,9 +92,8 @@ impl<C: Cache> Controller<C> {
 
     /// When time alone may bring an output.
     pub fn deadline(&self) -> Option<Timestamp> {
-        let started = self.starting_since.map(|since| after(since, LONGEST_START));
-        let planned = self.index.fleet.wake_at().into_iter().chain(started);
-        planned.filter(|_| self.throttle.has_room(self.executions.len())).chain(self.throttle.wake_at()).min()
+        let planned = self.index.fleet.wake_at().filter(|_| self.throttle.has_room(self.executions.len()));
+        planned.into_iter().chain(self.throttle.wake_at()).min()
     }
 
     pub fn handle_reply(&mut self, node: &str, reply: Reply<C::Object>, now: Timestamp) {

@@ -94,8 +94,8 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
         let remedy = match claim.claim {
             ClaimId::Incident(_) => format!("haulout report {name} --clear"),
             ClaimId::Hold(_) => format!("haulout release {name}"),
-            ClaimId::Rollout(_) | ClaimId::NewNode => format!("haulout why {name}"),
-            ClaimId::Request(_) | ClaimId::Validation(_) | ClaimId::Return => format!("kubectl delete {}", claim.claim),
+            ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::Return => format!("haulout why {name}"),
+            ClaimId::Request(_) | ClaimId::Validation(_) => format!("kubectl delete {}", claim.claim),
         };
         format!("{} still wants it (see `{remedy}`)", claim.claim)
     });

@@ -48,8 +48,6 @@ pub struct Fleet {
     epoch: u64,
     rollout_epochs: BTreeMap<String, u64>,
     changed_summaries: BTreeSet<String>,
-    /// Only quarantines and cancels go ahead.
-    is_pressing_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -126,10 +124,6 @@ impl Fleet {
     /// Whether the quarantine of a node, or a person's cancel, waits for its decision.
     pub fn is_pressed(&self) -> bool {
         self.queue.has_pressing()
-    }
-
-    pub(crate) fn set_pressing_only(&mut self, is_pressing_only: bool) {
-        (self.is_pressing_only, self.ledger_changed) = (is_pressing_only, true);
     }
 
     /// Changes what is known about one node.
@@ -246,9 +240,6 @@ impl Fleet {
     pub fn next_decision(&mut self, now: Timestamp, floor: Urgency) -> Option<Decision> {
         loop {
             self.think(now);
-            if self.is_pressing_only && !self.is_pressed() {
-                return None;
-            }
             let node = self.queue.pop(floor)?;
             let Some(slot) = self.nodes.get_mut(&node) else { continue };
             slot.ticket = None;
@@ -341,11 +332,10 @@ impl Fleet {
     }
 
     /// Brings every usage up to date and hands out what the budgets allow.
-    pub(crate) fn think(&mut self, now: Timestamp) {
+    fn think(&mut self, now: Timestamp) {
         self.expire_timers(now);
         // Grants that kept undoing each other would be a bug, and must not keep the fleet's other work from going on.
         let mut rounds = 0..ROUNDS_PER_NODE * (self.nodes.len() + 1);
-        let floor = if self.is_pressing_only { Urgency::Repair } else { Urgency::Planned };
         while self.ledger_changed || !self.dirty.is_empty() {
             if rounds.next().is_none() {
                 debug_assert!(self.dirty.is_empty(), "admission does not settle for {:?}", self.dirty);
@@ -359,7 +349,7 @@ impl Fleet {
             if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
                 continue;
             }
-            for (node, grant) in self.ledger.admit(&self.config, floor) {
+            for (node, grant) in self.ledger.admit(&self.config) {
                 let Some(grants) = self.nodes.get_mut(&node).map(|slot| &mut slot.facts.grants) else { continue };
                 match grant {
                     Grant::Outage(urgency) => grants.outage = Some(urgency),

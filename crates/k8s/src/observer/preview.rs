@@ -75,7 +75,7 @@ impl Observer {
                 (Kind::Policy, name, Decoded::Policy(policy))
             }
             Proposal::Deployment(group, name, spec) => {
-                spec.to_deployment(&name).map_err(|problem| anyhow!("DeploymentPolicy {name}: {problem}"))?;
+                spec.to_deployment(&name).map_err(anyhow::Error::msg)?;
                 (Kind::DeploymentPolicy(group), name, Decoded::Deployment(group, spec))
             }
         })

@@ -109,7 +109,7 @@ impl RolloutObject {
     fn deployment(&self, surroundings: &Surroundings) -> Result<Option<Deployment>, Reason> {
         let Some(name) = self.policy_name() else { return Ok(None) };
         let policy = surroundings.policy.ok_or_else(|| Reason::Person(Person::PolicyMissing(name.to_owned())))?;
-        let invalid = |problem| Reason::Person(Person::InvalidRollout(format!("DeploymentPolicy {name}: {problem}")));
+        let invalid = |problem| Reason::Person(Person::InvalidRollout(problem));
         let mut deployment = policy.to_deployment(name).map_err(invalid)?;
         if let Some(options) = &self.spec.deployment_policy_options {
             deployment.reset_on_completion = options.reset_batch_state_on_completion;

@@ -286,16 +286,15 @@ impl Ledger {
         self.rollouts.entry(rollout.to_owned()).or_default()
     }
 
-    /// Grants to work that is at least as urgent as `floor`. The caller must plan each granted node again, and file its
-    /// new usage, before it asks for more.
-    pub fn admit(&mut self, config: &Config, floor: Urgency) -> Vec<(String, Grant)> {
+    /// The caller must plan each granted node again, and file its new usage, before it asks for more.
+    pub fn admit(&mut self, config: &Config) -> Vec<(String, Grant)> {
         self.pools.retain(|_, pool| !pool.is_empty());
         self.rollouts.retain(|name, _| config.rollouts.contains_key(name));
         let mut admissions = Admissions::default();
         for (name, pool) in &self.pools {
-            pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), floor, &mut admissions);
+            pool.admit(config.policies.get(name).unwrap_or(Policy::implicit()), &mut admissions);
         }
-        for (name, rollout) in config.rollouts.iter().filter(|_| floor == Urgency::Planned) {
+        for (name, rollout) in &config.rollouts {
             self.rollout_ledger(name).admit(rollout, &mut admissions);
         }
         let Admissions { mut grants, overdrawn, displaced } = admissions;

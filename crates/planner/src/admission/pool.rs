@@ -179,11 +179,11 @@ impl Pool {
     }
 
     /// Grants the most urgent kind of work that can go. The caller asks again once those grants have been filed.
-    pub fn admit(&self, policy: &Policy, floor: Urgency, admissions: &mut Admissions) {
+    pub fn admit(&self, policy: &Policy, admissions: &mut Admissions) {
         let queues = [(&self.out_queue, true), (&self.queue, false)].into_iter();
         let mut heads: Vec<_> = queues.filter_map(|(queue, is_out)| Some((queue.first()?.0, is_out))).collect();
         heads.sort_by_key(|(priority, _)| *priority);
-        for (priority, is_out) in heads.into_iter().filter(|(priority, _)| priority.urgency <= floor) {
+        for (priority, is_out) in heads {
             let (granted, displaced) = self.serve(policy, priority, is_out);
             admissions.displaced.extend(displaced.iter().map(|waiter| waiter.node.clone()));
             admissions.grants.extend(granted.iter().map(|(.., node)| (node.clone(), Grant::Outage(priority.urgency))));

@@ -23,7 +23,7 @@ pub struct Health {
     /// The checks whose monitor cannot see, each with the cause.
     pub blind: BTreeMap<String, String>,
     /// For each of [`Monitor::ALL`], in the node's present boot.
-    pub visibilities: [Visibility; 3],
+    pub visibilities: [Visibility; Monitor::ALL.len()],
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
 }

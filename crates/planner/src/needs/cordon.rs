@@ -9,7 +9,10 @@ impl Builder<'_> {
         let priority = priority.into();
         if !self.is_out() {
             self.view.await_control_plane()?;
-            let waiting = self.view.facts.grants.peers.control_plane_waiting.clone().filter(|_| priority.waits);
+            // Without the pod index, two nodes that both have jobs would take the turn from each other.
+            let may_wait =
+                priority.waits || priority.urgency != Urgency::Repair && !self.view.facts.config.has_pod_index;
+            let waiting = self.view.facts.grants.peers.control_plane_waiting.clone().filter(|_| may_wait);
             waiting.map_or(Ok(()), |other| Err(Queued::ControlPlaneBusy(other)))?;
         }
         self.take_slot(priority)?;

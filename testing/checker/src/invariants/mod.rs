@@ -10,7 +10,7 @@ mod violation;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
-use haulout_planner::Visibility;
+use haulout_planner::{Monitor, Visibility};
 
 pub use self::rest::at_rest;
 pub use self::terms::{Consent, Terms};
@@ -126,7 +126,7 @@ struct Watched {
     is_drained_by_us: bool,
     is_called_drained: bool,
     /// The monitors that could see when work began, if no person has had their say since.
-    could_see: [bool; 3],
+    could_see: [bool; Monitor::ALL.len()],
     /// A person has cancelled what it was out for, under the present cordon.
     is_vouched_for: bool,
     at_work: BTreeSet<String>,
@@ -336,13 +336,13 @@ impl Checker {
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),
             Happening::Cancelled(cause) => {
                 watched.cancelled.insert(cause);
-                (watched.could_see, watched.is_vouched_for) = ([false; 3], watched.cordoned_by.is_some());
+                (watched.could_see, watched.is_vouched_for) = (Default::default(), watched.cordoned_by.is_some());
             }
             Happening::Cleared(fault) => _ = watched.cleared.insert(fault),
             Happening::Served(_) | Happening::RepairAskedFor(_) => {}
             Happening::Resumed => {
                 watched.cancelled.retain(|cause| !cause.starts_with("rollout/"));
-                watched.could_see = [false; 3];
+                watched.could_see = Default::default();
             }
             Happening::Shown { object, status } => {
                 let statuses = self.shown.entry((node.to_owned(), object)).or_default();

@@ -1,6 +1,6 @@
 //! What people have set, and monitors have said, about a node. It is read as the manual words it.
 
-use haulout_planner::{ClaimId, DrainMode, DrainOverride, Facts, HoldSpec, UserRequestSpec, Visibility};
+use haulout_planner::{ClaimId, DrainMode, DrainOverride, Facts, HoldSpec, Monitor, UserRequestSpec, Visibility};
 use jiff::Timestamp;
 
 /// What the settings, or a person, allow a drain to end.
@@ -20,7 +20,7 @@ pub struct Terms {
     pub consent: Consent,
     /// A fault for which it was quarantined is open.
     pub is_still_faulty: bool,
-    pub visibilities: [Visibility; 3],
+    pub visibilities: [Visibility; Monitor::ALL.len()],
 }
 
 impl Terms {

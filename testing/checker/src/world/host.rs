@@ -126,7 +126,11 @@ impl World {
             self.cluster.config().policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
         let machine = self.machine(node);
         let (uid, boot_id, name) = (machine.unique("uid"), machine.unique("boot"), machine.name.clone());
-        let health = Health { node_uid: uid.clone(), visibilities: [Visibility::Watching; 3], ..Health::default() };
+        let health = Health {
+            node_uid: uid.clone(),
+            visibilities: [Visibility::Watching; Monitor::ALL.len()],
+            ..Health::default()
+        };
         let (labels, ready, is_new) = (machine.setup.labels.clone(), true, true);
         let new =
             Node { machine: name.clone(), name, uid, boot_id, labels, ready, is_new, created: now, ..Node::default() };

@@ -107,3 +107,21 @@ fn one_that_only_waits_for_a_job_gives_its_turn_to_a_faulty_one() {
     world.raise_fault("n1");
     assert_eq!(world.waves(false), ["n1"]);
 }
+
+#[test]
+fn busy_ones_do_not_take_the_turn_from_each_other_for_want_of_the_pod_index() {
+    let starts: [fn(&mut World); 2] = [roll, reboot];
+    for start in starts {
+        let mut world = cluster(true);
+        for node in CONTROL_PLANE {
+            world.add_workload(node, protected());
+            // Work on such a node does not wait for the pod index.
+            world.edit(node, |node| node.state.taints = [Taint::runtime_required(RUNTIME_TAINTS[0])].into());
+        }
+        start(&mut world);
+        world.settle();
+        world.restart();
+        world.settle();
+        assert_eq!(CONTROL_PLANE.map(|node| world.story(node)), [vec!["cordon"], vec![], vec![]]);
+    }
+}

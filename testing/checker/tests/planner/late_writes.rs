@@ -71,3 +71,21 @@ fn a_reboot_by_a_pod_that_was_never_seen_is_not_repeated() {
     world.settle();
     assert_eq!((world.progress("n0", "asked"), world.count("repair")), (Some(&RequestProgress::Succeeded), 0));
 }
+
+#[test]
+fn a_place_in_a_batch_that_a_late_write_has_filled_is_given_up() {
+    let mut world = World::new(2);
+    world.apply(limited(1, base([package("tuning")])));
+    let mut deposed = world.clone();
+    deposed.delete_node("n0");
+    deposed.operate();
+
+    let refused = world.next_decision(Urgency::Planned).expect("n0 has its turn");
+    assert!(refused.node == "n0" && !refused.plan.state.record.runs.is_empty());
+    world.cluster.fleet_mut().failed(&refused, "the server is busy", world.now + SignedDuration::from_secs(5));
+    world.edit("n1", |node| node.state = deposed.node("n1").state.clone());
+    world.wait(SignedDuration::from_secs(5));
+    assert_eq!((world.story("n0"), world.story("n1")), (vec![], vec!["tuning apply"]));
+    world.settle();
+    assert_eq!(world.status("base"), Status::Complete);
+}

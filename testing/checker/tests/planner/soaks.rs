@@ -132,3 +132,17 @@ fn a_strategy_says_how_many_failures_stop_it() {
     world.wait(minutes(600));
     assert_eq!((world.count("driver apply"), world.story("n2")), (2, Vec::new()));
 }
+
+#[test]
+fn a_fault_from_a_long_wait_between_two_steps_is_not_blamed_once_the_next_begins() {
+    let mut world = World::governed(1, Mode::Observe, 1, DrainMode::Immediate);
+    world.amend(|policy| policy.soak = Some(minutes(30)));
+    world.add_guarded("n0");
+    world.apply(base([package("tuning"), needing("tuning", rebooting("driver"))]));
+    world.until(|world| world.count("refused") > 0);
+    world.wait(minutes(31));
+    world.raise_fault("n0");
+    world.guarded.clear();
+    pass_time(&mut world);
+    assert_eq!((world.count("down"), world.status("base")), (1, Status::Complete));
+}

@@ -238,3 +238,21 @@ fn a_test_on_a_node_that_stays_down_says_what_to_do() {
     let reason = world.plan("n0").reasons.into_values().next().expect("the rollout has a reason");
     assert!(reason.advice(&ClaimId::Rollout("base".into()), "n0").words.is_some(), "{reason}");
 }
+
+#[test]
+fn a_cancel_holds_for_a_request_that_was_left_to_nvsentinel() {
+    let mut world = World::repairing(1, |policy| policy.validation = validation([]));
+    let claim = world.validate("n0", "asked", Vec::new());
+    // The cordon is stored, and the request's status is not.
+    while !world.is_cordoned("n0") {
+        world.decide(true);
+    }
+    world.change("n0", |facts| facts.user_requests.values_mut().for_each(|it| it.shown = None));
+    world.cluster.set_nvsentinel(Some("janitor".to_owned()));
+    world.set_cordon("n0", false);
+    world.settle();
+    world.cluster.set_nvsentinel(None);
+    world.settle();
+    assert_eq!(world.story("n0"), ["cordon"]);
+    world.assert_user_request("n0", &claim, UserRequestPhase::Cancelled, "uncordoned");
+}

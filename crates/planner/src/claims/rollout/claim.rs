@@ -42,7 +42,7 @@ impl Claim for Target<'_> {
         let mut turn = RolloutTurn { b, target: *self, precedence, drain };
         if view.node.state.record.is_waiting(&turn.target.id) {
             // Even while it is hindered, its node gives way to idle ones.
-            turn.expects_jobs();
+            turn.b.priority(&turn.drain);
         }
         let (reason, place) = turn.proceed();
         let RolloutTurn { mut b, mut target, .. } = turn;

@@ -29,6 +29,10 @@ pub(super) fn note_start(b: &mut Builder, target: &mut Target) {
         return;
     }
     let mut update = target.update.take().filter(Update::is_unproven).unwrap_or_else(|| new_update(b.view, target));
+    if b.view.rules().soak.is_some() {
+        // These came in a long pause between two steps, or they would have been blamed on the rollout by now.
+        update.known.extend(b.view.grave_faults().filter(|it| !b.view.is_excused(it)).map(|it| it.key.clone()));
+    }
     update.interrupted |= b.needs.runs.values().any(|run| run.outage);
     target.update = Some(update);
     b.needs.hold.iter_mut().for_each(|hold| hold.validation = ValidationState::default());
