@@ -345,10 +345,10 @@ impl Fleet {
                 let plan = self.replan(&node, now);
                 self.enqueue(&node, &plan);
             }
-            self.ledger_changed = false;
             if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
                 continue;
             }
+            self.ledger_changed = false;
             for (node, grant) in self.ledger.admit(&self.config) {
                 let Some(grants) = self.nodes.get_mut(&node).map(|slot| &mut slot.facts.grants) else { continue };
                 match grant {

@@ -100,3 +100,13 @@ fn a_network_blip_does_not_let_every_faulty_node_be_cordoned() {
     world.settle();
     assert_eq!(world.out(), "n0");
 }
+
+#[test]
+fn a_slot_that_comes_free_as_a_barrier_opens_is_handed_out() {
+    let mut world = World::repairing(2, |_| {});
+    world.apply(Rollout { barrier: true, ..base([rebooting("driver")]) });
+    world.until(|world| world.out() == "n1");
+    world.raise_fault("n0");
+    world.until(|world| !world.is_cordoned("n1"));
+    assert_eq!(world.out(), "n0");
+}
