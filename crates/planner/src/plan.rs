@@ -13,8 +13,8 @@ use crate::observe::observe;
 use crate::view::{Clock, View};
 use crate::wind_down::{self, AllNeeds};
 use crate::{
-    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Reason, Urgency, Usage, neighbours,
-    usage,
+    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Queued, Reason, Urgency, Usage,
+    neighbours, usage,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,6 +44,10 @@ fn advance<'a>(view: &mut View<'a>, lapsed: &[&Fault]) -> AllNeeds {
     for (turn, claim) in claims.into_iter().enumerate() {
         let (id, precedence) = (claim.id(), arbiter.precedence(turn, view));
         let (reason, mut needs) = claim.needs(view, precedence);
+        if reason == Queued::ListingPods.into() {
+            // It soon passes, and every new leader would write it over what the last one had said.
+            needs.effects.retain(|it| !matches!(it, Effect::ReportRequest { .. } | Effect::ReportUserRequest { .. }));
+        }
         needs.apply(&id, reason, view);
         all.push((id, needs));
     }

@@ -5,8 +5,8 @@ use crate::drain::Rules;
 use crate::needs::{Builder, Needs};
 use crate::view::{Clock, View};
 use crate::{
-    ClaimId, Done, DrainOverride, Effect, External, Facts, HoldSpec, Person, Reason, Test, Urgency, UserRequest,
-    UserRequestPhase, UserRequestSpec, ValidationState, Working,
+    ClaimId, Done, DrainOverride, Effect, External, Facts, HoldSpec, Person, Reason, Record, Test, Urgency,
+    UserRequest, UserRequestPhase, UserRequestSpec, ValidationState, Working,
 };
 
 pub(crate) struct UserRequests;
@@ -19,16 +19,19 @@ struct UserRequestClaim<'a> {
 /// While NVSentinel runs, it serves the validation requests that we have not begun.
 fn all(facts: &Facts) -> impl Iterator<Item = UserRequestClaim<'_>> {
     let is_ours = |(id, request): &(&ClaimId, &UserRequest)| {
-        facts.config.nvsentinel.is_none() || matches!(id, ClaimId::Hold(_)) || request.shown.is_some()
+        // The record is stored before the status, whose write may fail.
+        let is_recorded =
+            |Record { holds, cancelled, .. }: &Record| holds.contains_key(id) || cancelled.contains_key(id);
+        let is_begun = request.shown.is_some() || facts.node.as_ref().is_some_and(|it| is_recorded(&it.state.record));
+        facts.config.nvsentinel.is_none() || matches!(id, ClaimId::Hold(_)) || is_begun
     };
     facts.user_requests.iter().filter(is_ours).map(|(id, request)| UserRequestClaim { id, request })
 }
 
 impl Kind for UserRequests {
-    /// Those that are left to NVSentinel too, or they would take the node again once it has gone.
     fn cancel(&self, view: &mut View) {
-        let live = view.facts.user_requests.iter().filter(|(_, request)| !request.is_finished());
-        view.state.record.cancelled.extend(live.map(|(id, request)| (id.clone(), request.uid.clone())));
+        let live = all(view.facts).filter(|it| !it.request.is_finished());
+        view.state.record.cancelled.extend(live.map(|it| (it.id.clone(), it.request.uid.clone())));
     }
 
     /// A validation that has failed keeps the node that it has, and never asks for it again.

@@ -9,11 +9,15 @@ impl Builder<'_> {
         let priority = priority.into();
         if !self.is_out() {
             self.view.await_control_plane()?;
-            // Without the pod index, two nodes that both have jobs would take the turn from each other.
-            let may_wait =
-                priority.waits || priority.urgency != Urgency::Repair && !self.view.facts.config.has_pod_index;
-            let waiting = self.view.facts.grants.peers.control_plane_waiting.clone().filter(|_| may_wait);
-            waiting.map_or(Ok(()), |other| Err(Queued::ControlPlaneBusy(other)))?;
+            if let Some(other) = &self.view.facts.grants.peers.control_plane_waiting {
+                if priority.waits {
+                    return Err(Queued::ControlPlaneBusy(other.clone()).into());
+                }
+                // Two nodes that both have jobs would otherwise take the turn from each other.
+                if priority.urgency != Urgency::Repair && !self.view.facts.config.has_pod_index {
+                    return Err(Queued::ListingPods.into());
+                }
+            }
         }
         self.take_slot(priority)?;
         self.place_cordon().passive = false;

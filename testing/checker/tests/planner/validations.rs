@@ -240,7 +240,7 @@ fn a_test_on_a_node_that_stays_down_says_what_to_do() {
 }
 
 #[test]
-fn a_cancel_holds_for_a_request_that_was_left_to_nvsentinel() {
+fn a_cancel_holds_though_nvsentinel_starts_before_the_requests_status_is_written() {
     let mut world = World::repairing(1, |policy| policy.validation = validation([]));
     let claim = world.validate("n0", "asked", Vec::new());
     // The cordon is stored, and the request's status is not.
