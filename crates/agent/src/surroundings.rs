@@ -12,7 +12,7 @@ use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
 use haulout_health::{Dedup, Ledger, Monitor, MonitorState, MonitorStatus};
 use haulout_k8s::governing::{self, Policies};
-use haulout_k8s::watch::Retrying;
+use haulout_k8s::watch::{Retrying, guarded};
 use haulout_proto::directory::{CONFIG_MAP, Directory};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DeserializeGuard;
@@ -115,9 +115,8 @@ impl Surroundings {
         }
     }
 
-    async fn follow_policies(&self, api: Api<DeserializeGuard<FleetPolicy>>, store: &Store) {
-        let mut events =
-            watcher::watcher(api, watcher::Config::default().any_semantic()).retrying("fleetpolicies".into());
+    async fn follow_policies(&self, api: Api<FleetPolicy>, store: &Store) {
+        let mut events = guarded(api, watcher::Config::default().any_semantic());
         let mut labels = self.labels.subscribe();
         let mut policies = Policies::default();
         let mut is_unsaved = false;

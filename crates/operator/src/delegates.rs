@@ -6,7 +6,7 @@ use futures::StreamExt;
 use haulout_api::keys;
 use haulout_health::text::one_line;
 use haulout_k8s::client::Error;
-use haulout_k8s::watch::{Feed, Retrying};
+use haulout_k8s::watch::{Feed, untyped};
 use haulout_planner::{Delegate, Resource};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::discovery::{Scope, pinned_kind};
@@ -62,7 +62,7 @@ pub async fn follow(cluster: Cluster, resource: Resource, feed: Feed<(String, St
 
     let labels = format!("{}={id},{}={}", keys::ATTEMPT, keys::NODE, keys::label_value(node));
     let config = watcher::Config::default().labels(&labels);
-    let mut events = watcher::watcher(api, config).retrying(resource.kind.clone());
+    let mut events = untyped(api, config, resource.kind.clone());
     let (mut listed, mut has_listed) = (Delegate::Absent, false);
     while let Some(event) = events.next().await {
         match event {

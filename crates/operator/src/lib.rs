@@ -25,7 +25,6 @@ use anyhow::Context;
 use haulout_export::{Audit, Sinks};
 use haulout_k8s::client::Reader;
 use haulout_k8s::connection;
-use haulout_k8s::watch::Retrying;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -65,7 +64,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let reports = Reports::new(client.clone(), lease_guard.clone());
     let mut monitors_task = AbortOnDropHandle::new(tokio::spawn(monitors::run(reports.clone(), hub.outbox.clone())));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
-    let watch = |api, config| kube::runtime::watcher(api, config).retrying("incidents".into());
+    let watch = |api, config| haulout_k8s::watch::untyped(api, config, "incidents".into());
     let history = haulout_export::run(client.clone(), options.history.clone(), sinks, watch);
     let mut history = AbortOnDropHandle::new(tokio::spawn(history));
 

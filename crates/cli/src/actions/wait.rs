@@ -6,10 +6,9 @@ use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
 use haulout_api::RebootNode;
 use haulout_k8s::request::RequestObject;
-use haulout_k8s::watch::Retrying;
+use haulout_k8s::watch::guarded;
 use haulout_planner::{External, Reason, RequestId, RequestKind, RequestProgress, Working};
 use jiff::SignedDuration;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 
@@ -43,8 +42,7 @@ pub async fn for_reboots(
 impl Waiter {
     /// It outlasts an API server that goes away, as one does whose own node is rebooted.
     async fn follow(&mut self, client: &Client) {
-        let api = Api::<DeserializeGuard<RebootNode>>::all(client.clone());
-        let mut events = watcher::watcher(api, watcher::Config::default()).retrying("rebootnodes".into());
+        let mut events = guarded(Api::<RebootNode>::all(client.clone()), watcher::Config::default());
         let (mut unlisted, mut is_lost) = (BTreeSet::new(), false);
         while !self.pending.is_empty()
             && let Some(event) = events.next().await

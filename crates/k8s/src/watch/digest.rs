@@ -25,7 +25,6 @@ pub struct Digest<K> {
 }
 
 fn unread(kind: Kind) -> Prune {
-    const MANAGED: (&str, Prune) = ("metadata", Fields(&[("managedFields", Whole)]));
     match kind {
         // The managed fields of its spec say who has cordoned it.
         Kind::Node => Fields(&[
@@ -38,7 +37,6 @@ fn unread(kind: Kind) -> Prune {
             ),
             ("status", Fields(&[("images", Whole)])),
         ]),
-        Kind::Health | Kind::Report | Kind::Incident => Fields(&[MANAGED]),
         // The times of its managed fields bound those that its kubelet reports.
         Kind::WorkPod => Fields(&[
             ("metadata", Fields(&[("managedFields", Fields(&[("fieldsV1", Whole)]))])),
@@ -47,7 +45,7 @@ fn unread(kind: Kind) -> Prune {
                 Fields(&[("containers", Whole), ("initContainers", Whole), ("tolerations", Whole), ("volumes", Whole)]),
             ),
         ]),
-        _ => Fields(&[]),
+        _ => Fields(&[("metadata", Fields(&[("managedFields", Whole)]))]),
     }
 }
 

@@ -25,6 +25,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as k8s;
+use kube::core::DeserializeGuard;
 use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -207,10 +208,10 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
     let other_operators = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
     let repairers = everything().labels(&format!("{} in ({NVSENTINEL_APPS})", keys::APP_NAME));
     let mut watches = vec![
-        changes::<k8s::Node>(cluster.all(), everything()),
-        changes::<NodeHealth>(cluster.all(), everything()),
-        changes::<k8s::Pod>(cluster.own(), work_pods),
-        changes::<Incident>(cluster.all(), everything()),
+        digested::<k8s::Node>(cluster.all(), everything()),
+        digested::<NodeHealth>(cluster.all(), everything()),
+        digested::<k8s::Pod>(cluster.own(), work_pods),
+        digested::<Incident>(cluster.all(), everything()),
         changes::<NodeReport>(cluster.all(), everything()),
         changes::<RebootNode>(cluster.all(), everything()),
         changes::<TerminateNode>(cluster.all(), everything()),
@@ -234,24 +235,37 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
     watches
 }
 
-fn changes<K: Watched>(api: Api<Digest<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
+/// For the kinds of which a large fleet has many.
+fn digested<K: Watched>(api: Api<Digest<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
+    let events = watcher::watcher(api, config).retrying(K::plural(&()).into_owned());
+    events.map(|event| change(K::KIND, event, |digest| digest.content)).boxed()
+}
+
+fn changes<K: Watched>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Change> {
     changes_as(K::KIND, api, config)
 }
 
-fn changes_as<K: Watched>(kind: Kind, api: Api<Digest<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
-    let changes = watcher::watcher(api, config).retrying(K::plural(&()).into_owned()).map(move |event| match event {
-        Ok(watcher::Event::Init) => Ok(Event::ListBegins(kind)),
-        Ok(watcher::Event::InitDone) => Ok(Event::ListEnds(kind)),
-        Ok(watcher::Event::Delete(object)) => Ok(Event::Update(header(kind, &object))),
-        Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
-            let header = header(kind, &object);
-            if let Content::Unreadable(error) = &object.content {
+fn changes_as<K: Watched>(kind: Kind, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Change> {
+    let content = |it: DeserializeGuard<K>| it.0.map_or_else(|invalid| Content::Unreadable(invalid.error), K::content);
+    guarded(api, config).map(move |event| change(kind, event, content)).boxed()
+}
+
+fn change<K: Resource<DynamicType = ()>>(
+    kind: Kind,
+    event: watcher::Result<watcher::Event<K>>,
+    content: fn(K) -> Content,
+) -> Change {
+    Ok(match event.map_err(|error| Failure { kind, plural: K::plural(&()).into_owned(), error })? {
+        watcher::Event::Init => Event::ListBegins(kind),
+        watcher::Event::InitDone => Event::ListEnds(kind),
+        watcher::Event::Delete(object) => Event::Update(header(kind, &object)),
+        watcher::Event::Apply(object) | watcher::Event::InitApply(object) => {
+            let (header, content) = (header(kind, &object), content(object));
+            if let Content::Unreadable(error) = &content {
                 let name = &header.key.name;
                 warn!(?kind, name, error, "cannot read this object, so its last readable version stays in force");
             }
-            Ok(Event::Update(Update { content: object.content, ..header }))
+            Event::Update(Update { content, ..header })
         }
-        Err(error) => Err(Box::new(Failure { kind, plural: K::plural(&()).into_owned(), error })),
-    });
-    changes.boxed()
+    })
 }

@@ -9,7 +9,7 @@ use haulout_api::fleet_policy::{MonitorSummary, Monitors};
 use haulout_health::Dedup;
 use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_k8s::governing;
-use haulout_k8s::watch::Retrying;
+use haulout_k8s::watch::guarded;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher;
@@ -34,8 +34,8 @@ pub(crate) struct Policies {
 }
 
 impl Policies {
-    pub async fn follow(&self, api: Api<DeserializeGuard<FleetPolicy>>) {
-        let mut events = watcher(api, watcher::Config::default()).retrying("fleetpolicies".into());
+    pub async fn follow(&self, api: Api<FleetPolicy>) {
+        let mut events = guarded(api, watcher::Config::default());
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {

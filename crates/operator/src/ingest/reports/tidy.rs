@@ -6,9 +6,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use haulout_api::NodeReport;
 use haulout_health::Monitor;
-use haulout_k8s::watch::Retrying;
+use haulout_k8s::watch::guarded;
 use kube::ResourceExt;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
 use tokio::time::{Instant, sleep_until};
 
@@ -20,8 +19,7 @@ const LAST_LOOK: Duration = Duration::from_mins(5);
 
 impl Reports {
     pub(crate) async fn keep_tidy(&self) {
-        let (api, config) = (self.session.all::<DeserializeGuard<NodeReport>>(), watcher::Config::default());
-        let mut events = watcher::watcher(api, config.page_size(200)).retrying("nodereports".into());
+        let mut events = guarded(self.session.all::<NodeReport>(), watcher::Config::default().page_size(200));
         // When to look at a node next, and the wait that led there.
         let mut pending = BTreeMap::<String, (Instant, Duration)>::new();
         let mut listed = BTreeSet::new();
