@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::execution::{Execution, node_version};
 use crate::throttle::Throttle;
-use crate::{ApiRequest, Cache, Call, Decision, Ending, ErrorKind, Index, Reply, Workloads};
+use crate::{ApiRequest, Cache, Call, Decision, Ending, Error, ErrorKind, Index, Reply, Workloads};
 
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(250);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
@@ -100,13 +100,11 @@ impl<C: Cache> Controller<C> {
         let Some(mut execution) = self.executions.remove(node) else { return };
         let ending = execution.handle_reply(reply, &mut self.index, now);
         match &ending {
-            Some(Ending::Failed(error)) => {
-                if let ErrorKind::Overloaded(wait) = error.kind {
-                    self.throttle.refused(after(now, wait));
-                }
+            Some(Ending::Failed(Error { kind: ErrorKind::Overloaded(wait), .. })) => {
+                self.throttle.refused(after(now, *wait))
             }
+            Some(Ending::Failed(_)) | None => {}
             Some(_) => self.throttle.succeeded(),
-            None => {}
         }
         self.go_on(execution, ending, now);
     }
@@ -183,12 +181,8 @@ impl<C: Cache> Controller<C> {
         self.executions.insert(execution.call.decision.node.clone(), execution);
     }
 
-    fn end(
-        &mut self,
-        Call { decision, node_version: planned_from, .. }: Call<C::Snapshot>,
-        ending: Ending,
-        now: Timestamp,
-    ) {
+    fn end(&mut self, call: Call<C::Snapshot>, ending: Ending, now: Timestamp) {
+        let Call { decision, node_version: planned_from, .. } = call;
         let last_wait = self.backoff.remove(&decision.node);
         match &ending {
             Ending::Applied => self.index.fleet.applied(&decision),

@@ -112,7 +112,7 @@ pub struct Index<C> {
     pub fleet: Fleet,
     pub cache: C,
     /// The nodes that each hold or validation request names.
-    asked: BTreeMap<ClaimId, BTreeSet<String>>,
+    named_nodes: BTreeMap<ClaimId, BTreeSet<String>>,
     kinds: BTreeMap<Kind, Versions>,
 }
 
@@ -159,7 +159,7 @@ impl Key {
 
 impl<C: Cache> Index<C> {
     pub fn new(fleet: Fleet, cache: C) -> Self {
-        Self { fleet, cache, asked: BTreeMap::new(), kinds: BTreeMap::new() }
+        Self { fleet, cache, named_nodes: BTreeMap::new(), kinds: BTreeMap::new() }
     }
 
     pub fn kinds_listed(&self) -> usize {
@@ -282,7 +282,7 @@ impl<C: Cache> Index<C> {
 
     fn set_user_requests(&mut self, claim: ClaimId, user_requests: Vec<(String, UserRequest)>) {
         let nodes: BTreeSet<_> = user_requests.iter().map(|(node, _)| node.clone()).collect();
-        for node in self.asked.remove(&claim).into_iter().flatten().filter(|node| !nodes.contains(node)) {
+        for node in self.named_nodes.remove(&claim).into_iter().flatten().filter(|node| !nodes.contains(node)) {
             self.fleet.observe(&node, |facts| _ = facts.user_requests.remove(&claim));
         }
         for (node, request) in user_requests {
@@ -290,7 +290,7 @@ impl<C: Cache> Index<C> {
                 self.fleet.observe(&node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
             }
         }
-        self.asked.extend((!nodes.is_empty()).then_some((claim, nodes)));
+        self.named_nodes.extend((!nodes.is_empty()).then_some((claim, nodes)));
     }
 
     fn observe(&mut self, node: Option<&str>, change: impl FnOnce(&mut Facts)) {

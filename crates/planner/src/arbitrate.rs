@@ -45,12 +45,10 @@ impl Arbiter {
             ClaimId::Incident(_) => (self.paused(), self.cure(view)),
             ClaimId::Rollout(_) => return self.of_rollout(turn, view),
             // The node is about to change, and a test of what it was would prove nothing.
-            ClaimId::Validation(_) => (
-                behind(
-                    view.record().incident.as_ref().filter(|it| it.open_attempt().is_some()).map(IncidentRecord::claim),
-                ),
-                None,
-            ),
+            ClaimId::Validation(_) => {
+                let repairing = view.record().incident.as_ref().filter(|it| it.open_attempt().is_some());
+                (behind(repairing.map(IncidentRecord::claim)), None)
+            }
             ClaimId::NewNode => {
                 let required = self.0.iter().find(|(_, it)| it.is_required && it.is_unfinished);
                 (self.paused().or_else(|| behind(repair_first(view))), required.map(|(claim, _)| claim.clone()))

@@ -56,14 +56,11 @@ impl<'a> Summary<'a> {
         let is_complete = self.with_status(Status::Complete).count() == self.nodes.len();
         let is_stopped = self.compartments.iter().any(|compartment| compartment.is_stopped);
         // The moment between one batch and the next is no change of status.
-        let is_between_batches = self.nodes.iter().any(|node| {
-            matches!(
-                node.reason,
-                Reason::Queued(Queued::AwaitingBatch)
-                    | Reason::Queued(Queued::ListingPods)
-                    | Reason::Queued(Queued::Busy(_))
-            )
-        }) && !any(Status::Erroring)
+        let is_next = |node: &NodeProgress| {
+            matches!(node.reason, Reason::Queued(Queued::AwaitingBatch | Queued::ListingPods | Queued::Busy(_)))
+        };
+        let is_between_batches = self.nodes.iter().any(is_next)
+            && !any(Status::Erroring)
             && !is_stopped
             && self.nodes.iter().all(|node| self.hold(node).is_none() && !node.reason.awaits_pool());
         match self.rollout {

@@ -49,11 +49,8 @@ impl Fleet {
         let of_rollouts = idle.map(|rollout| (rollout.claim().to_string(), NO_NODE_SELECTED.to_owned()));
         let missing = self.nodes.iter().filter(|(_, slot)| slot.facts.node.is_none());
         let of_holds = missing.flat_map(|(node, slot)| {
-            let holds = slot
-                .facts
-                .user_requests
-                .iter()
-                .filter(|(id, request)| matches!(id, ClaimId::Hold(_)) && !request.is_finished());
+            let live = slot.facts.user_requests.iter().filter(|(_, request)| !request.is_finished());
+            let holds = live.filter(|(id, _)| matches!(id, ClaimId::Hold(_)));
             holds.map(move |(id, _)| {
                 (id.to_string(), format!("there is no node {node}; delete it unless that will return"))
             })

@@ -144,14 +144,7 @@ impl Fleet {
             return;
         }
         if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout) {
-            if new.restarts_batches_of(old) {
-                self.ledger.reset_batches(name);
-            } else if new.drops_pacing_of(old) {
-                self.ledger.merge_compartments(name);
-            }
-            if new.packages_digest() != old.packages_digest() {
-                self.ledger.forget_lost_nodes(name);
-            }
+            self.ledger.note_edit(name, old, new);
         }
         self.epoch += 1;
         let config = Arc::make_mut(&mut self.config);

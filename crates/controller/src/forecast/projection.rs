@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_planner::{
-    ClaimId, Delegate, External, Facts, Obstacle, Person, PodId, PodPhase, Queued, Reason, RepairOrder, RequestId,
-    RequestKind, RequestProgress, Status, Task, WorkPod, Working, after,
+    ClaimId, External, Facts, Obstacle, Person, PodId, PodPhase, Queued, Reason, RepairOrder, RequestId, RequestKind,
+    RequestProgress, Status, Task, WorkPod, Working, after,
 };
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Forecast, ForecastStep, Stall};
-use crate::memory::{Cluster, Output};
+use crate::memory::{Cluster, Output, delegate};
 use crate::{ApiRequest, Decision, Ending, Fleet};
 
 /// Far more than the longest package list takes.
@@ -46,11 +46,6 @@ fn reboot(facts: &mut Facts) {
         node.ready = true;
     }
     cure(facts);
-}
-
-fn finished(id: &str, status: &str) -> Delegate {
-    let (name, uid, status) = (id.to_owned(), id.to_owned(), status.to_owned());
-    Delegate::Present { name, uid, leaving: false, status, message: String::new() }
 }
 
 impl Projection {
@@ -99,10 +94,8 @@ impl Projection {
     fn step(&mut self, node: &str, claim: ClaimId) -> &mut ForecastStep {
         let round = self.round;
         self.steps.entry((node.to_owned(), claim.clone())).or_insert_with(|| {
-            let delay = self
-                .delay
-                .as_mut()
-                .and_then(|(reason, first)| (*first.get_or_insert(round) == round).then_some(reason));
+            let delay = self.delay.as_mut();
+            let delay = delay.and_then(|(reason, first)| (*first.get_or_insert(round) == round).then_some(reason));
             ForecastStep {
                 claim,
                 node: node.to_owned(),
@@ -162,7 +155,7 @@ impl Projection {
                 pods.into_iter().for_each(|pod| self.evict(decision, pod));
                 let policy = decision.facts.node.as_ref().and_then(|it| decision.facts.config.policy_for(&it.labels));
                 let status = policy.and_then(|policy| policy.drain.custom.as_ref()).map_or("", |custom| &custom.status);
-                self.edit(node, |facts| _ = facts.delegates.insert(id.clone(), finished(&id, status)));
+                self.edit(node, |facts| _ = facts.delegates.insert(id.clone(), delegate(&id, status)));
             }
             ApiRequest::CreateRepair { order, kind } => self.repair(node, *order, kind),
             ApiRequest::SendSignal { run, .. } => {
@@ -180,7 +173,7 @@ impl Projection {
         match kind {
             Some(kind) => self.fulfil(node, claim, &RequestId { kind, name: attempt.name }),
             None => self.edit(node, |facts| {
-                facts.delegates.insert(attempt.id.clone(), finished(&attempt.id, "True"));
+                facts.delegates.insert(attempt.id.clone(), delegate(&attempt.id, "True"));
                 cure(facts);
             }),
         }
@@ -272,10 +265,9 @@ impl Projection {
         let is_timed = |reason: &&Reason| {
             matches!(
                 reason,
-                Reason::Queued(Queued::OutsideWindow { .. }) | Reason::Person(Person::Held { until: Some(_), .. })
-            ) || matches!(
-                reason,
-                Reason::Working(Working::Soaking(_) | Working::Settling(_) | Working::Retrying { .. })
+                Reason::Queued(Queued::OutsideWindow { .. })
+                    | Reason::Person(Person::Held { until: Some(_), .. })
+                    | Reason::Working(Working::Soaking(_) | Working::Settling(_) | Working::Retrying { .. })
             )
         };
         let mut timers = self.cluster.fleet().timers().take_while(|(time, _)| *time <= horizon);
@@ -287,16 +279,12 @@ impl Projection {
     }
 
     pub fn finish(self) -> Forecast {
-        let stalls = self.cluster.fleet().names().flat_map(|node| {
-            let unfinished =
-                self.cluster.fleet().reasons(node).filter(|(_, reason)| reason.status() != Status::Complete);
-            unfinished.map(|(claim, reason)| Stall {
-                claim: claim.clone(),
-                node: node.to_owned(),
-                reason: reason.clone(),
-            })
-        });
-        let stalls = stalls.collect();
+        let (fleet, mut stalls) = (self.cluster.fleet(), Vec::new());
+        for node in fleet.names() {
+            for (claim, reason) in fleet.reasons(node).filter(|(_, reason)| reason.status() != Status::Complete) {
+                stalls.push(Stall { claim: claim.clone(), node: node.to_owned(), reason: reason.clone() });
+            }
+        }
         let mut steps: Vec<_> = self.steps.into_values().collect();
         steps.sort_by(|a, b| (a.round, &a.claim).cmp(&(b.round, &b.claim)));
         Forecast { steps, stalls, is_cut_short: self.decisions_left == 0 }

@@ -10,11 +10,11 @@ mod server;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use haulout_planner::{Breaker, Config, Delegate, Facts, Group, Occupancy, Policy, Rollout, Settings};
+use haulout_planner::{Config, Delegate, Facts, Group, Occupancy, Policy, Rollout, Settings};
 use jiff::Timestamp;
 
 pub use self::cache::{MemoryCache, Snapshot, Statuses, Stored};
-pub use self::objects::{Objects, relabel};
+pub use self::objects::{Objects, delegate, relabel};
 use crate::{Content, Controller, Event, Fleet, Index, Key, Kind, Object, Update, Version, Workloads, put};
 
 pub type Call = crate::Call<Snapshot>;
@@ -76,6 +76,13 @@ impl Change {
             },
         }
     }
+}
+
+const ROLLOUT: Kind = Kind::Rollout(Group::NodeWright);
+
+/// A policy or a rollout, or its deletion.
+fn spec(key: Key, version: Version, stored: Option<Stored>) -> Update<Stored> {
+    Update { key, version, content: stored.map_or(Content::Absent, |it| Content::Present(None, Object::Cached(it))) }
 }
 
 impl Cluster {
@@ -154,7 +161,7 @@ impl Cluster {
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
         let rollout = rollout.map(Arc::new);
         put(&mut Arc::make_mut(&mut self.config).rollouts, name.to_owned(), rollout.clone());
-        self.send_spec(Key::new(Kind::Rollout(Group::NodeWright), name), rollout.map(Stored::Rollout));
+        self.send_spec(Key::new(ROLLOUT, name), rollout.map(Stored::Rollout));
     }
 
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
@@ -176,7 +183,7 @@ impl Cluster {
         let Config { settings, breakers, nvsentinel, .. } = self.fleet().config().clone();
         let mut fleet = Fleet::new(settings);
         fleet.set_nvsentinel(nvsentinel);
-        breakers.into_iter().for_each(|(policy, breaker): (_, Breaker)| fleet.set_breaker(&policy, Some(breaker)));
+        breakers.into_iter().for_each(|(policy, breaker)| fleet.set_breaker(&policy, Some(breaker)));
         self.controller = Controller::new(Index::new(fleet, MemoryCache::default()));
         (self.backlogs, self.is_led) = Default::default();
     }
@@ -185,17 +192,10 @@ impl Cluster {
     pub fn elect(&mut self, key: impl Fn(usize) -> u64) {
         self.crash();
         self.is_led = true;
-        let (version, present) = (self.version, |object| Content::Present(None, Object::Cached(object)));
-        let policies =
-            self.config.policies.iter().map(|(name, it)| (Kind::Policy, name, Stored::Policy(it.clone().into())));
-        let rollouts = self.config.rollouts.iter();
-        let specs =
-            rollouts.map(|(name, it)| (Kind::Rollout(Group::NodeWright), name, Stored::Rollout(Arc::clone(it))));
-        let specs = policies.chain(specs).map(|(kind, name, it)| Update {
-            key: Key::new(kind, name),
-            version,
-            content: present(it),
-        });
+        let Config { policies, rollouts, .. } = &*self.config;
+        let policies = policies.iter().map(|(name, it)| (Kind::Policy, name, Stored::Policy(it.clone().into())));
+        let rollouts = rollouts.iter().map(|(name, it)| (ROLLOUT, name, Stored::Rollout(Arc::clone(it))));
+        let specs = policies.chain(rollouts).map(|(kind, name, it)| spec(Key::new(kind, name), self.version, Some(it)));
         let objects = self.nodes.iter().flat_map(|(node, objects)| objects.read(node, |_| true));
         let mut listed: Vec<_> = specs.chain(objects).enumerate().collect();
         listed.sort_by_key(|(number, _)| key(*number));
@@ -290,10 +290,9 @@ impl Cluster {
         }
     }
 
-    fn send_spec(&mut self, key: Key, spec: Option<Stored>) {
-        let content = spec.map_or(Content::Absent, |spec| Content::Present(None, Object::Cached(spec)));
-        let version = self.next_version();
-        self.send(Change::Object(Update { key, version, content }));
+    fn send_spec(&mut self, key: Key, stored: Option<Stored>) {
+        let update = spec(key, self.next_version(), stored);
+        self.send(Change::Object(update));
     }
 
     fn send(&mut self, change: Change) {

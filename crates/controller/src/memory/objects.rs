@@ -38,6 +38,12 @@ pub fn relabel(node: &mut Node, state: &NodeState) {
     node.labels.extend(state.record.labels.iter().map(|(key, applied)| (key.clone(), applied.value.clone())));
 }
 
+/// Another controller's resource that is named after its id, and whose condition has `status`.
+pub fn delegate(id: &str, status: &str) -> Delegate {
+    let (name, uid, status) = (id.to_owned(), id.to_owned(), status.to_owned());
+    Delegate::Present { name, uid, leaving: false, status, message: String::new() }
+}
+
 impl Objects {
     pub fn node_version(&self) -> Option<Version> {
         self.versions.iter().find(|(key, _)| key.kind == Kind::Node).map(|(_, version)| *version)
@@ -89,18 +95,14 @@ impl Objects {
 
     pub(super) fn read(&self, node: &str, is_wanted: impl Fn(&Key) -> bool) -> Vec<Update<Stored>> {
         let wanted = self.versions.iter().filter(|(key, _)| is_wanted(key));
-        wanted
-            .map(|(key, version)| Update { key: key.clone(), version: *version, content: self.content(node, key) })
-            .collect()
+        wanted.map(|(key, &version)| Update { key: key.clone(), version, content: self.content(node, key) }).collect()
     }
 
     fn content(&self, node: &str, Key { kind, name }: &Key) -> Content<Stored> {
         let Self { facts, statuses, history, cleared, .. } = self;
-        let ask = |claim| {
-            facts
-                .user_requests
-                .get(&claim)
-                .map(|request| Object::UserRequests(claim, vec![(node.to_owned(), request.clone())]))
+        let user_request = |claim| {
+            let request = facts.user_requests.get(&claim)?.clone();
+            Some(Object::UserRequests(claim, vec![(node.to_owned(), request)]))
         };
         let object = match *kind {
             Kind::Node => facts.node.clone().map(|node| Object::Cached(Stored::Node(node.into(), statuses.clone()))),
@@ -115,8 +117,8 @@ impl Objects {
                 let request = facts.requests.get(&RequestId { kind, name: name.clone() });
                 request.map(|request| Object::Request(kind, request.clone().into()))
             }
-            Kind::Hold => ask(ClaimId::Hold(name.clone())),
-            Kind::Validation => ask(ClaimId::Validation(name.clone())),
+            Kind::Hold => user_request(ClaimId::Hold(name.clone())),
+            Kind::Validation => user_request(ClaimId::Validation(name.clone())),
             _ => None,
         };
         object.map_or(Content::Absent, |object| Content::Present(Some(node.to_owned()), object))

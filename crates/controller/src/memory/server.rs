@@ -1,11 +1,11 @@
 //! What each request does at the API server.
 
 use haulout_planner::{
-    Delegate, Facts, OpenIncident, PastIncident, Phase, Request, RequestId, Status, WorkPod, after, whole_seconds,
+    Facts, OpenIncident, PastIncident, Phase, Request, RequestId, Status, WorkPod, after, whole_seconds,
 };
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Call, Cluster, Objects, Reply, relabel};
+use super::{Call, Cluster, Objects, Reply, delegate, relabel};
 use crate::{ApiRequest, Decision, Error, ErrorKind, Key, Kind, Query, Response};
 
 /// Of a pod that is removed with no other.
@@ -63,11 +63,8 @@ impl Objects {
             // Kubernetes deletes a pod whose Node has gone.
             ApiRequest::CreatePod { .. } if !is_same_node => {}
             ApiRequest::CreatePod { name, .. } => {
-                facts.work_pods.entry(name.clone()).or_insert(WorkPod {
-                    uid: name,
-                    changed: now,
-                    ..WorkPod::default()
-                });
+                let pod = WorkPod { uid: name.clone(), changed: now, ..WorkPod::default() };
+                facts.work_pods.entry(name).or_insert(pod);
             }
             ApiRequest::DeletePod { name, .. } => match facts.work_pods.get_mut(&name) {
                 Some(pod) if pod.is_live() || pod.leaving => pod.leaving = true,
@@ -85,13 +82,8 @@ impl Objects {
             }
             ApiRequest::CreateRepair { order, kind: Some(kind) } => {
                 let (attempt, gpus) = (order.attempt, order.gpu.into_iter().collect());
-                let request = Request {
-                    uid: attempt.name.clone(),
-                    created: now,
-                    attempt: Some(attempt.id),
-                    gpus,
-                    ..Request::default()
-                };
+                let uid = attempt.name.clone();
+                let request = Request { uid, created: now, attempt: Some(attempt.id), gpus, ..Request::default() };
                 facts.requests.entry(RequestId { kind, name: attempt.name }).or_insert(request);
             }
             ApiRequest::CreateRepair { order, kind: None } => return Ok(self.create_delegate(order.attempt.id)),
@@ -134,8 +126,7 @@ impl Objects {
     }
 
     fn create_delegate(&mut self, id: String) -> Response {
-        let (name, uid, status, message) = (id.clone(), id.clone(), String::new(), String::new());
-        let created = Delegate::Present { name, uid, leaving: false, status, message };
+        let created = delegate(&id, "");
         Response::Delegate(self.facts.delegates.entry(id).or_insert(created).clone())
     }
 

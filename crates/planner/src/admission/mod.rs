@@ -326,10 +326,8 @@ impl Ledger {
 
     pub fn passed_barriers(&self, config: &Config) -> BTreeSet<String> {
         let barriers = config.rollouts.iter().filter(|(_, rollout)| rollout.barrier && rollout.halted.is_none());
-        barriers
-            .filter(|(name, _)| self.rollouts.get(*name).is_none_or(RolloutLedger::is_done))
-            .map(|(name, _)| name.clone())
-            .collect()
+        let passed = barriers.filter(|(name, _)| self.rollouts.get(*name).is_none_or(RolloutLedger::is_done));
+        passed.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn count_admitted(&mut self, rollout: &str, at_least: u64) {
@@ -341,22 +339,22 @@ impl Ledger {
         self.rollout_ledger(rollout).admitted = 0;
     }
 
-    pub fn reset_batches(&mut self, rollout: &str) {
-        self.rollout_ledger(rollout).reset();
-    }
-
-    pub fn merge_compartments(&mut self, rollout: &str) {
-        self.rollout_ledger(rollout).merge_compartments();
-    }
-
-    pub fn forget_lost_nodes(&mut self, rollout: &str) {
-        self.rollout_ledger(rollout).forget_lost_nodes();
+    /// Drops what the batches so far no longer say about a rollout that has been edited.
+    pub fn note_edit(&mut self, rollout: &str, old: &Rollout, new: &Rollout) {
+        if new.restarts_batches_of(old) {
+            self.rollout_ledger(rollout).reset();
+        } else if new.drops_pacing_of(old) {
+            self.rollout_ledger(rollout).merge_compartments();
+        }
+        if new.packages_digest() != old.packages_digest() {
+            self.rollout_ledger(rollout).forget_lost_nodes();
+        }
     }
 
     pub fn set_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>, restored: bool) {
-        batches
-            .iter()
-            .for_each(|(compartment, state)| self.rollout_ledger(rollout).set_state(compartment, *state, restored));
+        for (compartment, state) in batches {
+            self.rollout_ledger(rollout).set_state(compartment, *state, restored);
+        }
     }
 
     /// How many nodes the rollout has admitted so far, and how its compartments stand.

@@ -114,15 +114,13 @@ impl Pool {
     /// Files a node's usage, or takes it out again.
     pub fn set(&mut self, node: &str, usage: &Usage, pool_state: PoolState, is_present: bool) {
         let (is_planned, change) = (usage.purpose == Some(Urgency::Planned), if is_present { 1 } else { -1 });
+        let is_out_anyway = matches!(pool_state, PoolState::Taken { origin: Origin::Cordoned | Origin::Down, .. });
         let counters = [
             (&mut self.members, true),
             (&mut self.gpu_members, usage.has_gpus),
             (&mut self.unavailable, pool_state == PoolState::Unavailable),
             (&mut self.finishing, pool_state == PoolState::Finishing),
-            (
-                &mut self.out_anyway,
-                matches!(pool_state, PoolState::Taken { origin: Origin::Cordoned | Origin::Down, .. }),
-            ),
+            (&mut self.out_anyway, is_out_anyway),
             (&mut self.repairing, usage.purpose == Some(Urgency::Repair)),
             (&mut self.updating, is_planned && usage.rollouts.values().any(|place| *place == RolloutState::Working)),
         ];
@@ -140,13 +138,10 @@ impl Pool {
             }
             PoolState::Taken { since, origin } => {
                 let (only_waits, is_untouched) = (usage.yields_to.is_some(), !usage.has_begun);
-                let is_inherited = usage.is_inherited;
+                let slot =
+                    Slot { only_waits, is_untouched, is_inherited: usage.is_inherited, since, node: node.to_owned() };
                 let slots = if origin == Origin::Down { &mut self.taken_down } else { &mut self.taken };
-                toggle(
-                    slots,
-                    Slot { only_waits, is_untouched, is_inherited, since, node: node.to_owned() },
-                    is_present,
-                );
+                toggle(slots, slot, is_present);
                 if let Some(urgency) = usage.yields_to {
                     let (node, priority) = (node.to_owned(), Priority { urgency, waits: true });
                     toggle(&mut self.waiters, Waiter { since, node, priority, origin, domain }, is_present);
@@ -215,8 +210,8 @@ impl Pool {
         let used = self.used(policy, priority.urgency, is_out) + kept;
         let (room, most_room) = (limit.saturating_sub(used), (limit + yielding.len()).saturating_sub(used));
 
+        let queue = if is_out { &self.out_queue } else { &self.queue };
         if priority.urgency == Urgency::Planned && (!is_out || priority.waits) {
-            let queue = if is_out { &self.out_queue } else { &self.queue };
             let mut touched = self.touched.clone();
             yielding.iter().flat_map(|it| &it.domain).for_each(|domain| count_domain(&mut touched, domain, -1));
             let candidates = candidates(queue, priority, policy, &touched);
@@ -226,7 +221,6 @@ impl Pool {
             };
             return self.make_room(policy, unit, room, yielding, &touched);
         }
-        let queue = if is_out { &self.out_queue } else { &self.queue };
         let mut wanted: Vec<_> = queue.iter().take_while(|it| it.0 == priority).take(most_room).collect();
         yielding.truncate(wanted.len().saturating_sub(room));
         wanted.truncate(room);

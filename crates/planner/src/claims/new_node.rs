@@ -5,7 +5,7 @@
 
 use jiff::SignedDuration;
 
-use super::claim::{Claim, Kind, Precedence};
+use super::{Claim, Kind, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
 use crate::{ClaimId, External, NewNodeValidation, Reason, Taint, Trigger, UNVALIDATED_TAINT, Urgency};

@@ -1,6 +1,6 @@
 //! A person's `NodeHold`, and a node's part of a `ValidationRequest`.
 
-use super::claim::{Claim, Kind, Precedence, Summary};
+use super::{Claim, Kind, Precedence, Summary};
 use crate::drain::Rules;
 use crate::needs::{Builder, Needs};
 use crate::view::{Clock, View};
@@ -8,6 +8,9 @@ use crate::{
     ClaimId, Done, DrainOverride, Effect, External, Facts, HoldSpec, Person, Reason, Record, Test, Urgency,
     UserRequest, UserRequestPhase, UserRequestSpec, ValidationState, Working,
 };
+
+/// What a request's object is to show, and why.
+type Shown = (UserRequestPhase, Reason);
 
 pub(crate) struct UserRequests;
 
@@ -73,14 +76,11 @@ impl Kind for UserRequests {
 impl UserRequestClaim<'_> {
     fn report(&self, phase: UserRequestPhase, message: String) -> Option<Effect> {
         let is_shown = self.request.shown.as_ref().is_some_and(|shown| (shown.0, &shown.1) == (phase, &message));
-        (!is_shown && !self.request.is_finished()).then(|| Effect::ReportUserRequest {
-            claim: self.id(),
-            phase,
-            message,
-        })
+        let is_news = !is_shown && !self.request.is_finished();
+        is_news.then(|| Effect::ReportUserRequest { claim: self.id(), phase, message })
     }
 
-    fn ending(&self, view: &View) -> Option<(UserRequestPhase, Reason)> {
+    fn ending(&self, view: &View) -> Option<Shown> {
         // Whether it is a hold, and this Node may be the machine that it was for.
         let outlives_its_node = || {
             matches!(&self.request.spec, UserRequestSpec::Hold(HoldSpec { machine, .. })
@@ -100,7 +100,7 @@ impl UserRequestClaim<'_> {
         }
     }
 
-    fn hold(&self, b: &mut Builder, spec: &HoldSpec) -> Result<(UserRequestPhase, Reason), Reason> {
+    fn hold(&self, b: &mut Builder, spec: &HoldSpec) -> Result<Shown, Reason> {
         if self.request.created < b.view.node.created && !spec.machine.is_empty() {
             // It was out before it registered, so no budget is a reason to let it take work.
             b.place_cordon();
@@ -120,12 +120,7 @@ impl UserRequestClaim<'_> {
         Ok((UserRequestPhase::Held, Person::Held { reason: spec.reason.clone(), until: spec.until }.into()))
     }
 
-    fn validate(
-        &self,
-        b: &mut Builder,
-        names: &[String],
-        precedence: &Precedence,
-    ) -> Result<(UserRequestPhase, Reason), Reason> {
+    fn validate(&self, b: &mut Builder, names: &[String], precedence: &Precedence) -> Result<Shown, Reason> {
         if self.request.is_finished() {
             let failure = b.hold().validation.failure.clone().map(|it| Person::ValidationFailed(it).into());
             let cause = self.request.shown.clone().map(|(_, message)| message).unwrap_or_default();

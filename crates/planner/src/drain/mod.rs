@@ -175,10 +175,8 @@ impl<'a> Drain<'a> {
     }
 
     pub fn is_of_whole_node(&self) -> bool {
-        !matches!(
-            self.rules,
-            Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { spec: DrainOverride::Skip, .. }
-        )
+        use DrainOverride::Skip;
+        !matches!(self.rules, Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { spec: Skip, .. })
     }
 
     pub fn timeout(&self) -> Option<SignedDuration> {

@@ -1,6 +1,5 @@
 //! The small types that the planner reads and writes. `haulout-k8s` converts Kubernetes objects to and from them.
 
-mod deployment;
 mod facts;
 mod fault;
 mod incident;
@@ -16,16 +15,15 @@ mod rollout;
 mod selector;
 mod sharing;
 mod taint;
-mod time;
 mod user_request;
 mod validation;
 mod window;
 
-pub use deployment::*;
 pub use facts::*;
 pub use fault::*;
 pub use haulout_health::{Shareable, Shared};
 pub use incident::*;
+use jiff::{SignedDuration, Timestamp};
 pub use node::*;
 pub use package::*;
 pub use pairs::Pairs;
@@ -38,11 +36,20 @@ pub use rollout::*;
 pub use selector::*;
 pub use sharing::*;
 pub use taint::*;
-pub use time::*;
 pub use user_request::*;
 pub use validation::*;
 pub use window::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Durations come from users, so the sum may be out of range.
+pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+/// `time` without its fraction.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }

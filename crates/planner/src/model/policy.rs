@@ -50,10 +50,7 @@ impl Policy {
     }
     /// How many of `limit` slots are kept for repairs. One is always left, or no rollout could ever run.
     pub fn reserved(&self, limit: usize) -> usize {
-        match self.reserve {
-            None => 0,
-            Some(reserve) => reserve.of(limit).min(limit.saturating_sub(1)),
-        }
+        self.reserve.map_or(0, |reserve| reserve.of(limit).min(limit.saturating_sub(1)))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{Allowance, ClaimId, Deployment, FaultPattern, Package, PackageId, Selector, Toleration};
+use super::{Allowance, ClaimId, FaultPattern, Package, PackageId, Selector, Toleration};
 use crate::{Person, Reason, RolloutDrain};
 
 /// Which of the two kinds a rollout is, and so which key prefix it uses.
@@ -73,7 +73,7 @@ impl Rollout {
     }
 
     /// A deletion does too, or the failures that stopped an install would stop its uninstall.
-    pub fn restarts_batches_of(&self, earlier: &Self) -> bool {
+    pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
         self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
     }
@@ -107,5 +107,65 @@ impl Rollout {
 
     pub fn package(&self, id: &PackageId) -> Option<&Package> {
         self.packages.iter().find(|package| package.name == id.name && package.version == id.version)
+    }
+}
+
+pub const DEFAULT_COMPARTMENT: &str = "__default__";
+
+/// A `DeploymentPolicy`, as one rollout uses it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Deployment {
+    pub policy: String,
+    /// For the nodes that no other compartment selects. Its own selector is not consulted.
+    pub default: Compartment,
+    pub compartments: Vec<Compartment>,
+    /// Start again from the first batch after completion, and after a change of version.
+    pub reset_on_completion: bool,
+}
+
+/// Nodes that advance in batches of their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Compartment {
+    pub name: String,
+    pub selector: Selector,
+    pub budget: Allowance,
+    /// Without one, every batch is as large as the budget.
+    pub strategy: Option<BatchStrategy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BatchStrategy {
+    pub growth: Growth,
+    pub initial_batch: usize,
+    /// The percentage of a batch that must succeed.
+    pub batch_threshold: usize,
+    /// How many failed batches in a row stop the compartment, if the policy says.
+    pub failure_threshold: Option<usize>,
+    /// The percentage of progress from which failures neither slow it nor count towards `failure_threshold`.
+    pub safety_limit: usize,
+}
+
+/// The safest sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Growth {
+    Fixed,
+    Linear(usize),
+    Exponential(usize),
+}
+
+impl BatchStrategy {
+    /// With NodeWright's defaults.
+    pub fn new(growth: Growth) -> Self {
+        Self { growth, initial_batch: 1, batch_threshold: 100, failure_threshold: None, safety_limit: 50 }
+    }
+}
+
+impl Growth {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Fixed => "fixed",
+            Self::Linear(_) => "linear",
+            Self::Exponential(_) => "exponential",
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Taking a node out of service.
 
-use super::builder::Builder;
+use super::Builder;
 use crate::{ClaimId, Cordon, Hold, Priority, Queued, Reason, Urgency};
 
 impl Builder<'_> {

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::builder::Builder;
+use super::Builder;
 use crate::{
     Answer, CustomDrain, Delegate, DelegatedDrain, Delegation, Effect, External, Person, PodId, Reason, Resource,
     after, digest,

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::builder::Builder;
+use super::Builder;
 use crate::drain::{Drain, DrainContext, Rules, Verdict};
 use crate::{
-    Arrival, Blocker, Cordon, DrainOverride, Effect, Fault, Obstacle, Person, PodId, Priority, Queued, Reason, Urgency,
-    Working, Workload, after, whole_seconds,
+    Arrival, Blocker, ClaimId, Cordon, DrainOverride, Effect, Fault, Obstacle, Person, PodId, Priority, Queued, Reason,
+    Urgency, Working, Workload, after, whole_seconds,
 };
 
 /// The most pods removed on one decision, and so the most that can still go after a cancel.
@@ -82,11 +82,8 @@ impl<'a> Builder<'a> {
     fn stored_cordon(&mut self) -> Result<Cordon, Reason> {
         self.needs.watches_workloads = true;
         let stored = &self.view.node.state;
-        stored
-            .record
-            .cordon
-            .filter(|_| stored.unschedulable && !self.view.is_released())
-            .ok_or(Working::Cordoned.into())
+        let cordon = stored.record.cordon.filter(|_| stored.unschedulable && !self.view.is_released());
+        cordon.ok_or(Working::Cordoned.into())
     }
 
     /// Succeeds once the cordon is stored and the pods that `drain` wants gone are gone.
@@ -269,6 +266,22 @@ impl<'a> Builder<'a> {
             if arrivals.len() < KEPT_ARRIVALS {
                 arrivals.entry(pod.lineage()).or_insert(Arrival { created: pod.created, left: None });
             }
+        }
+    }
+
+    /// When pods that were given notice at `began` may be removed, if the policy gives any.
+    fn notice_ends(&self, began: Timestamp) -> Option<Timestamp> {
+        let (jobs, is_faulty) = (self.view.rules().jobs, self.view.record().incident.is_some());
+        let is_repair = is_faulty && matches!(self.claim, ClaimId::Incident(_) | ClaimId::Request(_));
+        let notice = Some(if is_repair { jobs.fault_notice } else { jobs.notice }).filter(|it| it.is_positive())?;
+        Some(whole_seconds(after(after(began, notice), SignedDuration::from_secs(1))))
+    }
+
+    /// A time that a pod has been told stands unless ours is sooner, or two claims would overwrite each other's.
+    fn give_notice(&mut self, pod: &Workload, at: Timestamp, cordon: Cordon) {
+        let is_told = self.has_effect(|effect| matches!(effect, Effect::Notify { pod: id, .. } if *id == pod.id));
+        if pod.notice.is_none_or(|told| told > at || told < cordon.since) && !is_told {
+            self.needs.effects.push(Effect::Notify { pod: pod.id.clone(), at: Some(at) });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::builder::Builder;
+use super::Builder;
 use crate::{
     Attempt, ClaimId, Effect, External, IncidentRecord, Person, Queued, Reason, Reboot, Run, Task, Working, after,
     digest, object_name,

@@ -2,8 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::builder::Builder;
-use super::runs::Job;
+use super::{Builder, Job};
 use crate::{ClaimId, Person, Reason, Task, Test, ValidationState, Working, after};
 
 /// A kubelet rejects a pod that asks for GPUs until the device plugin is back.

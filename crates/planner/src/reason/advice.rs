@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::{ClaimId, PodId, Taint};
 
 /// How many pods or jobs a message names.

@@ -1,5 +1,5 @@
 use super::advice::{Advice, Explain};
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::ClaimId;
 
 /// Nobody has to act.

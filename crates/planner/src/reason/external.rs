@@ -1,5 +1,5 @@
 use super::advice::{Advice, Explain, Fix, resume, uncordon};
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::{ClaimId, Monitor};
 
 /// A node, a monitor or another controller must act.

@@ -7,17 +7,17 @@ mod done;
 mod external;
 mod person;
 mod queued;
-mod status;
 mod working;
 
 use std::fmt;
+
+pub use haulout_health::phase::Phase;
 
 pub use self::advice::{Advice, Fix, JOB_DEADLINE_ADVICE};
 pub use self::done::Done;
 pub use self::external::External;
 pub use self::person::Person;
 pub use self::queued::Queued;
-pub use self::status::{Phase, Status};
 pub use self::working::Working;
 use crate::{Blocker, ClaimId};
 
@@ -84,5 +84,44 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.group().words())
+    }
+}
+
+/// NodeWright's word for how a node or a rollout stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Status {
+    Complete,
+    InProgress,
+    Erroring,
+    Blocked,
+    Waiting,
+    Paused,
+    Disabled,
+    Unknown,
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Complete,
+        Self::InProgress,
+        Self::Erroring,
+        Self::Blocked,
+        Self::Waiting,
+        Self::Paused,
+        Self::Disabled,
+        Self::Unknown,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::InProgress => "in_progress",
+            Self::Erroring => "erroring",
+            Self::Blocked => "blocked",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+            Self::Disabled => "disabled",
+            Self::Unknown => "unknown",
+        }
     }
 }

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 
 use super::advice::{Advice, Explain, Fix, clause, named, resume, uncordon};
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::{Blocker, ClaimId, FailedTest, StartError, Taint};
 
 /// A person must act.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::advice::{Advice, Explain, Fix, JOB_DEADLINE_ADVICE, clause, named};
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::ClaimId;
 
 /// Other work, a job or a limit goes first.

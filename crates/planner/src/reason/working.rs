@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 
 use super::advice::{Advice, Explain, Fix, JOB_DEADLINE_ADVICE, named, uncordon};
-use super::status::{Phase, Status};
+use super::{Phase, Status};
 use crate::{Blocker, ClaimId, Obstacle};
 
 /// Haulout is at work, and goes on by itself.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::node::View;
+use super::View;
 use crate::{
     ClaimId, DrainOverride, External, Opening, Queued, Reason, Record, SortKey, Urgency, UserRequest, UserRequestSpec,
 };

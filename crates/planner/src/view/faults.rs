@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::node::View;
+use super::View;
 use crate::{
     Attempt, ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request,
     RequestProgress, after,

@@ -1,7 +1,7 @@
 //! A node returns only on evidence: the monitors that could see before our work can see again, and the GPU Operator is
 //! not in the middle of its own.
 
-use super::node::View;
+use super::View;
 use crate::{External, Monitor, Reason, Visibility};
 
 impl View<'_> {

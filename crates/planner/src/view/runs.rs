@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::node::View;
+use super::View;
 use crate::{Answer, ClaimId, Effect, PodPhase, Run, Stage, StartError, Task, WorkPod, after};
 
 /// How long a drained, faulty node waits for the GPU Operator to finish its own work.

@@ -23,13 +23,10 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
     let attempts = found.repairs.iter().map(|repair| {
         let request = facts.requests.keys().find(|id| id.name == repair.name);
         let remedy = view.rules().repair.actions.get(&repair.action);
-        let attempt = AttemptSummary {
+        let kind = request.map(|id| id.kind.as_str()).or(remedy.map(|remedy| remedy.kind()));
+        let summary = AttemptSummary {
             id: repair.name.clone(),
-            kind: request
-                .map(|id| id.kind.as_str())
-                .or(remedy.map(|remedy| remedy.kind()))
-                .unwrap_or_default()
-                .to_owned(),
+            kind: kind.unwrap_or_default().to_owned(),
             name: repair.name.clone(),
             action: repair.action.clone(),
             group: repair.group.clone(),
@@ -37,13 +34,8 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
             // What cannot be looked up may have worked, and is not done twice on a guess.
             ended: (request.is_none() || Some(repair) != found.repairs.last()).then_some((now, Outcome::Succeeded)),
         };
-        Attempt {
-            summary: attempt,
-            boot: node.boot_id.clone(),
-            covers: faults.iter().map(|fault| fault.id.clone()).collect(),
-            seen: true,
-            ..Attempt::default()
-        }
+        let covers = faults.iter().map(|fault| fault.id.clone()).collect();
+        Attempt { summary, boot: node.boot_id.clone(), covers, seen: true, ..Attempt::default() }
     });
     let incident = IncidentRecord {
         name: object_name(&node.name, &digest([&node.uid, &found.digest])),

@@ -29,9 +29,8 @@ fn request_of<'a>(view: &View<'a>, attempt: &AttemptSummary) -> Option<(&'a Requ
 /// Records what has become of the open attempt's resource.
 pub(super) fn absorb(view: &View, incident: &mut IncidentRecord) {
     let Some(mut attempt) = incident.open_attempt().cloned() else { return };
-    let request = request_of(view, &attempt.summary).map(|(id, _)| id.claim());
-    let summary = &attempt.summary;
-    let (name, outcome) = match (view.record().delegated.contains_key(&summary.id), request_of(view, summary)) {
+    let (summary, request) = (&attempt.summary, request_of(view, &attempt.summary));
+    let (name, outcome) = match (view.record().delegated.contains_key(&summary.id), request) {
         (true, _) => match view.facts.delegates.get(&summary.id) {
             None | Some(Delegate::Unwatchable(_)) => return,
             Some(Delegate::Absent) => (None, None),
@@ -64,7 +63,7 @@ pub(super) fn absorb(view: &View, incident: &mut IncidentRecord) {
     };
     // A signal's run is still recorded in the first pass that sees its result.
     attempt.signalled |= outcome.is_some()
-        && request.is_some_and(|it| view.runs_of(&it).any(|(_, run)| matches!(run.task, Task::Signal(_))));
+        && request.is_some_and(|(id, _)| view.runs_of(&id.claim()).any(|(_, run)| matches!(run.task, Task::Signal(_))));
     attempt.summary.ended = outcome.map(|outcome| (view.now, outcome));
     replace_open_attempt(incident, Some(attempt));
 }
@@ -94,13 +93,10 @@ fn has_begun(view: &View, attempt: &Attempt) -> bool {
         Some(reboot) => run.failure.is_none() && (reboot.issued || reboot.from != view.node.boot_id),
         None => view.facts.work_pods.get(name).is_some_and(|pod| !pod.is_pending()),
     };
+    let reset = view.record().reset.as_ref().filter(|reset| reset.claim == claim);
     request.is_issued()
         || view.runs_of(&claim).any(has_started)
-        || view
-            .record()
-            .reset
-            .as_ref()
-            .is_some_and(|reset| reset.claim == claim && (reset.attempt > 0 || reset.stage == ResetStage::Restoring))
+        || reset.is_some_and(|reset| reset.attempt > 0 || reset.stage == ResetStage::Restoring)
 }
 
 /// Drops an attempt that has not begun and is no longer what the faults call for. Its request is then withdrawn.
@@ -113,14 +109,13 @@ pub(super) fn reconsider(view: &mut View, incident: &mut IncidentRecord, wanted:
         withdrawn: false,
         ..attempt.clone()
     });
+    let unwanted = request_of(view, &attempt.summary).filter(|_| kept.is_none());
     let has_pod = |(id, _): (&RequestId, _)| view.runs_of(&id.claim()).any(|(pod, _)| view.has_pod(pod));
-    if kept.is_none() && request_of(view, &attempt.summary).is_some_and(has_pod) {
+    if unwanted.is_some_and(has_pod) {
         return replace_open_attempt(incident, Some(Attempt { withdrawn: true, ..attempt }));
     }
     // One of NVSentinel's has no label that would tell it from a person's.
-    if let Some((id, request)) =
-        request_of(view, &attempt.summary).filter(|(_, it)| kept.is_none() && it.attempt.is_none())
-    {
+    if let Some((id, request)) = unwanted.filter(|(_, it)| it.attempt.is_none()) {
         view.state.record.cancelled.insert(id.claim(), request.uid.clone());
     }
     replace_open_attempt(incident, kept);
@@ -168,7 +163,7 @@ pub(super) fn begin(b: &mut Builder, incident: &mut IncidentRecord, step: Step) 
 
 fn record_attempt(&View { node, now, .. }: &View, incident: &mut IncidentRecord, step: &Step) -> Attempt {
     let id = digest([&incident.name, &now.to_string(), &step.group, &incident.attempts.len().to_string()]);
-    let attempt = AttemptSummary {
+    let summary = AttemptSummary {
         name: object_name(&format!("maintenance-{}", node.name), &id),
         id,
         kind: step.remedy.kind().to_owned(),
@@ -177,8 +172,7 @@ fn record_attempt(&View { node, now, .. }: &View, incident: &mut IncidentRecord,
         since: now,
         ended: None,
     };
-    let attempt =
-        Attempt { summary: attempt, boot: node.boot_id.clone(), covers: step.covers.clone(), ..Attempt::default() };
+    let attempt = Attempt { summary, boot: node.boot_id.clone(), covers: step.covers.clone(), ..Attempt::default() };
     // The record must stay small, and an occurrence that has closed never opens again.
     incident.attempts.iter_mut().for_each(|attempt| attempt.covers.retain(|id| incident.faults.contains_key(id)));
     if incident.attempts.len() >= KEPT_ATTEMPTS {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 
 use super::{attempt, ladder, recovery};
-use crate::claims::claim::{Claim, Precedence};
+use crate::claims::{Claim, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
 use crate::{

@@ -9,7 +9,7 @@ mod recovery;
 mod report;
 
 pub(crate) use self::adoption::adopt_quarantine;
-use super::claim::{Claim, Kind};
+use super::{Claim, Kind};
 use crate::view::{Clock, View};
 use crate::{ClaimId, Done, Effect, Facts, Reason};
 

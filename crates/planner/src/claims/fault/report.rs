@@ -13,16 +13,13 @@ struct News<'a> {
 fn update(facts: &Facts, name: &str, node_uid: &str, reason: &Reason, news: News) -> Option<Effect> {
     let stored = facts.incidents.get(name);
     let node = facts.node.as_ref().map_or("", |node| &node.name);
+    let actions = news.incident.map(IncidentRecord::actions).or_else(|| stored.map(|stored| stored.actions.clone()));
     let incident = OpenIncident {
         node_uid: node_uid.to_owned(),
         phase: reason.phase(),
         message: reason.explain(&ClaimId::Incident(name.to_owned()), node),
         faults: news.faults.or_else(|| stored.map(|stored| stored.faults.clone())).unwrap_or_default(),
-        actions: news
-            .incident
-            .map(IncidentRecord::actions)
-            .or_else(|| stored.map(|stored| stored.actions.clone()))
-            .unwrap_or_default(),
+        actions: actions.unwrap_or_default(),
     };
     (stored != Some(&incident)).then(|| Effect::ReportIncident { name: name.to_owned(), incident })
 }

@@ -9,7 +9,7 @@ mod turn;
 
 pub(crate) use self::reset::hold_services;
 use self::turn::{RequestTurn, without_node};
-use super::claim::{Claim, Kind, Precedence, Summary};
+use super::{Claim, Kind, Precedence, Summary};
 use crate::needs::{Builder, Needs};
 use crate::view::{Clock, View};
 use crate::{ClaimId, Effect, Facts, Means, Person, Reason, Request, RequestId, RequestKind, RequestProgress, Task};

@@ -63,15 +63,12 @@ impl RequestTurn<'_> {
             Err(reason) => return self.waiting(b.view, reason),
         };
         b.stay_out();
-        let usage = match self.carry_on(b, &mut reset) {
-            Ok(usage) => usage,
-            Err(reason) => {
-                let pod = b.find_run(|_| true).map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
-                (RequestProgress::Resetting(reset.stage, pod), reason)
-            }
-        };
+        let shown = self.carry_on(b, &mut reset).unwrap_or_else(|reason| {
+            let pod = b.find_run(|_| true).map(|(pod, _)| pod).filter(|_| reset.stage == ResetStage::Resetting);
+            (RequestProgress::Resetting(reset.stage, pod), reason)
+        });
         b.needs.state = Some(ClaimState::Reset(reset));
-        usage
+        shown
     }
 
     fn open(&self, b: &mut Builder) -> Result<Reset, Reason> {
@@ -81,15 +78,8 @@ impl RequestTurn<'_> {
         let running = SERVICES.iter().filter(|(service, _)| b.view.own_label(&switch(service)) == Some("true"));
         let services =
             running.map(|(service, _)| ((*service).to_owned(), pods.values().any(|pod| is_pod_of(service, pod))));
-        let services = services.collect();
-        Ok(Reset {
-            claim: self.id.claim(),
-            stage: ResetStage::Stopping,
-            since: b.view.now,
-            services,
-            attempt: 0,
-            failure: None,
-        })
+        let (claim, since, services) = (self.id.claim(), b.view.now, services.collect());
+        Ok(Reset { claim, stage: ResetStage::Stopping, since, services, attempt: 0, failure: None })
     }
 
     /// Goes through as many stages as it can, and succeeds with the reset's result.

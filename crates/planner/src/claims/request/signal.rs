@@ -136,8 +136,7 @@ impl RequestTurn<'_> {
         } else if self.terminates() && !node.ready && (signal.finished || signal.manual) {
             b.needs.effects.push(Effect::DeleteNode);
         }
-        let reason =
-            if self.terminates() { Reason::Working(Working::Terminating) } else { Reason::Working(Working::Rebooting) };
+        let reason = Reason::Working(if self.terminates() { Working::Terminating } else { Working::Rebooting });
         match (&signal.request_id, &self.request.progress) {
             (Some(id), _) | (None, Some(RequestProgress::Issued(id))) => (RequestProgress::Issued(id.clone()), reason),
             (None, _) => {

@@ -1,6 +1,6 @@
 //! The steps that every kind of request shares.
 
-use crate::claims::claim::Precedence;
+use crate::claims::Precedence;
 use crate::needs::Builder;
 use crate::view::View;
 use crate::{
@@ -78,10 +78,8 @@ impl RequestTurn<'_> {
         } else if is_orphan {
             Some(failed(FailureKind::Withdrawn, "withdrawn, because its incident no longer calls for it"))
         } else if let Some(ahead) = self.repeated(view) {
-            Some(failed(
-                FailureKind::Refused,
-                format!("refused, because {ahead} asks for the same and has not finished"),
-            ))
+            let cause = format!("refused, because {ahead} asks for the same and has not finished");
+            Some(failed(FailureKind::Refused, cause))
         } else {
             let refusal = view.rules().repair.refusal(self.id.kind, &view.node.labels)?;
             Some(failed(FailureKind::Refused, format!("refused, because {refusal}")))

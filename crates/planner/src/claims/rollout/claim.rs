@@ -6,7 +6,7 @@
 use super::schedule::Scheduler;
 use super::target::Target;
 use super::{gate, results};
-use crate::claims::claim::{Claim, Precedence, Summary};
+use crate::claims::{Claim, Precedence, Summary};
 use crate::drain::{Drain, Rules};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::target::{Target, is_live_step};
-use crate::claims::claim::Precedence;
+use crate::claims::Precedence;
 use crate::drain::Rules;
 use crate::needs::Builder;
 use crate::view::View;
@@ -81,7 +81,7 @@ pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Preced
         };
     }
     let Some(mut update) = target.update.take() else { return (Reason::COMPLETE, RolloutState::Done) };
-    let usage = match update.soak_until.map_or_else(|| prove(b, target, precedence, &update), Ok) {
+    let outcome = match update.soak_until.map_or_else(|| prove(b, target, precedence, &update), Ok) {
         Ok(until) if view.reached(*update.soak_until.insert(until)) => (Reason::COMPLETE, RolloutState::Done),
         Ok(until) => (Working::Soaking(until).into(), RolloutState::Working),
         Err(failure @ Reason::Person(Person::ValidationFailed(_))) => {
@@ -93,7 +93,7 @@ pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Preced
         Err(reason) => (reason, RolloutState::Aside { failed: false, out: b.stay_out() }),
     };
     target.update = Some(update);
-    usage
+    outcome
 }
 
 /// Succeeds, with the end of the soak, once the node may be let go.

@@ -92,12 +92,8 @@ impl Host {
     /// The config keys that were added, altered or deleted since the node was last configured.
     fn drift(&self, package: &Package) -> BTreeSet<String> {
         let Some(Installed { config, .. }) = self.installed.get(&package.name) else { return BTreeSet::new() };
-        config
-            .keys()
-            .chain(package.config.keys())
-            .filter(|key| config.get(*key) != package.config.get(*key))
-            .cloned()
-            .collect()
+        let keys = config.keys().chain(package.config.keys());
+        keys.filter(|key| config.get(*key) != package.config.get(*key)).cloned().collect()
     }
 
     fn interrupt_due(&self, package: &Package) -> Option<Interrupt> {

@@ -11,7 +11,7 @@ mod target;
 
 pub(crate) use self::runtime::guard_new_node;
 use self::target::Target;
-use super::claim::{Claim, Kind};
+use super::{Claim, Kind};
 use crate::Reason;
 use crate::view::View;
 
