@@ -1,3 +1,4 @@
-//! The promises as checks, for the model checker, the planner's tests and the tests against a real cluster alike.
+//! What the model checker, the planner's tests and the cluster tests share: the promises as checks, and short specs.
 
 pub mod invariants;
+pub mod specs;

@@ -2,7 +2,6 @@
 
 mod explore;
 mod simulate;
-mod specs;
 #[cfg(test)]
 mod tests;
 mod world;

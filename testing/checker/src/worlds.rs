@@ -1,10 +1,10 @@
 //! The small worlds. Each is explored in full: every order of steps, with any of its disturbances at any moment.
 
+use haulout_checker::specs::{self, limited, package, rebooting, rollout};
 use haulout_controller::memory::Watch;
-use haulout_planner::{Allowance, InterruptKind, Means, Mode, Policy, RequestKind, Rollout, Trigger};
+use haulout_planner::{Allowance, Means, Mode, Policy, RequestKind, Rollout, Trigger};
 
 use crate::explore::{Counterexample, Counts, explore};
-use crate::specs::{self, package, rollout};
 use crate::world::Disturbance::{self, *};
 use crate::world::{Admission, Ailment, Mishap as Trouble, NodeSetup, Setup, Shape, Step, World};
 
@@ -18,7 +18,29 @@ pub struct Scenario {
     pub most: usize,
 }
 
+fn scenario(name: &'static str, setup: Setup) -> Scenario {
+    Scenario { name, setup, prologue: Vec::new(), disturbances: Vec::new(), most: 0 }
+}
+
 impl Scenario {
+    fn after(self, prologue: &[Disturbance]) -> Self {
+        Self { prologue: prologue.to_vec(), ..self }
+    }
+
+    /// Adds all that can go wrong between the operator and the API server, for every node and for these watches.
+    fn with_protocol(mut self, watches: &[Watch]) -> Self {
+        let troubles = [Trouble::Refused, Trouble::ReplyLost, Trouble::Delayed, Trouble::Deposed];
+        let mishaps = (0..self.setup.nodes.len()).flat_map(|node| troubles.map(|trouble| Mishap(node, trouble)));
+        self.disturbances.extend(mishaps.chain(watches.iter().copied().map(Lag)).chain([Crash]));
+        self
+    }
+
+    /// Adds these disturbances, and says how many of all that it has one history may have.
+    fn at_most(mut self, most: usize, disturbances: &[Disturbance]) -> Self {
+        self.disturbances.extend(disturbances);
+        Self { most, ..self }
+    }
+
     pub fn explore(&self, disturbances: usize) -> Result<Counts, Box<Counterexample>> {
         let mut world = World::new(self.setup.clone()).expect("registering breaks no promise");
         self.prologue.iter().for_each(|it| world.take(Step::Disturb(*it)).expect("there is no operator yet"));
@@ -28,9 +50,17 @@ impl Scenario {
 
 /// Nodes in one pool that lets one out.
 fn setup(nodes: usize, rollouts: Vec<Rollout>, amend: impl FnOnce(&mut Policy)) -> Setup {
-    let mut policy = specs::policy("default", Allowance::Count(1));
+    let mut policy = specs::evicting("default", Allowance::Count(1));
     amend(&mut policy);
     Setup { policies: vec![policy], rollouts, nodes: vec![NodeSetup::default(); nodes], ..Setup::default() }
+}
+
+fn idle() -> Setup {
+    setup(1, Vec::new(), |_| {})
+}
+
+fn updating() -> Setup {
+    setup(1, vec![driver()], |_| {})
 }
 
 /// A rollout that reboots, on one node for each of these workloads.
@@ -41,27 +71,15 @@ fn crowded(pods: &[Shape], amend: impl FnOnce(&mut Policy)) -> Setup {
 
 fn beside_driver_pod(admission: Admission) -> Setup {
     let nodes = vec![NodeSetup { uncordons_at_boot: Some(admission), ..NodeSetup::default() }];
-    Setup { nodes, ..setup(0, Vec::new(), |_| {}) }
+    Setup { nodes, ..idle() }
 }
 
 fn driver() -> Rollout {
-    rollout("driver", vec![package("driver", Some(InterruptKind::Reboot))])
+    rollout("driver", [rebooting("driver")])
 }
 
 fn tuning() -> Rollout {
-    Rollout { budget: Some(Allowance::Count(1)), ..rollout("tuning", vec![package("sysctl", None)]) }
-}
-
-/// All that can go wrong between the operator and the API server, for these nodes and these watches.
-fn protocol(nodes: usize, kinds: &[Watch]) -> Vec<Disturbance> {
-    let troubles = [Trouble::Refused, Trouble::ReplyLost, Trouble::Delayed, Trouble::Deposed];
-    let mishaps = (0..nodes).flat_map(|node| troubles.map(|trouble| Mishap(node, trouble)));
-    mishaps.chain(kinds.iter().copied().map(Lag)).chain([Crash]).collect()
-}
-
-fn with(mut disturbances: Vec<Disturbance>, more: impl IntoIterator<Item = Disturbance>) -> Vec<Disturbance> {
-    disturbances.extend(more);
-    disturbances
+    limited(1, rollout("tuning", [package("sysctl")]))
 }
 
 fn sick(node: usize) -> Disturbance {
@@ -69,106 +87,50 @@ fn sick(node: usize) -> Disturbance {
 }
 
 /// A fault is cordoned and drained for, and no more.
-fn quarantining(nodes: usize) -> Setup {
-    setup(nodes, Vec::new(), |policy| policy.mode = Mode::Quarantine)
+fn only_quarantine(policy: &mut Policy) {
+    policy.mode = Mode::Quarantine;
 }
 
 fn by_provider(policy: &mut Policy) {
-    policy.repair.means = Means::Provider { terminates: true };
+    policy.repair.means = specs::PROVIDER;
 }
 
 /// Those that `cargo test` explores.
 pub fn short() -> Vec<Scenario> {
+    let reboot = Request(0, RequestKind::Reboot);
     vec![
-        Scenario {
-            name: "update",
-            setup: setup(1, vec![driver()], |_| {}),
-            prologue: Vec::new(),
-            disturbances: with(protocol(1, &[Watch::Node, Watch::Pod]), [Cordon(0), Uncordon(0), Straggler(0)]),
-            most: 1,
-        },
-        Scenario {
-            name: "repair",
-            setup: setup(1, Vec::new(), |_| {}),
-            prologue: vec![sick(0)],
-            disturbances: vec![Crash, Uncordon(0), Recover(0)],
-            most: 1,
-        },
-        Scenario {
-            name: "cleared-fault",
-            setup: setup(1, Vec::new(), |_| {}),
-            prologue: vec![sick(0)],
-            disturbances: vec![Lag(Watch::Report), Clear(0)],
-            most: 2,
-        },
-        Scenario {
-            name: "two-crashes",
-            setup: setup(1, Vec::new(), |_| {}),
-            prologue: vec![Request(0, RequestKind::Reboot)],
-            disturbances: vec![Crash],
-            most: 2,
-        },
-        Scenario {
-            name: "signal",
-            setup: setup(1, Vec::new(), by_provider),
-            prologue: vec![Request(0, RequestKind::Reboot)],
-            disturbances: with(protocol(1, &[]), [Uncordon(0)]),
-            most: 1,
-        },
-        Scenario {
-            name: "two-rollouts",
-            setup: setup(2, vec![driver(), tuning()], |_| {}),
-            prologue: Vec::new(),
-            disturbances: vec![Crash],
-            most: 1,
-        },
-        Scenario {
-            name: "late-cordon",
-            setup: quarantining(2),
-            prologue: vec![Hold { node: 0, drains: true, pauses_work: false }],
-            disturbances: vec![Mishap(0, Trouble::Deposed), sick(1)],
-            most: 2,
-        },
-        Scenario {
-            name: "jobs",
-            setup: crowded(&[Shape::Job, Shape::Protected], |policy| policy.mode = Mode::Quarantine),
-            prologue: Vec::new(),
-            disturbances: vec![Crash, JobEnds(0), JobEnds(1), sick(1), Uncordon(0)],
-            most: 1,
-        },
-        Scenario {
-            name: "blind-monitor",
-            setup: setup(1, vec![driver()], |_| {}),
-            prologue: Vec::new(),
-            disturbances: vec![Blind(0, true), Lag(Watch::Health)],
-            most: 2,
-        },
-        Scenario {
-            name: "driver-pod",
-            setup: beside_driver_pod(Admission::Enforced),
-            prologue: vec![Lasting(0), sick(0)],
-            disturbances: vec![Crash],
-            most: 1,
-        },
-        Scenario {
-            name: "pinned-pod",
-            setup: crowded(&[Shape::Pinned], |_| {}),
-            prologue: Vec::new(),
-            disturbances: vec![Crash],
-            most: 1,
-        },
+        scenario("update", updating())
+            .with_protocol(&[Watch::Node, Watch::Pod])
+            .at_most(1, &[Cordon(0), Uncordon(0), Straggler(0)]),
+        scenario("repair", idle()).after(&[sick(0)]).at_most(1, &[Crash, Uncordon(0), Recover(0)]),
+        scenario("cleared-fault", idle()).after(&[sick(0)]).at_most(2, &[Lag(Watch::Report), Clear(0)]),
+        scenario("two-crashes", idle()).after(&[reboot]).at_most(2, &[Crash]),
+        scenario("signal", setup(1, Vec::new(), by_provider))
+            .after(&[reboot])
+            .with_protocol(&[])
+            .at_most(1, &[Uncordon(0)]),
+        scenario("two-rollouts", setup(2, vec![driver(), tuning()], |_| {})).at_most(1, &[Crash]),
+        scenario("late-cordon", setup(2, Vec::new(), only_quarantine))
+            .after(&[Hold { node: 0, drains: true, pauses_work: false }])
+            .at_most(2, &[Mishap(0, Trouble::Deposed), sick(1)]),
+        scenario("jobs", crowded(&[Shape::Job, Shape::Protected], only_quarantine))
+            .at_most(1, &[Crash, JobEnds(0), JobEnds(1), sick(1), Uncordon(0)]),
+        scenario("blind-monitor", updating()).at_most(2, &[Blind(0, true), Lag(Watch::Health)]),
+        scenario("driver-pod", beside_driver_pod(Admission::Enforced))
+            .after(&[Lasting(0), sick(0)])
+            .at_most(1, &[Crash]),
+        scenario("pinned-pod", crowded(&[Shape::Pinned], |_| {})).at_most(1, &[Crash]),
     ]
 }
 
 pub fn long() -> Vec<Scenario> {
     let rolling = [Watch::Node, Watch::Pod, Watch::Workload];
     let repairing = [Watch::Node, Watch::Pod, Watch::Health, Watch::Request, Watch::Incident];
-    let repair = |name, ailment, amend: fn(&mut Policy), kinds: &[Watch]| Scenario {
-        name,
-        setup: setup(1, Vec::new(), amend),
-        prologue: vec![Fault(0, ailment)],
-        disturbances: with(protocol(1, kinds), [Uncordon(0), Recover(0), Fault(0, ailment), Deadline]),
-        most: 1,
+    let repair = |name, ailment, amend: fn(&mut Policy), watches: &[Watch]| {
+        scenario(name, setup(1, Vec::new(), amend))
+            .after(&[Fault(0, ailment)])
+            .with_protocol(watches)
+            .at_most(1, &[Uncordon(0), Recover(0), Fault(0, ailment), Deadline])
     };
     let delegating = [Watch::Node, Watch::Health, Watch::Delegate];
     vec![
@@ -179,83 +141,32 @@ pub fn long() -> Vec<Scenario> {
         repair("hand-over", Ailment::HandOver, |_| {}, &repairing),
         repair("reset", Ailment::Reset, |it| it.validation = specs::validation([Trigger::Repair]), &repairing),
         repair("delegates", Ailment::Reflash, |it| it.drain.custom = Some(specs::custom_drain()), &delegating),
-        Scenario {
-            name: "no-admission",
-            setup: beside_driver_pod(Admission::Absent),
-            prologue: vec![Lasting(0), sick(0)],
-            disturbances: Vec::new(),
-            most: 0,
-        },
-        Scenario {
-            name: "job-deadline",
-            setup: crowded(&[Shape::Job], |policy| policy.jobs.deadline = Some(specs::minutes(60))),
-            prologue: Vec::new(),
-            disturbances: with(protocol(1, &rolling), [JobEnds(0), Straggler(0), Uncordon(0), Blip(0), Deadline]),
-            most: 1,
-        },
-        Scenario {
-            name: "displacement",
-            setup: crowded(&[Shape::Job, Shape::Job], |policy| policy.mode = Mode::Quarantine),
-            prologue: Vec::new(),
-            disturbances: vec![
-                JobEnds(1),
-                Mishap(0, Trouble::ReplyLost),
-                Mishap(0, Trouble::Deposed),
-                Lag(Watch::Workload),
-            ],
-            most: 2,
-        },
-        Scenario {
-            name: "lost-cordon",
-            setup: quarantining(2),
-            prologue: vec![sick(0), sick(1)],
-            disturbances: vec![Lag(Watch::Node), Mishap(0, Trouble::ReplyLost), Recover(0)],
-            most: 3,
-        },
-        Scenario {
-            name: "lost-pod",
-            setup: setup(1, Vec::new(), |_| {}),
-            prologue: vec![Request(0, RequestKind::Reboot)],
-            disturbances: vec![Lag(Watch::Pod), Mishap(0, Trouble::ReplyLost), Withdraw(0)],
-            most: 3,
-        },
-        Scenario {
-            name: "troubled-update",
-            setup: setup(1, vec![driver()], |_| {}),
-            prologue: Vec::new(),
-            disturbances: with(protocol(1, &rolling), [Cordon(0), Uncordon(0), Blip(0), Deadline]),
-            most: 2,
-        },
-        Scenario {
-            name: "second-fault",
-            setup: setup(1, Vec::new(), |_| {}),
-            prologue: vec![sick(0)],
-            disturbances: vec![Uncordon(0), sick(0)],
-            most: 2,
-        },
-        Scenario {
-            name: "budget",
-            setup: quarantining(2),
-            prologue: vec![sick(0), sick(1)],
-            disturbances: with(
-                protocol(2, &[Watch::Node, Watch::Health]),
-                [Recover(0), Cordon(1), Uncordon(0), Blip(1)],
-            ),
-            most: 2,
-        },
-        Scenario {
-            name: "two-nodes",
-            setup: setup(2, vec![driver(), tuning()], |_| {}),
-            prologue: Vec::new(),
-            disturbances: vec![Cordon(1), Uncordon(0), Mishap(0, Trouble::Deposed), Mishap(1, Trouble::ReplyLost)],
-            most: 1,
-        },
-        Scenario {
-            name: "three-nodes",
-            setup: setup(3, vec![driver()], |policy| policy.mode = Mode::Quarantine),
-            prologue: vec![sick(2)],
-            disturbances: vec![Crash, Uncordon(0), Uncordon(2)],
-            most: 1,
-        },
+        scenario("no-admission", beside_driver_pod(Admission::Absent)).after(&[Lasting(0), sick(0)]),
+        scenario("job-deadline", crowded(&[Shape::Job], |policy| policy.jobs.deadline = Some(specs::minutes(60))))
+            .with_protocol(&rolling)
+            .at_most(1, &[JobEnds(0), Straggler(0), Uncordon(0), Blip(0), Deadline]),
+        scenario("displacement", crowded(&[Shape::Job, Shape::Job], only_quarantine)).at_most(
+            2,
+            &[JobEnds(1), Mishap(0, Trouble::ReplyLost), Mishap(0, Trouble::Deposed), Lag(Watch::Workload)],
+        ),
+        scenario("lost-cordon", setup(2, Vec::new(), only_quarantine))
+            .after(&[sick(0), sick(1)])
+            .at_most(3, &[Lag(Watch::Node), Mishap(0, Trouble::ReplyLost), Recover(0)]),
+        scenario("lost-pod", idle())
+            .after(&[Request(0, RequestKind::Reboot)])
+            .at_most(3, &[Lag(Watch::Pod), Mishap(0, Trouble::ReplyLost), Withdraw(0)]),
+        scenario("troubled-update", updating())
+            .with_protocol(&rolling)
+            .at_most(2, &[Cordon(0), Uncordon(0), Blip(0), Deadline]),
+        scenario("second-fault", idle()).after(&[sick(0)]).at_most(2, &[Uncordon(0), sick(0)]),
+        scenario("budget", setup(2, Vec::new(), only_quarantine))
+            .after(&[sick(0), sick(1)])
+            .with_protocol(&[Watch::Node, Watch::Health])
+            .at_most(2, &[Recover(0), Cordon(1), Uncordon(0), Blip(1)]),
+        scenario("two-nodes", setup(2, vec![driver(), tuning()], |_| {}))
+            .at_most(1, &[Cordon(1), Uncordon(0), Mishap(0, Trouble::Deposed), Mishap(1, Trouble::ReplyLost)]),
+        scenario("three-nodes", setup(3, vec![driver()], only_quarantine))
+            .after(&[sick(2)])
+            .at_most(1, &[Crash, Uncordon(0), Uncordon(2)]),
     ]
 }

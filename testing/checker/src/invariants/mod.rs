@@ -190,9 +190,7 @@ impl Checker {
     }
 
     pub fn observe_with(&mut self, node: &str, happening: Happening, leeway: &Leeway) -> Result<(), Violation> {
-        if !self.nodes.contains_key(node) {
-            self.nodes.insert(node.to_owned(), Watched::default());
-        }
+        self.nodes.entry(node.to_owned()).or_default();
         let verdict = self.judge(node, &happening, leeway);
         self.note(node, happening);
         verdict.map_or(Ok(()), Err)
@@ -318,19 +316,14 @@ impl Checker {
             Happening::WorkloadEvicted(_) => watched.is_drained_by_us = watched.cordoned_by.is_some(),
             Happening::DisruptivePodCreated(pod) => {
                 watched.at_work.insert(pod);
-                let sees = self
-                    .terms
-                    .visibilities
-                    .map(|visibility| visibility == Visibility::Watching && watched.cordoned_by.is_some());
+                let sees =
+                    self.terms.visibilities.map(|it| it == Visibility::Watching && watched.cordoned_by.is_some());
                 watched.could_see.iter_mut().zip(sees).for_each(|(could_see, sees)| *could_see |= sees);
             }
             Happening::DisruptivePodEnded(pod) => {
                 watched.at_work.remove(&pod);
                 // One that goes blind only later has given its evidence.
-                let is_lost = self
-                    .terms
-                    .visibilities
-                    .map(|visibility| visibility == Visibility::Lost || !watched.at_work.is_empty());
+                let is_lost = self.terms.visibilities.map(|it| it == Visibility::Lost || !watched.at_work.is_empty());
                 watched.could_see.iter_mut().zip(is_lost).for_each(|(could_see, is_lost)| *could_see &= is_lost);
             }
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),

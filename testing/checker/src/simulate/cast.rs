@@ -1,11 +1,11 @@
 //! A large world and its disturbances, drawn at random. Each feature is on in some seeds, in every mixture.
 
 use fastrand::Rng;
+use haulout_checker::specs::{self, interrupt, minutes, package};
 use haulout_controller::memory::Watch;
 use haulout_planner::*;
 use jiff::civil::{Weekday, time};
 
-use crate::specs::{self, minutes, package};
 use crate::world::{Admission, Ailment, Disturbance, Mishap, NodeSetup, Setup, Shape};
 
 const ROLLOUTS: [&str; 3] = ["a", "b", "c"];
@@ -55,10 +55,10 @@ pub fn setup(rng: &mut Rng) -> Setup {
 
 fn policy(rng: &mut Rng, name: &str) -> Policy {
     let budget = pick(rng, &[Allowance::Count(1), Allowance::Count(2), Allowance::Count(5), Allowance::Percent(5)]);
-    let mut policy = Policy { selector: Selector::equals("pool", name), ..specs::policy(name, budget) };
+    let mut policy = Policy { selector: Selector::equals("pool", name), ..specs::evicting(name, budget) };
     policy.reserve = sometimes(rng).then_some(Allowance::Count(1));
     let (max_domains, whole) = (rng.bool().then_some(1), rng.bool());
-    policy.topology = sometimes(rng).then(|| Topology { key: "rack".to_owned(), max_domains, whole });
+    policy.topology = specs::racks(max_domains, whole).filter(|_| sometimes(rng));
     let notice = minutes(if sometimes(rng) { 2 } else { 0 });
     policy.jobs = JobRules {
         prefer_idle: sometimes(rng),
@@ -94,15 +94,14 @@ fn deadline(rng: &mut Rng) -> Option<jiff::SignedDuration> {
 }
 
 fn rollout(rng: &mut Rng, name: &str) -> Rollout {
-    let (driver, sysctl) = (package("driver", Some(InterruptKind::Reboot)), package("sysctl", None));
-    let reboot = Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() };
+    let (driver, sysctl) = (specs::rebooting("driver"), package("sysctl"));
     let packages = match rng.usize(..6) {
         0 => vec![sysctl],
         1 => vec![driver],
-        2 => vec![driver, package("unit", Some(InterruptKind::Service))],
-        3 => vec![Package { depends_on: ["sysctl".to_owned()].into(), ..driver }, sysctl],
-        4 => vec![Package { uninstall: Uninstall::Enabled, ..driver }],
-        _ => vec![Package { config_interrupts: [("*".to_owned(), reboot)].into(), ..sysctl }],
+        2 => vec![driver, Package { interrupt: Some(interrupt(InterruptKind::Service)), ..package("unit") }],
+        3 => vec![specs::needing("sysctl", driver), sysctl],
+        4 => vec![specs::removable(driver)],
+        _ => vec![Package { config_interrupts: [("*".to_owned(), interrupt(InterruptKind::Reboot))].into(), ..sysctl }],
     };
     let runtime = RuntimeRequired { taints_new_nodes: true, cordons_after: sometimes(rng) };
     Rollout {

@@ -52,11 +52,8 @@ impl World {
                 }
             }
             ApiRequest::CreateRepair { order, kind } => {
-                self.checker.observe_with(
-                    &decision.node,
-                    Happening::RepairAskedFor(order.fault.clone()),
-                    &it.leeway,
-                )?;
+                let asked = Happening::RepairAskedFor(order.fault.clone());
+                self.checker.observe_with(&decision.node, asked, &it.leeway)?;
                 match kind.map(|kind| RequestId { kind, name: order.attempt.name.clone() }) {
                     Some(id) => _ = self.machine(node).faults_by_request.entry(id).or_insert(order.fault),
                     None => self.witness_go_ahead(it, &order.attempt.name)?,

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use haulout_checker::invariants::{Actor, Happening};
+use haulout_checker::specs;
 use haulout_controller::memory::Watch;
 use haulout_planner::*;
 use jiff::SignedDuration;
 
 use super::host::{Power, workloads};
 use super::{Mishap, Outcome, World};
-use crate::specs;
 
 /// A taint that no rollout tolerates.
 pub const PERSONS_TAINT: &str = "reserved";
@@ -89,6 +89,23 @@ pub enum Ailment {
     Marks,
     /// A reboot, unless our own work explains it.
     Symptom,
+}
+
+impl Ailment {
+    fn fault(self) -> Fault {
+        let action = match self {
+            Self::Reboot | Self::Symptom => specs::REBOOT,
+            Self::Reset => RESET_ACTION,
+            Self::Replace => specs::REPLACE,
+            Self::HandOver => specs::HAND_OVER,
+            Self::Reflash => specs::REFLASH,
+            Self::Marks => NO_ACTION,
+        };
+        let marks = Quarantine { taints: specs::tainting("NoSchedule", 0).taints, ..specs::labelling("bad", 0) };
+        let fault = if self == Self::Marks { specs::marking(marks) } else { specs::fault(action) };
+        let check = if self == Self::Symptom { specs::DCGM } else { action };
+        Fault { check: check.to_owned(), summary: check.to_owned(), gpu: Some("GPU-0".to_owned()), ..fault }
+    }
 }
 
 impl Disturbance {
@@ -185,9 +202,8 @@ impl World {
             D::Uncordon(node) => self.uncordon(node)?,
             D::Taint(node) => {
                 let tainted = Happening::Tainted(Actor::Person, PERSONS_TAINT.to_owned());
-                self.edit_node(node, Some(tainted), |it| {
-                    _ = it.state.taints.insert(Taint::no_schedule(PERSONS_TAINT))
-                })?;
+                let taint = Taint::no_schedule(PERSONS_TAINT);
+                self.edit_node(node, Some(tainted), |it| _ = it.state.taints.insert(taint))?;
             }
             D::Untaint(node) => self.untaint(node, specs::FAULT_TAINT)?,
             D::Resume(node) => self.edit_node(node, None, |node| node.state.resume = true)?,
@@ -200,9 +216,7 @@ impl World {
             }
             D::Hold { node, drains, pauses_work } => {
                 let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
-                let hold =
-                    HoldSpec { reason: "new cables".to_owned(), until: None, drain, pauses_work, machine: Vec::new() };
-                self.ask(node, ClaimId::Hold, UserRequestSpec::Hold(hold));
+                self.ask(node, ClaimId::Hold, UserRequestSpec::Hold(HoldSpec { drain, pauses_work, ..specs::hold() }));
             }
             D::Validate(node) => self.ask(node, ClaimId::Validation, UserRequestSpec::Validate(Vec::new())),
             D::Withdraw(node) => self.edit(node, |facts| {
@@ -234,7 +248,7 @@ impl World {
         let id = self.machine(node).unique("fault");
         self.edit(node, |facts| {
             let Facts { node: Some(Node { boot_id, .. }), health: Some(health), .. } = facts else { return };
-            let fault = Fault { key: id.clone(), id: id.clone(), boot_id: boot_id.clone(), ..specs::fault(ailment) };
+            let fault = Fault { key: id.clone(), id: id.clone(), boot_id: boot_id.clone(), ..ailment.fault() };
             health.faults.insert(id, fault);
         });
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_checker::invariants::{Happening, Stakes};
+use haulout_controller::memory::delegate;
 use haulout_planner::*;
 use jiff::Timestamp;
 
@@ -126,11 +127,8 @@ impl World {
             self.cluster.config().policy_for(&self.machines[node].setup.labels).map(|policy| policy.name.clone());
         let machine = self.machine(node);
         let (uid, boot_id, name) = (machine.unique("uid"), machine.unique("boot"), machine.name.clone());
-        let health = Health {
-            node_uid: uid.clone(),
-            visibilities: [Visibility::Watching; Monitor::ALL.len()],
-            ..Health::default()
-        };
+        let visibilities = [Visibility::Watching; Monitor::ALL.len()];
+        let health = Health { node_uid: uid.clone(), visibilities, ..Health::default() };
         let (labels, ready, is_new) = (machine.setup.labels.clone(), true, true);
         let new =
             Node { machine: name.clone(), name, uid, boot_id, labels, ready, is_new, created: now, ..Node::default() };
@@ -173,11 +171,8 @@ impl World {
         if self.machines[node].returns > 0 && self.node(node).is_none_or(|it| it.state.record.cordon.is_none()) {
             self.machine(node).returns = 0;
         }
-        if is_idle && self.node(node).is_some_and(|it| it.ready && is_free(it)) {
-            self.add_workload(node)
-        } else {
-            Ok(())
-        }
+        let takes_one = is_idle && self.node(node).is_some_and(|it| it.ready && is_free(it));
+        if takes_one { self.add_workload(node) } else { Ok(()) }
     }
 
     /// Every workload tolerates the cordon and is slow to be Ready, since neither may exempt it from a drain.
@@ -374,9 +369,7 @@ impl World {
             } else {
                 self.repair(node);
             }
-            let (name, uid, status, message) = (id.clone(), id.clone(), "True".to_owned(), String::new());
-            let done = Delegate::Present { name, uid, leaving: false, status, message };
-            self.edit(node, |facts| _ = facts.delegates.insert(id, done));
+            self.edit(node, |facts| _ = facts.delegates.insert(id.clone(), delegate(&id, "True")));
         }
         for (id, mut request) in requests.into_iter().filter(|(id, request)| awaits_actor(id, request)) {
             if id.kind == RequestKind::External {

@@ -40,10 +40,11 @@ mod returns;
 mod scheduling;
 mod signals;
 mod soaks;
-mod specs;
 mod symptoms;
 mod takeover;
 mod topology;
 mod validations;
 mod windows;
 mod world;
+
+use haulout_checker::specs;
