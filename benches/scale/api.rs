@@ -24,8 +24,8 @@ pub async fn send(client: &Client, method: Method, path: &str, body: &Value) -> 
     client.request_text(request.body(serde_json::to_vec(body)?)?).await.with_context(|| format!("{method} {path}"))
 }
 
-pub async fn get(client: &Client, path: &str) -> Result<String> {
-    Ok(client.request_text(Request::get(path).body(Vec::new())?).await?)
+pub async fn get(client: &Client, path: &str) -> Result<Object> {
+    Ok(client.request::<Value>(Request::get(path).body(Vec::new())?).await?.into())
 }
 
 pub async fn create(client: &Client, path: &str, object: &Value) -> Result<Object> {
@@ -44,7 +44,7 @@ pub async fn lines(client: &Client, uri: &str) -> Result<BoxStream<'static, Resu
 
 /// The changes to a collection from now on, one line of JSON each.
 pub async fn watch(client: &Client, path: &str) -> Result<BoxStream<'static, Result<String>>> {
-    let list = Object::from(get(client, &format!("{path}?limit=1")).await?.parse::<Value>()?);
+    let list = get(client, &format!("{path}?limit=1")).await?;
     lines(client, &format!("{path}?watch=true&resourceVersion={}", list.text("/metadata/resourceVersion"))).await
 }
 

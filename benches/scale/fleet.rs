@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use axum::http::Method;
 use haulout_sandbox::{Kind, Object, Operator, Sandbox, Write, manifests};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::api::{self, NODES, WORK_PODS};
 use crate::rig::{self, CORDONED, Monitor, Pattern, REAL_NODE, ROLLOUT};
@@ -33,7 +33,7 @@ pub async fn run(count: usize) -> Result<()> {
     println!("its writes: {}", rig::tally(&writes));
     operator.stop().await?;
 
-    let pod = api::get(&client, &format!("{WORK_PODS}?limit=1")).await?.parse::<Value>()?["items"][0].take();
+    let pod = api::get(&client, &format!("{WORK_PODS}?limit=1")).await?["items"][0].clone();
     let run_pod = async |turn| {
         let (name, metadata) = (format!("copy-{turn}"), &pod["metadata"]);
         let metadata = json!({"name": name, "labels": metadata["labels"], "annotations": metadata["annotations"]});
@@ -67,7 +67,7 @@ async fn relist(sandbox: &Sandbox, operator: &Operator) -> Result<Usage> {
     Monitor::on(sandbox, REAL_NODE).await?.send(rig::batch(vec![passed])?).await?;
     let is_seen =
         |node: &Object| node.condition("Relisted").is_some() && node.annotation("haulout.dev/resume").is_none();
-    sandbox.until_object(Kind::NODE, REAL_NODE, "is seen again", is_seen).await?;
+    sandbox.until_node(REAL_NODE, "is seen again", is_seen).await?;
     Usage::at_rest(operator).await
 }
 
@@ -86,8 +86,7 @@ async fn roll_out(sandbox: &Sandbox, count: usize) -> Result<(f64, Vec<Write>)> 
     let rollout = sandbox.get(Kind::NODE_WRIGHT, ROLLOUT).await?;
     ensure!(rollout.is("Ready"), "the rollout is not Ready: {}", rollout["status"]["conditions"]);
     let label = format!("nodewright.nvidia.com%2Fstatus_{ROLLOUT}");
-    let others = api::get(&client, &format!("{NODES}?labelSelector={label}!%3Dcomplete")).await?.parse::<Value>()?;
-    let others = Object::from(others)["items"].as_array().map(Vec::len).context("no list")?;
+    let others = api::get(&client, &format!("{NODES}?labelSelector={label}!%3Dcomplete")).await?.items("/items").len();
     ensure!(others == 1, "{others} Nodes do not say that they are complete");
     Ok(((end - start).as_secs_f64(), writes))
 }

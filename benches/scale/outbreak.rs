@@ -49,8 +49,7 @@ pub async fn run(count: usize) -> Result<()> {
     let usage = Usage::at_rest(&operator).await?.since(&idle);
     println!("at rest: after {:.1?}; {usage}", start.elapsed());
     println!("all its writes: {}", rig::tally(&sandbox.writes()?[earlier..]));
-    let incidents = sandbox.list(Kind::INCIDENT).await?;
-    let quarantined = incidents.iter().filter(|it| it.text("/status/phase") == "Quarantined").count();
+    let quarantined = sandbox.list(Kind::INCIDENT).await?.iter().filter(|it| it.phase() == "Quarantined").count();
     ensure!(quarantined == count, "only {quarantined} incidents say Quarantined");
     let shown = sandbox.list(Kind::NODE).await?.iter().filter(|node| node.is(CHECK)).count();
     ensure!(shown == count, "only {shown} Nodes have the fault's condition");

@@ -33,15 +33,14 @@ pub fn binary() -> PathBuf {
 pub async fn start(nodes: usize) -> Result<Sandbox> {
     let sandbox = Sandbox::start(Options { haulout: Some(binary()), nodes, agents: true }).await?;
     let faults = json!({"mode": "Quarantine", "drain": {"mode": "Immediate"}, "breaker": {"percent": 100}});
-    let spec = json!({"maxUnavailable": "100%", "faults": faults});
-    sandbox.apply(&object(Kind::FLEET_POLICY, "default", spec)).await?;
+    sandbox.apply_spec(Kind::FLEET_POLICY, "default", json!({"maxUnavailable": "100%", "faults": faults})).await?;
     Ok(sandbox)
 }
 
 /// Returns once it has listed the cluster.
 pub async fn operate(sandbox: &Sandbox) -> Result<Operator> {
     let operator = sandbox.start_operator(&[]).await?;
-    sandbox.until_object(Kind::FLEET_POLICY, "default", "is accepted", |policy| policy.is("Accepted")).await?;
+    sandbox.until_is(Kind::FLEET_POLICY, "default", "Accepted").await?;
     Ok(operator)
 }
 
@@ -151,11 +150,8 @@ pub async fn finish_work_pods(client: Client) -> Result<AbortOnDropHandle<Result
     let finish = move |line: String| {
         let client = client.clone();
         async move {
-            if line.starts_with(r#"{"type":"ADDED""#) {
-                succeed(&client, api::object_of(&line)?.name()).await
-            } else {
-                Ok(())
-            }
+            let is_added = line.starts_with(r#"{"type":"ADDED""#);
+            if is_added { succeed(&client, api::object_of(&line)?.name()).await } else { Ok(()) }
         }
     };
     Ok(AbortOnDropHandle::new(tokio::spawn(added.try_for_each_concurrent(api::CLIENTS, finish))))

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use haulout_sandbox::Kind;
 use haulout_sandbox::manifests::fault;
-use haulout_sandbox::{Kind, Object};
 use serde_json::json;
 
 use crate::rig::{self, Monitor};
@@ -38,8 +38,7 @@ pub async fn run() -> Result<()> {
         let events: usize = try_join_all((0..MONITORS).map(flood)).await?.iter().sum();
         let rate = events as f64 / start.elapsed().as_secs_f64();
         sandbox.until_incident(node, "Quarantined").await?;
-        let health: Object = sandbox.get(Kind::NODE_HEALTH, node).await?;
-        ensure!(health["spec"]["faults"].as_array().map(Vec::len) == Some(distinct), "faults were lost");
+        ensure!(sandbox.get(Kind::NODE_HEALTH, node).await?.faults().len() == distinct, "faults were lost");
         let (by_agent, by_operator) = (sandbox.agent_writes()?.len() - earlier.0, sandbox.writes()?.len() - earlier.1);
         println!(
             "{distinct} distinct: {rate:.0} events a second; the agent wrote {by_agent} times, the operator {by_operator}"

@@ -169,7 +169,7 @@ impl Mirage {
     async fn page(&self, uri: &str, path: &str, objects: &[String], query: &HashMap<&str, &str>) -> Result<String> {
         let Some((first, version)) = query.get("continue").and_then(|it| it.strip_prefix(TOKEN)?.split_once('-'))
         else {
-            let mut list: Value = api::get(&self.upstream, uri).await?.parse()?;
+            let mut list = Value::clone(&*api::get(&self.upstream, uri).await?);
             let version = list["metadata"]["resourceVersion"].as_str().unwrap_or_default();
             list["metadata"]["continue"] = format!("{TOKEN}0-{version}").into();
             return Ok(list.to_string());

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::{fault, nodes, object, package, rebooting_package, recovery};
+use haulout_sandbox::manifests::{fault, nodes, package, rebooting_package, recovery};
 use haulout_sandbox::{Kind, Operator, Outcome, Sandbox, Timeline};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub struct Demo<'a> {
 impl<'a> Demo<'a> {
     pub async fn start(sandbox: &'a Sandbox, narrator: &'a Narrator<'a>) -> Result<Self> {
         let policy = json!({"nodeSelector": {}, "maxUnavailable": 2, "faults": {"mode": "Repair"}});
-        sandbox.apply(&object(Kind::FLEET_POLICY, "default", policy)).await?;
+        sandbox.apply_spec(Kind::FLEET_POLICY, "default", policy).await?;
         let operator = Some(sandbox.start_operator(&[]).await?);
         println!("\n\">\" is what the demo does. Timed lines are what the API server stored. \"ok\" is a check.");
         Ok(Self { sandbox, narrator, operator, case_start: 0 })
@@ -44,7 +44,7 @@ impl<'a> Demo<'a> {
         narrator.action("roll out a driver, with a reboot, to gpu-1 and gpu-2").await?;
         let packages = json!({"driver": rebooting_package("driver")});
         let spec = json!({"nodeSelectors": nodes(&["gpu-1", "gpu-2"]), "packages": packages});
-        sandbox.apply(&object(Kind::NODE_WRIGHT, "driver", spec)).await?;
+        sandbox.apply_spec(Kind::NODE_WRIGHT, "driver", spec).await?;
         sandbox.until_event("gpu-1", Cordoned).await?;
         sandbox.settle().await?;
         let rollout = sandbox.get(Kind::NODE_WRIGHT, "driver").await?;
@@ -100,7 +100,7 @@ impl<'a> Demo<'a> {
         for (name, priority) in rollouts.into_iter().zip(1..) {
             let spec =
                 json!({"nodeSelectors": nodes(&[node]), "priority": priority, "packages": {name: package(name)}});
-            sandbox.apply(&object(Kind::NODE_WRIGHT, name, spec)).await?;
+            sandbox.apply_spec(Kind::NODE_WRIGHT, name, spec).await?;
         }
         for name in rollouts {
             let rollout = sandbox.until_rollout(Kind::NODE_WRIGHT, name, "blocked").await?;
@@ -164,7 +164,7 @@ impl<'a> Demo<'a> {
         let released = |node: &haulout_sandbox::Object| {
             node.quarantine_marks().is_empty() && node.annotation("quarantinedNodeUncordonedManually").is_some()
         };
-        sandbox.until_object(Kind::NODE, node, "is marked only as released by hand", released).await?;
+        sandbox.until_node(node, "is marked only as released by hand", released).await?;
         narrator.held("the quarantine and remediation marks are gone").await?;
 
         self.case_start = sandbox.timeline().await?.revision();
@@ -172,7 +172,7 @@ impl<'a> Demo<'a> {
         sandbox.until_incident(node, "AwaitingRecovery").await?;
         self.report_recovery(node).await?;
         sandbox.until_incident(node, "Recovered").await?;
-        sandbox.until_object(Kind::NODE, node, "is schedulable", |node| !node.is_cordoned()).await?;
+        sandbox.until_node(node, "is schedulable", |node| !node.is_cordoned()).await?;
         self.history(node).await?.ensure_order(&[Cordoned, Started("interrupt"), Rebooted, Uncordoned])?;
         let requests = sandbox.about(Kind::REBOOT_NODE, node).await?.len();
         ensure!(requests == 2, "two faults on {node} led to {requests} RebootNodes");

@@ -120,15 +120,9 @@ impl Cluster {
 
     /// Installs a CRD that takes any fields, as another controller would.
     pub async fn install_kind(&self, kind: Kind) -> Result<()> {
-        let plural = format!("{}s", kind.name.to_lowercase());
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let spec = json!({
-            "group": kind.group(),
-            "scope": if kind.namespace.is_some() { "Namespaced" } else { "Cluster" },
-            "names": {"kind": kind.name, "plural": plural},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-        });
-        self.apply_spec(Kind::CRD, &format!("{plural}.{}", kind.group()), spec).await?;
+        let mut crd = manifests::schemaless(kind);
+        crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        self.apply(&crd).await?;
         self.until(&format!("{kind} is served"), async || Ok(self.list(kind).await.is_ok())).await
     }
 

@@ -4,7 +4,6 @@ mod queries;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -141,8 +140,7 @@ async fn the_chart_renders_its_monitoring(cluster: &Cluster) -> Result<Value> {
 async fn check_with_promtool(folder: &Path, rendered: &Value) -> Result<bool> {
     if Command::new("promtool").arg("--version").output().await.is_err() {
         let why = "there is no promtool on the PATH; Debian has it in the package promtool or prometheus";
-        ensure!(std::env::var_os("CI").is_none(), why);
-        writeln!(std::io::stderr(), "SKIPPED the checks of the alerts and the dashboard by promtool: {why}")?;
+        haulout_sandbox::skip_outside_ci(why);
         return Ok(false);
     }
     let as_rule = |(index, query): (usize, Query)| {

@@ -1,14 +1,13 @@
 //! The cluster that the tests share, and the few moves that most of them make.
 
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use haulout_sandbox::hosts::{BASE_IMAGE, Hosts};
 use haulout_sandbox::manifests::object;
-use haulout_sandbox::{Kind, NAMESPACE, Object, Timeline};
+use haulout_sandbox::{Kind, NAMESPACE, Object, Timeline, repository};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::Mutex;
@@ -58,11 +57,6 @@ fn take_turn(needs: Needs, test: impl AsyncFnOnce(&mut Cluster) -> Result<()>) -
         *shared = Some(cluster);
         Ok(())
     })
-}
-
-/// A path in this repository.
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
 pub struct Cluster {

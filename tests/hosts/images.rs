@@ -5,10 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use haulout_sandbox::hosts::{BASE_IMAGE, Hosts};
+use haulout_sandbox::repository;
 use serde_json::Value;
 use tokio::process::Command;
-
-use crate::harness::repository;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_haulout");
 /// The repository and the tag.

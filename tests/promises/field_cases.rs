@@ -1,7 +1,5 @@
 //! `docs/field-cases.md` names tests that exist, for every case that there is.
 
-use std::io::Write;
-
 use regex::Regex;
 
 use crate::{read, repository, rows};
@@ -24,7 +22,7 @@ fn every_case_names_tests_that_exist() {
 fn no_case_is_missing() {
     let path = repository("../shared/reference/field-cases.md");
     let Ok(reference) = std::fs::read_to_string(&path) else {
-        return writeln!(std::io::stderr(), "SKIPPED no_case_is_missing: {} is absent", path.display()).unwrap();
+        return haulout_sandbox::skip(&format!("{} is absent", path.display()));
     };
     let cases = reference.lines().filter_map(|line| Some(line.strip_prefix("**")?.split_once(':')?.0));
     let page = read("docs/field-cases.md");

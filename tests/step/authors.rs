@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use haulout_runner::config::{Config, Findings};
+use haulout_sandbox::{repository, skip};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::harness::{HAULOUT, config, repository, skipped, step};
+use crate::harness::{HAULOUT, config, step};
 
 /// Whether the command passed, and all that it printed.
 pub fn package(command: &str, dir: &Path) -> (bool, String) {
@@ -24,7 +25,7 @@ fn parse(bytes: &[u8]) -> (Config, Findings) {
 #[test]
 fn every_config_in_the_corpus_loads() {
     let Ok(corpus) = fs::read_dir(repository("../shared/corpus/rollouts/packages")) else {
-        return skipped("there is no ../shared/corpus/rollouts/packages beside the workspace");
+        return skip("there is no ../shared/corpus/rollouts/packages beside the workspace");
     };
     let files: Vec<_> = corpus.map(|entry| entry.unwrap().path().join("config.json")).filter(|f| f.exists()).collect();
     assert!(!files.is_empty());

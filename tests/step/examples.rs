@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
+use haulout_sandbox::repository;
+
 use crate::authors::package;
-use crate::harness::{Package, Pod, repository};
+use crate::harness::{Package, Pod};
 
 fn copy<'a>(pod: &'a Pod, source: &Path) -> Package<'a> {
     assert_eq!(package("check", source), (true, format!("{} is a valid package\n", source.display())));

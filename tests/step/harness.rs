@@ -1,7 +1,7 @@
 //! A stand-in for a work pod: a scratch root for the container, with another for the host at its `/root`.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -23,15 +23,6 @@ static UNSHARE: LazyLock<Option<&[&str]>> = LazyLock::new(|| {
     let works = |options| Command::new("unshare").args(options).args(["--root=/", "true"]).output();
     [&["-Ur"][..], &[]].into_iter().find(|options| works(*options).is_ok_and(|output| output.status.success()))
 });
-
-#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
-pub fn skipped(why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default()).unwrap();
-}
-
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 /// A step that is safe to repeat, with `changes` laid over it.
 pub fn step(path: &str, changes: Value) -> Value {
@@ -57,9 +48,7 @@ pub struct Pod {
 impl Pod {
     pub fn new() -> Option<Self> {
         if UNSHARE.is_none() {
-            let why = "changing root needs `unshare` with user namespaces, or root";
-            assert!(std::env::var_os("CI").is_none(), "{why}");
-            skipped(why);
+            haulout_sandbox::skip_outside_ci("changing root needs `unshare` with user namespaces, or root");
             return None;
         }
         // Beside the binary, so that it can be linked and not copied.

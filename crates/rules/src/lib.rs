@@ -20,11 +20,5 @@ fn on_parser_stack<T: Send>(parse: impl FnOnce() -> Result<T, String> + Send) ->
 
 /// Libraries quote whole values in their errors, which end up in a status.
 fn brief(error: impl ToString) -> String {
-    let text = error.to_string();
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let line = words.collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(240) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
-    }
+    haulout_health::text::one_line(&error.to_string(), 240)
 }

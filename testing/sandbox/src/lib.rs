@@ -12,6 +12,7 @@
 mod audit;
 mod binaries;
 mod cache;
+mod checkout;
 mod control_plane;
 #[cfg(target_os = "linux")]
 pub mod hosts;
@@ -27,11 +28,13 @@ mod timeline;
 
 pub use audit::{AGENTS, OPERATORS, Write};
 pub use binaries::actionlint;
+pub use checkout::{repository, skip, skip_outside_ci};
 pub use control_plane::ControlPlane;
 pub use node::{FOREVER, Machine, Outcome, SimulatedNode};
 pub use object::{Kind, Object};
 pub use operator::Operator;
 pub use pki::Identity;
+pub use port::Port;
 pub use sandbox::{Options, Sandbox};
 pub use timeline::{Entry, Event, Timeline};
 

@@ -22,6 +22,20 @@ pub fn object(kind: Kind, name: &str, spec: Value) -> Value {
     object
 }
 
+/// A CRD that takes any fields, with no status subresource.
+pub fn schemaless(kind: Kind) -> Value {
+    let (group, version) = kind.api_version.split_once('/').expect("a custom kind has a group");
+    let plural = format!("{}s", kind.name.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": group,
+        "scope": if kind.namespace.is_some() { "Namespaced" } else { "Cluster" },
+        "names": {"kind": kind.name, "plural": plural},
+        "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+    });
+    object(Kind::CRD, &format!("{plural}.{group}"), spec)
+}
+
 /// A package that needs no interrupt.
 pub fn package(name: &str) -> Value {
     json!({"version": "1.0.0", "image": format!("images.invalid/{name}")})

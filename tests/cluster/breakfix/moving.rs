@@ -1,6 +1,5 @@
 //! Moving from NVSentinel: its settings, its running modules, and the nodes that it leaves quarantined.
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -22,8 +21,7 @@ async fn nvsentinels_settings_and_quarantines_are_taken_over_once_it_has_stopped
     let cluster = Cluster::with_agents(5).await?;
     let has_corpus = Path::new(CORPUS).is_dir();
     if !has_corpus {
-        // Not eprintln, which the test runner would capture.
-        writeln!(std::io::stderr(), "SKIPPED NVSentinel's settings: there is no {CORPUS}")?;
+        haulout_sandbox::skip(&format!("there is no {CORPUS}, so NVSentinel's settings are not tried"));
     }
     let (faulty, inherited) = ("gpu-1", "gpu-2");
     cluster.enact("ours", &[faulty, inherited], 2, json!({"mode": "Repair"})).await?;

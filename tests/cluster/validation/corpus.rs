@@ -1,6 +1,5 @@
 //! Manifests published for NodeWright, read from a corpus beside the repository.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -66,8 +65,8 @@ impl Sample {
 #[tokio::test]
 async fn nodewrights_valid_manifests_complete_and_its_invalid_ones_have_no_effect() -> Result<()> {
     if !Path::new(CORPUS).is_dir() {
-        // Not eprintln, which the test runner would capture.
-        return Ok(writeln!(std::io::stderr(), "SKIPPED NodeWright's manifests: there is no {CORPUS}")?);
+        haulout_sandbox::skip(&format!("there is no {CORPUS}"));
+        return Ok(());
     }
     let cluster = Cluster::start(1).await?;
     let valid = Sample::all("valid")?;

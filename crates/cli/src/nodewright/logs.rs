@@ -45,7 +45,7 @@ pub(super) struct Options {
 }
 
 fn node_of(pod: &Pod) -> &str {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
+    haulout_k8s::pod::node_of(pod).unwrap_or_default()
 }
 
 /// In the order in which they run.

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::Result;
 use haulout_export::{Audit, Sinks};
 use haulout_k8s::watch::Retrying;
+use haulout_sandbox::manifests::schemaless;
 use haulout_sandbox::{ControlPlane, Kind};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
@@ -26,6 +27,7 @@ const REQUEST: Kind = Kind::new("nvsentinel.dgxc.nvidia.com/v1", "ExternalRemedi
 /// One control plane serves every check, since starting it is most of the cost.
 #[tokio::test]
 async fn history_is_exported_expired_and_audited() -> Result<()> {
+    // Retention reads only annotations and `status.completionTime`, so no schema is needed.
     // TerminateNode is left out: a missing kind must not stop the sweep.
     let mut crds = Vec::from_iter([Kind::REBOOT_NODE, GPU_RESET, REQUEST].map(schemaless));
     crds.extend(haulout_api::crds().iter().filter(|crd| crd.spec.names.kind == "Incident").map(|crd| json!(crd)));
@@ -206,19 +208,5 @@ fn incident(name: &str, mut status: Value) -> Value {
     json!({
         "apiVersion": "haulout.dev/v1alpha1", "kind": "Incident", "metadata": {"name": name},
         "spec": {"nodeName": "gpu-1", "nodeUID": "node-uid"}, "status": status,
-    })
-}
-
-/// Retention reads only annotations and `status.completionTime`.
-fn schemaless(kind: Kind) -> Value {
-    let (group, version) = kind.api_version.split_once('/').unwrap();
-    let plural = format!("{}s", kind.name.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": Kind::CRD.api_version, "kind": Kind::CRD.name, "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group, "scope": "Cluster", "names": {"kind": kind.name, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
     })
 }

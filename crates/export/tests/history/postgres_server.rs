@@ -1,15 +1,14 @@
 //! Debian's PostgreSQL in a temporary folder. It takes a password on loopback, and anyone on its own socket.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use haulout_sandbox::{Port, skip_outside_ci};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use crate::harness::{certificates, file, until};
@@ -24,13 +23,9 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
     pub async fn start() -> Option<Self> {
         let Some(programs) = programs() else {
-            let why = "there is no server in /usr/lib/postgresql; install Debian's postgresql";
-            assert!(std::env::var_os("CI").is_none(), "{why}");
-            writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default())
-                .unwrap();
+            skip_outside_ci("there is no server in /usr/lib/postgresql; install Debian's postgresql");
             return None;
         };
         let (folder, pki) = (tempfile::tempdir().unwrap(), certificates());
@@ -54,11 +49,8 @@ impl Postgres {
         let made = command("initdb").args(flags.split(' ')).output().unwrap();
         assert!(made.status.success(), "{made:?}");
 
-        // Bound but not listening, which keeps the port from others and still lets the server have it.
-        let reservation = TcpSocket::new_v4().unwrap();
-        reservation.set_reuseaddr(true).unwrap();
-        reservation.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        let port = reservation.local_addr().unwrap().port();
+        let reservation = Port::reserve().unwrap();
+        let port = reservation.address.port();
         let flags = format!("-F -h 127.0.0.1 -p {port} --ssl=on --ssl_cert_file=../crt --ssl_key_file=../key -k");
         let log = fs::File::create(path.join("log")).unwrap();
         let process = command("postgres").args(flags.split(' ')).arg(path).stdout(Stdio::null()).stderr(log).spawn();

@@ -15,7 +15,6 @@ mod yaml;
 use std::sync::Arc;
 
 pub use self::data::{DrainValues, RepairValues};
-use self::value::Value;
 
 /// A parsed template. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -29,15 +28,11 @@ impl Template {
 
     /// The resource that asks for a repair: always one mapping.
     pub fn repair(&self, v: &RepairValues) -> Result<serde_json::Value, String> {
-        self.render(v.root())
+        yaml::resource(&run::run(&self.0, v.root())?)
     }
 
     /// The resource that asks for a drain: always one mapping.
     pub fn drain(&self, v: &DrainValues) -> Result<serde_json::Value, String> {
-        self.render(v.root())
-    }
-
-    fn render(&self, root: Value) -> Result<serde_json::Value, String> {
-        yaml::resource(&run::run(&self.0, root)?)
+        yaml::resource(&run::run(&self.0, v.root())?)
     }
 }

@@ -1,21 +1,9 @@
 //! Public reports and NVIDIA's catalogue, from the corpus beside the workspace.
 
-use std::io::Write;
-use std::path::Path;
-
 use serde_json::{Value, json};
 
+use crate::corpus;
 use crate::kernel_log::{findings, only, xid};
-
-fn corpus(file: &str) -> Option<String> {
-    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(file));
-    if text.is_err() {
-        // Unlike eprintln!, this is not captured.
-        let notice = format!("SKIPPED: there is no ../shared/corpus/{file} beside the workspace\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    text.ok()
-}
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
     table.lines().skip(1).map(|row| row.split(',').collect())

@@ -1,7 +1,5 @@
 //! Thresholds and latches.
 
-use std::io::Write;
-
 use haulout_api::fleet_policy::CounterPeriod;
 use haulout_health::{MonitorState, MonitorStatus};
 
@@ -114,10 +112,7 @@ fn a_mistake_names_its_field() {
 
 #[test]
 fn the_default_limits_are_nvsentinels() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/corpus/breakfix/config/nic-default.toml");
-    let Ok(text) = std::fs::read_to_string(path) else {
-        return writeln!(std::io::stderr(), "SKIPPED NIC defaults: there is no {path}").unwrap();
-    };
+    let Some(text) = crate::corpus("breakfix/config/nic-default.toml") else { return };
     let file: serde_json::Value = toml::from_str(&text).unwrap();
     let theirs = file["counterDetection"]["counters"].as_array().unwrap();
     let ours = monitor("").settings().unwrap().counters;
