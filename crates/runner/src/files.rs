@@ -28,7 +28,7 @@ pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-/// Writes a file of the runner's own, making its folders.
+/// Writes a file of our own, making its folders.
 pub fn write(path: &Path, content: &str) -> anyhow::Result<()> {
     fs_err::create_dir_all(folder_of(path))?;
     let fill = |file: &mut File| {

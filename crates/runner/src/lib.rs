@@ -7,7 +7,7 @@ pub mod author;
 pub mod config;
 mod diagnostics;
 mod directories;
-mod files;
+pub mod files;
 mod flags;
 pub mod gpu_lock;
 mod gpu_reset;

@@ -1,11 +1,10 @@
 //! `gpu_metadata.json`, in NVSentinel's format. Its stock monitors read it, and so do ours for the kernel log and NICs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::Permissions;
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use haulout_runner::files;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +63,8 @@ pub fn update(host: &Host, probe: &Probe) -> io::Result<()> {
         return Ok(());
     }
     metadata.timestamp = format!("{:.0}", Timestamp::now());
-    replace(path, &serde_json::to_vec_pretty(&metadata)?)
+    let written = files::write(path, &serde_json::to_string_pretty(&metadata)?);
+    written.map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
 }
 
 fn describe(host: &Host, probe: &Probe, stored: Option<&Metadata>) -> Metadata {
@@ -156,15 +156,4 @@ impl BusLocation {
             _ => "PXB",
         }
     }
-}
-
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs_err::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(content)?;
-    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    Ok(())
 }
