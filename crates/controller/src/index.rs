@@ -251,7 +251,7 @@ impl<C: Cache> Index<C> {
                 // A closed incident is no reason to keep the facts of a node that has gone.
                 let node = node.filter(|_| open.is_some() || known.is_some());
                 self.fleet.set_past(&key.name, past.map(|past| *past));
-                self.observe(node, |facts| put(&mut facts.incidents, key.name, open.map(|open| *open)));
+                self.observe(node, |facts| _ = put(&mut facts.incidents, key.name, open.map(|open| *open)));
             }
             Object::Request(kind, request) => {
                 self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name: key.name }, *request));

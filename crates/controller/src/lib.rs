@@ -25,9 +25,10 @@ pub use fleet::{Decision, Fleet, Mistake};
 pub use forecast::{Forecast, ForecastStep, Stall, forecast};
 pub use index::{Cache, Content, Event, Index, Key, Kind, Object, Owner, Update, Version};
 
-fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+/// Inserts or removes, and returns what was there.
+pub fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),
-    };
+    }
 }

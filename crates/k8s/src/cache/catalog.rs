@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::deployment_policy::DeploymentPolicySpec;
-use haulout_controller::{Fleet, Owner};
+use haulout_controller::{Fleet, Owner, put};
 use haulout_planner::{Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::put;
 use crate::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
 use crate::work_pod::{StoredConfig, config_name};
 

@@ -61,13 +61,6 @@ pub struct NewFault {
     pub evaluations: Vec<(String, Result<bool, String>)>,
 }
 
-fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    }
-}
-
 impl Cache for ObjectCache {
     type Object = Decoded;
     type Snapshot = Snapshot;

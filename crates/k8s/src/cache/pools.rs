@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_api::fleet_policy::{FleetPolicy, FleetPolicySpec};
-use haulout_controller::Fleet;
+use haulout_controller::{Fleet, put};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use tracing::warn;
@@ -76,7 +76,7 @@ impl Pools {
     }
 
     pub fn set_breaker_state(&mut self, name: &str, breaker_state: Option<StoredBreaker>) {
-        super::put(&mut self.breaker_states, name.to_owned(), breaker_state);
+        put(&mut self.breaker_states, name.to_owned(), breaker_state);
         self.unread.extend(self.pools.keys().filter(|policy| StoredBreaker::name(policy) == name).cloned());
     }
 
