@@ -92,15 +92,21 @@ impl Sandbox {
         self.nodes.get(name).unwrap_or_else(|| panic!("the sandbox has no node {name}"))
     }
 
-    /// Adds nodes, and waits until they can take pods. One that takes a deleted node's name is a new machine.
+    /// Adds nodes, and waits until only a cordon could keep pods off.
+    /// One that takes a deleted node's name is a new machine.
     pub async fn add_nodes(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
         let agent = if self.options.agents { Some(self.haulout()?.to_owned()) } else { None };
         for name in names.iter().map(AsRef::as_ref) {
             let node = SimulatedNode::join(&self.plane, name, agent.as_deref()).await;
             self.nodes.insert(name.to_owned(), node.with_context(|| format!("cannot add node {name}"))?);
         }
+        // The operator cordons a held machine as soon as it registers, so it may never be without the cordon's taint.
+        let has_joined = |node: &Object| {
+            let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+            taints.all(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
+        };
         for name in names.iter().map(AsRef::as_ref) {
-            self.until_object(Kind::NODE, name, "has no taint", |node| node["spec"]["taints"].is_null()).await?;
+            self.until_object(Kind::NODE, name, "has no taint but a cordon's", has_joined).await?;
         }
         Ok(())
     }
