@@ -2647,6 +2647,134 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: nodehistories.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    kind: NodeHistory
+    plural: nodehistories
+    singular: nodehistory
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.entries[0].message
+      name: First Entry
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What happened to a node during one outage or fault. Entries are added, and
+          never changed
+        properties:
+          spec:
+            description: The Node that a history is about, as it was when the history began.
+            properties:
+              bootID:
+                description: Its boot ID.
+                type: string
+              entries:
+                description: In the order in which they were written.
+                items:
+                  properties:
+                    by:
+                      description: The user who did it, or else the field manager.
+                      type: string
+                    check:
+                      description: The check that raised a fault.
+                      type: string
+                    claim:
+                      description: The claim that it happened for, such as rollout/driver.
+                      type: string
+                    continued:
+                      description: It repeats an entry of the node's previous NodeHistory, which was full.
+                      type: boolean
+                    controller:
+                      description: That pod's controller, as Kind/name.
+                      type: string
+                    during:
+                      description: >-
+                        The ids of the faults, reboots and NotReady periods that the pod was on the
+                        node for.
+                      items:
+                        type: string
+                      type: array
+                    id:
+                      description: "What it is about: a fault's id, a pod's UID, a work pod's name, a repair's id or a boot ID."
+                      type: string
+                    job:
+                      description: That pod's job, as namespace/name.
+                      type: string
+                    message:
+                      description: The same in words.
+                      type: string
+                    pod:
+                      description: A pod, as namespace/name.
+                      type: string
+                    since:
+                      description: >-
+                        When it began, if that was before `time`. For a fault, this is by the node's
+                        clock.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    time:
+                      description: By the operator's clock.
+                      format: date-time
+                      type: string
+                    type:
+                      description: What happened, such as Cordoned, FaultOpened or PodEvicted.
+                      type: string
+                  required:
+                  - time
+                  - type
+                  type: object
+                type: array
+              gpus:
+                default: 0
+                description: How many GPUs it had.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              machine:
+                description: Its provider ID, or else its system UUID.
+                type: string
+              nodeCreationTime:
+                description: When that Node was created.
+                format: date-time
+                type: string
+              nodeName:
+                type: string
+              nodeUID:
+                description: Which Node of that name it was.
+                type: string
+              pool:
+                description: The FleetPolicy that governed it.
+                type: string
+            required:
+            - entries
+            - nodeCreationTime
+            - nodeName
+            - nodeUID
+            type: object
+        required:
+        - spec
+        title: NodeHistory
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: nodeholds.haulout.dev
 spec:
   group: haulout.dev

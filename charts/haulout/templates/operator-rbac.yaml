@@ -24,6 +24,7 @@ rules:
   - {apiGroups: [haulout.dev], resources: [nodehealths], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [haulout.dev], resources: [nodehistories], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [haulout.dev], resources: [nodeholds], verbs: [get, list, watch]}
   - {apiGroups: [haulout.dev], resources: [nodeholds/status], verbs: [update]}
   - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [get, list, watch]}

@@ -13,7 +13,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
   - apiGroups: [haulout.dev]
-    resources: [fleetpolicies, incidents, nodehealths, nodeholds, nodereports]
+    resources: [fleetpolicies, incidents, nodehealths, nodehistories, nodeholds, nodereports]
     verbs: [get, list, watch]
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes, terminatenodes, gpuresets], verbs: [get, list, watch]}
   - apiGroups: [nvsentinel.dgxc.nvidia.com]

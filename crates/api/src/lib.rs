@@ -8,6 +8,7 @@ pub mod incident;
 pub mod keys;
 pub mod maintenance_request;
 pub mod node_health;
+pub mod node_history;
 pub mod node_report;
 pub mod request;
 pub mod rollout;
@@ -22,6 +23,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 pub use maintenance_request::MaintenanceRequest;
 pub use node_health::NodeHealth;
+pub use node_history::NodeHistory;
 pub use node_report::NodeReport;
 pub use request::{ExternalRemediationRequest, GPUReset, RebootNode, TerminateNode};
 pub use rollout::{NodeWright, Skyhook};
@@ -36,6 +38,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Incident::definition(),
         MaintenanceRequest::crd(),
         NodeHealth::crd(),
+        NodeHistory::crd(),
         NodeHold::crd(),
         NodeReport::crd(),
         rollout::schema::with_rules(NodeWright::crd()),

@@ -5,7 +5,7 @@
 //! value, so they cannot disagree.
 //!
 //! The wire types and the planner do not know each other, so the little that both need is here too: [`phase`],
-//! [`digest()`] and [`Shared`].
+//! [`history`], [`digest()`] and [`Shared`].
 //!
 //! Nothing here does I/O or reads a clock.
 
@@ -15,6 +15,7 @@ mod dedup;
 mod digest;
 mod event;
 mod fault;
+pub mod history;
 mod ledger;
 pub mod limits;
 mod monitor;

@@ -26,6 +26,7 @@ pub use admission::{
 };
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, RepairOrder};
+pub use haulout_health::history::Cause;
 pub use haulout_health::{digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use haulout_api::VERSION;
 use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, compare_versions};
 use k8s_openapi::api::core::v1 as k8s;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 pub use self::cleanup::{Circumstances, NodeCleanup};
 pub use self::faults::{Assessment, Reports};
@@ -27,6 +28,8 @@ use crate::keys::{self, RolloutMark};
 
 /// The first release of NodeWright that writes `interruptPending`. We write it too.
 const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
+
+type Resources = BTreeMap<String, Quantity>;
 
 const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
@@ -47,6 +50,7 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
     let k8s::NodeSystemInfo { boot_id, system_uuid, .. } = status.node_info.unwrap_or_default();
 
+    let gpus = gpus(&labels, &status.capacity.unwrap_or_default(), &status.allocatable.unwrap_or_default());
     let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
     let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
     let marked = |stem: &str| {
@@ -69,6 +73,7 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         boot_id,
+        gpus,
         ignored: Group::ALL.into_iter().any(is_ignored),
         unreadable_record: record.as_ref().err().cloned(),
         state: NodeState {
@@ -136,6 +141,17 @@ fn is_driver_managers(
         || labels.get("nvidia.com/gpu.deploy.device-plugin").is_some_and(|it| it == "paused-for-driver-upgrade");
     let has_policy = annotations.get("nvidia.com/gpu-driver-upgrade-enabled").is_some_and(|it| it == "true");
     manager.is_some_and(|name| name.ends_with("driver-manager")) || has_paused() && !has_policy
+}
+
+/// GPU Feature Discovery's count comes first, because a device plugin advertises a shared GPU many times over, and none
+/// while the driver is being replaced.
+fn gpus(labels: &BTreeMap<String, String>, capacity: &Resources, allocatable: &Resources) -> u32 {
+    let advertised = |resources: &Resources| {
+        let gpus = resources.iter().filter(|(name, _)| name.ends_with("/gpu") || name.ends_with("/pgpu"));
+        gpus.filter_map(|(_, count)| count.0.parse().ok()).max()
+    };
+    let counted = labels.get("nvidia.com/gpu.count").and_then(|count| count.parse().ok()).filter(|count| *count > 0);
+    counted.or(advertised(capacity).max(advertised(allocatable))).unwrap_or_default()
 }
 
 fn taint(taint: &k8s::Taint) -> Taint {

@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, Record, RolloutKey, Shared, Taint};
+use super::{ClaimId, Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, Record, RolloutKey, Shared, Taint};
+use crate::Cause;
 
 /// The labels with which kubeadm, k3s, RKE and OpenShift mark the nodes that run the API server or etcd.
 const CONTROL_PLANE_ROLES: [&str; 4] = [
@@ -31,6 +32,8 @@ pub struct Node {
     pub system_uuid: String,
     pub created: Timestamp,
     pub labels: Labels,
+    /// How many GPUs it has, working or not.
+    pub gpus: u32,
     pub ready: bool,
     /// While it is not ready, since when.
     pub not_ready_since: Option<Timestamp>,
@@ -83,6 +86,13 @@ impl Node {
         self.state.unschedulable || !self.ready
     }
 
+    /// Why it is out of service, if it is. Everything that shows or counts a node as out goes by this.
+    pub fn cause(&self) -> Option<Cause> {
+        let others = [(self.state.bars_pods(), Cause::Cordon), (!self.ready, Cause::NotReady)];
+        let others = others.into_iter().filter_map(|(applies, cause)| applies.then_some(cause));
+        self.state.holders().filter(|_| self.state.bars_pods()).map(ClaimId::cause).chain(others).min()
+    }
+
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
     }
@@ -123,6 +133,24 @@ impl NodeState {
 
     pub fn released_by_hand(&self) -> bool {
         self.uncordoned_by_hand() || self.untainted_by_hand()
+    }
+
+    /// Whether anybody's cordon, or a taint of ours, keeps new pods away.
+    pub fn bars_pods(&self) -> bool {
+        let mut taints = self.record.taints.iter().map(|applied| &applied.taint);
+        self.unschedulable || self.is_finishing() || taints.any(|taint| taint.bars_pods() && self.has_taint(taint))
+    }
+
+    /// The claims that keep the node out: by the cordon, by a quarantine's taint, or by work that outlasts a cancel.
+    pub fn holders(&self) -> impl Iterator<Item = &ClaimId> {
+        let record = &self.record;
+        let is_tainted = record.taints.iter().any(|applied| applied.taint.bars_pods());
+        let holds = record.holds.iter().filter(move |(claim, hold)| {
+            hold.outage
+                || is_tainted && !matches!(claim, ClaimId::Rollout(_) | ClaimId::NewNode)
+                || self.is_finishing() && record.runs.values().any(|run| run.claim == **claim && run.failure.is_none())
+        });
+        holds.map(|(claim, _)| claim)
     }
 
     pub fn has_taint(&self, wanted: &Taint) -> bool {

@@ -9,6 +9,7 @@ use super::{
     ConfigDigests, DelegatedDrain, Delegation, IncidentRecord, Interrupt, Monitor, NewNodeValidation, PackageId,
     RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, Update, ValidationState, is_default,
 };
+use crate::Cause;
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -317,6 +318,16 @@ impl ClaimId {
     /// The rollout's name, if it is one.
     pub fn rollout(&self) -> Option<&str> {
         if let Self::Rollout(name) = self { Some(name) } else { None }
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Incident(_) => Cause::Fault,
+            Self::Hold(_) => Cause::Hold,
+            Self::Request(_) => Cause::Request,
+            Self::Rollout(_) => Cause::Rollout,
+            Self::Validation(_) | Self::NewNode | Self::Return => Cause::Validation,
+        }
     }
 }
 
