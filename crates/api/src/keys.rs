@@ -14,6 +14,12 @@ pub const ROLLOUT_HISTORY: &str = "haulout.dev/rollouts";
 pub const RESUME: &str = "haulout.dev/resume";
 /// Lists the only rollouts to resume, with commas between.
 pub const RESUME_ROLLOUTS: &str = "haulout.dev/resume-rollouts";
+/// The user behind a hold or a request, the one who is about to delete a hold, and the one who has uncordoned a Node.
+pub const REQUESTED_BY: &str = "haulout.dev/requested-by";
+pub const RELEASED_BY: &str = "haulout.dev/released-by";
+pub const CANCELLED_BY: &str = "haulout.dev/cancelled-by";
+/// How many characters of a user's name are kept.
+pub const USER_LIMIT: usize = 128;
 pub const ACTION: &str = "haulout.dev/action";
 pub const INCIDENT: &str = "haulout.dev/incident";
 pub const ATTEMPT: &str = "haulout.dev/attempt";

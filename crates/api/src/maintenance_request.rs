@@ -1,11 +1,14 @@
 //! `MaintenanceRequest`, in NVSentinel's schema: a health event that stays open for as long as the object exists.
 
 use haulout_health::limits::MAX_METADATA_BYTES;
+use haulout_health::text::one_line;
 use haulout_health::{Action, Entity, HealthEvent};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::keys;
 
 /// NVSentinel's own, so that the requests which it leaves behind can be deleted.
 pub const FINALIZER: &str = "nvsentinel.dgxc.nvidia.com/maintenance-request-cleanup";
@@ -82,7 +85,10 @@ impl MaintenanceRequest {
         event.generated_timestamp = event.generated_timestamp.or(self.creation_timestamp().map(|time| time.0));
         event.entities_impacted.push(self.entity());
         // A fault keeps only so much metadata, and rules must find ours in it.
-        let ours = [(NAME_KEY.to_owned(), self.name_any()), (UID_KEY.to_owned(), self.uid().unwrap_or_default())];
+        let mut ours =
+            vec![(NAME_KEY.to_owned(), self.name_any()), (UID_KEY.to_owned(), self.uid().unwrap_or_default())];
+        let user = self.annotations().get(keys::REQUESTED_BY).map(|user| one_line(user, keys::USER_LIMIT));
+        ours.extend(user.map(|user| (keys::REQUESTED_BY.to_owned(), user)));
         let size = |key: &String, value: &String| serde_json::json!([key, value]).to_string().len();
         let mut room = MAX_METADATA_BYTES.saturating_sub(ours.iter().map(|(key, value)| size(key, value)).sum());
         event.metadata.retain(|key, value| room.checked_sub(size(key, value)).map(|left| room = left).is_some());

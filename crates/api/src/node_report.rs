@@ -1,6 +1,6 @@
 //! `NodeReport`: what monitors elsewhere say is wrong with a node.
 
-use haulout_health::Health;
+use haulout_health::{Clearance, Health};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,9 @@ pub struct NodeReportSpec {
     /// removed once its fault has left the NodeHealth.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cleared: Vec<String>,
+    /// The last time that a person cleared faults. It only tells the node's history who that was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clearance: Option<Clearance>,
 }
 
 impl NodeReport {

@@ -1,4 +1,4 @@
-//! `haulout history`: a node's timeline, or the nodes that fail most.
+//! `haulout history`: what has happened to a node, a pod or a job, or the nodes that fail most.
 
 use std::process::ExitCode;
 
@@ -7,16 +7,16 @@ use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
-use crate::screen::{DIM, Screen, age, span};
-use crate::view::{Moment, Offender};
+use crate::screen::{BOLD, DIM, Screen, WARNING, age, span};
+use crate::view::{Moment, Offender, Workload, WorkloadHistory};
 
 const OFFENDERS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Without one, the nodes are ranked by their incidents
-    #[arg(value_parser = node_name, conflicts_with = "selector")]
-    node: Option<String>,
+    /// A node, pod/NAMESPACE/NAME or job/NAMESPACE/NAME. Without one, the nodes are ranked by their incidents
+    #[arg(value_name = "NODE|POD|JOB", value_parser = target, conflicts_with = "selector")]
+    target: Option<Target>,
     /// Only what is newer than this, such as 12h or 7d
     #[arg(long, value_parser = period, value_name = "DURATION")]
     since: Option<SignedDuration>,
@@ -26,6 +26,19 @@ pub struct Options {
     output: Output,
 }
 
+#[derive(Clone)]
+enum Target {
+    Node(String),
+    Workload(Workload),
+}
+
+fn target(text: &str) -> Result<Target, String> {
+    match node_name(text) {
+        Err(_) if text.contains('/') => text.parse().map(Target::Workload),
+        name => name.map(Target::Node),
+    }
+}
+
 /// A length of time, in which a day has 24 hours.
 pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
     let span = text.parse::<jiff::Span>().or_else(|_| text.to_ascii_lowercase().parse());
@@ -33,13 +46,18 @@ pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
     duration.ok().filter(SignedDuration::is_positive).ok_or("write it like 90m, 12h or 7d")
 }
 
-pub async fn run(Options { node, since, selection, output }: Options, connection: &Connection) -> Result<ExitCode> {
+pub async fn run(Options { target, since, selection, output }: Options, connection: &Connection) -> Result<ExitCode> {
     let (client, now) = (connection.client().await?, Timestamp::now());
     // Its errors say more than those of a list.
-    crate::view::locate(&client, connection.namespace.as_deref()).await?;
+    let operator = crate::view::locate(&client, connection.namespace.as_deref()).await?;
     let since = since.and_then(|since| now.checked_sub(since).ok()).unwrap_or(Timestamp::MIN);
-    match node {
-        Some(node) => {
+    match target {
+        Some(Target::Workload(workload)) => {
+            let mut history = crate::view::workload_history(&client, &operator.namespace, &workload).await?;
+            history.moments.retain(|moment| moment.time >= since);
+            output.show(&history, |screen| draw_workload(screen, &history, now))?;
+        }
+        Some(Target::Node(node)) => {
             let mut moments = crate::view::timeline(&client, &node).await?;
             moments.retain(|moment| moment.time >= since);
             output.show(&moments, |screen| draw_timeline(screen, &moments, now))?;
@@ -59,10 +77,26 @@ fn draw_timeline(screen: &mut Screen, moments: &[Moment], now: Timestamp) {
     if moments.is_empty() {
         return screen.line("Nothing has happened to it in that time.");
     }
-    let row = |Moment { time, claim, text }: &Moment| {
+    let row = |Moment { time, claim, text, .. }: &Moment| {
         vec![format!("{time:.0}").into(), age(*time, now).into(), claim.into(), text.into()]
     };
     screen.table(&["TIME", "AGO", "CLAIM", "WHAT HAPPENED"], moments.iter().map(row));
+}
+
+fn draw_workload(screen: &mut Screen, history: &WorkloadHistory, now: Timestamp) {
+    screen.line(span(BOLD, &history.verdict));
+    let row = |Moment { time, node, claim, text, .. }: &Moment| {
+        vec![format!("{time:.0}").into(), age(*time, now).into(), node.into(), claim.into(), text.into()]
+    };
+    if !history.moments.is_empty() {
+        screen.gap();
+        screen.table(&["TIME", "AGO", "NODE", "CLAIM", "WHAT HAPPENED"], history.moments.iter().map(row));
+    }
+    screen.gap();
+    screen.line(match history.whole_since {
+        Some(since) => span(DIM, format!("The record is whole since {since:.0} ({} ago).", age(since, now))),
+        None => span(WARNING, "Nothing says since when the record is whole. Run `haulout doctor`."),
+    });
 }
 
 fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, now: Timestamp) {

@@ -1,6 +1,7 @@
 //! The commands for the person on call. They use that person's kubeconfig and rights, and have kubectl's habits.
 
 mod actions;
+mod availability;
 pub mod completion;
 mod connection;
 mod doctor;
@@ -30,8 +31,10 @@ pub enum Command {
     Status(status::Options),
     /// Say what holds a node, what that waits for, and what you can do.
     Why(why::Options),
-    /// Show a node's incidents and rollouts, or with no node, which nodes fail most.
+    /// Show what has happened to a node, a pod or a job, or with none, which nodes fail most.
     History(history::Options),
+    /// Count the node-hours and GPU-hours that were lost, by pool, cause and node.
+    Availability(availability::Options),
     /// Show what applying a rollout or a policy would do. Writes nothing.
     Plan(plan::Options),
     #[command(flatten)]
@@ -51,6 +54,7 @@ impl Command {
             Self::Status(options) => status::run(options, &connection).await,
             Self::Why(options) => why::run(options, &connection).await,
             Self::History(options) => history::run(options, &connection).await,
+            Self::Availability(options) => availability::run(options, &connection).await,
             Self::Nodewright(options) => nodewright::run(options, &connection).await,
             Self::Ui(options) => ui::run(options, &connection).await,
             Self::Action(command) => command.run(&connection).await,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use educe::Educe;
+use haulout_planner::history::Resident;
 use haulout_planner::{
     ClaimId, Delegate, Effect, OpenIncident, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress,
     Resource, Run, UserRequest, UserRequestPhase, Workload,
 };
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Decision, Update, Version};
+use crate::{Append, Decision, StoredHistory, Update, Version};
 
 /// The pods on one node that are not ours.
 pub type Workloads = BTreeMap<PodId, Workload>;
@@ -101,6 +102,9 @@ pub enum ApiRequest {
         /// One that the index does not know almost never exists, so it need not be looked for first.
         is_known: bool,
     },
+    /// A consistent list, for the node's history.
+    ListResidents,
+    AppendHistory(Box<Append>),
 }
 
 /// What is read about the call's node.
@@ -132,6 +136,10 @@ pub enum Response {
     Accepted(String),
     /// The provider is still at work on it.
     Unfinished,
+    /// The pod that was to be removed had gone already.
+    Gone,
+    Residents(Vec<Resident>),
+    History(Option<Box<StoredHistory>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -163,6 +171,11 @@ impl<T> From<Result<Response, Error>> for Reply<T> {
 }
 
 impl ApiRequest {
+    /// Whether it serves only the node's history.
+    pub fn is_for_history(&self) -> bool {
+        matches!(self, Self::ListResidents | Self::AppendHistory(_))
+    }
+
     /// What the planner files the answer under, in [`Facts::answers`](haulout_planner::Facts::answers).
     pub(crate) fn id(&self) -> String {
         match self {

@@ -78,6 +78,7 @@ impl<C: Cache> Controller<C> {
     pub fn poll(&mut self, now: Timestamp) -> Option<Output<C::Snapshot>> {
         while self.outputs.is_empty() && !self.is_stopped {
             self.index.flush(now);
+            self.index.recorder.due(now).iter().for_each(|node| self.index.fleet.observe(node, |_| {}));
             let floor = self.throttle.floor(self.executions.len(), now)?;
             let decision = self.index.fleet.next_decision(now, floor)?;
             self.begin(decision, now);
@@ -93,7 +94,12 @@ impl<C: Cache> Controller<C> {
     /// When time alone may bring an output.
     pub fn deadline(&self) -> Option<Timestamp> {
         let planned = self.index.fleet.wake_at().filter(|_| self.throttle.has_room(self.executions.len()));
-        planned.into_iter().chain(self.throttle.wake_at()).min()
+        planned.into_iter().chain(self.throttle.wake_at()).chain(self.index.recorder.wake_at()).min()
+    }
+
+    /// Looks for the pods that have since been placed on faulty nodes, for their histories. Call it every few minutes.
+    pub fn refresh_histories(&mut self, now: Timestamp) {
+        self.index.recorder.refresh(now).iter().for_each(|node| self.index.fleet.observe(node, |_| {}));
     }
 
     pub fn handle_reply(&mut self, node: &str, reply: Reply<C::Object>, now: Timestamp) {
@@ -145,7 +151,7 @@ impl<C: Cache> Controller<C> {
             self.outputs.push_back(Output::UnwatchWorkloads(node.clone()));
         }
         self.watch_delegates(&decision);
-        let (execution, ending) = Execution::begin(decision, &self.index);
+        let (execution, ending) = Execution::begin(decision, &mut self.index);
         self.go_on(execution, ending, now);
     }
 
@@ -172,7 +178,8 @@ impl<C: Cache> Controller<C> {
             return self.end(execution.call, ending, now);
         }
         let Call { request, decision, .. } = &mut execution.call;
-        // While many faulty nodes still take work, the conditions of one that is cordoned are left to its next plan.
+        // While many faulty nodes still take work, the conditions and the history of one that is cordoned are left to
+        // its next plan.
         if let ApiRequest::PatchNode { with_conditions } = request {
             let is_pressed = self.index.fleet.is_pressed() && self.throttle.is_busy(self.executions.len());
             *with_conditions = !(is_pressed && decision.cordons());

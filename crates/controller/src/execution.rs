@@ -1,7 +1,11 @@
 //! Carries out one decision: confirm it if it disrupts, store the node's state, and only then act.
+//!
+//! The node's history is written last, so that nothing comes between a confirmation and what it allows. Only the pods
+//! that are about to be evicted are written down first.
 
 use std::sync::Arc;
 
+use haulout_planner::history::Removal;
 use haulout_planner::{Answer, Delegate, Effect, Facts, Refusal, plan};
 use jiff::Timestamp;
 
@@ -24,6 +28,8 @@ pub(crate) struct Execution<S> {
     step: Step,
     /// One failed effect does not hold up the others.
     failure: Option<Error>,
+    /// Its history is left to the plan that is sure to follow.
+    is_hurried: bool,
 }
 
 /// What the call in flight is for.
@@ -42,28 +48,33 @@ enum Step {
     CatchUp,
     /// The effect with this index.
     Act(usize),
+    /// Bringing the history up to date, after which the decision ends so. Without an ending, it is yet to be confirmed.
+    Record(Option<Ending>),
 }
 
 /// `Some` once there is no further call to make.
 type Progress = Option<Ending>;
 
 impl<S> Execution<S> {
-    pub fn begin<C: Cache<Snapshot = S>>(decision: Decision, index: &Index<C>) -> (Self, Progress) {
+    pub fn begin<C: Cache<Snapshot = S>>(decision: Decision, index: &mut Index<C>) -> (Self, Progress) {
         let call = Call {
             request: ApiRequest::Read(Vec::new()),
             snapshot: Arc::new(index.cache.snapshot(&decision)),
             node_version: node_version(&decision, index),
             decision: Arc::new(decision),
         };
-        let mut execution = Self { call, step: Step::Store, failure: None };
-        let Decision { plan, .. } = &*execution.call.decision;
-        let creates_pod = plan.effects.iter().any(|effect| matches!(effect, Effect::CreatePod { .. }));
-        let progress = if execution.call.decision.needs_confirming() {
+        let mut execution = Self { call, step: Step::Store, failure: None, is_hurried: false };
+        let decision = Arc::clone(&execution.call.decision);
+        let has = |is_such: fn(&Effect) -> bool| decision.plan.effects.iter().any(is_such);
+        let progress = if has(|effect| matches!(effect, Effect::RemoveWorkload { .. })) {
+            execution.record(None, index)
+        } else if decision.needs_confirming() {
             execution.confirm(index)
-        } else if creates_pod && !C::needs_patch(&execution.call.snapshot) {
+        } else if has(|effect| matches!(effect, Effect::CreatePod { .. })) && !C::needs_patch(&execution.call.snapshot)
+        {
             execution.read_node(Step::CheckNode)
         } else {
-            execution.store::<C>()
+            execution.store(index)
         };
         (execution, progress)
     }
@@ -82,9 +93,16 @@ impl<S> Execution<S> {
             (Step::Act(done), result) => {
                 let failure = note(&self.call, result, index, now).err();
                 self.failure = failure.or(self.failure.take());
-                self.act(done + 1)
+                self.act(done + 1, index)
             }
-            (Step::Store, Ok(_)) => self.act(0),
+            (Step::Record(ending), result) => {
+                self.recorded(result, ending.is_some(), index, now);
+                self.append(ending, index)
+            }
+            (Step::Store, Ok(_)) => {
+                self.is_hurried = self.call.request == ApiRequest::PatchNode { with_conditions: false };
+                self.act(0, index)
+            }
             (Step::Store, Err(error)) => {
                 self.disown_signals(index, now);
                 match error.kind {
@@ -101,7 +119,7 @@ impl<S> Execution<S> {
                 self.read_node(Step::ConfirmNode(pods))
             }
             (Step::ConfirmNode(pods), _) if is_same_node => self.replan(pods, index, now),
-            (Step::CheckNode, _) if is_same_node => self.act(0),
+            (Step::CheckNode, _) if is_same_node => self.act(0, index),
             _ => Some(Ending::Overtaken),
         }
     }
@@ -157,23 +175,60 @@ impl<S> Execution<S> {
         facts.workloads = Some(workloads);
         decision.plan = plan(facts, decision.now);
         self.call.snapshot = Arc::new(index.cache.snapshot(decision));
-        self.store::<C>()
+        self.store(index)
     }
 
-    fn store<C: Cache<Snapshot = S>>(&mut self) -> Progress {
+    fn store<C: Cache<Snapshot = S>>(&mut self, index: &mut Index<C>) -> Progress {
         match C::needs_patch(&self.call.snapshot) {
             true => self.send(Step::Store, ApiRequest::PatchNode { with_conditions: true }),
-            false => self.act(0),
+            false => self.act(0, index),
         }
     }
 
     /// Goes on with the effects from `first` on.
-    fn act(&mut self, first: usize) -> Progress {
+    fn act<C: Cache>(&mut self, first: usize, index: &mut Index<C>) -> Progress {
         let decision = &self.call.decision;
         let mut effects = decision.plan.effects.iter().enumerate().skip(first);
-        match effects.find_map(|(index, effect)| Some((index, ApiRequest::for_effect(effect.clone(), decision)?))) {
-            Some((index, request)) => self.send(Step::Act(index), request),
-            None => Some(self.failure.take().map_or(Ending::Applied, Ending::Failed)),
+        let next = effects.find_map(|(at, effect)| Some((at, ApiRequest::for_effect(effect.clone(), decision)?)));
+        if let Some((at, request)) = next {
+            return self.send(Step::Act(at), request);
+        }
+        let ending = self.failure.take().map_or(Ending::Applied, Ending::Failed);
+        if self.is_hurried { Some(ending) } else { self.record(Some(ending), index) }
+    }
+
+    fn record<C: Cache>(&mut self, ending: Option<Ending>, index: &mut Index<C>) -> Progress {
+        if index.recorder.needs_residents(&self.call.decision, ending.is_some()) {
+            return self.send(Step::Record(ending), ApiRequest::ListResidents);
+        }
+        index.recorder.note(&self.call.decision, ending.is_some(), None);
+        self.append(ending, index)
+    }
+
+    fn append<C: Cache>(&mut self, ending: Option<Ending>, index: &Index<C>) -> Progress {
+        match index.recorder.append(&self.call.decision.node) {
+            Some(append) => self.send(Step::Record(ending), ApiRequest::AppendHistory(append.into())),
+            None => ending.or_else(|| self.confirm(index)),
+        }
+    }
+
+    /// Takes in the answer to a request for the history. One that failed fails nothing else.
+    fn recorded<C>(&self, result: Result<Response, Error>, is_stored: bool, index: &mut Index<C>, now: Timestamp) {
+        let (Call { request, decision, .. }, recorder) = (&self.call, &mut index.recorder);
+        match (request, result) {
+            (ApiRequest::AppendHistory(append), Ok(Response::History(stored))) => {
+                // What somebody else has written may leave more to say.
+                if !recorder.appended(append, stored.map(|stored| *stored), now) {
+                    index.fleet.observe(&decision.node, |_| {});
+                }
+            }
+            (_, Ok(Response::Residents(pods))) => recorder.note(decision, is_stored, Some(&pods)),
+            (request, _) => {
+                recorder.failed(&decision.node, now);
+                if *request == ApiRequest::ListResidents {
+                    recorder.note(decision, is_stored, None);
+                }
+            }
         }
     }
 
@@ -200,6 +255,16 @@ fn note<C, S>(
     now: Timestamp,
 ) -> Result<(), Error> {
     use ApiRequest::*;
+    if let RemoveWorkload { pod, evict, .. } = &call.request {
+        let answer = match &result {
+            Ok(Response::Gone) => Removal::Needless,
+            Ok(_) if *evict => Removal::Evicted,
+            Ok(_) => Removal::Deleted,
+            Err(Error { kind: ErrorKind::Unanswered, .. }) => Removal::Unanswered,
+            Err(error) => Removal::Refused(error.cause.clone()),
+        };
+        index.recorder.note_removal(&call.decision, pod, &answer, now);
+    }
     let mut observe = |change: &dyn Fn(&mut Facts)| index.fleet.observe(&call.decision.node, change);
     let mut answer = |id: &String, answer: Answer| {
         observe(&|facts| _ = facts.answers.insert(id.clone(), (now, answer.clone())));

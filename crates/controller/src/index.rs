@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
 
+use haulout_planner::history::History;
 use haulout_planner::{
     ClaimId, Facts, Group, OpenIncident, PastIncident, Request, RequestId, RequestKind, UserRequest, WorkPod,
 };
 use jiff::Timestamp;
 
-use crate::{Decision, Fleet, Workloads, put};
+use crate::{Decision, Fleet, Recorder, StoredHistory, Workloads, put};
 
 /// Each has a watch of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +19,8 @@ pub enum Kind {
     Report,
     WorkPod,
     Incident,
+    /// Only those that have not ended.
+    History,
     Request(RequestKind),
     Hold,
     Validation,
@@ -81,6 +84,7 @@ pub enum Content<T> {
 pub enum Object<T> {
     WorkPod(WorkPod),
     Incident(Option<Box<OpenIncident>>, Option<Box<PastIncident>>),
+    History(Box<History>),
     Request(RequestKind, Box<Request>),
     /// By node.
     UserRequests(ClaimId, Vec<(String, UserRequest)>),
@@ -111,6 +115,7 @@ pub trait Cache {
 pub struct Index<C> {
     pub fleet: Fleet,
     pub cache: C,
+    pub recorder: Recorder,
     /// The nodes that each hold or validation request names.
     named_nodes: BTreeMap<ClaimId, BTreeSet<String>>,
     kinds: BTreeMap<Kind, Versions>,
@@ -159,7 +164,7 @@ impl Key {
 
 impl<C: Cache> Index<C> {
     pub fn new(fleet: Fleet, cache: C) -> Self {
-        Self { fleet, cache, named_nodes: BTreeMap::new(), kinds: BTreeMap::new() }
+        Self { fleet, cache, recorder: Recorder::default(), named_nodes: BTreeMap::new(), kinds: BTreeMap::new() }
     }
 
     pub fn kinds_listed(&self) -> usize {
@@ -172,6 +177,7 @@ impl<C: Cache> Index<C> {
 
     pub fn flush(&mut self, now: Timestamp) {
         self.cache.flush(&mut self.fleet, now);
+        self.fleet.take_deleted().into_iter().for_each(|subject| self.recorder.note_deletion(subject));
     }
 
     pub fn handle_event(&mut self, event: Event<C::Object>) {
@@ -236,12 +242,12 @@ impl<C: Cache> Index<C> {
                     }
                     _ => {}
                 }
-                self.remember(key, node.as_deref(), object);
+                self.remember(key, version, node.as_deref(), object);
             }
         }
     }
 
-    fn remember(&mut self, key: Key, node: Option<&str>, object: Object<C::Object>) {
+    fn remember(&mut self, key: Key, version: Version, node: Option<&str>, object: Object<C::Object>) {
         let known = node.and_then(|node| self.fleet.facts(node));
         match object {
             // A kubelet reports each container's start and end, and most of that is no news.
@@ -252,6 +258,11 @@ impl<C: Cache> Index<C> {
                 let node = node.filter(|_| open.is_some() || known.is_some());
                 self.fleet.set_past(&key.name, past.map(|past| *past));
                 self.observe(node, |facts| _ = put(&mut facts.incidents, key.name, open.map(|open| *open)));
+            }
+            Object::History(history) => {
+                if self.recorder.observe(StoredHistory { history: *history, version }) {
+                    self.observe(node, |_| {});
+                }
             }
             Object::Request(kind, request) => {
                 self.observe(node, |facts| _ = facts.requests.insert(RequestId { kind, name: key.name }, *request));
@@ -269,6 +280,8 @@ impl<C: Cache> Index<C> {
                 self.fleet.set_past(&name, None);
                 self.observe(node, |facts| _ = facts.incidents.remove(&name));
             }
+            Kind::History if node.is_some_and(|node| self.recorder.forget(node, &name)) => self.observe(node, |_| {}),
+            Kind::History => {}
             Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name })),
             Kind::Hold => self.set_user_requests(ClaimId::Hold(name), Vec::new()),
             Kind::Validation => self.set_user_requests(ClaimId::Validation(name), Vec::new()),
@@ -286,6 +299,7 @@ impl<C: Cache> Index<C> {
             self.fleet.observe(&node, |facts| _ = facts.user_requests.remove(&claim));
         }
         for (node, request) in user_requests {
+            self.recorder.note_release(&node, &claim, request.released_by.as_ref());
             if self.fleet.facts(&node).is_none_or(|facts| facts.user_requests.get(&claim) != Some(&request)) {
                 self.fleet.observe(&node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
             }

@@ -14,6 +14,7 @@ mod fleet;
 mod forecast;
 mod index;
 pub mod memory;
+mod recorder;
 mod throttle;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub use execution::Ending;
 pub use fleet::{Decision, Fleet, Mistake};
 pub use forecast::{Forecast, ForecastStep, Stall, forecast};
 pub use index::{Cache, Content, Event, Index, Key, Kind, Object, Owner, Update, Version};
+pub use recorder::{Append, Recorder, StoredHistory};
 
 /// Inserts or removes, and returns what was there.
 pub fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {

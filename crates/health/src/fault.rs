@@ -23,6 +23,18 @@ pub struct Fault {
     pub event: HealthEvent,
 }
 
+/// A person's word that some faults are over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Clearance {
+    /// Who gave it.
+    pub user: String,
+    /// The faults' ids.
+    pub faults: Vec<String>,
+    /// The incident that it left with no fault, if any.
+    pub incident: String,
+}
+
 /// Whether two boot IDs prove a reboot. An empty one is unknown, and proves nothing.
 pub fn is_another_boot(earlier: &str, present: &str) -> bool {
     !earlier.is_empty() && !present.is_empty() && earlier != present

@@ -80,6 +80,8 @@ pub enum EntryType {
     FaultClosed,
     /// A claim keeps the node out.
     ClaimStarted,
+    /// Its rollout or hold has been edited.
+    ClaimChanged,
     /// A claim waits for a person, or an incident is kept from acting.
     ClaimBlocked,
     ClaimEnded,

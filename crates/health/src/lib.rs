@@ -29,7 +29,7 @@ pub use condition::{CheckCondition, HEALTHY, NOT_HEALTHY, condition_entry, condi
 pub use dedup::{DEDUP_WINDOW, Dedup, Repeats};
 pub use digest::{digest, object_name};
 pub use event::{Action, Entity, HealthEvent, Overrides, Strategy};
-pub use fault::{Fault, Health, is_another_boot};
+pub use fault::{Clearance, Fault, Health, is_another_boot};
 pub use ledger::Ledger;
 pub use limits::{Invalid, Refusal};
 pub use monitor::{Monitor, MonitorState, MonitorStatus};

@@ -1,8 +1,9 @@
 //! Kubernetes Events about a node's faults and drains, in NVSentinel's form.
 
+use haulout_controller::Decision;
 use haulout_health::text::one_line;
 use haulout_health::{Fault, NOT_HEALTHY, condition_entry};
-use haulout_planner::{Blocker, Obstacle, PodId, digest};
+use haulout_planner::{Blocker, ObjectRef, Obstacle, PodId, digest, history, object_name};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::ResourceExt;
@@ -13,6 +14,7 @@ use crate::condition;
 /// The occurrence that an Event last counted, so that a new leader does not count it again.
 const OCCURRENCE: &str = "haulout.dev/occurrence";
 const NAMED_PODS: usize = 10;
+const MESSAGE_LIMIT: usize = 900;
 
 /// `what` is the Event's type, reason, component and message. The same again has the same name.
 fn event(node: &str, what: [&str; 4], occurrence: &str, now: Timestamp) -> Event {
@@ -92,10 +94,32 @@ pub fn of_notice(node: &str, pod: &PodId, at: Option<Timestamp>, now: Timestamp)
         Some(at) => ("Warning", "EvictionNotice", format!("Node {node} is being drained. Checkpoint before {at:.0}")),
         None => ("Normal", "EvictionWithdrawn", format!("Node {node} is no longer being drained")),
     };
-    let mut event = event(&pod.name, [kind, reason, "haulout", &message], &pod.uid, now);
+    on_object(node, pod, &reference(pod), [kind, reason, "haulout", &message], now)
+}
+
+/// For a pod that a plan has removed, and for its job, so that whoever may read only that namespace sees the cause.
+pub fn of_removal(Decision { node, facts, plan, now, .. }: &Decision, pod: &PodId, evict: bool) -> Vec<Event> {
+    let claim = history::remover(facts, plan, pod);
+    let purpose = claim.as_ref().and_then(|claim| Some((claim, history::purpose(facts, &plan.state, claim)?.0)));
+    let purpose = purpose.map(|(claim, purpose)| format!(" for {purpose} ({claim})")).unwrap_or_default();
+    let (reason, verb) = if evict { ("EvictedByHaulout", "evicted") } else { ("DeletedByHaulout", "deleted") };
+    let message = format!("Haulout {verb} pod {} to take node {node} out of service{purpose}", pod.name);
+    let what = ["Warning", reason, "haulout", &one_line(&message, MESSAGE_LIMIT)];
+    let jobs = facts.workloads.iter().filter_map(|all| all.get(pod)).flat_map(|it| it.job_objects.iter().cloned());
+    [reference(pod)].into_iter().chain(jobs).map(|object| on_object(node, pod, &object, what, *now)).collect()
+}
+
+fn reference(PodId { name, uid, .. }: &PodId) -> ObjectRef {
+    ObjectRef { api_version: "v1".to_owned(), kind: "Pod".to_owned(), name: name.clone(), uid: Some(uid.clone()) }
+}
+
+/// An Event about `pod`, on an object of its namespace.
+fn on_object(node: &str, pod: &PodId, object: &ObjectRef, what: [&str; 4], now: Timestamp) -> Event {
+    let ObjectRef { api_version, kind, name, uid } = object.clone();
+    // Objects of different kinds may have one name.
+    let mut event = event(&object_name(&name, &digest([&kind, &name])), what, &pod.uid, now);
     event.metadata.namespace = Some(pod.namespace.clone());
-    let [api_version, kind, namespace, name, uid] =
-        ["v1", "Pod", &pod.namespace, &pod.name, &pod.uid].map(|text| Some(text.to_owned()));
+    let [api_version, kind, namespace, name] = [api_version, kind, pod.namespace.clone(), name].map(Some);
     let involved_object = ObjectReference { api_version, kind, namespace, name, uid, ..Default::default() };
     let source = Some(EventSource { component: event.reporting_component.clone(), host: Some(node.to_owned()) });
     Event { involved_object, source, reporting_instance: Some(node.to_owned()), ..event }

@@ -4,7 +4,8 @@ mod accelerators;
 pub(crate) mod role;
 
 use haulout_health::text::one_line;
-use haulout_planner::{Gpus, PodId, PodPhase, Stage, StartError, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use haulout_planner::history::Resident;
+use haulout_planner::{Gpus, Owner, PodId, PodPhase, Stage, StartError, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
@@ -39,7 +40,29 @@ pub(crate) fn is_workload(pod: &Pod, own_namespace: &str) -> bool {
     // sets the grace period to zero, and only a finalizer can then keep the object.
     let is_being_torn_down = pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
     let has_finished = matches!(phase, Some("Succeeded" | "Failed")) && !is_being_torn_down;
-    !(has_finished || is_work_pod(pod, own_namespace) || has_label(pod, own_namespace, keys::APP_NAME))
+    !(has_finished || is_ours(pod, own_namespace))
+}
+
+fn is_ours(pod: &Pod, own_namespace: &str) -> bool {
+    is_work_pod(pod, own_namespace) || has_label(pod, own_namespace, keys::APP_NAME)
+}
+
+pub fn to_resident(pod: &Pod, own_namespace: &str) -> Option<Resident> {
+    let (metadata, status) = (&pod.metadata, pod.status.as_ref());
+    let (phase, created) = (status.and_then(|it| it.phase.as_deref()), metadata.creation_timestamp.as_ref()?.0);
+    let containers = status.into_iter().flat_map(|it| it.init_container_statuses.iter().chain(&it.container_statuses));
+    let finished = containers.flatten().filter_map(|it| termination(it)?.finished_at.as_ref()).max();
+    let stopped = finished.map(|time| time.0).or_else(|| unready_since(pod)).unwrap_or(created);
+    (!is_ours(pod, own_namespace)).then_some(Resident {
+        id: PodId { namespace: pod.namespace()?, name: pod.name_any(), uid: pod.uid()? },
+        job: Role::of(pod, gpus(pod) != Gpus::None).job().cloned(),
+        controller: role::controller_name(pod),
+        created,
+        ended: matches!(phase, Some("Succeeded" | "Failed")).then(|| at_the_latest(pod, stopped)),
+        has_failed: phase == Some("Failed"),
+        is_terminating: metadata.deletion_timestamp.is_some(),
+        is_daemon: matches!(role::owner(pod), Owner::DaemonSet | Owner::Kubelet),
+    })
 }
 
 pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
@@ -48,7 +71,7 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
     }
     let (gpus, notice) = (gpus(&pod), pod.annotations().get(keys::EVICT_AT).and_then(|time| time.parse().ok()));
     let (owner, role, protection) = (role::owner(&pod), Role::of(&pod, gpus != Gpus::None), role::protection(&pod));
-    let controller = role::controller(&pod).map(|it| format!("{}/{}", it.kind, it.name)).unwrap_or_default();
+    let (controller, job_objects) = (role::controller_name(&pod), role.job().map(|_| role::job_objects(&pod)));
     let (ready, unready_since) = (condition(&pod, "Ready").is_some_and(|it| it.status == "True"), unready_since(&pod));
     let (metadata, spec) = (pod.metadata, pod.spec?);
     let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
@@ -59,6 +82,7 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         owner,
         controller,
         job: role.job().cloned(),
+        job_objects: job_objects.unwrap_or_default(),
         is_slurm_worker: matches!(role, Role::SlurmWorker(_)),
         protection,
         tolerates_cordon: spec.tolerations.iter().flatten().any(|t| rollout::toleration(t).tolerates(&cordon)),

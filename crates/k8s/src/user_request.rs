@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
 use crate::condition::{self, Conditions, truth};
+use crate::{keys, requester};
 
 pub trait UserRequestObject {
     fn claim(name: String) -> ClaimId;
@@ -28,7 +29,12 @@ fn request(metadata: &ObjectMeta, spec: UserRequestSpec, shown: Option<(UserRequ
     // Deleting one ends it, even while a finalizer keeps the object.
     let deleted =
         metadata.deletion_timestamp.as_ref().map(|_| (UserRequestPhase::Cancelled, "it was deleted".to_owned()));
-    UserRequest { uid: metadata.uid.clone().unwrap_or_default(), created, spec, shown: deleted.or(shown) }
+    UserRequest {
+        requested_by: requester::of(metadata),
+        released_by: requester::signed(metadata, keys::RELEASED_BY),
+        shown: deleted.or(shown),
+        ..UserRequest::new(metadata.uid.clone().unwrap_or_default(), created, spec)
+    }
 }
 
 impl UserRequestObject for NodeHold {

@@ -1,5 +1,7 @@
 //! Kubernetes Events about nodes and their pods. They only inform, so they go one at a time and are dropped when too many wait.
 
+use std::sync::Arc;
+
 use haulout_k8s::client::Error;
 use haulout_k8s::events;
 use k8s_openapi::api::core::v1::Event;
@@ -11,11 +13,13 @@ use tracing::warn;
 
 use crate::client::Cluster;
 
-const QUEUE: usize = 1024;
+/// Room for the pods and jobs of a tenth of 5,000 nodes, drained at once.
+const QUEUE: usize = 8192;
 
+#[derive(Clone)]
 pub struct Announcer {
     queue: mpsc::Sender<Event>,
-    _task: AbortOnDropHandle<()>,
+    _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Announcer {
@@ -28,7 +32,7 @@ impl Announcer {
                 }
             }
         });
-        Self { queue, _task: AbortOnDropHandle::new(task) }
+        Self { queue, _task: AbortOnDropHandle::new(task).into() }
     }
 
     pub fn announce(&self, event: Event) {

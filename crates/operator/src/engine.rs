@@ -34,6 +34,8 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const BURST: usize = 256;
 /// An older fault gets no Event from a new leader: the one that it had may have expired.
 const EVENT_LIFETIME: SignedDuration = SignedDuration::from_mins(30);
+/// How often the pods are listed on a faulty node that is still in service.
+const HISTORY_REFRESH: Duration = Duration::from_mins(2);
 
 pub struct Engine {
     cluster: Cluster,
@@ -99,7 +101,8 @@ impl Engine {
     }
 
     async fn lead(&mut self) {
-        let watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref());
+        let mut watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref());
+        watches.push(watch::histories(&self.cluster));
         let kinds = watches.len();
         let changes = futures::stream::select_all(watches);
         let mut events = changes.filter_map(|change| std::future::ready(change.inspect_err(|it| it.warn()).ok()));
@@ -111,6 +114,7 @@ impl Engine {
         info!(nodes = self.controller.index.cache.metadata.len(), "listed the cluster");
 
         let (mut pod_index, mut pacer) = (PodIndex::new(self.cluster.reader.clone()), Pacer::default());
+        let mut refresh = tokio::time::interval(HISTORY_REFRESH);
         self.controller.index.flush(Timestamp::now());
         // Only what was there before us is judged by its age. That is by its node's clock, which may be hours slow.
         self.announce_faults(Timestamp::now() - EVENT_LIFETIME);
@@ -148,6 +152,7 @@ impl Engine {
                     self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| index.learn(stored));
                 }
                 Some(result) = self.publisher.tasks.join_next() => self.publisher.finished(joined(result), index),
+                _ = refresh.tick() => self.controller.refresh_histories(Timestamp::now()),
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
         }
@@ -188,8 +193,9 @@ impl Engine {
             _ => {}
         }
         let span = self.spans.entry(name.clone()).or_insert_with(|| info_span!("node", node = name)).clone();
-        let (cluster, providers) = (self.cluster.clone(), self.providers.clone());
-        self.calls.spawn(Exchange { cluster, providers, call, node, objects: Vec::new() }.run().instrument(span));
+        let (cluster, providers, announcer) = (self.cluster.clone(), self.providers.clone(), self.announcer.clone());
+        let exchange = Exchange { cluster, providers, announcer, call, node, objects: Vec::new() };
+        self.calls.spawn(exchange.run().instrument(span));
     }
 
     fn ended(&mut self, decision: &Decision, ending: Ending) {

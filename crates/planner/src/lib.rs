@@ -8,7 +8,7 @@ mod arbitrate;
 mod claims;
 mod drain;
 mod effect;
-
+pub mod history;
 mod model;
 mod needs;
 mod neighbours;
@@ -27,7 +27,7 @@ pub use admission::{
 pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
 pub use effect::{Effect, RepairOrder};
 pub use haulout_health::history::Cause;
-pub use haulout_health::{digest, object_name};
+pub use haulout_health::{Clearance, digest, object_name};
 pub use model::*;
 pub use plan::{Plan, plan};
 pub use reason::*;

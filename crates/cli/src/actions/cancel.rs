@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use haulout_api::keys;
 use haulout_planner::{ClaimId, Node, Person, Reason, Taint};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::Api;
@@ -19,6 +20,7 @@ const TRIES: usize = 5;
 #[derive(Clone, Debug)]
 pub struct Cancellation {
     uid: String,
+    user: String,
     claims: BTreeSet<ClaimId>,
     faults: BTreeSet<String>,
 }
@@ -71,7 +73,7 @@ pub fn step(subject: &Subject) -> Result<Step> {
         effects.push("a step or reboot that has begun is let end, behind the taint haulout.dev/finishing".to_owned());
     }
     let claims = subject.reasons().map(|(claim, _)| claim).chain(record.holds.keys()).cloned().collect();
-    let cancellation = Cancellation { uid: node.uid.clone(), claims, faults };
+    let cancellation = Cancellation { uid: node.uid.clone(), user: subject.scene.user.clone(), claims, faults };
     let result = if method == CancelMethod::Cordon { "uncordoned" } else { "untainted" };
     Ok(subject.step().saying(effects).doing(Target::of::<k8s::Node>(name), Write::Cancel(cancellation), result))
 }
@@ -134,6 +136,8 @@ impl Cancellation {
                 json!({"taints": meta.taints})
             }
         };
-        Ok(Some(json!({"metadata": {"resourceVersion": meta.resource_version}, "spec": spec})))
+        let metadata =
+            json!({"resourceVersion": meta.resource_version, "annotations": {keys::CANCELLED_BY: self.user}});
+        Ok(Some(json!({"metadata": metadata, "spec": spec})))
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use haulout_api::maintenance_request::NAME_KEY;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{MaintenanceRequest, NodeReport};
-use haulout_health::{Fault, HealthEvent};
+use haulout_health::{Clearance, Fault, HealthEvent};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
@@ -30,11 +30,11 @@ pub async fn step(scene: &Scene, name: &str, requests: &[MaintenanceRequest], ch
     let has_request =
         |it: &Fault| requests.iter().any(|request| it.event.metadata.get(NAME_KEY) == request.metadata.name.as_ref());
     let own: Vec<_> = own.into_iter().flat_map(|it| &it.health.faults).filter(is_open).collect();
-    let faults = own.iter().copied().chain(elsewhere.into_iter().flat_map(|it| &it.health.faults));
+    let all = || own.iter().copied().chain(elsewhere.into_iter().flat_map(|it| &it.health.faults));
 
     let is_meant = |event: &HealthEvent| check.is_none_or(|check| event.check_name.eq_ignore_ascii_case(check));
     let (faults, other_faults): (Vec<_>, Vec<_>) =
-        faults.filter(|it| !has_request(it)).partition(|it| is_meant(&it.event));
+        all().filter(|it| !has_request(it)).partition(|it| is_meant(&it.event));
     let standing = requests.iter().filter(|request| request.metadata.deletion_timestamp.is_none());
     let (requests, other_requests): (Vec<_>, Vec<_>) = standing.partition(|it| is_meant(&it.spec.health_event));
     let others = other_faults.iter().map(|it| &it.event).chain(other_requests.iter().map(|it| &it.spec.health_event));
@@ -49,13 +49,19 @@ pub async fn step(scene: &Scene, name: &str, requests: &[MaintenanceRequest], ch
     let mut step =
         subject.step().saying(faults.iter().map(|fault| format!("clears the fault {}", fault.event.summary())));
     if !faults.is_empty() {
+        step = step.saying(["a monitor that still sees its fault will report it again, as a new one"]);
+    }
+    let ended: Vec<_> = all().filter(|fault| is_meant(&fault.event)).map(|fault| fault.id.clone()).collect();
+    if !ended.is_empty() {
+        let incident = subject.node.state.record.incident.as_ref();
+        let incident = incident.filter(|it| it.faults.keys().all(|id| ended.contains(id))).map(|it| it.name.clone());
+        let clearance = Clearance { user: scene.user.clone(), faults: ended, incident: incident.unwrap_or_default() };
         let target = Target::of::<NodeReport>(name);
         let stored =
             target.api(&scene.client).get_opt(name).await.map_err(refusal).with_context(|| target.to_string())?;
         let ids: Vec<_> = faults.iter().map(|fault| fault.id.as_str()).collect();
-        let agents = own.iter().map(|fault| &fault.id).filter(|id| ids.contains(&id.as_str())).cloned().collect();
-        let spec = NodeReportSpec { node_uid: uid.clone(), cleared: agents, ..NodeReportSpec::default() };
-        step = step.saying(["a monitor that still sees its fault will report it again, as a new one"]);
+        let cleared = own.iter().map(|fault| &fault.id).filter(|id| ids.contains(&id.as_str())).cloned().collect();
+        let spec = NodeReportSpec { node_uid: uid.clone(), cleared, clearance: Some(clearance), ..Default::default() };
         step = step.doing(target, edit(stored, NodeReport::for_node(name, spec), &ids), "cleared");
     }
     // After the report, which the hub writes to as these go.
@@ -83,7 +89,8 @@ fn edit(stored: Option<DynamicObject>, fresh: NodeReport, ids: &[&str]) -> Write
     let list = |key: &str| spec[key].as_array().into_iter().flatten();
     let faults: Vec<_> = list("faults").filter(|fault| ids.iter().all(|id| fault["id"] != *id)).collect();
     let cleared = list("cleared").filter_map(Value::as_str).chain(fresh.spec.cleared.iter().map(String::as_str));
-    let spec = json!({"faults": faults, "cleared": cleared.collect::<BTreeSet<_>>()});
+    let spec =
+        json!({"faults": faults, "cleared": cleared.collect::<BTreeSet<_>>(), "clearance": fresh.spec.clearance});
     Write::Merge(json!({"metadata": {"resourceVersion": version}, "spec": spec}))
 }
 
@@ -101,7 +108,10 @@ mod tests {
             assert_eq!(patch["metadata"]["resourceVersion"], "7");
             patch["spec"].clone()
         };
-        assert_eq!(edited("now"), json!({"cleared": ["a", "b"], "faults": [{"id": "d", "later": 1}]}));
+        assert_eq!(
+            edited("now"),
+            json!({"cleared": ["a", "b"], "faults": [{"id": "d", "later": 1}], "clearance": null})
+        );
         assert_eq!(edited("earlier"), json!({"nodeUID": "now", "cleared": ["b"], "faults": [], "checks": []}));
     }
 }

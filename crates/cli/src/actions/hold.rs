@@ -93,11 +93,11 @@ pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> 
 
 fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
     let (target, id) = (Target::of::<NodeHold>(subject.name()), ClaimId::Hold(subject.name().to_owned()));
-    let mut manifest = target.manifest(json!(spec));
+    let mut manifest = subject.scene.signed(target.manifest(json!(spec)));
     let asked = NodeHold::new(subject.name(), spec).to_user_requests().pop().map(|(_, asked)| asked.spec);
     let Some(UserRequestSpec::Hold(spec)) = asked else { unreachable!("a hold asks to hold its node") };
     let (created, asked) = (foresight::creation_time(subject), UserRequestSpec::Hold(spec.clone()));
-    let asked = UserRequest { uid: String::new(), created, spec: asked, shown: None };
+    let asked = UserRequest::new(String::new(), created, asked);
     let plan = foresight::rehearse(subject, |facts| _ = facts.user_requests.insert(id.clone(), asked));
     let work = match spec.pauses_work {
         true => "gets no rollout or repair while it is held",

@@ -74,7 +74,7 @@ fn step(subject: &Subject) -> Result<Step> {
     };
     let holds = subject.reasons().filter(|(_, reason)| matches!(reason, Reason::Person(Person::Held { .. })));
     let target = Target::of::<RebootNode>(&id.name);
-    let manifest = target.manifest(json!({"nodeName": name}));
+    let manifest = subject.scene.signed(target.manifest(json!({"nodeName": name})));
     let step = subject.step().saying([foresight::cordon(subject, true)]);
     let step = step
         .saying(foresight::drain(subject, DrainOverride::ByPolicy, false))

@@ -33,7 +33,8 @@ pub fn step(subject: &Subject) -> Result<Step> {
     for (id, UserRequest { uid, spec, .. }) in &holds {
         if let (ClaimId::Hold(name), UserRequestSpec::Hold(spec)) = (id, spec) {
             step = step.saying([format!("loses {id} ({})", spec.reason)]);
-            step = step.doing(Target::of::<NodeHold>(name), Write::Delete(uid.clone()), "deleted");
+            let release = Write::Release { uid: uid.clone(), user: subject.scene.user.clone() };
+            step = step.doing(Target::of::<NodeHold>(name), release, "deleted");
         }
     }
     let returns = (remains.is_empty() && subject.view.cordon.is_some()).then_some("returns to service");

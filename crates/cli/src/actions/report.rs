@@ -134,7 +134,11 @@ fn raise(subject: &Subject, event: HealthEvent, requests: &[MaintenanceRequest])
     let request = MaintenanceRequest::new(&name, MaintenanceRequestSpec { health_event: event, start_time: None });
     let step = subject.step().saying(consequences(subject, &request)?);
     let step = step.saying(["keeps the fault until `haulout report --clear`, even after a repair"]);
-    Ok(step.doing(Target::of::<MaintenanceRequest>(&name), Write::Create(json!(request)), "created"))
+    Ok(step.doing(
+        Target::of::<MaintenanceRequest>(&name),
+        Write::Create(subject.scene.signed(json!(request))),
+        "created",
+    ))
 }
 
 /// The fault goes through the policy's own overrides and rules, and then through the planner.

@@ -3,9 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use haulout_api::keys;
+use haulout_k8s::client::REQUEST_TIMEOUT;
 use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Facts, Node, Policy, Reason};
-use kube::Client;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::PostParams;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::step::{Step, tell};
 use crate::connection::{Connection, Selection, node_name};
@@ -26,6 +32,8 @@ pub struct Scene {
     pub names: BTreeSet<String>,
     /// A selector chose the nodes, so the person has not seen which they are.
     pub is_selected: bool,
+    /// As the API server knows the person. It is empty if the server will not say.
+    pub user: String,
     viewer: Viewer,
 }
 
@@ -35,6 +43,13 @@ pub struct Subject<'a> {
     pub node: &'a Node,
     pub view: &'a NodeView,
     pub scene: &'a Scene,
+}
+
+/// What `kubectl auth whoami` asks.
+async fn user(client: &Client) -> Option<String> {
+    let (api, params) = (Api::<SelfSubjectReview>::all(client.clone()), PostParams::default());
+    let review = timeout(REQUEST_TIMEOUT, api.create(&params, &SelfSubjectReview::default())).await;
+    review.ok()?.ok()?.status?.user_info?.username
 }
 
 impl Scene {
@@ -49,10 +64,17 @@ impl Scene {
     }
 
     pub async fn open(client: Client, names: BTreeSet<String>, connection: &Connection) -> Result<Self> {
-        let viewer = connection.viewer(&client, Some(names.clone())).await?;
+        let (viewer, user) = tokio::join!(connection.viewer(&client, Some(names.clone())), user(&client));
+        let (viewer, user) = (viewer?, user.unwrap_or_default());
         let view = viewer.view();
         tell(|screen| screen.warnings(&view.warnings));
-        Ok(Self { client, view, names, is_selected: false, viewer })
+        Ok(Self { client, view, names, is_selected: false, user, viewer })
+    }
+
+    /// `manifest` with the person's name, for the node's history.
+    pub fn signed(&self, mut manifest: Value) -> Value {
+        manifest["metadata"]["annotations"][keys::REQUESTED_BY] = json!(self.user);
+        manifest
     }
 
     pub fn observer(&self) -> &Observer {

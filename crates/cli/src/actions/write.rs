@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use haulout_api::keys;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
@@ -34,6 +35,11 @@ pub enum Write {
     MergeStatus(Value),
     /// With the object's UID, so that a later one of its name is spared.
     Delete(String),
+    /// The same, after saying who does it.
+    Release {
+        uid: String,
+        user: String,
+    },
     Cancel(Cancellation),
     Remove(Removal),
 }
@@ -61,7 +67,7 @@ impl Write {
     pub fn manifest(&self) -> Option<&Value> {
         match self {
             Self::Create(it) | Self::Replace(_, it) | Self::Merge(it) | Self::MergeStatus(it) => Some(it),
-            Self::Keep | Self::Delete(_) | Self::Cancel(_) | Self::Remove(_) => None,
+            Self::Keep | Self::Delete(_) | Self::Release { .. } | Self::Cancel(_) | Self::Remove(_) => None,
         }
     }
 
@@ -91,6 +97,12 @@ impl Write {
             Self::Merge(patch) => api.patch(name, &patching, &Patch::Merge(patch)).await?,
             Self::MergeStatus(patch) => api.patch_status(name, &patching, &Patch::Merge(patch)).await?,
             Self::Delete(uid) => return delete(api, name, uid, dry_run).await.map(|()| Value::Null),
+            Self::Release { uid, user } => {
+                // Whoever may delete it and not edit it only goes unnamed.
+                let signature = json!({"metadata": {"uid": uid, "annotations": {keys::RELEASED_BY: user}}});
+                _ = api.patch(name, &patching, &Patch::Merge(signature)).await;
+                return delete(api, name, uid, dry_run).await.map(|()| Value::Null);
+            }
             Self::Cancel(cancellation) => cancellation.send(api, name, &patching).await?,
             Self::Remove(removal) => return removal.send(api, name, &patching).await.map(|()| Value::Null),
         };

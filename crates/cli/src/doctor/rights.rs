@@ -70,6 +70,7 @@ const OPERATING: Rights = Rights(
         ("update patch", HAULOUT, "fleetpolicies/status"),
         ("get create update", HAULOUT, "nodereports"),
         ("get create update patch delete", HAULOUT, "incidents"),
+        ("get list watch create patch delete", HAULOUT, "nodehistories"),
         ("update", HAULOUT, "nodeholds/status"),
         ("get", VALIDATION, "validationrequests"),
         ("update", VALIDATION, "validationrequests/status"),

@@ -12,7 +12,9 @@ mod nodes;
 mod preview;
 mod viewer;
 
-pub use self::history::{Moment, Offender, offenders, timeline};
+pub use self::history::{
+    Moment, Offender, Outages, Workload, WorkloadHistory, offenders, outages, timeline, workload_history,
+};
 pub use self::model::*;
 pub use self::preview::{Batch, Blocked, Preview, PreviewedNode, PreviewedPool, Work};
 pub use self::viewer::{Scope, Viewer, locate};

@@ -9,6 +9,7 @@ mod reflection;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use haulout_planner::history::{Subject, subject};
 use haulout_planner::{
     BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Plan, Policy, Reason,
     Rollout, RolloutState, Settings, Shared, Status, Summary, Task, Urgency, Usage, Working, plan,
@@ -48,6 +49,8 @@ pub struct Fleet {
     epoch: u64,
     rollout_epochs: BTreeMap<String, u64>,
     changed_summaries: BTreeSet<String>,
+    /// The Nodes that have gone, until their histories have been told.
+    deleted: Vec<Subject>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -137,6 +140,17 @@ impl Fleet {
             slot.activity = Activity::Idle;
         }
         self.dirty.insert(node.to_owned());
+    }
+
+    pub fn set_node(&mut self, name: &str, node: Option<Node>) {
+        let earlier = self.facts(name).and_then(|facts| facts.node.as_ref());
+        let deleted = earlier.filter(|earlier| node.as_ref().is_none_or(|node| node.uid != earlier.uid));
+        self.deleted.extend(deleted.map(|deleted| subject(deleted, &self.config)));
+        self.observe(name, |facts| facts.node = node);
+    }
+
+    pub(crate) fn take_deleted(&mut self) -> Vec<Subject> {
+        std::mem::take(&mut self.deleted)
     }
 
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {

@@ -28,14 +28,6 @@ pub(super) struct Projection {
     steps: BTreeMap<(String, ClaimId), ForecastStep>,
 }
 
-/// A repair's request is part of its incident.
-fn owner(facts: &Facts, claim: &ClaimId) -> ClaimId {
-    let is_repair =
-        matches!(claim, ClaimId::Request(id) if facts.requests.get(id).is_some_and(|it| it.attempt.is_some()));
-    let incident = facts.node.as_ref().and_then(|node| node.state.record.incident.as_ref());
-    incident.filter(|_| is_repair).map_or_else(|| claim.clone(), |incident| incident.claim())
-}
-
 fn cure(facts: &mut Facts) {
     facts.health.iter_mut().for_each(|health| health.faults.clear());
 }
@@ -51,9 +43,12 @@ fn reboot(facts: &mut Facts) {
 impl Projection {
     pub fn new(mut fleet: Fleet, now: Timestamp) -> Self {
         fleet.set_has_pod_index(true);
+        let decisions_left = (fleet.names().count() + 1) * DECISIONS_PER_NODE;
+        let mut cluster = Cluster::of(fleet);
+        cluster.controller.index.recorder.is_off = true;
         Self {
-            decisions_left: (fleet.names().count() + 1) * DECISIONS_PER_NODE,
-            cluster: Cluster::of(fleet),
+            decisions_left,
+            cluster,
             now,
             round: 0,
             draining: BTreeSet::new(),
@@ -113,7 +108,7 @@ impl Projection {
     fn note_holds(&mut self, Decision { node: name, facts, plan, .. }: &Decision) {
         let Some(node) = &facts.node else { return };
         for (claim, hold) in &plan.state.record.holds {
-            let owner = owner(facts, claim);
+            let owner = facts.owner(claim);
             let has_begun =
                 node.state.record.has_admitted(claim) && !self.steps.contains_key(&(name.clone(), owner.clone()));
             let (round, step) = (self.round, self.step(name, owner));
@@ -141,7 +136,7 @@ impl Projection {
         };
         self.remove(node, &pod);
         if let Some((claim, _)) = plan.reasons.iter().find(|(_, reason)| is_for(reason)) {
-            self.step(node, owner(facts, claim)).evicted.push(pod);
+            self.step(node, facts.owner(claim)).evicted.push(pod);
         }
     }
 
@@ -160,7 +155,7 @@ impl Projection {
             ApiRequest::CreateRepair { order, kind } => self.repair(node, *order, kind),
             ApiRequest::SendSignal { run, .. } => {
                 if let Some(ClaimId::Request(id)) = decision.plan.state.record.runs.get(&run).map(|run| &run.claim) {
-                    self.fulfil(node, owner(&decision.facts, &id.claim()), id);
+                    self.fulfil(node, decision.facts.owner(&id.claim()), id);
                 }
             }
             _ => {}
@@ -201,7 +196,7 @@ impl Projection {
             let Some(facts) = self.cluster.fleet().facts(&node) else { continue };
             let blockers = self.cluster.fleet().reasons(&node).flat_map(|(claim, reason)| match reason {
                 Reason::Working(Working::Draining(blockers)) => {
-                    blockers.iter().map(|it| (owner(facts, claim), it.clone())).collect()
+                    blockers.iter().map(|it| (facts.owner(claim), it.clone())).collect()
                 }
                 _ => Vec::new(),
             });
@@ -238,7 +233,7 @@ impl Projection {
                 runs.filter(|(pod, run)| pods.contains(pod) || run.reboot.as_ref().is_some_and(|it| it.issued));
             let cures = runs.clone().any(|(_, run)| matches!(run.task, Task::ResetGpus(_)));
             let rebooter = runs.find(|(_, run)| run.reboot.as_ref().is_some_and(|it| it.from == node.boot_id));
-            let rebooter = rebooter.map(|(_, run)| owner(facts, &run.claim));
+            let rebooter = rebooter.map(|(_, run)| facts.owner(&run.claim));
             if pods.is_empty() && rebooter.is_none() {
                 continue;
             }

@@ -54,13 +54,13 @@ impl Cache for MemoryCache {
         match (object, kind) {
             (Some(Stored::Node(node, statuses)), _) => {
                 edit(&mut |cached| cached.statuses.clone_from(&statuses));
-                fleet.observe(name, |facts| facts.node = Some(*node));
+                fleet.set_node(name, Some(*node));
             }
             (Some(Stored::Health(health)), _) => edit(&mut |cached| cached.health = Some(health.clone())),
             (Some(Stored::Report(cleared)), _) => edit(&mut |cached| cached.cleared.clone_from(&cleared)),
             (Some(Stored::Rollout(rollout)), _) => fleet.set_rollout(name, Some(Arc::unwrap_or_clone(rollout))),
             (Some(Stored::Policy(policy)), _) => fleet.set_policy(name, Some(*policy)),
-            (None, Kind::Node) => fleet.observe(name, |facts| facts.node = None),
+            (None, Kind::Node) => fleet.set_node(name, None),
             (None, Kind::Health) => edit(&mut |cached| cached.health = None),
             (None, Kind::Report) => edit(&mut |cached| cached.cleared.clear()),
             (None, Kind::Rollout(_)) => fleet.set_rollout(name, None),

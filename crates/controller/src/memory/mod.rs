@@ -4,6 +4,7 @@
 //! providers, by editing its objects, and decides when each call is answered and each watch lags.
 
 mod cache;
+mod histories;
 mod objects;
 mod server;
 
@@ -14,6 +15,7 @@ use haulout_planner::{Config, Delegate, Facts, Group, Occupancy, Policy, Rollout
 use jiff::Timestamp;
 
 pub use self::cache::{MemoryCache, Snapshot, Statuses, Stored};
+use self::histories::Histories;
 pub use self::objects::{Objects, delegate, relabel};
 use crate::{Content, Controller, Event, Fleet, Index, Key, Kind, Object, Update, Version, Workloads, put};
 
@@ -28,6 +30,7 @@ pub struct Cluster {
     config: Arc<Config>,
     /// By the name of the node that they are about.
     nodes: BTreeMap<String, Arc<Objects>>,
+    histories: Histories,
     version: Version,
     /// What each watch that lags has yet to deliver. Every other delivers at once.
     backlogs: BTreeMap<Watch, VecDeque<Arc<Change>>>,
@@ -43,6 +46,7 @@ pub enum Watch {
     Pod,
     Workload,
     Incident,
+    History,
     Request,
     UserRequest,
     Delegate,
@@ -69,6 +73,7 @@ impl Change {
                 Kind::Report => Watch::Report,
                 Kind::WorkPod => Watch::Pod,
                 Kind::Incident => Watch::Incident,
+                Kind::History => Watch::History,
                 Kind::Request(_) => Watch::Request,
                 Kind::Hold | Kind::Validation => Watch::UserRequest,
                 Kind::Rollout(_) => Watch::Rollout,
@@ -98,6 +103,7 @@ impl Cluster {
             config: Arc::new(fleet.config().clone()),
             controller: Controller::new(Index::new(fleet, MemoryCache::default())),
             nodes: BTreeMap::new(),
+            histories: Histories::default(),
             version: Version::default(),
             backlogs: BTreeMap::new(),
             is_led: true,
@@ -197,7 +203,7 @@ impl Cluster {
         let rollouts = rollouts.iter().map(|(name, it)| (ROLLOUT, name, Stored::Rollout(Arc::clone(it))));
         let specs = policies.chain(rollouts).map(|(kind, name, it)| spec(Key::new(kind, name), self.version, Some(it)));
         let objects = self.nodes.iter().flat_map(|(node, objects)| objects.read(node, |_| true));
-        let mut listed: Vec<_> = specs.chain(objects).enumerate().collect();
+        let mut listed: Vec<_> = specs.chain(objects).chain(self.histories.open()).enumerate().collect();
         listed.sort_by_key(|(number, _)| key(*number));
         listed.into_iter().for_each(|(_, update)| self.deliver(Change::Object(update)));
     }

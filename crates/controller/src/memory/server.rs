@@ -20,6 +20,8 @@ impl Cluster {
                 result = Ok(Response::Workloads(self.nodes.get(node).map(|it| it.workloads()).unwrap_or_default()));
             }
             ApiRequest::Read(_) => {}
+            ApiRequest::ListResidents => result = Ok(Response::Residents(self.residents(node))),
+            ApiRequest::AppendHistory(append) => result = Ok(Response::History(self.append(append).map(Box::new))),
             _ => self.edit(node, |objects| result = objects.write(call, now)),
         }
         let returned = self.nodes.get(node).filter(|_| result.is_ok());
@@ -58,6 +60,7 @@ impl Objects {
         let (is_same_node, facts) = (uid(&self.facts) == uid(&call.decision.facts), &mut self.facts);
         match call.request.clone() {
             ApiRequest::Read(_) | ApiRequest::PollSignal { .. } => {}
+            ApiRequest::ListResidents | ApiRequest::AppendHistory(_) => {}
             ApiRequest::PatchNode { .. } => self.patch_node(call)?,
             ApiRequest::DeleteNode { uid } => _ = facts.node.take_if(|node| node.uid == uid),
             // Kubernetes deletes a pod whose Node has gone.
@@ -70,6 +73,9 @@ impl Objects {
                 Some(pod) if pod.is_live() || pod.leaving => pod.leaving = true,
                 _ => _ = facts.work_pods.remove(&name),
             },
+            ApiRequest::RemoveWorkload { pod, .. } if !facts.workloads.iter().any(|all| all.contains_key(&pod)) => {
+                return Ok(Response::Gone);
+            }
             ApiRequest::RemoveWorkload { pod, grace: Some(SignedDuration::ZERO), .. } => {
                 facts.workloads.as_mut().map(|pods| pods.remove(&pod));
             }

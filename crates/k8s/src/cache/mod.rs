@@ -193,7 +193,7 @@ impl ObjectCache {
                 return;
             }
         }
-        fleet.observe(name, |facts| facts.node = node);
+        fleet.set_node(name, node);
         self.unassessed.insert(name.to_owned());
         if let Some(earlier) = self.metadata.remove(name) {
             self.machines.remove(&(earlier.machine(), name.to_owned()));

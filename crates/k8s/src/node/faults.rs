@@ -7,7 +7,7 @@ use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_health::limits::{MAX_CHECKS, validate_check};
 use haulout_health::text::one_line;
-use haulout_health::{Action, Fault, Health, HealthEvent, MonitorState, Overrides};
+use haulout_health::{Action, Clearance, Fault, Health, HealthEvent, MonitorState, Overrides};
 use haulout_planner::{
     self as planner, DrainOverride, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint,
 };
@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::NodeMetadata;
 use crate::fleet_policy::CompiledPolicy;
+use crate::keys;
 use crate::keys::nvsentinel::LABEL_PREFIX;
 
 /// The reason where a policy has no rules.
@@ -60,6 +61,9 @@ impl Reports {
                 .map(|report| planner::Monitor::ALL.map(|it| status(report, node, it)))
                 .unwrap_or_default(),
             inherited,
+            clearance: elsewhere
+                .and_then(|report| report.clearance.clone())
+                .map(|clearance| Clearance { user: one_line(&clearance.user, keys::USER_LIMIT), ..clearance }.into()),
             ..Default::default()
         };
         let mut found = Assessment { health, events: Health::default(), evaluations: BTreeMap::new() };
@@ -206,7 +210,7 @@ fn with_overrides(by_rules: Option<Quarantine>, event: &HealthEvent) -> Option<Q
 
 /// As NVSentinel words a label's value: cut, not hashed, so that selectors on it keep matching.
 pub(super) fn label_text(text: &str) -> String {
-    crate::keys::label_value(&text.chars().take(63).collect::<String>())
+    keys::label_value(&text.chars().take(63).collect::<String>())
 }
 
 fn key(event: &HealthEvent) -> String {
@@ -227,6 +231,13 @@ fn to_fault(fault @ Fault { id, boot_id, event, .. }: &Fault, present_boot: &str
         key: key(event),
         check: event.check_name.clone(),
         codes: event.error_code.clone(),
+        is_fatal: event.is_fatal,
+        first_seen: fault.first_seen,
+        requested_by: event
+            .metadata
+            .get(keys::REQUESTED_BY)
+            .map(|it| one_line(it, keys::USER_LIMIT))
+            .unwrap_or_default(),
         boot_id: boot_id.clone(),
         from_earlier_boot: is_of_earlier_boot(fault, present_boot),
         is_planned: event.metadata.contains_key(haulout_api::maintenance_request::NAME_KEY)

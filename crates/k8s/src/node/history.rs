@@ -2,7 +2,8 @@
 //! on the write that lets the node go.
 
 use haulout_health::text::one_line;
-use haulout_planner::{ClaimId, Config, Node, Plan, Reason, Rollout, Working, digest, whole_seconds};
+use haulout_planner::history::rollout_setback;
+use haulout_planner::{ClaimId, Config, Node, Plan, Rollout, digest, whole_seconds};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ pub struct HistoryEntry {
     pub rollout: String,
     /// A digest, which tells one spec of the rollout from another.
     pub revision: String,
-    /// Each as `name:version`.
+    /// As the spec had them at the end, each as `name:version`.
     pub packages: String,
     pub began: Timestamp,
     pub ended: Timestamp,
@@ -66,17 +67,11 @@ pub(super) fn project(
     let ended = ended.filter_map(|(claim, hold)| {
         let ClaimId::Rollout(name) = claim else { return None };
         let rollout = config.rollouts.get(name);
-        let packages = rollout.iter().flat_map(|it| &it.packages).map(|it| format!("{}:{}", it.name, it.version));
-        let failure = match plan.reasons.get(claim) {
-            _ if rollout.is_none_or(|it| it.deleting) => Some("the rollout was deleted".to_owned()),
-            Some(&Reason::COMPLETE | Reason::Working(Working::Soaking(_))) => None,
-            Some(reason) => Some(one_line(&reason.to_string(), TEXT_LIMIT)),
-            None => Some("the rollout no longer selects the node".to_owned()),
-        };
+        let failure = rollout_setback(config, name, plan.reasons.get(claim)).map(|why| one_line(&why, TEXT_LIMIT));
         Some(HistoryEntry {
             rollout: name.clone(),
             revision: digest(rollout.map(|it| &it.revision)),
-            packages: one_line(&packages.collect::<Vec<_>>().join(", "), TEXT_LIMIT),
+            packages: one_line(&rollout.map(|it| it.package_list()).unwrap_or_default(), TEXT_LIMIT),
             began: whole_seconds(hold.since),
             ended: whole_seconds(now),
             cordoned: hold.outage,

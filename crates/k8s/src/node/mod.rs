@@ -16,7 +16,11 @@ mod rollouts;
 use std::collections::BTreeMap;
 
 use haulout_api::VERSION;
-use haulout_planner::{ClaimId, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, compare_versions};
+use haulout_health::text::one_line;
+use haulout_planner::{
+    ClaimId, Cordoner, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, UNSCHEDULABLE_TAINT,
+    compare_versions,
+};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -43,8 +47,9 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let cordoner = metadata.managed_fields.take().into_iter().flatten().find(|entry| {
         entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some())
     });
-    let has_driver_managers_cordon = spec.unschedulable == Some(true)
-        && is_driver_managers(cordoner.and_then(|entry| entry.manager).as_deref(), &labels, &other_annotations);
+    let (manager, managed_at) = cordoner.map(|entry| (entry.manager, entry.time)).unwrap_or_default();
+    let has_driver_managers_cordon =
+        spec.unschedulable == Some(true) && is_driver_managers(manager.as_deref(), &labels, &other_annotations);
     let remainder = serde_json::json!({"metadata": metadata, "spec": spec}).to_string().into();
     let (taints, provider_id) = (spec.taints.unwrap_or_default(), spec.provider_id.unwrap_or_default());
     let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
@@ -69,6 +74,7 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
         system_uuid: system_uuid.to_lowercase(),
         has_driver_managers_cordon,
+        cancelled_by: annotations.get(keys::CANCELLED_BY).map(|user| one_line(user, keys::USER_LIMIT).into()),
         name,
         created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
@@ -95,6 +101,12 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         labels: labels.into(),
         ..Node::default()
     };
+    if node.state.unschedulable && node.state.record.taken_since().is_none() {
+        // A manager's time is that of its latest write to any field, so the control plane's taint is the better word.
+        let tainted = taints.iter().find(|taint| taint.key == UNSCHEDULABLE_TAINT).and_then(|it| it.time_added.clone());
+        let manager = one_line(&manager.unwrap_or_default(), keys::USER_LIMIT);
+        node.cordoner = Some(Cordoner { manager, since: tainted.or(managed_at).map(|time| time.0) }.into());
+    }
     if node.state.record.incident.is_none() {
         node.inherited_quarantine = inheritance::read(&node, &annotations).map(Box::new);
     }

@@ -38,6 +38,7 @@ pub fn patches(
     desired.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
     // The record says again why the node is out.
     desired.annotate(keys::KEPT_OUT, None::<String>);
+    desired.annotate(keys::CANCELLED_BY, None::<String>);
     if !planned.resume {
         desired.annotate(keys::RESUME, None::<String>);
     }

@@ -85,15 +85,10 @@ impl Observer {
         // Occupancy only orders a queue, and an observer admits nobody from it.
         fleet.set_has_pod_index(true);
         let (kinds, changes) = (watches.len(), futures::stream::select_all(watches));
-        let mut observer = Self {
-            reader,
-            index: Index::new(fleet, ObjectCache::default()),
-            changes,
-            workloads,
-            focus,
-            unwatched: BTreeSet::new(),
-            gaps: BTreeMap::new(),
-        };
+        let mut index = Index::new(fleet, ObjectCache::default());
+        index.recorder.is_off = true;
+        let mut observer =
+            Self { reader, index, changes, workloads, focus, unwatched: BTreeSet::new(), gaps: BTreeMap::new() };
 
         while observer.index.kinds_listed() < kinds {
             match observer.changes.select_next_some().await {

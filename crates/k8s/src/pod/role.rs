@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use haulout_api::GoDuration;
 use haulout_health::text::one_line;
-use haulout_planner::{Owner, PROTECT, Protection};
+use haulout_planner::{ObjectRef, Owner, PROTECT, Protection};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
@@ -13,7 +13,7 @@ use crate::keys;
 
 /// The labels and annotations that name a job. The widest come first.
 const JOB_KEYS: [&str; 7] = [
-    "jobset.sigs.k8s.io/jobset-name",
+    JOB_SET,
     "training.kubeflow.org/job-name",
     "volcano.sh/job-name",
     "kueue.x-k8s.io/pod-group-name",
@@ -21,6 +21,7 @@ const JOB_KEYS: [&str; 7] = [
     "scheduling.k8s.io/group-name",
     RAY_CLUSTER,
 ];
+const JOB_SET: &str = "jobset.sigs.k8s.io/jobset-name";
 const RAY_CLUSTER: &str = "ray.io/cluster";
 const LEADER_WORKER_GROUP: &str = "leaderworkerset.sigs.k8s.io/group-key";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -47,6 +48,28 @@ pub enum Role {
 
 pub fn controller(pod: &Pod) -> Option<&OwnerReference> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+/// As `Kind/name`, or empty.
+pub fn controller_name(pod: &Pod) -> String {
+    controller(pod).map(|it| format!("{}/{}", it.kind, it.name)).unwrap_or_default()
+}
+
+/// Its controller, and the JobSet of that, which is what its owner made and will look at.
+pub fn job_objects(pod: &Pod) -> Vec<ObjectRef> {
+    let controller = controller(pod).cloned().map(|OwnerReference { api_version, kind, name, uid, .. }| ObjectRef {
+        api_version,
+        kind,
+        name,
+        uid: Some(uid),
+    });
+    let set = pod.labels().get(JOB_SET).map(|name| ObjectRef {
+        api_version: "jobset.x-k8s.io/v1alpha2".to_owned(),
+        kind: "JobSet".to_owned(),
+        name: name.clone(),
+        uid: mark(pod, "jobset.sigs.k8s.io/jobset-uid").map(str::to_owned),
+    });
+    controller.into_iter().chain(set).collect()
 }
 
 pub fn owner(pod: &Pod) -> Owner {

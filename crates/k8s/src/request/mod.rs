@@ -61,6 +61,7 @@ fn request(metadata: &ObjectMeta, status: Option<&RequestStatus>, progress: Opti
         uid: metadata.uid.clone().unwrap_or_default(),
         created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         attempt,
+        requested_by: crate::requester::of(metadata),
         // Deleting one withdraws it, even while a finalizer keeps the object.
         progress: match is_deleted {
             true => Some(RequestProgress::Failed(haulout_planner::FailureKind::Withdrawn, "it was deleted".to_owned())),

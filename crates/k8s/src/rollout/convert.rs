@@ -51,6 +51,7 @@ impl RolloutObject {
         Rollout {
             key: self.key(),
             revision: self.revision(),
+            requested_by: crate::requester::of(&self.metadata),
             selector: selector.unwrap_or_else(|_| marked()),
             priority: spec.priority,
             barrier: spec.sequencing == Sequencing::All,

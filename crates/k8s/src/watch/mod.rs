@@ -16,8 +16,8 @@ use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, Sky
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{
-    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHold, NodeReport, NodeWright,
-    RebootNode, Skyhook, TerminateNode, ValidationRequest, keys,
+    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHistory, NodeHold, NodeReport,
+    NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
 };
 use haulout_controller::{Key, Kind, Object, Owner, Version};
 use haulout_planner::{Group, Node, RequestKind};
@@ -43,11 +43,11 @@ use crate::fleet_policy::StoredBreaker;
 use crate::incident::IncidentExt;
 use crate::listing::PAGE_SIZE;
 use crate::node::{self, NodeMetadata};
-use crate::pod;
 use crate::request::RequestObject;
 use crate::rollout::RolloutObject;
 use crate::user_request::UserRequestObject;
 use crate::work_pod::StoredConfig;
+use crate::{history, pod};
 
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
@@ -147,6 +147,9 @@ watched!(Incident, Kind::Incident, |incident| {
     let decoded = Object::Incident(incident.to_open().map(Box::new), incident.to_past().map(Box::new));
     Content::Present(Some(incident.spec.node_name), decoded)
 });
+watched!(NodeHistory, Kind::History, |object| {
+    Content::Present(Some(object.spec.subject.node_name.clone()), Object::History(history::decode(object).into()))
+});
 watched!(RebootNode, Kind::Request(RequestKind::Reboot), |object| request(&object));
 watched!(TerminateNode, Kind::Request(RequestKind::Terminate), |object| request(&object));
 watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object));
@@ -237,6 +240,12 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
         changes_as::<k8s::ConfigMap>(Kind::ConfigMap(Owner::NodeWright), api, everything())
     }));
     watches
+}
+
+/// The histories that have not ended. Only the leader needs them.
+pub fn histories(cluster: &Reader) -> BoxStream<'static, Change> {
+    let open = watcher::Config::default().page_size(PAGE_SIZE).labels(&format!("!{}", node_history::ENDED));
+    digested::<NodeHistory>(cluster.all(), open)
 }
 
 /// For the kinds of which a large fleet has many.

@@ -1,5 +1,6 @@
 //! Sends one of the controller's calls to the API server, or to a provider.
 
+mod histories;
 mod incidents;
 mod pods;
 mod reads;
@@ -14,8 +15,9 @@ use haulout_k8s::watch::{Decoded, Update, Watched};
 use haulout_providers::Providers;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
-use tracing::info;
+use tracing::{info, warn};
 
+use crate::announcer::Announcer;
 use crate::client::Cluster;
 
 pub type Call = haulout_controller::Call<Snapshot>;
@@ -24,6 +26,7 @@ pub type Reply = haulout_controller::Reply<Decoded>;
 pub struct Exchange {
     pub cluster: Cluster,
     pub providers: Providers,
+    pub announcer: Announcer,
     pub call: Call,
     /// For a work pod: the Node as it is now, unless it has been replaced since the plan.
     pub node: Option<ObjectMeta>,
@@ -49,7 +52,7 @@ impl Exchange {
             ApiRequest::DeleteNode { uid } => self.delete_node(&uid).await?,
             ApiRequest::CreatePod { name, run } => self.create_pod(&name, &run).await?,
             ApiRequest::DeletePod { name, uid } => self.delete_pod(&name, &uid).await?,
-            ApiRequest::RemoveWorkload { pod, evict, grace } => self.remove_workload(&pod, evict, grace).await?,
+            ApiRequest::RemoveWorkload { pod, evict, grace } => return self.remove_workload(&pod, evict, grace).await,
             ApiRequest::AnnotateWorkload { pod, evict_at } => self.annotate_workload(&pod, evict_at).await?,
             ApiRequest::CreateRepair { order, kind } => return self.create_repair(&order, kind).await,
             ApiRequest::CreateDrain { id, fault, pods } => {
@@ -68,6 +71,10 @@ impl Exchange {
             }
             ApiRequest::PutIncident { name, incident, is_known } => {
                 self.put_incident(&name, *incident, is_known).await?
+            }
+            ApiRequest::ListResidents => return Ok(self.list_residents().await.inspect_err(warn_of_history)?),
+            ApiRequest::AppendHistory(append) => {
+                return Ok(self.append_history(&append).await.inspect_err(warn_of_history)?);
             }
         }
         Ok(Response::Done)
@@ -104,6 +111,10 @@ impl Exchange {
         info!("deleted the Node of a terminated machine");
         Ok(())
     }
+}
+
+fn warn_of_history(error: &haulout_k8s::client::Error) {
+    warn!(%error, "the node's history is behind; will try again");
 }
 
 fn log_cordon(Decision { facts, plan, .. }: &Decision) {

@@ -1,8 +1,9 @@
 //! Starting and deleting work pods, and draining other people's.
 
 use haulout_api::keys;
-use haulout_controller::Error;
+use haulout_controller::{Error, Response};
 use haulout_k8s::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
+use haulout_k8s::events;
 use haulout_k8s::work_pod::WorkPodBuilder;
 use haulout_planner::{PodId, Run};
 use jiff::{SignedDuration, Timestamp};
@@ -57,7 +58,7 @@ impl Exchange {
         pod: &PodId,
         evict: bool,
         grace: Option<SignedDuration>,
-    ) -> Result<(), Error> {
+    ) -> Result<Response, Error> {
         let pods = Api::<Pod>::namespaced(self.cluster.client.clone(), &pod.namespace);
         let seconds = grace.map(|grace| u32::try_from(grace.as_secs()).unwrap_or(u32::MAX));
         let options = DeleteParams { grace_period_seconds: seconds, ..only(&pod.uid) };
@@ -73,8 +74,9 @@ impl Exchange {
         {
             status.message = cause.message.clone();
         }
-        result.unless(&[NOT_FOUND])?;
+        let Some(()) = result.unless(&[NOT_FOUND])? else { return Ok(Response::Gone) };
         info!(namespace = pod.namespace, pod = pod.name, evict, "drained a pod");
-        Ok(())
+        events::of_removal(&self.call.decision, pod, evict).into_iter().for_each(|it| self.announcer.announce(it));
+        Ok(Response::Done)
     }
 }

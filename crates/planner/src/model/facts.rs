@@ -133,6 +133,14 @@ impl Facts {
         shrink(&mut self.answers);
     }
 
+    /// The claim that speaks for `claim`. A repair's request is part of its incident.
+    pub fn owner(&self, claim: &ClaimId) -> ClaimId {
+        let is_repair =
+            matches!(claim, ClaimId::Request(id) if self.requests.get(id).is_some_and(|it| it.attempt.is_some()));
+        let incident = self.node.as_ref().and_then(|node| node.state.record.incident.as_ref());
+        incident.filter(|_| is_repair).map_or_else(|| claim.clone(), |incident| incident.claim())
+    }
+
     /// The node's open faults. `None` means unknown, which is never taken for healthy.
     pub fn faults(&self) -> Option<&BTreeMap<String, Fault>> {
         let (node, health) = (self.node.as_ref()?, self.health.as_ref()?);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AppliedTaint, AttemptSummary, Taint, is_default};
-use crate::Phase;
+use crate::{Clearance, Phase};
 
 /// With either of these set to `false`, a node is left alone whatever the rules say.
 pub const OPT_OUT_LABELS: [&str; 2] = ["k8saas.nvidia.com/ManagedByNVSentinel", MANAGED_LABEL];
@@ -26,6 +26,7 @@ pub struct Health {
     pub visibilities: [Visibility; Monitor::ALL.len()],
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
+    pub clearance: Option<Box<Clearance>>,
 }
 
 /// The agent's own monitors.
@@ -76,6 +77,11 @@ pub struct Fault {
     pub key: String,
     pub check: String,
     pub codes: Vec<String>,
+    pub is_fatal: bool,
+    /// By the clock of whoever reported it.
+    pub first_seen: Timestamp,
+    /// Who made the `MaintenanceRequest` that it stands for.
+    pub requested_by: String,
     pub boot_id: String,
     /// The agent has seen the node reboot since.
     pub from_earlier_boot: bool,

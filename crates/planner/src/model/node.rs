@@ -43,6 +43,10 @@ pub struct Node {
     pub boot_id: String,
     /// The GPU Operator's driver manager has cordoned it.
     pub has_driver_managers_cordon: bool,
+    /// Whose cordon it has, unless that is ours.
+    pub cordoner: Option<Box<Cordoner>>,
+    /// The user whose `haulout cancel` has yet to be taken in.
+    pub cancelled_by: Option<Box<str>>,
     /// A person has asked rollouts to pass this node by.
     pub ignored: bool,
     /// No rollout has ever marked it.
@@ -57,6 +61,13 @@ pub struct Node {
     /// Why a rollout's package state cannot be read.
     pub unreadable_entries: BTreeMap<RolloutKey, String>,
     pub state: NodeState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cordoner {
+    /// The field manager, such as `kubectl-cordon`.
+    pub manager: String,
+    pub since: Option<Timestamp>,
 }
 
 /// The part of a Node that the planner decides. It is stored in one guarded write, so its parts always agree.

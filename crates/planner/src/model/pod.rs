@@ -86,6 +86,8 @@ pub struct Workload {
     pub controller: String,
     /// The job that it belongs to, as `namespace/name`. A service's replica has none.
     pub job: Option<Arc<str>>,
+    /// The objects that stand for that job, and are told when the pod is removed.
+    pub job_objects: Vec<ObjectRef>,
     /// It runs Slurm's jobs, and never ends by itself.
     pub is_slurm_worker: bool,
     pub protection: Option<Protection>,
@@ -101,6 +103,15 @@ pub struct Workload {
     pub gpus: Gpus,
     /// When it has been told that it will be removed.
     pub notice: Option<Timestamp>,
+}
+
+/// An object in the pod's namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectRef {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: Option<String>,
 }
 
 /// A label or annotation by which a pod asks not to be evicted.

@@ -27,6 +27,7 @@ pub struct RequestId {
 pub struct Request {
     pub uid: String,
     pub created: Timestamp,
+    pub requested_by: String,
     /// The attempt that it carries out. Without one, somebody else asked for it.
     pub attempt: Option<String>,
     /// NVSentinel made it for a quarantine of its own.

@@ -33,6 +33,8 @@ pub struct Rollout {
     pub key: RolloutKey,
     /// Changes with every edit of the spec.
     pub revision: String,
+    /// Who made that edit.
+    pub requested_by: String,
     pub selector: Selector,
     pub priority: i64,
     /// Later rollouts wait until this one is complete on all its nodes.
@@ -67,6 +69,11 @@ pub struct RuntimeRequired {
 }
 
 impl Rollout {
+    /// Each as `name:version`.
+    pub fn package_list(&self) -> String {
+        Vec::from_iter(self.packages.iter().map(|it| format!("{}:{}", it.name, it.version))).join(", ")
+    }
+
     /// Whether NodeWright's own operator is still in charge of it.
     pub fn is_foreign(&self) -> bool {
         matches!(self.halted, Some(Reason::Person(Person::NodeWrightRunning(_))))

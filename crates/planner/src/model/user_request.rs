@@ -9,6 +9,9 @@ use super::DrainOverride;
 pub struct UserRequest {
     pub uid: String,
     pub created: Timestamp,
+    pub requested_by: String,
+    /// The user whose `haulout release` is about to delete it.
+    pub released_by: Option<String>,
     pub spec: UserRequestSpec,
     /// What its object shows.
     pub shown: Option<(UserRequestPhase, String)>,
@@ -33,6 +36,10 @@ pub struct HoldSpec {
 }
 
 impl UserRequest {
+    pub fn new(uid: String, created: Timestamp, spec: UserRequestSpec) -> Self {
+        Self { uid, created, requested_by: String::new(), released_by: None, spec, shown: None }
+    }
+
     pub fn phase(&self) -> Option<UserRequestPhase> {
         self.shown.as_ref().map(|(phase, _)| *phase)
     }

@@ -7,6 +7,8 @@ use crate::ClaimId;
 pub enum Done {
     Complete,
     Recovered,
+    /// With the user, if that is known.
+    Cleared(String),
     Expired,
     NodeGone,
     RequestFailed(String),
@@ -17,7 +19,7 @@ pub enum Done {
 impl Explain for Done {
     fn progress(&self) -> (Status, Phase) {
         match self {
-            Self::Complete | Self::Recovered | Self::Expired => (Status::Complete, Phase::Recovered),
+            Self::Complete | Self::Recovered | Self::Cleared(_) | Self::Expired => (Status::Complete, Phase::Recovered),
             Self::NodeGone => (Status::Unknown, Phase::NodeGone),
             Self::RequestFailed(_) => (Status::Erroring, Phase::NeedsPerson),
             Self::Observed => (Status::Unknown, Phase::Observed),
@@ -29,6 +31,8 @@ impl Explain for Done {
         match self {
             Self::Complete => "complete".into(),
             Self::Recovered => "every fault has been reported healthy".into(),
+            Self::Cleared(user) if user.is_empty() => "a person cleared its faults".into(),
+            Self::Cleared(user) => format!("a person cleared its faults: {user}"),
             Self::Expired => "its time has run out".into(),
             Self::NodeGone => "the node no longer exists".into(),
             Self::RequestFailed(cause) => format!("failed: {cause}"),

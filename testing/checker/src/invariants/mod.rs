@@ -3,6 +3,7 @@
 //!
 //! Neither knows anything of the planner, so the model checker, simulations and cluster tests can share them.
 
+mod history;
 mod rest;
 mod terms;
 mod violation;
@@ -12,6 +13,7 @@ use std::hash::{Hash, Hasher};
 
 use haulout_planner::{Monitor, Visibility};
 
+pub use self::history::{nothing_twice, only_grows, recorded_at_rest};
 pub use self::rest::at_rest;
 pub use self::terms::{Consent, Terms};
 pub use self::violation::Violation;

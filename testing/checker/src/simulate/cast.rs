@@ -146,7 +146,7 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
     let mishaps = [self::Mishap::Refused, self::Mishap::ReplyLost, self::Mishap::Delayed];
     let watches = {
         use Watch::*;
-        [Node, Health, Report, Pod, Workload, Incident, Request, UserRequest, Delegate, Rollout, Policy]
+        [Node, Health, Report, Pod, Workload, Incident, History, Request, UserRequest, Delegate, Rollout, Policy]
     };
     let weighted = [
         (2, Crash),

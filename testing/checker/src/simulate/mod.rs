@@ -36,6 +36,7 @@ pub fn simulate(seed: u64, mut narrate: impl FnMut(&World, Step)) -> Result<Tall
     let mut rng = Rng::with_seed(seed);
     let fail = |violation| Box::new(Failure { seed, violation });
     let mut world = World::new(cast::setup(&mut rng)).map_err(fail)?;
+    world.record_in_steps();
     let mut tally = Tally { nodes: world.nodes(), ..Tally::default() };
     let (disturbances, calm) = (rng.usize(10..60), rng.usize(1..8));
     // The nodes that may have a step to take, and those that have lately been worked on.

@@ -15,6 +15,9 @@ impl World {
     /// The call reaches the API server or the provider.
     pub(super) fn send(&mut self, it: &mut InFlight) -> Outcome<Reply> {
         let (node, decision, before) = (it.node, Arc::clone(&it.call.decision), Arc::clone(self.objects(it.node)));
+        if it.call.request.is_for_history() {
+            return self.send_for_history(&it.call, it.is_late);
+        }
         // An `Incident` is read, and then replaced at that version. Only a late write can find another.
         if let ApiRequest::PutIncident { name, .. } = &it.call.request {
             let open = before.facts.incidents.get(name);
@@ -45,6 +48,7 @@ impl World {
                 if before.facts.workloads.iter().any(|all| all.contains_key(&pod)) =>
             {
                 self.witness_eviction(it, &pod)?;
+                self.note_eviction(it, &pod);
                 let left = self.stored(node).workloads.clone().unwrap_or_default();
                 if !left.contains_key(&pod) {
                     self.write_workloads(node, left);

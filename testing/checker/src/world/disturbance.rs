@@ -274,7 +274,7 @@ impl World {
 
     fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, spec: UserRequestSpec) {
         let uid = self.machine(node).unique("ask");
-        let request = UserRequest { uid: uid.clone(), created: self.now, spec, shown: None };
+        let request = UserRequest::new(uid.clone(), self.now, spec);
         self.edit(node, |facts| _ = facts.user_requests.insert(claim(uid), request));
     }
 

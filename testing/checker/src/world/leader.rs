@@ -45,7 +45,9 @@ impl InFlight {
     }
 
     fn has_yet_to_store(&self) -> bool {
-        self.is_read() || matches!(self.call.request, ApiRequest::PatchNode { .. })
+        self.is_read()
+            || self.call.request.is_for_history()
+            || matches!(self.call.request, ApiRequest::PatchNode { .. })
     }
 
     /// Somebody has taken out `other`, and the decision did not know.
@@ -59,7 +61,7 @@ impl InFlight {
     pub fn can_suffer(&self, mishap: Mishap) -> bool {
         mishap == Mishap::Refused
             || match self.call.request {
-                ApiRequest::Read(_) | ApiRequest::PollSignal { .. } => false,
+                ApiRequest::Read(_) | ApiRequest::ListResidents | ApiRequest::PollSignal { .. } => false,
                 ApiRequest::PatchNode { .. } => self.is_current,
                 _ => true,
             }
@@ -86,6 +88,10 @@ pub fn describe(Call { request, decision, .. }: &Call) -> String {
             let cordon = if state.unschedulable { "cordoned" } else { "schedulable" };
             format!("store {cordon} {:?}; {}", state.record.runs.keys(), reasons.join("; "))
         }
+        ApiRequest::AppendHistory(append) => {
+            let added = append.history.entries.iter().skip(append.after.map_or(0, |(_, stored)| stored));
+            format!("add to {}: {:?}", append.history.name, Vec::from_iter(added.map(|entry| &entry.message)))
+        }
         request => format!("{request:?}"),
     }
 }
@@ -107,13 +113,17 @@ impl World {
     }
 
     /// Takes all that the controller has to say.
-    pub(super) fn dispatch(&mut self) {
+    pub(super) fn dispatch(&mut self) -> Outcome {
         // A node that was taken out is a surprise until the leader has heard of it.
         let (index, lags) = (&self.cluster.controller.index, self.lags(Watch::Node));
         self.surprises
             .retain(|node, version| lags && index.version(&Key::new(Kind::Node, name_of(*node))) < Some(*version));
         while let Some(output) = self.cluster.poll(self.now) {
             match output {
+                Output::Call(call) if call.request.is_for_history() && !self.record.takes_steps => {
+                    let reply = self.send_for_history(&call, false)?;
+                    self.cluster.reply(&call.decision.node, reply, self.now);
+                }
                 Output::Call(call) => self.launch(call),
                 Output::Ended(decision, _) => _ = self.in_flight.remove(&index_of(&decision.node)),
                 _ => {}
@@ -123,6 +133,7 @@ impl World {
             let stored = self.cluster.objects(&it.call.decision.node).and_then(|objects| objects.node_version());
             it.is_current = it.has_yet_to_store() && stored == it.call.node_version;
         }
+        Ok(())
     }
 
     fn launch(&mut self, call: Call) {
@@ -157,7 +168,7 @@ impl World {
         }
         self.in_flight.insert(node, it);
         self.cluster.reply(&name_of(node), reply, self.now);
-        self.dispatch();
+        self.dispatch()?;
         match self.in_flight.get(&node) {
             Some(next) if next.has_had_reply && next.is_read() => self.execute(node, None),
             _ => Ok(()),

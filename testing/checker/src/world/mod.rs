@@ -4,6 +4,7 @@ mod calls;
 mod disturbance;
 mod host;
 mod leader;
+mod record;
 mod rest;
 mod witness;
 
@@ -22,6 +23,7 @@ pub use self::disturbance::{Ailment, Disturbance};
 use self::host::Machine;
 use self::leader::InFlight;
 pub use self::leader::Mishap;
+use self::record::Record;
 
 pub type Outcome<T = ()> = Result<T, Violation>;
 
@@ -84,6 +86,7 @@ pub struct World {
     /// It has come to rest with nothing left to do.
     is_over: bool,
     stirred: Stirred,
+    record: Record,
 }
 
 /// The nodes that may have a new step to take. It spares a large world from asking them all, and is no part of a state.
@@ -148,6 +151,7 @@ impl World {
             checker: Checker::default(),
             is_over: false,
             stirred: Stirred::default(),
+            record: Record::default(),
         };
         (0..world.nodes()).try_for_each(|node| world.register(node))?;
         world.now = START;
@@ -224,8 +228,7 @@ impl World {
             Step::Attend => self.attend()?,
             Step::Disturb(disturbance) => self.disturb(disturbance)?,
         }
-        self.dispatch();
-        Ok(())
+        self.dispatch()
     }
 
     /// The step in words, for a counterexample. It has yet to be taken.

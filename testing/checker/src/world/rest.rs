@@ -27,6 +27,7 @@ impl World {
         let stopped = summaries.filter(|summary| summary.compartments.iter().any(|it| it.is_stopped));
         let stopped: Vec<_> = stopped.map(|summary| summary.rollout.name().to_owned()).collect();
         invariants::at_rest(&facts.into_iter().zip(&reasons).collect::<Vec<_>>(), !stopped.is_empty())?;
+        self.check_record()?;
 
         self.nudge();
         let mut has_acted = self.attend_to_fleet(&stopped, &reasons);

@@ -15,6 +15,7 @@ mod every_drain;
 mod fault_drains;
 mod field_cases;
 mod forecasts;
+mod history;
 mod holding_back;
 mod holds;
 mod hostile_nodes;

@@ -151,11 +151,20 @@ pub fn node(number: usize, rack: usize, state: State) -> NodeView {
 
 /// The node's joining, and then the present words of each claim.
 pub fn timeline(node: &NodeView) -> Vec<Moment> {
-    let joined =
-        Moment { time: Timestamp::constant(1_780_000_000, 0), claim: "node".into(), text: "joined the cluster".into() };
+    let joined = Moment {
+        time: Timestamp::constant(1_780_000_000, 0),
+        claim: "node".into(),
+        text: "joined the cluster".into(),
+        ..Moment::default()
+    };
     let claims = node.claims.iter().flat_map(|claim| {
         let time = claim.since.unwrap_or_default();
-        let moment = move |text: &String| Moment { time, claim: claim.claim.to_string(), text: text.clone() };
+        let moment = move |text: &String| Moment {
+            time,
+            claim: claim.claim.to_string(),
+            text: text.clone(),
+            ..Moment::default()
+        };
         claim.about.iter().chain([&claim.message]).map(moment)
     });
     std::iter::once(joined).chain(claims).collect()

@@ -41,7 +41,15 @@ pub(super) fn fold(
         let ended = own.health.faults.iter().filter(|fault| is_cleared(&fault.id, &fault.event));
         cleared = ended.map(|fault| fault.id.clone()).collect();
     }
-    Ok((NodeReportSpec { node_uid: node.uid.clone(), health: ledger.health().clone(), cleared }, ledger))
+    Ok((
+        NodeReportSpec {
+            node_uid: node.uid.clone(),
+            health: ledger.health().clone(),
+            cleared,
+            clearance: stored.clearance,
+        },
+        ledger,
+    ))
 }
 
 /// The fault of a request that NVSentinel published lacks our entity, and is known by its metadata.

@@ -28,12 +28,16 @@ fn update(facts: &Facts, name: &str, node_uid: &str, reason: &Reason, news: News
 pub(super) fn changes(view: &View) -> Vec<Effect> {
     let (facts, uid) = (view.facts, &view.node.uid);
     let current = view.record().incident.as_ref();
+    let clearance = facts.health.as_ref().and_then(|health| health.clearance.as_deref());
     let mut effects = Vec::new();
     for (name, incident) in &facts.incidents {
         let reason = match current {
             Some(incident) if incident.name == *name => continue,
             _ if incident.node_uid != *uid => Reason::Done(Done::NodeGone),
             _ if view.is_cancelled(&ClaimId::Incident(name.clone())) => Reason::Person(Person::Cancelled),
+            _ if let Some(clearance) = clearance.filter(|it| it.incident == *name) => {
+                Reason::Done(Done::Cleared(clearance.user.clone()))
+            }
             _ => Reason::Done(Done::Recovered),
         };
         let ended = view.ended.as_ref().filter(|ended| ended.name == *name);

@@ -20,7 +20,9 @@ impl World {
         while let Some(output) = self.cluster.poll(self.now) {
             let (decision, is_last) = match output {
                 Output::Call(call)
-                    if !crash || matches!(call.request, ApiRequest::Read(_) | ApiRequest::PatchNode { .. }) =>
+                    if !crash
+                        || call.request.is_for_history()
+                        || matches!(call.request, ApiRequest::Read(_) | ApiRequest::PatchNode { .. }) =>
                 {
                     let reply = self.send(&call);
                     self.cluster.reply(&call.decision.node, reply, self.now);
@@ -40,6 +42,28 @@ impl World {
             }
         }
         false
+    }
+
+    /// Lets the operator and `n0` go on until so many calls have landed. The leader dies before it has the last reply.
+    /// False if all has settled first.
+    pub fn die_after(&mut self, calls: usize) -> bool {
+        let mut left = calls;
+        loop {
+            self.now += SignedDuration::from_millis(1);
+            match self.cluster.poll(self.now) {
+                Some(Output::Call(call)) => {
+                    let reply = self.send(&call);
+                    let Some(fewer) = left.checked_sub(1) else { break };
+                    self.cluster.reply(&call.decision.node, reply, self.now);
+                    left = fewer;
+                }
+                Some(_) => {}
+                None if self.tick() => {}
+                None => return false,
+            }
+        }
+        self.restart();
+        true
     }
 
     /// Takes the next decision, and does not carry it out.
@@ -74,6 +98,9 @@ impl World {
                 }
                 result.into()
             }
+            ApiRequest::AppendHistory(_) if self.refuses_history => {
+                error(ErrorKind::Invalid, "a webhook says no").into()
+            }
             ApiRequest::PollSignal { .. } => {
                 self.writes += 1;
                 self.provider_verdict.clone().into()
@@ -91,7 +118,7 @@ impl World {
     fn witness(&mut self, Call { request, decision, .. }: &Call, has_changed: bool) {
         let (node, now) = (&decision.node, self.now);
         match request.clone() {
-            ApiRequest::Read(_) => return,
+            ApiRequest::Read(_) | ApiRequest::ListResidents | ApiRequest::AppendHistory(_) => return,
             ApiRequest::PatchNode { .. } => return self.witness_state(decision),
             ApiRequest::CreatePod { name, run } => {
                 assert!(has_changed, "{name} was created twice");

@@ -162,9 +162,13 @@ impl World {
     pub fn end_workloads(&mut self, node: &str, all: bool) {
         let pods = self.facts(node).workloads.iter().flatten();
         for id in pods.filter(|(_, pod)| all || pod.gone_by.is_some()).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(&id));
-            self.happened(node, Happening::WorkloadGone(id.name));
+            self.end_workload(node, &id);
         }
+    }
+
+    pub fn end_workload(&mut self, node: &str, id: &PodId) {
+        self.change(node, |facts| _ = facts.workloads.get_or_insert_default().remove(id));
+        self.happened(node, Happening::WorkloadGone(id.name.clone()));
     }
 
     /// Ends all of the node's workloads, and lets all follow that will.

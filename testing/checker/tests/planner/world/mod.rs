@@ -7,7 +7,7 @@ mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use haulout_checker::invariants::{Actor, Checker, Happening, Terms};
+use haulout_checker::invariants::{self, Actor, Checker, Happening, Terms};
 use haulout_controller::memory::Cluster;
 use haulout_controller::{Error, Fleet, Response};
 use haulout_planner::*;
@@ -40,6 +40,7 @@ pub struct World {
     pub marked: BTreeSet<String>,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
     pub guarded: BTreeSet<PodId>,
+    pub refuses_history: bool,
     /// What was done to each node, in order.
     pub log: Vec<(String, String)>,
     pub writes: usize,
@@ -64,6 +65,7 @@ impl World {
             hangs: false,
             marked: BTreeSet::new(),
             guarded: BTreeSet::new(),
+            refuses_history: false,
             log: Vec::new(),
             writes: 0,
         };
@@ -309,12 +311,23 @@ impl World {
         }
     }
 
+    fn check_record(&self) {
+        for name in self.cluster.names() {
+            let histories = self.cluster.histories(name);
+            let at_rest =
+                invariants::recorded_at_rest(name, self.facts(name).node.as_ref(), histories.clone(), self.now);
+            if let Err(violation) = at_rest.and_then(|()| invariants::nothing_twice(name, histories.clone())) {
+                panic!("{violation}\n{:#?}", histories.collect::<Vec<_>>());
+            }
+        }
+    }
+
     /// Runs until nothing more happens within a minute.
     pub fn settle(&mut self) {
         for _ in 0..10_000 {
             if !self.step() {
                 let soon = |time: &Timestamp| time.duration_since(self.now) < SignedDuration::from_mins(1);
-                let Some(time) = self.cluster.fleet().wake_at().filter(soon) else { return };
+                let Some(time) = self.cluster.controller.deadline().filter(soon) else { return self.check_record() };
                 self.now = time;
             }
         }

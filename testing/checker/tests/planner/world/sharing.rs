@@ -50,7 +50,7 @@ impl World {
     }
 
     fn submit(&mut self, node: &str, claim: ClaimId, spec: UserRequestSpec) -> ClaimId {
-        let request = UserRequest { uid: self.unique("uid"), created: self.now, spec, shown: None };
+        let request = UserRequest::new(self.unique("uid"), self.now, spec);
         self.change(node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
         claim
     }

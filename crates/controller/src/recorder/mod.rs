@@ -1,0 +1,265 @@
+//! Keeps each node's history: what is stored of it, and what has yet to be.
+//!
+//! No decision rests on a history, and a write of one that fails holds up nothing. Its entries wait in memory.
+
+mod draft;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+
+use haulout_planner::history::{self, Circumstances, EntryType, History, Removal, Resident, Subject};
+use haulout_planner::{ClaimId, PodId, after};
+use jiff::{SignedDuration, Timestamp};
+
+use self::draft::Draft;
+use crate::{Decision, Version};
+
+const RETRY: SignedDuration = SignedDuration::from_secs(30);
+/// How many entries a node may have in a day for what Haulout has no part in, such as a fault that flaps.
+const ALLOWANCE: usize = 500;
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// How many of a node's histories may wait to be written.
+const UNWRITTEN_HISTORIES: usize = 4;
+
+/// A `NodeHistory` as the API server has it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StoredHistory {
+    pub history: History,
+    pub version: Version,
+}
+
+/// Adds entries to a `NodeHistory`, unless that has changed. The answer is the object as it then is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Append {
+    /// As it is to be.
+    pub history: History,
+    /// The stored version, and how many entries that has. `None` creates it.
+    pub after: Option<(Version, usize)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Recorder {
+    /// For a cluster that is only imagined.
+    pub is_off: bool,
+    /// By node. At most one takes new entries. The rest are full, or are those of earlier Nodes.
+    drafts: BTreeMap<String, Vec<Draft>>,
+    /// The nodes whose history could not be written, each until it is tried again.
+    retries: BTreeMap<String, Timestamp>,
+    allowances: BTreeMap<String, Allowance>,
+    /// Those that have ended, until the watch has got that far. It could otherwise bring one back.
+    ended: BTreeMap<String, Version>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Allowance {
+    until: Timestamp,
+    left: usize,
+    is_exceeded: bool,
+}
+
+/// Only its timers bear on what the controller does. The rest would tell apart states that differ only in their past.
+impl Hash for Recorder {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.retries.hash(state);
+    }
+}
+
+impl Recorder {
+    /// Takes in what the watch on the histories that have not ended shows, and says whether somebody else wrote it.
+    pub(crate) fn observe(&mut self, stored: StoredHistory) -> bool {
+        let has_ended = self.ended.get(&stored.history.name).is_some_and(|ended| *ended > stored.version);
+        self.ended.retain(|_, ended| *ended > stored.version);
+        if has_ended {
+            return false;
+        }
+        let drafts = self.drafts.entry(stored.history.subject.node_name.clone()).or_default();
+        match drafts.iter_mut().find(|draft| draft.name() == stored.history.name) {
+            Some(draft) => draft.absorb(Some(stored)),
+            None => {
+                drafts.push(Draft::of(stored));
+                true
+            }
+        }
+    }
+
+    /// It has ended, or has been deleted. Entries that wait for it find out which when they are written. False if that
+    /// is no news.
+    pub(crate) fn forget(&mut self, node: &str, name: &str) -> bool {
+        self.retain(node, |draft| draft.name() != name || draft.append().is_some());
+        self.ended.remove(name).is_none()
+    }
+
+    /// A Node that goes while it is in service has a history of that one entry, so that its hours still count.
+    pub(crate) fn note_deletion(&mut self, subject: Subject) {
+        if self.is_off {
+            return;
+        }
+        self.allowances.remove(&subject.node_name);
+        let drafts = self.drafts.entry(subject.node_name.clone()).or_default();
+        if !drafts.iter().any(|draft| draft.is_current(&subject.node_uid)) {
+            drafts.push(Draft::new(subject));
+        }
+    }
+
+    /// A hold says who is about to delete it.
+    pub(crate) fn note_release(&mut self, node: &str, claim: &ClaimId, user: Option<&String>) {
+        for draft in self.drafts.get_mut(node).into_iter().flatten() {
+            crate::put(&mut draft.released_by, claim.clone(), user.cloned());
+        }
+    }
+
+    pub(crate) fn note_removal(&mut self, decision: &Decision, pod: &PodId, answer: &Removal, now: Timestamp) {
+        let Some(draft) = self.current(decision) else { return };
+        match answer {
+            Removal::Unanswered => _ = draft.untouched.remove(&pod.uid),
+            Removal::Refused(_) => _ = draft.untouched.insert(pod.uid.clone()),
+            Removal::Evicted | Removal::Deleted | Removal::Needless => {}
+        }
+        draft.add(history::removal(&decision.facts, &decision.plan, pod, answer, now));
+    }
+
+    /// Has the pods of each faulty node that is in service listed again, and returns the nodes to plan for that.
+    pub(crate) fn refresh(&mut self, now: Timestamp) -> Vec<String> {
+        let expired = self.allowances.extract_if(.., |_, allowance| allowance.until <= now);
+        let mut nodes: Vec<_> = expired.filter(|(_, it)| it.is_exceeded).map(|(node, _)| node).collect();
+        for (node, drafts) in &mut self.drafts {
+            for draft in drafts.iter_mut().filter(|draft| draft.ongoing().exposes_pods()) {
+                draft.needs_residents = true;
+                nodes.push(node.clone());
+            }
+        }
+        nodes
+    }
+
+    pub(crate) fn wake_at(&self) -> Option<Timestamp> {
+        self.retries.values().min().copied()
+    }
+
+    /// The nodes whose history is to be tried again.
+    pub(crate) fn due(&mut self, now: Timestamp) -> Vec<String> {
+        self.retries.extract_if(.., |_, at| *at <= now).map(|(node, _)| node).collect()
+    }
+
+    pub(crate) fn failed(&mut self, node: &str, now: Timestamp) {
+        self.retries.insert(node.to_owned(), after(now, RETRY));
+    }
+
+    /// Whether the node's pods should be listed before [`note`](Self::note).
+    pub(crate) fn needs_residents(&self, decision: &Decision, is_stored: bool) -> bool {
+        let draft = self.drafts.get(&decision.node).and_then(|all| all.iter().find(|it| it.is_for(decision)));
+        let news = self.news(decision, draft, is_stored, None);
+        !self.retries.contains_key(&decision.node)
+            && news.is_some_and(|news| news.needs_residents || draft.is_some_and(|draft| draft.needs_residents))
+    }
+
+    /// Adds what the decision shows, and the history does not have.
+    pub(crate) fn note(&mut self, decision: &Decision, is_stored: bool, residents: Option<&[Resident]>) {
+        let Decision { node: name, facts, now, .. } = decision;
+        self.close_others(decision);
+        let drafts = self.drafts.get(name).map_or(&[][..], Vec::as_slice);
+        let (current, is_backed_up) =
+            (drafts.iter().position(|it| it.is_for(decision)), drafts.len() > UNWRITTEN_HISTORIES);
+        let news = self.news(decision, current.map(|index| &drafts[index]), is_stored, residents);
+        let Some((mut news, node)) = news.zip(facts.node.as_ref()) else { return };
+
+        if news.spent > 0 || news.is_cut_short {
+            let allowance = self.allowance(name, *now);
+            let message = format!(
+                "the node has had {ALLOWANCE} entries within a day, so until {:.0} only Haulout's own work is recorded",
+                allowance.until
+            );
+            let is_first = news.is_cut_short && !allowance.is_exceeded;
+            news.entries.extend(is_first.then(|| history::entry(EntryType::Omitted, *now, &message)));
+            let (left, is_exceeded) = (allowance.left - news.spent, allowance.is_exceeded || news.is_cut_short);
+            self.allowances.insert(name.clone(), Allowance { left, is_exceeded, ..allowance });
+        }
+        if current.is_none() && news.entries.is_empty() {
+            return;
+        }
+        let drafts = self.drafts.entry(name.clone()).or_default();
+        let current = current.unwrap_or_else(|| {
+            drafts.push(Draft::new(history::subject(node, &facts.config)));
+            drafts.len() - 1
+        });
+        let draft = &mut drafts[current];
+        if is_backed_up {
+            return draft.omit(*now);
+        }
+        draft.needs_residents = (draft.needs_residents || news.needs_residents) && residents.is_none();
+        draft.add(news.entries);
+        let next = draft.continuation(history::subject(node, &facts.config), *now);
+        drafts.extend(next);
+    }
+
+    /// The next write for the node, unless one has just failed.
+    pub(crate) fn append(&self, node: &str) -> Option<Append> {
+        self.drafts.get(node).filter(|_| !self.retries.contains_key(node))?.iter().find_map(Draft::append)
+    }
+
+    /// Takes in the answer to an [`Append`], and says whether all that was to be written is there.
+    pub(crate) fn appended(&mut self, append: &Append, stored: Option<StoredHistory>, now: Timestamp) -> bool {
+        let Append { history, after } = append;
+        let (node, is_written) = (&history.subject.node_name, stored.as_ref().is_some_and(|it| it.history == *history));
+        let ended = stored.as_ref().filter(|it| it.history.has_ended && after.is_some());
+        self.ended.extend(ended.map(|it| (history.name.clone(), it.version)));
+        let mut drafts = self.drafts.get_mut(node).into_iter().flatten();
+        drafts.find(|draft| draft.name() == history.name).map(|draft| draft.absorb(stored));
+        self.retain(node, |draft| !draft.is_blank());
+        // A webhook that edits what we write must not have it sent for ever.
+        if !is_written {
+            self.failed(node, now);
+        }
+        is_written
+    }
+
+    fn news(
+        &self,
+        decision: &Decision,
+        draft: Option<&Draft>,
+        is_stored: bool,
+        residents: Option<&[Resident]>,
+    ) -> Option<history::News> {
+        let Decision { node: name, facts, plan, now, .. } = decision;
+        let node =
+            facts.node.as_ref().filter(|_| !self.is_off && (draft.is_some() || history::is_eventful(facts, plan)))?;
+        let nothing = (BTreeMap::new(), BTreeSet::new());
+        let (released_by, untouched) = draft.map_or((&nothing.0, &nothing.1), |it| (&it.released_by, &it.untouched));
+        let ongoing =
+            draft.map_or_else(|| history::Ongoing::of(&history::subject(node, &facts.config), []), Draft::ongoing);
+        let allowance = self.allowance(name, *now).left;
+        Some(history::news(
+            ongoing,
+            Circumstances { facts, plan, is_stored, now: *now, residents, released_by, untouched, allowance },
+        ))
+    }
+
+    fn allowance(&self, node: &str, now: Timestamp) -> Allowance {
+        let running = self.allowances.get(node).filter(|allowance| now < allowance.until);
+        running.copied().unwrap_or(Allowance { until: after(now, DAY), left: ALLOWANCE, is_exceeded: false })
+    }
+
+    /// Ends the histories of Nodes that have gone, and any second one that a deposed leader has begun.
+    fn close_others(&mut self, decision: &Decision) {
+        let mut has_current = false;
+        for draft in self.drafts.get_mut(&decision.node).into_iter().flatten() {
+            let (kind, message) = match draft.is_for(decision) {
+                true if !std::mem::replace(&mut has_current, true) => continue,
+                true => (EntryType::Continued, "another history of the node goes on"),
+                false => (EntryType::NodeDeleted, "the Node was deleted"),
+            };
+            draft.add([history::entry(kind, decision.now, message)]);
+        }
+    }
+
+    fn current(&mut self, decision: &Decision) -> Option<&mut Draft> {
+        self.drafts.get_mut(&decision.node)?.iter_mut().find(|draft| draft.is_for(decision))
+    }
+
+    fn retain(&mut self, node: &str, is_kept: impl Fn(&Draft) -> bool) {
+        let Some(drafts) = self.drafts.get_mut(node) else { return };
+        drafts.retain(is_kept);
+        if drafts.is_empty() {
+            self.drafts.remove(node);
+        }
+    }
+}
