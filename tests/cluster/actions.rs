@@ -61,6 +61,9 @@ async fn holds(cluster: &Cluster, person: &Person) -> Result<()> {
     cluster.until_node("gpu-1", "returns", |node| !node.is_cordoned()).await?;
     person.run("release gpu-1").await?.prints("node/gpu-1 unchanged: it has no hold\n");
     person.run("cancel gpu-1").await?.shows("nothing to cancel");
+    // show-04
+    let told = ["a hold: cable (by responder)", "cancels every claim (by responder)", "released (by responder)"];
+    cluster.until_told("history gpu-1", &told).await?;
 
     cluster.kubectl("cordon gpu-1").await?;
     person.run("cancel gpu-1").await?.shows("the cordon is somebody else's");

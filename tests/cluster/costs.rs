@@ -23,6 +23,7 @@ async fn a_package_takes_one_pod_and_a_node_a_few_writes() -> Result<()> {
     let writes = cluster.writes()?;
     assert_eq!(count(&writes, "create", "pods"), 3 * NODES.len(), "{writes:#?}");
     assert!(count(&writes, "patch", "nodes") <= 5 * NODES.len(), "{writes:#?}");
+    assert_eq!(count(&writes, "create", "nodehistories"), 0, "{writes:#?}");
 
     for node in NODES {
         cluster.run_replica(node, node).await?;
@@ -35,6 +36,8 @@ async fn a_package_takes_one_pod_and_a_node_a_few_writes() -> Result<()> {
     assert_eq!(evictions, NODES.len(), "{writes:#?}");
     assert_eq!(count(&writes, "create", "pods") - evictions, 3 * NODES.len(), "{writes:#?}");
     assert!(count(&writes, "patch", "nodes") <= 16 * NODES.len(), "{writes:#?}");
+    assert_eq!(count(&writes, "create", "nodehistories"), NODES.len(), "{writes:#?}");
+    assert!(count(&writes, "patch", "nodehistories") <= 10 * NODES.len(), "{writes:#?}");
     a_quarantine_takes_a_few_too(cluster).await
 }
 

@@ -28,6 +28,7 @@ mod order;
 mod page;
 mod plugin;
 mod policy;
+mod record;
 mod repair;
 mod replacement;
 mod reporting;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use haulout_sandbox::Event::*;
-use haulout_sandbox::manifests::rebooting_package;
 use haulout_sandbox::{FOREVER, Kind, Operator};
 use serde_json::json;
 
@@ -13,8 +13,8 @@ use crate::harness::Cluster;
 const SHORT_LEASE: &[&str] = &["--lease-duration", "5s"];
 
 #[tokio::test]
-async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Result<()> {
-    let cluster = Cluster::idle(1, false).await?;
+async fn a_standby_takes_over_in_mid_reboot_and_mid_drain_and_repeats_nothing() -> Result<()> {
+    let cluster = Cluster::idle(2, false).await?;
     let first = cluster.start_operator(SHORT_LEASE).await?;
     until_leading(&cluster, &first).await?;
     let second = cluster.start_operator(SHORT_LEASE).await?;
@@ -27,9 +27,14 @@ async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Resul
     // The worst moment: the reboot has been issued, and the Node shows no sign of it yet.
     let node = cluster.node("gpu-1");
     node.set_shutdown_delay(FOREVER);
-    let spec = json!({"packages": {"driver": rebooting_package("driver")}});
-    cluster.apply_spec(Kind::NODE_WRIGHT, "driver", spec).await?;
+    cluster.reboot_all("driver", &["gpu-1"]).await?;
     cluster.until_event("gpu-1", Started("interrupt")).await?;
+    // And on the other node, the first of several waves of evictions is on its way.
+    let pods: Vec<_> = (10..22).map(|number| format!("web-{number}")).collect();
+    try_join_all(pods.iter().map(|pod| cluster.run_workload(pod, "gpu-2"))).await?;
+    cluster.pool(&["gpu-2"], json!({})).await?;
+    cluster.apply_spec(Kind::NODE_HOLD, "fans", json!({"nodeName": "gpu-2", "reason": "fans", "drain": "Evict"})).await?;
+    cluster.until_event("gpu-2", Evicted(&pods[0])).await?;
     assert!(cluster.writes()?.iter().all(|write| write.user == first.user()), "only the leader writes");
     first.kill();
     until_leading(&cluster, &second).await?;
@@ -41,6 +46,16 @@ async fn a_standby_takes_over_in_mid_reboot_and_does_not_reboot_again() -> Resul
     let history = cluster.history("gpu-1").await?;
     let once = [Cordoned, Started("driver-apply"), Started("interrupt"), Rebooted, Uncordoned];
     assert_eq!(once.map(|event| history.count(event)), [1; 5]);
+
+    cluster.until_in_phase(Kind::NODE_HOLD, "fans", "Held").await?;
+    cluster.kubectl("delete nodehold fans").await?;
+    let entries = cluster.ended_entries(None).await?;
+    let of = |kind: &'static str| entries.iter().filter(move |entry| entry.text("/type") == kind);
+    let mut evicted: Vec<_> = of("PodEvicted").map(|entry| entry.text("/pod").trim_start_matches("default/")).collect();
+    evicted.sort();
+    assert_eq!(evicted, pods, "{entries:#?}");
+    let kinds = ["Cordoned", "ClaimStarted", "Drained", "StepStarted", "StepSucceeded", "Rebooted", "ClaimEnded"];
+    assert_eq!(kinds.map(|kind| of(kind).count()), [2, 2, 2, 3, 3, 1, 2], "{entries:#?}");
 
     second.stop().await?;
     let leases = cluster.list(Kind::LEASE).await?;

@@ -15,6 +15,7 @@ async fn each_mode_goes_exactly_as_far_as_it_says() -> Result<()> {
     for (node, mode) in [(observe, "Observe"), (dry_run, "DryRun"), (quarantine, "Quarantine"), (repair, "Repair")] {
         cluster.govern(node, &[node], json!({"mode": mode, "drain": {"mode": "Immediate"}})).await?;
     }
+    crate::record::start_job(&cluster, quarantine).await?;
     // Each node's workload has the node's name.
     for node in all {
         cluster.run_workload(node, node).await?;
@@ -40,6 +41,7 @@ async fn each_mode_goes_exactly_as_far_as_it_says() -> Result<()> {
     timeline.on(repair).ensure_order(&[Cordoned, Gone(repair), WorkPodCreated, Rebooted])?;
     let requests = cluster.list(Kind::REBOOT_NODE).await?;
     assert_eq!(requests.iter().map(|request| request.text("/spec/nodeName")).collect::<Vec<_>>(), [repair]);
+    crate::record::answers_for_pods_and_hours(&cluster, ungoverned, quarantine).await?;
 
     // An edit applies to a fault that is already open, with no restart.
     cluster.govern(observe, &[observe], json!({"mode": "Quarantine"})).await?;

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_api::{Incident, NodeHealth, NodeReport};
+use haulout_api::{Incident, NodeHealth, NodeHistory, NodeReport};
 use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_k8s::incident::{IncidentExt, to_attempt, to_entry};
 use haulout_k8s::node::{NodeMetadata, entries, history, record};
+use haulout_planner::history::Tally;
 use haulout_planner::{Breaker, Record, Stage, State};
 use jiff::Timestamp;
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -102,7 +103,30 @@ fn reports_open_whole() {
         include_str!("fixtures/nodehealth-v1alpha1.json"),
         include_str!("fixtures/nodehealth-v1alpha1-paused.json"),
     ]);
-    assert_open_whole::<NodeReport>(&[include_str!("fixtures/nodereport-v1alpha1.json")]);
+    assert_open_whole::<NodeReport>(&[
+        include_str!("fixtures/nodereport-v1alpha1.json"),
+        include_str!("fixtures/nodereport-v1alpha1-clearance.json"),
+    ]);
+}
+
+#[test]
+fn a_history_opens_whole_is_found_by_the_same_labels_and_comes_to_the_same_hours() {
+    let text = include_str!("fixtures/nodehistory-v1alpha1.json");
+    assert_open_whole::<NodeHistory>(&[text]);
+    let stored: NodeHistory = serde_json::from_str(text).unwrap();
+    let history = haulout_k8s::history::decode(stored.clone());
+    let written = haulout_k8s::history::encode(&history);
+    assert!(stored.labels().iter().all(|(key, value)| written.labels().get(key) == Some(value)));
+
+    let mut tally = Tally::new("2026-12-31T09:00:00Z".parse().unwrap(), "2027-01-01T00:00:00Z".parse().unwrap());
+    tally.add_history(&history);
+    let report = tally.report();
+    let causes = report.causes.iter().map(|it| (it.detail.as_deref().unwrap(), it.gpu_hours_lost.round()));
+    assert_eq!(Vec::from_iter(causes), [("SysLogsXIDError", 16.0), ("driver", 8.0)]);
+    assert_eq!((report.total.node_hours, report.time_to_cordon.median_seconds), (4.0, Some(2.0)));
+
+    let later = serde_json::from_str::<NodeHistory>(&text.replace("\"Drained\"", "\"Parked\"")).unwrap();
+    assert_eq!(later.spec.entries.len(), history.entries.len());
 }
 
 #[test]

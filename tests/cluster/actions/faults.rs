@@ -49,7 +49,10 @@ pub async fn a_false_alarm_is_cancelled_and_cleared(cluster: &Cluster, person: &
     cluster.until_incident("gpu-2", "Quarantined").await?;
     cluster.until_object(Kind::NODE_REPORT, "gpu-2", "is pruned", has_no_fault).await?;
     person.run("report gpu-2 --clear -y").await?.shows("cleared").tells("its incident ends");
-    cluster.until_incident("gpu-2", "Recovered").await.map(drop)
+    // show-05
+    let incident = cluster.until_incident("gpu-2", "Recovered").await?;
+    assert_eq!(incident.text("/status/message"), "a person cleared its faults: responder");
+    Ok(())
 }
 
 pub async fn a_taint_is_cancelled(cluster: &Cluster, person: &Person) -> Result<()> {
@@ -76,6 +79,7 @@ pub async fn a_fault_is_raised_by_hand(cluster: &Cluster, person: &Person) -> Re
     person.run(report).await?.shows("unchanged");
     person.run("report gpu-5 --clear -y").await?.shows("maintenancerequest/report-gpu-5-").shows("deleted");
     cluster.until_incident("gpu-5", "Recovered").await?;
+    cluster.until_told("history gpu-5", &["smoke (by responder)", "cleared by a person: ManualReport"]).await?;
 
     // A fault from elsewhere that no request stands behind, as a cluster-wide monitor's is.
     let created = person.run("report gpu-5 --message fans --check Fans -y -o json").await?.json()?;

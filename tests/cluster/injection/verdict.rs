@@ -1,6 +1,6 @@
 //! Whether the promises held, by the API server's record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -39,7 +39,7 @@ pub async fn keep_watch(trial: &Trial) -> Result<()> {
     }
 }
 
-/// P2 and P8: with the mishaps over, every node returns, nothing of ours stays on it, and the writes stop.
+/// P2, P8 and P11: with the mishaps over, every node returns, nothing of ours stays on it, and the writes stop.
 pub async fn ensure_settled(trial: &Trial) -> Result<()> {
     let cluster = &trial.cluster;
     let is_free = |node: &Object| {
@@ -62,6 +62,11 @@ pub async fn ensure_settled(trial: &Trial) -> Result<()> {
         Ok(cluster.writes_across(3).await?.is_empty() && cluster.agent_writes()?.len() == before)
     };
     trial.until("the operator and the agents stop writing", is_quiet).await?;
+
+    let entries = trial.insist("every history has ended", async || cluster.ended_entries(None).await.map(Some)).await?;
+    let once = entries.iter().filter(|entry| ["PodEvicted", "Rebooted"].contains(&entry.text("/type")));
+    let once: Vec<_> = once.map(|entry| entry.text("/id")).collect();
+    ensure!(!once.is_empty() && BTreeSet::from_iter(&once).len() == once.len(), "P11: the record has {once:?}");
 
     let timeline = cluster.timeline().await?;
     let (reboots, evictions) = judge(&timeline, &trial.intents.borrow())?;

@@ -155,7 +155,7 @@ fn show_06_an_edit_of_the_rollout_changes_no_entry() {
     }
     let entries = world.recorded("n0").split_off(earlier);
     assert_eq!(entries[1].message, "took the node out for driver:580.0.0");
-    assert_eq!(world.kinds("n0")[earlier + 2..], [PodAwaited, PodSpared, ClaimEnded, Uncordoned]);
+    assert_eq!(world.kinds("n0")[earlier + 2..], [PodAwaited, ClaimChanged, PodSpared, ClaimEnded, Uncordoned]);
 }
 
 #[test]
