@@ -61,6 +61,7 @@ pub fn to_resident(pod: &Pod, own_namespace: &str) -> Option<Resident> {
         ended: matches!(phase, Some("Succeeded" | "Failed")).then(|| at_the_latest(pod, stopped)),
         has_failed: phase == Some("Failed"),
         is_terminating: metadata.deletion_timestamp.is_some(),
+        tolerations: pod.spec.iter().flat_map(|it| it.tolerations.iter().flatten()).map(rollout::toleration).collect(),
         is_daemon: matches!(role::owner(pod), Owner::DaemonSet | Owner::Kubelet),
     })
 }

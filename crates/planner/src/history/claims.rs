@@ -151,7 +151,8 @@ pub(super) fn end(w: &mut Writer) {
     let ended = w.ongoing.begun(EntryType::ClaimStarted).filter(|it| !holders.contains(&it.claim));
     for begun in ended.cloned().collect::<Vec<_>>() {
         let claim = ClaimId::try_from(begun.claim.clone()).ok();
-        let by = claim.as_ref().and_then(|claim| w.of.released_by.get(claim)).map_or("", String::as_str);
+        let deleted = claim.as_ref().filter(|claim| !w.of.plan.reasons.contains_key(claim));
+        let by = deleted.and_then(|claim| w.of.released_by.get(claim)).map_or("", String::as_str);
         let how = claim.and_then(|claim| ending(w, &claim)).unwrap_or_else(|| "ended".to_owned());
         w.end(begun, EntryType::ClaimEnded, &how, by);
     }

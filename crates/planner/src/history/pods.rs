@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Entry, EntryType, Writer, entry};
-use crate::{ClaimId, Effect, Facts, Obstacle, Plan, PodId, Reason, after};
+use crate::{ClaimId, Effect, Facts, Obstacle, Plan, PodId, Reason, Toleration, after};
 
 /// A history follows so many of a drain's pods at a time, and names so many after one list. A kubelet runs 110.
 const PODS: usize = 256;
@@ -26,6 +26,7 @@ pub struct Resident {
     pub has_failed: bool,
     pub is_terminating: bool,
     pub is_daemon: bool,
+    pub tolerations: Vec<Toleration>,
 }
 
 impl Resident {
@@ -109,9 +110,24 @@ pub(super) fn drain(w: &mut Writer) {
             begin(w, EntryType::PodHandedOver, pod, claim.clone(), message);
         }
     }
+    evictions_by_taint(w);
     departures(w);
     if w.state.record.drained {
         w.add(w.entry(EntryType::Drained, "the node is drained"));
+    }
+}
+
+/// Kubernetes removes these pods, but for a taint that a rule of the policy had us set.
+fn evictions_by_taint(w: &mut Writer) {
+    let (record, residents) = (&w.state.record, w.of.residents.unwrap_or_default());
+    let claim = record.incident.as_ref().map(|incident| incident.claim().to_string()).unwrap_or_default();
+    let ours = record.taints.iter().filter(|applied| !applied.pre_existing && applied.taint.effect == "NoExecute");
+    for taint in ours.map(|applied| &applied.taint) {
+        let is_evicted = |pod: &&Resident| pod.ended.is_none() && !pod.tolerations.iter().any(|it| it.tolerates(taint));
+        for pod in residents.iter().filter(|pod| !pod.is_daemon).filter(is_evicted).take(PODS) {
+            let evicted = w.entry(EntryType::PodEvicted, &format!("evicted pod {} by the taint {taint}", pod.id));
+            w.add(pod.name_in(Entry { claim: claim.clone(), ..evicted }));
+        }
     }
 }
 

@@ -191,6 +191,17 @@ fn a_pod_whose_eviction_was_refused_and_that_ends_by_itself_is_not_called_evicte
 }
 
 #[test]
+fn a_pod_that_a_taint_of_ours_evicts_is_called_evicted() {
+    for (effect, evictions) in [("NoExecute", 1), ("NoSchedule", 0)] {
+        let mut world = World::governed(1, Mode::Quarantine, 1, DrainMode::AllowCompletion);
+        world.add_workload("n0", job("llm"));
+        world.suffer(marking(tainting(effect, 0)));
+        world.vacate("n0");
+        assert_eq!((world.all(PodEvicted).len(), world.all(PodPresent).len()), (evictions, 1), "{effect}");
+    }
+}
+
+#[test]
 fn wherever_the_leader_dies_each_eviction_and_reboot_is_recorded_once() {
     for calls in 0.. {
         let mut world = World::repairing(1, |_| {});
