@@ -87,8 +87,11 @@ history:
   # Send a token or a client secret over http://, though whoever is on the path can read it.
   allowInsecureCredentials: false
   # Closed Incidents are deleted after this long, or beyond this many.
-  incidentRetention: 720h
+  incidentRetention: 1680h
   maxIncidents: 10000
+  # Ended NodeHistories are deleted after this long, or oldest first beyond this size. They take that room in etcd.
+  nodeHistoryRetention: 1680h
+  maxNodeHistoryMiB: 256
   cloudEvents:
     url: ""
     # Added to each event's data.metadata.

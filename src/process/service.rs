@@ -25,8 +25,9 @@ pub fn serve<F: Future<Output = anyhow::Result<()>>>(
         false => logs.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // The guard outlives the runtime, and sends the last spans.
-    let (traces, _guard) = haulout_export::traces()?.unzip();
+    let (traces, guard) = haulout_export::traces();
     tracing_subscriber::registry().with(filter).with(logs).with(traces).init();
+    guard.warn_of_bad_settings();
 
     // Moved, so that it ends before the guard does.
     { runtime }.block_on(async {

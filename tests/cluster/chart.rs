@@ -167,6 +167,7 @@ async fn every_setting_reaches_an_operator_that_accepts_it(cluster: &Sandbox, in
         "history": {
             "clusterName": "prod-1",
             "maxIncidents": 2_000_000,
+            "maxNodeHistoryMiB": 1024,
             "cloudEvents": {
                 "url": "https://events.invalid", "metadata": {"site": "a: b"}, "caSecret": "ca",
                 "tokenURL": "https://login.invalid", "clientID": "id", "credentialsSecret": "oauth", "scope": "write",

@@ -49,12 +49,14 @@ async fn the_hub_takes_reports_and_requests_and_exports_every_event() -> Result<
 
     let mut stage = Stage { cluster, sink: Sink::start().await?, trusted };
     stage.restart_operator().await?;
+    export::a_rollout_that_takes_no_node_out_is_exported(&stage).await.context("a rollout")?;
     faults_from_elsewhere_open_once_and_clear_in_both_objects(&mut stage).await.context("reports")?;
     callers::each_speaks_only_for_what_its_token_allows(&stage).await.context("callers")?;
     callers::the_hub_takes_no_agents_word(&stage).await.context("a lying agent")?;
     callers::a_node_keeps_its_own_faults_while_the_hub_is_out_of_reach(&stage).await.context("an outage")?;
     requests::each_holds_its_own_fault_until_it_is_deleted(&mut stage).await.context("requests")?;
     export::an_outage_of_the_sink_loses_nothing_and_keeps_ids(&mut stage).await.context("export")?;
+    export::a_new_leader_has_sent_that_rollout_again(&stage).await.context("a rollout, again")?;
     stage.cluster.ensure_quiet().await?;
 
     stage.cluster.restart_operator(&[]).await?;

@@ -17,6 +17,12 @@ postgres: {{ .postgres.secret | quote }}
 {{- with .Values.history -}}
 - --incident-retention={{ .incidentRetention }}
 - --max-incidents={{ int .maxIncidents }}
+{{- with .nodeHistoryRetention }}
+- --node-history-retention={{ . }}
+{{- end }}
+{{- with .maxNodeHistoryMiB }}
+- --max-node-history-size={{ int . }}
+{{- end }}
 {{- with .clusterName }}
 - {{ printf "--cluster-name=%s" . | quote }}
 {{- end }}

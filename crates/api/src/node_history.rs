@@ -14,6 +14,8 @@ pub const SIZE: &str = "haulout.dev/size";
 /// is missing.
 pub const EXTENT: &str = "haulout-history";
 pub const WHOLE_SINCE: &str = "wholeSince";
+/// The key of that ConfigMap's version, and the version that this release knows.
+pub const EXTENT_FORMAT: (&str, &str) = ("format", "1");
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -1,8 +1,11 @@
 //! What sinks are sent.
 
+use haulout_health::history::Subject;
 use haulout_health::{HealthEvent, Overrides, Strategy};
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 /// The start of year 1. Neither RFC 3339 nor PostgreSQL reads the way in which earlier times are printed.
 const EARLIEST: Timestamp = Timestamp::constant(-62_135_596_800, 0);
@@ -18,6 +21,11 @@ pub enum Entry {
         event: HealthEvent,
     },
     Work(Work),
+    Node(NodeEntry),
+    Rollout {
+        id: String,
+        entry: RolloutEntry,
+    },
 }
 
 /// Something that Haulout did in an incident.
@@ -35,10 +43,51 @@ pub struct Work {
     pub details: Value,
 }
 
+/// An entry of a NodeHistory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeEntry {
+    pub id: String,
+    /// Its type, such as `PodEvicted`.
+    pub kind: String,
+    pub time: Timestamp,
+    pub history: String,
+    pub history_uid: String,
+    pub index: usize,
+    pub subject: Subject,
+    /// As it is stored.
+    pub entry: Value,
+}
+
+/// One time that a rollout had a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutEntry {
+    pub node_name: String,
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    pub rollout: String,
+    pub revision: String,
+    pub packages: String,
+    pub began: Timestamp,
+    pub ended: Timestamp,
+    pub cordoned: bool,
+    /// Why it ended, unless the work was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+impl RolloutEntry {
+    pub(crate) fn id(&self) -> String {
+        let Self { node_uid, rollout, revision, began, ended, .. } = self;
+        stable_id(node_uid, "rollout", &format!("{rollout}/{revision}/{}/{}", began.as_second(), ended.as_second()))
+    }
+}
+
 impl Entry {
     pub fn id(&self) -> &str {
         match self {
-            Self::Health { id, .. } | Self::Work(Work { id, .. }) => id,
+            Self::Health { id, .. } | Self::Rollout { id, .. } => id,
+            Self::Work(Work { id, .. }) | Self::Node(NodeEntry { id, .. }) => id,
         }
     }
 
@@ -47,9 +96,16 @@ impl Entry {
             Self::Health { received, event, .. } => {
                 event.generated_timestamp.filter(|time| *time >= EARLIEST).unwrap_or(*received)
             }
-            Self::Work(work) => work.time,
+            Self::Work(Work { time, .. }) | Self::Node(NodeEntry { time, .. }) => *time,
+            Self::Rollout { entry, .. } => entry.ended,
         }
     }
+}
+
+/// Consumers drop repeats by this id, so its derivation may never change.
+pub(crate) fn stable_id(uid: &str, kind: &str, key: &str) -> String {
+    let digest = Sha256::digest(format!("{uid}/{kind}/{key}"));
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string()
 }
 
 /// NVSentinel stores an unspecified strategy as what it means, so its consumers never see one.

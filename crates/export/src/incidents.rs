@@ -1,117 +1,139 @@
-//! Exports our own work from Incidents. Each sink has its own queue, so a dead one holds up no other.
+//! The entries that an Incident stands for.
 
-mod backlog;
-mod entries;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use std::time::Duration;
+use crate::entry::stable_id;
+use crate::exporter::{EXPORTED, History, Source};
+use crate::{Entry, Work};
 
-use anyhow::{Context, Result};
-use futures::StreamExt;
-use futures::future::join_all;
-use futures::stream::BoxStream;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, ResourceExt};
-use parking_lot::Mutex;
-use serde_json::json;
-use tokio::sync::Notify;
+/// The mark holds the number of entries, so that one added later is noticed.
+pub const SOURCE: Source = Source {
+    resource: || ApiResource::erase::<haulout_api::Incident>(&()),
+    selector: None,
+    read,
+    mark: |history| json!({"annotations": {EXPORTED: history.entries.len().to_string()}}),
+};
 
-use self::backlog::Backlog;
-use self::entries::History;
-use crate::{Entry, Sinks};
-
-/// On a closed incident that every sink has. It holds the number of entries, so that one added later is noticed.
-pub const EXPORTED: &str = "haulout.dev/exported";
-pub const PAGE_SIZE: u32 = 200;
-const FIRST_DELAY: Duration = Duration::from_secs(1);
-const MAX_DELAY: Duration = Duration::from_secs(300);
-
-/// Starts a watch that carries on after errors. It is passed in, so that this crate builds without the planner.
-pub type Watch = fn(Api<DynamicObject>, watcher::Config) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
-
-pub fn api(client: &Client) -> Api<DynamicObject> {
-    let kind = GroupVersionKind::gvk("haulout.dev", "v1alpha1", "Incident");
-    Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
+// Only what is exported is read, and phases stay text, so that an incident of a later version can be exported too.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Incident {
+    spec: Spec,
+    status: Status,
 }
 
-/// Returns only if no sink takes our work.
-pub async fn export(client: &Client, sinks: &Sinks, watch: Watch) {
-    let names = sinks.names_for_work();
-    if names.is_empty() {
-        return;
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    #[serde(rename = "nodeUID")]
+    node_uid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    message: String,
+    faults: Vec<String>,
+    timeline: Vec<Change>,
+    quarantine_time: Option<Timestamp>,
+    drain_time: Option<Timestamp>,
+    repairs: Vec<Repair>,
+    completion_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Change {
+    seq: i64,
+    time: Option<Timestamp>,
+    phase: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Repair {
+    id: String,
+    kind: String,
+    name: String,
+    action: String,
+    group: String,
+    start_time: Option<Timestamp>,
+    outcome: Option<String>,
+    message: String,
+    completion_time: Option<Timestamp>,
+}
+
+fn read(object: &DynamicObject) -> serde_json::Result<History> {
+    let Incident { spec, status } = Incident::deserialize(&object.data)?;
+    let (name, uid) = (object.name_any(), object.uid().unwrap_or_default());
+    let mut entries = Vec::new();
+    let mut add = |kind, key: &str, time: Option<Timestamp>, details: Value| {
+        entries.extend(time.map(|time| Work {
+            id: stable_id(&uid, kind, key),
+            kind,
+            time,
+            incident: name.clone(),
+            incident_uid: uid.clone(),
+            node_name: spec.node_name.clone(),
+            node_uid: spec.node_uid.clone(),
+            details,
+        }));
+    };
+    for Change { seq, time, phase, message } in &status.timeline {
+        add("incident.phase", &seq.to_string(), *time, json!({"seq": seq, "phase": phase, "message": message}));
     }
-    let wakers = names.iter().map(|_| Notify::new()).collect();
-    let exporter = Exporter { api: api(client), sinks, backlog: Backlog::new(names.len()).into(), wakers, names };
-    tokio::join!(exporter.follow(watch), join_all((0..exporter.names.len()).map(|sink| exporter.serve(sink))));
-}
-
-struct Exporter<'a> {
-    api: Api<DynamicObject>,
-    sinks: &'a Sinks,
-    names: Vec<&'static str>,
-    wakers: Vec<Notify>,
-    backlog: Mutex<Backlog>,
-}
-
-impl Exporter<'_> {
-    async fn follow(&self, watch: Watch) {
-        let mut events = watch(self.api.clone(), watcher::Config::default().page_size(PAGE_SIZE));
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Apply(incident) | Event::InitApply(incident)) => match read(&incident) {
-                    Some(history) if !history.is_exported => self.backlog.lock().observe(&history),
-                    _ => self.backlog.lock().forget(&incident.name_any()),
-                },
-                Ok(Event::Delete(incident)) => self.backlog.lock().forget(&incident.name_any()),
-                Ok(Event::Init) => self.backlog.lock().start_listing(),
-                Ok(Event::InitDone) => self.backlog.lock().end_listing(),
-                Err(error) => tracing::warn!(%error, "cannot watch Incidents to export them"),
-            }
-            self.wakers.iter().for_each(Notify::notify_one);
+    add("node.quarantined", "", status.quarantine_time, json!({"faults": status.faults}));
+    add("node.drained", "", status.drain_time, json!({}));
+    for Repair { id, kind, name, action, group, start_time, outcome, message, completion_time } in &status.repairs {
+        let mut details = json!({"id": id, "kind": kind, "name": name, "action": action, "group": group});
+        add("repair.started", id, *start_time, details.clone());
+        if let Some(outcome) = outcome {
+            details["outcome"] = json!(outcome);
+            details["message"] = json!(message);
+            add("repair.finished", id, completion_time.or(*start_time), details);
         }
     }
+    let closing = json!({"phase": status.phase, "message": status.message, "faults": status.faults});
+    add("incident.closed", "", status.completion_time, closing);
+    entries.sort_by_key(|entry| entry.time);
 
-    async fn serve(&self, sink: usize) {
-        let mut delay = FIRST_DELAY;
-        loop {
-            let next = self.backlog.lock().next(sink);
-            let Some(incident) = next else {
-                self.wakers[sink].notified().await;
-                continue;
-            };
-            match self.deliver(sink, &incident).await {
-                Ok(()) => delay = FIRST_DELAY,
-                Err(error) => {
-                    tracing::warn!(incident, error = format!("{error:#}"), "will export again in {delay:?}");
-                    self.backlog.lock().enqueue(sink, &incident);
-                    tokio::time::sleep(delay).await;
-                    delay = (delay * 2).min(MAX_DELAY);
-                }
-            }
-        }
+    let is_closed = status.completion_time.is_some();
+    let is_exported = is_closed && object.annotations().get(EXPORTED) == Some(&entries.len().to_string());
+    Ok(History { name, uid, entries: entries.into_iter().map(Entry::Work).collect(), is_closed, is_exported })
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn history(uid: &str, mark: &str, status: Value) -> History {
+        let metadata = json!({"name": "gpu-1-a", "uid": uid, "annotations": {EXPORTED: mark}});
+        read(&serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()).unwrap()
     }
 
-    /// Reads the incident afresh, so that a dead sink's backlog is only a list of names.
-    async fn deliver(&self, sink: usize, name: &str) -> Result<()> {
-        let incident = self.api.get_opt(name).await.context("cannot read the Incident")?;
-        let Some(history) = incident.as_ref().and_then(read).filter(|history| !history.is_exported) else {
-            return Ok(());
+    #[test]
+    fn an_entry_keeps_its_id_when_earlier_ones_leave_the_timeline() {
+        let ids = |uid, seqs: &[i64]| {
+            let timeline = Vec::from_iter(seqs.iter().map(|seq| json!({"seq": seq, "time": "2026-01-01T00:00:00Z"})));
+            Vec::from_iter(history(uid, "", json!({"timeline": timeline})).entries.iter().map(|it| it.id().to_owned()))
         };
-        let unsent: Vec<_> = self.backlog.lock().unsent(sink, &history).cloned().map(Entry::Work).collect();
-        self.sinks.send(self.names[sink], &unsent).await?;
-        let is_everywhere = self.backlog.lock().record_sent(sink, &history);
-        if is_everywhere && history.is_closed {
-            // The UID keeps the mark off a later incident of the same name.
-            let count = history.entries.len().to_string();
-            let mark = Patch::Merge(json!({"metadata": {"uid": history.uid, "annotations": {EXPORTED: count}}}));
-            self.api.patch(name, &PatchParams::default(), &mark).await.context("cannot mark it as exported")?;
-        }
-        Ok(())
+        assert_eq!(ids("one", &[0, 1, 2])[2], ids("one", &[0, 2, 3])[1]);
+        assert_ne!(ids("one", &[0]), ids("two", &[0]));
+        assert_eq!(ids("one", &[0]), ["91cb475c-2e83-86f2-92b8-c64615e3b469"]);
     }
-}
 
-fn read(incident: &DynamicObject) -> Option<History> {
-    let warn =
-        |error: &_| tracing::warn!(incident = incident.name_any(), %error, "cannot export an unreadable Incident");
-    History::of(incident).inspect_err(warn).ok()
+    #[test]
+    fn an_outcome_that_comes_after_the_mark_is_still_exported() {
+        let time = "2026-01-01T00:00:00Z";
+        let status = |outcome| json!({"completionTime": time, "repairs": [{"startTime": time, "outcome": outcome}]});
+        assert!(history("one", "2", status(None)).is_exported);
+        assert!(!history("one", "2", status(Some("Failed"))).is_exported);
+    }
 }

@@ -8,7 +8,7 @@ use reqwest::Url;
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// POST each health event, cordon, drain and repair here as a CloudEvent.
+    /// POST each health event and each entry of history here as a CloudEvent.
     #[arg(long, value_name = "URL", value_parser = web_url, requires = "cluster_name")]
     pub cloudevents_url: Option<Url>,
     /// This cluster's name in CloudEvents and PostgreSQL rows.
@@ -66,11 +66,17 @@ pub struct Options {
     pub audit_log_max_backups: u8,
 
     /// Delete an Incident this long after it closed.
-    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = retention)]
+    #[arg(long, value_name = "DURATION", default_value = "1680h", value_parser = retention)]
     pub incident_retention: SignedDuration,
     /// Delete the oldest closed Incidents beyond this many, but none within 24 hours of closing.
     #[arg(long, value_name = "COUNT", default_value_t = 10_000)]
     pub max_incidents: usize,
+    /// Delete a NodeHistory this long after it ended.
+    #[arg(long, value_name = "DURATION", default_value = "1680h", value_parser = retention)]
+    pub node_history_retention: SignedDuration,
+    /// Delete the oldest ended NodeHistories beyond this many MiB.
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_node_history_size: u32,
 }
 
 impl Options {
@@ -127,16 +133,20 @@ pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
 }
 
 #[cfg(test)]
-#[test]
-fn priv_09_a_credential_goes_in_the_clear_only_over_loopback_or_when_that_is_allowed() {
+pub(crate) fn parse(flags: &str) -> Options {
     #[derive(clap::Parser)]
     struct Operator {
         #[command(flatten)]
         history: Options,
     }
+    <Operator as clap::Parser>::parse_from(["operator"].into_iter().chain(flags.split_whitespace())).history
+}
+
+#[cfg(test)]
+#[test]
+fn priv_09_a_credential_goes_in_the_clear_only_over_loopback_or_when_that_is_allowed() {
     let is_accepted = |arguments: &str| {
-        let line = format!("operator --grpc-sink-token-file=token --grpc-sink-url={arguments}");
-        <Operator as clap::Parser>::parse_from(line.split(' ')).history.check_credentials().is_ok()
+        parse(&format!("--grpc-sink-token-file=token --grpc-sink-url={arguments}")).check_credentials().is_ok()
     };
     let safe = ["https://sink.invalid", "http://127.0.0.1:1", "http://sink.invalid --allow-insecure-credentials"];
     assert!(safe.into_iter().all(is_accepted) && !is_accepted("http://sink.invalid"));

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use opentelemetry::trace::{TraceContextExt, TracerProvider};
 use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
 use reqwest::blocking::Client;
 use tracing::Subscriber;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -17,28 +17,42 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::transport;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The SDK allocates its whole queue at the start.
+const MAX_QUEUED_SPANS: u64 = 65_536;
 
 /// Sends the last spans when it is dropped.
-pub struct TraceGuard(SdkTracerProvider);
+pub struct TraceGuard(Result<Option<SdkTracerProvider>>);
+
+impl TraceGuard {
+    /// Call this once there is a log.
+    pub fn warn_of_bad_settings(&self) {
+        if let Err(error) = &self.0 {
+            tracing::warn!(error = format!("{error:#}"), "running without traces");
+        }
+    }
+}
 
 impl Drop for TraceGuard {
     fn drop(&mut self) {
-        if let Err(error) = self.0.shutdown() {
+        if let Ok(Some(provider)) = &self.0
+            && let Err(error) = provider.shutdown()
+        {
             tracing::warn!(%error, "cannot send the last spans");
         }
     }
 }
 
-/// `None` unless `OTEL_EXPORTER_OTLP_ENDPOINT` or `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT` is set. Needs no runtime.
-pub fn traces<S>() -> Result<Option<(impl Layer<S>, TraceGuard)>>
+/// There is no layer unless `OTEL_EXPORTER_OTLP_ENDPOINT` or `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT` is set. Needs no
+/// runtime, and never fails: a cluster may give every pod variables that were meant for other programs.
+pub fn traces<S>() -> (Option<impl Layer<S>>, TraceGuard)
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
 {
     let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        || variable("OTEL_TRACES_EXPORTER").is_some_and(|value| value == "none");
-    let Some(endpoint) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
-    let provider = provider(&endpoint).context("cannot set up traces")?;
-    Ok(Some((tracing_opentelemetry::layer().with_tracer(provider.tracer("haulout")), TraceGuard(provider))))
+        || variable("OTEL_TRACES_EXPORTER").is_some_and(|value| value.eq_ignore_ascii_case("none"));
+    let provider = setting("ENDPOINT").filter(|_| !is_off).map(|endpoint| provider(&endpoint)).transpose();
+    let tracer = provider.as_ref().ok().and_then(Option::as_ref).map(|provider| provider.tracer("haulout"));
+    (tracer.map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer)), TraceGuard(provider))
 }
 
 /// The trace and span id of the current span in hex, or two empty strings.
@@ -49,8 +63,8 @@ pub fn trace_ids() -> (String, String) {
 
 fn provider(endpoint: &str) -> Result<SdkTracerProvider> {
     ensure!(
-        setting("PROTOCOL").is_none_or(|protocol| protocol == "http/protobuf"),
-        "OTEL_EXPORTER_OTLP_PROTOCOL can only be http/protobuf; use the collector's HTTP port, usually 4318"
+        setting("PROTOCOL").is_none_or(|protocol| !protocol.eq_ignore_ascii_case("grpc")),
+        "OTEL_EXPORTER_OTLP_PROTOCOL cannot be grpc; use http/protobuf and the collector's HTTP port, usually 4318"
     );
     let uses_tls = endpoint.starts_with("https://");
     // The exporter would pass over an endpoint that it cannot read, and send to localhost.
@@ -64,12 +78,17 @@ fn provider(endpoint: &str) -> Result<SdkTracerProvider> {
     if variable("OTEL_SERVICE_NAME").is_none() && !attributes.contains("service.name=") {
         resource = resource.with_service_name("haulout");
     }
-    Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build())
+    let queue = positive(variable("OTEL_BSP_MAX_QUEUE_SIZE")).unwrap_or(2048).min(MAX_QUEUED_SPANS);
+    let batch = positive(variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")).unwrap_or(512).min(queue);
+    let sizes = BatchConfigBuilder::default().with_max_queue_size(queue as usize);
+    let sizes = sizes.with_max_export_batch_size(batch as usize).build();
+    let processor = BatchSpanProcessor::builder(exporter).with_batch_config(sizes).build();
+    Ok(SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource.build()).build())
 }
 
 fn client(uses_tls: bool) -> Result<Client> {
     let roots = transport::roots(setting("CERTIFICATE").as_deref().map(Path::new), uses_tls)?;
-    let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
+    let timeout = positive(setting("TIMEOUT")).map(Duration::from_millis);
     let mut builder = Client::builder().timeout(timeout.unwrap_or(DEFAULT_TIMEOUT));
     if let Some(roots) = roots {
         builder = builder.tls_certs_only(roots);
@@ -77,6 +96,10 @@ fn client(uses_tls: bool) -> Result<Client> {
     // A blocking client may not be built on a runtime's thread.
     let built = std::thread::spawn(|| builder.build()).join().map_err(|_| anyhow!("cannot start the HTTP client"))?;
     built.context("cannot load certificates; set OTEL_EXPORTER_OTLP_CERTIFICATE")
+}
+
+fn positive(value: Option<String>) -> Option<u64> {
+    value?.parse().ok().filter(|number| *number > 0)
 }
 
 fn setting(name: &str) -> Option<String> {

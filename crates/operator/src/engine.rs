@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Output};
+use haulout_export::RolloutQueue;
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_k8s::cache::{NewFault, ObjectCache};
 use haulout_k8s::watch::pod_index::PodIndex;
@@ -24,7 +25,7 @@ use crate::calls::{Call, Exchange, Reply};
 use crate::client::Cluster;
 use crate::pools::PoolPublisher;
 use crate::publisher::Publisher;
-use crate::{Options, delegates};
+use crate::{Options, delegates, rollout_export};
 
 /// The wall clock may be stepped, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -48,6 +49,7 @@ pub struct Engine {
     workloads: WorkloadWatches,
     /// By node and id.
     delegates: Feeds<(String, String), Delegate>,
+    rollouts: Option<RolloutQueue>,
     publisher: Publisher,
     pool_publisher: PoolPublisher,
     announcer: Announcer,
@@ -63,7 +65,7 @@ fn instant(time: Timestamp) -> Instant {
 }
 
 impl Engine {
-    pub fn new(cluster: Cluster, options: &Options) -> Self {
+    pub fn new(cluster: Cluster, options: &Options, rollouts: Option<RolloutQueue>) -> Self {
         let audit = cluster.audit.clone();
         Self {
             nodewright_namespace: options.nodewright_namespace.clone(),
@@ -77,6 +79,7 @@ impl Engine {
             ),
             workloads: WorkloadWatches::new(cluster.reader.clone()),
             delegates: Feeds::default(),
+            rollouts,
             publisher: Publisher::new(cluster.clone()),
             pool_publisher: PoolPublisher::new(cluster.clone()),
             announcer: Announcer::new(cluster.clone()),
@@ -213,6 +216,7 @@ impl Engine {
     fn publish(&mut self) {
         self.announce_faults(Timestamp::MIN);
         let index = &mut self.controller.index;
+        rollout_export::publish(&mut self.rollouts, index);
         self.publisher.publish(index);
         self.pool_publisher.publish(&index.cache.pools, &index.fleet);
         let has_repairer = index.fleet.config().nvsentinel.is_some();

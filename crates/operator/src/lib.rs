@@ -15,6 +15,7 @@ mod options;
 mod pools;
 mod publisher;
 mod repair_metrics;
+mod rollout_export;
 mod rollout_metrics;
 mod series;
 mod state_metrics;
@@ -22,7 +23,7 @@ mod state_metrics;
 use std::sync::Arc;
 
 use anyhow::Context;
-use haulout_export::{Audit, Sinks};
+use haulout_export::{Audit, RolloutQueue, Sinks};
 use haulout_k8s::client::Reader;
 use haulout_k8s::connection;
 use prometheus_client::registry::Registry;
@@ -66,12 +67,12 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let reports = Reports::new(cluster.clone());
     let mut monitors_task = AbortOnDropHandle::new(tokio::spawn(monitors::run(reports.clone(), hub.outbox.clone())));
     let mut hub = AbortOnDropHandle::new(tokio::spawn(hub.run(reports)));
-    let watch = |api, config| haulout_k8s::watch::untyped(api, config, "incidents".into());
-    let history = haulout_export::run(client, options.history.clone(), sinks, watch);
+    let (rollouts, watch) = (RolloutQueue::start(&sinks), haulout_k8s::watch::untyped);
+    let history = haulout_export::run(client, options.namespace.clone(), options.history.clone(), sinks, watch);
     let mut history = AbortOnDropHandle::new(tokio::spawn(history));
 
     tokio::select! {
-        () = Engine::new(cluster, &options).run(&shutdown) => {}
+        () = Engine::new(cluster, &options, rollouts).run(&shutdown) => {}
         never = watchdog.beat() => match never {},
         lost = &mut election => return lost?,
         failed = &mut hub => return Err(failed?),

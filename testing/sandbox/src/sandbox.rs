@@ -250,9 +250,11 @@ impl Sandbox {
     }
 
     /// What the operators have tried to write so far, aside from what says who leads: their Lease, and the hub's address.
+    /// The first leader's note of when the history began does not count either.
     pub fn writes(&self) -> Result<Vec<Write>> {
         let is_address = |write: &Write| write.resource == "configmaps" && write.name == "haulout-hub";
-        Ok(self.operator_log()?.into_iter().filter(|write| !write.is_lease() && !is_address(write)).collect())
+        let is_start = |write: &Write| write.verb == "create" && write.name == "haulout-history";
+        Ok(self.operator_log()?.into_iter().filter(|it| !it.is_lease() && !is_address(it) && !is_start(it)).collect())
     }
 
     /// What the agents have tried to write so far.

@@ -69,6 +69,7 @@ pub async fn leaving_is_clean(cluster: &mut Cluster, before: Vec<Value>) -> Resu
     let admin = Person::new(cluster, "leaver", "system:masters")?;
     admin.run("cleanup -y -n elsewhere").await?.fails("still leads in the namespace haulout");
     cluster.stop_operator().await?;
+    cluster.get(Kind::CONFIG_MAP, "haulout-history").await?;
     cluster.kubectl(&format!("annotate node {GARBLED} --overwrite haulout.dev/record={{oops")).await?;
     cluster.kubectl("delete nodewright slurm --wait=false").await?;
 
@@ -186,6 +187,7 @@ async fn what_is_safe_to_remove_goes(cluster: &Cluster, admin: &Person) -> Resul
         .await?;
     assert_eq!(cluster.list(DRAIN).await?, []);
     assert_eq!(cluster.list(Kind::LEASE).await?, []);
+    assert_eq!(cluster.find(Kind::CONFIG_MAP, "haulout-history").await?, None);
     assert_eq!(cluster.get(Kind::WORKLOAD, "slurmd").await?["metadata"]["annotations"], json!({"theirs": "a"}));
     cluster.kubectl("delete nodewright dropped --timeout=30s").await.map(drop)
 }

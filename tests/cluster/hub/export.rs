@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use axum::http::StatusCode;
 use haulout_sandbox::Kind;
-use haulout_sandbox::manifests::{fault, recovery};
+use haulout_sandbox::manifests::{fault, package, recovery};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,6 +19,8 @@ struct Log {
     /// The ids of the events that came while it was down.
     refused: BTreeSet<String>,
     taken: BTreeMap<String, Value>,
+    /// With their repeats.
+    rollouts: Vec<Value>,
 }
 
 pub struct Sink {
@@ -34,6 +36,9 @@ impl Sink {
         let shared = log.clone();
         let take = move |body: String| async move {
             let (mut log, event) = (shared.lock().unwrap(), serde_json::from_str::<Value>(&body).unwrap());
+            if event["type"] == "dev.haulout.rollout.ended.v1" && !log.is_down {
+                log.rollouts.push(event.clone());
+            }
             let (id, event) = (event["id"].as_str().unwrap().to_owned(), event["data"]["healthEvent"].clone());
             if log.is_down {
                 log.refused.extend(is_ours(&event).then_some(id));
@@ -63,6 +68,27 @@ fn is_ours(event: &Value) -> bool {
 
 fn event(event: Value, message: &str) -> Value {
     with(event, json!({"checkName": "Exported", "message": message}))
+}
+
+pub async fn a_rollout_that_takes_no_node_out_is_exported(stage: &Stage) -> Result<()> {
+    stage.cluster.roll_out("tuning", &["gpu-3"], json!({"packages": {"tuning": package("tuning")}})).await?;
+    let events = until_rollouts(stage, 1).await?;
+    let data = &events[0]["data"];
+    assert_eq!(json!([data["nodeName"], data["packages"], data["cordoned"]]), json!(["gpu-3", "tuning:1.0.0", false]));
+    assert_eq!(data["nodeUID"], stage.cluster.get(Kind::NODE, "gpu-3").await?["metadata"]["uid"]);
+    Ok(())
+}
+
+pub async fn a_new_leader_has_sent_that_rollout_again(stage: &Stage) -> Result<()> {
+    let events = until_rollouts(stage, 2).await?;
+    assert!(events.iter().all(|event| *event == events[0]), "{events:?}");
+    Ok(())
+}
+
+async fn until_rollouts(stage: &Stage, count: usize) -> Result<Vec<Value>> {
+    let events = || stage.sink.log.lock().unwrap().rollouts.clone();
+    stage.cluster.until("the sink has the rollout", async || Ok(events().len() >= count)).await?;
+    Ok(events())
 }
 
 pub async fn an_outage_of_the_sink_loses_nothing_and_keeps_ids(stage: &mut Stage) -> Result<()> {

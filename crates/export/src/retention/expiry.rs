@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use haulout_api::node_history::{ENDED, SIZE};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use kube::api::DynamicObject;
+use kube::api::{DynamicObject, ObjectMeta};
 
-use crate::incidents::EXPORTED;
+use crate::exporter::EXPORTED;
 use crate::options;
 
 const PRESERVE: &str = "nvsentinel.nvidia.com/preserve";
@@ -15,12 +16,16 @@ const TTL: &str = "nvsentinel.nvidia.com/ttl";
 const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(336);
 /// Recent incidents are the count of a machine's repairs, and may still be on their way to a sink.
 const GRACE: SignedDuration = SignedDuration::from_hours(24);
+/// Stands in for a NodeHistory's size where its annotation cannot be read.
+const USUAL_SIZE: u32 = 4096;
 
 pub struct Finished {
     pub name: String,
     pub uid: String,
     pub version: String,
     pub time: Timestamp,
+    /// Its share of [`Limits::size`]: bytes for a NodeHistory, and 1 for the others.
+    pub size: u32,
     pub is_exported: bool,
     /// It had repairs, or a cancel that wiped the count of them.
     pub bears_on_repairs: bool,
@@ -30,7 +35,7 @@ pub struct Finished {
 
 pub struct Limits {
     pub age: SignedDuration,
-    pub count: usize,
+    pub size: u64,
     pub is_exporting: bool,
 }
 
@@ -43,10 +48,28 @@ impl Finished {
             uid: object.uid()?,
             version: object.resource_version()?,
             time,
+            size: 1,
             is_exported: object.annotations().contains_key(EXPORTED),
             bears_on_repairs: object.data["status"]["repairs"].is_array()
                 || object.data["status"]["phase"] == "Cancelled",
             expiry: expiry(object.annotations(), time),
+        })
+    }
+
+    /// The same for a NodeHistory.
+    pub fn of_history(metadata: &ObjectMeta) -> Option<Self> {
+        let labels = metadata.labels.as_ref()?;
+        let time = Timestamp::from_second(labels.get(ENDED)?.parse().ok()?).ok()?;
+        let size = metadata.annotations.as_ref().and_then(|annotations| annotations.get(SIZE)?.parse().ok());
+        metadata.deletion_timestamp.is_none().then_some(Self {
+            name: metadata.name.clone()?,
+            uid: metadata.uid.clone()?,
+            version: metadata.resource_version.clone()?,
+            time,
+            size: size.unwrap_or(USUAL_SIZE),
+            is_exported: labels.contains_key(EXPORTED),
+            bears_on_repairs: false,
+            expiry: Ok(None),
         })
     }
 }
@@ -69,18 +92,19 @@ fn expiry(annotations: &BTreeMap<String, String>, finished: Timestamp) -> Result
 }
 
 /// Oldest first.
-pub fn expired_incidents(mut closed: Vec<Finished>, limits: &Limits, now: Timestamp) -> Vec<Finished> {
-    closed.sort_by_key(|incident| incident.time);
-    let surplus = closed.len().saturating_sub(limits.count);
-    let is_expired = |(rank, incident): &(usize, Finished)| {
-        let age = now.duration_since(incident.time);
-        let awaits_export = limits.is_exporting && !incident.is_exported;
+pub fn expired(mut finished: Vec<Finished>, limits: &Limits, now: Timestamp) -> Vec<Finished> {
+    finished.sort_by_key(|object| object.time);
+    let mut remaining: u64 = finished.iter().map(|object| u64::from(object.size)).sum();
+    finished.retain(|object| {
+        let is_surplus = remaining > limits.size;
+        remaining -= u64::from(object.size);
+        let age = now.duration_since(object.time);
+        let awaits_export = limits.is_exporting && !object.is_exported;
         let is_recent = age < GRACE;
-        // A flapping monitor makes incidents without end, so being recent alone protects none from the count.
-        age >= limits.age && !(is_recent && awaits_export)
-            || *rank < surplus && !(is_recent && incident.bears_on_repairs)
-    };
-    closed.into_iter().enumerate().filter(is_expired).map(|(_, incident)| incident).collect()
+        // A flapping monitor makes objects without end, so being recent alone protects none from the size.
+        age >= limits.age && !(is_recent && awaits_export) || is_surplus && !(is_recent && object.bears_on_repairs)
+    });
+    finished
 }
 
 #[cfg(test)]
@@ -112,17 +136,18 @@ mod tests {
 
     #[test]
     fn incidents_go_by_age_and_then_oldest_first_but_recent_repairs_stay() {
-        let expired = |age, count, is_exporting| {
+        let expired = |age, size, is_exporting| {
             let closed = [30, 2, 800, 23, 100].map(|age| Finished {
                 name: age.to_string(),
                 uid: String::new(),
                 version: String::new(),
                 time: START - hours(age),
+                size: 1,
                 is_exported: age == 2,
                 bears_on_repairs: age != 23,
                 expiry: Ok(None),
             });
-            let expired = expired_incidents(closed.into(), &Limits { age: hours(age), count, is_exporting }, START);
+            let expired = expired(closed.into(), &Limits { age: hours(age), size, is_exporting }, START);
             Vec::from_iter(expired.into_iter().map(|incident| incident.name))
         };
         assert_eq!(expired(720, 10, false), ["800"]);
@@ -130,5 +155,37 @@ mod tests {
         assert_eq!(expired(720, 0, false), ["800", "100", "30", "23"]);
         assert_eq!(expired(1, 10, false), ["800", "100", "30", "23", "2"]);
         assert_eq!(expired(1, 10, true), ["800", "100", "30", "2"]);
+    }
+
+    fn history(age: i64, size: &str) -> Finished {
+        let metadata = serde_json::json!({
+            "name": age.to_string(), "uid": "", "resourceVersion": "",
+            "labels": {ENDED: (START - hours(age)).as_second().to_string()}, "annotations": {SIZE: size},
+        });
+        Finished::of_history(&serde_json::from_value(metadata).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn histories_go_by_age_and_then_oldest_first_by_size() {
+        let expired = |age, size, is_exporting| {
+            let ended = vec![history(30, "unreadable"), history(2, "100"), history(800, "1"), history(100, "5000")];
+            let expired = expired(ended, &Limits { age: hours(age), size, is_exporting }, START);
+            Vec::from_iter(expired.into_iter().map(|history| history.name))
+        };
+        assert_eq!(expired(720, 9197, false), ["800"]);
+        assert_eq!(expired(900, 9196, false), ["800"]);
+        assert_eq!(expired(900, 9195, false), ["800", "100"]);
+        assert_eq!(expired(900, 4195, true), ["800", "100", "30"]);
+        assert_eq!(expired(1, 9197, false), ["800", "100", "30", "2"]);
+        assert_eq!(expired(1, 9197, true), ["800", "100", "30"]);
+    }
+
+    #[test]
+    fn the_defaults_keep_two_months_of_weekly_reboots_on_5000_nodes() {
+        let options = options::parse("");
+        let size = u64::from(options.max_node_history_size) << 20;
+        let limits = Limits { age: options.node_history_retention, size, is_exporting: false };
+        let reboots = (0..=62 * 24).rev().step_by(7 * 24).flat_map(|age| std::iter::repeat_n(age, 5000));
+        assert_eq!(expired(reboots.map(|age| history(age, "4096")).collect(), &limits, START).len(), 0);
     }
 }

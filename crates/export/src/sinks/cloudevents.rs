@@ -113,6 +113,24 @@ impl CloudEvents {
                     "details": work.details,
                 },
             }),
+            Entry::Node(it) => json!({
+                "type": format!("dev.haulout.history.{}.v1", it.kind),
+                "source": format!("haulout://{cluster}/nodehistories"),
+                "subject": it.subject.node_name,
+                "data": {
+                    "history": it.history,
+                    "historyUID": it.history_uid,
+                    "seq": it.index,
+                    "node": it.subject,
+                    "entry": it.entry,
+                },
+            }),
+            Entry::Rollout { entry, .. } => json!({
+                "type": "dev.haulout.rollout.ended.v1",
+                "source": format!("haulout://{cluster}/rollouts"),
+                "subject": entry.node_name,
+                "data": entry,
+            }),
         };
         envelope["specversion"] = json!("1.0");
         envelope["id"] = json!(entry.id());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use reqwest::{Client, Url};
+use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -54,7 +54,16 @@ impl Tokens {
         let mut form = vec![("grant_type", "client_credentials")];
         form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
         let secret = transport::secret(&self.secret_file)?;
-        let response = self.client.post(self.url.clone()).basic_auth(&self.id, Some(secret)).form(&form).send().await?;
+        let post =
+            |[id, secret]: [&str; 2]| self.client.post(self.url.clone()).basic_auth(id, Some(secret)).form(&form);
+        // RFC 6749, section 2.3.1.
+        let plain = [self.id.as_str(), &secret];
+        let encoded = plain.map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
+        let mut response = post([&encoded[0], &encoded[1]]).send().await?;
+        // Some servers do not decode them.
+        if encoded != plain && matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) {
+            response = post(plain).send().await?;
+        }
         let status = response.status();
         let answer = transport::read_up_to(response, MAX_ANSWER_BYTES).await?;
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();

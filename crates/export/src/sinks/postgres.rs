@@ -1,9 +1,11 @@
 //! Rows in PostgreSQL, over one connection however large the fleet is.
 
 mod address;
+mod legacy;
 mod schema;
 mod tls;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -13,6 +15,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Transaction};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::schema::Table;
 use super::Tally;
 use crate::entry::health_json;
 use crate::transport::in_time;
@@ -30,6 +33,8 @@ pub struct Postgres {
 
 struct Connection {
     client: Client,
+    /// The version of the schema, or 0 until it has been read.
+    version: i32,
     _driver: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -47,6 +52,11 @@ impl Postgres {
             Some(connection) => connection,
             None => in_time("connecting", self.connect()).await??,
         };
+        let needed = entries.iter().map(|entry| Table::of(entry).version).max().unwrap_or_default();
+        if connection.version < needed {
+            let migrate = async { schema::migrate(begin(&mut connection.client).await?, needed).await };
+            connection.version = in_time("migrating", migrate).await?.context("cannot prepare the database")?;
+        }
         let mut batches: Vec<_> = entries.chunks(ROWS_PER_INSERT).rev().collect();
         while let Some(batch) = batches.pop() {
             match (in_time("the insert", self.insert(&mut connection.client, batch)).await?, batch) {
@@ -65,27 +75,25 @@ impl Postgres {
 
     async fn connect(&self) -> Result<Connection> {
         let (config, tls) = address::read(&self.url_file)?;
-        let (mut client, driver) = config.connect(tls).await.context("cannot connect")?;
-        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        schema::migrate(begin(&mut client).await?).await.context("cannot prepare the database")?;
-        Ok(Connection { client, _driver: driver })
+        let (client, driver) = config.connect(tls).await.map_err(tls::with_remedy).context("cannot connect")?;
+        Ok(Connection { client, version: 0, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
     }
 
     async fn insert(&self, client: &mut Client, entries: &[Entry]) -> Result<(), tokio_postgres::Error> {
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+        for entry in entries {
+            tables.entry(Table::of(entry).name).or_default().push(without_nul(row(entry, &self.cluster)));
+        }
         let transaction = begin(client).await?;
-        let (health, work): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| matches!(entry, Entry::Health { .. }));
-        for (table, entries) in [("haulout_health_events", health), ("haulout_work", work)] {
-            let rows: Vec<_> = entries.into_iter().map(|entry| without_nul(row(entry, &self.cluster))).collect();
-            if !rows.is_empty() {
-                // Naming the columns lets any that a user has added take their defaults.
-                let columns = rows[0].as_object().into_iter().flat_map(|row| row.keys().map(String::as_str));
-                let columns = Vec::from_iter(columns).join(", ");
-                let insert = format!(
-                    "INSERT INTO {table} ({columns}) SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, $1) \
-                     ON CONFLICT DO NOTHING"
-                );
-                transaction.query_typed(&insert, &[(&Value::Array(rows), Type::JSONB)]).await?;
-            }
+        for (table, rows) in tables {
+            // Naming the columns lets any that a user has added take their defaults.
+            let columns = rows[0].as_object().into_iter().flat_map(|row| row.keys().map(String::as_str));
+            let columns = Vec::from_iter(columns).join(", ");
+            let insert = format!(
+                "INSERT INTO {table} ({columns}) SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, $1) \
+                 ON CONFLICT DO NOTHING"
+            );
+            transaction.query_typed(&insert, &[(&Value::Array(rows), Type::JSONB)]).await?;
         }
         transaction.commit().await
     }
@@ -130,6 +138,32 @@ fn row(entry: &Entry, cluster: &str) -> Value {
             "node_name": work.node_name,
             "node_uid": work.node_uid,
             "details": work.details,
+        }),
+        Entry::Node(it) => json!({
+            "id": it.id,
+            "cluster": cluster,
+            "time": time,
+            "type": it.kind,
+            "history": it.history,
+            "history_uid": it.history_uid,
+            "seq": it.index,
+            "node_name": it.subject.node_name,
+            "node_uid": it.subject.node_uid,
+            "node": it.subject,
+            "entry": it.entry,
+        }),
+        Entry::Rollout { id, entry } => json!({
+            "id": id,
+            "cluster": cluster,
+            "began": entry.began,
+            "ended": entry.ended,
+            "rollout": entry.rollout,
+            "revision": entry.revision,
+            "packages": entry.packages,
+            "node_name": entry.node_name,
+            "node_uid": entry.node_uid,
+            "cordoned": entry.cordoned,
+            "failure": entry.failure,
         }),
     }
 }

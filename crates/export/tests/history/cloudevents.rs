@@ -2,11 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use haulout_export::RolloutQueue;
 use haulout_health::{Action, Entity, HealthEvent, Overrides, Strategy};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::harness::{AWKWARD, Server, counts, entry, file, id, saying, sinks};
+use crate::harness::{AWKWARD, Server, counts, entry, file, id, rollout, saying, sinks, until};
 
 fn flags(server: &Server) -> String {
     format!("--cloudevents-url={}/events --cluster-name=prod --cloudevents-metadata=region=a=b", server.url)
@@ -124,4 +126,48 @@ async fn one_token_serves_until_it_is_rejected_and_a_new_secret_needs_no_restart
     let error = format!("{:#}", sinks.send("cloudevents", &entries).await.unwrap_err());
     assert!(error.contains("invalid_client") && !error.contains("old"), "{error}");
     assert_eq!(counts(&sinks, "cloudevents"), [50, 0, 1]);
+}
+
+#[tokio::test]
+async fn link_06_a_clients_id_and_secret_are_encoded() {
+    let folder = tempfile::tempdir().unwrap();
+    // The second server does not follow the RFC.
+    for (wanted, grants) in [("urn%3Ame:a%2Bb%2541+%C3%A9", 1), ("urn:me:a+b%41 é", 2)] {
+        let basic = format!("Basic {}", BASE64_STANDARD.encode(wanted));
+        let server = Server::start(move |request| match (&*request.path, request.header("authorization")) {
+            ("/token", given) if given == basic => (200, r#"{"access_token": "1"}"#.into()),
+            ("/events", "Bearer 1") => (200, String::new()),
+            _ => (401, String::new()),
+        })
+        .await;
+        let sinks = sinks(&format!(
+            "{} --cloudevents-token-url={}/token --cloudevents-client-id=urn:me --cloudevents-client-secret-file={}",
+            flags(&server),
+            server.url,
+            file(folder.path(), "secret", "a+b%41 é"),
+        ));
+        sinks.send("cloudevents", &[saying(1, "")]).await.unwrap();
+        assert_eq!(server.take().len(), grants + 1);
+    }
+}
+
+#[tokio::test]
+async fn a_rollouts_entry_waits_for_a_sink_that_is_down() {
+    let tries = AtomicUsize::new(0);
+    let server = Server::start(move |_| (if tries.fetch_add(1, SeqCst) == 0 { 503 } else { 200 }, String::new())).await;
+    let sinks = sinks(&flags(&server));
+    let mut queue = RolloutQueue::start(&sinks).unwrap();
+    queue.push(vec![rollout("tuning")], Timestamp::now());
+    until("it is taken", async || counts(&sinks, "cloudevents") == [1, 0, 1]).await;
+    let [first, second] = &server.take()[..] else { panic!("it is tried twice") };
+    let expected = json!({
+        "specversion": "1.0", "type": "dev.haulout.rollout.ended.v1", "source": "haulout://prod/rollouts",
+        "id": first.json()["id"], "time": "2026-12-01T10:01:00Z", "subject": "gpu-1",
+        "data": {
+            "metadata": {"cluster": "prod", "region": "a=b"}, "nodeName": "gpu-1", "nodeUID": "node-uid",
+            "rollout": "tuning", "revision": "1111111111", "packages": "sysctl:1.0.0",
+            "began": "2026-12-01T10:00:00Z", "ended": "2026-12-01T10:01:00Z", "cordoned": false,
+        },
+    });
+    assert_eq!(second.json(), expected);
 }

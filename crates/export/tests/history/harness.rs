@@ -8,7 +8,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use clap::Parser;
-use haulout_export::{Entry, Options, Sinks};
+use haulout_export::{Entry, Options, RolloutEntry, Sinks};
 use haulout_health::HealthEvent;
 use prometheus_client::registry::Registry;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -48,6 +48,20 @@ pub fn entry(number: usize, event: HealthEvent) -> Entry {
 
 pub fn saying(number: usize, message: &str) -> Entry {
     entry(number, HealthEvent { node_name: "gpu-1".into(), message: message.into(), ..HealthEvent::default() })
+}
+
+pub fn rollout(name: &str) -> RolloutEntry {
+    RolloutEntry {
+        node_name: "gpu-1".into(),
+        node_uid: "node-uid".into(),
+        rollout: name.into(),
+        revision: "1111111111".into(),
+        packages: "sysctl:1.0.0".into(),
+        began: "2026-12-01T10:00:00Z".parse().unwrap(),
+        ended: "2026-12-01T10:01:00Z".parse().unwrap(),
+        cordoned: false,
+        failure: None,
+    }
 }
 
 /// The entries published and refused, and the failed tries.

@@ -6,5 +6,6 @@ mod grpc;
 mod harness;
 mod options;
 mod postgres;
+mod postgres_certificates;
 mod postgres_server;
 mod traces;

@@ -1,12 +1,14 @@
-use haulout_export::{Audit, Sinks};
+use haulout_export::{Audit, RolloutQueue, Sinks};
 
 use crate::harness::{file, options, saying, sinks};
 
 #[tokio::test]
 async fn only_retention_is_on_by_default() {
     let defaults = options("").unwrap();
-    assert_eq!((defaults.incident_retention.as_hours(), defaults.max_incidents), (720, 10_000));
+    assert_eq!((defaults.incident_retention.as_hours(), defaults.max_incidents), (70 * 24, 10_000));
+    assert_eq!((defaults.node_history_retention.as_hours(), defaults.max_node_history_size), (70 * 24, 256));
     assert!(defaults.audit_log.is_none() && sinks("").names().is_empty());
+    assert!(RolloutQueue::start(&sinks("")).is_none());
     assert!(sinks("").send("grpc", &[saying(1, "")]).await.unwrap_err().to_string().contains("no sink named"));
 }
 
@@ -21,6 +23,8 @@ fn bad_flags_are_refused_with_a_remedy() {
         ("--cluster-name=a#b", "letters"),
         ("--incident-retention=30d", "336h"),
         ("--incident-retention=0", "positive"),
+        ("--node-history-retention=0", "positive"),
+        ("--max-node-history-size=0", "not in 1.."),
         ("--audit-log-bodies", "--audit-log"),
     ] {
         let error = options(flags).unwrap_err().to_string();

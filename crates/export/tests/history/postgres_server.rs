@@ -84,6 +84,23 @@ impl Postgres {
         Ok(client)
     }
 
+    /// Returns once new connections get this chain and key, with at most this version of TLS.
+    pub async fn serve_with(&self, chain: &str, key: &str, tls_version: &str) {
+        let loaded = async || self.sql("postgres", "SELECT pg_conf_load_time()").await;
+        let before = loaded().await;
+        file(self.folder.path(), "crt", chain);
+        file(self.folder.path(), "key", key);
+        self.sql("postgres", &format!("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv{tls_version}'")).await;
+        self.sql("postgres", "SELECT pg_reload_conf()").await;
+        until("PostgreSQL has reloaded", async || loaded().await != before).await;
+    }
+
+    pub fn psql_connects(&self, url: &str) -> bool {
+        let mut psql = Command::new(programs().unwrap().join("psql"));
+        psql.env_clear().env("HOME", self.folder.path()).args(["-X", "-c", "SELECT", url]);
+        psql.output().unwrap().status.success()
+    }
+
     /// Gives the first column of each row.
     pub async fn sql(&self, database: &str, sql: &str) -> Vec<String> {
         let messages = self.connect(database).await.unwrap().simple_query(sql).await.unwrap();

@@ -39,6 +39,7 @@ pub struct ObjectCache {
     /// Since its reader last took them.
     pub new_faults: Vec<NewFault>,
     pub changed_rollouts: BTreeSet<String>,
+    pub rollout_histories: node::history::Changes,
 }
 
 /// What a decision's requests are built from, as it was when the plan was made.
@@ -193,6 +194,7 @@ impl ObjectCache {
                 return;
             }
         }
+        self.rollout_histories.note(name, self.metadata.get(name).map(Box::as_ref), meta.as_ref());
         fleet.set_node(name, node);
         self.unassessed.insert(name.to_owned());
         if let Some(earlier) = self.metadata.remove(name) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use anyhow::{Context, Error, Result};
+use haulout_api::node_history::EXTENT;
 use haulout_api::{NodeHealth, NodeHold, NodeReport, maintenance_request};
 use haulout_k8s::client::NOT_FOUND;
 use haulout_k8s::keys::{self, nvsentinel};
@@ -40,7 +41,7 @@ pub struct Inventory {
     pub finalized: Vec<(Stored, Vec<String>)>,
     /// Other people's pods, each with the annotations that are ours.
     pub marked_pods: Vec<(Target, Vec<&'static str>)>,
-    /// The hub's ConfigMap and then the Lease, by which the namespace is found.
+    /// The operator's ConfigMaps and then its Lease, by which the namespace is found.
     pub leftovers: Vec<Stored>,
     /// How many objects each kind has, by its full name.
     pub counts: BTreeMap<String, usize>,
@@ -224,8 +225,11 @@ impl Inventory {
         homes.extend(signed.filter(|it| !it.published.version.is_empty()).map(|it| it.namespace));
         homes.extend(namespace.map(str::to_owned));
         let mut found = Vec::new();
-        list(Api::<ConfigMap>::all(client.clone()), "configmaps", called(CONFIG_MAP), |it| found.push(Stored::of(&it)))
-            .await?;
+        // Nothing is recorded from now on, so a later install must not take the history to be whole.
+        for name in [CONFIG_MAP, EXTENT] {
+            let maps = Api::<ConfigMap>::all(client.clone());
+            list(maps, "configmaps", called(name), |it| found.push(Stored::of(&it))).await?;
+        }
         found.extend(leases.iter().map(Stored::of));
         found.retain(|it| it.target.namespace.as_ref().is_some_and(|namespace| homes.contains(namespace)));
         self.leftovers = found;

@@ -13,6 +13,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::legacy;
 use crate::transport;
 
 #[derive(Debug, PartialEq)]
@@ -43,16 +44,41 @@ impl Trust {
     }
 }
 
-fn roots(file: &Path) -> Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&fs_err::read(file)?).flatten());
-    ensure!(!roots.is_empty(), "{} holds no PEM certificate", file.display());
-    Ok(roots)
+/// Says what to do if it was the server's certificate that failed.
+pub fn with_remedy(error: tokio_postgres::Error) -> anyhow::Error {
+    let error = anyhow::Error::from(error);
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref());
+    if !matches!(cause, Some(Error::InvalidCertificate(_))) {
+        return error;
+    }
+    error.context(
+        "the server's certificate is not trusted; set sslrootcert to its root, or to itself if it is self-signed, and \
+         check that it is in date and has the URL's host in its subjectAltName",
+    )
+}
+
+#[derive(Debug)]
+struct Roots {
+    store: RootCertStore,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+fn roots(file: &Path) -> Result<Roots> {
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&fs_err::read(file)?).flatten().collect();
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(certificates.iter().cloned());
+    ensure!(!store.is_empty(), "{} holds no PEM certificate", file.display());
+    Ok(Roots { store, certificates })
+}
+
+/// rustls reads only X.509 version 3.
+fn is_readable(certificate: &CertificateDer<'_>) -> bool {
+    ParsedCertificate::try_from(certificate).is_ok()
 }
 
 #[derive(Debug)]
 struct Verifier {
-    roots: Option<RootCertStore>,
+    roots: Option<Roots>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -66,14 +92,17 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
-            if self.checks_name {
-                verify_server_name(&certificate, name)?;
-            }
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let algorithms = self.algorithms.all;
+        let mut verified = ParsedCertificate::try_from(certificate).and_then(|parsed| {
+            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.store, intermediates, now, algorithms)?;
+            if self.checks_name { verify_server_name(&parsed, name) } else { Ok(()) }
+        });
+        if verified.is_err() && legacy::applies_to(certificate) {
+            legacy::verify_chain(certificate, intermediates, &roots.certificates, now, algorithms)?;
+            verified = if self.checks_name { legacy::verify_name(certificate, name) } else { Ok(()) };
         }
-        Ok(ServerCertVerified::assertion())
+        verified.map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -82,7 +111,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let verify = if is_readable(certificate) { verify_tls12_signature } else { legacy::verify_tls12_signature };
+        verify(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -91,7 +121,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let verify = if is_readable(certificate) { verify_tls13_signature } else { legacy::verify_tls13_signature };
+        verify(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,14 +1,14 @@
-//! Which sink still lacks what. It holds names and hashes, and only for incidents that are not marked as exported.
+//! Which sink still lacks what. It holds names and hashes, and only for objects that are not marked as exported.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::entries::History;
-use crate::Work;
+use super::History;
+use crate::Entry;
 
 pub struct Backlog {
-    incidents: HashMap<String, Tracked>,
-    /// Incidents' names, for each sink.
+    objects: HashMap<String, Tracked>,
+    /// Objects' names, for each sink.
     queues: Vec<VecDeque<String>>,
 }
 
@@ -25,13 +25,13 @@ struct Progress {
 
 impl Backlog {
     pub fn new(sinks: usize) -> Self {
-        Self { incidents: HashMap::new(), queues: vec![VecDeque::new(); sinks] }
+        Self { objects: HashMap::new(), queues: vec![VecDeque::new(); sinks] }
     }
 
     pub fn observe(&mut self, history: &History) {
         let sinks = self.queues.len();
         let new = || Tracked { sinks: vec![Progress::default(); sinks], is_listed: true };
-        self.incidents.entry(history.name.clone()).or_insert_with(new).is_listed = true;
+        self.objects.entry(history.name.clone()).or_insert_with(new).is_listed = true;
         let lacking: Vec<_> = (0..sinks).filter(|sink| self.unsent(*sink, history).next().is_some()).collect();
         // Everything was sent, so only the mark is missing.
         if lacking.is_empty() && history.is_closed {
@@ -41,7 +41,7 @@ impl Backlog {
     }
 
     pub fn enqueue(&mut self, sink: usize, name: &str) {
-        if let Some(tracked) = self.incidents.get_mut(name)
+        if let Some(tracked) = self.objects.get_mut(name)
             && !std::mem::replace(&mut tracked.sinks[sink].is_queued, true)
         {
             self.queues[sink].push_back(name.to_owned());
@@ -50,47 +50,47 @@ impl Backlog {
 
     pub fn next(&mut self, sink: usize) -> Option<String> {
         let name = self.queues[sink].pop_front()?;
-        if let Some(tracked) = self.incidents.get_mut(&name) {
+        if let Some(tracked) = self.objects.get_mut(&name) {
             tracked.sinks[sink].is_queued = false;
         }
         Some(name)
     }
 
-    pub fn unsent<'a>(&self, sink: usize, history: &'a History) -> impl Iterator<Item = &'a Work> {
-        let sent = self.incidents.get(&history.name).map_or(&[][..], |tracked| &tracked.sinks[sink].sent);
+    pub fn unsent<'a>(&self, sink: usize, history: &'a History) -> impl Iterator<Item = &'a Entry> {
+        let sent = self.objects.get(&history.name).map_or(&[][..], |tracked| &tracked.sinks[sink].sent);
         history.entries.iter().filter(move |entry| !sent.contains(&fingerprint(entry)))
     }
 
     /// Says whether every sink now has all of `history`.
     pub fn record_sent(&mut self, sink: usize, history: &History) -> bool {
-        if let Some(tracked) = self.incidents.get_mut(&history.name) {
+        if let Some(tracked) = self.objects.get_mut(&history.name) {
             tracked.sinks[sink].sent = history.entries.iter().map(fingerprint).collect();
         }
         (0..self.queues.len()).all(|sink| self.unsent(sink, history).next().is_none())
     }
 
     pub fn forget(&mut self, name: &str) {
-        let Some(tracked) = self.incidents.remove(name) else { return };
+        let Some(tracked) = self.objects.remove(name) else { return };
         for (queue, _) in self.queues.iter_mut().zip(tracked.sinks).filter(|(_, progress)| progress.is_queued) {
             queue.retain(|queued| queued != name);
         }
     }
 
     pub fn start_listing(&mut self) {
-        self.incidents.values_mut().for_each(|tracked| tracked.is_listed = false);
+        self.objects.values_mut().for_each(|tracked| tracked.is_listed = false);
     }
 
     /// Forgets what was deleted while the watch was down.
     pub fn end_listing(&mut self) {
-        self.incidents.retain(|_, tracked| tracked.is_listed);
-        self.queues.iter_mut().for_each(|queue| queue.retain(|name| self.incidents.contains_key(name)));
+        self.objects.retain(|_, tracked| tracked.is_listed);
+        self.queues.iter_mut().for_each(|queue| queue.retain(|name| self.objects.contains_key(name)));
     }
 }
 
-/// An id covers the incident's UID, so nothing that was sent counts for a later incident of the same name.
-fn fingerprint(entry: &Work) -> u64 {
+/// An id covers the object's UID, so nothing that was sent counts for a later object of the same name.
+fn fingerprint(entry: &Entry) -> u64 {
     let mut hasher = DefaultHasher::new();
-    entry.id.hash(&mut hasher);
+    entry.id().hash(&mut hasher);
     hasher.finish()
 }
 
@@ -98,8 +98,8 @@ fn fingerprint(entry: &Work) -> u64 {
 mod tests {
     use serde_json::json;
 
-    use super::super::entries::tests::history;
     use super::*;
+    use crate::incidents::tests::history;
 
     const TIME: &str = "2026-01-01T00:00:00Z";
 
@@ -134,7 +134,7 @@ mod tests {
             backlog.observe(&history("one", "", json!({"quarantineTime": TIME})));
             delete(&mut backlog);
             backlog.enqueue(0, "gpu-1-a");
-            assert!(backlog.incidents.is_empty() && backlog.next(0).is_none());
+            assert!(backlog.objects.is_empty() && backlog.next(0).is_none());
         }
     }
 }
