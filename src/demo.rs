@@ -6,6 +6,7 @@ mod narrator;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use haulout_cli::Connection;
 use haulout_cli::web::{Server, Source};
 use haulout_sandbox::Sandbox;
 use tokio_util::sync::CancellationToken;
@@ -48,7 +49,8 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
 /// Says how to reach the cluster, and serves its page until this is dropped.
 async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Result<()> {
     let server = Server::bind(haulout_cli::web::ANY_PORT).await?;
-    let source = Source::connect(sandbox.client(), Default::default()).await?;
+    let connection = Connection { kubeconfig: Some(sandbox.kubeconfig().to_owned()), ..Connection::default() };
+    let source = Source::connect(&connection, None, None).await?;
     println!("\nThe cluster is still running, until you press Ctrl-C here. Its page is at\n\n  {}", server.url());
     println!("\nIn another shell, `haulout status`, `haulout why` and kubectl work with its KUBECONFIG:\n");
     println!("  export KUBECONFIG={}", sandbox.kubeconfig().display());

@@ -141,7 +141,8 @@ async fn a_fault_is_told_of_and_cannot_steer_the_terminal(person: &Person<'_>) -
     let message = "hot\u{1b}[2J\u{1b}]0;title\u{7}\u{9b}31m\u{202e}";
     person.cluster.report_edited("gpu-4", json!({"message": message})).await?;
     person.cluster.until_incident("gpu-4", "Quarantined").await?;
-    let phrases = ["cordoned by Haulout", "incident/gpu-4-", "SysLogsXIDError 79", "kubectl uncordon gpu-4"];
+    let phrases =
+        ["cordoned by Haulout", "incident/gpu-4-", "SysLogsXIDError 79", "kubectl uncordon gpu-4 --kubeconfig /"];
     person.reads("why node/GPU-4", &phrases).await?;
     for line in ["why gpu-4", "why gpu-4 -o json", "why gpu-4 -o yaml", "status -o wide", "history gpu-4", "history"] {
         // With colour forced, nothing is stripped on the way out, as on a terminal.

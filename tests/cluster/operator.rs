@@ -33,7 +33,9 @@ async fn a_standby_takes_over_in_mid_reboot_and_mid_drain_and_repeats_nothing() 
     let pods: Vec<_> = (10..22).map(|number| format!("web-{number}")).collect();
     try_join_all(pods.iter().map(|pod| cluster.run_workload(pod, "gpu-2"))).await?;
     cluster.pool(&["gpu-2"], json!({})).await?;
-    cluster.apply_spec(Kind::NODE_HOLD, "fans", json!({"nodeName": "gpu-2", "reason": "fans", "drain": "Evict"})).await?;
+    cluster
+        .apply_spec(Kind::NODE_HOLD, "fans", json!({"nodeName": "gpu-2", "reason": "fans", "drain": "Evict"}))
+        .await?;
     cluster.until_event("gpu-2", Evicted(&pods[0])).await?;
     assert!(cluster.writes()?.iter().all(|write| write.user == first.user()), "only the leader writes");
     first.kill();

@@ -45,7 +45,14 @@ pub async fn the_page_serves_the_fleet(cluster: &Cluster) -> Result<()> {
     let node = &fleet["nodes"][0];
     assert_eq!(fleet["incidents"][0]["name"], incident.name());
     assert_eq!([&node["name"], &node["rack"], &node["cordon"]], [name, name, "ours"]);
-    assert_eq!(node["claims"][0]["message"], message, "it has the leader's own words");
+    let flag = format!(" --context {}", fleet["cluster"]["context"].as_str().context("it names no cluster")?);
+    let shown = node["claims"][0]["message"].as_str().unwrap_or_default();
+    assert_eq!(shown.replace(&flag, ""), message, "it has the leader's own words");
+    assert!(shown.contains(&format!("`kubectl uncordon {name}{flag}`")), "{shown}");
+    let read = async |path: &str| anyhow::Ok(client.get(url.join(path)?).send().await?.json::<Value>().await?);
+    assert_eq!(read("offenders/day").await?[0]["node"], name);
+    assert!(read("nodes-out/day").await?["means"]["fault"].as_f64() > Some(0.0));
+    assert_eq!(read("workload/job%2Fdefault%2Fweb").await?["nodes"][0], name);
     let timeline = client.get(url.join(&format!("timeline/{name}"))?).send().await?.text().await?;
     assert!(timeline.contains("GPU has fallen off the bus"), "{timeline}");
 

@@ -9,7 +9,8 @@ use crate::harness::Cluster;
 impl Cluster {
     /// Waits until a command's output has all of `words`, since the record is written after what it tells of.
     pub async fn until_told(&self, command: &str, words: &[&str]) -> Result<String> {
-        let told = async || Ok(Some(self.haulout(command).await?).filter(|it| words.iter().all(|word| it.contains(word))));
+        let told =
+            async || Ok(Some(self.haulout(command).await?).filter(|it| words.iter().all(|word| it.contains(word))));
         match self.wait_for(&format!("`haulout {command}` has {words:?}"), told).await {
             Err(error) => Err(error.context(self.haulout_says(command).await?)),
             told => told,

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
 
-use crate::view::{Scope, Viewer};
+use crate::view::{Flags, Scope, Viewer};
 
 const FLAGS: [&str; 4] = ["--kubeconfig", "--context", "--namespace", "-n"];
 
@@ -26,6 +26,15 @@ pub struct Connection {
     /// The operator's namespace. The default is wherever it is installed
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
+}
+
+/// What a person knows a cluster by.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Cluster {
+    /// The kubeconfig's. A pod has none.
+    pub context: Option<String>,
+    /// The API server's host.
+    pub server: String,
 }
 
 /// Moves the flags of a [`Connection`] from before the command's name to after it, since kubectl takes them in either
@@ -47,24 +56,42 @@ pub fn hoist(mut arguments: Vec<OsString>) -> Vec<OsString> {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
+        Ok(self.open().await?.0)
+    }
+
+    /// A client, and the cluster that it reaches.
+    pub async fn open(&self) -> Result<(Client, Cluster)> {
+        let open = |config: Config, context| {
+            let server = config.cluster_url.host().unwrap_or_default().to_owned();
+            let client = Client::try_from(config).context("cannot use the kubeconfig's credentials")?;
+            Ok((client, Cluster { context, server }))
+        };
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let is_in_pod = self.context.is_none() && std::env::var_os("KUBECONFIG").is_none();
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => match Kubeconfig::read() {
-                Err(_) if is_in_pod && let Ok(config) = Config::incluster() => return Ok(config.try_into()?),
+                Err(_) if is_in_pod && let Ok(config) = Config::incluster() => return open(config, None),
                 file => file,
             },
         };
         let file = file.context("cannot read a kubeconfig; set KUBECONFIG, or pass --kubeconfig")?;
+        let context = self.context.clone().or_else(|| file.current_context.clone());
         let config = Config::from_custom_kubeconfig(file, &options).await;
-        let config = config.context("cannot use the kubeconfig; see `kubectl config get-contexts`")?;
-        config.try_into().context("cannot use the kubeconfig's credentials")
+        open(config.context("cannot use the kubeconfig; see `kubectl config get-contexts`")?, context)
+    }
+
+    pub fn flags(&self) -> Flags {
+        // A command may be pasted in another folder.
+        let path = self.kubeconfig.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
+        let path = path.as_ref().map(|path| path.to_string_lossy());
+        Flags::new(path.as_deref(), self.context.as_deref(), self.namespace.as_deref())
     }
 
     /// A view of the whole fleet, which shows only `nodes` if there are any.
     pub async fn viewer(&self, client: &Client, nodes: Option<BTreeSet<String>>) -> Result<Viewer> {
-        Viewer::connect(client.clone(), Scope { namespace: self.namespace.clone(), nodes, rack_label: None }).await
+        let scope = Scope { namespace: self.namespace.clone(), nodes, rack_label: None, flags: self.flags() };
+        Viewer::connect(client.clone(), scope).await
     }
 }
 

@@ -104,9 +104,11 @@ impl Check {
 }
 
 pub async fn run(output: Output, connection: &Connection) -> Result<ExitCode> {
-    let checks = examine(connection).await.unwrap_or_else(|error| {
+    let mut checks = examine(connection).await.unwrap_or_else(|error| {
         vec![Check::of("connection", [Finding::problem(format!("{error:#}"), "Check that `kubectl get nodes` works")])]
     });
+    let flags = connection.flags();
+    checks.iter_mut().flat_map(|check| &mut check.findings).for_each(|finding| flags.add_to(&mut finding.remedy));
     let diagnosis = Diagnosis { healthy: checks.iter().all(|check| check.result != Severity::Problem), checks };
     output.show(&diagnosis, |screen| draw(screen, &diagnosis.checks, output.is_wide()))?;
     Ok(if diagnosis.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{BOLD, DIM, Screen, WARNING, age, span};
-use crate::view::{Moment, Offender, Workload, WorkloadHistory};
+use crate::view::{Flags, Moment, Offender, Workload, WorkloadHistory};
 
 const OFFENDERS: usize = 20;
 
@@ -51,15 +51,17 @@ pub async fn run(Options { target, since, selection, output }: Options, connecti
     // Its errors say more than those of a list.
     let operator = crate::view::locate(&client, connection.namespace.as_deref()).await?;
     let since = since.and_then(|since| now.checked_sub(since).ok()).unwrap_or(Timestamp::MIN);
+    let flags = connection.flags();
     match target {
         Some(Target::Workload(workload)) => {
             let mut history = crate::view::workload_history(&client, &operator.namespace, &workload).await?;
             history.moments.retain(|moment| moment.time >= since);
-            output.show(&history, |screen| draw_workload(screen, &history, now))?;
+            output.show(&history, |screen| draw_workload(screen, &history, &flags, now))?;
         }
         Some(Target::Node(node)) => {
             let mut moments = crate::view::timeline(&client, &node).await?;
             moments.retain(|moment| moment.time >= since);
+            moments.iter_mut().for_each(|moment| flags.add_to(&mut moment.text));
             output.show(&moments, |screen| draw_timeline(screen, &moments, now))?;
         }
         None => {
@@ -67,7 +69,7 @@ pub async fn run(Options { target, since, selection, output }: Options, connecti
                 tokio::try_join!(selection.nodes(&client), crate::view::offenders(&client, since))?;
             offenders.retain(|offender| shown.as_ref().is_none_or(|shown| shown.contains(&offender.node)));
             let limit = if output.is_wide() { usize::MAX } else { OFFENDERS };
-            output.show(&offenders, |screen| draw_offenders(screen, &offenders, limit, now))?;
+            output.show(&offenders, |screen| draw_offenders(screen, &offenders, limit, &flags, now))?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -83,7 +85,7 @@ fn draw_timeline(screen: &mut Screen, moments: &[Moment], now: Timestamp) {
     screen.table(&["TIME", "AGO", "CLAIM", "WHAT HAPPENED"], moments.iter().map(row));
 }
 
-fn draw_workload(screen: &mut Screen, history: &WorkloadHistory, now: Timestamp) {
+fn draw_workload(screen: &mut Screen, history: &WorkloadHistory, flags: &Flags, now: Timestamp) {
     screen.line(span(BOLD, &history.verdict));
     let row = |Moment { time, node, claim, text, .. }: &Moment| {
         vec![format!("{time:.0}").into(), age(*time, now).into(), node.into(), claim.into(), text.into()]
@@ -95,11 +97,14 @@ fn draw_workload(screen: &mut Screen, history: &WorkloadHistory, now: Timestamp)
     screen.gap();
     screen.line(match history.whole_since {
         Some(since) => span(DIM, format!("The record is whole since {since:.0} ({} ago).", age(since, now))),
-        None => span(WARNING, "Nothing says since when the record is whole. Run `haulout doctor`."),
+        None => span(
+            WARNING,
+            format!("Nothing says since when the record is whole. Run `{}`.", flags.on_command("haulout doctor")),
+        ),
     });
 }
 
-fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, now: Timestamp) {
+fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, flags: &Flags, now: Timestamp) {
     let Some(worst) = offenders.first() else { return screen.line("No incident is on record.") };
     let row = |it: &Offender| {
         let counts = [it.incidents, it.cancelled, it.repairs].map(|count| count.to_string());
@@ -110,5 +115,6 @@ fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, now
     screen.table(&headings, offenders.iter().take(limit).map(row));
     screen.more("", offenders.len(), limit);
     screen.gap();
-    screen.line(span(DIM, format!("For a node's timeline: haulout history {}", worst.node)));
+    let command = flags.on_command(&format!("haulout history {}", worst.node));
+    screen.line(span(DIM, format!("For a node's timeline: {command}")));
 }

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-pub use self::connection::{Connection, hoist};
+pub use self::connection::{Cluster, Connection, hoist};
 pub use self::nodewright::Plugin;
 pub use self::screen::{clean, counted};
 
@@ -50,7 +50,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, connection: Connection) -> Result<ExitCode> {
-        match self {
+        let result = match self {
             Self::Status(options) => status::run(options, &connection).await,
             Self::Why(options) => why::run(options, &connection).await,
             Self::History(options) => history::run(options, &connection).await,
@@ -60,6 +60,7 @@ impl Command {
             Self::Action(command) => command.run(&connection).await,
             Self::Doctor(options) => doctor::run(options, &connection).await,
             Self::Plan(options) => plan::run(options, &connection).await,
-        }
+        };
+        result.map_err(|error| anyhow::Error::msg(connection.flags().on_error(&error)))
     }
 }

@@ -34,7 +34,9 @@ pub struct Options {
 pub async fn run(Options { watch, selection, output }: Options, connection: &Connection) -> Result<ExitCode> {
     let client = connection.client().await?;
     let viewer = connection.viewer(&client, selection.nodes(&client).await?).await?;
-    let frame = |view: &FleetView| output.render(view, |screen| draw(screen, view, output.is_wide(), Timestamp::now()));
+    let frame = |view: &FleetView| {
+        output.render(view, |screen| draw(screen, view, &connection.flags(), output.is_wide(), Timestamp::now()))
+    };
     if !watch {
         return print(&frame(&viewer.view())?).map(|_| ExitCode::SUCCESS);
     }
@@ -58,7 +60,7 @@ pub async fn run(Options { watch, selection, output }: Options, connection: &Con
     }
 }
 
-fn draw(screen: &mut Screen, view: &FleetView, is_wide: bool, now: Timestamp) {
+fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wide: bool, now: Timestamp) {
     let limit = if is_wide { usize::MAX } else { ROWS };
     screen.warnings(&view.warnings);
     let states =
@@ -102,7 +104,10 @@ fn draw(screen: &mut Screen, view: &FleetView, is_wide: bool, now: Timestamp) {
         screen.gap();
     }
     if let Some(worst) = view.nodes.iter().rev().filter(|it| it.state != State::InService).max_by_key(|it| it.state) {
-        screen.line(span(DIM, format!("For more on a node: haulout why {}", worst.name)));
+        screen.line(span(
+            DIM,
+            format!("For more on a node: {}", flags.on_command(&format!("haulout why {}", worst.name))),
+        ));
     }
 }
 

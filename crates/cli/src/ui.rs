@@ -11,7 +11,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::{Connection, Selection};
 use crate::output::print;
-use crate::view::Scope;
 use crate::web::{Server, Source};
 
 /// How long a browser has to start, and to read the file that leads it to the page.
@@ -42,9 +41,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> {
     let Options { listen, rack_label, selection, no_open } = options;
     let server = Server::bind(listen).await?;
-    let client = connection.client().await?;
-    let (namespace, nodes) = (connection.namespace.clone(), selection.nodes(&client).await?);
-    let source = Source::connect(client, Scope { namespace, nodes, rack_label: rack_label.clone() }).await?;
+    let source = Source::connect(connection, selection.selector, rack_label.clone()).await?;
     if let Some(key) = rack_label {
         let is_used = source.views.borrow().nodes.iter().any(|node| node.rack.is_some());
         ensure!(is_used, "no node has the label {key:?}; see `kubectl get nodes --show-labels`");

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::step::{Step, tell};
 use crate::connection::{Connection, Selection, node_name};
-use crate::view::{FleetView, NodeView, Viewer};
+use crate::view::{Flags, FleetView, NodeView, Viewer};
 
 #[derive(clap::Args)]
 pub struct Nodes {
@@ -34,6 +34,7 @@ pub struct Scene {
     pub is_selected: bool,
     /// As the API server knows the person. It is empty if the server will not say.
     pub user: String,
+    pub flags: Flags,
     viewer: Viewer,
 }
 
@@ -68,7 +69,7 @@ impl Scene {
         let (viewer, user) = (viewer?, user.unwrap_or_default());
         let view = viewer.view();
         tell(|screen| screen.warnings(&view.warnings));
-        Ok(Self { client, view, names, is_selected: false, user, viewer })
+        Ok(Self { client, view, names, is_selected: false, user, flags: connection.flags(), viewer })
     }
 
     /// `manifest` with the person's name, for the node's history.

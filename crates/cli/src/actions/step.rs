@@ -133,7 +133,9 @@ impl ActionOptions {
 
     /// Changes nothing unless every step is good, the server would take every write, and the person agrees to `verb`.
     pub async fn perform(self, verb: &str, scene: &Scene, steps: Vec<Result<Step>>, output: Output) -> Result<Outcome> {
-        let steps = all_or_none(steps)?;
+        let steps = steps.into_iter().map(|step| step.map_err(|error| Error::msg(scene.flags.on_error(&error))));
+        let mut steps = all_or_none(steps.collect())?;
+        steps.iter_mut().flat_map(|step| &mut step.effects).for_each(|effect| scene.flags.add_to(effect));
         let take_all =
             |dry_run| stream::iter(&steps).map(move |step| step.take(&scene.client, dry_run)).buffered(STEPS_AT_ONCE);
         if !self.is_dry_run() {

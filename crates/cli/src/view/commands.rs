@@ -4,17 +4,13 @@ use haulout_k8s::{keys, rollout};
 use haulout_planner::{ClaimId, Facts, Fix, Node, Reason};
 
 use crate::view::Command;
+use crate::view::flags::quote;
 
 /// How many of a drain's pods get a command.
 const PODS: usize = 3;
 
-/// A name in a record or a status could be anything, and a person will paste the line into a shell.
 fn command(words: &[&str], effect: &str) -> Command {
-    let is_plain =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:".contains(c));
-    let quote =
-        |word: &&str| if is_plain(word) { (*word).to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    Command { line: words.iter().map(quote).collect::<Vec<_>>().join(" "), effect: effect.to_owned() }
+    Command { line: words.iter().copied().map(quote).collect::<Vec<_>>().join(" "), effect: effect.to_owned() }
 }
 
 pub fn for_node(facts: &Facts, node: &Node, claims: &[(&ClaimId, &Reason)]) -> Vec<Command> {

@@ -24,6 +24,7 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
         namespace: leadership.namespace.clone(),
         leader: leadership.leader.clone(),
         warnings: Vec::new(),
+        stale: None,
         pools,
         rollouts,
         incidents: incidents(observer, &nodes),

@@ -5,13 +5,17 @@
 
 mod claims;
 mod commands;
+mod flags;
 mod fleet;
+mod heartbeat;
 mod history;
 mod model;
 mod nodes;
 mod preview;
 mod viewer;
 
+pub use self::flags::Flags;
+pub use self::heartbeat::Stale;
 pub use self::history::{
     Moment, Offender, Outages, Workload, WorkloadHistory, offenders, outages, timeline, workload_history,
 };

@@ -15,6 +15,8 @@ pub struct FleetView {
     pub leader: Option<String>,
     /// What makes the rest doubtful, or keeps the operator from acting.
     pub warnings: Vec<String>,
+    /// Set while it does not follow the cluster. A warning says the same.
+    pub stale: Option<super::Stale>,
     pub pools: Vec<PoolView>,
     /// In the order in which they run.
     pub rollouts: Vec<RolloutView>,

@@ -15,13 +15,15 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::view::{FleetView, Preview, fleet, preview};
+use crate::view::heartbeat::Heartbeat;
+use crate::view::{Flags, FleetView, Preview, Stale, fleet, preview};
 
 /// The least time between two views.
 const REFRESH: Duration = Duration::from_secs(1);
-/// How often the Lease is read. That also tells a quiet cluster from one that is out of reach.
-const HEARTBEAT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// For listing a whole fleet again.
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
+const LIST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
@@ -31,6 +33,8 @@ pub struct Scope {
     pub nodes: Option<BTreeSet<String>>,
     /// The node label that names a rack, if it is not the policy's topology key or a well-known one.
     pub rack_label: Option<String>,
+    /// For the commands that a view offers.
+    pub flags: Flags,
 }
 
 pub struct Viewer {
@@ -39,8 +43,7 @@ pub struct Viewer {
     leadership: Leadership,
     is_lease_hidden: bool,
     observer: Observer,
-    /// Since when the API server has not answered.
-    lost_at: Option<Timestamp>,
+    stale: Option<Stale>,
 }
 
 /// The operator in `namespace`, or wherever it is installed. Somebody who may not read Leases gets the defaults.
@@ -53,7 +56,7 @@ fn vacant(namespace: Option<&str>) -> Leadership {
 }
 
 /// `None` for somebody who may not read Leases.
-async fn search(client: &Client, namespace: Option<&str>) -> Result<Option<Leadership>> {
+pub(super) async fn search(client: &Client, namespace: Option<&str>) -> Result<Option<Leadership>> {
     let found = timeout(REQUEST_TIMEOUT, Leadership::find(client, namespace)).await;
     match found.context("the API server did not answer; check the kubeconfig's context and your network")? {
         Ok(found) => Ok(Some(found.into_iter().next().unwrap_or_else(|| vacant(namespace)))),
@@ -68,13 +71,18 @@ async fn search(client: &Client, namespace: Option<&str>) -> Result<Option<Leade
     }
 }
 
+/// What an observer plans by. Which node the leader runs on only orders a queue.
+fn rules(Leadership { published, .. }: &Leadership) -> (Settings, Option<&str>) {
+    (Settings { own_node: None, ..published.settings.clone() }, published.nodewright_namespace.as_deref())
+}
+
 impl Viewer {
     pub async fn connect(client: Client, scope: Scope) -> Result<Self> {
         let found = search(&client, scope.namespace.as_deref()).await?;
         let is_lease_hidden = found.is_none();
         let leadership = found.unwrap_or_else(|| vacant(scope.namespace.as_deref()));
         let observer = Observer::start(client.clone(), &leadership.published, scope.nodes.clone()).await?;
-        Ok(Self { client, scope, leadership, is_lease_hidden, observer, lost_at: None })
+        Ok(Self { client, scope, leadership, is_lease_hidden, observer, stale: None })
     }
 
     pub fn observer(&self) -> &Observer {
@@ -82,10 +90,13 @@ impl Viewer {
     }
 
     pub fn view(&self) -> FleetView {
-        FleetView {
+        let mut view = FleetView {
             warnings: self.warnings().into_iter().chain(preview::mistakes(self.observer.fleet())).collect(),
+            stale: self.stale.clone(),
             ..fleet::view(&self.observer, &self.leadership, &self.scope, Timestamp::now())
-        }
+        };
+        self.scope.flags.add_to_view(&mut view);
+        view
     }
 
     /// What would follow if `proposals` were applied.
@@ -93,6 +104,7 @@ impl Viewer {
         let warnings = self.warnings();
         let mut preview = preview::make(&self.client, self.observer, proposals).await?;
         preview.warnings.splice(..0, warnings);
+        preview.warnings.iter_mut().for_each(|warning| self.scope.flags.add_to(warning));
         Ok(preview)
     }
 
@@ -100,42 +112,54 @@ impl Viewer {
     pub fn follow(mut self) -> watch::Receiver<Arc<FleetView>> {
         let (views, receiver) = watch::channel(Arc::new(self.view()));
         tokio::spawn(async move {
-            let mut next_heartbeat = Instant::now() + HEARTBEAT;
+            let heartbeats = Heartbeat::start(self.client.clone(), self.scope.namespace.clone());
+            let mut breaks = 0;
             while !views.is_closed() {
                 let refresh = Instant::now() + REFRESH;
                 while Instant::now() < refresh && timeout_at(refresh, self.observer.changed()).await.is_ok() {}
-                if next_heartbeat <= refresh {
-                    self.read_lease().await;
-                    next_heartbeat = Instant::now() + HEARTBEAT;
+                let heartbeat = heartbeats.borrow().clone();
+                let leadership = heartbeat.leadership.as_ref().unwrap_or(&self.leadership).clone();
+                if let Some(cause) = heartbeat.trouble(Timestamp::now()) {
+                    self.go_stale(heartbeat.answered_at, cause);
+                } else if heartbeat.breaks == breaks && rules(&leadership) == rules(&self.leadership) {
+                    self.is_lease_hidden &= heartbeat.leadership.is_none();
+                    (self.leadership, self.stale) = (leadership, None);
+                } else {
+                    self.go_stale(heartbeat.answered_at, "the cluster is being listed again".to_owned());
+                    self.publish(&views);
+                    match self.list_again(leadership).await {
+                        Ok(()) => breaks = heartbeat.breaks,
+                        Err(error) => {
+                            self.go_stale(heartbeat.answered_at, one_line(&error.to_string(), 300));
+                            self.publish(&views);
+                            tokio::time::sleep(LIST_PAUSE).await;
+                        }
+                    }
                 }
-                self.observer.reflect();
-                let view = self.view();
-                if **views.borrow() != view {
-                    views.send_replace(Arc::new(view));
-                }
+                self.publish(&views);
             }
         });
         receiver
     }
 
-    async fn read_lease(&mut self) {
-        let found = timeout(HEARTBEAT, search(&self.client, self.scope.namespace.as_deref())).await;
-        let Ok(Ok(found)) = found else {
-            self.lost_at.get_or_insert_with(Timestamp::now);
-            return;
-        };
-        self.lost_at = None;
-        let Some(leadership) = found else { return };
-        // Which node the leader runs on only orders a queue.
-        let rules = |Leadership { published, .. }: &Leadership| {
-            (Settings { own_node: None, ..published.settings.clone() }, published.nodewright_namespace.clone())
-        };
-        if rules(&leadership) != rules(&self.leadership) {
-            let started = Observer::start(self.client.clone(), &leadership.published, self.scope.nodes.clone()).await;
-            let Ok(observer) = started else { return };
-            self.observer = observer;
+    fn publish(&mut self, views: &watch::Sender<Arc<FleetView>>) {
+        self.observer.reflect();
+        let view = self.view();
+        if **views.borrow() != view {
+            views.send_replace(Arc::new(view));
         }
-        (self.leadership, self.is_lease_hidden) = (leadership, false);
+    }
+
+    fn go_stale(&mut self, since: Timestamp, cause: String) {
+        self.stale = Some(Stale { since: self.stale.as_ref().map_or(since, |stale| stale.since), cause });
+    }
+
+    /// Replaces every watch. The view stays stale until the heartbeat is next looked at.
+    async fn list_again(&mut self, leadership: Leadership) -> Result<()> {
+        let start = Observer::start(self.client.clone(), &leadership.published, self.scope.nodes.clone());
+        self.observer = timeout(LIST_TIMEOUT, start).await.context("the API server did not finish a list")??;
+        self.leadership = leadership;
+        Ok(())
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -144,7 +168,7 @@ impl Viewer {
         let nvsentinel = self.observer.fleet().config().nvsentinel.as_ref();
         let assumed = format!("the namespace {namespace} and default settings");
         let warnings = [
-            self.lost_at.map(|at| format!("The API server has not answered since {at:.0}, so this may be out of date")),
+            self.stale.as_ref().map(Stale::to_string),
             self.is_lease_hidden.then(|| format!("You may not read the operator's Lease, so this assumes {assumed}")),
             (leader.is_none() && !self.is_lease_hidden).then(|| {
                 format!("No operator leads in the namespace {namespace}, so nothing moves. Run `haulout doctor`")

@@ -4,6 +4,8 @@
 //! and answers only below the secret path in its [`url`](Server::url).
 
 mod guard;
+mod periods;
+mod records;
 mod routes;
 mod updates;
 
@@ -11,35 +13,42 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::future::BoxFuture;
-use kube::Client;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::view::{FleetView, Moment, Scope, Viewer};
+use self::records::ClusterRecords;
+pub use self::records::{NodesOut, Records};
+use crate::connection::{Cluster, Connection, Selection};
+use crate::view::{Flags, FleetView, Scope, Viewer};
 
 /// A free port on loopback.
 pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
-/// Gives the timeline of the node with this name.
-pub type Timelines = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Vec<Moment>>> + Send + Sync>;
-
 /// What the page shows.
 #[derive(Clone)]
 pub struct Source {
+    pub cluster: Cluster,
+    /// For the commands that records quote. The views have them already.
+    pub flags: Flags,
     pub views: watch::Receiver<Arc<FleetView>>,
-    pub timelines: Timelines,
+    pub records: Arc<dyn Records>,
 }
 
 impl Source {
-    /// Follows the cluster of `client`.
-    pub async fn connect(client: Client, scope: Scope) -> Result<Self> {
+    /// Follows a cluster, or those of its nodes that `selector` selects.
+    pub async fn connect(
+        connection: &Connection,
+        selector: Option<String>,
+        rack_label: Option<String>,
+    ) -> Result<Self> {
+        let (client, cluster) = connection.open().await?;
+        // A page stays open while its reader switches contexts, so its commands always name one.
+        let flags = Connection { context: cluster.context.clone(), ..connection.clone() }.flags();
+        let nodes = Selection { selector }.nodes(&client).await?;
+        let scope =
+            Scope { namespace: connection.namespace.clone(), nodes: nodes.clone(), rack_label, flags: flags.clone() };
         let views = Viewer::connect(client.clone(), scope).await?.follow();
-        let timelines: Timelines = Arc::new(move |node| {
-            let client = client.clone();
-            Box::pin(async move { crate::view::timeline(&client, &node).await })
-        });
-        Ok(Self { views, timelines })
+        Ok(Self { cluster, flags, views: views.clone(), records: Arc::new(ClusterRecords { client, views, nodes }) })
     }
 }
 

@@ -9,10 +9,11 @@ use serde::Serialize;
 use strum::VariantArray;
 use tokio::sync::watch;
 
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
+use crate::connection::Cluster;
+use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, Stale, State};
 
 /// An empty update goes out this often, so that a page can tell a quiet fleet from a dead connection.
-const HEARTBEAT: Duration = Duration::from_secs(4);
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// A part that is absent has not changed.
 #[serde_with::skip_serializing_none]
@@ -21,9 +22,13 @@ const HEARTBEAT: Duration = Duration::from_secs(4);
 struct Update<'a> {
     /// Each state with its word, from the least troubled on. Only a connection's first update has them.
     states: Option<Vec<(State, &'static str)>>,
+    /// The same goes for this.
+    cluster: Option<&'a Cluster>,
+    stale: Option<&'a Option<Stale>>,
     namespace: Option<&'a String>,
     leader: Option<&'a Option<String>>,
-    warnings: Option<&'a Vec<String>>,
+    /// Without the one that repeats `stale`.
+    warnings: Option<Vec<&'a String>>,
     pools: Option<&'a Vec<PoolView>>,
     rollouts: Option<&'a Vec<RolloutView>>,
     incidents: Option<&'a Vec<IncidentView>>,
@@ -33,16 +38,20 @@ struct Update<'a> {
 }
 
 impl<'a> Update<'a> {
-    fn between(old: Option<&'a FleetView>, new: &'a FleetView) -> Self {
+    fn between(cluster: &'a Cluster, old: Option<&'a FleetView>, new: &'a FleetView) -> Self {
         fn changed<'a, T: PartialEq>(old: Option<&T>, new: &'a T) -> Option<&'a T> {
             (old != Some(new)).then_some(new)
         }
         let old_names = old.into_iter().flat_map(|old| &old.nodes).map(|node| node.name.as_str());
+        let stale = new.stale.as_ref().map(Stale::to_string);
+        let warnings = changed(old.map(|old| &old.warnings), &new.warnings);
         Self {
             states: old.is_none().then(|| State::VARIANTS.iter().map(|state| (*state, state.as_str())).collect()),
+            cluster: old.is_none().then_some(cluster),
+            stale: changed(old.map(|old| &old.stale), &new.stale),
             namespace: changed(old.map(|old| &old.namespace), &new.namespace),
             leader: changed(old.map(|old| &old.leader), &new.leader),
-            warnings: changed(old.map(|old| &old.warnings), &new.warnings),
+            warnings: warnings.map(|all| all.iter().filter(|it| Some(*it) != stale.as_ref()).collect()),
             pools: changed(old.map(|old| &old.pools), &new.pools),
             rollouts: changed(old.map(|old| &old.rollouts), &new.rollouts),
             incidents: changed(old.map(|old| &old.incidents), &new.incidents),
@@ -53,15 +62,18 @@ impl<'a> Update<'a> {
 }
 
 /// Each update is made against what this reader was last sent, so a slow one skips views and nothing queues up.
-pub fn stream(views: watch::Receiver<Arc<FleetView>>) -> impl Stream<Item = serde_json::Result<Event>> {
-    futures::stream::unfold((views, None::<Arc<FleetView>>), |(mut views, sent)| async move {
+pub fn stream(
+    cluster: Cluster,
+    views: watch::Receiver<Arc<FleetView>>,
+) -> impl Stream<Item = serde_json::Result<Event>> {
+    futures::stream::unfold((cluster, views, None::<Arc<FleetView>>), |(cluster, mut views, sent)| async move {
         if sent.is_some()
             && let Ok(Err(_ended)) = tokio::time::timeout(HEARTBEAT, views.changed()).await
         {
             return None;
         }
         let view = views.borrow_and_update().clone();
-        let json = serde_json::to_string(&Update::between(sent.as_deref(), &view));
-        Some((json.map(|json| Event::default().data(json)), (views, Some(view))))
+        let json = serde_json::to_string(&Update::between(&cluster, sent.as_deref(), &view));
+        Some((json.map(|json| Event::default().data(json)), (cluster, views, Some(view))))
     })
 }

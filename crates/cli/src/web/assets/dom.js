@@ -1,7 +1,8 @@
 // Makes and updates elements. Whatever is a string becomes a text node, so nothing from the cluster is ever markup.
 
-const SVG_TAGS = new Set(["svg", "rect"]);
+const SVG_TAGS = new Set(["svg", "rect", "line", "text"]);
 // Controls, and the marks that reorder a line: a command must read as it will run.
+// eslint-disable-next-line no-control-regex
 const UNSAFE = /[\u0000-\u0008\u000b-\u001f\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g;
 
 export const clean = (text) => String(text).replace(UNSAFE, "\ufffd");

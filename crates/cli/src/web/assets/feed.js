@@ -1,16 +1,19 @@
-// The page's copy of the fleet, and the two things that it asks the server for.
+// The page's copy of the fleet.
 
-// The server speaks at least every four seconds.
-const SILENCE_MS = 15_000;
+import { learnNames } from "./names.js";
+
+// The server speaks every second. The page says so when it has not, and later tries another connection.
+const SILENCE_MS = 4_000;
+const GIVE_UP_MS = 15_000;
 const RETRY_MS = 2_000;
-// A timeline costs the API server several lists.
-const TIMELINE_PAUSE_MS = 3_000;
-const TIMELINE_REFRESH_MS = 30_000;
 
 export const fleet = {
   /** Each state's word, from the least troubled on. It is empty until the first update. */
   states: new Map(),
   nodes: new Map(),
+  cluster: null,
+  /** Since when, and why, the server has not followed the cluster. */
+  stale: null,
   namespace: "",
   leader: null,
   warnings: [],
@@ -18,7 +21,8 @@ export const fleet = {
   rollouts: [],
   incidents: [],
   heardAt: null,
-  isLost: false,
+  /** To the server: "connecting", "open" or "lost". */
+  link: "connecting",
 };
 
 /** Takes an update in, and returns the names of the nodes that came, changed or went. */
@@ -29,72 +33,51 @@ function apply({ states, nodes = [], gone = [], ...parts }) {
     gone = [...fleet.nodes.keys()].filter((name) => !named.has(name));
     fleet.states = new Map(states);
   }
+  const hasOtherNodes = gone.length > 0 || nodes.some((node) => !fleet.nodes.has(node.name));
   for (const name of gone) fleet.nodes.delete(name);
   for (const node of nodes) fleet.nodes.set(node.name, node);
-  Object.assign(fleet, parts, { heardAt: new Date(), isLost: false });
+  if (hasOtherNodes) learnNames([...fleet.nodes.keys()]);
+  Object.assign(fleet, parts, { heardAt: new Date(), link: "open" });
   return [...gone, ...nodes.map((node) => node.name)];
 }
 
 /** Keeps `fleet` up to date, and calls `changed` with the names of the nodes that each update touched. */
 export function follow(changed) {
-  let source, timer;
+  let source, timer, silence;
   const after = (delay, action) => {
     clearTimeout(timer);
     timer = setTimeout(action, delay);
   };
+  const become = (link) => {
+    clearTimeout(silence);
+    fleet.link = link;
+    changed([]);
+  };
+  const awaitWord = () => {
+    clearTimeout(silence);
+    // A large fleet's first update may take longer, and until it comes nothing is on show.
+    if (fleet.heardAt) silence = setTimeout(become, SILENCE_MS, "lost");
+    after(GIVE_UP_MS, lose);
+  };
   const lose = () => {
     source.close();
     after(RETRY_MS, connect);
-    fleet.isLost = true;
-    changed([]);
+    become("lost");
   };
   const connect = () => {
     source?.close();
     clearTimeout(timer);
     // A browser allows six connections to one server, so a tab that nobody sees gives its own up.
-    if (document.hidden) return;
+    if (document.hidden) return become("connecting");
     source = new EventSource("updates");
     source.onerror = lose;
     source.onmessage = ({ data }) => {
-      after(SILENCE_MS, lose);
-      changed(apply(JSON.parse(data)));
+      const names = apply(JSON.parse(data));
+      changed(names);
+      awaitWord();
     };
-    after(SILENCE_MS, lose);
+    awaitWord();
   };
   document.addEventListener("visibilitychange", connect);
   connect();
-}
-
-/** One node's timeline. It has `moments` or an `error` once the server has answered. */
-export class Timeline {
-  #node;
-  #changed;
-  #askedAt = -Infinity;
-  #isAsking = false;
-  #isStale = false;
-
-  constructor(node, changed) {
-    this.#node = node;
-    this.#changed = changed;
-  }
-
-  outdate() {
-    this.#isStale = true;
-  }
-
-  /** Asks again if it is time to. */
-  async refresh() {
-    const pause = this.#isStale ? TIMELINE_PAUSE_MS : TIMELINE_REFRESH_MS;
-    if (this.#isAsking || fleet.isLost || document.hidden || performance.now() - this.#askedAt < pause) return;
-    [this.#isAsking, this.#isStale] = [true, false];
-    try {
-      const response = await fetch(`timeline/${encodeURIComponent(this.#node)}`);
-      if (!response.ok) throw new Error(await response.text());
-      [this.moments, this.error] = [await response.json(), undefined];
-    } catch (error) {
-      this.error = error.message;
-    }
-    [this.#isAsking, this.#askedAt] = [false, performance.now()];
-    this.#changed();
-  }
 }

@@ -1,8 +1,13 @@
 // The shape of the map's racks, and the largest squares with which all of them are in sight.
 
+/** The style sheets have one column at this width. */
+export const NARROW = matchMedia("(max-width: 60rem)");
+
 /** In pixels. Below the smallest a glyph cannot be read, so the map scrolls instead. */
 const SIZES = [28, 24, 20, 17, 14, 12, 10, 9, 8];
 const TINY = 12;
+/** The least that a finger can aim at. */
+const TOUCHED = 20;
 /** A group larger than this is no rack. */
 const LARGEST_RACK = 72;
 
@@ -36,7 +41,7 @@ export function fit(map, plan) {
   const style = getComputedStyle(map);
   const width = map.clientWidth - 2 * parseFloat(style.paddingLeft);
   const height = map.clientHeight - 2 * parseFloat(style.paddingTop);
-  const choices = SIZES.map((size) => measures(size, plan.columns));
+  const choices = SIZES.filter((size) => size >= TOUCHED || !NARROW.matches).map((size) => measures(size, plan.columns));
   const best = choices.find((choice) => heightOf(plan, choice, width) <= height) ?? choices.at(-1);
   for (const [name, pixels] of Object.entries(best)) map.style.setProperty(`--${name}`, `${pixels}px`);
   map.classList.toggle("tiny", best.size <= TINY);

@@ -1,43 +1,55 @@
 // What the person has chosen, and the wiring between that, the feed and the parts of the page.
 
 import { clean, h, show } from "./dom.js";
-import { Timeline, fleet, follow } from "./feed.js";
+import { fleet, follow } from "./feed.js";
+import { NARROW } from "./fit.js";
 import { FleetMap } from "./map.js";
 import { nodeDetail, nodeList, worstFirst } from "./node.js";
 import { overview } from "./overview.js";
-import { clock, counted, glyph, isQuiet, nodeHash, number } from "./parts.js";
+import { clock, counted, glyph, isQuiet, nodeHash, number, toggleList, workloadHash } from "./parts.js";
+import { Past } from "./past.js";
+import { Remote } from "./remote.js";
+import { awaitedPods, hasWords, namedWorkload, wordsOf } from "./search.js";
+import { workloadDetail, workloadList } from "./workload.js";
 
 const COPIED_MS = 2_000;
+const TIMELINE_MS = 30_000;
+const WORKLOAD_MS = 60_000;
+/** The map of a larger fleet needs the plot's room, so there the plot begins closed. */
+const ROOM_FOR_PLOT = 2_000;
 
 const element = (id) => document.getElementById(id);
 const [search, panel, mapElement] = ["search", "panel", "map"].map(element);
+const main = document.querySelector("main");
+const past = new Past(element("past"));
 const map = new FleetMap(mapElement, element("tip"), choose);
 
 /** The states that are filtered for. None means all. */
 const states = new Set();
 let words = [];
-/** The chosen node's name. The address owns it, so that it can be linked to. */
+/** The name of the chosen node, or else of the chosen job or pod. The address owns them, so that they can be linked to. */
 let chosen = null;
-let timeline;
+let workload = null;
+/** What is on record about that choice. */
+let record;
+/** How far a narrow page was scrolled when the panel covered it. */
+let scrolled = 0;
 let copied;
 /** The nodes of the panel's list, and how many are in each state. They are worked out only when something changes. */
 let listed = [];
 let counts = new Map();
+/** The jobs and pods that the search has found. */
+let workloads = [];
 
 const isFiltered = () => states.size > 0 || words.length > 0;
 
-function matches(node) {
-  if (states.size > 0 && !states.has(node.state)) return false;
-  if (words.length === 0) return true;
-  const claims = node.claims.flatMap((claim) => [claim.claim, claim.message, ...claim.about, ...claim.pods]);
-  const faults = node.faults.map((fault) => fault.summary);
-  const text = [node.name, node.rack, node.pool, node.summary, ...claims, ...faults].join(" ").toLowerCase();
-  return words.every((word) => text.includes(word));
-}
+const matches = (node) => (states.size === 0 || states.has(node.state)) && hasWords(node, words);
 
 function tally() {
   const nodes = [...fleet.nodes.values()];
   listed = worstFirst(nodes.filter(isFiltered() ? matches : (node) => !isQuiet(node.state)));
+  const [named, pods] = [namedWorkload(search.value, listed), awaitedPods(words, listed)];
+  workloads = [...new Set([named, ...pods])].filter(Boolean);
   counts = new Map();
   for (const { state } of nodes) counts.set(state, (counts.get(state) ?? 0) + 1);
 }
@@ -50,33 +62,50 @@ function legend() {
   });
 }
 
-function drawConnection() {
-  const { isLost, heardAt } = fleet;
-  document.body.classList.toggle("lost", isLost);
-  document.body.classList.toggle("live", !isLost && heardAt != null);
-  show(element("link"), isLost ? "Not connected" : heardAt ? "Live" : "Connecting");
-  const lost = [
-    h("b", "The connection to haulout ui is lost."),
-    heardAt && ` What you see is from ${clock(heardAt)}.`,
-    " This page keeps trying. If you have started it again, open the new address that it printed.",
-  ];
-  show(element("lost"), isLost && h("p.banner", lost));
-  const stuck = counts.get("needsPerson");
-  const news = isLost ? "Not connected" : stuck && `${number(stuck)} ${fleet.states.get("needsPerson")}`;
-  document.title = clean([news, chosen, "Haulout"].filter(Boolean).join(" · "));
+/** A few words on whether what is on show is current, and if it is not, a banner. */
+function freshness() {
+  const { link, stale, heardAt } = fleet;
+  const from = heardAt && ` What you see is from ${clock(stale?.since ?? heardAt)}.`;
+  if (link === "lost") {
+    const remedy = " This page keeps trying. If you have started it again, open the new address that it printed.";
+    return ["Not connected", [h("b", "The connection to haulout ui is lost."), from, remedy]];
+  }
+  if (stale) return ["Stale", [h("b", "This page is out of date."), from, ` Cause: ${stale.cause}.`]];
+  return [link === "open" ? "Live" : "Connecting"];
+}
+
+function drawHeader() {
+  const [word, banner] = freshness();
+  document.body.classList.toggle("lost", banner != null);
+  document.body.classList.toggle("live", word === "Live");
+  show(element("link"), word);
+  show(element("lost"), banner && h("p.banner", banner));
+  const cluster = fleet.cluster?.context ?? fleet.cluster?.server;
+  show(element("cluster"), cluster && [h("span.unseen", "Cluster "), h("b", cluster)]);
+  const stuck = word === "Live" && counts.get("needsPerson");
+  const news = banner ? word : stuck && `${number(stuck)} ${fleet.states.get("needsPerson")}`;
+  document.title = clean([news, chosen ?? workload, cluster, "Haulout"].filter(Boolean).join(" · "));
+}
+
+function panelContent() {
+  if (chosen) return nodeDetail(chosen, record, copied);
+  if (workload) return workloadDetail(workload, record);
+  return [workloadList(workloads), nodeList(listed, isFiltered())];
 }
 
 function draw() {
-  drawConnection();
+  drawHeader();
   if (!fleet.heardAt) return;
-  const leader = fleet.leader ? ` · leader ${fleet.leader}` : "";
-  show(element("about"), h("b", counted(fleet.nodes.size, "node")), ` · namespace ${fleet.namespace}${leader}`);
+  const facts = [`API server ${fleet.cluster.server}`, `namespace ${fleet.namespace}`, fleet.leader && `leader ${fleet.leader}`];
+  show(element("about"), h("b", counted(fleet.nodes.size, "node")), ` · ${facts.filter(Boolean).join(" · ")}`);
   show(element("warnings"), fleet.warnings.map((warning) => h("p.banner", h("b", "Warning: "), warning)));
   show(element("overview"), overview());
   show(element("legend"), legend());
-  show(panel, chosen ? nodeDetail(chosen, timeline, copied) : nodeList(listed, isFiltered()));
+  show(panel, panelContent());
   map.choose(chosen);
-  timeline?.refresh();
+  map.mark((workload && record.value?.nodes) || []);
+  record?.refresh();
+  past.draw();
 }
 
 const say = (text) => show(element("spoken"), text);
@@ -85,24 +114,44 @@ function choose(name) {
   location.hash = name ? nodeHash(name) : "";
 }
 
+function tellVerdict() {
+  draw();
+  if (workload) say(record.error ?? record.value?.verdict);
+}
+
 function readAddress() {
-  const wasInPanel = panel.contains(document.activeElement);
-  chosen = new URLSearchParams(location.hash.slice(1)).get("node")?.trim().toLowerCase() || null;
-  timeline = chosen && new Timeline(chosen, draw);
+  const [wasInPanel, wasOpen] = [panel.contains(document.activeElement), record != null];
+  const read = (name) => new URLSearchParams(location.hash.slice(1)).get(name)?.trim() || null;
+  chosen = read("node")?.toLowerCase() ?? null;
+  workload = chosen ? null : read("workload");
+  record = chosen
+    ? new Remote("timeline", chosen, TIMELINE_MS, draw)
+    : workload && new Remote("workload", workload, WORKLOAD_MS, tellVerdict);
+  if (!wasOpen) scrolled = main.scrollTop;
+  main.classList.toggle("chosen", record != null);
   draw();
   panel.scrollTop = 0;
-  // What had the focus has gone with the panel's old content.
-  if (wasInPanel) (chosen ? panel : mapElement).focus();
+  // What had the focus has gone with the panel's old content, or is now behind the panel.
+  if (wasInPanel || (record && NARROW.matches)) (record ? panel : mapElement).focus({ preventScroll: true });
+  if (!record) main.scrollTop = isFiltered() && !wasInPanel ? 0 : scrolled;
   const node = fleet.nodes.get(chosen);
   if (node) say(`${node.name} is ${fleet.states.get(node.state)}. ${node.summary}`);
 }
 
 function refilter() {
-  words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+  words = wordsOf(search.value);
   map.filter(matches);
   tally();
   draw();
-  say(isFiltered() ? `${counted(listed.length, "node")} found` : "Every node is shown");
+  const also = workloads.length > 0 ? `. Enter opens ${firstFound().name}` : "";
+  say(isFiltered() ? `${counted(listed.length, "node")} found${also}` : "Every node is shown");
+}
+
+/** What Enter opens. A node's whole name wins over the names that it begins, and a job's or pod's over its nodes. */
+function firstFound() {
+  const node = fleet.nodes.get(words.join(" ")) ?? (namedWorkload(search.value, listed) ? undefined : listed[0]);
+  if (node) return { name: node.name, hash: nodeHash(node.name) };
+  return workloads.length > 0 ? { name: workloads[0], hash: workloadHash(workloads[0]) } : undefined;
 }
 
 async function copy(button) {
@@ -130,20 +179,28 @@ panel.addEventListener("click", ({ target }) => {
   if (target.matches("[data-close]")) choose(null);
   if (target.matches("[data-copy]")) copy(target);
 });
-search.addEventListener("input", refilter);
+main.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-list]")) toggleList(target, draw);
+});
+search.addEventListener("input", () => {
+  refilter();
+  // What is found is listed in the panel, which on a narrow page is at the top.
+  if (record) choose(null);
+  main.scrollTop = 0;
+});
 search.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" && event.key !== "ArrowDown") return;
   event.preventDefault();
-  const found = fleet.nodes.get(words.join(" ")) ?? listed[0];
-  if (event.key === "Enter" && words.length > 0 && found) choose(found.name);
-  mapElement.focus();
+  const found = event.key === "Enter" && words.length > 0 && firstFound();
+  if (found) location.hash = found.hash;
+  mapElement.focus({ preventScroll: true });
 });
 addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== search && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     search.focus();
     search.select();
-  } else if (event.key === "Escape" && chosen && event.target !== search) {
+  } else if (event.key === "Escape" && record && event.target !== search) {
     choose(null);
   } else if (event.key === "Escape") {
     search.value = "";
@@ -154,8 +211,13 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", readAddress);
 
 readAddress();
+let isFirst = true;
 follow((names) => {
-  if (names.includes(chosen)) timeline.outdate();
+  if (isFirst && fleet.heardAt) {
+    isFirst = false;
+    element("past").open = fleet.nodes.size <= ROOM_FOR_PLOT || NARROW.matches;
+  }
+  if (names.includes(chosen)) record.outdate();
   if (names.length > 0) {
     map.update(names);
     tally();

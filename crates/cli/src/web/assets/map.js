@@ -5,6 +5,7 @@
 import { arrange, clean, h, show } from "./dom.js";
 import { fleet } from "./feed.js";
 import { fit, plan } from "./fit.js";
+import { shortName, shortSummary } from "./names.js";
 import { byName, counted, glyph, isQuiet, stateName } from "./parts.js";
 
 /** How a fleet of up to so many nodes is drawn. The first two have room for names. */
@@ -32,6 +33,7 @@ export class FleetMap {
   #cursor;
   #chosen;
   #hovered;
+  #marked = [];
 
   constructor(root, tip, choose) {
     [this.#root, this.#tip] = [root, tip];
@@ -66,7 +68,8 @@ export class FleetMap {
   /** Takes in the nodes with these names, which have come, changed or gone. */
   update(names) {
     const scale = SCALES.find(([most]) => fleet.nodes.size <= most)[1];
-    if (scale !== this.#scale) {
+    // One node's coming can change the short name of another.
+    if (scale !== this.#scale || scale !== "squares") {
       this.#scale = this.#root.dataset.scale = scale;
       names = new Set([...names, ...this.#cells.keys()]);
     }
@@ -87,6 +90,16 @@ export class FleetMap {
     for (const cell of this.#order) this.#dim(cell);
   }
 
+  /** Outlines the nodes with these names. */
+  mark(names) {
+    const marked = new Set(names.map((name) => this.#cells.get(name)?.element).filter(Boolean));
+    for (const element of this.#marked.filter((it) => !marked.has(it))) element.classList.remove("marked");
+    for (const element of marked) element.classList.toggle("marked", true);
+    if (this.#marked.length === 0) [...marked][0]?.scrollIntoView({ block: "nearest" });
+    this.#marked = [...marked];
+    this.#root.classList.toggle("marking", marked.size > 0);
+  }
+
   choose(name) {
     const cell = this.#cells.get(name);
     if (cell === this.#chosen) return;
@@ -103,16 +116,16 @@ export class FleetMap {
   }
 
   #paint(cell) {
-    const { element, node: { name, state, summary } } = cell;
+    const { element, node: { name, state } } = cell;
     const word = fleet.states.get(state);
     if (element.dataset.state !== state) {
       element.dataset.state = state;
       element.setAttribute("aria-label", clean(`${name}, ${word}`));
     }
     if (this.#scale === "roomy") {
-      show(element, glyph(state), h("b", { title: name }, name), h("span", word), h("p", summary));
+      show(element, glyph(state), h("b", { title: name }, shortName(name)), h("span", word), h("p", shortSummary(cell.node)));
     } else if (this.#scale === "named") {
-      show(element, glyph(state), h("b", { title: name }, name), state !== "inService" && h("span", word));
+      show(element, glyph(state), h("b", { title: name }, shortName(name)), state !== "inService" && h("span", word));
     } else if (element.firstChild) {
       element.replaceChildren();
     }
@@ -130,14 +143,14 @@ export class FleetMap {
     groups.sort(([a], [b]) => a[0] - b[0] || byName(a.slice(1), b.slice(1)));
     this.#plan = plan(groups.map(([, cells]) => cells.length));
     fit(this.#root, this.#plan);
-    // Names often differ only at their ends, so a row has room for the longest.
-    const letters = [...this.#cells.keys()].reduce((most, name) => Math.max(most, name.length), 0);
+    // A row has room for the longest name.
+    const letters = [...this.#cells.keys()].reduce((most, name) => Math.max(most, shortName(name).length), 0);
     this.#root.style.setProperty("--letters", letters);
 
     const racks = groups.map(([key, cells]) => {
       cells.sort((a, b) => byName(a.node.name, b.node.name));
       const title = titleOf(cells[0].node);
-      const rack = this.#racks.get(key) ?? h("div.rack", { role: "group" }, h("p", { "aria-hidden": "true", title }, title), h("div"));
+      const rack = this.#racks.get(key) ?? h("div.rack", { role: "group" }, h("p", { "aria-hidden": "true", title }, h("bdi", title)), h("div"));
       rack.setAttribute("aria-label", clean(`${title}, ${counted(cells.length, "node")}`));
       rack.classList.toggle("wide", this.#plan.isWide(cells.length));
       arrange(rack.lastChild, cells.map((cell) => cell.element));

@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 import { fleet } from "./feed.js";
-import { age, byName, clock, date, list, nodeLink, number, remarks, section, stateName } from "./parts.js";
+import { shortSummary } from "./names.js";
+import { age, byName, clock, date, list, nodeLink, number, remarks, section, stateName, workloadLink } from "./parts.js";
 
 const LISTED = 100;
 /** So that a batch of one state does not bury the others. */
@@ -23,7 +24,7 @@ export function nodeList(nodes, isFiltered) {
       "li.item",
       { "data-key": name },
       h("div.line", nodeLink(name), h("span.state", { "data-state": state }, fleet.states.get(state))),
-      summary && h("p.dim.brief", summary),
+      summary && h("p.dim.brief", shortSummary({ name, summary })),
     );
   const byState = [...Map.groupBy(nodes, (node) => node.state).values()];
   const none = isFiltered ? "No node matches." : "No node is out of service or faulty.";
@@ -32,19 +33,22 @@ export function nodeList(nodes, isFiltered) {
     h("h2", { id: "panel-title" }, isFiltered ? "Matching nodes" : "Nodes to look at", h("span.count", number(nodes.length))),
     byState.map((alike) => list(alike, byState.length > 1 ? LISTED_OF_EACH : LISTED, row, alike[0].state)),
     nodes.length === 0 && h("p.dim", none),
-    h("p.hint", "Choose a node to see what holds it and what you can do, or a state above to list only that."),
+    h("p.hint", "Choose a node to see what holds it and what you can do. To ask what happened to a job or a pod, search for its NAMESPACE/NAME."),
   );
+}
+
+/** What has been chosen, under its name. */
+export function detail(name, ...content) {
+  const close = h("button.quiet", { type: "button", "data-close": "", "aria-label": `Close ${name}` }, "Close");
+  return h("div.detail", { "data-key": name }, h("div.line", h("h2", { id: "panel-title" }, name), close), content);
 }
 
 export function nodeDetail(name, timeline, copied) {
   const node = fleet.nodes.get(name);
-  const close = h("button.quiet", { type: "button", "data-close": "", "aria-label": `Close ${name}` }, "Close");
-  return h(
-    "div.detail",
-    { "data-key": name },
-    h("div.line", h("h2", { id: "panel-title" }, name), close),
+  return detail(
+    name,
     node ? present(node, copied) : h("p.dim", "There is no such node on this map."),
-    section("Timeline", 0, moments(timeline)),
+    section("Timeline", 0, timeline.excuse("the timeline"), timeline.value && moments(name, timeline.value)),
   );
 }
 
@@ -70,11 +74,13 @@ function present(node, copied) {
 
 function claim(node, { claim, state, holdsNode, since, about, message, pods, drainingSince, queue }) {
   const row = (label, content) => content && h("div", { "data-key": label }, h("dt", label), h("dd", content));
-  const others = (all) => remarks(all.filter((it) => it.node !== node.name), NEIGHBOURS);
+  const key = `${node.name} ${claim}`;
+  const others = (all) => remarks(all.filter((it) => it.node !== node.name), NEIGHBOURS, `${key} queue`);
   const rollout = fleet.rollouts.find((it) => it.name === queue?.rollout);
   const pool = fleet.pools.find((it) => it.name === queue?.pool);
   const isUntold = (text) => !node.faults.some((fault) => fault.summary === text);
-  const lines = (texts, limit) => texts.length > 0 && list(texts, limit, (text) => h("li", text));
+  const untold = about.filter(isUntold);
+  const pod = (name) => h("li", { "data-key": name }, workloadLink(`pod/${name}`, name));
   return h(
     "article.claim",
     { "data-key": claim, "data-state": state },
@@ -82,9 +88,9 @@ function claim(node, { claim, state, holdsNode, since, about, message, pods, dra
     h("p.reason", message),
     h(
       "dl",
-      row(claim.startsWith("incident/") ? "Fault" : "Package", lines(about.filter(isUntold), Infinity)),
+      row(claim.startsWith("incident/") ? "Fault" : "Package", untold.length > 0 && h("ul", untold.map((text) => h("li", text)))),
       row("Draining", drainingSince && ["for ", age(drainingSince)]),
-      row("Pods", lines(pods, PODS)),
+      row("Pods", pods.length > 0 && list(pods, PODS, pod, `${key} pods`)),
       row("Rollout", rollout?.problem),
       row("Behind", rollout && others(rollout.ahead)),
       row("Out", pool && others(pool.out)),
@@ -103,22 +109,27 @@ function command({ line, effect }, copied) {
   return h("li.command", { "data-key": line }, h("div", h("code", line), button), h("p.dim", effect));
 }
 
-/** The newest first, under their days. */
-function moments({ moments, error }) {
-  const problem = error && h("p.problem", `Cannot read the timeline: ${error}`);
-  if (!moments) return problem || h("p.dim", "Reading…");
-  const row = ({ time, claim, text }, index, all) => {
+/** The moments of a node, job or pod. The newest come first, under their days. */
+export function moments(subject, oldestFirst) {
+  const row = ({ time, claim, text, node, pod }, index, all) => {
     const newer = all[index - 1];
     const isNewDay = !newer || date(newer.time) !== date(time);
+    const isNewClaim = isNewDay || newer.claim !== claim || newer.node !== node;
+    const isUntold = pod && !text.includes(pod) && !subject.endsWith(pod);
     return [
       isNewDay && h("li.day", { "data-key": date(time) }, date(time)),
       h(
         "li.moment",
         { "data-key": `${time} ${text}` },
         h("time", { datetime: time, title: time }, clock(time)),
-        h("div", (isNewDay || newer.claim !== claim) && h("b", claim), h("p", text)),
+        h(
+          "div",
+          isNewClaim && [h("b", claim), node && node !== subject && h("span.dim", ` on ${node}`)],
+          h("p", text),
+          isUntold && h("p.dim", `pod ${pod}`),
+        ),
       ),
     ];
   };
-  return [problem, list(moments.toReversed(), MOMENTS, row)];
+  return list(oldestFirst.toReversed(), MOMENTS, row, `moments of ${subject}`);
 }

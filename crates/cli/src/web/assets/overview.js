@@ -16,7 +16,7 @@ export function overview() {
     h("h2.unseen", "Overview"),
     section("Budgets", 0, pools.map(pool), orElse(pools, "There is no FleetPolicy, so faults are only reported.")),
     section("Rollouts", 0, rollouts.map(rollout), orElse(rollouts, "There is no rollout.")),
-    section("Open incidents", incidents.length, list(incidents, INCIDENTS, incident), orElse(incidents, "None.")),
+    section("Open incidents", incidents.length, list(incidents, INCIDENTS, incident, "incidents"), orElse(incidents, "None.")),
   ];
 }
 
@@ -73,7 +73,7 @@ function rollout({ name, kind, status, packages, nodes, complete, inProgress, st
       secondsLeft != null && h("span", `about ${duration(secondsLeft)} left`),
     ),
     problem && h("p.problem", problem),
-    remarks(ahead.slice(0, NODES_AHEAD), NODES_AHEAD),
+    remarks(ahead, NODES_AHEAD, `ahead in ${name}`),
   );
 }
 

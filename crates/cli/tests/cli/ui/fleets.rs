@@ -25,6 +25,20 @@ pub fn twelve() -> FleetView {
     fleet(states.concat(), 4, 6)
 }
 
+/// Eight racks, with a rollout that has reached the third.
+pub fn forty() -> FleetView {
+    let state = |number| match number {
+        4 => State::Held,
+        7 => State::Repairing,
+        9 => State::NeedsPerson,
+        13 => State::Draining,
+        14 | 15 => State::Updating,
+        ..13 => State::InService,
+        _ => State::Waiting,
+    };
+    fleet((1..=40).map(state).collect(), 5, 8)
+}
+
 /// Racks of eighteen, with a rollout part of the way through them and trouble here and there.
 pub fn large(nodes: usize) -> FleetView {
     let front = nodes * 3 / 5 / 18 * 18;
@@ -87,6 +101,7 @@ fn fleet(states: Vec<State>, rack_size: usize, allowed_out: usize) -> FleetView 
         namespace: "haulout".into(),
         leader: Some("haulout-0".into()),
         warnings: Vec::new(),
+        stale: None,
         pools: vec![pool],
         rollouts: vec![rollout],
         incidents: incidents.collect(),
@@ -95,7 +110,10 @@ fn fleet(states: Vec<State>, rack_size: usize, allowed_out: usize) -> FleetView 
 }
 
 pub fn node(number: usize, rack: usize, state: State) -> NodeView {
-    let name = format!("gpu-{number}");
+    named(format!("gpu-{number}"), number, rack, state)
+}
+
+pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView {
     let mut node = NodeView {
         name: name.clone(),
         pool: Some("training".into()),
@@ -143,7 +161,7 @@ pub fn node(number: usize, rack: usize, state: State) -> NodeView {
     }
     if holds_node {
         let effect = "returns the node now, and cancels every claim on it".into();
-        node.commands.push(Command { line: format!("kubectl uncordon {name}"), effect });
+        node.commands.push(Command { line: format!("kubectl uncordon {name} --context prod"), effect });
         node.cordon = Some(Cordon::Ours);
     }
     node
@@ -151,20 +169,17 @@ pub fn node(number: usize, rack: usize, state: State) -> NodeView {
 
 /// The node's joining, and then the present words of each claim.
 pub fn timeline(node: &NodeView) -> Vec<Moment> {
-    let joined = Moment {
-        time: Timestamp::constant(1_780_000_000, 0),
-        claim: "node".into(),
-        text: "joined the cluster".into(),
+    let moment = |time, claim: String, text: &str| Moment {
+        time,
+        claim,
+        text: text.into(),
+        node: node.name.clone(),
         ..Moment::default()
     };
+    let joined = moment(Timestamp::constant(1_780_000_000, 0), "node".into(), "joined the cluster");
     let claims = node.claims.iter().flat_map(|claim| {
         let time = claim.since.unwrap_or_default();
-        let moment = move |text: &String| Moment {
-            time,
-            claim: claim.claim.to_string(),
-            text: text.clone(),
-            ..Moment::default()
-        };
+        let moment = move |text: &String| moment(time, claim.claim.to_string(), text);
         claim.about.iter().chain([&claim.message]).map(moment)
     });
     std::iter::once(joined).chain(claims).collect()

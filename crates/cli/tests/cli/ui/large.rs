@@ -18,6 +18,7 @@ async fn an_update_of_a_large_fleet_touches_only_its_own_cells() -> Result<()> {
     let site = Site::start(fleets::large(NODES)).await?;
     browser.open(&site.url).await?;
     assert_eq!(browser.eval("[$$('.cell').length, $$('.rack').length]").await?, json!([NODES, NODES.div_ceil(18)]));
+    assert_eq!(browser.eval("$('#past').open").await?, false, "the map needs the room");
     browser.photograph("5000").await?;
 
     assert_eq!(browser.eval("$('#map').scrollHeight - $('#map').clientHeight").await?, 0, "all of it is in sight");

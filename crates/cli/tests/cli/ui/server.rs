@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use crate::ui::fleets;
 use crate::ui::site::{self, Site, client};
 
-const PATHS: [&str; 4] = ["", "main.js", "updates", "timeline/gpu-3"];
+const PATHS: [&str; 7] =
+    ["", "main.js", "updates", "timeline/gpu-3", "workload/job%2Fa%2Fb", "offenders/day", "nodes-out/month"];
 
 #[tokio::test]
 async fn an_address_off_loopback_is_refused_with_a_remedy() -> Result<()> {
@@ -50,6 +51,9 @@ async fn only_a_get_with_the_token_and_a_loopback_host_is_answered() -> Result<(
         }
     }
     assert_eq!(status(Method::GET, url.join("nothing")?, "localhost").await?, StatusCode::NOT_FOUND);
+    for path in ["workload/nothing", "offenders/year", "nodes-out/1"] {
+        assert_eq!(status(Method::GET, url.join(path)?, "localhost").await?, StatusCode::BAD_REQUEST, "{path}");
+    }
     assert_eq!(*client.get(site.url.trim_end_matches('/')).send().await?.url(), url);
     Ok(())
 }

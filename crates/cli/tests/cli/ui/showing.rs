@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use haulout_cli::view::{Command, State};
+use haulout_cli::view::{Command, Stale, State};
 use serde_json::json;
 use strum::VariantArray;
 
 use crate::ui::browser::Browser;
 use crate::ui::fleets::{self, XID};
-use crate::ui::site::{Site, Tunnel, UNREADABLE};
+use crate::ui::records::UNREADABLE;
+use crate::ui::site::{Link, Site, Tunnel};
 
 const RACKS: &str = "$$('.rack').map((rack) => rack.ariaLabel)";
 
@@ -64,19 +65,19 @@ async fn an_update_keeps_focus_and_selected_text(browser: &Browser, site: &Site)
     browser.devtools("Browser.grantPermissions", permissions).await?;
     browser.click("[data-copy]").await?;
     browser.until_text("#spoken", "Copied").await?;
-    assert_eq!(browser.eval("navigator.clipboard.readText()").await?, "kubectl uncordon gpu-3");
+    assert_eq!(browser.eval("navigator.clipboard.readText()").await?, "kubectl uncordon gpu-3 --context prod");
 
     browser.eval("getSelection().selectAllChildren($('.fault p'))").await?;
     site.edit_node("gpu-3", |node| {
         node.state = State::Repairing;
-        node.claims[0].message = "a third reboot is under way".into();
+        node.claims[0].message = "a third reboot is under way; see `haulout why gpu-3`".into();
         node.commands.insert(0, Command { line: "haulout resume gpu-3".into(), effect: "tries again".into() });
     });
     browser.until_text(".reason", "a third reboot").await?;
-    browser.until_text(".moment", "a third reboot").await?;
+    browser.until_text(".moment", "a third reboot is under way; see `haulout why gpu-3 --context prod`").await?;
     browser.until_text("#legend", "0 stuck").await?;
     assert_eq!(browser.eval("$('[aria-selected=true]').ariaLabel").await?, "gpu-3, repairing");
-    assert_eq!(browser.eval("document.activeElement.dataset.copy").await?, "kubectl uncordon gpu-3");
+    assert_eq!(browser.eval("document.activeElement.dataset.copy").await?, "kubectl uncordon gpu-3 --context prod");
     assert_eq!(browser.eval("getSelection().toString().trim()").await?, XID);
 
     // The row with the focus changes places.
@@ -106,6 +107,9 @@ async fn markup_from_the_cluster_stays_text(browser: &Browser, site: &Site) -> R
     let markup = r#"<img src="/seen" onerror="window.ran=1"><script>window.ran=1</script></p><em>&amp; "' bus</em>"#;
     site.edit(|view| {
         view.warnings = vec![markup.into()];
+        view.stale = Some(Stale { since: jiff::Timestamp::now(), cause: markup.into() });
+        view.nodes.iter_mut().for_each(|node| node.faults.iter_mut().for_each(|it| it.summary = markup.into()));
+        fleets::node_mut(view, "gpu-6").claims[0].pods = vec![markup.into()];
         view.pools[0].name = markup.into();
         view.rollouts[0].problem = Some(markup.into());
         view.incidents[0].faults = vec![markup.into()];
@@ -121,25 +125,43 @@ async fn markup_from_the_cluster_stays_text(browser: &Browser, site: &Site) -> R
         browser.until_text(place, markup).await?;
     }
     assert_eq!(browser.eval("$('.command code').textContent").await?, format!("{markup}\u{fffd}\u{fffd}"));
-    assert_eq!(
-        browser.eval("[window.ran, $$('img, body script, em').length]").await?,
-        json!([null, 1]),
-        "but the logo"
-    );
+    let elements = "[window.ran, $$('img, body script, em').length]";
+    assert_eq!(browser.eval(elements).await?, json!([null, 1]), "but the logo");
+
+    browser.click("[value=day]").await?;
+    let hashes = [json!("node=gpu-6"), json!("workload=job/research/pretrain")];
+    let places: [&[&str]; 2] = [&[".claim a", "#ranking", "#lost"], &[".verdict", ".moment"]];
+    for (hash, places) in hashes.iter().zip(places) {
+        browser.eval(&format!("location.hash = {hash}")).await?;
+        for place in places {
+            browser.until_text(place, markup).await?;
+        }
+        assert_eq!(browser.eval(elements).await?, json!([null, 1]), "{hash}");
+    }
+    browser.press("/onerror").await?;
+    browser.until_text(".found", markup).await?;
+    assert_eq!(browser.eval(elements).await?, json!([null, 1]));
+    browser.press(crate::ui::browser::key::ESCAPE).await?;
+    site.edit(|view| view.stale = None);
     Ok(())
 }
 
 async fn a_lost_connection_is_told_and_made_good(browser: &Browser, site: &Site) -> Result<()> {
     let tunnel = Tunnel::to(site).await?;
     browser.open(&tunnel.url).await?;
-    tunnel.set_open(false);
+    tunnel.set(Link::Cut);
     browser.until_text("[role=alert]", "The connection to haulout ui is lost. What you see is from").await?;
-    assert_eq!(browser.eval("[document.title, $$('.cell').length]").await?, json!(["Not connected · Haulout", 12]));
+    assert_eq!(
+        browser.eval("[document.title, $$('.cell').length]").await?,
+        json!(["Not connected · prod · Haulout", 12])
+    );
     browser.photograph("lost").await?;
 
     site.edit(|view| view.nodes.retain(|node| node.name != "gpu-13"));
-    tunnel.set_open(true);
+    tunnel.set(Link::Open);
     browser.until_text("#link", "Live").await?;
     assert_eq!(browser.eval("[$('[role=alert]').textContent, $$('.cell').length]").await?, json!(["", 11]));
-    Ok(())
+
+    tunnel.set(Link::Hung);
+    browser.until_text("#link", "Not connected").await
 }

@@ -3,18 +3,17 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use haulout_cli::view::{FleetView, NodeView};
-use haulout_cli::web::{ANY_PORT, Server, Source, Timelines};
+use anyhow::Result;
+use haulout_cli::Cluster;
+use haulout_cli::view::{Flags, FleetView, NodeView};
+use haulout_cli::web::{ANY_PORT, Server, Source};
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::ui::fleets;
-
-/// The node whose timeline cannot be read.
-pub const UNREADABLE: &str = "gpu-12";
+use crate::ui::records::MadeUp;
 
 pub struct Site {
     pub url: String,
@@ -25,10 +24,8 @@ pub struct Site {
 impl Site {
     pub async fn start(view: FleetView) -> Result<Self> {
         let (views, receiver) = watch::channel(Arc::new(view));
-        let server = Server::bind(ANY_PORT).await?;
-        let (url, mut task) = (server.url(), JoinSet::new());
-        task.spawn(server.serve(source(receiver)));
-        Ok(Self { url, views, _server: task })
+        let (url, _server) = serve(source(receiver)).await?;
+        Ok(Self { url, views, _server })
     }
 
     pub fn edit(&self, edit: impl FnOnce(&mut FleetView)) {
@@ -44,16 +41,21 @@ impl Site {
     }
 }
 
+/// The page's address, and the task that serves it.
+pub async fn serve(source: Source) -> Result<(String, JoinSet<Result<()>>)> {
+    let server = Server::bind(ANY_PORT).await?;
+    let (url, mut task) = (server.url(), JoinSet::new());
+    task.spawn(server.serve(source));
+    Ok((url, task))
+}
+
 pub fn source(views: watch::Receiver<Arc<FleetView>>) -> Source {
-    let latest = views.clone();
-    let timelines: Timelines = Arc::new(move |name| {
-        let moments = latest.borrow().node(&name).map(fleets::timeline).unwrap_or_default();
-        Box::pin(async move {
-            ensure!(name != UNREADABLE, "you may not list incidents");
-            Ok(moments)
-        })
-    });
-    Source { views, timelines }
+    Source {
+        cluster: Cluster { context: Some("prod".into()), server: "k8s.example.com".into() },
+        flags: Flags::new(None, Some("prod"), None),
+        records: Arc::new(MadeUp(views.clone())),
+        views,
+    }
 }
 
 pub fn client() -> Result<reqwest::Client> {
@@ -62,10 +64,18 @@ pub fn client() -> Result<reqwest::Client> {
     Ok(reqwest::Client::builder().no_proxy().build()?)
 }
 
-/// Another port for a site, as `ssh -L` gives, which can be cut.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    Open,
+    Cut,
+    /// Connections stay, and carry nothing.
+    Hung,
+}
+
+/// Another port for a site, as `ssh -L` gives.
 pub struct Tunnel {
     pub url: String,
-    is_open: watch::Sender<bool>,
+    link: watch::Sender<Link>,
     _relay: JoinSet<()>,
 }
 
@@ -74,23 +84,24 @@ impl Tunnel {
         let (listener, mut url) = (TcpListener::bind(ANY_PORT).await?, reqwest::Url::parse(&site.url)?);
         let target: SocketAddr = url.authority().parse()?;
         url.set_port(Some(listener.local_addr()?.port())).expect("an HTTP address has a port");
-        let ((is_open, state), mut relay) = (watch::channel(true), JoinSet::new());
+        let ((link, state), mut relay) = (watch::channel(Link::Open), JoinSet::new());
         relay.spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
                 let mut state = state.clone();
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
-                        _ = state.wait_for(|is_open| !is_open) => {}
+                        _ = state.wait_for(|link| *link != Link::Open) => {}
                         _ = async { copy_bidirectional(&mut near, &mut TcpStream::connect(target).await?).await } => {}
                     }
+                    _ = state.wait_for(|link| *link != Link::Hung).await;
                 });
             }
         });
-        Ok(Self { url: url.into(), is_open, _relay: relay })
+        Ok(Self { url: url.into(), link, _relay: relay })
     }
 
-    pub fn set_open(&self, is_open: bool) {
-        self.is_open.send_replace(is_open);
+    pub fn set(&self, link: Link) {
+        self.link.send_replace(link);
     }
 }
