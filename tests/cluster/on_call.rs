@@ -125,7 +125,7 @@ async fn every_view_gives_the_planners_reason() -> Result<()> {
     while !frames.next_line().await?.context("the watch ended")?.contains("quorum") {}
 
     cluster.kubectl("uncordon gpu-4").await?;
-    person.reads("why gpu-4", &["gpu-4 is in service", "Dismissed fault"]).await?;
+    person.reads("why gpu-4", &["gpu-4 is faulty (still in service", "Dismissed fault"]).await?;
     person.reads("history gpu-4", &["joined the cluster", "Quarantined:", "Cancelled:"]).await?;
     let ranking: Value = serde_json::from_str(&person.runs("history --since 7d -o json").await?)?;
     assert_eq!((&ranking[0]["node"], &ranking[0]["cancelled"]), (&json!("gpu-4"), &json!(1)));
@@ -174,9 +174,11 @@ async fn a_stuck_rollout_names_the_pod_and_the_budget(person: &Person<'_>) -> Re
     person.reads("reboot gpu-2 --dry-run", &["rollout/driver may start once it is cordoned"]).await?;
     let (code, text) = person.tries("nodewright update-state driver driver 1.0.0 config complete --add=1 -y").await?;
     assert!(code != Some(0) && text.contains("--add needs --node"), "{text}");
-    person.reads("status", &["2/2 allowed", "0/2", "default/etcd", "Quarantined"]).await?;
+    person.reads("status", &["(2 out of service)", "2/2 allowed", "0/2", "default/etcd", "Quarantined"]).await?;
     let answers: Value = serde_json::from_str(&person.runs("why -l kubernetes.io/hostname=gpu-3 -o json").await?)?;
     assert_eq!((&answers[0]["state"], &answers[1]), (&json!("inService"), &Value::Null));
+    let answer: Value = serde_json::from_str(&person.runs("why gpu-1 -o json").await?)?;
+    assert_eq!(json!([answer["state"], answer["out"], answer["cause"]]), json!(["draining", true, "rollout"]));
     Ok(())
 }
 

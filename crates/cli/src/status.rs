@@ -68,7 +68,9 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     let states = states.filter(|(_, count)| *count > 0).enumerate().flat_map(|(index, (state, count))| {
         [format!("{} {count} ", if index == 0 { ":" } else { "," }).into(), screen::state(state)]
     });
-    screen.spans(std::iter::once(span(BOLD, counted(view.nodes.len(), "node"))).chain(states));
+    let out = view.nodes.iter().filter(|node| node.out).count();
+    let out = (out > 0).then(|| format!(" ({out} out of service)").into());
+    screen.spans(std::iter::once(span(BOLD, counted(view.nodes.len(), "node"))).chain(states).chain(out));
     screen.gap();
 
     if view.pools.is_empty() {
@@ -92,7 +94,12 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
 
     let is_told = |node: &NodeView| {
         let first = node.claims.first().filter(|claim| claim.state == node.state);
-        first.is_some_and(|claim| matches!(claim.claim, ClaimId::Incident(_) | ClaimId::Rollout(_)))
+        first.is_some_and(|claim| match &claim.claim {
+            ClaimId::Incident(name) => view.incidents.iter().any(|incident| incident.name == *name),
+            // A rollout counts the nodes that wait, are at work or are stuck.
+            ClaimId::Rollout(_) => claim.state != State::Held,
+            _ => false,
+        })
     };
     let others: Vec<_> =
         view.nodes.iter().filter(|it| it.state != State::InService && (is_wide || !is_told(it))).collect();
@@ -150,7 +157,7 @@ fn draw_rollouts(screen: &mut Screen, rollouts: &[RolloutView], is_wide: bool) {
     let columns = if is_wide { 8 } else { 6 };
     screen.table(&headings[..columns], rollouts.iter().map(|it| rollout(it).into_iter().take(columns).collect()));
     let remarks = rollouts.iter().flat_map(|rollout| {
-        let whole = rollout.problem.iter().map(|problem| ("", problem));
+        let whole = rollout.problem.iter().chain(&rollout.outdated).map(|problem| ("", problem));
         let ahead = rollout.ahead.iter().take(if is_wide { usize::MAX } else { NODES_AHEAD });
         let all = whole.chain(ahead.map(|it| (it.node.as_str(), &it.message)));
         all.map(|(node, message)| vec![span(DIM, format!("  {}", rollout.name)), node.into(), message.into()])

@@ -83,7 +83,9 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
     let cordon = match node.cordon {
         Some(Cordon::Ours) => "cordoned by Haulout, ",
         Some(Cordon::SomebodyElses) => "cordoned by somebody else, ",
+        None if node.out && node.ready => "tainted by Haulout, ",
         None if node.state == State::NeedsPerson => "not cordoned, ",
+        None if node.state == State::Faulty && !node.out => "still in service, ",
         None => "",
     };
     let pool = node.pool.as_ref().map_or_else(|| "under no FleetPolicy".to_owned(), |it| format!("in the pool {it}"));

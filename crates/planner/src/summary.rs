@@ -1,4 +1,4 @@
-use crate::{BatchState, Entries, Growth, Hold, Node, Queued, Reason, Rollout, Status};
+use crate::{BatchState, Entries, Growth, Hold, Node, Obstacle, Package, Queued, Reason, Rollout, Status};
 
 /// How a rollout stands across the fleet, by what has been stored on its nodes.
 #[derive(Debug)]
@@ -49,6 +49,30 @@ impl<'a> Summary<'a> {
 
     pub fn hold(&self, progress: &NodeProgress<'a>) -> Option<&'a Hold> {
         progress.node.state.record.holds.get(&self.rollout.claim())
+    }
+
+    /// Whether some node waits for a job or a person, so that nobody can say when the rollout will end.
+    pub fn has_open_ended_wait(&self) -> bool {
+        let is_open_ended = |it: &Obstacle| it.is_protection() || it.needs_person() || *it == Obstacle::Running;
+        self.nodes.iter().any(|node| {
+            self.hold(node).is_some_and(|hold| hold.waiting)
+                || matches!(node.reason, Reason::Queued(Queued::Busy(_) | Queued::DomainBusy))
+                || node.reason.blockers().iter().any(|blocker| is_open_ended(&blocker.obstacle))
+        })
+    }
+
+    /// Whether the node has finished `package` with another image than the spec now names.
+    pub fn has_other_image(&self, progress: &NodeProgress<'a>, package: &Package) -> bool {
+        let entry = self.entries(progress).and_then(|entries| entries.get(&package.id()));
+        // A person's entry may name no image, and NodeWright's may have a tag or a digest in it.
+        let entry = entry.filter(|entry| !entry.image.is_empty() && progress.reason.status() == Status::Complete);
+        entry.is_some_and(|entry| {
+            let suffix =
+                entry.image.strip_prefix(&package.image).filter(|it| it.is_empty() || it.starts_with([':', '@']));
+            let inline = suffix.and_then(|suffix| Some(suffix.split_once('@')?.1));
+            let digest = entry.container_sha.as_deref().filter(|it| !it.is_empty()).or(inline);
+            suffix.is_none() || package.container_sha.as_deref().is_some_and(|wanted| Some(wanted) != digest)
+        })
     }
 
     pub fn status(&self) -> Status {

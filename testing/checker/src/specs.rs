@@ -128,7 +128,7 @@ pub fn custom_drain() -> CustomDrain {
 }
 
 pub fn fault(action: &str) -> Fault {
-    Fault { action: action.to_owned(), quarantine: Some(Quarantine::cordon()), ..Fault::default() }
+    Fault { action: action.to_owned(), is_fatal: true, quarantine: Some(Quarantine::cordon()), ..Fault::default() }
 }
 
 pub fn gpu_fault(gpu: &str) -> Fault {

@@ -1,45 +1,46 @@
 //! One claim on a node.
 
+use std::collections::BTreeMap;
+
 use haulout_k8s::observer::Observer;
 use haulout_k8s::rollout::RolloutObject;
 use haulout_planner::{
-    ClaimId, External, Facts, Node, Person, Phase, Queued, Reason, RequestProgress, State as Progress, Status, Working,
+    ClaimId, ClaimStatus, Facts, Node, Queued, Reason, RequestProgress, State as Progress, Status, Working,
 };
 use jiff::Timestamp;
 
-use crate::view::{ClaimView, Queue, State};
+use crate::view::{ClaimView, Queue};
 
-/// `None` for a repair's request, which its incident speaks for.
-pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reason: &Reason) -> Option<ClaimView> {
-    let record = &node.state.record;
+pub fn view(observer: &Observer, facts: &Facts, node: &Node, claim: &ClaimStatus) -> ClaimView {
+    let (record, id) = (&node.state.record, claim.id);
     let hold = record.holds.get(id);
     let mut view = ClaimView {
         claim: id.clone(),
-        state: state(id, reason),
-        holds_node: record.keeps_out(id),
+        state: claim.state,
+        holds_node: claim.holds_node,
         since: hold.map(|hold| hold.since),
         about: Vec::new(),
-        message: reason.explain(id, &node.name),
-        pods: reason.blockers().iter().map(|it| it.pod.to_string()).collect(),
+        message: claim.explain(&node.name),
+        pods: claim.reason.into_iter().flat_map(Reason::blockers).map(|it| it.pod.to_string()).collect(),
         draining_since: hold.and_then(|hold| hold.draining_since),
-        queue: match reason {
-            Reason::Queued(Queued::AwaitingBudget(policy) | Queued::AwaitingTurn { policy, .. }) => {
+        queue: match claim.reason {
+            Some(Reason::Queued(Queued::AwaitingBudget(policy) | Queued::AwaitingTurn { policy, .. })) => {
                 Some(Queue::Pool(policy.clone()))
             }
             _ => None,
         },
     };
+    // What its object last showed is no longer true of a claim that has ended.
+    let Some(reason) = claim.reason else { return view };
     match id {
         ClaimId::Incident(name) => {
             view.since = record.incident.as_ref().map(|incident| incident.since);
-            view.holds_node |= record.taken_since().is_some() && hold.is_some();
             if let Some(incident) = facts.incidents.get(name) {
                 (view.message, view.about) = (incident.message.clone(), incident.faults.clone());
-                view.state = of_phase(incident.phase);
             }
         }
         ClaimId::Rollout(name) => {
-            let object = observer.rollout(name)?;
+            let Some(object) = observer.rollout(name) else { return view };
             view.since = view.since.or_else(|| unfinished_since(object));
             view.about = packages(node, object);
             if *reason == Reason::Queued(Queued::AwaitingBatch) {
@@ -48,38 +49,51 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, id: &ClaimId, reaso
             heed_leader(&mut view, object, facts, node, reason);
         }
         ClaimId::Request(request) => {
-            let request = facts.requests.get(request).filter(|request| request.attempt.is_none())?;
+            let Some(request) = facts.requests.get(request) else { return view };
             view.since = Some(request.created);
             if let Some(RequestProgress::Waiting(message)) = &request.progress {
                 view.message.clone_from(message);
             }
         }
         ClaimId::Hold(_) | ClaimId::Validation(_) => {
-            let request = facts.user_requests.get(id)?;
+            let Some(request) = facts.user_requests.get(id) else { return view };
             view.since = Some(request.created);
             request.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
         }
         ClaimId::NewNode => view.since = Some(node.created),
         ClaimId::Return => {}
     }
-    Some(view)
+    view
+}
+
+/// The leader's status for the node, and its words.
+fn stored<'a>(object: &'a RolloutObject, node: &Node) -> Option<(&'a String, &'a String)> {
+    object.status.node_status.get(&node.name).zip(object.status.node_reasons.get(&node.name))
+}
+
+/// The leader's reason for each rollout that it calls erroring, where the node shows work going on. Only it has seen a
+/// write fail.
+pub fn failed_writes(observer: &Observer, node: &Node, reasons: &[(&ClaimId, &Reason)]) -> BTreeMap<ClaimId, Reason> {
+    let failures = reasons.iter().filter_map(|(id, reason)| {
+        let (status, message) = stored(observer.rollout(id.rollout()?)?, node)?;
+        let has_failed = status == Status::Erroring.as_str() && reason.status() == Status::InProgress;
+        has_failed.then(|| ((*id).clone(), Working::WriteRefused(message.clone()).into()))
+    });
+    failures.collect()
 }
 
 /// A rollout's status lags its nodes, so its words are taken only where they fit the node, or tell of a failure.
 fn heed_leader(view: &mut ClaimView, object: &RolloutObject, facts: &Facts, node: &Node, reason: &Reason) {
-    let stored = object.status.node_status.get(&node.name).zip(object.status.node_reasons.get(&node.name));
-    let Some((status, message)) = stored else { return };
-    let has_failed = status == Status::Erroring.as_str() && reason.status() == Status::InProgress;
-    if has_failed {
-        view.state = State::NeedsPerson;
-    }
+    let Some((status, message)) = stored(object, node) else { return };
     // Of the ways to wait, only the leader tells a node that has a place in the batch, and waits for its pool.
     let is_told = match reason {
         Reason::Queued(Queued::AwaitingBatch) => status == Status::Waiting.as_str(),
-        Reason::Working(Working::Draining(_) | Working::Cordoned) => status == reason.status().as_str(),
+        Reason::Working(Working::Draining(_) | Working::Cordoned | Working::WriteRefused(_)) => {
+            status == reason.status().as_str()
+        }
         _ => false,
     };
-    if is_told || has_failed {
+    if is_told {
         let pool = facts.config.policy_for(&node.labels).map(|policy| &policy.name);
         if let Some(pool) = pool.filter(|pool| awaits_pool(message, pool)) {
             view.queue = Some(Queue::Pool(pool.clone()));
@@ -112,34 +126,4 @@ fn packages(node: &Node, object: &RolloutObject) -> Vec<String> {
         format!("{name} {} ({stage})", package.version)
     });
     packages.collect()
-}
-
-fn of_phase(phase: Phase) -> State {
-    match phase {
-        Phase::Observed | Phase::DryRun | Phase::Waiting => State::Faulty,
-        Phase::Draining => State::Draining,
-        Phase::Repairing | Phase::AwaitingRecovery | Phase::Validating => State::Repairing,
-        Phase::Quarantined => State::Held,
-        Phase::NeedsPerson => State::NeedsPerson,
-        Phase::Recovered | Phase::Cancelled | Phase::NodeGone => State::InService,
-    }
-}
-
-fn state(id: &ClaimId, reason: &Reason) -> State {
-    let at_work = match id {
-        ClaimId::Incident(_) => return of_phase(reason.phase()),
-        ClaimId::Request(_) => State::Repairing,
-        ClaimId::Rollout(_) | ClaimId::Hold(_) | ClaimId::Validation(_) | ClaimId::NewNode | ClaimId::Return => {
-            State::Updating
-        }
-    };
-    match (reason, reason.status()) {
-        (Reason::Person(Person::Held { .. }), _) => State::Held,
-        _ if reason.is_draining() => State::Draining,
-        (Reason::Person(Person::Ignored) | Reason::External(External::NotReady), _) => State::Waiting,
-        (Reason::Person(Person::CannotStart { .. } | Person::Stranded(_)), _) => State::NeedsPerson,
-        (_, Status::Erroring | Status::Blocked) => State::NeedsPerson,
-        (_, Status::InProgress) => at_work,
-        _ => State::Waiting,
-    }
 }

@@ -6,7 +6,7 @@ use haulout_k8s::leadership::Leadership;
 use haulout_k8s::node::history;
 use haulout_k8s::observer::Observer;
 use haulout_k8s::rollout;
-use haulout_planner::{ClaimId, NodeProgress, Phase, Policy, Rollout, Status, Summary};
+use haulout_planner::{ClaimId, Phase, Policy, Rollout, Status, Summary};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::view::{FleetView, IncidentView, NodeView, PoolView, Remark, RolloutView, Scope, State, nodes};
@@ -16,7 +16,7 @@ const NODES_AHEAD: usize = 20;
 pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Timestamp) -> FleetView {
     let (fleet, config) = (observer.fleet(), observer.fleet().config());
     let mut nodes: Vec<_> =
-        fleet.names().filter_map(|name| nodes::view(observer, name, scope.rack_label.as_deref())).collect();
+        fleet.names().filter_map(|name| nodes::view(observer, name, scope.rack_label.as_deref(), now)).collect();
     let pools = config.policies.values().map(|policy| pool(observer, policy, &nodes, now)).collect();
     let rollouts = config.rollouts_in_order().into_iter().filter_map(|it| rollout(observer, it, &nodes, now)).collect();
     nodes.retain(|node| scope.nodes.as_ref().is_none_or(|shown| shown.contains(&node.name)));
@@ -66,11 +66,12 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
 
     // Only the leader knows of a compartment that has stopped, or of a batch that is about to open.
     let status = Some(object.status.status.as_str()).filter(|it| !it.is_empty()).unwrap_or(summary.status().as_str());
-    let stopped = object.status.conditions.iter().find(|it| it.type_ == "Stopped" && it.status == "True");
-    let problem = rollout.halted.as_ref().map(ToString::to_string).or(stopped.map(|it| it.message.clone()));
-    // Nobody knows when a job will end.
-    let awaits_job = |node: &NodeProgress| node.reason.blockers().iter().any(|it| it.obstacle.is_protection());
-    let is_moving = status == Status::InProgress.as_str() && !summary.nodes.iter().any(awaits_job);
+    let condition = |kind| object.status.conditions.iter().find(|it| it.type_ == kind && it.status == "True");
+    let problem =
+        rollout.halted.as_ref().map(ToString::to_string).or(condition("Stopped").map(|it| it.message.clone()));
+    // The conditions tell of the pods that a viewer has not listed, and of evictions that were refused.
+    let is_held_up = summary.has_open_ended_wait() || condition("Blocked").or(condition("DrainBlocked")).is_some();
+    let is_moving = status == Status::InProgress.as_str() && !is_held_up;
     let ahead = ahead.iter().take(if rollout.halted.is_some() { 0 } else { NODES_AHEAD });
     Some(RolloutView {
         name: rollout.name().to_owned(),
@@ -83,6 +84,7 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
         stuck,
         seconds_left: is_moving.then(|| time_left(observer, &summary, now)).flatten().map(|it| it.as_secs()),
         problem,
+        outdated: condition("ImageOutdated").map(|it| it.message.clone()),
         ahead: ahead.map(|(node, claim)| Remark { node: node.name.clone(), message: claim.message.clone() }).collect(),
     })
 }

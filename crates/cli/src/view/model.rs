@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use haulout_planner::ClaimId;
+pub use haulout_planner::{Cause, ServiceState as State};
 use jiff::Timestamp;
 use serde::Serialize;
-use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,6 +68,8 @@ pub struct RolloutView {
     pub seconds_left: Option<i64>,
     /// What stops it as a whole.
     pub problem: Option<String>,
+    /// Which finished nodes lack the spec's image, and how to update them.
+    pub outdated: Option<String>,
     /// The nodes that the others wait for, worst first. There are at most twenty.
     pub ahead: Vec<Remark>,
 }
@@ -90,11 +92,15 @@ pub struct NodeView {
     pub pool: Option<String>,
     pub rack: Option<String>,
     pub state: State,
+    /// It takes no new pods.
+    pub out: bool,
+    /// Why it is out.
+    pub cause: Option<Cause>,
     /// One line on why it is in that state.
     pub summary: String,
     pub ready: bool,
     pub cordon: Option<Cordon>,
-    /// Those that have not ended. The one that decides the node's state comes first.
+    /// Those that have not ended, or still have the node. The worst comes first.
     pub claims: Vec<ClaimView>,
     pub faults: Vec<FaultView>,
     /// The monitors that cannot see, each with the cause.
@@ -105,34 +111,6 @@ pub struct NodeView {
     pub notes: Vec<String>,
     /// Those that move a claim on come first, and those that cancel last.
     pub commands: Vec<Command>,
-}
-
-/// One word for a node. Of its claims' states, the latest in this order counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr, VariantArray)]
-#[serde(rename_all = "camelCase")]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    #[default]
-    #[strum(serialize = "in service")]
-    InService,
-    /// Planned work waits for its turn.
-    Waiting,
-    /// NotReady, or under somebody else's cordon.
-    Unavailable,
-    /// It has a fatal fault, and has not been taken out for it.
-    Faulty,
-    Held,
-    Updating,
-    Repairing,
-    Draining,
-    #[strum(serialize = "stuck")]
-    NeedsPerson,
-}
-
-impl State {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -94,6 +94,7 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         finding("NodeStateMalformed", "ParseError", is_malformed),
         finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
         stopped(summary),
+        image_outdated(summary),
         (summary.nodes.is_empty() && !summary.rollout.deleting)
             .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_planner::NO_NODE_SELECTED.to_owned())),
         deletion_blocked(summary),
@@ -130,6 +131,18 @@ fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
         Obstacle::KeepsReturning => Some("PodKeepsReturning"),
         _ => None,
     })
+}
+
+fn image_outdated(summary: &Summary) -> Option<Finding> {
+    let each = summary.rollout.packages.iter().filter_map(|package| {
+        let nodes: Vec<_> = summary.nodes.iter().filter(|node| summary.has_other_image(node, package)).collect();
+        let what = format!("of the nodes finished {} {} with another image", package.name, package.version);
+        (!nodes.is_empty()).then(|| tally(&nodes, &what))
+    });
+    let found = each.take(EXPLAINED_NODES).collect::<Vec<_>>().join("; ");
+    let message =
+        format!("{found}. An edit of image or containerSHA reruns nothing. To update them, raise the version");
+    (!found.is_empty() && !summary.rollout.deleting).then_some(("ImageOutdated", "VersionUnchanged", message))
 }
 
 fn stopped(summary: &Summary) -> Option<Finding> {

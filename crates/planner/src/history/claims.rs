@@ -138,7 +138,7 @@ pub(super) fn blocked(w: &mut Writer) {
             // The words of these two change while the cause stays the same.
             Reason::Person(Person::DrainTimedOut(_)) => "drain".to_owned(),
             Reason::Queued(_) if !holds => "queue".to_owned(),
-            Reason::Person(_) | Reason::Done(Done::DryRun | Done::Observed) => digest([reason.to_string()]),
+            Reason::Person(_) | Reason::Done(Done::DryRun(_) | Done::Observed) => digest([reason.to_string()]),
             _ => continue,
         };
         let blocked = w.entry(EntryType::ClaimBlocked, &in_phase(claim, reason.phase(), &reason.to_string()));

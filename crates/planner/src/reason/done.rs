@@ -13,7 +13,8 @@ pub enum Done {
     NodeGone,
     RequestFailed(String),
     Observed,
-    DryRun,
+    /// With what would have been done.
+    DryRun(String),
 }
 
 impl Explain for Done {
@@ -23,7 +24,7 @@ impl Explain for Done {
             Self::NodeGone => (Status::Unknown, Phase::NodeGone),
             Self::RequestFailed(_) => (Status::Erroring, Phase::NeedsPerson),
             Self::Observed => (Status::Unknown, Phase::Observed),
-            Self::DryRun => (Status::Unknown, Phase::DryRun),
+            Self::DryRun(_) => (Status::Unknown, Phase::DryRun),
         }
     }
 
@@ -37,7 +38,7 @@ impl Explain for Done {
             Self::NodeGone => "the node no longer exists".into(),
             Self::RequestFailed(cause) => format!("failed: {cause}"),
             Self::Observed => "only reported, because the node has no FleetPolicy, or one in the mode Observe".into(),
-            Self::DryRun => "dry run: the node would be cordoned and drained".into(),
+            Self::DryRun(outcome) => format!("dry run: {outcome}"),
         }
     }
 

@@ -48,7 +48,8 @@ fn is_queued(reason: &Reason) -> bool {
 
 /// Whether the reason comes with advice, or names what a person has set or broken.
 fn needs_person(claim: &ClaimId, reason: &Reason) -> bool {
-    let is_plain = matches!(reason, Reason::External(External::NotReady) | Reason::Done(Done::Observed | Done::DryRun));
+    let is_plain =
+        matches!(reason, Reason::External(External::NotReady) | Reason::Done(Done::Observed | Done::DryRun(_)));
     // A failed validation that keeps its node repeats its stored message, which has the advice.
     let is_quoted = matches!((claim, reason), (ClaimId::Validation(_), Reason::Done(Done::RequestFailed(_))));
     is_plain || is_quoted || !is_queued(reason) && reason.advice(claim, "") != Advice::default()

@@ -57,12 +57,10 @@ fn a_higher_version_of_a_package_that_never_applied_is_an_install() {
 }
 
 #[test]
-fn a_lower_version_without_uninstall_is_installed_over_the_old_entry() {
+fn a_lower_version_without_uninstall_is_installed_over_the_higher_one() {
     let mut world = World::having(1, base([at("2.0.0", rebooting("driver"))]));
     assert_eq!(world.run(base([rebooting("driver")])), with_reboot("apply"));
-    assert_eq!(world.state(), ["driver|1.0.0 post-interrupt complete", "driver|2.0.0 post-interrupt complete"]);
-
-    // The old entry no longer says what is on the host.
+    assert_eq!(world.state(), ["driver|1.0.0 post-interrupt complete"]);
     assert_eq!(world.run(base([at("2.0.0", rebooting("driver"))])), with_reboot("upgrade"));
 }
 

@@ -39,6 +39,7 @@ mod resets;
 mod retries;
 mod returns;
 mod scheduling;
+mod showing;
 mod signals;
 mod soaks;
 mod symptoms;

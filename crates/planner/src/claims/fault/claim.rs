@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use super::{attempt, ladder, recovery};
+use super::{attempt, ladder, recovery, rehearsal};
 use crate::claims::{Claim, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
@@ -37,7 +37,9 @@ fn proceed(b: &mut Builder, incident: &mut IncidentRecord, precedence: &Preceden
         (Some(other_operator), _) => Err(Person::NvSentinelRunning(other_operator.clone()))?,
         (_, Mode::Observe | Mode::DryRun) if incident.quarantine.is_some() => Err(Person::PolicyWithdrawn)?,
         (_, Mode::Observe) => Err(Done::Observed)?,
-        (_, Mode::DryRun) => Err(Done::DryRun)?,
+        (_, Mode::DryRun) => {
+            Err(Done::DryRun(rehearsal::rehearse(view, incident, &view.incident_faults().unwrap_or_default())))?
+        }
         (_, Mode::Quarantine | Mode::Repair) => {}
     }
     let faults = view.incident_faults().ok_or(External::HealthUnknown)?;

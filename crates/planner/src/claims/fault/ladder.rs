@@ -49,6 +49,11 @@ pub(super) fn next<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a [
     } else if view.mode() != Mode::Repair {
         return Err(Person::Quarantined.into());
     }
+    choose(view, incident, faults)
+}
+
+/// The same, whatever the mode.
+pub(super) fn choose<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
     let (mut steps, mut stalls) = (Vec::new(), Vec::new());
     for fault in faults {
         match climb(view, incident, fault) {

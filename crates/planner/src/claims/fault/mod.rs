@@ -6,9 +6,11 @@ mod claim;
 mod ladder;
 mod observe;
 mod recovery;
+mod rehearsal;
 mod report;
 
 pub(crate) use self::adoption::adopt_quarantine;
+pub(crate) use self::rehearsal::rehearse_observed;
 use super::{Claim, Kind};
 use crate::view::{Clock, View};
 use crate::{ClaimId, Done, Effect, Facts, Reason};

@@ -215,7 +215,7 @@ impl Host {
             }
             _ => {
                 self.set(id, Stage::Config, State::Complete);
-                self.drop_lower_versions(id);
+                self.drop_other_versions(id);
                 if package.is_some_and(|package| self.interrupt_due(package).is_none()) {
                     self.installed.entry(id.name.clone()).or_default().changed.clear();
                 }
@@ -223,10 +223,9 @@ impl Host {
         }
     }
 
-    fn drop_lower_versions(&mut self, id: &PackageId) {
-        let is_lower = |version: &str| compare_versions(version, &id.version) == Ordering::Less;
-        self.entries.retain(|other, _| other.name != id.name || !is_lower(&other.version));
-        self.installed.entry(id.name.clone()).or_default().replaced.retain(|version| !is_lower(version));
+    fn drop_other_versions(&mut self, id: &PackageId) {
+        self.entries.retain(|other, _| other.name != id.name || other == id);
+        self.installed.entry(id.name.clone()).or_default().replaced.clear();
     }
 
     /// The first of `sharers` owns the interrupt; the others show it as skipped until it is over.
@@ -280,6 +279,12 @@ impl Host {
                     (*post_interrupt_owed, *interrupt_inherited_at) = (false, None);
                 }
                 Some(_) => {}
+            }
+            // An earlier release kept the entry of the version that a downgrade had replaced.
+            let entry = self.entries.get(&PackageId { name: name.clone(), version: version.clone() });
+            if entry.is_some_and(|entry| entry.stage >= Stage::Config && entry.state == State::Complete) {
+                let replaced = std::mem::take(replaced);
+                self.entries.retain(|id, _| id.name != *name || !replaced.contains(&id.version));
             }
         }
     }
