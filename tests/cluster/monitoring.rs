@@ -83,7 +83,7 @@ async fn the_alerts_and_the_dashboard_pass_promtool_and_name_only_what_is_served
     let mut served = Served::default();
     // Prometheus's own.
     served.add(r#"up{job="haulout-agent",node="gpu-1"} 1"#, "");
-    served.add(r#"ALERTS{alertname="HauloutNoLeader",alertstate="firing"} 1"#, "");
+    served.add(r#"ALERTS{alertname="HauloutAgentDown",alertstate="firing"} 1"#, "");
     scrapes.operator.iter().for_each(|scrape| served.add(scrape, ""));
     served.add(&scrapes.agent, r#"node="gpu-3""#);
     for query in alert_queries()?.into_iter().chain(dashboard_queries()?) {
@@ -171,7 +171,7 @@ struct Scrapes {
     agent: String,
 }
 
-/// gpu-1 is updated and then repaired, gpu-2 needs a person, and gpu-3 is held.
+/// gpu-1 is updated and then repaired, gpu-2 needs a person and is then uncordoned, and gpu-3 is held.
 async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
     let silent_sink = TcpListener::bind("127.0.0.1:0").await?;
     let leader = cluster.start_operator(&[&format!("--grpc-sink-url=http://{}", silent_sink.local_addr()?)]).await?;
@@ -205,11 +205,22 @@ async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
         r#"haulout_incident_phase{node="gpu-2",phase="NeedsPerson"} 1"#,
         r#"haulout_node_out_since_seconds{node="gpu-1",kind="incident"}"#,
         r#"haulout_node_out_since_seconds{node="gpu-3",kind="nodehold"}"#,
+        r#"haulout_node_state{node="gpu-2",policy="default",state="stuck",cause="fault",claim="incident/gpu-2-"#,
+        r#"haulout_node_state{node="gpu-3",policy="default",state="held",cause="hold",claim="nodehold/cable",check=""} 1"#,
+        r#"haulout_nodes_out{policy="default",cause="fault"} 2"#,
         r#"haulout_monitor_state{policy="default",monitor="objects/Widget",state="Blind"} 1"#,
         r#"haulout_policy_condition{policy="default",condition="Accepted"} 1"#,
         r#"janitor_action_mttr_seconds_count{action_type="reboot"} 1"#,
     ];
     let during = until_served(cluster, &leader, &troubles).await?;
+
+    // show-07
+    cluster.kubectl("uncordon gpu-2").await?;
+    let dismissed = [
+        r#"haulout_node_state{node="gpu-2",policy="default",state="faulty",cause="",claim="",check="SysLogsXIDError"} 1"#,
+        r#"haulout_node_fault_in_service{node="gpu-2",policy="default",check="SysLogsXIDError",reason="dismissed"} 1"#,
+    ];
+    until_served(cluster, &leader, &dismissed).await?;
 
     cluster.report_recovery("gpu-1").await?;
     cluster.until_incident("gpu-1", "Recovered").await?;
@@ -221,7 +232,13 @@ async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
     let idle = standby.get("/metrics").await?;
     assert!(idle.contains("haulout_active 0") && !idle.contains("gpu-") && !idle.contains("policy="), "{idle}");
     leader.stop().await?;
-    let lasting = ["haulout_active ", "haulout_incident_phase{", "haulout_node_out_since_seconds{"];
+    let lasting = [
+        "haulout_active ",
+        "haulout_incident_phase{",
+        "haulout_node_out_since_seconds{",
+        "haulout_node_state{",
+        "haulout_node_fault_in_service{",
+    ];
     let lines: Vec<_> = after.lines().filter(|line| lasting.iter().any(|name| line.starts_with(name))).collect();
     until_served(cluster, &standby, &lines).await?;
 

@@ -3,6 +3,8 @@
 # Only the leader serves most series, and each leader's have their own target labels. So every rule drops those labels,
 # and looks back five minutes: a change of leader or a missed scrape neither resolves an alert nor restarts its `for`.
 # A condition must therefore last for `for` less five minutes, and its alert ends five minutes after it does.
+#
+# An alert about a node has its pool in the label `policy`, unless no FleetPolicy selects it.
 groups:
   - name: haulout.operator
     rules:
@@ -66,17 +68,36 @@ groups:
           description: FleetPolicy {{ $labels.policy }} has no room for {{ $value }} of its nodes that need a repair.
           runbook_url: docs/runbook.md#hauloutrepairswaiting
 
-      - alert: HauloutNodeNeedsPerson
-        expr: max by (node) (max_over_time(haulout_incident_phase{phase="NeedsPerson"}[5m]))
+      - alert: HauloutFaultyNodeInService
+        expr: max by (node, policy, check, reason) (max_over_time(haulout_node_fault_in_service[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Haulout can do no more for a faulty node.
-          description: The incident on {{ $labels.node }} needs a person. Run `haulout why {{ $labels.node }}`.
+          summary: A node with a fatal fault still takes jobs.
+          description: >-
+            {{ $labels.node }} fails {{ $labels.check }}, and is still in service. Run `haulout why {{ $labels.node }}`.
+          runbook_url: docs/runbook.md#hauloutfaultynodeinservice
+
+      # One mistake can block a rollout on every node. While those stay in service, the rollout's own alerts tell of it.
+      - alert: HauloutNodeNeedsPerson
+        expr: |
+          max by (node, policy, cause, claim, check) (
+            max_over_time(haulout_node_state{state="stuck", cause=~".+"}[5m])
+            or max_over_time(haulout_node_state{state="stuck", claim!~"rollout/.+"}[5m])
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Haulout can do no more for a node.
+          description: >-
+            {{ $labels.node }} needs a person{{ with $labels.claim }} for {{ . }}{{ end }}.
+            Run `haulout why {{ $labels.node }}`.
           runbook_url: docs/runbook.md#hauloutnodeneedsperson
 
       - alert: HauloutRepairUnconfirmed
-        expr: max by (node) (max_over_time(haulout_incident_phase{phase="AwaitingRecovery"}[5m]))
+        expr: |
+          max by (node, policy, cause, claim, check) (max_over_time(haulout_node_state[5m]))
+          and on (node) max_over_time(haulout_incident_phase{phase="AwaitingRecovery"}[5m])
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -87,9 +108,11 @@ groups:
       # What the others miss, such as a drain that waits for ever. A hold says that a person knows.
       - alert: HauloutNodeOutTooLong
         expr: |
-          time() - min by (node) (min_over_time(haulout_node_out_since_seconds[5m])) > 24 * 3600
+          (time() - min by (node) (min_over_time(haulout_node_out_since_seconds[5m])) > 24 * 3600)
+          * on (node) group_right max by (node, policy, cause, claim, check) (max_over_time(haulout_node_state[5m]))
           unless on (node) max_over_time(haulout_node_out_since_seconds{kind="nodehold"}[5m])
-          unless on (node) max_over_time(haulout_incident_phase{phase=~"NeedsPerson|AwaitingRecovery"}[5m])
+          unless on (node) max_over_time(haulout_incident_phase{phase="AwaitingRecovery"}[5m])
+          unless on (node) max_over_time(haulout_node_state{state="stuck"}[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -153,9 +176,15 @@ groups:
   # Agents' targets need the label `node`. A node that Haulout has cordoned may be rebooting, or without its driver.
   - name: haulout.detection
     rules:
+      # An agent that is down cannot name its pool, so the alert keeps the one that it began with.
       - alert: HauloutAgentDown
         expr: |
-          avg by (node) (avg_over_time(up{job="haulout-agent"}[10m])) < 0.5
+          (
+            max by (node, policy) (ALERTS{alertname="HauloutAgentDown"})
+            or on (node) max by (node, policy) (max_over_time(haulout_agent_policy[15m]))
+            or on (node) max by (node) (max_over_time(up{job="haulout-agent"}[10m]))
+          )
+          and on (node) avg by (node) (avg_over_time(up{job="haulout-agent"}[10m])) < 0.5
           unless on (node) max_over_time(haulout_node_out_since_seconds[5m])
         for: 25m
         labels: {severity: warning}
@@ -166,8 +195,12 @@ groups:
 
       - alert: HauloutAgentCannotPublish
         expr: |
-          max by (node) (max_over_time(haulout_agent_node_health_current[5m])) == 0
-          unless sum by (node) (rate(haulout_agent_node_health_writes_total[5m])) > 0
+          (
+            max by (node, policy) (max_over_time(haulout_agent_policy[5m]))
+            or on (node) max by (node) (max_over_time(haulout_agent_node_health_current[5m]))
+          )
+          and on (node) max by (node) (max_over_time(haulout_agent_node_health_current[5m])) == 0
+          unless on (node) sum by (node) (rate(haulout_agent_node_health_writes_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -176,7 +209,12 @@ groups:
           runbook_url: docs/runbook.md#hauloutagentcannotpublish
 
       - alert: HauloutEventsRefused
-        expr: sum by (node) (rate(haulout_agent_batches_refused_total[15m])) > 0
+        expr: |
+          (
+            max by (node, policy) (max_over_time(haulout_agent_policy[15m]))
+            or on (node) max by (node) (max_over_time(haulout_agent_batches_refused_total[15m]))
+          )
+          and on (node) sum by (node) (rate(haulout_agent_batches_refused_total[15m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -186,7 +224,11 @@ groups:
 
       - alert: HauloutMonitorBlind
         expr: |
-          max by (node, monitor) (max_over_time(haulout_agent_monitor_state{state="Blind"}[5m])) == 1
+          (max by (node, monitor) (max_over_time(haulout_agent_monitor_state{state="Blind"}[5m])) == 1)
+          * on (node) group_left (policy) topk by (node) (1,
+            max by (node, policy) (max_over_time(haulout_agent_policy[5m]))
+            or on (node) max by (node) (max_over_time(haulout_agent_monitor_state{state="Blind"}[5m]))
+          )
           unless on (node) max_over_time(haulout_node_out_since_seconds[5m])
         for: 35m
         labels: {severity: warning}

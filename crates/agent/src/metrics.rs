@@ -56,7 +56,7 @@ fn probe(failure: Option<String>) -> (StatusCode, String) {
 }
 
 async fn scrape(State(agent): State<Handles>) -> Result<impl IntoResponse, StatusCode> {
-    let Handles { metrics, store, surroundings: Surroundings { statuses, .. }, .. } = agent;
+    let Handles { metrics, store, surroundings: Surroundings { statuses, policy, .. }, .. } = agent;
     let fatal = ConstGauge::new(store.committed().ledger.health().fatal().count() as i64);
     let mut registry = Registry::default();
     registry.register("platform_connector_health_events_received", "Health events received", metrics.received);
@@ -69,6 +69,9 @@ async fn scrape(State(agent): State<Handles>) -> Result<impl IntoResponse, Statu
     ours.register("journal_events_dropped", "Events that left the journal for its size or their age", metrics.dropped);
     ours.register("export_backlog_bytes", "How much of the journal a sink has yet to take", metrics.backlog);
     ours.register("monitor_state", "1 for the state that a built-in monitor is in", states(&statuses.borrow()));
+    let pool = Family::<_, Gauge>::default();
+    policy.borrow().iter().for_each(|name| _ = pool.get_or_create(&[("policy", name.clone())]).set(1));
+    ours.register("policy", "1 for the FleetPolicy that governs the node", pool);
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

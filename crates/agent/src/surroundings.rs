@@ -54,6 +54,8 @@ pub(crate) struct Surroundings {
     pub labels: watch::Sender<Option<BTreeMap<String, String>>>,
     /// The API server has answered that it will not list the FleetPolicies, so there is no use in waiting for them.
     pub are_policies_refused: watch::Sender<bool>,
+    /// The FleetPolicy that governs the node.
+    pub policy: watch::Sender<Option<String>>,
     /// What the built-in monitors say of themselves.
     pub statuses: watch::Sender<BTreeMap<String, MonitorStatus>>,
     /// Those that have been silent for too long.
@@ -139,7 +141,8 @@ impl Surroundings {
             }
             let wanted = labels.borrow().as_ref().map(|labels| policies.governing(labels).cloned().unwrap_or_default());
             is_unsaved = false;
-            if let Some((dedup, monitors)) = wanted.filter(|_| policies.is_complete()) {
+            if let Some((name, dedup, monitors)) = wanted.filter(|_| policies.is_complete()) {
+                self.policy.send_replace(name);
                 let save = move |ledger: &mut Ledger, _: &str, _| {
                     ledger.set_dedup(dedup);
                     ledger.set_notes(SETTINGS, Arc::new(serde_json::json!(monitors)));
@@ -151,7 +154,7 @@ impl Surroundings {
 }
 
 /// The rest of a policy is for the operator to judge.
-fn own_part(policy: &FleetPolicy) -> Result<(Dedup, Monitors), String> {
+fn own_part(policy: &FleetPolicy) -> Result<(Option<String>, Dedup, Monitors), String> {
     policy.spec.monitors.check_agents()?;
-    Ok((governing::dedup(policy)?, policy.spec.monitors.clone()))
+    Ok((policy.metadata.name.clone(), governing::dedup(policy)?, policy.spec.monitors.clone()))
 }

@@ -203,6 +203,7 @@ impl Engine {
 
     fn ended(&mut self, decision: &Decision, ending: Ending) {
         self.spans.remove(&decision.node);
+        self.cluster.metrics.nodes.record(&self.controller.index.fleet, &decision.node, Instant::now().into_std());
         match ending {
             Ending::Applied => {
                 self.cluster.metrics.record(decision);

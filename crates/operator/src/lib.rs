@@ -11,6 +11,7 @@ mod ingest;
 mod leader;
 mod metrics;
 mod monitors;
+mod node_metrics;
 mod options;
 mod pools;
 mod publisher;

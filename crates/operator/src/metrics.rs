@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use axum::Router;
 use axum::extract::State;
@@ -17,6 +18,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
 use crate::leader::LeaseGuard;
+use crate::node_metrics::NodeMetrics;
 use crate::repair_metrics::RepairMetrics;
 use crate::rollout_metrics::RolloutMetrics;
 use crate::state_metrics::StateMetrics;
@@ -32,6 +34,7 @@ pub struct Metrics {
     pub rollouts: RolloutMetrics,
     pub repairs: RepairMetrics,
     pub states: StateMetrics,
+    pub nodes: NodeMetrics,
     writes: Family<[(&'static str, &'static str); 2], Counter>,
 }
 
@@ -45,8 +48,9 @@ impl Metrics {
         let repairs = RepairMetrics::new(&mut registry);
         let rollouts = RolloutMetrics::new(&mut registry);
         let states = StateMetrics::new(&mut registry);
+        let nodes = NodeMetrics::new(&mut registry);
         let (ready, lease_guard) = (AtomicBool::new(false), OnceLock::new());
-        Self { registry, rollouts, repairs, states, ready, leader, lease_guard, active, writes }
+        Self { registry, rollouts, repairs, states, nodes, ready, leader, lease_guard, active, writes }
     }
 
     /// The leader has begun its work, and goes on for as long as `lease_guard` holds.
@@ -87,6 +91,7 @@ async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
 async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
     // A leader that is cut off from the API server stays the leader, and writes nothing.
     metrics.active.set(metrics.lease_guard.get().is_some_and(LeaseGuard::holds).into());
+    metrics.nodes.advance(Instant::now());
     let mut text = String::new();
     encode(&mut text, &metrics.registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

@@ -82,19 +82,53 @@ tests:
       - {eval_time: 36m, expr: *waiting, exp_samples: *h100}
       - {eval_time: 55m, expr: *waiting}
 
+  - name: HauloutFaultyNodeInService
+    interval: 1m
+    input_series:
+      - series: 'haulout_node_fault_in_service{pod="a", node="gpu-1", policy="h100", check="Xid", reason="dismissed"}'
+        values: 1x19 stale
+      - series: 'haulout_node_fault_in_service{pod="b", node="gpu-1", policy="h100", check="Xid", reason="dismissed"}'
+        values: _x23 1x10 stale
+      - {series: 'haulout_node_fault_in_service{pod="a", node="brief", check="Xid", reason="budget"}', values: 1x2 stale}
+    promql_expr_test:
+      - eval_time: 11m
+        expr: &faulty count by (node, policy, check, reason) (ALERTS{alertname="HauloutFaultyNodeInService", alertstate="firing"})
+        exp_samples: &dismissed [{labels: '{node="gpu-1", policy="h100", check="Xid", reason="dismissed"}', value: 1}]
+      - {eval_time: 22m, expr: *faulty, exp_samples: *dismissed}
+      - {eval_time: 24m, expr: *faulty, exp_samples: *dismissed}
+      - {eval_time: 40m, expr: *faulty}
+
   - name: HauloutNodeNeedsPerson
     interval: 1m
     input_series:
-      - {series: 'haulout_incident_phase{pod="a", node="gpu-1", phase="NeedsPerson"}', values: 1x19 stale}
-      - {series: 'haulout_incident_phase{pod="b", node="gpu-1", phase="NeedsPerson"}', values: _x23 1x10 stale}
-      - {series: 'haulout_incident_phase{pod="a", node="brief", phase="NeedsPerson"}', values: 1x2 stale}
-      - {series: 'haulout_incident_phase{pod="a", node="draining", phase="Draining"}', values: 1x60}
+      - series: 'haulout_node_state{pod="a", node="gpu-1", policy="h100", state="stuck", cause="fault", claim="incident/i", check="Xid"}'
+        values: 1x19 stale
+      - series: 'haulout_node_state{pod="b", node="gpu-1", policy="h100", state="stuck", cause="fault", claim="incident/i", check="Xid"}'
+        values: _x23 1x10 stale
+      - {series: 'haulout_node_state{node="updated", state="stuck", cause="rollout", claim="rollout/driver"}', values: 1x30 stale}
+      - {series: 'haulout_node_state{node="frozen", state="stuck"}', values: 1x30 stale}
+      - {series: 'haulout_node_state{node="blocked", state="stuck", claim="rollout/typo"}', values: 1x60}
+      - {series: 'haulout_node_state{node="brief", state="stuck", cause="fault"}', values: 1x2 stale}
+      - {series: 'haulout_node_state{node="draining", state="draining", cause="fault"}', values: 1x60}
     promql_expr_test:
-      - {eval_time: 11m, expr: &person 'count by (node) (ALERTS{alertname="HauloutNodeNeedsPerson", alertstate="firing"})',
-         exp_samples: &gpu1 [{labels: '{node="gpu-1"}', value: 1}]}
-      - {eval_time: 22m, expr: *person, exp_samples: *gpu1}
-      - {eval_time: 24m, expr: *person, exp_samples: *gpu1}
+      - eval_time: 11m
+        expr: &person count by (node, policy, cause, claim, check) (ALERTS{alertname="HauloutNodeNeedsPerson", alertstate="firing"})
+        exp_samples: &stuck
+          - &incident {labels: '{node="gpu-1", policy="h100", cause="fault", claim="incident/i", check="Xid"}', value: 1}
+          - {labels: '{node="updated", cause="rollout", claim="rollout/driver"}', value: 1}
+          - {labels: '{node="frozen"}', value: 1}
+      - {eval_time: 22m, expr: *person, exp_samples: *stuck}
+      - {eval_time: 24m, expr: *person, exp_samples: *stuck}
       - {eval_time: 40m, expr: *person}
+    alert_rule_test:
+      - eval_time: 37m
+        alertname: HauloutNodeNeedsPerson
+        exp_alerts:
+          - exp_labels: {severity: warning, node: gpu-1, policy: h100, cause: fault, claim: incident/i, check: Xid}
+            exp_annotations:
+              summary: Haulout can do no more for a node.
+              description: gpu-1 needs a person for incident/i. Run `haulout why gpu-1`.
+              runbook_url: docs/runbook.md#hauloutnodeneedsperson
 
   - name: HauloutRepairUnconfirmed
     interval: 1m
@@ -102,9 +136,13 @@ tests:
       - {series: 'haulout_incident_phase{pod="a", node="gpu-1", phase="AwaitingRecovery"}', values: 1x19 stale}
       - {series: 'haulout_incident_phase{pod="b", node="gpu-1", phase="AwaitingRecovery"}', values: _x23 1x60}
       - {series: 'haulout_incident_phase{pod="a", node="slow", phase="AwaitingRecovery"}', values: 1x45 stale}
+      - series: 'haulout_node_state{node="gpu-1", policy="h100", state="repairing", cause="fault", claim="incident/i", check="Xid"}'
+        values: 1x80
+      - {series: 'haulout_node_state{node="slow", state="repairing", cause="fault"}', values: 1x80}
     promql_expr_test:
-      - {eval_time: 55m, expr: &silent 'count by (node) (ALERTS{alertname="HauloutRepairUnconfirmed", alertstate="firing"})'}
-      - {eval_time: 61m, expr: *silent, exp_samples: *gpu1}
+      - eval_time: 55m
+        expr: &silent count by (node, policy, cause, claim, check) (ALERTS{alertname="HauloutRepairUnconfirmed", alertstate="firing"})
+      - {eval_time: 61m, expr: *silent, exp_samples: [*incident]}
 
   - name: HauloutNodeOutTooLong
     interval: 1m
@@ -115,11 +153,15 @@ tests:
       - {series: 'haulout_node_out_since_seconds{node="held", kind="incident"}', values: -99000x60}
       - {series: 'haulout_node_out_since_seconds{node="held", kind="nodehold"}', values: 0x60}
       - {series: 'haulout_node_out_since_seconds{node="alerted", kind="incident"}', values: -99000x60}
-      - {series: 'haulout_incident_phase{node="alerted", phase="NeedsPerson"}', values: 1x60}
+      - {series: 'haulout_node_state{node="alerted", state="stuck"}', values: 1x60}
+      - {series: 'haulout_node_state{node="held", state="held"}', values: 1x60}
+      - {series: 'haulout_node_state{node="recent", state="draining"}', values: 1x60}
+      - {series: 'haulout_node_state{node="gpu-1", policy="h100", state="draining", cause="rollout"}', values: 1x39 stale}
+      - {series: 'haulout_node_state{node="gpu-1", policy="h100", state="held", cause="rollout"}', values: _x40 1x20}
       - {series: 'haulout_node_out_since_seconds{node="recent", kind="incident"}', values: 0x60}
     promql_expr_test:
-      - {eval_time: 30m, expr: &out 'count by (node) (ALERTS{alertname="HauloutNodeOutTooLong", alertstate="firing"})'}
-      - {eval_time: 45m, expr: *out, exp_samples: *gpu1}
+      - {eval_time: 30m, expr: &out 'count by (node, policy, cause) (ALERTS{alertname="HauloutNodeOutTooLong", alertstate="firing"})'}
+      - {eval_time: 45m, expr: *out, exp_samples: [{labels: '{node="gpu-1", policy="h100", cause="rollout"}', value: 1}]}
 
   - name: HauloutRolloutStopped
     interval: 1m
@@ -191,13 +233,14 @@ tests:
     input_series:
       # It answers now and then, between crashes.
       - {series: 'up{job="haulout-agent", node="gpu-1"}', values: 0x9 1 0x9 1 0x9 1 0x9 1x30}
+      - {series: 'haulout_agent_policy{node="gpu-1", policy="h100"}', values: 1 stale}
       - {series: 'up{job="haulout-agent", node="rebooted"}', values: 1x4 0x19 1x50}
       - {series: 'up{job="haulout-agent", node="cordoned"}', values: 0x70}
       - {series: 'haulout_node_out_since_seconds{node="cordoned", kind="incident"}', values: 0x70}
       - {series: 'up{job="node-exporter", node="other"}', values: 0x70}
     promql_expr_test:
-      - {eval_time: 28m, expr: &down 'count by (node) (ALERTS{alertname="HauloutAgentDown", alertstate="firing"})',
-         exp_samples: *gpu1}
+      - {eval_time: 28m, expr: &down 'count by (node, policy) (ALERTS{alertname="HauloutAgentDown", alertstate="firing"})',
+         exp_samples: &gpu1 [{labels: '{node="gpu-1", policy="h100"}', value: 1}]}
       - {eval_time: 32m, expr: *down, exp_samples: *gpu1}
       - {eval_time: 36m, expr: *down, exp_samples: *gpu1}
       - {eval_time: 55m, expr: *down}
@@ -207,11 +250,12 @@ tests:
     input_series:
       - {series: 'haulout_agent_node_health_current{node="gpu-1"}', values: 1x4 0x24 1x10}
       - {series: 'haulout_agent_node_health_writes_total{node="gpu-1"}', values: 3x29 4x10}
+      - &pool {series: 'haulout_agent_policy{node="gpu-1", policy="h100"}', values: 1x70}
       # In a storm of events it is always a moment behind.
       - {series: 'haulout_agent_node_health_current{node="storm"}', values: 0x40}
       - {series: 'haulout_agent_node_health_writes_total{node="storm"}', values: 0+60x40}
     promql_expr_test:
-      - {eval_time: 15m, expr: &unsent 'count by (node) (ALERTS{alertname="HauloutAgentCannotPublish", alertstate="firing"})'}
+      - {eval_time: 15m, expr: &unsent 'count by (node, policy) (ALERTS{alertname="HauloutAgentCannotPublish", alertstate="firing"})'}
       - {eval_time: 25m, expr: *unsent, exp_samples: *gpu1}
       - {eval_time: 32m, expr: *unsent}
 
@@ -220,8 +264,9 @@ tests:
     input_series:
       - {series: 'haulout_agent_batches_refused_total{node="gpu-1"}', values: 0+1x40 40x30}
       - {series: 'haulout_agent_batches_refused_total{node="once"}', values: 0 5x70}
+      - *pool
     promql_expr_test:
-      - {eval_time: 35m, expr: &refused 'count by (node) (ALERTS{alertname="HauloutEventsRefused", alertstate="firing"})',
+      - {eval_time: 35m, expr: &refused 'count by (node, policy) (ALERTS{alertname="HauloutEventsRefused", alertstate="firing"})',
          exp_samples: *gpu1}
       - {eval_time: 60m, expr: *refused}
 
@@ -231,13 +276,24 @@ tests:
       # The agent's pod is replaced.
       - {series: 'haulout_agent_monitor_state{pod="x", node="gpu-1", monitor="gpu", state="Blind"}', values: 1x19 stale}
       - {series: 'haulout_agent_monitor_state{pod="y", node="gpu-1", monitor="gpu", state="Blind"}', values: _x23 1x19 0x20}
+      - *pool
       - {series: 'haulout_agent_monitor_state{node="cpu", monitor="gpu", state="Absent"}', values: 1x60}
       - {series: 'haulout_agent_monitor_state{node="updating", monitor="gpu", state="Blind"}', values: 1x60}
       - {series: 'haulout_node_out_since_seconds{node="updating", kind="rollout"}', values: 0x60}
     promql_expr_test:
-      - {eval_time: 30m, expr: &blind 'count by (node) (ALERTS{alertname="HauloutMonitorBlind", alertstate="firing"})'}
+      - {eval_time: 30m, expr: &blind 'count by (node, policy) (ALERTS{alertname="HauloutMonitorBlind", alertstate="firing"})'}
       - {eval_time: 36m, expr: *blind, exp_samples: *gpu1}
       - {eval_time: 55m, expr: *blind}
+
+  - name: a node with no policy alerts too
+    interval: 1m
+    input_series:
+      - {series: 'up{job="haulout-agent", node="alone"}', values: 0x40}
+      - {series: 'haulout_agent_node_health_current{node="alone"}', values: 0x40}
+      - {series: 'haulout_agent_batches_refused_total{node="alone"}', values: 0+1x40}
+      - {series: 'haulout_agent_monitor_state{node="alone", monitor="gpu", state="Blind"}', values: 1x40}
+    promql_expr_test:
+      - {eval_time: 38m, expr: 'count(ALERTS{node="alone", alertstate="firing"})', exp_samples: [{labels: '{}', value: 4}]}
 
   - name: HauloutClusterMonitorBlind
     interval: 1m

@@ -8,13 +8,15 @@ use regex::Regex;
 /// In order of precedence: a grouping, a range or a Grafana variable, and a name with what follows it.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let name = r"(?<name>[a-zA-Z_]\w*)(?:\{(?<matchers>[^}]*)\}|(?<call>\s*\())?";
-    Regex::new(&format!(r"\b(?:by|on) \((?<group>[^)]*)\)|\bwithout \([^)]*\)|\[[^\]]*\]|\$\w+|\b{name}")).unwrap()
+    Regex::new(&format!(r"\b(?:by|on|group_left) \((?<group>[^)]*)\)|\bwithout \([^)]*\)|\[[^\]]*\]|\$\w+|\b{name}"))
+        .unwrap()
 });
 static MATCHER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)(?:=|!=|=~|!~)"([^"]*)""#).unwrap());
 /// A label in an annotation, a legend or a display name.
 static SHOWN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:labels\.|\{\{)(\w+)").unwrap());
 
-const KEYWORDS: [&str; 9] = ["and", "or", "unless", "offset", "sum", "min", "max", "avg", "count"];
+const KEYWORDS: [&str; 11] =
+    ["and", "or", "unless", "offset", "group_right", "sum", "min", "max", "avg", "count", "topk"];
 
 pub struct Query {
     pub expression: String,
