@@ -82,9 +82,9 @@ hub:
 
 # Each Secret named here is in the release's namespace, and is mounted as files.
 history:
-  # Names this cluster in what is exported. CloudEvents need it.
+  # Names this cluster in notifications and in what is exported. CloudEvents need it.
   clusterName: ""
-  # Send a token or a client secret over http://, though whoever is on the path can read it.
+  # Send a token, a client secret or a notification over http://, though whoever is on the path can read it.
   allowInsecureCredentials: false
   # Closed Incidents are deleted after this long, or beyond this many.
   incidentRetention: 1680h

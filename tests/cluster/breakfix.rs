@@ -5,6 +5,7 @@ mod cancelling;
 mod delegates;
 mod moving;
 mod noise;
+mod notifications;
 mod policies;
 mod providers;
 mod repairs;

@@ -1747,6 +1747,34 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              notifications:
+                description: >-
+                  Who is told when a node of the pool needs a person, its breaker trips or a
+                  rollout on it stops.
+                items:
+                  properties:
+                    secret:
+                      description: |-
+                        A Secret in the operator's namespace with the key url. It may also have token, a Bearer token, and ca.crt, for a
+                        private authority.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    type:
+                      description: Slack posts to an incoming webhook. Webhook posts Haulout's own JSON.
+                      enum:
+                      - Slack
+                      - Webhook
+                      type: string
+                  required:
+                  - secret
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - secret
+                x-kubernetes-list-type: map
               reservedForRepairs:
                 description: "The part of maxUnavailable that only repairs may use: a count, or a percentage of it. One slot is always left."
                 nullable: true
@@ -1915,7 +1943,9 @@ spec:
                 type: string
               conditions:
                 default: []
-                description: Accepted, Misconfigured, BreakerTripped, RepairsWaiting and RivalRunning.
+                description: >-
+                  Accepted, Misconfigured, BreakerTripped, RepairsWaiting, RivalRunning and
+                  NotificationsFailing.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -48,6 +48,8 @@ rules:
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks/status], verbs: [update]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [deploymentpolicies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, update]}
+  # Its UID stands for the cluster in notifications, unless history.clusterName is set.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   # To see whether NVSentinel's quarantine module or labeler is running.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   # To tell those from a tenant's look-alikes.
@@ -76,7 +78,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
-  # Providers' credentials.
+  # Providers' credentials, and the addresses for notifications.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [haulout], verbs: [get, update]}

@@ -11,7 +11,7 @@ pub struct Options {
     /// POST each health event and each entry of history here as a CloudEvent.
     #[arg(long, value_name = "URL", value_parser = web_url, requires = "cluster_name")]
     pub cloudevents_url: Option<Url>,
-    /// This cluster's name in CloudEvents and PostgreSQL rows.
+    /// This cluster's name in notifications, CloudEvents and PostgreSQL rows.
     #[arg(long, value_name = "NAME", value_parser = cluster_name)]
     pub cluster_name: Option<String>,
     /// Add to each CloudEvent's data.metadata. May be repeated.
@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "grpc_sink_url")]
     pub grpc_sink_token_file: Option<PathBuf>,
 
-    /// Send a token or a client secret over http://, though whoever is on the path can read it.
+    /// Send a token, a client secret or a notification over http://, though whoever is on the path can read it.
     #[arg(long)]
     pub allow_insecure_credentials: bool,
 

@@ -23,6 +23,7 @@ use tracing::{Instrument, Span, info, info_span, warn};
 use crate::announcer::Announcer;
 use crate::calls::{Call, Exchange, Reply};
 use crate::client::Cluster;
+use crate::notifications::Notifier;
 use crate::pools::PoolPublisher;
 use crate::publisher::Publisher;
 use crate::{Options, delegates, rollout_export};
@@ -53,6 +54,7 @@ pub struct Engine {
     publisher: Publisher,
     pool_publisher: PoolPublisher,
     announcer: Announcer,
+    notifier: Notifier,
 }
 
 /// A task fails only by panicking, and the operator must not go on without one of its nodes.
@@ -83,6 +85,7 @@ impl Engine {
             publisher: Publisher::new(cluster.clone()),
             pool_publisher: PoolPublisher::new(cluster.clone()),
             announcer: Announcer::new(cluster.clone()),
+            notifier: Notifier::new(cluster.clone(), options),
             cluster,
         }
     }
@@ -96,7 +99,7 @@ impl Engine {
                     self.controller.handle_reply(&node, reply, Timestamp::now());
                 }
             }
-            tokio::join!(self.publisher.tasks.join_all(), self.pool_publisher.tasks.join_all())
+            tokio::join!(self.publisher.tasks.join_all(), self.pool_publisher.tasks.join_all(), self.notifier.finish())
         };
         if timeout(SHUTDOWN_GRACE, in_flight).await.is_err() {
             warn!("stopping with requests unanswered; the next leader resumes from what was stored");
@@ -119,6 +122,7 @@ impl Engine {
         let (mut pod_index, mut pacer) = (PodIndex::new(self.cluster.reader.clone()), Pacer::default());
         let mut refresh = tokio::time::interval(HISTORY_REFRESH);
         self.controller.index.flush(Timestamp::now());
+        self.notifier.await_plans(&self.controller.index);
         // Only what was there before us is judged by its age. That is by its node's clock, which may be hours slow.
         self.announce_faults(Timestamp::now() - EVENT_LIFETIME);
         loop {
@@ -135,7 +139,8 @@ impl Engine {
             }
             let pauses =
                 [self.publisher.wake_at(), self.pool_publisher.wake_at(), pod_index.wake_at(), pacer.wake_at()];
-            let wake_at = timers.into_iter().flatten().map(instant).chain(pauses.into_iter().flatten()).min();
+            let pauses = pauses.into_iter().flatten().chain(self.notifier.wake_at());
+            let wake_at = timers.into_iter().flatten().map(instant).chain(pauses).min();
             tokio::select! {
                 Some(event) = events.next() => {
                     let ready = std::iter::from_fn(|| events.next().now_or_never().flatten()).take(BURST);
@@ -156,6 +161,7 @@ impl Engine {
                 }
                 Some(result) = self.publisher.tasks.join_next() => self.publisher.finished(joined(result), index),
                 _ = refresh.tick() => self.controller.refresh_histories(Timestamp::now()),
+                result = self.notifier.next() => joined(result),
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
         }
@@ -204,6 +210,9 @@ impl Engine {
     fn ended(&mut self, decision: &Decision, ending: Ending) {
         self.spans.remove(&decision.node);
         self.cluster.metrics.nodes.record(&self.controller.index.fleet, &decision.node, Instant::now().into_std());
+        if !matches!(ending, Ending::Overtaken) {
+            self.notifier.planned(&decision.node);
+        }
         match ending {
             Ending::Applied => {
                 self.cluster.metrics.record(decision);
@@ -219,7 +228,8 @@ impl Engine {
         let index = &mut self.controller.index;
         rollout_export::publish(&mut self.rollouts, index);
         self.publisher.publish(index);
-        self.pool_publisher.publish(&index.cache.pools, &index.fleet);
+        self.notifier.publish(index);
+        self.pool_publisher.publish(&index.cache.pools, &index.fleet, &self.notifier);
         let has_repairer = index.fleet.config().nvsentinel.is_some();
         self.cluster.metrics.states.set_other_operators(index.cache.catalog.other_operator().is_some(), has_repairer);
     }

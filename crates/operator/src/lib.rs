@@ -12,6 +12,7 @@ mod leader;
 mod metrics;
 mod monitors;
 mod node_metrics;
+mod notifications;
 mod options;
 mod pools;
 mod publisher;

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use tracing::{error, warn};
 
 use crate::client::Cluster;
+use crate::notifications::Notifier;
 
 /// The least time between two looks at the pools, and the most while a breaker's count is running down.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -43,7 +44,7 @@ impl PoolPublisher {
         self.is_due.then_some(self.next_look)
     }
 
-    pub fn publish(&mut self, pools: &Pools, fleet: &Fleet) {
+    pub fn publish(&mut self, pools: &Pools, fleet: &Fleet, notifier: &Notifier) {
         self.is_due = Instant::now() < self.next_look;
         if self.is_due {
             return;
@@ -74,6 +75,7 @@ impl PoolPublisher {
                 other_operator: config.nvsentinel.as_deref(),
                 namespace: &self.cluster.pods.namespace,
                 mistakes: in_force.map(|policy| fleet.mistakes_of(policy)).unwrap_or_default(),
+                deliveries: notifier.deliveries(object, pools.in_force(name).map_or(&[], |it| &it.spec.notifications)),
             };
             let status = Some(object.status_for(&news, now));
             let (cluster, policy) = (self.cluster.clone(), name.clone());

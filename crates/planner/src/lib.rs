@@ -33,4 +33,4 @@ pub use model::*;
 pub use plan::{Plan, plan};
 pub use reason::*;
 pub use status::{Circumstance, ClaimStatus, Inaction, NodeStatus, ServiceState};
-pub use summary::{CompartmentProgress, NodeProgress, Summary};
+pub use summary::{CompartmentProgress, NodeProgress, Stop, Summary};

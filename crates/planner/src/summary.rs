@@ -1,4 +1,6 @@
-use crate::{BatchState, Entries, Growth, Hold, Node, Obstacle, Package, Queued, Reason, Rollout, Status};
+use std::fmt;
+
+use crate::{BatchState, Entries, Growth, Hold, Node, Obstacle, Package, Person, Queued, Reason, Rollout, Status};
 
 /// How a rollout stands across the fleet, by what has been stored on its nodes.
 #[derive(Debug)]
@@ -21,6 +23,8 @@ pub struct CompartmentProgress {
     pub completed: usize,
     /// Too many batches failed, and it admits no more until it is reset.
     pub is_stopped: bool,
+    /// It has nodes left, and takes none of them because of those that failed.
+    pub is_held_up: bool,
     /// What has stopped it is an unhealthy node that no longer exists.
     pub has_lost_canary: bool,
     pub batches: BatchState,
@@ -38,7 +42,59 @@ pub struct NodeProgress<'a> {
     pub reason: &'a Reason,
 }
 
+/// Why a rollout takes no more nodes until a person acts.
+#[derive(Debug)]
+pub enum Stop<'a> {
+    /// Its spec cannot be acted on.
+    Halted(&'a Reason),
+    LostCanary,
+    /// In these compartments.
+    FailedBatches(Vec<&'a str>),
+    /// They have failed the health gate, or have used up the rollout's budget.
+    FailedNodes {
+        first: &'a NodeProgress<'a>,
+        count: usize,
+    },
+}
+
+impl fmt::Display for Stop<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Halted(reason) => reason.fmt(f),
+            Self::LostCanary => f.write_str("A node that was unhealthy after the update has gone"),
+            Self::FailedBatches(names) => write!(f, "Too many batches failed in the compartment {}", names.join(", ")),
+            Self::FailedNodes { first: NodeProgress { node, reason }, count } => {
+                let others = if *count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+                write!(f, "It failed on {}{others}: {reason}", node.name)
+            }
+        }
+    }
+}
+
 impl<'a> Summary<'a> {
+    /// The stop that lasts until the rollout's batches are reset.
+    pub fn stopped_batches(&self) -> Option<Stop<'_>> {
+        let stopped = || self.compartments.iter().filter(|it| it.is_stopped);
+        if stopped().any(|it| it.has_lost_canary) {
+            return Some(Stop::LostCanary);
+        }
+        stopped().next().map(|_| Stop::FailedBatches(stopped().map(|it| it.name.as_str()).collect()))
+    }
+
+    /// `None` also where a person has stopped it, or has left it to NodeWright.
+    pub fn stop(&self) -> Option<Stop<'_>> {
+        if self.rollout.paused || self.rollout.disabled || self.rollout.is_foreign() {
+            return None;
+        }
+        let failed_nodes = || {
+            let failed = || self.with_status(Status::Erroring);
+            let first = failed().min_by_key(|it| !matches!(it.reason, Reason::Person(Person::Unhealthy(_))))?;
+            let is_held_up = self.compartments.iter().any(|it| it.is_held_up);
+            is_held_up.then(|| Stop::FailedNodes { first, count: failed().count() })
+        };
+        self.rollout.halted.as_ref().map(Stop::Halted).or_else(|| self.stopped_batches()).or_else(failed_nodes)
+    }
+
     pub fn with_status(&self, status: Status) -> impl Iterator<Item = &NodeProgress<'a>> {
         self.nodes.iter().filter(move |node| node.reason.status() == status)
     }

@@ -8,12 +8,14 @@ use haulout_sandbox::manifests::{CHECK, nodes, object};
 use haulout_sandbox::{Kind, Object, Outcome};
 use serde_json::{Value, json};
 
+use super::notifications::Receivers;
 use super::{breaker, noise, rules};
 use crate::harness::Cluster;
 
 #[tokio::test]
 async fn policies_decide_brake_and_report_and_a_restart_changes_nothing() -> Result<()> {
-    let mut cluster = Cluster::with_agents(9).await?;
+    let mut cluster = Cluster::with_agents(10).await?;
+    let receivers = Receivers::start().await?;
     tokio::try_join!(
         rules::the_highest_priority_decides_and_the_marks_are_nvsentinels(&cluster, "gpu-1"),
         rules::opting_out_and_skip_spare_a_node_and_force_does_not(&cluster, "gpu-2"),
@@ -21,13 +23,14 @@ async fn policies_decide_brake_and_report_and_a_restart_changes_nothing() -> Res
         a_bad_expression_is_reported(&cluster, "gpu-4"),
         two_faults_and_a_restarted_agent_cost_one_reboot(&cluster, "gpu-5"),
         breaker::cordons_stop_at_the_budget_and_then_at_the_breaker(&cluster),
+        receivers.a_node_is_told_of_though_other_receivers_fail(&cluster, "gpu-10"),
     )?;
     cluster.settle().await?;
     metrics_are_served_and_well_formed(&cluster).await?;
 
     // Field case state-01.
     let before = cluster.writes()?.len();
-    cluster.restart_operator(&[]).await?;
+    cluster.restart_operator(&["--cluster-name=prod-1"]).await?;
     cluster.writes_across(2).await?;
     assert_eq!(cluster.writes()?[before..], [], "a restart finds nothing to do");
 
@@ -38,6 +41,7 @@ async fn policies_decide_brake_and_report_and_a_restart_changes_nothing() -> Res
         the_last_good_policy_is_still_in_force(&cluster, "gpu-4"),
         a_setting_that_is_synced_takes_effect_and_stays_in_sync(&cluster, "gpu-5"),
         breaker::stays_tripped_until_a_person_resets_it(&cluster),
+        receivers.a_new_leader_tells_of_the_end_and_repeats_nothing(&cluster, "gpu-10"),
     )?;
     noise::a_hostile_node_holds_up_no_other(&cluster, "gpu-3", "gpu-4").await?;
     cluster.ensure_quiet().await

@@ -3,6 +3,7 @@
 mod drain;
 mod events;
 mod monitors;
+mod notifications;
 mod provider;
 mod repair;
 mod sharing;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::drain::*;
 pub use self::events::*;
 pub use self::monitors::*;
+pub use self::notifications::*;
 pub use self::provider::*;
 pub use self::repair::*;
 pub use self::sharing::*;
@@ -94,6 +96,11 @@ pub struct FleetPolicySpec {
     /// What the built-in monitors look for on the pool's nodes.
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub monitors: Monitors,
+    /// Who is told when a node of the pool needs a person, its breaker trips or a rollout on it stops.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_RECEIVERS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["secret"]))]
+    pub notifications: Vec<Receiver>,
 }
 
 fn default_max_unavailable() -> IntOrString {

@@ -15,7 +15,7 @@ pub struct FleetPolicyStatus {
     pub observed_generation: i64,
     /// Where the operator runs. The commands find it by this.
     pub namespace: String,
-    /// Accepted, Misconfigured, BreakerTripped, RepairsWaiting and RivalRunning.
+    /// Accepted, Misconfigured, BreakerTripped, RepairsWaiting, RivalRunning and NotificationsFailing.
     pub conditions: Vec<Condition>,
     /// The last good spec, as JSON. It stays in force while the present one is refused.
     pub accepted_spec: String,

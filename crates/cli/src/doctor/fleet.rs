@@ -1,5 +1,6 @@
 //! What keeps a running operator from seeing or acting.
 
+use haulout_api::fleet_policy::NOTIFICATIONS_FAILING;
 use haulout_health::MonitorState;
 use haulout_k8s::observer::Observer;
 use haulout_planner::{ClaimId, Node, Person, Reason};
@@ -62,11 +63,17 @@ pub fn policies(observer: &Observer, view: &FleetView) -> Vec<Finding> {
         let remedy = format!("Find out why so many failed, and then run `haulout breaker reset {}`", pool.name);
         Finding::problem(cause, remedy)
     });
+    let undelivered = observer.policies().filter_map(|(policy, _)| {
+        let conditions = &policy.status.as_ref()?.conditions;
+        let failing = conditions.iter().find(|it| it.type_ == NOTIFICATIONS_FAILING && it.status == "True")?;
+        let cause = format!("FleetPolicy {} cannot notify {}", policy.name_any(), failing.message);
+        Some(Finding::problem(cause, "Fix the receiver or its Secret. The operator keeps trying"))
+    });
     let none = observer.policies().next().is_none().then(|| {
         let cause = "there is no FleetPolicy, so faults are only reported";
         Finding::note(cause, "Preview one with `haulout plan -f FILE`, and apply it")
     });
-    refused.chain(tripped).chain(none).collect()
+    refused.chain(tripped).chain(undelivered).chain(none).collect()
 }
 
 pub fn mistakes(observer: &Observer) -> Vec<Finding> {

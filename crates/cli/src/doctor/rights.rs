@@ -65,6 +65,7 @@ const OPERATING: Rights = Rights(
         ("create", "", "pods/eviction"),
         ("get create update", "", "events"),
         ("list", "", "serviceaccounts"),
+        ("get", "", "namespaces:kube-system"),
         ("create", "authorization.k8s.io", "subjectaccessreviews"),
         ("get", HAULOUT, "nodehealths nodeholds"),
         ("update patch", HAULOUT, "fleetpolicies/status"),

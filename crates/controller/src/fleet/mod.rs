@@ -3,6 +3,7 @@
 mod breaker;
 mod history;
 mod mistakes;
+mod problems;
 mod queue;
 mod reflection;
 
@@ -19,6 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use self::breaker::Firings;
 use self::history::History;
 pub use self::mistakes::Mistake;
+pub use self::problems::{Problem, Problems, Subject};
 use self::queue::{Queue, Ticket};
 use crate::put;
 

@@ -11,5 +11,5 @@ mod windows;
 pub use self::compile::{CompiledPolicy, FleetPolicyExt};
 pub use self::judge::Judge;
 pub use self::monitors::{NodeLabelsExt, ObjectPolicyExt};
-pub use self::status::{PolicyStatusExt, PoolNews, StoredBreaker};
+pub use self::status::{Delivery, PolicyStatusExt, PoolNews, StoredBreaker};
 pub(crate) use self::validation::{patterns, test_template};

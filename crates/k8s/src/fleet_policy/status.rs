@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use easy_ext::ext;
-use haulout_api::fleet_policy::{FleetPolicy, FleetPolicySpec, FleetPolicyStatus};
+use haulout_api::fleet_policy::{FleetPolicy, FleetPolicySpec, FleetPolicyStatus, NOTIFICATIONS_FAILING};
 use haulout_health::text::one_line;
 use haulout_planner::{Breaker, Person, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
 use crate::condition::{Conditions, truth};
@@ -27,6 +28,16 @@ pub struct PoolNews<'a> {
     pub other_operator: Option<&'a str>,
     pub namespace: &'a str,
     pub mistakes: Vec<String>,
+    /// One for each of its receivers.
+    pub deliveries: Vec<Delivery>,
+}
+
+/// How the messages to one receiver fare.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Unknown,
+    Working,
+    Failing(String),
 }
 
 #[ext(PolicyStatusExt)]
@@ -41,12 +52,7 @@ impl FleetPolicy {
         let in_force =
             if news.accepted.is_some() { "The last good spec stays in force" } else { "Faults are only observed" };
         let reset = news.tripped.map(|breaker| {
-            let cause = match one_line(&listed(&breaker.suspects, ", "), 1000) {
-                checks if checks.is_empty() => "Too many nodes failed at once, so no fault is acted on".to_owned(),
-                checks => format!(
-                    "Too many nodes failed {checks}, so the breaker suspects it and its faults are not acted on"
-                ),
-            };
+            let cause = breaker.cause();
             format!(
                 "{cause}. Reset it with `kubectl -n {} patch configmap {} -p '{{\"data\":{{\"status\":\"CLOSED\"}}}}'`",
                 news.namespace,
@@ -65,7 +71,7 @@ impl FleetPolicy {
         };
         FleetPolicyStatus {
             observed_generation: self.metadata.generation.unwrap_or_default(),
-            conditions: vec![
+            conditions: [
                 accepted,
                 make("BreakerTripped", ["Tripped", "Closed"], reset),
                 make(
@@ -75,13 +81,28 @@ impl FleetPolicy {
                 ),
                 make("RivalRunning", ["NVSentinel", "None"], other_operator),
                 make("Misconfigured", ["HasNoEffect", "None"], mistakes),
-            ],
+            ]
+            .into_iter()
+            .chain(notifications(&news.deliveries, &conditions))
+            .collect(),
             namespace: news.namespace.to_owned(),
             accepted_spec: news.accepted.map(|spec| serde_json::json!(spec).to_string()).unwrap_or_default(),
             // The cluster monitors' part. The write of this status is guarded by the version that it was read from.
             monitors: self.status.as_ref().map(|status| status.monitors.clone()).unwrap_or_default(),
         }
     }
+}
+
+/// What is shown stays until every receiver is known, so that a new leader writes nothing.
+fn notifications(deliveries: &[Delivery], conditions: &Conditions) -> Option<Condition> {
+    if deliveries.contains(&Delivery::Unknown) {
+        return conditions.earlier.iter().find(|it| it.type_ == NOTIFICATIONS_FAILING).cloned();
+    }
+    let failures = deliveries.iter().filter_map(|it| if let Delivery::Failing(why) = it { Some(&**why) } else { None });
+    let message = one_line(&Vec::from_iter(failures).join(". Also, "), 1000);
+    let reason = if message.is_empty() { "Delivered" } else { "Undelivered" };
+    let condition = conditions.make(NOTIFICATIONS_FAILING, truth(!message.is_empty()), reason, message);
+    (!deliveries.is_empty()).then_some(condition)
 }
 
 fn listed(checks: &BTreeSet<String>, separator: &str) -> String {

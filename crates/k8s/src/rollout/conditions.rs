@@ -1,7 +1,7 @@
 //! A rollout's conditions, under NodeWright's names.
 
 use haulout_api::rollout::RolloutStatus;
-use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, StartError, State, Status, Summary};
+use haulout_planner::{NodeProgress, Obstacle, Person, Reason, Stage, StartError, State, Status, Stop, Summary};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use strum::VariantArray;
@@ -146,20 +146,16 @@ fn image_outdated(summary: &Summary) -> Option<Finding> {
 }
 
 fn stopped(summary: &Summary) -> Option<Finding> {
-    if summary.compartments.iter().any(|it| it.is_stopped && it.has_lost_canary) {
-        let message = format!(
-            "A node that was unhealthy after the update has gone. Fix the packages, or go on with `haulout resume rollout/{}`",
-            summary.rollout.name(),
-        );
-        return Some(("Stopped", "UnhealthyNodeGone", message));
-    }
-    let names: Vec<_> = summary.compartments.iter().filter(|c| c.is_stopped).map(|c| c.name.as_str()).collect();
-    let message = format!(
-        "Too many batches failed in the compartment {}. Fix the cause, and go on with `haulout resume rollout/{}`",
-        names.join(", "),
-        summary.rollout.name(),
-    );
-    (!names.is_empty()).then_some(("Stopped", "FailureThresholdReached", message))
+    let stop = summary.stopped_batches()?;
+    let (reason, advice) = match stop {
+        Stop::LostCanary => ("UnhealthyNodeGone", "Fix the packages, or"),
+        _ => ("FailureThresholdReached", "Fix the cause, and"),
+    };
+    Some((
+        "Stopped",
+        reason,
+        format!("{stop}. {advice} go on with `haulout resume rollout/{}`", summary.rollout.name()),
+    ))
 }
 
 fn deletion_blocked(summary: &Summary) -> Option<Finding> {

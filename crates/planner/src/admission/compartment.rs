@@ -142,7 +142,7 @@ impl CompartmentLedger {
     pub fn admit(&mut self, compartment: &Compartment, is_paced: bool) -> Round {
         self.turn_batch(compartment);
         let ceiling = if self.is_halted(compartment, is_paced) { 0 } else { self.ceiling(compartment) };
-        let used = self.working + self.stuck + if is_paced { 0 } else { self.failed_in_service };
+        let used = self.working + self.kept_slots(is_paced);
         let free = ceiling.saturating_sub(used);
 
         // A node that is out already need not wait for a plain budget's next batch.
@@ -166,6 +166,11 @@ impl CompartmentLedger {
             waits: self.next_to_wait(compartment, free.saturating_sub(self.waiting.len())),
             displaced: names(self.waiting.iter().rev().take(excess)),
         }
+    }
+
+    /// The slots of the nodes that cannot go on.
+    fn kept_slots(&self, is_paced: bool) -> usize {
+        self.stuck + if is_paced { 0 } else { self.failed_in_service }
     }
 
     /// Scores the open batch and opens the next, if no node is at work.
@@ -249,6 +254,8 @@ impl CompartmentLedger {
 
     pub fn progress(&self, compartment: &Compartment, is_paced: bool) -> CompartmentProgress {
         let should_stop = self.state.should_stop && is_paced || self.has_lost_canary(compartment);
+        let is_used_up = self.failed > 0 && self.kept_slots(is_paced) >= self.ceiling(compartment);
+        let has_more = !(self.queue.is_empty() && self.busy.is_empty() && self.waiting.is_empty());
         CompartmentProgress {
             name: compartment.name.clone(),
             growth: compartment.strategy.map(|strategy| strategy.growth),
@@ -260,6 +267,7 @@ impl CompartmentLedger {
             in_progress: self.working,
             completed: self.done,
             is_stopped: should_stop && !self.is_done(),
+            is_held_up: has_more && (is_used_up || self.is_halted(compartment, is_paced)),
             has_lost_canary: self.has_lost_canary(compartment),
             batches: BatchState { should_stop, unhealthy_nodes: self.unhealthy + self.lost, ..self.state },
         }

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use haulout_health::text::one_line;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -80,6 +81,16 @@ impl Breaker {
 
     pub fn suspects(&self, check: &str) -> bool {
         self.tripped && (self.suspects.is_empty() || self.suspects.contains(check))
+    }
+
+    /// Why it has tripped, and what follows.
+    pub fn cause(&self) -> String {
+        match one_line(&Vec::from_iter(self.suspects.iter().map(String::as_str)).join(", "), 1000) {
+            checks if checks.is_empty() => "Too many nodes failed at once, so no fault is acted on".to_owned(),
+            checks => {
+                format!("Too many nodes failed {checks}, so the breaker suspects it and its faults are not acted on")
+            }
+        }
     }
 
     pub(crate) fn stops(&self, fault: &Fault) -> bool {

@@ -31,6 +31,7 @@ mod offenders;
 mod one_outage;
 mod outbreaks;
 mod pools;
+mod problems;
 mod properties;
 mod reboots;
 mod repairs;
