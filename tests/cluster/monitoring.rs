@@ -185,6 +185,7 @@ async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
         "maxUnavailable": "100%",
         "faults": {"mode": "Repair", "drain": {"mode": "Immediate"}},
         "monitors": {"objects": {"policies": [widgets]}},
+        "notifications": [{"type": "Webhook", "secret": "missing"}],
     });
     cluster.apply_spec(Kind::FLEET_POLICY, "default", policy).await?;
     let hold = json!({"nodeName": "gpu-3", "reason": "a cable"});

@@ -2968,6 +2968,27 @@ spec:
                 items:
                   type: string
                 type: array
+              clearance:
+                description: >-
+                  The last time that a person cleared faults. It only tells the node's history
+                  who that was.
+                nullable: true
+                properties:
+                  faults:
+                    default: []
+                    description: The faults' ids.
+                    items:
+                      type: string
+                    type: array
+                  incident:
+                    default: ""
+                    description: The incident that it left with no fault, if any.
+                    type: string
+                  user:
+                    default: ""
+                    description: Who gave it.
+                    type: string
+                type: object
               cleared:
                 description: |-
                   The ids of faults in the node's NodeHealth that a person, or a healthy event from elsewhere, has cleared. Each is

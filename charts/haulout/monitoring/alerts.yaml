@@ -39,6 +39,15 @@ groups:
           description: FleetPolicy {{ $labels.policy }} was refused. Its last good spec applies, or else it only observes.
           runbook_url: docs/runbook.md#hauloutpolicyrefused
 
+      - alert: HauloutNotificationsFailing
+        expr: max by (policy) (max_over_time(haulout_policy_condition{condition="NotificationsFailing"}[5m])) == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Haulout cannot tell people of trouble.
+          description: A receiver of FleetPolicy {{ $labels.policy }} has taken no message for 15 minutes or more.
+          runbook_url: docs/runbook.md#hauloutnotificationsfailing
+
       - alert: HauloutStandingBack
         expr: max by (rival) (max_over_time(haulout_rival_running[5m])) == 1
         for: 15m

@@ -48,6 +48,16 @@ tests:
          exp_samples: [{labels: '{policy="typo"}', value: 1}]}
       - {eval_time: 45m, expr: *policy}
 
+  - name: HauloutNotificationsFailing
+    interval: 1m
+    input_series:
+      - {series: 'haulout_policy_condition{pod="a", policy="revoked", condition="NotificationsFailing"}', values: 1x30 0x20}
+      - {series: 'haulout_policy_condition{pod="a", policy="blip", condition="NotificationsFailing"}', values: 1x5 0x45}
+    promql_expr_test:
+      - {eval_time: 22m, expr: &told 'count by (policy) (ALERTS{alertname="HauloutNotificationsFailing", alertstate="firing"})',
+         exp_samples: [{labels: '{policy="revoked"}', value: 1}]}
+      - {eval_time: 45m, expr: *told}
+
   - name: HauloutStandingBack
     interval: 1m
     input_series:

@@ -64,6 +64,7 @@ impl Flags {
         texts.extend(view.incidents.iter_mut().map(|it| &mut it.message));
         for rollout in &mut view.rollouts {
             texts.extend(rollout.ahead.iter_mut().map(|it| &mut it.message).chain(&mut rollout.problem));
+            texts.extend(&mut rollout.outdated);
         }
         for node in &mut view.nodes {
             node.commands.iter_mut().for_each(|command| command.line = self.on_command(&command.line));

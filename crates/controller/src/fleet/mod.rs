@@ -10,7 +10,7 @@ mod reflection;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_planner::history::{Subject, subject};
+use haulout_planner::history::subject;
 use haulout_planner::{
     BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Plan, Policy, Reason,
     Rollout, RolloutState, Settings, Shared, Status, Summary, Task, Urgency, Usage, Working, plan,
@@ -52,7 +52,7 @@ pub struct Fleet {
     rollout_epochs: BTreeMap<String, u64>,
     changed_summaries: BTreeSet<String>,
     /// The Nodes that have gone, until their histories have been told.
-    deleted: Vec<Subject>,
+    deleted: Vec<haulout_planner::history::Subject>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -151,7 +151,7 @@ impl Fleet {
         self.observe(name, |facts| facts.node = node);
     }
 
-    pub(crate) fn take_deleted(&mut self) -> Vec<Subject> {
+    pub(crate) fn take_deleted(&mut self) -> Vec<haulout_planner::history::Subject> {
         std::mem::take(&mut self.deleted)
     }
 

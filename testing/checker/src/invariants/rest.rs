@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use haulout_planner::{Advice, ClaimId, Done, External, Facts, Mode, Node, Queued, Reason, Request, Status};
+use haulout_planner::{
+    Advice, ClaimId, Done, External, FINISHING_TAINT, Facts, Mode, Node, NodeStatus, Queued, Reason, Request,
+    ServiceState, Status, Taint,
+};
 
 use super::Violation;
 
@@ -23,6 +26,7 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
         if let Some(what) = leftover(facts, node) {
             return Err(Violation::Leftover { node: name(), what });
         }
+        shown_truly(facts, node, reasons)?;
         let is_open = |reason: &Reason| reason.status() != Status::Complete;
         let record = &node.state.record;
         if record.holds.keys().any(|claim| !reasons.get(claim).is_some_and(is_open))
@@ -39,6 +43,24 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
         }
     }
     Ok(())
+}
+
+/// P11: a node is shown as out of service exactly if the Node says so, and as faulty or worse if it has a fatal fault.
+fn shown_truly(facts: &Facts, node: &Node, reasons: &Reasons) -> Result<(), Violation> {
+    use ServiceState::*;
+    let (state, Some(status)) = (&node.state, NodeStatus::of(facts, reasons)) else { return Ok(()) };
+    let is_ours =
+        |taint: &Taint| taint.key == FINISHING_TAINT || state.record.taints.iter().any(|it| it.taint == *taint);
+    let is_tainted = state.taints.iter().any(|taint| taint.effect != "PreferNoSchedule" && is_ours(taint));
+    let is_out = state.unschedulable || !node.ready || is_tainted;
+    let is_faulty = facts.faults().is_some_and(|faults| faults.values().any(|fault| fault.is_fatal));
+    let fits = match status.state {
+        InService | Waiting => !is_out && !is_faulty,
+        Unavailable | Held | Draining => is_out,
+        Faulty | Updating | Repairing | NeedsPerson => true,
+    };
+    let shown = Violation::Misshown { node: node.name.clone(), state: status.state.as_str(), is_out };
+    if fits && status.is_out() == is_out { Ok(()) } else { Err(shown) }
 }
 
 /// Whether it waits for other work. A window or a pod index does not last.

@@ -47,6 +47,8 @@ pub enum Violation {
     Stuck { node: String, claim: String, reason: String },
     #[error("P8: nothing claims {node} for its fault {fault}")]
     Unanswered { node: String, fault: String },
+    #[error("P11: {node} is shown as {state}, and the Node is {}", if *.is_out { "out" } else { "in service" })]
+    Misshown { node: String, state: &'static str, is_out: bool },
     #[error("P11: the history {name} of {node} was rewritten")]
     Rewritten { node: String, name: String },
     #[error("P11: the record of {node} has {what}")]

@@ -10,7 +10,7 @@ use std::fmt::Debug;
 
 use anyhow::{Context, Result};
 use haulout_api::NodeHistory;
-use haulout_api::node_history::{EXTENT, WHOLE_SINCE};
+use haulout_api::node_history::{EXTENT, EXTENT_FORMAT, WHOLE_SINCE};
 use haulout_health::text::one_line;
 use haulout_k8s::listing::list_each;
 use haulout_planner::history::{Entry, EntryType};
@@ -97,7 +97,8 @@ async fn whole_since(client: &Client, namespace: &str) -> Option<Timestamp> {
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     let crds = Api::<CustomResourceDefinition>::all(client.clone());
     let (extent, crd) = tokio::join!(maps.get(EXTENT), crds.get_metadata(NodeHistory::crd_name()));
-    let stated = extent.ok()?.data?.get(WHOLE_SINCE)?.parse().ok()?;
+    let data = extent.ok()?.data.filter(|data| data.get(EXTENT_FORMAT.0).is_some_and(|it| it == EXTENT_FORMAT.1))?;
+    let stated = data.get(WHOLE_SINCE)?.parse().ok()?;
     // Deleting the CRD takes every history with it.
     Some(crd.ok().and_then(|crd| crd.creation_timestamp()).map_or(stated, |created| created.0.max(stated)))
 }

@@ -56,7 +56,8 @@ function pool({ name, mode, nodes, allowedOut, reservedForRepairs, out, repairsW
   );
 }
 
-function rollout({ name, kind, status, packages, nodes, complete, inProgress, stuck, secondsLeft, problem, ahead }) {
+function rollout(view) {
+  const { name, kind, status, packages, nodes, complete, inProgress, stuck, secondsLeft, problem, outdated, ahead } = view;
   const tone = { in_progress: ".busy", erroring: ".bad", blocked: ".bad" }[status] ?? "";
   const head = h("div.line", h("h4", { title: `${kind} ${name}` }, name), h(`span.tag${tone}`, status.replace("_", " ")));
   if (status === "complete") return h("article.done", { "data-key": name }, head);
@@ -73,6 +74,7 @@ function rollout({ name, kind, status, packages, nodes, complete, inProgress, st
       secondsLeft != null && h("span", `about ${duration(secondsLeft)} left`),
     ),
     problem && h("p.problem", problem),
+    outdated && h("p.problem", outdated),
     remarks(ahead, NODES_AHEAD, `ahead in ${name}`),
   );
 }
