@@ -91,7 +91,7 @@ history:
   maxIncidents: 10000
   # Ended NodeHistories are deleted after this long, or oldest first beyond this size. They take that room in etcd.
   nodeHistoryRetention: 1680h
-  maxNodeHistoryMiB: 256
+  maxNodeHistoryMiB: 512
   cloudEvents:
     url: ""
     # Added to each event's data.metadata.

@@ -136,7 +136,8 @@ async fn nothing_changes_without_consent_and_rights(cluster: &Cluster, person: &
         person.run(&format!("{action} --dry-run=server")).await?.shows("created (server dry run)\n");
     }
     audited.run("reboot gpu-8 --dry-run=client -o yaml").await?.shows("kind: RebootNode");
-    assert!(cluster.agent_writes()?.iter().all(|write| write.user != "audited"));
+    // Asking who one is stores nothing.
+    assert!(cluster.agent_writes()?.iter().all(|it| it.user != "audited" || it.resource == "selfsubjectreviews"));
 
     let viewer = Person::with_role(cluster, "viewer").await?;
     let refused = viewer.run("reboot gpu-8").await?.fails("ask for the role haulout-responder");

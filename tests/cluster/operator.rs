@@ -53,7 +53,8 @@ async fn a_standby_takes_over_in_mid_reboot_and_mid_drain_and_repeats_nothing() 
     cluster.kubectl("delete nodehold fans").await?;
     let entries = cluster.ended_entries(None).await?;
     let of = |kind: &'static str| entries.iter().filter(move |entry| entry.text("/type") == kind);
-    let mut evicted: Vec<_> = of("PodEvicted").map(|entry| entry.text("/pod").trim_start_matches("default/")).collect();
+    let evicted = of("PodEvicted").chain(of("PodPresumedEvicted"));
+    let mut evicted: Vec<_> = evicted.map(|entry| entry.text("/pod").trim_start_matches("default/")).collect();
     evicted.sort();
     assert_eq!(evicted, pods, "{entries:#?}");
     let kinds = ["Cordoned", "ClaimStarted", "Drained", "StepStarted", "StepSucceeded", "Rebooted", "ClaimEnded"];

@@ -60,7 +60,7 @@ pub async fn answers_for_pods_and_hours(cluster: &Cluster, observed: &str, drain
 
     cluster.kubectl(&format!("delete pod {observed} --wait=false")).await?;
     cluster.until_event(observed, Event::Gone(observed)).await?;
-    let words = ["Haulout did nothing to", &format!("on node {observed}"), FAULT];
+    let words = ["Haulout did nothing to", &format!("Node {observed} had a fault"), FAULT];
     cluster.until_told(&format!("history pod/default/{observed}"), &words).await?;
     let words = ["did nothing", "None of its nodes had a fatal fault", "The record is whole since"];
     cluster.until_told("history job/default/bystander", &words).await?;

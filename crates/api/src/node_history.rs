@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// A label: the Unix time of the last entry. Without it, the history is still being added to.
 pub const ENDED: &str = "haulout.dev/ended";
+/// A label on one that says that entries are missing.
+pub const INCOMPLETE: &str = "haulout.dev/incomplete";
 /// An annotation: about how many bytes it takes to store.
 pub const SIZE: &str = "haulout.dev/size";
 /// The ConfigMap, in the operator's namespace, whose key [`WHOLE_SINCE`] has the RFC 3339 time since which no history

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::connection::{Connection, Selection};
 use crate::history::period;
 use crate::output::{self, Output, print};
-use crate::screen::{BOLD, Screen, Span, clean, counted, duration, span};
+use crate::screen::{BOLD, Screen, Span, clean, counted, duration, some_of, span};
 use crate::view::Outages;
 
 const ROWS: usize = 10;
@@ -86,9 +86,15 @@ pub async fn run(Options { since, until, selection, format }: Options, connectio
         }),
         None => Some("Nothing says since when the record is whole, so outages may be missing".to_owned()),
     };
+    let gaps = Some(&outages.tally.gaps).filter(|nodes| !nodes.is_empty());
+    let gaps =
+        gaps.map(|nodes| format!("Some entries are missing for {}; see `haulout history`", some_of(nodes.iter(), 3)));
     let stalled = view.leader.is_none().then(|| "No operator leads, so the record may be behind".to_owned());
-    let report =
-        Report { figures: outages.tally.report(), whole_since, warnings: extent.into_iter().chain(stalled).collect() };
+    let report = Report {
+        figures: outages.tally.report(),
+        whole_since,
+        warnings: extent.into_iter().chain(gaps).chain(stalled).collect(),
+    };
     let format = match format {
         Format::Table => output::Format::Table,
         Format::Wide => output::Format::Wide,

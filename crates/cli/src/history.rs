@@ -54,8 +54,7 @@ pub async fn run(Options { target, since, selection, output }: Options, connecti
     let flags = connection.flags();
     match target {
         Some(Target::Workload(workload)) => {
-            let mut history = crate::view::workload_history(&client, &operator.namespace, &workload).await?;
-            history.moments.retain(|moment| moment.time >= since);
+            let history = crate::view::workload_history(&client, &operator.namespace, &workload, since).await?;
             output.show(&history, |screen| draw_workload(screen, &history, &flags, now))?;
         }
         Some(Target::Node(node)) => {

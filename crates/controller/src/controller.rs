@@ -97,13 +97,19 @@ impl<C: Cache> Controller<C> {
         planned.into_iter().chain(self.throttle.wake_at()).chain(self.index.recorder.wake_at()).min()
     }
 
-    /// Looks for the pods that have since been placed on faulty nodes, for their histories. Call it every few minutes.
+    /// Looks for the pods that have since been placed on faulty nodes, for their histories. Call it every few seconds.
     pub fn refresh_histories(&mut self, now: Timestamp) {
         self.index.recorder.refresh(now).iter().for_each(|node| self.index.fleet.observe(node, |_| {}));
     }
 
     pub fn handle_reply(&mut self, node: &str, reply: Reply<C::Object>, now: Timestamp) {
         let Some(mut execution) = self.executions.remove(node) else { return };
+        // A failed request for a history fails no decision, and its 429 counts all the same.
+        if let Err(Error { kind: ErrorKind::Overloaded(wait), .. }) = reply.result
+            && execution.call.request.is_for_history()
+        {
+            self.throttle.refused(after(now, wait));
+        }
         let ending = execution.handle_reply(reply, &mut self.index, now);
         match &ending {
             Some(Ending::Failed(Error { kind: ErrorKind::Overloaded(wait), .. })) => {

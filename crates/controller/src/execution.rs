@@ -224,8 +224,9 @@ impl<S> Execution<S> {
             }
             (_, Ok(Response::Residents(pods))) => recorder.note(decision, is_stored, Some(&pods)),
             (request, _) => {
-                recorder.failed(&decision.node, now);
-                if *request == ApiRequest::ListResidents {
+                let was_write = *request != ApiRequest::ListResidents;
+                recorder.failed(&decision.node, was_write, now);
+                if !was_write {
                     recorder.note(decision, is_stored, None);
                 }
             }

@@ -171,6 +171,10 @@ impl<C: Cache> Index<C> {
         self.kinds.values().filter(|versions| versions.is_listed).count()
     }
 
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        self.kinds.get(&kind).is_some_and(|versions| versions.is_listed)
+    }
+
     pub fn version(&self, key: &Key) -> Option<Version> {
         Some(self.kinds.get(&key.kind)?.objects.get(&*key.name)?.version)
     }
@@ -197,6 +201,9 @@ impl<C: Cache> Index<C> {
             Event::ListEnds(kind) => {
                 let versions = self.kinds.entry(kind).or_default();
                 versions.is_listed = true;
+                if kind == Kind::History && std::mem::take(&mut self.recorder.is_off) {
+                    self.fleet.replan_all();
+                }
                 let unlisted = versions.objects.iter().filter(|(_, known)| known.seen_in != versions.lists);
                 for key in unlisted.map(|(name, _)| Key::new(kind, &**name)).collect::<Vec<_>>() {
                     self.store(Update { key, version: Version::default(), content: Content::Absent });

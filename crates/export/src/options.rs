@@ -75,7 +75,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "1680h", value_parser = retention)]
     pub node_history_retention: SignedDuration,
     /// Delete the oldest ended NodeHistories beyond this many MiB.
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_node_history_size: u32,
 }
 

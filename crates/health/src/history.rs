@@ -92,10 +92,12 @@ pub enum EntryType {
     PodAwaited,
     /// Another controller has been asked to remove the pod.
     PodHandedOver,
-    /// Written before the request is sent, so that a crash cannot hide an eviction. One of the next five follows.
+    /// Written before the request is sent, so that a crash cannot hide an eviction. One of the next six follows.
     EvictionPlanned,
     EvictionRefused,
     PodEvicted,
+    /// The pod has gone, and the answer to its eviction is not known.
+    PodPresumedEvicted,
     PodDeleted,
     /// The pod has ended or gone, and Haulout did not remove it.
     PodEnded,

@@ -57,6 +57,11 @@ fn kind_of(refusal: &Status) -> ErrorKind {
         // 403 differ from a webhook's.
         FORBIDDEN if refusal.message.contains("cannot create resource") => ErrorKind::Refused,
         BAD_REQUEST | FORBIDDEN | NOT_FOUND | TOO_LARGE | INVALID => ErrorKind::Invalid,
+        // A proxy or the API server has stopped waiting, and the write may yet be stored.
+        BAD_GATEWAY | GATEWAY_TIMEOUT => ErrorKind::Unanswered,
+        INTERNAL if ["etcdserver:", "rpc error:"].iter().any(|it| refusal.message.contains(it)) => {
+            ErrorKind::Unanswered
+        }
         _ => ErrorKind::Refused,
     }
 }
@@ -79,6 +84,9 @@ pub const CONFLICT: u16 = 409;
 const TOO_LARGE: u16 = 413;
 pub const INVALID: u16 = 422;
 const TOO_MANY_REQUESTS: u16 = 429;
+const INTERNAL: u16 = 500;
+const BAD_GATEWAY: u16 = 502;
+const GATEWAY_TIMEOUT: u16 = 504;
 
 /// A connection that cannot write.
 #[derive(Clone)]
@@ -115,4 +123,12 @@ impl Reader {
             Err(_) => Err(Error::Unanswered { action, cause: "the API server did not answer".to_owned() }),
         }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_timeout_is_no_proof_that_a_write_had_no_effect() {
+    let kind = |code, message: &str| kind_of(&Status { code, message: message.into(), ..Status::default() });
+    assert_eq!([kind(504, ""), kind(500, "etcdserver: request timed out")], [ErrorKind::Unanswered; 2]);
+    assert_eq!(kind(500, "This pod has more than one PodDisruptionBudget"), ErrorKind::Refused);
 }

@@ -1,8 +1,8 @@
 //! Between a `NodeHistory` and the planner's view of it.
 
-use haulout_api::node_history::{ENDED, NodeHistory, NodeHistorySpec, SIZE, workload_label};
+use haulout_api::node_history::{ENDED, INCOMPLETE, NodeHistory, NodeHistorySpec, SIZE, workload_label};
 use haulout_controller::Version;
-use haulout_planner::history::{Entry, History};
+use haulout_planner::history::{Entry, EntryType, History};
 use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::{Value, json};
@@ -29,6 +29,9 @@ pub fn encode(History { name, subject, entries, has_ended }: &History) -> NodeHi
     let workloads = entries.iter().flat_map(workload_names).map(|name| (workload_label(&name), String::new()));
     let node = (keys::NODE.to_owned(), keys::label_value(&subject.node_name));
     object.metadata.labels = Some(workloads.chain([node]).collect());
+    if entries.iter().any(|entry| entry.kind == EntryType::Omitted) {
+        object.labels_mut().insert(INCOMPLETE.to_owned(), String::new());
+    }
     if *has_ended {
         // Rounded up, so that a list of those that ended after some time has all that reach past it.
         let ended = entries.iter().map(|entry| entry.time.as_second() + 1).max().unwrap_or_default();

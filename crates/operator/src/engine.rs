@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Output};
+use haulout_controller::{ApiRequest, Controller, Decision, Ending, Fleet, Index, Kind, Output};
 use haulout_export::RolloutQueue;
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_k8s::cache::{NewFault, ObjectCache};
@@ -36,8 +36,8 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const BURST: usize = 256;
 /// An older fault gets no Event from a new leader: the one that it had may have expired.
 const EVENT_LIFETIME: SignedDuration = SignedDuration::from_mins(30);
-/// How often the pods are listed on a faulty node that is still in service.
-const HISTORY_REFRESH: Duration = Duration::from_mins(2);
+/// Each refresh lists the pods of a few faulty nodes that are still in service.
+const HISTORY_REFRESH: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     cluster: Cluster,
@@ -110,11 +110,17 @@ impl Engine {
         let mut watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref());
         watches.push(watch::histories(&self.cluster));
         let kinds = watches.len();
-        let changes = futures::stream::select_all(watches);
-        let mut events = changes.filter_map(|change| std::future::ready(change.inspect_err(|it| it.warn()).ok()));
-        while self.controller.index.kinds_listed() < kinds {
-            self.controller.index.handle_event(events.select_next_some().await);
+        let (mut changes, index) = (futures::stream::select_all(watches), &mut self.controller.index);
+        // Histories that cannot be listed, as for want of their CRD, keep no faulty node in service.
+        while index.kinds_listed() + usize::from(index.recorder.is_off) < kinds {
+            match changes.select_next_some().await.inspect_err(|failure| failure.warn()) {
+                Ok(event) => index.handle_event(event),
+                Err(failure) => {
+                    index.recorder.is_off |= failure.kind == Kind::History && !index.is_listed(Kind::History)
+                }
+            }
         }
+        let mut events = changes.filter_map(|change| std::future::ready(change.inspect_err(|it| it.warn()).ok()));
         self.cluster.metrics.set_ready(true);
         self.cluster.metrics.set_active(&self.cluster.lease_guard);
         info!(nodes = self.controller.index.cache.metadata.len(), "listed the cluster");

@@ -64,7 +64,8 @@ pub async fn ensure_settled(trial: &Trial) -> Result<()> {
     trial.until("the operator and the agents stop writing", is_quiet).await?;
 
     let entries = trial.insist("every history has ended", async || cluster.ended_entries(None).await.map(Some)).await?;
-    let once = entries.iter().filter(|entry| ["PodEvicted", "Rebooted"].contains(&entry.text("/type")));
+    let once =
+        entries.iter().filter(|entry| ["PodEvicted", "PodPresumedEvicted", "Rebooted"].contains(&entry.text("/type")));
     let once: Vec<_> = once.map(|entry| entry.text("/id")).collect();
     ensure!(!once.is_empty() && BTreeSet::from_iter(&once).len() == once.len(), "P11: the record has {once:?}");
 

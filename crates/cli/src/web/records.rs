@@ -54,7 +54,9 @@ impl Records for ClusterRecords {
     }
 
     fn workload(&self, workload: Workload) -> BoxFuture<'_, Result<WorkloadHistory>> {
-        Box::pin(async move { view::workload_history(&self.client, &self.namespace(), &workload).await })
+        Box::pin(
+            async move { view::workload_history(&self.client, &self.namespace(), &workload, Timestamp::MIN).await },
+        )
     }
 
     fn offenders(&self, since: Timestamp) -> BoxFuture<'_, Result<Vec<Offender>>> {

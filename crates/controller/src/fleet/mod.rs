@@ -231,8 +231,12 @@ impl Fleet {
 
     /// The config, for a change that every node must be planned against.
     fn reconfigure(&mut self) -> &mut Config {
-        self.dirty.extend(self.nodes.keys().cloned());
+        self.replan_all();
         Arc::make_mut(&mut self.config)
+    }
+
+    pub(crate) fn replan_all(&mut self) {
+        self.dirty.extend(self.nodes.keys().cloned());
     }
 
     /// When [`next_decision`](Self::next_decision) may have more to say, though nothing is observed.

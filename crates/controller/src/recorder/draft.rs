@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_planner::history::{Entry, EntryType, History, Ongoing, Subject, entry};
-use haulout_planner::{ClaimId, digest, object_name};
+use haulout_planner::{ClaimId, Facts, digest, object_name};
 use jiff::Timestamp;
 
 use super::{Append, StoredHistory};
@@ -22,7 +22,10 @@ pub(super) struct Draft {
     /// See [`Circumstances`](haulout_planner::history::Circumstances).
     pub released_by: BTreeMap<ClaimId, String>,
     pub untouched: BTreeSet<String>,
+    /// The UIDs of the pods whose removal we have asked for, and had no answer.
+    pub unanswered: BTreeSet<String>,
     pub needs_residents: bool,
+    pub refreshed: Option<Timestamp>,
 }
 
 impl Draft {
@@ -70,6 +73,14 @@ impl Draft {
             let cause = if first.id.is_empty() { first.time.to_string() } else { first.id.clone() };
             self.rename(&cause);
         }
+    }
+
+    /// A pod that still runs has not been evicted, whatever an earlier leader meant to do.
+    pub fn note_running(&mut self, facts: &Facts) {
+        let running = facts.workloads.iter().flat_map(BTreeMap::values).filter(|pod| pod.gone_by.is_none());
+        let is_named = |uid: &&String| self.history.entries.iter().any(|entry| entry.id == **uid);
+        let uids = running.map(|pod| &pod.id.uid).filter(|uid| !self.unanswered.contains(*uid)).filter(is_named);
+        self.untouched.extend(uids.cloned());
     }
 
     pub fn omit(&mut self, now: Timestamp) {

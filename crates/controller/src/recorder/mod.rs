@@ -2,6 +2,7 @@
 //!
 //! No decision rests on a history, and a write of one that fails holds up nothing. Its entries wait in memory.
 
+mod allowance;
 mod draft;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,14 @@ use haulout_planner::history::{self, Circumstances, EntryType, History, Removal,
 use haulout_planner::{ClaimId, PodId, after};
 use jiff::{SignedDuration, Timestamp};
 
+use self::allowance::Allowance;
 use self::draft::Draft;
 use crate::{Decision, Version};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
-/// How many entries a node may have in a day for what Haulout has no part in, such as a fault that flaps.
-const ALLOWANCE: usize = 500;
-const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// How often the pods of a faulty node in service are listed again, and those of how many nodes in one refresh.
+const RELIST: SignedDuration = SignedDuration::from_mins(2);
+const RELISTS_AT_ONCE: usize = 16;
 /// How many of a node's histories may wait to be written.
 const UNWRITTEN_HISTORIES: usize = 4;
 
@@ -39,22 +41,24 @@ pub struct Append {
 
 #[derive(Clone, Debug, Default)]
 pub struct Recorder {
-    /// For a cluster that is only imagined.
+    /// The cluster is only imagined, or its histories have yet to be listed.
     pub is_off: bool,
     /// By node. At most one takes new entries. The rest are full, or are those of earlier Nodes.
     drafts: BTreeMap<String, Vec<Draft>>,
-    /// The nodes whose history could not be written, each until it is tried again.
-    retries: BTreeMap<String, Timestamp>,
+    /// The nodes for which a request has failed.
+    retries: BTreeMap<String, Retry>,
+    /// When each node may have more to record, though nothing about it changes.
+    reminders: BTreeMap<String, Timestamp>,
     allowances: BTreeMap<String, Allowance>,
     /// Those that have ended, until the watch has got that far. It could otherwise bring one back.
     ended: BTreeMap<String, Version>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Allowance {
-    until: Timestamp,
-    left: usize,
-    is_exceeded: bool,
+/// Until then the node's pods are not listed. A list that has failed keeps no entry from being written.
+#[derive(Clone, Copy, Debug, Hash)]
+struct Retry {
+    at: Timestamp,
+    may_write: bool,
 }
 
 /// Only its timers bear on what the controller does. The rest would tell apart states that differ only in their past.
@@ -95,6 +99,7 @@ impl Recorder {
             return;
         }
         self.allowances.remove(&subject.node_name);
+        self.reminders.remove(&subject.node_name);
         let drafts = self.drafts.entry(subject.node_name.clone()).or_default();
         if !drafts.iter().any(|draft| draft.is_current(&subject.node_uid)) {
             drafts.push(Draft::new(subject));
@@ -110,38 +115,45 @@ impl Recorder {
 
     pub(crate) fn note_removal(&mut self, decision: &Decision, pod: &PodId, answer: &Removal, now: Timestamp) {
         let Some(draft) = self.current(decision) else { return };
-        match answer {
-            Removal::Unanswered => _ = draft.untouched.remove(&pod.uid),
-            Removal::Refused(_) => _ = draft.untouched.insert(pod.uid.clone()),
-            Removal::Evicted | Removal::Deleted | Removal::Needless => {}
+        if *answer == Removal::Unanswered {
+            draft.untouched.remove(&pod.uid);
+            draft.unanswered.insert(pod.uid.clone());
+        } else if matches!(answer, Removal::Refused(_)) {
+            draft.unanswered.remove(&pod.uid);
+            draft.untouched.insert(pod.uid.clone());
         }
         draft.add(history::removal(&decision.facts, &decision.plan, pod, answer, now));
     }
 
-    /// Has the pods of each faulty node that is in service listed again, and returns the nodes to plan for that.
+    /// The nodes to plan for their histories' sake. Of the faulty ones in service, those listed longest ago come first.
     pub(crate) fn refresh(&mut self, now: Timestamp) -> Vec<String> {
-        let expired = self.allowances.extract_if(.., |_, allowance| allowance.until <= now);
-        let mut nodes: Vec<_> = expired.filter(|(_, it)| it.is_exceeded).map(|(node, _)| node).collect();
-        for (node, drafts) in &mut self.drafts {
-            for draft in drafts.iter_mut().filter(|draft| draft.ongoing().exposes_pods()) {
-                draft.needs_residents = true;
-                nodes.push(node.clone());
-            }
+        self.allowances.retain(|_, allowance| now < allowance.until);
+        let mut nodes: Vec<_> = self.reminders.extract_if(.., |_, at| *at <= now).map(|(node, _)| node).collect();
+        let drafts = self.drafts.iter_mut().flat_map(|(node, all)| all.iter_mut().map(move |draft| (node, draft)));
+        let mut due: Vec<_> = drafts.filter(|(_, it)| it.refreshed.is_none_or(|at| after(at, RELIST) <= now)).collect();
+        due.sort_by_key(|(_, draft)| draft.refreshed);
+        let exposed = due.into_iter().filter_map(|(node, draft)| {
+            draft.refreshed = Some(now);
+            draft.ongoing().exposes_pods().then_some((node, draft))
+        });
+        for (node, draft) in exposed.take(RELISTS_AT_ONCE) {
+            draft.needs_residents = true;
+            nodes.push(node.clone());
         }
         nodes
     }
 
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
-        self.retries.values().min().copied()
+        self.retries.values().map(|retry| retry.at).min()
     }
 
     /// The nodes whose history is to be tried again.
     pub(crate) fn due(&mut self, now: Timestamp) -> Vec<String> {
-        self.retries.extract_if(.., |_, at| *at <= now).map(|(node, _)| node).collect()
+        self.retries.extract_if(.., |_, retry| retry.at <= now).map(|(node, _)| node).collect()
     }
 
-    pub(crate) fn failed(&mut self, node: &str, now: Timestamp) {
-        self.retries.insert(node.to_owned(), after(now, RETRY));
+    pub(crate) fn failed(&mut self, node: &str, was_write: bool, now: Timestamp) {
+        self.retries.insert(node.to_owned(), Retry { at: after(now, RETRY), may_write: !was_write });
     }
 
     /// Whether the node's pods should be listed before [`note`](Self::note).
@@ -156,6 +168,7 @@ impl Recorder {
     pub(crate) fn note(&mut self, decision: &Decision, is_stored: bool, residents: Option<&[Resident]>) {
         let Decision { node: name, facts, now, .. } = decision;
         self.close_others(decision);
+        self.current(decision).into_iter().for_each(|draft| draft.note_running(facts));
         let drafts = self.drafts.get(name).map_or(&[][..], Vec::as_slice);
         let (current, is_backed_up) =
             (drafts.iter().position(|it| it.is_for(decision)), drafts.len() > UNWRITTEN_HISTORIES);
@@ -163,16 +176,11 @@ impl Recorder {
         let Some((mut news, node)) = news.zip(facts.node.as_ref()) else { return };
 
         if news.spent > 0 || news.is_cut_short {
-            let allowance = self.allowance(name, *now);
-            let message = format!(
-                "the node has had {ALLOWANCE} entries within a day, so until {:.0} only Haulout's own work is recorded",
-                allowance.until
-            );
-            let is_first = news.is_cut_short && !allowance.is_exceeded;
-            news.entries.extend(is_first.then(|| history::entry(EntryType::Omitted, *now, &message)));
-            let (left, is_exceeded) = (allowance.left - news.spent, allowance.is_exceeded || news.is_cut_short);
-            self.allowances.insert(name.clone(), Allowance { left, is_exceeded, ..allowance });
+            let allowance = self.allowance(name, *now).spend(&mut news, *now);
+            news.look_again = news.look_again.or(news.is_cut_short.then_some(allowance.until));
+            self.allowances.insert(name.clone(), allowance);
         }
+        self.reminders.extend(news.look_again.map(|at| (name.clone(), at)));
         if current.is_none() && news.entries.is_empty() {
             return;
         }
@@ -193,7 +201,8 @@ impl Recorder {
 
     /// The next write for the node, unless one has just failed.
     pub(crate) fn append(&self, node: &str) -> Option<Append> {
-        self.drafts.get(node).filter(|_| !self.retries.contains_key(node))?.iter().find_map(Draft::append)
+        let may_write = self.retries.get(node).is_none_or(|retry| retry.may_write);
+        self.drafts.get(node).filter(|_| may_write)?.iter().find_map(Draft::append)
     }
 
     /// Takes in the answer to an [`Append`], and says whether all that was to be written is there.
@@ -207,7 +216,7 @@ impl Recorder {
         self.retain(node, |draft| !draft.is_blank());
         // A webhook that edits what we write must not have it sent for ever.
         if !is_written {
-            self.failed(node, now);
+            self.failed(node, true, now);
         }
         is_written
     }
@@ -235,7 +244,7 @@ impl Recorder {
 
     fn allowance(&self, node: &str, now: Timestamp) -> Allowance {
         let running = self.allowances.get(node).filter(|allowance| now < allowance.until);
-        running.copied().unwrap_or(Allowance { until: after(now, DAY), left: ALLOWANCE, is_exceeded: false })
+        running.copied().unwrap_or(Allowance::new(now))
     }
 
     /// Ends the histories of Nodes that have gone, and any second one that a deposed leader has begun.

@@ -6,7 +6,7 @@ use crate::harness::{file, options, saying, sinks};
 async fn only_retention_is_on_by_default() {
     let defaults = options("").unwrap();
     assert_eq!((defaults.incident_retention.as_hours(), defaults.max_incidents), (70 * 24, 10_000));
-    assert_eq!((defaults.node_history_retention.as_hours(), defaults.max_node_history_size), (70 * 24, 256));
+    assert_eq!((defaults.node_history_retention.as_hours(), defaults.max_node_history_size), (70 * 24, 512));
     assert!(defaults.audit_log.is_none() && sinks("").names().is_empty());
     assert!(RolloutQueue::start(&sinks("")).is_none());
     assert!(sinks("").send("grpc", &[saying(1, "")]).await.unwrap_err().to_string().contains("no sink named"));

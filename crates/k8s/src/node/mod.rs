@@ -163,7 +163,13 @@ fn gpus(labels: &BTreeMap<String, String>, capacity: &Resources, allocatable: &R
         gpus.filter_map(|(_, count)| count.0.parse().ok()).max()
     };
     let counted = labels.get("nvidia.com/gpu.count").and_then(|count| count.parse().ok()).filter(|count| *count > 0);
-    counted.or(advertised(capacity).max(advertised(allocatable))).unwrap_or_default()
+    let devices: u32 = counted.or(advertised(capacity).max(advertised(allocatable))).unwrap_or_default();
+    // Under the MIG strategy `single`, both count MIG devices. A GPU has seven slices to make those of.
+    let is_mig = labels.get("nvidia.com/gpu.product").is_some_and(|product| product.contains("-MIG-"));
+    let slices = labels.get("nvidia.com/gpu.slices.gi").and_then(|slices| slices.parse().ok());
+    slices
+        .filter(|slices| is_mig && (1..=7).contains(slices))
+        .map_or(devices, |slices: u32| devices.div_ceil(7 / slices))
 }
 
 fn taint(taint: &k8s::Taint) -> Taint {
@@ -173,4 +179,22 @@ fn taint(taint: &k8s::Taint) -> Taint {
 /// The conditions that say whether a node works at all. No monitor's check may take their place.
 fn is_kubelets(condition: &str) -> bool {
     ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"].contains(&condition)
+}
+
+#[cfg(test)]
+#[test]
+fn a_gpu_counts_once_however_it_is_shared_out() {
+    let count = |labels: serde_json::Value, advertised: &str| {
+        let node =
+            serde_json::json!({"metadata": {"labels": labels}, "status": {"capacity": {"nvidia.com/gpu": advertised}}});
+        decode(serde_json::from_value(node).unwrap()).0.gpus
+    };
+    let mig = |count: &str, slices: &str| {
+        serde_json::json!({
+            "nvidia.com/gpu.count": count, "nvidia.com/gpu.slices.gi": slices, "nvidia.com/gpu.product": "H100-MIG-1g.10gb",
+        })
+    };
+    let counted = serde_json::json!({"nvidia.com/gpu.count": "8"});
+    assert_eq!([count(serde_json::json!({}), "8"), count(counted.clone(), "32"), count(counted, "0")], [8; 3]);
+    assert_eq!([count(mig("56", "1"), "56"), count(mig("16", "3"), "16"), count(mig("8", "0"), "8")], [8; 3]);
 }

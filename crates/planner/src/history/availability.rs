@@ -1,7 +1,7 @@
 //! What the histories of a period come to. The JSON form is what `haulout availability` prints, so fields are only ever
 //! added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -20,6 +20,8 @@ pub struct Tally {
     /// In seconds.
     to_cordon: Vec<f64>,
     to_repair: Vec<f64>,
+    /// The nodes whose entries of the period are incomplete.
+    pub gaps: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +90,14 @@ fn hours(from: Timestamp, to: Timestamp) -> f64 {
 impl Tally {
     /// `until` may not be later than now.
     pub fn new(since: Timestamp, until: Timestamp) -> Self {
-        Self { since, until, nodes: BTreeMap::new(), to_cordon: Vec::new(), to_repair: Vec::new() }
+        Self {
+            since,
+            until,
+            nodes: BTreeMap::new(),
+            to_cordon: Vec::new(),
+            to_repair: Vec::new(),
+            gaps: BTreeSet::new(),
+        }
     }
 
     pub fn add_node(&mut self, subject: &Subject) {
@@ -101,6 +110,9 @@ impl Tally {
         let within = outages(history, until).into_iter().filter(|outage| outage.to > since);
         let within = within.map(|outage| (Outage { from: outage.from.max(since), ..outage }, history.subject.gpus));
         self.lifetime(&history.subject, last_entry.unwrap_or(until)).outages.extend(within);
+        if history.entries.iter().any(|it| it.kind == EntryType::Omitted && (since..until).contains(&it.time)) {
+            self.gaps.insert(history.subject.node_name.clone());
+        }
 
         let periods = periods(history);
         let is_incident = |claim: &String| matches!(ClaimId::try_from(claim.clone()), Ok(ClaimId::Incident(_)));
@@ -140,6 +152,8 @@ impl Tally {
             let mut rows = [&mut total, of_pool, of_node];
             rows.iter_mut().for_each(|row| row.node_hours += lived);
             for (outage, gpus) in node.disjoint_outages() {
+                // A new node says how many it has only once its driver works.
+                let gpus = if gpus == 0 { subject.gpus } else { gpus };
                 let new = Loss { cause: Some(outage.cause), detail: Some(outage.detail.clone()), ..Loss::default() };
                 causes.entry((outage.cause, outage.detail.clone())).or_insert(new).add(&outage, gpus);
                 rows.iter_mut().for_each(|row| row.add(&outage, gpus));

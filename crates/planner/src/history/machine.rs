@@ -9,8 +9,8 @@ use crate::{Facts, Fault, after};
 
 /// A history follows so many faults at a time.
 const OPEN_FAULTS: usize = 64;
-/// A node whose Ready condition has been false since so soon after its creation has yet to join.
-const JOINING: SignedDuration = SignedDuration::from_secs(30);
+/// How long a new node may take to become Ready. One that takes longer has been out since it was created.
+const JOINING: SignedDuration = SignedDuration::from_mins(10);
 
 pub(super) fn serious_faults(facts: &Facts) -> impl Iterator<Item = &Fault> {
     facts.faults().into_iter().flat_map(|all| all.values()).filter(|fault| fault.is_fatal || fault.quarantine.is_some())
@@ -67,8 +67,9 @@ pub(super) fn readiness(w: &mut Writer) {
         w.add(w.entry(EntryType::Ready, "the node is Ready"));
         return;
     }
-    let is_joining = !node.is_unreachable && node.not_ready_since.is_none_or(|it| it <= after(node.created, JOINING));
-    if is_joining && w.ongoing.is_over() && !w.state.bars_pods() {
+    let joined_by = after(node.created, JOINING);
+    if !node.is_unreachable && w.of.now < joined_by && w.ongoing.is_over() && !w.state.bars_pods() {
+        w.news.look_again = Some(joined_by);
         return;
     }
     let message = if node.is_unreachable { "the node's kubelet stopped reporting" } else { "the node is NotReady" };

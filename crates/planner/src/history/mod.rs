@@ -27,6 +27,9 @@ use crate::{ClaimId, Config, Facts, Node, NodeState, Plan};
 /// In characters.
 const MESSAGE_LIMIT: usize = 500;
 
+/// The part of the allowance that pods leave for faults and outages.
+const RESERVE: usize = 300;
+
 /// One `NodeHistory`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct History {
@@ -63,6 +66,8 @@ pub struct News {
     /// How much of the allowance the entries take, and whether it was too small.
     pub spent: usize,
     pub is_cut_short: bool,
+    /// Time alone will give more to say.
+    pub look_again: Option<Timestamp>,
 }
 
 pub fn subject(node: &Node, config: &Config) -> Subject {
@@ -140,7 +145,8 @@ impl Writer<'_> {
         if self.state.record.has_node_out() || !self.ongoing.is_news(&entry) {
             return self.add(entry);
         }
-        let has_room = self.news.spent < self.of.allowance;
+        let has_room =
+            self.news.spent + if entry.kind == EntryType::PodPresent { RESERVE } else { 0 } < self.of.allowance;
         self.news.spent += usize::from(has_room);
         self.news.is_cut_short |= !has_room;
         has_room && self.add(entry)

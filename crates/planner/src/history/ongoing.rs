@@ -44,7 +44,7 @@ impl Edge {
             Drained => Self::Begins(Span::Drained),
             ClaimBlocked => Self::Begins(Span::Blocked(claim.clone())),
             PodAwaited | PodHandedOver | EvictionPlanned | EvictionRefused => Self::Begins(Span::Pod(id.clone())),
-            PodEvicted | PodDeleted | PodEnded | PodSpared => Self::Ends(Span::Pod(id.clone())),
+            PodEvicted | PodPresumedEvicted | PodDeleted | PodEnded | PodSpared => Self::Ends(Span::Pod(id.clone())),
             RepairStarted => Self::Begins(Span::Repair(id.clone())),
             RepairEnded => Self::Ends(Span::Repair(id.clone())),
             StepStarted => Self::Begins(Span::Step(id.clone())),
@@ -94,6 +94,8 @@ impl Ongoing {
             _ if self.is_closed => false,
             (Cordoned | NotReady | FaultOpened, _) => last.is_none(),
             (NodeDeleted | Omitted, _) => true,
+            // The pods are listed once more when a fault has closed.
+            (PodPresent, _) => entry.during.iter().any(|id| !self.was_present(&entry.id, id)),
             _ if self.is_over() && !entry.continued => false,
             (PodAwaited, _) => last.is_none() && gone.is_none(),
             (PodHandedOver, _) => matches!(last_kind, None | Some(PodAwaited)) && gone.is_none(),
@@ -101,7 +103,6 @@ impl Ongoing {
             (EvictionRefused, _) => last_kind != Some(EvictionRefused) && gone.is_none(),
             // A pod that outstays its eviction may be deleted as well.
             (PodEvicted | PodDeleted, _) => gone != Some(&entry.kind),
-            (PodPresent, _) => entry.during.iter().any(|id| !self.was_present(&entry.id, id)),
             (ClaimBlocked, _) => last.is_none_or(|last| last.id != entry.id),
             (ClaimChanged, _) => self.spans.get(&Span::Claim(entry.claim.clone())).is_some_and(|it| it.id != entry.id),
             (Rebooted, _) => !entry.id.is_empty() && !self.boot.is_empty() && entry.id != self.boot,
@@ -128,7 +129,7 @@ impl Ongoing {
             Uncordoned | Cancelled => _ = self.spans.remove(&Span::Drained),
             ClaimEnded => _ = self.spans.remove(&Span::Blocked(claim)),
             ClaimChanged => _ = self.spans.entry(Span::Claim(claim)).and_modify(|begun| begun.id = id),
-            PodEvicted | PodDeleted | PodEnded => _ = self.gone.insert(id, entry.kind),
+            PodEvicted | PodPresumedEvicted | PodDeleted | PodEnded => _ = self.gone.insert(id, entry.kind),
             PodPresent => self.present.extend(entry.during.iter().map(|hazard| (id.clone(), hazard.clone()))),
             Rebooted => self.boot = id,
             _ => {}

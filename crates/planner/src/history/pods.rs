@@ -30,6 +30,11 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// Every node has the same daemons, so they are named only if they run jobs, as Slurm's do.
+    pub fn is_recorded(&self) -> bool {
+        !self.is_daemon || self.job.is_some()
+    }
+
     /// `entry`, as being about this pod.
     pub fn name_in(&self, entry: Entry) -> Entry {
         let (id, job) = (self.id.uid.clone(), self.job.as_deref().unwrap_or_default().to_owned());
@@ -124,7 +129,7 @@ fn evictions_by_taint(w: &mut Writer) {
     let ours = record.taints.iter().filter(|applied| !applied.pre_existing && applied.taint.effect == "NoExecute");
     for taint in ours.map(|applied| &applied.taint) {
         let is_evicted = |pod: &&Resident| pod.ended.is_none() && !pod.tolerations.iter().any(|it| it.tolerates(taint));
-        for pod in residents.iter().filter(|pod| !pod.is_daemon).filter(is_evicted).take(PODS) {
+        for pod in residents.iter().filter(|pod| pod.is_recorded()).filter(is_evicted).take(PODS) {
             let evicted = w.entry(EntryType::PodEvicted, &format!("evicted pod {} by the taint {taint}", pod.id));
             w.add(pod.name_in(Entry { claim: claim.clone(), ..evicted }));
         }
@@ -154,9 +159,10 @@ fn departures(w: &mut Writer) {
             _ if !is_deleted && is_wanted_gone => continue,
             _ if !is_deleted => (EntryType::PodSpared, format!("left pod {pod} running")),
             EntryType::PodHandedOver => (EntryType::PodEvicted, format!("pod {pod} went during the custom drain")),
-            EntryType::EvictionPlanned | EntryType::EvictionRefused if !w.of.untouched.contains(&begun.id) => {
-                (EntryType::PodEvicted, format!("evicted pod {pod}, it seems: it has gone, and the answer was lost"))
-            }
+            EntryType::EvictionPlanned | EntryType::EvictionRefused if !w.of.untouched.contains(&begun.id) => (
+                EntryType::PodPresumedEvicted,
+                format!("probably evicted pod {pod}: it has gone, and the answer was lost"),
+            ),
             _ => (EntryType::PodEnded, format!("pod {pod} has gone, and Haulout did not remove it")),
         };
         w.end(begun, kind, &message, "");
@@ -164,7 +170,7 @@ fn departures(w: &mut Writer) {
 }
 
 pub(super) fn present(w: &mut Writer) {
-    let residents = w.of.residents.into_iter().flatten().filter(|pod| !pod.is_daemon);
+    let residents = w.of.residents.into_iter().flatten().filter(|pod| pod.is_recorded());
     let was_there = |pod: &Resident, hazard: &Entry| {
         // What a full history had of an older pod is not said again.
         let began = hazard.since.filter(|_| !hazard.continued).unwrap_or(hazard.time);

@@ -50,8 +50,9 @@ pub fn nothing_twice<'a>(name: &str, histories: impl Iterator<Item = &'a History
     use EntryType::*;
     let mut seen = BTreeSet::new();
     for (uid, entry) in histories.flat_map(|it| it.entries.iter().map(|entry| (&it.subject.node_uid, entry))) {
-        let is_unique = matches!(entry.kind, Rebooted | PodEvicted | RepairStarted | RepairEnded | NodeDeleted);
-        if is_unique && !entry.continued && !seen.insert((uid, entry.kind, &entry.id)) {
+        let kind = if entry.kind == PodPresumedEvicted { PodEvicted } else { entry.kind };
+        let is_unique = matches!(kind, Rebooted | PodEvicted | RepairStarted | RepairEnded | NodeDeleted);
+        if is_unique && !entry.continued && !seen.insert((uid, kind, &entry.id)) {
             return Err(Violation::Misrecorded { node: name.to_owned(), what: format!("{:?} twice", entry.message) });
         }
     }

@@ -57,7 +57,7 @@ impl World {
         let is_recorded = |(node, uid): &&(String, String)| {
             let histories = self.cluster.histories(node).filter(|it| it.entries.iter().any(|entry| entry.id == *uid));
             histories.flat_map(|it| &it.entries).any(|entry| match entry.kind {
-                EntryType::PodEvicted | EntryType::PodDeleted => entry.id == *uid,
+                EntryType::PodEvicted | EntryType::PodPresumedEvicted | EntryType::PodDeleted => entry.id == *uid,
                 // Nobody can say what became of a pod on a Node that has gone.
                 kind => kind == EntryType::NodeDeleted,
             })

@@ -171,9 +171,10 @@ fn a_fault_that_is_only_observed_names_the_pods_that_were_there_or_came_later() 
         world.settle_with_restarts();
     }
     world.end_workloads("n0", true);
+    let last = world.add_workload("n0", job("again"));
     world.recover("n0");
     let present: Vec<_> = world.all(PodPresent).into_iter().map(|it| (it.pod, it.during)).collect();
-    assert_eq!(present, [first, second].map(|pod| (pod.to_string(), vec![fault.clone()])));
+    assert_eq!(present, [first, second, last].map(|pod| (pod.to_string(), vec![fault.clone()])));
     assert_eq!(world.hours_out().total.availability, 1.0);
 }
 
@@ -188,6 +189,64 @@ fn a_pod_whose_eviction_was_refused_and_that_ends_by_itself_is_not_called_evicte
     }
     world.vacate("n0");
     assert_eq!(world.kinds("n0")[2..6], [EvictionPlanned, EvictionRefused, PodEnded, Drained]);
+}
+
+#[test]
+fn nor_is_one_whose_drain_had_timed_out_before_the_leader_changed() {
+    let mut world = World::new(1);
+    world.add_guarded("n0");
+    let drain = RolloutDrain { timeout: Some(minutes(1)), ..RolloutDrain::default() };
+    world.apply(Rollout { drain, ..base([rebooting("driver")]) });
+    world.operate();
+    world.wait(minutes(2));
+    world.restart();
+    world.operate();
+    world.vacate("n0");
+    assert_eq!([PodPresumedEvicted, PodEnded].map(|kind| world.all(kind).len()), [0, 1]);
+}
+
+#[test]
+fn a_fault_on_every_node_has_only_a_few_of_them_listed_again_at_a_time() {
+    let mut world = World::new(40);
+    world.names().iter().for_each(|node| _ = world.raise(node, failing("Dcgm")));
+    world.operate();
+    world.names().iter().for_each(|node| _ = world.add_workload(node, job("llm")));
+    let listed = [(); 3].map(|()| {
+        world.cluster.controller.refresh_histories(world.now);
+        world.wait(SignedDuration::from_secs(10));
+        world.names().iter().filter(|node| world.kinds(node).contains(&PodPresent)).count()
+    });
+    assert_eq!(listed, [16, 32, 40]);
+}
+
+#[test]
+fn a_new_node_is_out_only_if_it_takes_long_to_become_ready_and_its_gpus_count_once_they_are_known() {
+    let mut world = World::new(2);
+    for node in ["n0", "n1"] {
+        world.edit(node, |node| (node.ready, node.not_ready_since) = (false, Some(node.created)));
+    }
+    world.wait(minutes(1));
+    world.edit("n1", |node| node.ready = true);
+    world.wait(minutes(59));
+    world.cluster.controller.refresh_histories(world.now);
+    world.operate();
+    world.edit("n0", |node| (node.ready, node.gpus) = (true, 8));
+    world.operate();
+    assert_eq!([world.kinds("n0"), world.kinds("n1")], [vec![NotReady, Ready], Vec::new()]);
+    assert_near(world.hours_out().total.gpu_hours_lost, 8.0);
+}
+
+#[test]
+fn a_list_of_pods_that_fails_keeps_no_entry_from_being_written() {
+    let mut world = World::governed(1, Mode::Quarantine, 1, DrainMode::Immediate);
+    world.refuses_lists = true;
+    world.add_workload("n0", job("llm"));
+    world.raise_fault("n0");
+    world.operate();
+    assert_eq!(world.kinds("n0"), [FaultOpened, Cordoned, ClaimStarted, EvictionPlanned, PodEvicted]);
+    world.refuses_lists = false;
+    world.wait(minutes(1));
+    world.only(PodPresent);
 }
 
 #[test]
@@ -211,7 +270,11 @@ fn wherever_the_leader_dies_each_eviction_and_reboot_is_recorded_once() {
         world.end_workloads("n0", false);
         world.settle();
         world.recover("n0");
-        let mut evicted: Vec<_> = world.all(PodEvicted).into_iter().map(|entry| entry.pod).collect();
+        let mut evicted: Vec<_> = [world.all(PodEvicted), world.all(PodPresumedEvicted)]
+            .concat()
+            .into_iter()
+            .map(|entry| entry.pod)
+            .collect();
         evicted.sort_by_key(|pod| pods.iter().position(|it| it == pod));
         assert_eq!(evicted, pods, "after {calls} calls");
         let once = [FaultOpened, Cordoned, ClaimStarted, Drained, RepairStarted, StepStarted, Rebooted, RepairEnded];
@@ -285,17 +348,17 @@ fn a_full_history_is_continued_and_its_outage_counts_once() {
 #[test]
 fn a_fault_that_flaps_on_a_node_in_service_is_recorded_only_so_often() {
     let mut world = World::new(1);
-    for _ in 0..520 {
+    for _ in 0..1020 {
         world.clear_faults("n0");
         world.operate();
         world.raise("n0", failing("Flaps"));
         world.operate();
     }
-    assert_eq!([FaultOpened, FaultClosed, Omitted].map(|kind| world.all(kind).len()), [500, 500, 1]);
+    assert_eq!([FaultOpened, FaultClosed, Omitted].map(|kind| world.all(kind).len()), [1000, 1000, 1]);
     world.now += hours(24);
     world.cluster.controller.refresh_histories(world.now);
     world.operate();
-    assert_eq!(world.all(FaultOpened).len(), 501);
+    assert_eq!(world.all(FaultOpened).len(), 1001);
 }
 
 #[test]

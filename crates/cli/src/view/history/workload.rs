@@ -1,11 +1,11 @@
 //! What Haulout and the hardware did to one pod or job.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use haulout_api::NodeHistory;
-use haulout_api::node_history::{ENDED, workload_label};
+use haulout_api::node_history::{ENDED, INCOMPLETE, workload_label};
 use haulout_health::names::is_object_name;
 use haulout_k8s::history::{decode, workload_names};
 use haulout_k8s::listing::list_each;
@@ -18,7 +18,7 @@ use kube::{Api, Client};
 use serde::Serialize;
 
 use super::{Moment, list, whole_since};
-use crate::screen::counted;
+use crate::screen::{counted, some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[display("{}/{namespace}/{name}", if *is_job { "job" } else { "pod" })]
@@ -73,19 +73,24 @@ impl Workload {
     }
 }
 
-/// `namespace` is the operator's.
-pub async fn workload_history(client: &Client, namespace: &str, workload: &Workload) -> Result<WorkloadHistory> {
-    let (naming, open, pods, whole_since) = tokio::try_join!(
-        list::<NodeHistory>(client, ListParams::default().labels(&workload_label(&workload.qualified()))),
-        list::<NodeHistory>(client, ListParams::default().labels(&format!("!{ENDED}"))),
+/// `namespace` is the operator's. What happened to the workload before `since` is left out.
+pub async fn workload_history(
+    client: &Client,
+    namespace: &str,
+    workload: &Workload,
+    since: Timestamp,
+) -> Result<WorkloadHistory> {
+    let labelled = |selector: String| list::<NodeHistory>(client, ListParams::default().labels(&selector));
+    let (naming, open, incomplete, pods, whole_since) = tokio::try_join!(
+        labelled(workload_label(&workload.qualified())),
+        labelled(format!("!{ENDED}")),
+        labelled(INCOMPLETE.to_owned()),
         placed_pods(client, namespace, workload),
         async { Ok(whole_since(client, namespace).await) },
     )?;
-    let mut histories: Vec<_> = naming.into_iter().map(decode).collect();
-    let open: Vec<_> =
-        open.into_iter().map(decode).filter(|it| histories.iter().all(|known| known.name != it.name)).collect();
-    histories.extend(open);
-    Ok(tell(workload, histories, &pods, whole_since))
+    let histories = [incomplete, open, naming].into_iter().flatten().map(decode).map(|it| (it.name.clone(), it));
+    let histories = BTreeMap::from_iter(histories).into_values().collect();
+    Ok(WorkloadHistory { whole_since, ..tell(workload, histories, &pods, since) })
 }
 
 /// Its pods that still exist, each with its node.
@@ -103,13 +108,14 @@ async fn placed_pods(client: &Client, namespace: &str, workload: &Workload) -> R
 
 fn tell(
     workload: &Workload,
-    histories: Vec<History>,
+    mut histories: Vec<History>,
     pods: &[(String, Resident)],
-    whole_since: Option<Timestamp>,
+    since: Timestamp,
 ) -> WorkloadHistory {
-    let mut moments = Vec::new();
+    histories.sort_by_key(|history| history.entries.last().map(|last| last.time));
+    let (mut moments, mut told, mut gaps) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for History { subject, entries, has_ended, .. } in &histories {
-        let own: Vec<_> = entries.iter().filter(|entry| workload.has(entry)).collect();
+        let own: Vec<_> = entries.iter().filter(|it| workload.has(it) && it.time >= since && !it.continued).collect();
         let mut hazards: BTreeSet<_> = own.iter().flat_map(|entry| &entry.during).collect();
         // The operator lists a faulty node's pods only every few minutes.
         let ongoing = Ongoing::of(subject, entries);
@@ -121,67 +127,149 @@ fn tell(
             EntryType::FaultOpened | EntryType::NotReady | EntryType::StepStarted => hazards.contains(&entry.id),
             _ => false,
         };
-        // What began in an earlier history is told at the time at which it did.
-        let begun = |it: &Entry| Entry {
-            time: it.since.filter(|_| it.continued).unwrap_or(it.time),
-            continued: false,
-            ..it.clone()
-        };
-        let told = entries.iter().filter(|it| is_cause(it) || workload.has(it) && !it.continued).map(begun);
-        moments.extend(told.filter_map(|entry| Moment::of(&subject.node_name, &entry)));
+        for entry in entries.iter().filter(|entry| is_cause(entry) || own.contains(entry)) {
+            // What a full history has passed on is told once, at the time at which it began.
+            let is_new = told.insert((&subject.node_uid, entry.kind, &entry.id, &entry.claim, &entry.during));
+            let time = entry.since.filter(|_| entry.continued).unwrap_or(entry.time);
+            let begun = Entry { time, continued: false, ..entry.clone() };
+            moments.extend(Moment::of(&subject.node_name, &begun).filter(|_| is_new || !entry.continued));
+        }
+        let has_gap = entries.iter().any(|entry| entry.kind == EntryType::Omitted && entry.time >= since);
+        gaps.extend(has_gap.then_some(&subject.node_name));
     }
     moments.sort_by_key(|moment| moment.time);
-    moments.dedup();
+    let named: Vec<_> = told.iter().map(|(_, _, id, ..)| *id).collect();
+    let doubt = match pods {
+        [] if moments.is_empty() => "It has no pod now, so check the name too.".to_owned(),
+        [(node, pod), ..] if !pod.is_recorded() => {
+            format!("But the record names no daemon's pod, so see `haulout history {node}`.")
+        }
+        [(_, pod)]
+            if !workload.is_job && moments.iter().any(|it| !it.pod.is_empty()) && !named.contains(&&pod.id.uid) =>
+        {
+            format!("That was an earlier pod than the one that has had this name since {:.0}.", pod.created)
+        }
+        _ => String::new(),
+    };
+    // A pod that exists can only have been on its own node.
+    gaps.retain(|gap| workload.is_job || pods.iter().all(|(node, _)| node == *gap));
+    let gaps = (!gaps.is_empty()).then(|| format!("Some entries are missing for {}.", some_of(gaps.iter(), 3)));
+    let sentences = [deed(workload, &moments), hardware(&moments), doubt].into_iter().chain(gaps);
     let nodes = moments.iter().map(|moment| &moment.node).chain(pods.iter().map(|(node, _)| node)).cloned();
     WorkloadHistory {
         workload: workload.to_string(),
-        verdict: verdict(workload, &moments, !pods.is_empty()),
-        whole_since,
+        verdict: Vec::from_iter(sentences.filter(|sentence| !sentence.is_empty())).join(" "),
+        whole_since: None,
         nodes: BTreeSet::from_iter(nodes).into_iter().collect(),
         moments,
     }
 }
 
-fn verdict(workload: &Workload, moments: &[Moment], exists: bool) -> String {
-    let of =
-        |kinds: &'static [EntryType]| moments.iter().filter(move |it| it.kind.is_some_and(|it| kinds.contains(&it)));
-    let others = |count: usize, noun: &str| match count {
-        0 | 1 => String::new(),
-        count => format!(" It is the latest of {}.", counted(count, noun)),
-    };
-    let mut removals = of(&[EntryType::PodEvicted, EntryType::PodDeleted]);
-    let deed = match (removals.clone().count(), removals.next_back(), of(&[EntryType::PodAwaited]).next_back()) {
-        (count, Some(Moment { time, claim, kind, node, pod, .. }), _) => {
-            let verb = if *kind == Some(EntryType::PodEvicted) { "evicted" } else { "deleted" };
-            format!("Haulout {verb} pod {pod} from node {node} at {time:.0}, for {claim}.{}", others(count, "removal"))
+/// The latest moment of these kinds, and a sentence about the others if there are any.
+fn latest<'a>(moments: &'a [Moment], kinds: &[EntryType], noun: &str) -> Option<(&'a Moment, String)> {
+    let such: Vec<_> = moments.iter().filter(|it| it.kind.is_some_and(|kind| kinds.contains(&kind))).collect();
+    let others = (such.len() > 1).then(|| format!(" It is the latest of {}.", counted(such.len(), noun)));
+    Some((such.last()?, others.unwrap_or_default()))
+}
+
+fn deed(workload: &Workload, moments: &[Moment]) -> String {
+    use EntryType::*;
+    let removal = latest(moments, &[PodEvicted, PodPresumedEvicted, PodDeleted], "removal");
+    if let Some((Moment { time, claim, kind, node, pod, .. }, others)) = removal {
+        let verb = match kind {
+            Some(PodEvicted) => "evicted",
+            Some(PodPresumedEvicted) => "probably evicted",
+            _ => "deleted",
+        };
+        format!("Haulout {verb} pod {pod} from node {node} at {time:.0}, for {claim}.{others}")
+    } else if let Some((Moment { time, claim, node, text, .. }, _)) = latest(moments, &[StepStarted], "step") {
+        format!("While it was on node {node}, at {time:.0}, Haulout {text}, for {claim}.")
+    } else if let Some((Moment { claim, node, .. }, _)) = latest(moments, &[EvictionRefused, PodHandedOver], "try") {
+        format!("Haulout asked for {workload} to leave node {node}, for {claim}, and has removed no pod of it.")
+    } else if let Some((Moment { claim, node, .. }, _)) = latest(moments, &[PodAwaited], "wait") {
+        format!("Haulout did not end {workload}: it only waited for it on node {node}, for {claim}.")
+    } else {
+        format!("Haulout did nothing to {workload}.")
+    }
+}
+
+fn hardware(moments: &[Moment]) -> String {
+    match (latest(moments, &[EntryType::FaultOpened], "fault"), latest(moments, &[EntryType::NotReady], "outage")) {
+        (Some((Moment { node, text, .. }, others)), _) => {
+            format!("Node {node} had a fault while it ran there: {text}.{others}")
         }
-        (_, None, Some(Moment { claim, node, .. })) => {
-            format!("Haulout did not end {workload}: it only waited for it on node {node}, for {claim}.")
+        (None, Some((Moment { node, time, .. }, _))) => {
+            format!("Node {node} went NotReady while it ran there, at {time:.0}.")
         }
-        _ if of(&[EntryType::StepStarted, EntryType::EvictionRefused, EntryType::PodHandedOver]).next().is_some() => {
-            format!("Haulout removed no pod of {workload}.")
-        }
-        _ => format!("Haulout did nothing to {workload}."),
-    };
-    let mut steps = of(&[EntryType::StepStarted]);
-    let work = steps.next_back().map(|it| format!(" While it was on node {}, {} {}.", it.node, it.claim, it.text));
-    let mut faults = of(&[EntryType::FaultOpened]);
-    let hardware = match (faults.clone().count(), faults.next_back(), of(&[EntryType::NotReady]).next_back()) {
-        (count, Some(Moment { node, text, .. }), _) => {
-            format!("While it ran on node {node}, that had the fault {text}.{}", others(count, "fault"))
-        }
-        (_, None, Some(Moment { node, time, .. })) => {
-            format!("While it ran on node {node}, that went NotReady, at {time:.0}.")
-        }
-        _ => "None of its nodes had a fatal fault while it ran there.".to_owned(),
-    };
-    let doubt = if exists || !moments.is_empty() { "" } else { " It has no pod now, so check the name too." };
-    format!("{deed}{} {hardware}{doubt}", work.unwrap_or_default())
+        (None, None) => "None of its nodes had a fatal fault while it ran there.".to_owned(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use EntryType::*;
+    use haulout_planner::PodId;
+    use haulout_planner::history::Subject;
+
     use super::*;
+
+    /// An entry at that second. One of the kinds about pods is about `ml/llm-0`, which was there for `hazard`.
+    fn entry(second: i64, kind: EntryType) -> Entry {
+        let (time, claim) = (Timestamp::constant(second, 0), "incident/a".to_owned());
+        match kind {
+            FaultOpened | StepStarted => {
+                Entry { time, kind, claim, id: "hazard".into(), message: "it".into(), ..Entry::default() }
+            }
+            Omitted => Entry { time, kind, ..Entry::default() },
+            _ => {
+                let during = Vec::from_iter((kind == PodPresent).then(|| "hazard".to_owned()));
+                Entry { time, kind, claim, id: "first".into(), pod: "ml/llm-0".into(), during, ..Entry::default() }
+            }
+        }
+    }
+
+    fn verdict(histories: &[&[Entry]], pod: Option<Resident>, since: i64) -> String {
+        let subject = Subject { node_name: "gpu-1".into(), ..Subject::default() };
+        let history = |it: &&[Entry]| History {
+            subject: subject.clone(),
+            entries: it.to_vec(),
+            has_ended: true,
+            ..History::default()
+        };
+        let (histories, pods) =
+            (histories.iter().map(history).collect(), Vec::from_iter(pod.map(|it| ("gpu-1".into(), it))));
+        tell(&"pod/ml/llm-0".parse().unwrap(), histories, &pods, Timestamp::constant(since, 0)).verdict
+    }
+
+    #[test]
+    fn the_verdict_says_no_more_and_no_less_than_the_record() {
+        let of = |kinds: &[EntryType]| verdict(&[&Vec::from_iter(kinds.iter().map(|kind| entry(1, *kind)))], None, 0);
+        let cases: [(&[EntryType], &str); 6] = [
+            (&[PodAwaited, PodEvicted], "Haulout evicted pod ml/llm-0 from node gpu-1"),
+            (&[PodPresumedEvicted], "Haulout probably evicted"),
+            (&[PodAwaited, PodEnded], "Haulout did not end"),
+            (&[PodAwaited, PodSpared, StepStarted, PodPresent], "While it was on node gpu-1"),
+            (&[EvictionRefused, PodEnded], "Haulout asked for"),
+            (&[FaultOpened], "Haulout did nothing to pod/ml/llm-0. None of its nodes"),
+        ];
+        cases.iter().for_each(|(kinds, words)| assert!(of(kinds).starts_with(words), "{}", of(kinds)));
+        assert!(of(&[Omitted]).ends_with("Some entries are missing for gpu-1."));
+    }
+
+    #[test]
+    fn the_verdict_tells_pods_of_one_name_apart_and_counts_a_continued_fault_once() {
+        let pod = |uid: &str| Resident { id: PodId { uid: uid.into(), ..PodId::default() }, ..Resident::default() };
+        let evicted = [entry(1, PodEvicted)];
+        assert!(verdict(&[&evicted], Some(pod("second")), 0).contains("an earlier pod"));
+        assert!(!verdict(&[&evicted], Some(pod("first")), 0).contains("an earlier pod"));
+        assert!(verdict(&[&evicted], None, 2).starts_with("Haulout did nothing"));
+        assert!(verdict(&[], Some(Resident { is_daemon: true, ..pod("first") }), 0).contains("no daemon's pod"));
+
+        let restated = Entry { continued: true, since: Some(Timestamp::UNIX_EPOCH), ..entry(9, FaultOpened) };
+        let told =
+            verdict(&[&[entry(1, FaultOpened), entry(1, PodPresent)], &[restated, entry(9, PodPresent)]], None, 0);
+        assert!(told.ends_with("had a fault while it ran there: it."), "{told}");
+    }
 
     #[test]
     fn a_workload_is_read_as_people_type_it() {

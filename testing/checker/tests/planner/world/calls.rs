@@ -98,6 +98,7 @@ impl World {
                 }
                 result.into()
             }
+            ApiRequest::ListResidents if self.refuses_lists => error(ErrorKind::Unanswered, "it is slow").into(),
             ApiRequest::AppendHistory(_) if self.refuses_history => {
                 error(ErrorKind::Invalid, "a webhook says no").into()
             }

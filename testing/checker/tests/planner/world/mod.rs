@@ -40,7 +40,9 @@ pub struct World {
     pub marked: BTreeSet<String>,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
     pub guarded: BTreeSet<PodId>,
+    /// Whether a history cannot be written, and whether the pods cannot be listed for one.
     pub refuses_history: bool,
+    pub refuses_lists: bool,
     /// What was done to each node, in order.
     pub log: Vec<(String, String)>,
     pub writes: usize,
@@ -66,6 +68,7 @@ impl World {
             marked: BTreeSet::new(),
             guarded: BTreeSet::new(),
             refuses_history: false,
+            refuses_lists: false,
             log: Vec::new(),
             writes: 0,
         };
