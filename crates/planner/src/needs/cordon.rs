@@ -42,7 +42,7 @@ impl Builder<'_> {
     /// Cordons the node, whatever the budget says.
     pub fn place_cordon(&mut self) -> &mut Hold {
         let node = self.view.node;
-        let was_down = !node.ready && !self.has_work_to_protect();
+        let was_down = !node.ready && self.runs_to_protect().next().is_none();
         // The driver manager lifts its cordon once and never tries again, so if that is refused, we must.
         let ours = !node.state.unschedulable || node.has_driver_managers_cordon;
         self.needs.cordon.get_or_insert(Cordon { ours, since: self.view.now, was_down });
@@ -81,7 +81,9 @@ impl Builder<'_> {
     fn has_slot(&self) -> bool {
         let (view, stored) = (self.view, &self.view.node.state);
         let is_taken = view.slot_since(&stored.record).is_some() && !view.is_released();
-        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || self.has_work_to_protect()
+        // Work that only a rollout's own budget counts has no slot of the pool's to share.
+        let is_at_work = self.runs_to_protect().any(|run| view.is_budgeted(&run.claim));
+        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || is_at_work
     }
 
     /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.

@@ -35,8 +35,9 @@ impl Builder<'_> {
         self.view.runs_under_way().filter(|(_, run)| run.claim != self.claim)
     }
 
-    pub(super) fn has_work_to_protect(&self) -> bool {
-        self.own_runs_under_way().chain(self.others_runs_under_way()).any(|(_, run)| self.view.bars_pods(run))
+    pub(super) fn runs_to_protect(&self) -> impl Iterator<Item = &Run> {
+        let runs = self.own_runs_under_way().chain(self.others_runs_under_way()).map(|(_, run)| run);
+        runs.filter(|run| self.view.bars_pods(run))
     }
 
     /// Says what the claim's runs are doing, if any is under way.

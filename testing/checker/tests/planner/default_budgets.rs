@@ -72,6 +72,21 @@ fn with_no_policy_a_hold_takes_a_slot_only_if_it_drains() {
 }
 
 #[test]
+fn with_no_policy_a_hold_gets_no_slot_from_a_rollout_that_has_a_budget_of_its_own() {
+    let mut world = World::new(2);
+    let draining = || HoldSpec { drain: DrainOverride::Immediate, ..hold() };
+    world.hold("n0", "first", draining());
+    world.operate();
+    world.add_workload("n1", Workload::default());
+    world.apply(unlimited(base([rebooting("driver")])));
+    world.operate();
+    let second = world.hold("n1", "second", draining());
+    world.settle();
+    assert_eq!(world.reason("base", "n1"), Reason::COMPLETE);
+    world.assert_user_request("n1", &second, UserRequestPhase::Waiting, "only a tenth");
+}
+
+#[test]
 fn cap_02_nodes_that_a_person_has_cordoned_are_emptied_within_the_budget() {
     let starts: [fn(&mut World); 3] =
         [World::roll, reboot_all, |world| world.names().iter().for_each(|node| world.raise_fault(node))];
