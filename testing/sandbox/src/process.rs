@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// Only a failure waits this long, so it is set for a badly overloaded machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 const INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(600);
 
 /// All that children inherit. `KUBECONFIG`, `KUBERNETES_SERVICE_HOST` and proxies would lead them elsewhere.
 const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
@@ -145,10 +146,12 @@ impl Launcher {
         let found = async {
             loop {
                 self.ensure_running()?;
+                let began = Instant::now();
                 if let Some(found) = probe().await? {
                     return Ok(found);
                 }
-                tokio::time::sleep(INTERVAL).await;
+                // On a busy machine, probes must leave the CPU to what they wait for.
+                tokio::time::sleep((INTERVAL + 5 * began.elapsed()).min(LONGEST_INTERVAL)).await;
             }
         };
         let found = tokio::time::timeout(PATIENCE, found).await.with_context(|| format!("gave up after {PATIENCE:?}"));
