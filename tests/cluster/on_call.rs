@@ -174,7 +174,7 @@ async fn a_stuck_rollout_names_the_pod_and_the_budget(person: &Person<'_>) -> Re
     person.reads("reboot gpu-2 --dry-run", &["rollout/driver may start once it is cordoned"]).await?;
     let (code, text) = person.tries("nodewright update-state driver driver 1.0.0 config complete --add=1 -y").await?;
     assert!(code != Some(0) && text.contains("--add needs --node"), "{text}");
-    person.reads("status", &["(2 out of service)", "2/2 allowed", "0/2", "default/etcd", "Quarantined"]).await?;
+    person.reads("status", &["(2 out of service)", "2/2 allowed", "0/2", "default/etcd", "NEEDS A PERSON"]).await?;
     let answers: Value = serde_json::from_str(&person.runs("why -l kubernetes.io/hostname=gpu-3 -o json").await?)?;
     assert_eq!((&answers[0]["state"], &answers[1]), (&json!("inService"), &Value::Null));
     let answer: Value = serde_json::from_str(&person.runs("why gpu-1 -o json").await?)?;

@@ -6,13 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use haulout_planner::Cause;
 use haulout_planner::history::{Availability, Durations, Loss, subject};
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::connection::{Connection, Selection};
-use crate::history::period;
+use crate::history::time;
 use crate::output::{self, Output, print};
 use crate::screen::{BOLD, Screen, Span, clean, counted, duration, some_of, span};
 use crate::view::Outages;
@@ -50,15 +48,6 @@ struct Report {
     figures: Availability,
     whole_since: Option<Timestamp>,
     warnings: Vec<String>,
-}
-
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let text = text.trim();
-    // A time without its zone would pass for a date.
-    let date = || Some(text).filter(|it| !it.contains(':'))?.parse::<Date>().ok()?.to_zoned(TimeZone::UTC).ok();
-    let ago = || Timestamp::now().checked_sub(period(text).ok()?).ok();
-    let time = text.parse().ok().or_else(|| date().map(|it| it.timestamp())).or_else(ago);
-    time.ok_or("write it like 2027-01-01, 2027-01-15T17:00Z or 7d")
 }
 
 pub async fn run(Options { since, until, selection, format }: Options, connection: &Connection) -> Result<ExitCode> {
@@ -209,13 +198,6 @@ fn csv(figures: &Availability) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_time_is_a_date_in_utc_or_has_its_zone_or_is_a_while_ago() {
-        assert_eq!(time(" 2027-01-01\r"), time("2027-01-01t01:00+01:00"));
-        assert!(time("2027-01-01").is_ok() && time("7D").is_ok_and(|it| it < Timestamp::now()));
-        assert!(["2027-01-15T17:00", "", "-7d", "99999999d", "last month"].iter().all(|text| time(text).is_err()));
-    }
 
     #[test]
     fn a_faults_message_stays_text_in_a_spreadsheet_and_no_figure_is_rounded() {

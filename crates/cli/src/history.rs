@@ -3,6 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 
 use crate::connection::{Connection, Selection, node_name};
@@ -17,9 +19,9 @@ pub struct Options {
     /// A node, pod/NAMESPACE/NAME or job/NAMESPACE/NAME. Without one, the nodes are ranked by their incidents
     #[arg(value_name = "NODE|POD|JOB", value_parser = target, conflicts_with = "selector")]
     target: Option<Target>,
-    /// Only what is newer than this, such as 12h or 7d
-    #[arg(long, value_parser = period, value_name = "DURATION")]
-    since: Option<SignedDuration>,
+    /// Only what is newer than this, such as 12h, 7d, 2027-01-01 or 2027-01-15T17:00Z
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    since: Option<Timestamp>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -46,11 +48,21 @@ pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
     duration.ok().filter(SignedDuration::is_positive).ok_or("write it like 90m, 12h or 7d")
 }
 
+/// A time with its zone, a date in UTC, or a length of time ago.
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let text = text.trim();
+    // A time without its zone would pass for a date.
+    let date = || Some(text).filter(|it| !it.contains(':'))?.parse::<Date>().ok()?.to_zoned(TimeZone::UTC).ok();
+    let ago = || Timestamp::now().checked_sub(period(text).ok()?).ok();
+    let time = text.parse().ok().or_else(|| date().map(|it| it.timestamp())).or_else(ago);
+    time.ok_or("write it like 2027-01-01, 2027-01-15T17:00Z or 7d")
+}
+
 pub async fn run(Options { target, since, selection, output }: Options, connection: &Connection) -> Result<ExitCode> {
     let (client, now) = (connection.client().await?, Timestamp::now());
     // Its errors say more than those of a list.
     let operator = crate::view::locate(&client, connection.namespace.as_deref()).await?;
-    let since = since.and_then(|since| now.checked_sub(since).ok()).unwrap_or(Timestamp::MIN);
+    let since = since.unwrap_or(Timestamp::MIN);
     let flags = connection.flags();
     match target {
         Some(Target::Workload(workload)) => {
@@ -116,4 +128,16 @@ fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, fla
     screen.gap();
     let command = flags.on_command(&format!("haulout history {}", worst.node));
     screen.line(span(DIM, format!("For a node's timeline: {command}")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_a_date_in_utc_or_has_its_zone_or_is_a_while_ago() {
+        assert_eq!(time(" 2027-01-01\r"), time("2027-01-01t01:00+01:00"));
+        assert!(time("2027-01-01").is_ok() && time("7D").is_ok_and(|it| it < Timestamp::now()));
+        assert!(["2027-01-15T17:00", "", "-7d", "99999999d", "last month"].iter().all(|text| time(text).is_err()));
+    }
 }

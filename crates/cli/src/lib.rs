@@ -27,7 +27,7 @@ pub use self::screen::{clean, counted};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the pools, rollouts and open incidents.
+    /// Show the nodes that need a person, the pools, the rollouts and the open incidents.
     Status(status::Options),
     /// Say what holds a node, what that waits for, and what you can do.
     Why(why::Options),

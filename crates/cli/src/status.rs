@@ -1,5 +1,6 @@
 //! `haulout status`: the fleet on one screen.
 
+use std::cmp::Reverse;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -73,6 +74,11 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     screen.spans(std::iter::once(span(BOLD, counted(view.nodes.len(), "node"))).chain(states).chain(out));
     screen.gap();
 
+    let is_urgent = |node: &NodeView| node.needs_person || node.state == State::Faulty;
+    let mut urgent: Vec<_> = view.nodes.iter().filter(|node| is_urgent(node)).collect();
+    urgent.sort_by_key(|node| (node.state != State::Faulty, Reverse(node.state)));
+    draw_nodes(screen, "NEEDS A PERSON", &urgent, limit);
+
     if view.pools.is_empty() {
         screen.line("There is no FleetPolicy: faults are only reported, and work with no budget takes 10% at a time.");
     } else {
@@ -101,21 +107,25 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
             _ => false,
         })
     };
-    let others: Vec<_> =
-        view.nodes.iter().filter(|it| it.state != State::InService && (is_wide || !is_told(it))).collect();
-    if !others.is_empty() {
-        let row =
-            |node: &&NodeView| vec![node.name.as_str().into(), screen::state(node.state), node.summary.as_str().into()];
-        screen.table(&["NODE", "STATE", "WHY"], others.iter().take(limit).map(row));
-        screen.more("", others.len(), limit);
-        screen.gap();
-    }
-    if let Some(worst) = view.nodes.iter().rev().filter(|it| it.state != State::InService).max_by_key(|it| it.state) {
+    let others = view.nodes.iter().filter(|it| it.state != State::InService && !is_urgent(it));
+    draw_nodes(screen, "NODE", &Vec::from_iter(others.filter(|it| is_wide || !is_told(it))), limit);
+    let worst = view.nodes.iter().rev().filter(|it| it.state != State::InService).max_by_key(|it| it.state);
+    if let Some(worst) = urgent.first().copied().or(worst) {
         screen.line(span(
             DIM,
             format!("For more on a node: {}", flags.on_command(&format!("haulout why {}", worst.name))),
         ));
     }
+}
+
+fn draw_nodes(screen: &mut Screen, heading: &str, nodes: &[&NodeView], limit: usize) {
+    if nodes.is_empty() {
+        return;
+    }
+    let row = |it: &&NodeView| vec![it.name.as_str().into(), screen::state(it.state), it.summary.as_str().into()];
+    screen.table(&[heading, "STATE", "WHY"], nodes.iter().take(limit).map(row));
+    screen.more("", nodes.len(), limit);
+    screen.gap();
 }
 
 /// It is full only once all is done, and empty only while nothing is.
@@ -196,4 +206,28 @@ fn incident(incident: &IncidentView, now: Timestamp) -> Vec<Span> {
         incident.name.as_str().into(),
         incident.message.as_str().into(),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_that_need_a_person_come_first_however_many_others_are_out() {
+        let node = |name: &str, state, needs_person| NodeView {
+            name: name.into(),
+            state,
+            needs_person,
+            ..NodeView::default()
+        };
+        let mut nodes = vec![node("cordoned", State::Unavailable, false); 2 * ROWS];
+        nodes.push(node("quarantined", State::Held, true));
+        nodes.push(node("failed", State::NeedsPerson, true));
+        nodes.push(node("observed", State::Faulty, false));
+        let view = FleetView { nodes, ..FleetView::default() };
+        let text = Screen::drawn(|screen| draw(screen, &view, &Default::default(), false, Timestamp::UNIX_EPOCH));
+        let text = anstream::adapter::strip_str(&text).to_string();
+        let first: Vec<_> = text.lines().skip(2).take(4).filter_map(|line| line.split(' ').next()).collect();
+        assert_eq!(first, ["NEEDS", "observed", "failed", "quarantined"], "{text}");
+    }
 }

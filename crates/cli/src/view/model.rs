@@ -96,6 +96,8 @@ pub struct NodeView {
     pub out: bool,
     /// Why it is out.
     pub cause: Option<Cause>,
+    /// Nothing more happens until a person acts, and no person has chosen that.
+    pub needs_person: bool,
     /// One line on why it is in that state.
     pub summary: String,
     pub ready: bool,

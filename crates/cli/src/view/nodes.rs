@@ -52,6 +52,7 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>, now: Time
         state: status.state,
         out: status.is_out(),
         cause: status.cause,
+        needs_person: status.awaits_person().is_some(),
         summary,
         ready: node.ready,
         cordon,

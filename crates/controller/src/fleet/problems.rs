@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use haulout_planner::{
-    Circumstance, ClaimId, Facts, Fix, Node, NodeStatus, Person, Reason, ServiceState, Stop, Summary,
-};
+use haulout_planner::{Facts, Fix, Node, NodeStatus, Stop, Summary};
 use serde::{Deserialize, Serialize};
 
 use super::Fleet;
@@ -106,7 +104,7 @@ impl Fleet {
 
     fn node_problem(&self, facts: &Facts) -> Option<Problem> {
         let node = facts.node.as_ref()?;
-        let (claim, reason) = awaits_person(&NodeStatus::of(facts, self.reasons(&node.name))?)?;
+        let (claim, reason) = NodeStatus::of(facts, self.reasons(&node.name))?.awaits_person()?;
         let advice = reason.advice(&claim, &node.name);
         // A message is read late and out of context, so it names only commands that check the node's state first.
         let command = match advice.fix {
@@ -124,24 +122,4 @@ impl Fleet {
             command,
         })
     }
-}
-
-/// The claim that leaves a node stuck, or quarantined with no repair to come. What a person chose is no news to them.
-fn awaits_person(status: &NodeStatus) -> Option<(ClaimId, Reason)> {
-    use Person::*;
-    let claims = || status.claims.iter().filter_map(|claim| Some((claim, claim.reason?)));
-    if claims().any(|(_, reason)| matches!(reason, Reason::Person(Held { .. }))) {
-        return None;
-    }
-    let frozen =
-        |it: &Circumstance| if let Circumstance::Frozen(error) = it { Some((*error).to_owned()) } else { None };
-    if let Some(error) = status.circumstances.iter().find_map(frozen) {
-        return Some((ClaimId::NewNode, UnreadableRecord(error).into()));
-    }
-    let (claim, reason) = claims().find(|(claim, reason)| match reason {
-        Reason::Person(Cancelled | OptedOut | NodeWrightRunning(_)) => false,
-        Reason::Person(Quarantined | Marked) => claim.holds_node,
-        _ => claim.state == ServiceState::NeedsPerson,
-    })?;
-    Some((claim.id.clone(), reason.clone()))
 }

@@ -10,7 +10,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 pub use self::circumstance::{Circumstance, Inaction};
 pub use self::claim::ClaimStatus;
-use crate::{Cause, ClaimId, Facts, Fault, Reason};
+use crate::{Cause, ClaimId, Facts, Fault, Person, Reason};
 
 /// One word for a node. Where several apply, the latest in this order counts.
 ///
@@ -85,8 +85,24 @@ impl<'a> NodeStatus<'a> {
         self.cause.is_some()
     }
 
-    pub fn needs_person(&self) -> bool {
-        self.state == ServiceState::NeedsPerson
+    /// The claim that leaves a node stuck, or quarantined with no repair to come. What a person chose is no news to them.
+    pub fn awaits_person(&self) -> Option<(ClaimId, Reason)> {
+        use Person::*;
+        let claims = || self.claims.iter().filter_map(|claim| Some((claim, claim.reason?)));
+        if claims().any(|(_, reason)| matches!(reason, Reason::Person(Held { .. }))) {
+            return None;
+        }
+        let frozen =
+            |it: &Circumstance| if let Circumstance::Frozen(error) = it { Some((*error).to_owned()) } else { None };
+        if let Some(error) = self.circumstances.iter().find_map(frozen) {
+            return Some((ClaimId::NewNode, UnreadableRecord(error).into()));
+        }
+        let (claim, reason) = claims().find(|(claim, reason)| match reason {
+            Reason::Person(Cancelled | OptedOut | NodeWrightRunning(_)) => false,
+            Reason::Person(Quarantined | Marked) => claim.holds_node,
+            _ => claim.state == ServiceState::NeedsPerson,
+        })?;
+        Some((claim.id.clone(), reason.clone()))
     }
 
     /// The claim that gives the node its state. Without one, a circumstance does, or the node is simply in service.
