@@ -113,15 +113,20 @@ impl Draft {
         if stored.as_ref().is_some_and(|stored| Some(stored.version) <= self.version) {
             return false;
         }
-        let (mut unwritten, mut has_others) = (std::mem::take(&mut self.unwritten), false);
+        let (mut unwritten, mut landed, mut has_others) = (std::mem::take(&mut self.unwritten), Vec::new(), false);
         for written in stored.iter().flat_map(|it| it.history.entries.iter().skip(self.history.entries.len())) {
-            has_others |= unwritten.iter().position(|entry| entry == written).map(|it| unwritten.remove(it)).is_none();
+            let own = unwritten.iter().position(|entry| entry == written).map(|it| unwritten.remove(it));
+            has_others |= own.is_none();
+            landed.extend(own);
         }
         match stored {
             Some(stored) if !stored.history.has_ended => {
                 (self.history, self.version) = (stored.history, Some(stored.version))
             }
             _ => {
+                // The next history begins in the boot that this one has reached.
+                let reboot = self.history.entries.iter().chain(&landed).rfind(|it| it.kind == EntryType::Rebooted);
+                reboot.inspect(|reboot| self.history.subject.boot_id.clone_from(&reboot.id));
                 (self.history.entries, self.version) = Default::default();
                 self.rename(&self.history.name.clone());
             }

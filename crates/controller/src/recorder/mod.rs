@@ -197,6 +197,7 @@ impl Recorder {
         draft.add(news.entries);
         let next = draft.continuation(history::subject(node, &facts.config), *now);
         drafts.extend(next);
+        self.retain(name, |draft| !draft.is_blank());
     }
 
     /// The next write for the node, unless one has just failed.
@@ -213,7 +214,9 @@ impl Recorder {
         self.ended.extend(ended.map(|it| (history.name.clone(), it.version)));
         let mut drafts = self.drafts.get_mut(node).into_iter().flatten();
         drafts.find(|draft| draft.name() == history.name).map(|draft| draft.absorb(stored));
-        self.retain(node, |draft| !draft.is_blank());
+        // A draft that found its name taken keeps its new one until the next plan, which may have the same to say: a
+        // node can be cordoned twice in one second.
+        self.retain(node, |draft| !(is_written && draft.is_blank()));
         // A webhook that edits what we write must not have it sent for ever.
         if !is_written {
             self.failed(node, true, now);

@@ -129,8 +129,8 @@ pub(super) fn cancellation(w: &mut Writer) {
 
 /// Says why nothing goes on, where no other entry would.
 pub(super) fn blocked(w: &mut Writer) {
-    let (holders, is_stored) = (holders(w.of.facts, w.state), w.of.is_stored);
-    for (claim, reason) in w.of.plan.reasons.iter().filter(|_| is_stored) {
+    let (holders, is_sure) = (holders(w.of.facts, w.state), w.of.is_stored && !w.of.facts.awaits_delegates());
+    for (claim, reason) in w.of.plan.reasons.iter().filter(|_| is_sure) {
         let (is_incident, holds) = (matches!(claim, ClaimId::Incident(_)), holders.contains(&claim));
         let id = match reason {
             _ if !is_incident && !holds => continue,

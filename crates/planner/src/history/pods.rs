@@ -139,7 +139,9 @@ fn evictions_by_taint(w: &mut Writer) {
 /// A watch may lag, so only a consistent list says that a pod has gone.
 fn departures(w: &mut Writer) {
     let (record, watched) = (&w.state.record, w.of.facts.workloads.as_ref());
-    let is_draining = record.holds.values().any(|hold| hold.outage) && !record.drained;
+    // A drain that other work has put off watches no pods, and would not see them go.
+    let is_at_work = w.of.plan.watches_workloads || record.delegated_drain.is_some();
+    let is_draining = is_at_work && record.holds.values().any(|hold| hold.outage) && !record.drained;
     let is_blocker = |uid: &str| w.of.plan.reasons.values().flat_map(Reason::blockers).any(|it| it.pod.uid == uid);
     let seems_there =
         |uid: &str| watched.is_none_or(|all| all.values().any(|it| it.id.uid == uid && it.gone_by.is_none()));

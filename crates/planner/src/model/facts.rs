@@ -114,6 +114,11 @@ impl Config {
 }
 
 impl Facts {
+    /// A new leader cannot say how another controller's resource stands until its watch has started.
+    pub(crate) fn awaits_delegates(&self) -> bool {
+        self.node.iter().flat_map(|node| node.state.record.delegated.keys()).any(|id| !self.delegates.contains_key(id))
+    }
+
     /// A map that has been emptied keeps room for eleven entries, which is kilobytes on every node that was worked on.
     pub fn shrink(&mut self) {
         fn shrink<K, V>(map: &mut BTreeMap<K, V>) {

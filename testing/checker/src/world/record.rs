@@ -31,6 +31,15 @@ impl World {
         self.record.takes_steps = true;
     }
 
+    /// The operator does this every few seconds, for ever, so here it takes no step.
+    pub(super) fn refresh_histories(&mut self) -> Outcome {
+        let takes_steps = std::mem::take(&mut self.record.takes_steps);
+        self.cluster.controller.refresh_histories(self.now);
+        let outcome = self.dispatch();
+        self.record.takes_steps = takes_steps;
+        outcome
+    }
+
     pub(super) fn send_for_history(&mut self, call: &Call, is_late: bool) -> Outcome<Reply> {
         let node = &call.decision.node;
         let before: Vec<_> = self.cluster.histories(node).cloned().collect();

@@ -18,6 +18,7 @@ type Reasons = BTreeMap<ClaimId, Reason>;
 
 impl World {
     pub(super) fn attend(&mut self) -> Outcome {
+        self.refresh_histories()?;
         self.publish();
         self.check_restart()?;
         let fleet = self.cluster.fleet();

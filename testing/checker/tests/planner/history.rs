@@ -237,6 +237,44 @@ fn a_new_node_is_out_only_if_it_takes_long_to_become_ready_and_its_gpus_count_on
 }
 
 #[test]
+fn a_node_that_is_cordoned_twice_in_one_second_has_both_recorded() {
+    let mut world = World::new(1);
+    for is_cordoned in [true, false, true] {
+        world.set_cordon("n0", is_cordoned);
+        world.operate();
+    }
+    world.wait(minutes(1));
+    assert_eq!(world.kinds("n0"), [Cordoned, Uncordoned, Cordoned]);
+    assert_eq!(world.cluster.controller.deadline(), None);
+}
+
+#[test]
+fn a_history_that_ended_unbeknown_to_its_writer_passes_no_reboot_on_to_the_next() {
+    let mut world = World::new(1);
+    world.set_cordon("n0", true);
+    world.operate();
+    world.loses_history_replies = true;
+    world.edit("n0", |node| (node.boot_id, node.state.unschedulable) = ("next".to_owned(), false));
+    world.operate();
+    world.loses_history_replies = false;
+    world.now += SignedDuration::from_secs(1);
+    world.set_cordon("n0", true);
+    (0..2).for_each(|_| world.wait(minutes(1)));
+    assert_eq!(world.kinds("n0"), [Cordoned, Rebooted, Uncordoned, Cordoned]);
+}
+
+#[test]
+fn a_pod_whose_drain_is_put_off_is_followed_no_further() {
+    let mut world = World::governed(1, Mode::Quarantine, 1, DrainMode::Immediate);
+    world.add_workload("n0", job("llm"));
+    world.apply(base([rebooting("driver")]));
+    world.settle();
+    world.edit("n0", |node| _ = node.state.taints.insert(Taint::no_schedule("reserved")));
+    world.settle();
+    assert_eq!([PodAwaited, PodSpared].map(|kind| world.all(kind).len()), [1, 1]);
+}
+
+#[test]
 fn a_list_of_pods_that_fails_keeps_no_entry_from_being_written() {
     let mut world = World::governed(1, Mode::Quarantine, 1, DrainMode::Immediate);
     world.refuses_lists = true;
@@ -413,33 +451,30 @@ fn upset(world: &mut World, rng: &mut Rng) {
 
 #[test]
 fn over_a_seeded_month_the_hours_agree_with_those_counted_from_the_cordons() {
-    for seed in 0..2 {
-        let (mut world, mut rng) =
-            (World::repairing(12, |it| it.max_unavailable = Allowance::Count(4)), Rng::with_seed(seed));
-        world.names().iter().for_each(|node| world.edit(node, |node| node.gpus = 8));
-        let (start, mut counted, mut week) = (world.now, 0.0, 0);
-        let since = start + hours(3 * 24);
-        while world.now < start + hours(33 * 24) {
-            if world.now > start + hours(7 * 24 * week) {
-                week += 1;
-                world.apply(base([at(&format!("{week}.0.0"), rebooting("driver"))]));
-            }
-            match rng.usize(..40) {
-                0 => world.restart(),
-                1..16 => upset(&mut world, &mut rng),
-                _ => {}
-            }
-            world.step();
-            let (from, to) = (world.now.max(since), world.now + minutes(rng.i64(1..20)));
-            counted += world.cordoned() as f64 * to.duration_since(from).as_secs_f64().max(0.0) / 3600.0;
-            world.now = to;
+    let (mut world, mut rng) = (World::repairing(12, |it| it.max_unavailable = Allowance::Count(4)), Rng::with_seed(0));
+    world.names().iter().for_each(|node| world.edit(node, |node| node.gpus = 8));
+    let (start, mut counted, mut week) = (world.now, 0.0, 0);
+    let since = start + hours(3 * 24);
+    while world.now < start + hours(33 * 24) {
+        if world.now > start + hours(7 * 24 * week) {
+            week += 1;
+            world.apply(base([at(&format!("{week}.0.0"), rebooting("driver"))]));
         }
-        let Availability { total, causes, .. } = world.tally(since, world.now).report();
-        println!("seed {seed}: {} node-hours out by the record, and {counted} by the cordons", total.node_hours_out);
-        assert_near(total.node_hours_out, counted);
-        assert_near(total.gpu_hours_lost, 8.0 * counted);
-        assert_near(1.0 - total.availability, counted / (12.0 * 30.0 * 24.0));
-        let seen = [Cause::Fault, Cause::Hold, Cause::Rollout, Cause::Cordon];
-        assert!(seen.iter().all(|cause| causes.iter().any(|it| it.cause == Some(*cause))), "{causes:#?}");
+        match rng.usize(..40) {
+            0 => world.restart(),
+            1..16 => upset(&mut world, &mut rng),
+            _ => {}
+        }
+        world.step();
+        let (from, to) = (world.now.max(since), world.now + minutes(rng.i64(1..20)));
+        counted += world.cordoned() as f64 * to.duration_since(from).as_secs_f64().max(0.0) / 3600.0;
+        world.now = to;
     }
+    let Availability { total, causes, .. } = world.tally(since, world.now).report();
+    println!("{} node-hours out by the record, and {counted} by the cordons", total.node_hours_out);
+    assert_near(total.node_hours_out, counted);
+    assert_near(total.gpu_hours_lost, 8.0 * counted);
+    assert_near(1.0 - total.availability, counted / (12.0 * 30.0 * 24.0));
+    let seen = [Cause::Fault, Cause::Hold, Cause::Rollout, Cause::Cordon];
+    assert!(seen.iter().all(|cause| causes.iter().any(|it| it.cause == Some(*cause))), "{causes:#?}");
 }

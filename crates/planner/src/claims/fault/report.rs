@@ -43,8 +43,7 @@ pub(super) fn changes(view: &View) -> Vec<Effect> {
         let ended = view.ended.as_ref().filter(|ended| ended.name == *name);
         effects.extend(update(facts, name, &incident.node_uid, &reason, News { incident: ended, faults: None }));
     }
-    // A new leader cannot say how another controller's resource stands until its watch has started.
-    let is_blind = view.node.state.record.delegated.keys().any(|id| !facts.delegates.contains_key(id));
+    let is_blind = facts.awaits_delegates();
     if let Some(incident) = current.filter(|incident| !(is_blind && facts.incidents.contains_key(&incident.name)))
         && let Some(reason) =
             view.reasons.get(&incident.claim()).filter(|reason| **reason != Reason::Working(Working::Concluding))

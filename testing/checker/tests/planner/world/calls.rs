@@ -102,6 +102,10 @@ impl World {
             ApiRequest::AppendHistory(_) if self.refuses_history => {
                 error(ErrorKind::Invalid, "a webhook says no").into()
             }
+            ApiRequest::AppendHistory(_) if self.loses_history_replies => {
+                self.cluster.answer(call, self.now);
+                error(ErrorKind::Unanswered, "it is slow").into()
+            }
             ApiRequest::PollSignal { .. } => {
                 self.writes += 1;
                 self.provider_verdict.clone().into()

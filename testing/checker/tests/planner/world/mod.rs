@@ -43,6 +43,7 @@ pub struct World {
     /// Whether a history cannot be written, and whether the pods cannot be listed for one.
     pub refuses_history: bool,
     pub refuses_lists: bool,
+    pub loses_history_replies: bool,
     /// What was done to each node, in order.
     pub log: Vec<(String, String)>,
     pub writes: usize,
@@ -69,6 +70,7 @@ impl World {
             guarded: BTreeSet::new(),
             refuses_history: false,
             refuses_lists: false,
+            loses_history_replies: false,
             log: Vec::new(),
             writes: 0,
         };
