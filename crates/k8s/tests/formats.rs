@@ -15,13 +15,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const RECORD_V1: &str = include_str!("fixtures/record-v1.json");
-const RECORDS: [&str; 6] = [
+const RECORDS: [&str; 7] = [
     RECORD_V1,
     include_str!("fixtures/record-v1-proof.json"),
     include_str!("fixtures/record-v1-doubt.json"),
     include_str!("fixtures/record-v1-waiting.json"),
     include_str!("fixtures/record-v1-return.json"),
     include_str!("fixtures/record-v1-takeover.json"),
+    include_str!("fixtures/record-v1-evicted.json"),
 ];
 
 fn parse(text: &str) -> Value {

@@ -101,7 +101,7 @@ fn accept_release(view: &mut View) {
     view.state.lift_taints(&[]);
     let record = &mut view.state.record;
     record.cordon.take_if(|_| !view.node.state.unschedulable);
-    (record.delegated_drain, record.drained, record.arrivals) = Default::default();
+    (record.delegated_drain, record.evicted, record.drained, record.arrivals) = Default::default();
     for hold in record.holds.values_mut() {
         (hold.outage, hold.passive, hold.draining_since) = (false, false, None);
     }

@@ -114,9 +114,10 @@ pub(crate) fn holds(view: &mut View, all: &AllNeeds) {
         state.unschedulable = false;
     }
     record.delegated_drain.take_if(|_| !is_needed);
+    record.evicted |= view.effects.iter().any(|effect| matches!(effect, Effect::RemoveWorkload { .. }));
     match &mut record.cordon {
         Some(cordon) => cordon.was_down &= !view.node.ready,
-        None => (record.drained, record.arrivals, record.watched) = Default::default(),
+        None => (record.evicted, record.drained, record.arrivals, record.watched) = Default::default(),
     }
     state.taints.retain(|taint| taint.key != FINISHING_TAINT);
     if record.cordon.is_none() && has_work_to_protect {

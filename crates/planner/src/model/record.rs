@@ -35,6 +35,8 @@ pub struct Record {
     pub dismissed: BTreeSet<String>,
     /// The latest boot seen. Kept only where packages are applied again after a reboot.
     pub boot: Option<String>,
+    /// A pod has been told to go under this cordon, though the drain may since have been put off.
+    pub evicted: bool,
     /// The whole node has been drained under this cordon.
     pub drained: bool,
     /// The pods that came in spite of this cordon and were removed, by [lineage](super::Workload::lineage).
@@ -291,6 +293,7 @@ impl Record {
     /// Whether pods are being removed under the present cordon, or have been.
     pub fn has_begun_drain(&self) -> bool {
         self.drained
+            || self.evicted
             || self.delegated_drain.is_some()
             || self.holds.values().any(|hold| hold.draining_since.is_some())
             || self.incident.as_ref().is_some_and(|incident| incident.drained.is_some())

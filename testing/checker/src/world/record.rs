@@ -51,7 +51,8 @@ impl World {
     pub(super) fn note_eviction(&mut self, sent: &InFlight, pod: &PodId) {
         let node = &sent.call.decision.node;
         let entries = self.cluster.histories(node).filter(|it| !it.has_ended).flat_map(|it| &it.entries);
-        let is_announced = entries.filter(|it| it.id == pod.uid).any(|it| it.kind == EntryType::EvictionPlanned);
+        let last = entries.filter(|it| it.id == pod.uid && it.kind != EntryType::PodPresent).last().map(|it| it.kind);
+        let is_announced = matches!(last, Some(EntryType::EvictionPlanned | EntryType::EvictionRefused));
         self.record.removed.extend((is_announced && !sent.is_late).then(|| (node.clone(), pod.uid.clone())));
     }
 

@@ -33,6 +33,26 @@ fn a_late_cordon_waits_behind_a_drain_that_has_begun() {
 }
 
 #[test]
+fn and_behind_one_that_has_evicted_and_then_been_put_off() {
+    let mut world = World::repairing(2, |_| {});
+    ["n0", "n1"].into_iter().for_each(|node| _ = world.add_workload(node, Workload::default()));
+    let claim = world.hold("n0", "cables", HoldSpec { drain: DrainOverride::Immediate, ..hold() });
+    let late = world.next_decision(Urgency::Planned).expect("a cordon").plan.state;
+    world.delete_user_request("n0", &claim);
+    world.now += SignedDuration::from_secs(1);
+    world.set_label("n1", "gpu", "yes");
+    world.apply(Rollout { selector: Selector::equals("gpu", "yes"), ..base([rebooting("driver")]) });
+    world.restart();
+    world.operate();
+    world.edit("n1", |node| _ = node.state.taints.insert(Taint::no_schedule("reserved")));
+    world.operate();
+    world.hold("n0", "cables", HoldSpec { drain: DrainOverride::Immediate, ..hold() });
+    world.edit("n0", |node| node.state = late);
+    world.operate();
+    assert_eq!((world.story("n0"), world.story("n1")), (vec![], vec!["cordon", "evict"]));
+}
+
+#[test]
 fn a_failed_cordon_keeps_its_slot_until_a_consistent_read_rules_it_out() {
     let mut world = World::repairing(2, |_| {});
     world.raise_fault("n0");
