@@ -78,6 +78,10 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     let mut urgent: Vec<_> = view.nodes.iter().filter(|node| is_urgent(node)).collect();
     urgent.sort_by_key(|node| (node.state != State::Faulty, Reverse(node.state)));
     draw_nodes(screen, "NEEDS A PERSON", &urgent, limit);
+    if urgent.is_empty() {
+        screen.line("No node needs a person.");
+        screen.gap();
+    }
 
     if view.pools.is_empty() {
         screen.line("There is no FleetPolicy: faults are only reported, and work with no budget takes 10% at a time.");

@@ -147,12 +147,14 @@ impl<C: Cache> Controller<C> {
 
     fn begin(&mut self, decision: Decision, now: Timestamp) {
         let node = &decision.node;
+        let is_followed = self.index.recorder.follows_pods(&decision);
+        if (decision.plan.blind || is_followed) && self.watched_workloads.insert(node.clone()) {
+            self.outputs.push_back(Output::WatchWorkloads(node.clone()));
+        }
         if decision.plan.blind {
-            let is_new = self.watched_workloads.insert(node.clone());
-            self.outputs.extend(is_new.then(|| Output::WatchWorkloads(node.clone())));
             return self.index.fleet.abandoned(&decision);
         }
-        if !decision.plan.watches_workloads && self.watched_workloads.remove(node) {
+        if !decision.plan.watches_workloads && !is_followed && self.watched_workloads.remove(node) {
             self.index.set_workloads(node, None);
             self.outputs.push_back(Output::UnwatchWorkloads(node.clone()));
         }

@@ -174,6 +174,8 @@ fn consequences(subject: &Subject, request: &MaintenanceRequest) -> Result<Vec<S
     let mut effects = Vec::new();
     if policy.mode >= Mode::Quarantine && *reason != Reason::Person(Person::Marked) {
         effects.push(foresight::cordon(subject, true));
+        let waits = !subject.node.state.unschedulable;
+        effects.extend(waits.then(|| "does not wait for nodes that are NotReady or that others cordoned".to_owned()));
         effects.extend(foresight::drain(subject, DrainOverride::ByPolicy, true));
     }
     let is_on_its_way =

@@ -5,7 +5,6 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use haulout_planner::history::{History, Resident};
-use haulout_planner::{Owner, Workload};
 
 use super::{Change, Cluster, Stored};
 use crate::{Append, Content, Key, Kind, Object, StoredHistory, Update};
@@ -56,15 +55,7 @@ impl Cluster {
     }
 
     pub(super) fn residents(&self, node: &str) -> Vec<Resident> {
-        let resident = |Workload { id, job, controller, created, gone_by, owner, .. }| Resident {
-            id,
-            job,
-            controller,
-            created,
-            is_terminating: gone_by.is_some(),
-            is_daemon: matches!(owner, Owner::DaemonSet | Owner::Kubelet),
-            ..Resident::default()
-        };
-        self.nodes.get(node).into_iter().flat_map(|objects| objects.workloads().into_values()).map(resident).collect()
+        let workloads = self.nodes.get(node).map(|objects| objects.workloads()).unwrap_or_default();
+        workloads.values().map(Resident::from).collect()
     }
 }

@@ -17,6 +17,8 @@ use self::draft::Draft;
 use crate::{Decision, Version};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
+/// How many faulty nodes in service have their pods watched, so that one that soon goes again is not missed.
+const FOLLOWED: usize = 256;
 /// How often the pods of a faulty node in service are listed again, and those of how many nodes in one refresh.
 const RELIST: SignedDuration = SignedDuration::from_mins(2);
 const RELISTS_AT_ONCE: usize = 16;
@@ -45,6 +47,8 @@ pub struct Recorder {
     pub is_off: bool,
     /// By node. At most one takes new entries. The rest are full, or are those of earlier Nodes.
     drafts: BTreeMap<String, Vec<Draft>>,
+    /// The nodes whose pods are watched for their history's sake.
+    followed: BTreeSet<String>,
     /// The nodes for which a request has failed.
     retries: BTreeMap<String, Retry>,
     /// When each node may have more to record, though nothing about it changes.
@@ -154,6 +158,15 @@ impl Recorder {
 
     pub(crate) fn failed(&mut self, node: &str, was_write: bool, now: Timestamp) {
         self.retries.insert(node.to_owned(), Retry { at: after(now, RETRY), may_write: !was_write });
+    }
+
+    /// Whether the node's pods should be watched from this decision on.
+    pub(crate) fn follows_pods(&mut self, Decision { node, facts, plan, .. }: &Decision) -> bool {
+        self.followed.remove(node);
+        !self.is_off
+            && history::exposes_pods(facts, plan)
+            && self.followed.len() < FOLLOWED
+            && self.followed.insert(node.clone())
     }
 
     /// Whether the node's pods should be listed before [`note`](Self::note).

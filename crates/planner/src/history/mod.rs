@@ -94,6 +94,11 @@ pub fn is_eventful(facts: &Facts, plan: &Plan) -> bool {
     facts.node.as_ref().is_some_and(is_out) || machine::serious_faults(facts).next().is_some()
 }
 
+/// Whether the node goes on taking pods in spite of a fault.
+pub fn exposes_pods(facts: &Facts, plan: &Plan) -> bool {
+    facts.node.is_some() && !plan.state.bars_pods() && machine::serious_faults(facts).next().is_some()
+}
+
 /// What is to be added to a history that has come to `ongoing`.
 pub fn news(ongoing: Ongoing, circumstances: Circumstances) -> News {
     let Some(node) = &circumstances.facts.node else { return News::default() };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Entry, EntryType, Writer, entry};
-use crate::{ClaimId, Effect, Facts, Obstacle, Plan, PodId, Reason, Toleration, after};
+use crate::{ClaimId, Effect, Facts, Obstacle, Owner, Plan, PodId, Reason, Toleration, Workload, after};
 
 /// A history follows so many of a drain's pods at a time, and names so many after one list. A kubelet runs 110.
 const PODS: usize = 256;
@@ -27,6 +27,20 @@ pub struct Resident {
     pub is_terminating: bool,
     pub is_daemon: bool,
     pub tolerations: Vec<Toleration>,
+}
+
+impl From<&Workload> for Resident {
+    fn from(pod: &Workload) -> Self {
+        Self {
+            id: pod.id.clone(),
+            job: pod.job.clone(),
+            controller: pod.controller.clone(),
+            created: pod.created,
+            is_terminating: pod.gone_by.is_some(),
+            is_daemon: matches!(pod.owner, Owner::DaemonSet | Owner::Kubelet),
+            ..Self::default()
+        }
+    }
 }
 
 impl Resident {
@@ -172,7 +186,10 @@ fn departures(w: &mut Writer) {
 }
 
 pub(super) fn present(w: &mut Writer) {
-    let residents = w.of.residents.into_iter().flatten().filter(|pod| pod.is_recorded());
+    // A pod may come and go between two lists.
+    let watched = w.of.facts.workloads.iter().filter(|_| w.of.residents.is_none() && w.ongoing.exposes_pods());
+    let watched: Vec<_> = watched.flat_map(|all| all.values()).map(Resident::from).collect();
+    let residents = w.of.residents.unwrap_or(&watched).iter().filter(|pod| pod.is_recorded());
     let was_there = |pod: &Resident, hazard: &Entry| {
         // What a full history had of an older pod is not said again.
         let began = hazard.since.filter(|_| !hazard.continued).unwrap_or(hazard.time);

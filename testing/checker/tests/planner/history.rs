@@ -206,17 +206,33 @@ fn nor_is_one_whose_drain_had_timed_out_before_the_leader_changed() {
 }
 
 #[test]
-fn a_fault_on_every_node_has_only_a_few_of_them_listed_again_at_a_time() {
-    let mut world = World::new(40);
+fn a_pod_that_is_on_a_faulty_node_only_for_a_moment_is_named() {
+    let mut world = World::new(1);
+    world.raise("n0", failing("Dcgm"));
+    world.operate();
+    let pod = world.add_workload("n0", job("short"));
+    world.operate();
+    world.end_workloads("n0", true);
+    world.recover("n0");
+    assert_eq!(world.only(PodPresent).pod, pod.to_string());
+}
+
+#[test]
+fn a_fault_on_every_node_has_only_so_many_of_them_watched_and_a_few_listed_again_at_a_time() {
+    let mut world = World::new(270);
     world.names().iter().for_each(|node| _ = world.raise(node, failing("Dcgm")));
     world.operate();
     world.names().iter().for_each(|node| _ = world.add_workload(node, job("llm")));
-    let listed = [(); 3].map(|()| {
+    let named = |world: &World| world.names().iter().filter(|node| world.kinds(node).contains(&PodPresent)).count();
+    world.operate();
+    assert_eq!(named(&world), 256);
+    let mut refreshes = 0;
+    while named(&world) < 270 && refreshes < 100 {
         world.cluster.controller.refresh_histories(world.now);
-        world.wait(SignedDuration::from_secs(10));
-        world.names().iter().filter(|node| world.kinds(node).contains(&PodPresent)).count()
-    });
-    assert_eq!(listed, [16, 32, 40]);
+        world.wait(SignedDuration::from_secs(5));
+        refreshes += 1;
+    }
+    assert!((2..=270_usize.div_ceil(16)).contains(&refreshes), "{refreshes}");
 }
 
 #[test]

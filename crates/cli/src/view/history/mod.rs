@@ -74,6 +74,11 @@ impl Moment {
     }
 }
 
+/// A Node keeps its times in whole seconds, so within a second the order of writing is the true one.
+fn put_in_order(moments: &mut [Moment]) {
+    moments.sort_by_key(|moment| moment.time.as_second());
+}
+
 /// Hands over each object in turn. One that cannot be read is left out.
 async fn each<K>(client: &Client, params: ListParams, mut take: impl FnMut(K)) -> Result<()>
 where

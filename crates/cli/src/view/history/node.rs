@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use super::{Moment, list, objects};
+use super::{Moment, list, objects, put_in_order};
 
 /// A Node's past rollouts have whole seconds.
 const SAME_TIME: SignedDuration = SignedDuration::from_secs(2);
@@ -61,7 +61,7 @@ fn merge(node: Option<(Node, NodeMetadata)>, mut histories: Vec<NodeHistory>, mu
     });
     let rollouts = node.iter().flat_map(|(node, meta)| rollouts(node, meta, &entries));
     let mut moments: Vec<_> = joined.chain(others).chain(rollouts).chain(recorded).collect();
-    moments.sort_by_key(|moment| moment.time);
+    put_in_order(&mut moments);
     moments
 }
 

@@ -17,7 +17,7 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use serde::Serialize;
 
-use super::{Moment, list, whole_since};
+use super::{Moment, list, put_in_order, whole_since};
 use crate::screen::{counted, some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -117,7 +117,7 @@ fn tell(
     for History { subject, entries, has_ended, .. } in &histories {
         let own: Vec<_> = entries.iter().filter(|it| workload.has(it) && it.time >= since && !it.continued).collect();
         let mut hazards: BTreeSet<_> = own.iter().flat_map(|entry| &entry.during).collect();
-        // The operator lists a faulty node's pods only every few minutes.
+        // With many faulty nodes, the operator lists the pods of each only every few minutes.
         let ongoing = Ongoing::of(subject, entries);
         if !has_ended && pods.iter().any(|(node, pod)| *node == subject.node_name && pod.ended.is_none()) {
             hazards.extend(ongoing.hazards().map(|hazard| &hazard.id));
@@ -137,10 +137,9 @@ fn tell(
         let has_gap = entries.iter().any(|entry| entry.kind == EntryType::Omitted && entry.time >= since);
         gaps.extend(has_gap.then_some(&subject.node_name));
     }
-    moments.sort_by_key(|moment| moment.time);
+    put_in_order(&mut moments);
     let named: Vec<_> = told.iter().map(|(_, _, id, ..)| *id).collect();
     let doubt = match pods {
-        [] if moments.is_empty() => "It has no pod now, so check the name too.".to_owned(),
         [(node, pod), ..] if !pod.is_recorded() => {
             format!("But the record names no daemon's pod, so see `haulout history {node}`.")
         }
@@ -154,7 +153,10 @@ fn tell(
     // A pod that exists can only have been on its own node.
     gaps.retain(|gap| workload.is_job || pods.iter().all(|(node, _)| node == *gap));
     let gaps = (!gaps.is_empty()).then(|| format!("Some entries are missing for {}.", some_of(gaps.iter(), 3)));
-    let sentences = [deed(workload, &moments), hardware(&moments), doubt].into_iter().chain(gaps);
+    let unknown =
+        (pods.is_empty() && moments.is_empty()).then(|| "Check the name, because it has no pod now.".to_owned());
+    let sentences =
+        [unknown.unwrap_or_default(), deed(workload, &moments), hardware(&moments), doubt].into_iter().chain(gaps);
     let nodes = moments.iter().map(|moment| &moment.node).chain(pods.iter().map(|(node, _)| node)).cloned();
     WorkloadHistory {
         workload: workload.to_string(),
@@ -250,7 +252,7 @@ mod tests {
             (&[PodAwaited, PodEnded], "Haulout did not end"),
             (&[PodAwaited, PodSpared, StepStarted, PodPresent], "While it was on node gpu-1"),
             (&[EvictionRefused, PodEnded], "Haulout asked for"),
-            (&[FaultOpened], "Haulout did nothing to pod/ml/llm-0. None of its nodes"),
+            (&[FaultOpened], "Check the name, because it has no pod now. Haulout did nothing to pod/ml/llm-0. None of"),
         ];
         cases.iter().for_each(|(kinds, words)| assert!(of(kinds).starts_with(words), "{}", of(kinds)));
         assert!(of(&[Omitted]).ends_with("Some entries are missing for gpu-1."));
@@ -262,13 +264,21 @@ mod tests {
         let evicted = [entry(1, PodEvicted)];
         assert!(verdict(&[&evicted], Some(pod("second")), 0).contains("an earlier pod"));
         assert!(!verdict(&[&evicted], Some(pod("first")), 0).contains("an earlier pod"));
-        assert!(verdict(&[&evicted], None, 2).starts_with("Haulout did nothing"));
+        assert!(verdict(&[&evicted], None, 2).contains("Haulout did nothing"));
         assert!(verdict(&[], Some(Resident { is_daemon: true, ..pod("first") }), 0).contains("no daemon's pod"));
 
         let restated = Entry { continued: true, since: Some(Timestamp::UNIX_EPOCH), ..entry(9, FaultOpened) };
         let told =
             verdict(&[&[entry(1, FaultOpened), entry(1, PodPresent)], &[restated, entry(9, PodPresent)]], None, 0);
         assert!(told.ends_with("had a fault while it ran there: it."), "{told}");
+    }
+
+    #[test]
+    fn a_time_that_the_node_keeps_in_whole_seconds_does_not_jump_the_queue() {
+        let evicted = Entry { time: Timestamp::constant(1, 34_000_000), ..entry(1, PodEvicted) };
+        let history = History { entries: vec![evicted, entry(1, PodEnded)], ..History::default() };
+        let told = tell(&"pod/ml/llm-0".parse().unwrap(), vec![history], &[], Timestamp::MIN);
+        assert_eq!(Vec::from_iter(told.moments.iter().flat_map(|it| it.kind)), [PodEvicted, PodEnded]);
     }
 
     #[test]

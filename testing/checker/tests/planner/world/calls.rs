@@ -30,7 +30,10 @@ impl World {
                 }
                 Output::Call(Call { decision, .. }) | Output::Ended(decision, Ending::Applied) => (decision, true),
                 Output::Ended(_, ending) => panic!("nothing lags or fails here, yet a decision was {ending:?}"),
-                Output::WatchWorkloads(_) => return true,
+                // A watch for a history's sake does not end the decision.
+                Output::WatchWorkloads(node) if !history::exposes_pods(self.facts(&node), &self.plan(&node)) => {
+                    return true;
+                }
                 _ => continue,
             };
             if is_last {
