@@ -74,7 +74,7 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     screen.spans(std::iter::once(span(BOLD, counted(view.nodes.len(), "node"))).chain(states).chain(out));
     screen.gap();
 
-    let is_urgent = |node: &NodeView| node.needs_person || node.state == State::Faulty;
+    let is_urgent = |node: &NodeView| node.needs_person || matches!(node.state, State::Faulty | State::NeedsPerson);
     let mut urgent: Vec<_> = view.nodes.iter().filter(|node| is_urgent(node)).collect();
     urgent.sort_by_key(|node| (node.state != State::Faulty, Reverse(node.state)));
     draw_nodes(screen, "NEEDS A PERSON", &urgent, limit);

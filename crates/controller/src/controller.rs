@@ -36,7 +36,7 @@ pub enum Output<S> {
 }
 
 /// Give watch events to its [`index`](Self::index), and [`poll`](Self::poll) it after every input and at its
-/// [`deadline`](Self::deadline). It must not be polled before every kind has been listed.
+/// [`deadline`](Self::deadline). It must not be polled before every kind that a decision reads has been listed.
 #[derive(Clone)]
 pub struct Controller<C: Cache> {
     pub index: Index<C>,
@@ -147,20 +147,31 @@ impl<C: Cache> Controller<C> {
 
     fn begin(&mut self, decision: Decision, now: Timestamp) {
         let node = &decision.node;
+        let was_followed = self.index.recorder.is_following(node);
         let is_followed = self.index.recorder.follows_pods(&decision);
+        // A drain relies on a list from after the cordon, so it does not take over the history's watch.
+        if was_followed && !is_followed {
+            self.unwatch_workloads(node);
+        }
         if (decision.plan.blind || is_followed) && self.watched_workloads.insert(node.clone()) {
             self.outputs.push_back(Output::WatchWorkloads(node.clone()));
         }
         if decision.plan.blind {
             return self.index.fleet.abandoned(&decision);
         }
-        if !decision.plan.watches_workloads && !is_followed && self.watched_workloads.remove(node) {
-            self.index.set_workloads(node, None);
-            self.outputs.push_back(Output::UnwatchWorkloads(node.clone()));
+        if !decision.plan.watches_workloads && !is_followed {
+            self.unwatch_workloads(node);
         }
         self.watch_delegates(&decision);
         let (execution, ending) = Execution::begin(decision, &mut self.index);
         self.go_on(execution, ending, now);
+    }
+
+    fn unwatch_workloads(&mut self, node: &str) {
+        if self.watched_workloads.remove(node) {
+            self.index.set_workloads(node, None);
+            self.outputs.push_back(Output::UnwatchWorkloads(node.to_owned()));
+        }
     }
 
     /// Watches what the node's record names, as stored or as planned, and nothing else.

@@ -1,8 +1,8 @@
 //! How many entries a node may have for what Haulout has no part in, such as a fault that flaps.
 
 use haulout_planner::after;
-use haulout_planner::history::{EntryType, News, entry};
-use jiff::{SignedDuration, Timestamp};
+use haulout_planner::history::{ALLOWANCE_PERIOD, EntryType, News, entry};
+use jiff::Timestamp;
 
 /// In a day.
 const ALLOWANCE: usize = 1000;
@@ -16,7 +16,7 @@ pub(super) struct Allowance {
 
 impl Allowance {
     pub fn new(now: Timestamp) -> Self {
-        Self { until: after(now, SignedDuration::from_hours(24)), left: ALLOWANCE, is_exceeded: false }
+        Self { until: after(now, ALLOWANCE_PERIOD), left: ALLOWANCE, is_exceeded: false }
     }
 
     /// The first time that it falls short, an entry says so.

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
 use haulout_planner::history::{self, Circumstances, EntryType, History, Removal, Resident, Subject};
-use haulout_planner::{ClaimId, PodId, after};
+use haulout_planner::{ClaimId, Effect, PodId, after};
 use jiff::{SignedDuration, Timestamp};
 
 use self::allowance::Allowance;
@@ -45,6 +45,8 @@ pub struct Append {
 pub struct Recorder {
     /// The cluster is only imagined, or its histories have yet to be listed.
     pub is_off: bool,
+    /// The nodes on which workloads may have been harmed while it was off.
+    unrecorded: BTreeSet<String>,
     /// By node. At most one takes new entries. The rest are full, or are those of earlier Nodes.
     drafts: BTreeMap<String, Vec<Draft>>,
     /// The nodes whose pods are watched for their history's sake.
@@ -160,6 +162,10 @@ impl Recorder {
         self.retries.insert(node.to_owned(), Retry { at: after(now, RETRY), may_write: !was_write });
     }
 
+    pub(crate) fn is_following(&self, node: &str) -> bool {
+        self.followed.contains(node)
+    }
+
     /// Whether the node's pods should be watched from this decision on.
     pub(crate) fn follows_pods(&mut self, Decision { node, facts, plan, .. }: &Decision) -> bool {
         self.followed.remove(node);
@@ -181,6 +187,7 @@ impl Recorder {
     pub(crate) fn note(&mut self, decision: &Decision, is_stored: bool, residents: Option<&[Resident]>) {
         let Decision { node: name, facts, now, .. } = decision;
         self.close_others(decision);
+        self.note_gap(decision);
         self.current(decision).into_iter().for_each(|draft| draft.note_running(facts));
         let drafts = self.drafts.get(name).map_or(&[][..], Vec::as_slice);
         let (current, is_backed_up) =
@@ -256,6 +263,20 @@ impl Recorder {
             ongoing,
             Circumstances { facts, plan, is_stored, now: *now, residents, released_by, untouched, allowance },
         ))
+    }
+
+    /// What was done while the recorder was off cannot be told afterwards, so the node's history says that it is missing.
+    fn note_gap(&mut self, decision @ Decision { node: name, facts, plan, now, .. }: &Decision) {
+        if self.is_off {
+            self.unrecorded.extend(plan.effects.iter().any(Effect::is_disruptive).then(|| name.clone()));
+        } else if let Some(node) = facts.node.as_ref().filter(|_| self.unrecorded.remove(name)) {
+            if self.current(decision).is_none() {
+                self.drafts.entry(name.clone()).or_default().push(Draft::new(history::subject(node, &facts.config)));
+            }
+            let message = "earlier entries are missing, because the operator could not list the histories";
+            let omitted = history::entry(EntryType::Omitted, *now, message);
+            self.current(decision).map(|draft| draft.add([omitted]));
+        }
     }
 
     fn allowance(&self, node: &str, now: Timestamp) -> Allowance {

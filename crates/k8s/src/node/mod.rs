@@ -21,6 +21,7 @@ use haulout_planner::{
     ClaimId, Cordoner, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, UNSCHEDULABLE_TAINT,
     compare_versions,
 };
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -34,6 +35,9 @@ use crate::keys::{self, RolloutMark};
 const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 
 type Resources = BTreeMap<String, Quantity>;
+
+/// How far apart a Node's creation and its kubelet's first report may be.
+const REGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 
 const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
@@ -67,7 +71,9 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     // A kubelet stamps the condition by its own clock, and the control plane stamps the taint.
     let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str())).flat_map(|it| &it.time_added);
     let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
+    let created = metadata.creation_timestamp.map(|time| time.0).unwrap_or_default();
     let mut node = Node {
+        is_joining: is_joining(&conditions, created),
         not_ready_since: not_ready_since.map(|time| time.0),
         is_unreachable: not_ready.is_some_and(|condition| condition.status == "Unknown"),
         is_new: marked("").is_none(),
@@ -76,7 +82,7 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         has_driver_managers_cordon,
         cancelled_by: annotations.get(keys::CANCELLED_BY).map(|user| one_line(user, keys::USER_LIMIT).into()),
         name,
-        created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+        created,
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         boot_id,
         gpus,
@@ -142,6 +148,14 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     (node, meta)
 }
 
+/// A kubelet registers its Node with `Ready` false, and the condition keeps that time until it has been true.
+fn is_joining(conditions: &[k8s::NodeCondition], created: Timestamp) -> bool {
+    let Some(ready) = conditions.iter().find(|condition| condition.type_ == "Ready") else { return true };
+    let is_first =
+        ready.last_transition_time.as_ref().is_none_or(|it| it.0.duration_since(created).abs() <= REGISTRATION);
+    ready.status == "False" && is_first || ready.reason.as_deref() == Some("NodeStatusNeverUpdated")
+}
+
 /// Whether a cordon by this field manager is the GPU Operator's driver manager's. Its older releases run kubectl, and
 /// are known by the labels that they have paused. Under the GPU Operator's upgrade policy it never cordons.
 fn is_driver_managers(
@@ -197,4 +211,21 @@ fn a_gpu_counts_once_however_it_is_shared_out() {
     let counted = serde_json::json!({"nvidia.com/gpu.count": "8"});
     assert_eq!([count(serde_json::json!({}), "8"), count(counted.clone(), "32"), count(counted, "0")], [8; 3]);
     assert_eq!([count(mig("56", "1"), "56"), count(mig("16", "3"), "16"), count(mig("8", "0"), "8")], [8; 3]);
+}
+
+#[cfg(test)]
+#[test]
+fn a_node_is_joining_until_it_has_once_been_ready() {
+    let is_joining = |status: &str, reason: &str, since: &str| {
+        let ready =
+            serde_json::json!({"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": since});
+        let metadata = serde_json::json!({"creationTimestamp": "2027-01-01T00:00:00Z"});
+        let node = serde_json::json!({"metadata": metadata, "status": {"conditions": [ready]}});
+        decode(serde_json::from_value(node).unwrap()).0.is_joining
+    };
+    assert!(is_joining("False", "KubeletNotReady", "2026-12-31T23:59:58Z"));
+    assert!(is_joining("Unknown", "NodeStatusNeverUpdated", "2027-01-01T00:01:00Z"));
+    assert!(!is_joining("False", "KubeletNotReady", "2027-01-01T00:03:00Z"));
+    assert!(!is_joining("Unknown", "NodeStatusUnknown", "2027-01-01T00:00:00Z"));
+    assert!(!is_joining("True", "KubeletReady", "2027-01-01T00:00:00Z"));
 }

@@ -1,4 +1,4 @@
-//! Other people's pods are watched only on the nodes that are being drained.
+//! Other people's pods are watched only on nodes that are being drained, or that take pods in spite of a fault.
 
 use std::sync::Arc;
 
@@ -68,7 +68,7 @@ async fn follow(cluster: Reader, node: String, feed: Feed<String, Workloads>, li
             }
             Ok(Event::Delete(_)) => {}
             Ok(Event::InitDone) => listed = true,
-            Err(error) => warn!(node, %error, "cannot watch the node's pods, so its drain waits"),
+            Err(error) => warn!(node, %error, "cannot watch the node's pods, so any drain of it waits"),
         }
         if listed && sent.as_ref() != Some(&pods) {
             sent = Some(pods.clone());

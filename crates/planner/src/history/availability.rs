@@ -110,7 +110,7 @@ impl Tally {
         let within = outages(history, until).into_iter().filter(|outage| outage.to > since);
         let within = within.map(|outage| (Outage { from: outage.from.max(since), ..outage }, history.subject.gpus));
         self.lifetime(&history.subject, last_entry.unwrap_or(until)).outages.extend(within);
-        if history.entries.iter().any(|it| it.kind == EntryType::Omitted && (since..until).contains(&it.time)) {
+        if history.has_gap(since, until) {
             self.gaps.insert(history.subject.node_name.clone());
         }
 

@@ -68,7 +68,7 @@ pub(super) fn readiness(w: &mut Writer) {
         return;
     }
     let joined_by = after(node.created, JOINING);
-    if !node.is_unreachable && w.of.now < joined_by && w.ongoing.is_over() && !w.state.bars_pods() {
+    if node.is_joining && w.of.now < joined_by && w.ongoing.is_over() && !w.state.bars_pods() {
         w.news.look_again = Some(joined_by);
         return;
     }

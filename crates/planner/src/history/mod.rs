@@ -15,17 +15,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use haulout_health::history::{Entry, EntryType, Subject};
 use haulout_health::text::one_line;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 pub use self::availability::{Availability, Durations, Loss, Tally};
 pub use self::claims::{purpose, rollout_setback};
 pub use self::ongoing::Ongoing;
 pub use self::outages::{Outage, outages};
 pub use self::pods::{Removal, Resident, removal, remover};
-use crate::{ClaimId, Config, Facts, Node, NodeState, Plan};
+use crate::{ClaimId, Config, Facts, Node, NodeState, Plan, after};
 
 /// In characters.
 const MESSAGE_LIMIT: usize = 500;
+
+/// How long an allowance lasts, and so for how long one entry may stand for those that were left out.
+pub const ALLOWANCE_PERIOD: SignedDuration = SignedDuration::from_hours(24);
 
 /// The part of the allowance that pods leave for faults and outages.
 const RESERVE: usize = 300;
@@ -38,6 +41,14 @@ pub struct History {
     pub entries: Vec<Entry>,
     /// Nothing more is added to it.
     pub has_ended: bool,
+}
+
+impl History {
+    /// Whether entries of that period may be missing.
+    pub fn has_gap(&self, since: Timestamp, until: Timestamp) -> bool {
+        let mut omissions = self.entries.iter().filter(|entry| entry.kind == EntryType::Omitted);
+        omissions.any(|entry| entry.time < until && since <= after(entry.time, ALLOWANCE_PERIOD))
+    }
 }
 
 /// What entries are made from.

@@ -193,7 +193,9 @@ pub(super) fn present(w: &mut Writer) {
     let was_there = |pod: &Resident, hazard: &Entry| {
         // What a full history had of an older pod is not said again.
         let began = hazard.since.filter(|_| !hazard.continued).unwrap_or(hazard.time);
-        pod.ended.is_none_or(|ended| began <= if pod.has_failed { after(ended, DETECTION) } else { ended })
+        // A fault may be noticed only after it has killed the pod. A step of ours is known to the second.
+        let may_be_cause = pod.has_failed && hazard.kind != EntryType::StepStarted;
+        pod.ended.is_none_or(|ended| began <= if may_be_cause { after(ended, DETECTION) } else { ended })
     };
     let entries = residents.filter_map(|pod| {
         let hazards = w.hazards.iter().filter(|it| was_there(pod, it) && !w.ongoing.was_present(&pod.id.uid, &it.id));

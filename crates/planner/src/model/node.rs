@@ -37,6 +37,8 @@ pub struct Node {
     pub ready: bool,
     /// While it is not ready, since when.
     pub not_ready_since: Option<Timestamp>,
+    /// It has not been Ready since it registered.
+    pub is_joining: bool,
     /// Its kubelet has stopped reporting.
     pub is_unreachable: bool,
     /// Empty until the kubelet reports one.

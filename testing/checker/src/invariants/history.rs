@@ -38,7 +38,7 @@ pub fn recorded_at_rest<'a>(
         _ => return wrong(format!("{} open histories, or one of a Node that has gone", open.len())),
     };
     // One that has never been Ready has yet to be in service.
-    let is_joining = |node: &Node| !node.ready && !node.is_unreachable && !node.state.bars_pods() && recorded.is_none();
+    let is_joining = |node: &Node| node.is_joining && !node.state.bars_pods() && recorded.is_none();
     match node.filter(|node| !is_joining(node)).and_then(Node::cause) {
         cause if cause != recorded => wrong(format!("the cause {recorded:?}, while the Node has {cause:?}")),
         _ => Ok(()),

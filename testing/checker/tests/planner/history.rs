@@ -1,8 +1,12 @@
 //! What is recorded of a node, and the hours that it comes to.
 
 use fastrand::Rng;
+use haulout_controller::memory::Watch;
+use haulout_controller::{Event, Kind};
 use haulout_planner::history::EntryType::*;
-use haulout_planner::history::{Availability, Entry, EntryType, Tally, subject};
+use haulout_planner::history::{
+    Availability, Circumstances, Entry, EntryType, Ongoing, Resident, Tally, news, subject,
+};
 use haulout_planner::*;
 use jiff::{SignedDuration, Timestamp};
 
@@ -239,17 +243,71 @@ fn a_fault_on_every_node_has_only_so_many_of_them_watched_and_a_few_listed_again
 fn a_new_node_is_out_only_if_it_takes_long_to_become_ready_and_its_gpus_count_once_they_are_known() {
     let mut world = World::new(2);
     for node in ["n0", "n1"] {
-        world.edit(node, |node| (node.ready, node.not_ready_since) = (false, Some(node.created)));
+        world.edit(node, |node| (node.ready, node.is_joining) = (false, true));
+        world.edit(node, |node| node.not_ready_since = Some(node.created));
     }
     world.wait(minutes(1));
-    world.edit("n1", |node| node.ready = true);
+    world.edit("n1", |node| (node.ready, node.is_joining) = (true, false));
     world.wait(minutes(59));
     world.cluster.controller.refresh_histories(world.now);
     world.operate();
-    world.edit("n0", |node| (node.ready, node.gpus) = (true, 8));
+    world.edit("n0", |node| (node.ready, node.is_joining, node.gpus) = (true, false, 8));
     world.operate();
     assert_eq!([world.kinds("n0"), world.kinds("n1")], [vec![NotReady, Ready], Vec::new()]);
     assert_near(world.hours_out().total.gpu_hours_lost, 8.0);
+}
+
+#[test]
+fn a_new_node_that_has_been_ready_is_out_as_soon_as_it_is_not() {
+    let mut world = World::new(1);
+    world.wait(minutes(3));
+    world.edit("n0", |node| node.ready = false);
+    world.operate();
+    assert_eq!(world.kinds("n0"), [NotReady]);
+}
+
+#[test]
+fn a_pod_that_has_just_failed_is_put_down_to_the_fault_and_not_to_the_reboot() {
+    let mut world = World::repairing(1, |_| {});
+    let fault = world.raise("n0", failing("Xid79"));
+    world.until(|world| world.kinds("n0").contains(&StepStarted));
+    let facts = world.cluster.fleet().facts("n0").unwrap();
+    let failed = Resident { ended: Some(world.now - minutes(1)), has_failed: true, ..Resident::from(&job("llm")) };
+    let stored = world.cluster.histories("n0").next().unwrap();
+    let circumstances = Circumstances {
+        facts,
+        plan: &plan(facts, world.now),
+        is_stored: true,
+        now: world.now,
+        residents: Some(&[failed]),
+        released_by: &Default::default(),
+        untouched: &Default::default(),
+        allowance: 1000,
+    };
+    let entries = news(Ongoing::of(&stored.subject, &stored.entries), circumstances).entries;
+    assert_eq!(entries.iter().find(|it| it.kind == PodPresent).unwrap().during, [fault]);
+}
+
+#[test]
+fn a_drain_does_not_rely_on_the_watch_that_served_the_history() {
+    let mut world = World::governed(1, Mode::Observe, 1, DrainMode::AllowCompletion);
+    world.suffer(failing("Xid79"));
+    world.cluster.lag(Watch::Workload);
+    world.add_workload("n0", job("llm"));
+    world.amend(|policy| policy.mode = Mode::Quarantine);
+    world.operate();
+    assert!(world.is_cordoned("n0") && !world.node("n0").state.record.drained);
+}
+
+#[test]
+fn what_was_done_while_no_history_could_be_listed_is_marked_as_missing() {
+    let mut world = World::new(2);
+    world.cluster.controller.index.recorder.is_off = true;
+    world.ask("n0", RequestKind::Reboot, "now");
+    world.until(|world| world.count("uncordon") == 1);
+    world.cluster.controller.index.handle_event(Event::ListEnds(Kind::History));
+    world.settle();
+    assert_eq!([world.kinds("n0"), world.kinds("n1")], [vec![Omitted], Vec::new()]);
 }
 
 #[test]

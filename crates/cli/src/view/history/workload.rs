@@ -114,7 +114,7 @@ fn tell(
 ) -> WorkloadHistory {
     histories.sort_by_key(|history| history.entries.last().map(|last| last.time));
     let (mut moments, mut told, mut gaps) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for History { subject, entries, has_ended, .. } in &histories {
+    for history @ History { subject, entries, has_ended, .. } in &histories {
         let own: Vec<_> = entries.iter().filter(|it| workload.has(it) && it.time >= since && !it.continued).collect();
         let mut hazards: BTreeSet<_> = own.iter().flat_map(|entry| &entry.during).collect();
         // With many faulty nodes, the operator lists the pods of each only every few minutes.
@@ -134,8 +134,7 @@ fn tell(
             let begun = Entry { time, continued: false, ..entry.clone() };
             moments.extend(Moment::of(&subject.node_name, &begun).filter(|_| is_new || !entry.continued));
         }
-        let has_gap = entries.iter().any(|entry| entry.kind == EntryType::Omitted && entry.time >= since);
-        gaps.extend(has_gap.then_some(&subject.node_name));
+        gaps.extend(history.has_gap(since, Timestamp::MAX).then_some(&subject.node_name));
     }
     put_in_order(&mut moments);
     let named: Vec<_> = told.iter().map(|(_, _, id, ..)| *id).collect();
@@ -153,10 +152,13 @@ fn tell(
     // A pod that exists can only have been on its own node.
     gaps.retain(|gap| workload.is_job || pods.iter().all(|(node, _)| node == *gap));
     let gaps = (!gaps.is_empty()).then(|| format!("Some entries are missing for {}.", some_of(gaps.iter(), 3)));
-    let unknown =
-        (pods.is_empty() && moments.is_empty()).then(|| "Check the name, because it has no pod now.".to_owned());
-    let sentences =
-        [unknown.unwrap_or_default(), deed(workload, &moments), hardware(&moments), doubt].into_iter().chain(gaps);
+    let has_earlier = histories.iter().flat_map(|it| &it.entries).any(|it| workload.has(it) && it.time < since);
+    let preface = match pods {
+        _ if has_earlier => format!("This covers only the time since {since:.0}, and the record has earlier entries."),
+        [] if moments.is_empty() => "Check the name, because it has no pod now.".to_owned(),
+        _ => String::new(),
+    };
+    let sentences = [preface, deed(workload, &moments), hardware(&moments), doubt].into_iter().chain(gaps);
     let nodes = moments.iter().map(|moment| &moment.node).chain(pods.iter().map(|(node, _)| node)).cloned();
     WorkloadHistory {
         workload: workload.to_string(),
@@ -264,7 +266,8 @@ mod tests {
         let evicted = [entry(1, PodEvicted)];
         assert!(verdict(&[&evicted], Some(pod("second")), 0).contains("an earlier pod"));
         assert!(!verdict(&[&evicted], Some(pod("first")), 0).contains("an earlier pod"));
-        assert!(verdict(&[&evicted], None, 2).contains("Haulout did nothing"));
+        assert!(verdict(&[&evicted], None, 2).contains("has earlier entries. Haulout did nothing"));
+        assert!(verdict(&[&[entry(1, Omitted)]], None, 3600).ends_with("missing for gpu-1."));
         assert!(verdict(&[], Some(Resident { is_daemon: true, ..pod("first") }), 0).contains("no daemon's pod"));
 
         let restated = Entry { continued: true, since: Some(Timestamp::UNIX_EPOCH), ..entry(9, FaultOpened) };
