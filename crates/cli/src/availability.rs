@@ -76,8 +76,8 @@ pub async fn run(Options { since, until, selection, format }: Options, connectio
         None => Some("Nothing says since when the record is whole, so outages may be missing".to_owned()),
     };
     let gaps = Some(&outages.tally.gaps).filter(|nodes| !nodes.is_empty());
-    let gaps =
-        gaps.map(|nodes| format!("Some entries are missing for {}; see `haulout history`", some_of(nodes.iter(), 3)));
+    let history = connection.flags().on_command("haulout history");
+    let gaps = gaps.map(|nodes| format!("Some entries are missing for {}; see `{history}`", some_of(nodes.iter(), 3)));
     let stalled = view.leader.is_none().then(|| "No operator leads, so the record may be behind".to_owned());
     let report = Report {
         figures: outages.tally.report(),

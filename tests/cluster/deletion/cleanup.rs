@@ -82,7 +82,8 @@ pub async fn leaving_is_clean(cluster: &mut Cluster, before: Vec<Value>) -> Resu
     // Nothing hangs, and with these goes all that is known of the nodes but what is on them.
     let crds = cluster.file("crds", haulout_api::crds_yaml().map_err(anyhow::Error::from_boxed)?)?;
     cluster.kubectl(&format!("delete --filename {crds} --timeout=90s")).await?;
-    admin.run("cleanup").await?.shows("node/gpu-2 unchanged: is kept out of service, because");
+    let kept = admin.run("cleanup -n haulout").await?;
+    kept.shows("node/gpu-2 unchanged: is kept out of service, because").tells("--return-to-service NODE -n haulout`");
     ensure_kept(cluster, FAULTY, "Fans has a fatal fault").await?;
     ensure_kept(cluster, HELD, "a person holds it").await?;
 

@@ -54,7 +54,8 @@ pub async fn run(Options { return_to_service, manner }: Options, connection: &Co
     }));
     tell(|screen| screen.warnings(&warnings));
 
-    let notes = notes(&inventory);
+    let mut notes = notes(&inventory);
+    notes.iter_mut().for_each(|note| connection.flags().add_to(note));
     let steps = steps::all(inventory);
     if steps.is_empty() {
         say(Output::default(), |screen| screen.line("There is nothing to remove."));

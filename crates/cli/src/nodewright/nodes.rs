@@ -98,7 +98,7 @@ pub(super) async fn list(client: &Client, patterns: &[Pattern], selector: Option
     for pattern in patterns {
         let selected = pattern.select(&names);
         if selected.is_empty() {
-            warn(&format!("no node matches {:?}; see `kubectl get nodes`", pattern.text));
+            warn(&format!("no node matches {:?}", pattern.text));
         }
         chosen.extend(selected.into_iter().map(str::to_owned));
     }

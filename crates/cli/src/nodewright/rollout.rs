@@ -142,7 +142,7 @@ pub(super) async fn restart(client: &Client, object: &RolloutObject) -> Result<(
         Ok(())
     };
     tokio::time::timeout(PATIENCE, answered).await.unwrap_or_else(|_| {
-        warn("the operator has not answered; if nothing runs, see `haulout doctor`");
+        warn("the operator has not answered; if nothing runs, check that it leads");
         Ok(())
     })
 }

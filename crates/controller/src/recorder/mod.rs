@@ -275,7 +275,9 @@ impl Recorder {
             }
             let message = "earlier entries are missing, because the operator could not list the histories";
             let omitted = history::entry(EntryType::Omitted, *now, message);
-            self.current(decision).map(|draft| draft.add([omitted]));
+            if let Some(draft) = self.current(decision) {
+                draft.add([omitted]);
+            }
         }
     }
 
