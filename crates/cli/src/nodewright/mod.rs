@@ -25,6 +25,7 @@ use self::rollout::Switch;
 use crate::connection::Connection;
 use crate::output::{Format, Output, print};
 use crate::screen::{clean, listed};
+use crate::view::Flags;
 
 /// The whole program, when kubectl runs it through a link of one of the plugin's names.
 #[derive(clap::Parser)]
@@ -184,6 +185,7 @@ fn with_value(arg: Arg) -> Arg {
 struct Session {
     client: Client,
     namespace: Option<String>,
+    flags: Flags,
     output: Output,
     verbose: bool,
     dry_run: bool,
@@ -213,7 +215,14 @@ pub(crate) async fn run(options: Options, connection: &Connection) -> Result<Exi
     let Options { command, output, verbose, dry_run, flavour } = options;
     let connect = async || {
         let (client, namespace) = (connection.client().await?, connection.namespace.clone());
-        anyhow::Ok(Session { client, namespace, output: Output { format: output }, verbose, dry_run })
+        anyhow::Ok(Session {
+            client,
+            namespace,
+            flags: connection.flags(),
+            output: Output { format: output },
+            verbose,
+            dry_run,
+        })
     };
     match command {
         Command::Version(options) => options.run(flavour, connect).await,

@@ -8,11 +8,11 @@ use haulout_k8s::listing::list_each;
 use haulout_k8s::node::NodeMetadata;
 use haulout_planner::{Entries, Group, Node, RolloutKey};
 use k8s_openapi::api::core::v1 as k8s;
+use kube::Api;
 use kube::api::ListParams;
-use kube::{Api, Client};
 use regex::{Regex, RegexBuilder};
 
-use super::warn;
+use super::{Session, warn};
 use crate::connection::refusal;
 
 /// A Node, as the operator would read it.
@@ -87,8 +87,8 @@ impl Pattern {
 }
 
 /// The nodes that have the labels of `selector` and match one of `patterns`, by name. With no pattern, all match.
-pub(super) async fn list(client: &Client, patterns: &[Pattern], selector: Option<&str>) -> Result<Vec<Stored>> {
-    let api = Api::<k8s::Node>::all(client.clone());
+pub(super) async fn list(session: &Session, patterns: &[Pattern], selector: Option<&str>) -> Result<Vec<Stored>> {
+    let api = Api::<k8s::Node>::all(session.client.clone());
     let params = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
     let mut nodes = Vec::new();
     let listed = list_each(&api, params, |node| nodes.push(Stored::from(node))).await;
@@ -98,7 +98,8 @@ pub(super) async fn list(client: &Client, patterns: &[Pattern], selector: Option
     for pattern in patterns {
         let selected = pattern.select(&names);
         if selected.is_empty() {
-            warn(&format!("no node matches {:?}", pattern.text));
+            let command = session.flags.on_command("kubectl get nodes");
+            warn(&format!("no node matches {:?}; see `{command}`", pattern.text));
         }
         chosen.extend(selected.into_iter().map(str::to_owned));
     }

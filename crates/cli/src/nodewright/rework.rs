@@ -41,7 +41,7 @@ impl Reset {
             return reset(session, &name, &[], !self.skip_batch_reset, consent).await;
         };
         let key = rollout::introduce(&rollout::get(&session.client, &name).await?)?.key;
-        let nodes = nodes::list(&session.client, &[], None).await?;
+        let nodes = nodes::list(session, &[], None).await?;
         let edit = |stored: &Stored| edits::forget(stored, &key, &package, version.as_deref());
         carry_out(session, ["reset", "reset"], nodes, edit, consent, &format!("Package {package} {AGAIN}")).await
     }
@@ -74,7 +74,7 @@ async fn reset(session: &Session, name: &str, patterns: &[Pattern], restarts: bo
         warn(&format!("there is no NodeWright or Skyhook named {name}, so only its leftover marks can be cleared"));
     }
     let will_rerun = |stored: &Stored| rollout.as_ref().is_some_and(|it| it.selector.matches(&stored.node.labels));
-    let nodes = nodes::list(&session.client, patterns, None).await?;
+    let nodes = nodes::list(session, patterns, None).await?;
     let edit = |stored: &Stored| Ok(edits::reset(stored, &key, will_rerun(stored)));
     let draft = Draft::show(session, "reset", nodes, edit)?;
     if draft.is_empty() {
@@ -92,7 +92,7 @@ async fn reset(session: &Session, name: &str, patterns: &[Pattern], restarts: bo
         return Ok(());
     }
     if let Some(object) = restarted {
-        rollout::restart(&session.client, object).await?;
+        rollout::restart(session, object).await?;
     }
     draft.store(session, "reset").await
 }
@@ -146,7 +146,7 @@ fn first_stage(text: &str) -> Result<Stage, String> {
 impl Rerun {
     pub async fn run(self, session: &Session) -> Result<()> {
         let (key, package) = package_of(session, &self.named.rollout, &self.package).await?;
-        let nodes = nodes::list(&session.client, &self.nodes, None).await?;
+        let nodes = nodes::list(session, &self.nodes, None).await?;
         let edit = |stored: &Stored| match self.stage {
             Some(stage) => edits::rerun(stored, &key, &package, stage),
             None => edits::forget(stored, &key, &package.name, Some(&package.version)),
@@ -206,7 +206,7 @@ impl UpdateState {
             version == self.version.trim(),
             "the spec has {name} at {version}; to clear another version, use `reset --package {name}:VERSION`"
         );
-        let nodes = nodes::list(&session.client, &self.nodes, self.selector.as_deref()).await?;
+        let nodes = nodes::list(session, &self.nodes, self.selector.as_deref()).await?;
         let write = if self.add { edits::add } else { edits::update };
         let edit = |stored: &Stored| write(stored, &key, &package, to);
         let (stage, state) = (self.stage, self.state.as_str());
@@ -225,7 +225,7 @@ pub(super) struct Ignore {
 impl Ignore {
     /// NodeWright's plugin does not ask, so a script has no answer ready.
     pub async fn run(self, under: Option<Group>, session: &Session) -> Result<()> {
-        let nodes = nodes::list(&session.client, &self.nodes, None).await?;
+        let nodes = nodes::list(session, &self.nodes, None).await?;
         let words = if under.is_some() { ["ignore", "ignored"] } else { ["unignore", "unignored"] };
         let edit = |stored: &Stored| Ok(edits::ignore(stored, under));
         carry_out(session, words, nodes, edit, Consent { yes: true }, "").await

@@ -128,7 +128,7 @@ impl BatchReset {
 
 /// Restarts the batches and the count behind `SKYHOOK_NODE_ORDER`, and waits for the operator to take that in. If it
 /// saw reset nodes first, it would admit as many as the last batch had grown to.
-pub(super) async fn restart(client: &Client, object: &RolloutObject) -> Result<()> {
+pub(super) async fn restart(Session { client, flags, .. }: &Session, object: &RolloutObject) -> Result<()> {
     let status = json!({"compartmentStatuses": null, "nodePriority": null, "nodeOrderOffset": 0});
     reset_status(client, object, status).await?;
     // With no operator, or with nothing to forget, there is no answer to wait for.
@@ -142,7 +142,7 @@ pub(super) async fn restart(client: &Client, object: &RolloutObject) -> Result<(
         Ok(())
     };
     tokio::time::timeout(PATIENCE, answered).await.unwrap_or_else(|_| {
-        warn("the operator has not answered; if nothing runs, check that it leads");
+        warn(&format!("the operator has not answered; if nothing runs, see `{}`", flags.on_command("haulout doctor")));
         Ok(())
     })
 }

@@ -148,7 +148,7 @@ struct Listed<'a> {
 }
 
 pub(super) async fn node_list(name: &str, session: &Session) -> Result<()> {
-    let all = PackageRow::all(&nodes::list(&session.client, &[], None).await?, Some(name));
+    let all = PackageRow::all(&nodes::list(session, &[], None).await?, Some(name));
     let nodes = all.iter().map(|it| Listed {
         node_name: &it.node_name,
         status: &it.status,
@@ -190,7 +190,7 @@ pub(super) struct NodeStatus {
 
 impl NodeStatus {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let all = PackageRow::all(&nodes::list(&session.client, &self.nodes, None).await?, self.rollout.as_deref());
+        let all = PackageRow::all(&nodes::list(session, &self.nodes, None).await?, self.rollout.as_deref());
         let none = all.is_empty().then(|| "No rollout has marked these nodes".to_owned());
         show(session, &all, none, |screen| draw_status(screen, &all, session.output.is_wide()))
     }
@@ -232,7 +232,7 @@ struct Placed<'a> {
 impl PackageStatus {
     pub async fn run(self, session: &Session) -> Result<()> {
         let object = rollout::get(&session.client, &self.named.rollout).await?;
-        let (key, nodes) = (object.key(), nodes::list(&session.client, &self.nodes, None).await?);
+        let (key, nodes) = (object.key(), nodes::list(session, &self.nodes, None).await?);
         let mut all = Vec::new();
         for stored in &nodes {
             let entries = entries_of(stored, &key).into_iter().filter(|entry| entry.name == self.package);
