@@ -95,6 +95,10 @@ pub fn minutes(count: i64) -> SignedDuration {
     SignedDuration::from_mins(count)
 }
 
+pub fn hours(count: i64) -> SignedDuration {
+    SignedDuration::from_hours(count)
+}
+
 fn resource(kind: &str) -> Resource {
     Resource { kind: kind.to_owned(), ..Resource::default() }
 }

@@ -1,6 +1,7 @@
 //! The planner and admission, driven through a small model of a cluster.
 
 mod adoption;
+mod availability;
 mod batches;
 mod breaker;
 mod budgets;
@@ -16,6 +17,7 @@ mod fault_drains;
 mod field_cases;
 mod forecasts;
 mod history;
+mod history_writes;
 mod holding_back;
 mod holds;
 mod hostile_nodes;

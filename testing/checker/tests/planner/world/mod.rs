@@ -2,6 +2,7 @@
 
 mod calls;
 mod faults;
+mod history;
 mod repairs;
 mod sharing;
 
@@ -12,6 +13,8 @@ use haulout_controller::memory::Cluster;
 use haulout_controller::{Error, Fleet, Response};
 use haulout_planner::*;
 use jiff::{SignedDuration, Timestamp};
+
+pub use self::history::assert_near;
 
 pub use self::calls::error;
 
