@@ -5,7 +5,8 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
 use crate::environment::read_credential;
 use crate::http::{ErrorBody, Http, Reply, below, finish, follow, parse_url, path_and_query, text};
-use crate::token::{self, Token, TokenCache};
+use crate::retry::Retry;
+use crate::token::{self, NoToken, Token, TokenCache};
 use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid};
 
 const API_VERSION: (&str, &str) = ("api-version", "2024-07-01");
@@ -58,7 +59,7 @@ impl Azure {
         match reply.status {
             StatusCode::NOT_FOUND => Ok(None),
             status if status.is_success() => Ok(Some(reply)),
-            _ => Err(Error::Busy(reply.explain("Azure", &error_body(&reply)))),
+            _ => Err(reply.failed_read("Azure", &error_body(&reply))),
         }
     }
 
@@ -119,19 +120,20 @@ fn has_ended(operation: &Reply) -> Result<bool, Error> {
             Err(Error::Refused(excerpt(&format!("Azure's operation ended as {status}: {code} {message}"))))
         }
         // A Location URL speaks through its status code.
-        "" => Ok(operation.status != StatusCode::ACCEPTED),
-        _ => Ok(false),
+        "" if operation.status != StatusCode::ACCEPTED => Ok(true),
+        _ => operation.unfinished("Azure's operation"),
     }
 }
 
 fn error_body(reply: &Reply) -> ErrorBody {
     let body = reply.json();
     let [code, message] = ["/error/code", "/error/message"].map(|at| text(&body, at).to_owned());
-    ErrorBody { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
+    let retry = if reply.status.is_client_error() { Retry::of(&code, &[], &TRY_LATER) } else { Retry::Unsaid };
+    ErrorBody { code, message, retry }
 }
 
 /// By workload identity, or for the node's managed identity.
-async fn access_token(http: &Http, resource_manager: &Url, client_id: Option<&str>) -> Result<Token, String> {
+async fn access_token(http: &Http, resource_manager: &Url, client_id: Option<&str>) -> Result<Token, NoToken> {
     let variable = |name| http.environment.var(name);
     let host =
         |name, default| Url::parse(variable(name).unwrap_or(default)).map_err(|e| format!("{name} is no URL: {e}"));

@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 
+use crate::retry::{Retry, USUAL_WAIT, retry_after, throttled};
 use crate::{Audit, Environment, Error, MAX_REQUEST_ID, describe, excerpt};
 
 const MAX_BODY: usize = 1 << 20;
@@ -37,8 +40,7 @@ pub struct Reply {
 pub struct ErrorBody {
     pub code: String,
     pub message: String,
-    /// The code is one that turns a request away for now, before acting on it.
-    pub try_later: bool,
+    pub retry: Retry,
 }
 
 enum Failure {
@@ -188,15 +190,45 @@ impl Reply {
             return Ok(());
         }
         let error_body = error_body(self);
+        let cause = self.explain(who, &error_body);
+        let is_turned_away = error_body.retry != Retry::Unsaid || self.status == StatusCode::TOO_MANY_REQUESTS;
+        if is_turned_away {
+            return Err(self.later(cause, error_body.retry));
+        }
         let kind = match self.status.as_u16() {
-            _ if error_body.try_later => Error::Busy,
-            401 | 429 => Error::Busy,
+            401 => Error::Busy,
             // Proxies answer so for a request that they passed on and then gave up.
             408 | 499 => Error::Unknown,
             400..500 => Error::Refused,
             _ => Error::Unknown,
         };
-        Err(kind(self.explain(who, &error_body)))
+        Err(kind(cause))
+    }
+
+    /// What a failed answer to a read means. A read has no effect, so even a 5xx may say when to ask again.
+    pub fn failed_read(&self, who: &str, error_body: &ErrorBody) -> Error {
+        self.later(self.explain(who, error_body), error_body.retry)
+    }
+
+    /// The answer for an operation that is still running, which may say when to ask about it next.
+    pub fn unfinished(&self, what: &str) -> Result<bool, Error> {
+        self.retry_after().map_or(Ok(false), |wait| Err(throttled(format!("{what} has not finished"), wait)))
+    }
+
+    /// The error for a request that is known to have done nothing.
+    fn later(&self, cause: String, retry: Retry) -> Error {
+        let known = match retry {
+            Retry::After(wait) => Some(wait),
+            _ => (self.status == StatusCode::TOO_MANY_REQUESTS).then_some(USUAL_WAIT),
+        };
+        match self.retry_after().or(known) {
+            Some(wait) => throttled(cause, wait),
+            None => Error::Busy(cause),
+        }
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        retry_after(self.header("retry-after")?, self.header("date"), Timestamp::now())
     }
 }
 

@@ -12,13 +12,15 @@ mod notices;
 mod plugin;
 mod redfish;
 mod registry;
+mod retry;
 mod secrets;
 mod token;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::environment::Environment;
-pub use self::notices::{Notice, Notices};
+pub use self::notices::{Notice, Notices, Remedy};
 pub use self::registry::Providers;
 
 /// NVSentinel's plug-in protocol, both client and server.
@@ -48,6 +50,9 @@ pub enum Error {
     /// Certainly nothing was done. It may be sent again.
     #[error("{0}")]
     Busy(String),
+    /// Certainly nothing was done, and it is worth asking again after `wait`, which is from 1 second to 15 minutes.
+    #[error("{cause}")]
+    Throttled { cause: String, wait: Duration },
     /// It may have acted, and is never sent again.
     #[error("{0}")]
     Unknown(String),
@@ -60,9 +65,21 @@ pub trait Provider: Send + Sync {
     async fn send(&self, signal: Signal, machine: &Machine, intent: &str) -> Result<String, Error>;
 
     /// Whether the provider has finished with the request. True at once where it has nothing to say. `Refused` means
-    /// that it reports failure, and `Busy` that it could not be asked. This is no proof of a reboot: only a new boot ID
-    /// is.
+    /// that it reports failure, or can never confirm a restart that it should. `Busy` means that it could not be asked,
+    /// and `Throttled` says when to ask next. Only a new boot ID proves that the machine is back.
     async fn is_done(&self, signal: Signal, machine: &Machine, request_id: &str) -> Result<bool, Error>;
+
+    /// True only if the machine is certainly powered off now. It changes nothing. `Refused` is final, and asking again
+    /// could lock the account.
+    async fn is_off(&self, _machine: &Machine) -> Result<bool, Error> {
+        Ok(false)
+    }
+
+    /// Whether a reboot that [`Self::is_done`] has certainly ended all that ran on the machine. This holds only for a
+    /// reboot that was sent with the same settings.
+    fn confirms_restart(&self) -> bool {
+        false
+    }
 }
 
 /// Called for each write to a provider, with its method, its URL and the HTTP status, if one came.
@@ -80,6 +97,11 @@ fn install_crypto() {
 /// Makes somebody else's text fit for a condition or a log line.
 fn excerpt(text: &str) -> String {
     text.trim().chars().take(400).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// For a provider that confirms restarts, no word is not the same as done.
+fn unconfirmed(who: &str) -> Error {
+    Error::Refused(format!("{who} does not say whether it has reset the machine; look at the machine"))
 }
 
 /// An error with all its causes.

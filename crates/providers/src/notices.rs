@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::aws::Health;
 use crate::gcp::Logging;
 use crate::http::{ErrorBody, Http, Reply};
+use crate::retry::Retry;
 use crate::{Audit, Environment, Error, excerpt};
 
 /// Of one request that is throttled or meets a server error. The pause between them doubles.
@@ -27,8 +28,31 @@ pub struct Notice {
     pub deadline: Option<Timestamp>,
     /// When it was completed or cancelled.
     pub ended: Option<Timestamp>,
-    pub action: Action,
+    pub remedy: Remedy,
     pub metadata: BTreeMap<String, String>,
+}
+
+/// What a notice asks of the instance's owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Remedy {
+    #[default]
+    Wait,
+    Reboot,
+    /// Moves the instance to another host, which a reboot does not, and keeps its disks, which a replacement does not.
+    StopAndStart,
+    Replace,
+}
+
+impl Remedy {
+    /// A fault's action, and its name if it is a custom one. That has no repair until a policy gives it one.
+    pub fn action(self) -> (Action, &'static str) {
+        match self {
+            Self::Wait => (Action::None, ""),
+            Self::Reboot => (Action::RestartVm, ""),
+            Self::StopAndStart => (Action::Custom, "STOP_START_VM"),
+            Self::Replace => (Action::ReplaceVm, ""),
+        }
+    }
 }
 
 pub struct Notices(Cloud);
@@ -83,8 +107,9 @@ pub(crate) trait Service {
                 return serde_json::from_slice(&reply.body).map_err(unreadable);
             }
             let error_body = self.error_body(&reply);
-            let may_pass =
-                error_body.try_later || reply.status == StatusCode::TOO_MANY_REQUESTS || reply.status.is_server_error();
+            let may_pass = error_body.retry != Retry::Unsaid
+                || reply.status == StatusCode::TOO_MANY_REQUESTS
+                || reply.status.is_server_error();
             tries += 1;
             if !may_pass || tries == TRIES {
                 return Err(Error::Busy(reply.explain(Self::WHO, &error_body)));

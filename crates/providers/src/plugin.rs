@@ -18,6 +18,7 @@ use crate::http::{AuditEntry, parse_url};
 use crate::proto::csp_provider_service_client::CspProviderServiceClient;
 use crate::proto::csp_provider_service_server::SERVICE_NAME;
 use crate::proto::{IsNodeReadyRequest, SendRebootSignalRequest, SendTerminateSignalRequest};
+use crate::retry::{USUAL_WAIT, throttled};
 use crate::secrets::Keys;
 use crate::{Audit, Environment, Error, MAX_REQUEST_ID, Machine, Provider, Signal, describe, excerpt};
 
@@ -104,7 +105,9 @@ impl Provider for Plugin {
         let answer = answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")));
         entry.status = answer.as_ref().map_or_else(|status| answered(status).map(http_status), |_| Some(200));
         answer.map_err(|status| match answered(&status) {
-            Some(Code::Unavailable | Code::ResourceExhausted | Code::Unauthenticated) => Error::Busy(explain(&status)),
+            // Plug-ins are bound to give these three only when they did nothing.
+            Some(Code::ResourceExhausted) => throttled(explain(&status), USUAL_WAIT),
+            Some(Code::Unavailable | Code::Unauthenticated) => Error::Busy(explain(&status)),
             Some(
                 Code::InvalidArgument
                 | Code::NotFound
@@ -130,6 +133,7 @@ impl Provider for Plugin {
             };
             match answered(&status) {
                 Some(Code::Unimplemented) => Ok(true),
+                Some(Code::ResourceExhausted) => Err(throttled(explain(&status), USUAL_WAIT)),
                 // A Go server gives UNKNOWN for any error at all, so none proves that the reboot will not land.
                 _ => Err(Error::Busy(explain(&status))),
             }

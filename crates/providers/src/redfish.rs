@@ -1,6 +1,7 @@
 //! A node's BMC, through Redfish.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use haulout_api::fleet_policy::{RedfishProvider, ResetType, check_endpoint};
 use k8s_openapi::api::core::v1::Secret;
@@ -10,11 +11,19 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::http::{ErrorBody, Http, Reply, Trust, below, finish, follow, parse_url, path_and_query, text};
+use crate::retry::{Retry, USUAL_WAIT, seconds, throttled};
 use crate::secrets::Keys;
-use crate::{Audit, Environment, Error, Machine, Provider, Signal, excerpt};
+use crate::{Audit, Environment, Error, Machine, Provider, Signal, excerpt, unconfirmed};
 
-/// The messages of the Base registry that turn a request away for now.
-const TRY_LATER: [&str; 2] = ["ServiceTemporarilyUnavailable", "ResourceInUse"];
+const RESET: &str = "/Actions/#ComputerSystem.Reset";
+/// How the IDs of the systems that stand for NVIDIA's GPU baseboard begin. No node runs on one.
+const BASEBOARD: &str = "HGX_";
+/// Each takes a request, and BMCs are slow.
+const MAX_SYSTEMS: usize = 8;
+const POWER_WAIT: Duration = Duration::from_secs(15);
+/// The reset types that leave nothing running by the time that the BMC has carried them out. The last two are sent only
+/// to a system that is off.
+const IMMEDIATE: [&str; 3] = ["ForceRestart", "On", "ForceOn"];
 
 pub struct Redfish {
     pub settings: RedfishProvider,
@@ -63,14 +72,21 @@ impl Redfish {
         })
     }
 
-    async fn prepare(&self, machine: &Machine) -> Result<(Bmc, &'static str, Request), Error> {
+    /// The node's system, which can be reset and is not known to be another machine.
+    async fn locate(&self, machine: &Machine) -> Result<(Bmc, Value), Error> {
         let bmc = self.bmc(&machine.node).await?;
-        let system = bmc.system().await?;
+        let system = bmc.system(machine).await?;
         check_identity(&system, machine)?;
-        let action = &system["Actions"]["#ComputerSystem.Reset"];
-        let Some(target) = action["target"].as_str() else {
-            return Err(Error::Refused(format!("{} is not a system that can be reset", bmc.endpoint)));
-        };
+        if reset_target(&system).is_empty() {
+            let remedy = "end the endpoint with the path of the node's";
+            return Err(Error::Refused(format!("{} is not a system that can be reset; {remedy}", bmc.endpoint)));
+        }
+        Ok((bmc, system))
+    }
+
+    async fn prepare(&self, machine: &Machine) -> Result<(Bmc, &'static str, Request), Error> {
+        let (bmc, system) = self.locate(machine).await?;
+        let (action, target) = (system.pointer(RESET).unwrap_or(&Value::Null), reset_target(&system));
         let allowed = bmc.reset_types(action).await?;
         let allowed: Vec<_> = list(&allowed).iter().filter_map(Value::as_str).collect();
         let reset_type = choose_reset_type(&system, self.settings.reset_type, &allowed)?;
@@ -81,7 +97,8 @@ impl Redfish {
 
 #[tonic::async_trait]
 impl Provider for Redfish {
-    /// The request id is the path of the task monitor, or the reset type where the BMC started no task.
+    /// The request id is the path of the task monitor, or the reset type where the BMC started no task. It is empty
+    /// where the task cannot be followed.
     async fn send(&self, signal: Signal, machine: &Machine, _intent: &str) -> Result<String, Error> {
         if signal == Signal::Terminate {
             return Err(Error::Refused("a BMC cannot terminate a machine; replace it by hand".to_owned()));
@@ -90,14 +107,17 @@ impl Provider for Redfish {
         let reply = bmc.http.write(request).await?;
         check_login(&reply)?;
         reply.verdict("the BMC", error_body)?;
-        let task = reply.header("location").filter(|_| reply.status == StatusCode::ACCEPTED);
-        let task = task.and_then(|link| follow(&bmc.endpoint, link));
-        Ok(task.map_or_else(|| reset_type.to_owned(), |url| path_and_query(&url)))
+        if reply.status != StatusCode::ACCEPTED {
+            return Ok(reset_type.to_owned());
+        }
+        let task = reply.header("location").and_then(|link| follow(&bmc.endpoint, link));
+        Ok(task.map(|url| path_and_query(&url)).unwrap_or_default())
     }
 
     async fn is_done(&self, _signal: Signal, machine: &Machine, request_id: &str) -> Result<bool, Error> {
+        let unheard = || if self.confirms_restart() { Err(unconfirmed("the BMC")) } else { Ok(true) };
         if !request_id.starts_with('/') {
-            return Ok(true);
+            return if IMMEDIATE.contains(&request_id) { Ok(true) } else { unheard() };
         }
         let ask = async {
             let bmc = self.bmc(&machine.node).await?;
@@ -106,7 +126,18 @@ impl Provider for Redfish {
         // Not being able to ask says nothing about the reset.
         let reply = self.environment.reading("asking the BMC", ask).await.map_err(|e| Error::Busy(e.to_string()))?;
         check_login(&reply)?;
-        has_ended(&reply)
+        // A task is forgotten in the end, however it went.
+        if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::GONE) { unheard() } else { has_ended(&reply) }
+    }
+
+    async fn is_off(&self, machine: &Machine) -> Result<bool, Error> {
+        let (_, system) = self.environment.reading("asking the BMC", self.locate(machine)).await?;
+        is_powered_off(&system)
+    }
+
+    /// Not for a power cycle: OpenBMC reports success at once, and may then give the host minutes to shut down.
+    fn confirms_restart(&self) -> bool {
+        self.settings.reset_type == Some(ResetType::ForceRestart)
     }
 }
 
@@ -130,13 +161,12 @@ impl Bmc {
             Err(Error::Unknown(why)) if reply.status.is_redirection() => {
                 Err(Error::Refused(format!("{why}; redirects are not followed, so write the final URL")))
             }
-            Err(Error::Unknown(why)) => Err(Error::Busy(why)),
+            Err(Error::Unknown(_)) => Err(reply.failed_read(&who, &error_body(&reply))),
             Err(error) => Err(error),
         }
     }
 
-    /// Among several systems none is picked by its UUID: a kubelet could then name its neighbour in the chassis.
-    async fn system(&self) -> Result<Value, Error> {
+    async fn system(&self, machine: &Machine) -> Result<Value, Error> {
         if self.endpoint.path().contains("/Systems/") && !self.endpoint.path().ends_with("/Systems/") {
             return self.get(self.endpoint.clone()).await;
         }
@@ -144,14 +174,22 @@ impl Bmc {
         root.set_path(self.endpoint.path().split("/redfish/v1").next().unwrap_or_default());
         let systems = self.get(below(&root, ["redfish", "v1", "Systems"])).await?;
         let members: Vec<_> = list(&systems["Members"]).iter().map(|member| text(member, "/@odata.id")).collect();
-        match members[..] {
-            [only] => self.get(self.link(only)?).await,
-            _ => Err(Error::Refused(format!(
+        let ambiguous = || {
+            Error::Refused(format!(
                 "the BMC at {root} has {} systems; add the path of the node's to its endpoint: {}",
                 members.len(),
                 excerpt(&members.join(" "))
-            ))),
+            ))
+        };
+        let hosts: Vec<_> = members.iter().filter(|link| !is_baseboard(link)).collect();
+        if hosts.len() > MAX_SYSTEMS || systems["Members@odata.nextLink"].is_string() {
+            return Err(ambiguous());
         }
+        let mut candidates = Vec::new();
+        for link in hosts {
+            candidates.push(self.get(self.link(link)?).await?);
+        }
+        choose_system(&candidates, machine).cloned().ok_or_else(ambiguous)
     }
 
     /// A BMC lists them in the action, in a resource of their own, or nowhere.
@@ -166,6 +204,33 @@ impl Bmc {
     }
 }
 
+fn is_baseboard(link: &str) -> bool {
+    link.trim_end_matches('/').rsplit('/').next().is_some_and(|id| id.starts_with(BASEBOARD))
+}
+
+/// Empty for a system that cannot be reset.
+fn reset_target(system: &Value) -> &str {
+    text(system, &format!("{RESET}/target"))
+}
+
+/// The only system, or else the only one that can be reset, if its UUID is the node's. A UUID never chooses among those
+/// that can be reset: a kubelet could then name its neighbour in the chassis.
+fn choose_system<'a>(systems: &'a [Value], machine: &Machine) -> Option<&'a Value> {
+    let resettable: Vec<_> = systems.iter().filter(|system| !reset_target(system).is_empty()).collect();
+    match (systems, &resettable[..]) {
+        ([only], _) => Some(only),
+        (_, &[only]) => uuids(only, machine).is_some_and(is_same).then_some(only),
+        _ => None,
+    }
+}
+
+fn is_powered_off(system: &Value) -> Result<bool, Error> {
+    match text(system, "/PowerState") {
+        state @ ("PoweringOn" | "PoweringOff") => Err(throttled(format!("the system is {state}"), POWER_WAIT)),
+        state => Ok(state == "Off"),
+    }
+}
+
 /// Final, unlike a cloud's 401: BMCs lock an account after a few wrong passwords.
 fn check_login(reply: &Reply) -> Result<(), Error> {
     if reply.status == StatusCode::UNAUTHORIZED {
@@ -174,8 +239,7 @@ fn check_login(reply: &Reply) -> Result<(), Error> {
     Ok(())
 }
 
-/// A task monitor answers 202, then as the action itself would have, and in the end 404 or 410. Some BMCs give the
-/// Task resource instead.
+/// A task monitor answers 202, then as the action itself would have. Some BMCs give the Task resource instead.
 fn has_ended(reply: &Reply) -> Result<bool, Error> {
     let task = reply.json();
     match (reply.status.as_u16(), text(&task, "/TaskState")) {
@@ -183,10 +247,10 @@ fn has_ended(reply: &Reply) -> Result<bool, Error> {
             let message = excerpt(text(&task, "/Messages/0/Message"));
             Err(Error::Refused(format!("the BMC's task ended as {state}: {message}")))
         }
-        (200..300, "Completed") | (200 | 204, "") | (404 | 410, _) => Ok(true),
-        (200..300, _) => Ok(false),
+        (200..300, "Completed") | (200 | 204, "") => Ok(true),
+        (200..300, _) => reply.unfinished("the BMC's task"),
         (400 | 409, _) => Err(Error::Refused(reply.explain("the BMC's task", &error_body(reply)))),
-        _ => Err(Error::Busy(reply.explain("the BMC", &error_body(reply)))),
+        _ => Err(reply.failed_read("the BMC", &error_body(reply))),
     }
 }
 
@@ -198,7 +262,15 @@ fn error_body(reply: &Reply) -> ErrorBody {
         found => found.to_owned(),
     };
     let (code, message) = (field("MessageId", "/error/code"), field("Message", "/error/message"));
-    ErrorBody { try_later: code.rsplit('.').next().is_some_and(|key| TRY_LATER.contains(&key)), code, message }
+    // The messages of the Base registry that turn a request away for now.
+    let retry = match code.rsplit('.').next() {
+        Some("ServiceTemporarilyUnavailable") => {
+            Retry::After(seconds(text(&body, "/error/@Message.ExtendedInfo/0/MessageArgs/0")).unwrap_or(USUAL_WAIT))
+        }
+        Some("ResourceInUse") => Retry::Maybe,
+        _ => Retry::Unsaid,
+    };
+    ErrorBody { code, message, retry }
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -210,13 +282,22 @@ const PLACEHOLDERS: [Uuid; 3] = [Uuid::nil(), Uuid::max(), Uuid::from_u128(0x030
 
 /// Refuses a system that is known to be another machine, as after a BMC's address was reused.
 fn check_identity(system: &Value, machine: &Machine) -> Result<(), Error> {
-    match (known(text(system, "/UUID")), known(&machine.system_uuid)) {
-        (Some(theirs), Some(ours)) if theirs != ours && swapped(theirs) != ours => Err(Error::Refused(format!(
+    match uuids(system, machine) {
+        Some((theirs, ours)) if !is_same((theirs, ours)) => Err(Error::Refused(format!(
             "the BMC manages system {theirs}, but node {} is {ours}; correct the BMC's address",
             machine.node
         ))),
         _ => Ok(()),
     }
+}
+
+/// The system's and the node's, if both are known.
+fn uuids(system: &Value, machine: &Machine) -> Option<(Uuid, Uuid)> {
+    known(text(system, "/UUID")).zip(known(&machine.system_uuid))
+}
+
+fn is_same((theirs, ours): (Uuid, Uuid)) -> bool {
+    theirs == ours || swapped(theirs) == ours
 }
 
 fn known(text: &str) -> Option<Uuid> {
@@ -232,9 +313,8 @@ fn swapped(uuid: Uuid) -> Uuid {
 /// `allowed` is empty where the BMC does not say. ForceOff and then On is never used: a crash between the two would
 /// leave the node off.
 fn choose_reset_type(system: &Value, wanted: Option<ResetType>, allowed: &[&str]) -> Result<&'static str, Error> {
-    let candidates: &[_] = match (text(system, "/PowerState"), wanted) {
-        (state @ ("PoweringOn" | "PoweringOff"), _) => return Err(Error::Busy(format!("the system is {state}"))),
-        ("Off", _) => &["On", "ForceOn"],
+    let candidates: &[_] = match (is_powered_off(system)?, wanted) {
+        (true, _) => &["On", "ForceOn"],
         (_, Some(ResetType::PowerCycle)) => &["PowerCycle"],
         (_, Some(ResetType::FullPowerCycle)) => &["FullPowerCycle"],
         (_, Some(ResetType::ForceRestart)) => &["ForceRestart"],

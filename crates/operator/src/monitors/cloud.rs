@@ -124,13 +124,15 @@ fn phase(notice: &Notice, timing: NoticeTiming, now: Timestamp) -> Phase {
 }
 
 fn event(notice: &Notice, node: &str, class: &str) -> HealthEvent {
+    let (recommended_action, custom_action) = notice.remedy.action();
     let mut event = HealthEvent {
         agent: "csp-health-monitor".to_owned(),
         component_class: class.to_owned(),
         check_name: "CSPMaintenance".to_owned(),
         is_fatal: true,
         message: format!("CSP maintenance scheduled for {}", notice.start),
-        recommended_action: notice.action,
+        recommended_action,
+        custom_recommended_action: custom_action.to_owned(),
         entities_impacted: vec![Entity::new(class, &notice.instance)],
         metadata: notice.metadata.clone(),
         node_name: node.to_owned(),

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::AwsNotices;
-use haulout_health::Action;
 use jiff::Timestamp;
 use reqwest::{Request, Url};
 use serde::Deserialize;
@@ -12,18 +11,16 @@ use serde_json::{Value, json};
 
 use super::signing::Signer;
 use crate::http::{ErrorBody, Http, Reply, parse_url, text};
-use crate::notices::{Notice, Service};
+use crate::notices::{Notice, Remedy, Service};
+use crate::retry::Retry;
 use crate::{Error, excerpt};
 
 /// How the codes of the scheduled changes that take an instance down end. The API can filter only by whole codes.
-const DISRUPTIVE: [&str; 6] = [
-    "MAINTENANCE_SCHEDULED",
-    "REBOOT_SCHEDULED",
-    "RETIREMENT_EXPEDITED",
-    "RETIREMENT_SCHEDULED",
-    "STOP_SCHEDULED",
-    "TERMINATION_SCHEDULED",
-];
+const INTERRUPTING: [&str; 2] = ["MAINTENANCE_SCHEDULED", "REBOOT_SCHEDULED"];
+/// The same, for those after which it does not run on its host again.
+const RETIRING: [&str; 4] = ["RETIREMENT_EXPEDITED", "RETIREMENT_SCHEDULED", "STOP_SCHEDULED", "TERMINATION_SCHEDULED"];
+const STOP_AND_START: [&str; 5] =
+    ["stop and start", "stop and then start", "stop and restart", "stop/start", "stopping and starting"];
 /// The API's own limits.
 const PAGE_SIZE: u32 = 100;
 const EVENTS_PER_CALL: usize = 10;
@@ -56,16 +53,19 @@ impl Health {
     }
 
     pub async fn notices(&self, since: Timestamp) -> Result<Vec<Notice>, Error> {
-        let mut filter =
-            json!({"services": ["EC2"], "regions": [self.region], "eventTypeCategories": ["scheduledChange"]});
+        // Of every category, since that of an UltraServer's events is not documented.
+        let mut filter = json!({"services": ["EC2"], "regions": [self.region]});
         filter["eventStatusCodes"] = json!(["upcoming", "open"]);
         let mut events: Vec<Event> = self.list("DescribeEvents", &filter).await?;
+        // An UltraServer's event may stay open long after the one that says that it is over has closed.
+        let waiting = events.iter().filter(|event| event.kind() == Some(Kind::UltraServerDown));
+        let from = waiting.filter_map(|event| time(event.start_time)).fold(since, Timestamp::min);
         // Second, so that an event which closes in between is in both lists and not in neither.
         filter["eventStatusCodes"] = json!(["closed"]);
-        filter["lastUpdatedTimes"] = json!([{"from": since.as_second()}]);
+        filter["lastUpdatedTimes"] = json!([{"from": from.as_second()}]);
         events.extend(self.list("DescribeEvents", &filter).await?);
-        events.retain(|event| DISRUPTIVE.iter().any(|end| event.event_type_code.ends_with(end)));
-        let events: BTreeMap<_, _> = events.iter().map(|event| (event.arn.as_str(), event)).collect();
+        let mut events: BTreeMap<_, _> = events.iter().map(|event| (event.arn.as_str(), event)).collect();
+        events.retain(|_, event| event.matters(since));
 
         let mut notices = Vec::new();
         for arns in events.keys().collect::<Vec<_>>().chunks(EVENTS_PER_CALL) {
@@ -77,10 +77,10 @@ impl Health {
                 let mut described = details["successfulSet"].as_array().into_iter().flatten();
                 let described = described.find(|it| text(it, "/event/arn") == event.arn);
                 let description = described.map(|it| text(it, "/eventDescription/latestDescription"));
-                notices.extend(event.notice(entity, description.unwrap_or_default()));
+                notices.extend(event.kind().zip(event.notice(entity, description.unwrap_or_default())));
             }
         }
-        Ok(notices)
+        Ok(apply_completions(&notices))
     }
 
     async fn list<T: DeserializeOwned>(&self, method: &str, filter: &Value) -> Result<Vec<T>, Error> {
@@ -117,7 +117,7 @@ impl Service for Health {
             "SubscriptionRequiredException" => "the API needs a Business or Enterprise support plan".to_owned(),
             _ => [text(&body, "/message"), text(&body, "/Message")].concat(),
         };
-        ErrorBody { try_later: code.contains("Throttl"), code: code.to_owned(), message }
+        ErrorBody { retry: Retry::of(code, &super::THROTTLING, &[]), code: code.to_owned(), message }
     }
 }
 
@@ -135,6 +135,7 @@ struct Page<T> {
 struct Event {
     arn: String,
     event_type_code: String,
+    event_type_category: Option<String>,
     event_scope_code: String,
     status_code: String,
     start_time: Option<f64>,
@@ -150,10 +151,38 @@ struct Entity {
     last_updated_time: Option<f64>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Interruption,
+    Retirement,
+    UltraServerDown,
+    UltraServerBack,
+}
+
 impl Event {
+    /// None for an event that takes no instance down.
+    fn kind(&self) -> Option<Kind> {
+        let code = self.event_type_code.as_str();
+        let is_scheduled = self.event_type_category.as_ref().is_none_or(|category| category == "scheduledChange");
+        let is_among = |ends: &[&str]| is_scheduled && ends.iter().any(|end| code.ends_with(end));
+        match code.strip_prefix("AWS_EC2_ULTRASERVER_") {
+            Some("MAINTENANCE_INITIATED" | "CAPACITY_REDUCED") => Some(Kind::UltraServerDown),
+            Some("MAINTENANCE_COMPLETED") => Some(Kind::UltraServerBack),
+            _ if is_among(&RETIRING) => Some(Kind::Retirement),
+            _ => is_among(&INTERRUPTING).then_some(Kind::Interruption),
+        }
+    }
+
+    fn matters(&self, since: Timestamp) -> bool {
+        match self.kind() {
+            None => false,
+            Some(Kind::UltraServerBack) => self.status_code != "upcoming",
+            Some(_) => self.status_code != "closed" || time(self.last_updated_time).is_none_or(|at| at >= since),
+        }
+    }
+
     /// None for an event that has no start yet.
     fn notice(&self, entity: Entity, description: &str) -> Option<Notice> {
-        let time = |seconds: Option<f64>| Timestamp::from_second(seconds? as i64).ok();
         let resolved = (entity.status_code == "RESOLVED").then_some(entity.last_updated_time);
         let ended = resolved.or((self.status_code == "closed").then_some(self.last_updated_time));
         let metadata = [
@@ -168,22 +197,44 @@ impl Event {
             start: time(self.start_time)?,
             deadline: None,
             ended: ended.map(|seconds| time(seconds).unwrap_or_default()),
-            action: advice(description),
+            remedy: remedy(self.kind()?, description),
             metadata: metadata.into_iter().map(|(key, value)| (key.to_owned(), excerpt(value))).collect(),
         })
     }
 }
 
-/// Only the part that advises is read, and the milder repair wins.
-fn advice(description: &str) -> Action {
+fn time(seconds: Option<f64>) -> Option<Timestamp> {
+    Timestamp::from_second(seconds? as i64).ok()
+}
+
+/// The end of an UltraServer's maintenance is an event of its own. It ends the earlier notices, and is not one itself.
+fn apply_completions(notices: &[(Kind, Notice)]) -> Vec<Notice> {
+    let completions: Vec<_> = notices.iter().filter(|(kind, _)| *kind == Kind::UltraServerBack).collect();
+    let apply = |(kind, notice): &(Kind, Notice)| {
+        let ends_it = |back: &Notice| {
+            *kind == Kind::UltraServerDown && back.instance == notice.instance && back.start >= notice.start
+        };
+        let completed = completions.iter().filter(|(_, back)| ends_it(back)).map(|(_, back)| back.start);
+        Notice { ended: completed.chain(notice.ended).min(), ..notice.clone() }
+    };
+    notices.iter().filter(|(kind, _)| *kind != Kind::UltraServerBack).map(apply).collect()
+}
+
+/// The mildest remedy that the part with the advice names, but never a reboot for an instance that must move.
+fn remedy(kind: Kind, description: &str) -> Remedy {
     let description = description.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
     let advice = description.split_once("what do i need to do").unwrap_or_default().1;
     let says = |words: &str| advice.contains(words);
-    if says("reboot") || says("stop and start") || says("reset") && says("component") {
-        Action::RestartVm
-    } else if says("replace the instance") || says("launch a new") {
-        Action::ReplaceVm
-    } else {
-        Action::None
+    let offers_stop = STOP_AND_START.into_iter().any(says);
+    let offers_reboot = says("reboot") || says("reset") && says("component");
+    let offers_new = says("replace the instance") || says("launch a new");
+    let must_move = offers_stop || kind == Kind::Retirement || description.contains("degrad");
+    match kind {
+        // AWS does the work, and there may be no capacity for a replacement.
+        Kind::UltraServerDown | Kind::UltraServerBack => Remedy::Wait,
+        _ if offers_new && !offers_stop && !offers_reboot => Remedy::Replace,
+        _ if must_move => Remedy::StopAndStart,
+        _ if offers_reboot => Remedy::Reboot,
+        _ => Remedy::Wait,
     }
 }

@@ -10,18 +10,14 @@ use serde::Deserialize;
 pub use self::health::Health;
 use self::signing::Signer;
 use crate::http::{ErrorBody, Http, Reply, parse_url};
+use crate::retry::Retry;
 use crate::{Error, Machine, Provider, Signal, excerpt};
 
-/// Throttling, which EC2 answers with 503, and credentials that may yet be renewed.
-const TRY_LATER: [&str; 7] = [
-    "RequestLimitExceeded",
-    "EC2ThrottledException",
-    "Throttling",
-    "ThrottlingException",
-    "AuthFailure",
-    "ExpiredToken",
-    "RequestExpired",
-];
+/// EC2 answers these with 503 or 400, and not with 429.
+const THROTTLING: [&str; 5] =
+    ["RequestLimitExceeded", "RequestThrottled", "EC2ThrottledException", "Throttling", "ThrottlingException"];
+/// Credentials that may yet be renewed.
+const TRY_LATER: [&str; 3] = ["AuthFailure", "ExpiredToken", "RequestExpired"];
 
 pub struct Aws {
     region: String,
@@ -50,7 +46,7 @@ impl Aws {
         if !reply.status.is_success() {
             let error_body = error_body(&reply);
             let is_gone = error_body.code == "InvalidInstanceID.NotFound";
-            return if is_gone { Ok(true) } else { Err(Error::Busy(reply.explain("EC2", &error_body))) };
+            return if is_gone { Ok(true) } else { Err(reply.failed_read("EC2", &error_body)) };
         }
         let described = xml::<Described>(&reply).ok_or(Error::Busy("EC2's answer cannot be read".to_owned()))?;
         // EC2 lists a terminated instance for about an hour.
@@ -116,7 +112,7 @@ fn instance<'a>(machine: &'a Machine, region: &str) -> Result<&'a str, Error> {
 fn error_body(reply: &Reply) -> ErrorBody {
     let fault = xml::<Failed>(reply).and_then(|failed| failed.errors.item.into_iter().next());
     let Fault { code, message } = fault.unwrap_or_default();
-    ErrorBody { try_later: TRY_LATER.contains(&code.as_str()), code, message }
+    ErrorBody { retry: Retry::of(&code, &THROTTLING, &TRY_LATER), code, message }
 }
 
 fn xml<'a, T: Deserialize<'a>>(reply: &'a Reply) -> Option<T> {

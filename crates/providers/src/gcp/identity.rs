@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::environment::read_credential;
 use crate::http::{Http, text};
-use crate::token::{self, Token};
+use crate::token::{self, NoToken, Token};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const IMPERSONATION_LIFETIME: u64 = 3600;
 
-pub async fn token(http: &Http) -> Result<Token, String> {
+pub async fn token(http: &Http) -> Result<Token, NoToken> {
     if let Some(path) = http.environment.var("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE") {
         return Token::new(&read_credential(path).await?, Duration::ZERO);
     }
@@ -26,11 +26,13 @@ pub async fn token(http: &Http) -> Result<Token, String> {
 }
 
 /// Exchanges the token in a file, as AIP-4117 describes.
-async fn federate(http: &Http, path: &str) -> Result<Token, String> {
+async fn federate(http: &Http, path: &str) -> Result<Token, NoToken> {
     let account = read_json(path).await?;
     let source = text(&account, "/credential_source/file");
     if text(&account, "/type") != "external_account" || source.is_empty() {
-        return Err(format!("{path} is not an external_account with a credential_source.file; use workload identity"));
+        return Err(
+            format!("{path} is not an external_account with a credential_source.file; use workload identity").into()
+        );
     }
     let subject = match text(&account, "/credential_source/format/type") {
         "json" => {

@@ -149,6 +149,6 @@ impl Service for Logging {
         self.tokens.forget_if_rejected(reply);
         let body = reply.json();
         let [code, message] = ["/error/status", "/error/message"].map(|at| text(&body, at).to_owned());
-        ErrorBody { code, message, try_later: false }
+        ErrorBody { code, message, ..ErrorBody::default() }
     }
 }

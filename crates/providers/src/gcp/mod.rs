@@ -8,12 +8,15 @@ use reqwest::{Method, Request, StatusCode, Url};
 
 pub use self::logging::Logging;
 use crate::http::{ErrorBody, Http, Reply, below, finish, parse_url, text};
+use crate::retry::Retry;
 use crate::token::TokenCache;
-use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid};
+use crate::{Error, Machine, Provider, Signal, excerpt, intent_uuid, unconfirmed};
 
 const WHO: &str = "Compute Engine";
-/// Throttling, which comes as 403, and an instance that is busy with another operation.
-const TRY_LATER: [&str; 3] = ["rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"];
+/// These come as 403.
+const THROTTLING: [&str; 2] = ["rateLimitExceeded", "userRateLimitExceeded"];
+/// The instance is busy with another operation.
+const TRY_LATER: [&str; 1] = ["resourceNotReady"];
 
 pub struct Gcp {
     settings: GcpProvider,
@@ -57,7 +60,7 @@ impl Gcp {
         match reply.status {
             StatusCode::OK => Ok(Some(reply)),
             StatusCode::NOT_FOUND => Ok(None),
-            _ => Err(Error::Busy(reply.explain(WHO, &error_body(&reply)))),
+            _ => Err(reply.failed_read(WHO, &error_body(&reply))),
         }
     }
 }
@@ -87,9 +90,17 @@ impl Provider for Gcp {
                 return has_ended(&operation.json());
             }
             // The operation has expired, or its name never reached us.
-            Ok(signal == Signal::Reboot || self.get(instance).await?.is_none())
+            match signal {
+                Signal::Reboot => Err(unconfirmed(WHO)),
+                Signal::Terminate => Ok(self.get(instance).await?.is_none()),
+            }
         };
         self.http.environment.reading("asking Compute Engine", ask).await
+    }
+
+    /// A reset does not wait for the guest.
+    fn confirms_restart(&self) -> bool {
+        true
     }
 }
 
@@ -112,5 +123,6 @@ fn has_ended(operation: &serde_json::Value) -> Result<bool, Error> {
 fn error_body(reply: &Reply) -> ErrorBody {
     let body = reply.json();
     let [code, message] = ["/error/errors/0/reason", "/error/message"].map(|at| text(&body, at).to_owned());
-    ErrorBody { try_later: reply.status.is_client_error() && TRY_LATER.contains(&code.as_str()), code, message }
+    let retry = if reply.status.is_client_error() { Retry::of(&code, &THROTTLING, &TRY_LATER) } else { Retry::Unsaid };
+    ErrorBody { code, message, retry }
 }

@@ -3,7 +3,7 @@ use haulout_providers::Signal::{Reboot, Terminate};
 use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
-use crate::harness::{Fixture, Kind, Server, assert_fails, machine};
+use crate::harness::{Fixture, Kind, Server, assert_fails, machine, throttled};
 
 const KEYS: &[(&str, &str)] = &[("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
 const ID: &str = "aws:///us-east-1a/i-0123456789abcdef0";
@@ -68,7 +68,7 @@ async fn errors_say_whether_ec2_can_have_acted() {
     let (fixture, ec2) = (Fixture::new().await, Server::start().await);
     let aws = fixture.provider(settings(&ec2.url), KEYS);
     for (status, code, kind) in [
-        (503, "RequestLimitExceeded", Busy as Kind),
+        (503, "RequestLimitExceeded", throttled::<60> as Kind),
         (400, "RequestExpired", Busy),
         (403, "UnauthorizedOperation", Refused),
         (400, "IncorrectState", Refused),
@@ -79,6 +79,9 @@ async fn errors_say_whether_ec2_can_have_acted() {
         assert_fails(aws.send(Reboot, &machine(ID), "a").await, kind, &format!("{code} a & b"));
         ec2.took::<1>();
     }
+    // link-04
+    ec2.answer(503, fault("RequestLimitExceeded"));
+    assert_fails(aws.is_done(Terminate, &machine(ID), "").await, throttled::<60>, "RequestLimitExceeded");
     ec2.answer(403, fault("UnauthorizedOperation")).answer(200, "<html/>").answer(200, "<R><reservationSet/></R>");
     assert_fails(aws.is_done(Terminate, &machine(ID), "").await, Busy, "UnauthorizedOperation");
     assert_fails(aws.is_done(Terminate, &machine(ID), "").await, Busy, "cannot be read");

@@ -5,7 +5,7 @@ use haulout_providers::Signal::{Reboot, Terminate};
 use haulout_providers::{Machine, Provider};
 use serde_json::json;
 
-use crate::harness::{Fixture, Kind, Server, assert_fails, machine};
+use crate::harness::{Fixture, Kind, Server, assert_fails, machine, throttled};
 
 const SUBSCRIPTION: &str = "11111111-2222-3333-4444-555555555555";
 const VERSION: &str = "?api-version=2024-07-01";
@@ -53,12 +53,31 @@ async fn a_restart_is_followed_through_its_operation() {
     assert_eq!(is_done(200, json!({"status": "Succeeded"})).await, Ok(true));
     assert_fails(is_done(200, json!({"status": "Failed", "error": {"code": "Stuck"}})).await, Refused, "Stuck");
     assert_fails(is_done(200, json!({"status": "Canceled"})).await, Refused, "canceled");
-    assert_fails(is_done(429, json!({})).await, Busy, "429");
+    assert_fails(is_done(429, json!({})).await, throttled::<60>, "429");
 
     let [asked] = metadata.took();
     assert!(asked.line.starts_with("GET /metadata/identity/oauth2/token?api-version=2018-02-01&resource=http"));
     assert!(asked.line.ends_with("%2F&client_id=client"));
     assert_eq!(asked.headers["metadata"], "true");
+}
+
+// link-04
+#[tokio::test]
+async fn a_running_operation_says_when_to_ask_next() {
+    let ((arm, _metadata, azure), vm) = (start().await, node("virtualMachines/gpu-1"));
+    let is_done = async |status, body| {
+        arm.answer(status, body).with_header("retry-after", "17");
+        azure.is_done(Reboot, &vm, "/operations/1").await
+    };
+    assert_fails(is_done(200, json!({"status": "InProgress"})).await, throttled::<17>, "has not finished");
+    assert_fails(is_done(202, json!({})).await, throttled::<17>, "has not finished");
+    assert_fails(is_done(429, json!({})).await, throttled::<17>, "429");
+    assert_eq!(is_done(200, json!({"status": "Succeeded"})).await, Ok(true));
+    assert_fails(is_done(200, json!({"status": "Failed"})).await, Refused, "failed");
+
+    // A restart that was accepted is never sent again, whatever the header says.
+    arm.answer(202, "").with_header("retry-after", "17").with_header("location", "/operations/2");
+    assert_eq!(azure.send(Reboot, &vm, "a").await.unwrap(), "/operations/2");
 }
 
 #[tokio::test]
@@ -78,7 +97,7 @@ async fn the_token_never_follows_an_operation_to_another_server() {
 async fn errors_say_whether_azure_can_have_acted() {
     let (arm, _metadata, azure) = start().await;
     for (status, code, kind) in [
-        (429, "OperationNotAllowed", Busy as Kind),
+        (429, "OperationNotAllowed", throttled::<60> as Kind),
         (409, "AnotherOperationInProgress", Busy),
         (409, "OperationNotAllowed", Refused),
         (403, "AuthorizationFailed", Refused),

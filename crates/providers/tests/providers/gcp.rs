@@ -5,12 +5,12 @@ use haulout_providers::Provider;
 use haulout_providers::Signal::{Reboot, Terminate};
 use serde_json::json;
 
-use crate::harness::{Fixture, Kind, Server, assert_fails, machine};
+use crate::harness::{Fixture, Kind, Server, assert_fails, machine, throttled};
 
 pub const ID: &str = "gce://train/us-central1-a/gpu-1";
 const ZONE: &str = "/compute/v1/projects/train/zones/us-central1-a";
 
-async fn start() -> (Fixture, Server, Arc<dyn Provider>) {
+pub async fn start() -> (Fixture, Server, Arc<dyn Provider>) {
     let (fixture, compute) = (Fixture::new().await, Server::start().await);
     let settings = json!({"gcp": {"project": "train", "region": "us-central1", "endpoint": compute.url}});
     let gcp = fixture.provider(settings, &[("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE", &fixture.file("token", "dummy"))]);
@@ -38,7 +38,12 @@ async fn a_reset_is_followed_through_its_operation() {
     };
     assert_eq!(is_done(200, json!({"status": "RUNNING"})).await, Ok(false));
     assert_eq!(is_done(200, json!({"status": "DONE"})).await, Ok(true));
-    assert_eq!(is_done(404, json!({})).await, Ok(true));
+    // An operation that is gone may have failed, so it confirms no restart.
+    assert_fails(is_done(404, json!({})).await, Refused, "does not say whether");
+    assert_fails(gcp.is_done(Reboot, &machine(ID), "").await, Refused, "does not say whether");
+    // link-04
+    let limited = json!({"error": {"errors": [{"reason": "rateLimitExceeded"}]}});
+    assert_fails(is_done(403, limited).await, throttled::<60>, "rateLimitExceeded");
     let failed = json!({"status": "DONE", "error": {"errors": [{"code": "RESOURCE_NOT_READY"}]}});
     assert_fails(is_done(200, failed).await, Refused, "RESOURCE_NOT_READY");
     assert_fails(is_done(403, json!({})).await, Busy, "403");
@@ -60,7 +65,7 @@ async fn a_delete_without_an_operation_is_done_when_the_instance_is_gone() {
 async fn errors_say_whether_compute_engine_can_have_acted() {
     let (_fixture, compute, gcp) = start().await;
     for (status, reason, kind) in [
-        (403, "rateLimitExceeded", Busy as Kind),
+        (403, "rateLimitExceeded", throttled::<60> as Kind),
         (400, "resourceNotReady", Busy),
         (403, "forbidden", Refused),
         (404, "notFound", Refused),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -167,6 +168,11 @@ pub fn certificate() -> (String, String) {
 }
 
 pub type Kind = fn(String) -> Error;
+
+/// The [`Kind`] that asks for a wait of so many seconds.
+pub fn throttled<const SECONDS: u64>(cause: String) -> Error {
+    Error::Throttled { cause, wait: Duration::from_secs(SECONDS) }
+}
 
 #[track_caller]
 pub fn assert_fails<T: Debug>(result: Result<T, Error>, kind: Kind, words: &str) {

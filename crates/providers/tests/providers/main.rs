@@ -9,4 +9,5 @@ mod notices;
 mod plugin;
 mod redfish;
 mod settings;
+mod throttling;
 mod transport;

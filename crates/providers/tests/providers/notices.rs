@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use haulout_health::Action;
 use haulout_providers::Error::Busy;
-use haulout_providers::{Environment, Notice, Notices};
+use haulout_providers::{Environment, Notice, Notices, Remedy};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -25,9 +25,7 @@ fn body(seen: &Seen) -> Value {
 
 #[tokio::test]
 async fn aws_is_read_to_the_last_page_through_throttling_or_not_at_all() {
-    let server = Server::start().await;
-    let keys = [("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
-    let mut aws = notices(json!({"aws": {"region": "eu-west-1", "endpoint": server.url}}), &keys);
+    let (server, mut aws) = start_aws().await;
     let event = |arn, status| {
         let code = match arn {
             "a" => "AWS_EC2_SYSTEM_REBOOT_MAINTENANCE_SCHEDULED",
@@ -57,12 +55,12 @@ async fn aws_is_read_to_the_last_page_through_throttling_or_not_at_all() {
         );
     let found = aws.poll(second(900), second(0)).await.unwrap();
     assert_eq!(
-        found.iter().map(|it| (it.instance.as_str(), it.start, it.ended, it.action)).collect::<Vec<_>>(),
+        found.iter().map(|it| (it.instance.as_str(), it.start, it.ended, it.remedy)).collect::<Vec<_>>(),
         [
-            ("i-1", second(0), None, Action::RestartVm),
-            ("i-2", second(0), Some(second(30)), Action::RestartVm),
-            ("i-3", second(0), None, Action::ReplaceVm),
-            ("i-4", second(0), Some(second(60)), Action::None),
+            ("i-1", second(0), None, Remedy::StopAndStart),
+            ("i-2", second(0), Some(second(30)), Remedy::StopAndStart),
+            ("i-3", second(0), None, Remedy::Replace),
+            ("i-4", second(0), Some(second(60)), Remedy::StopAndStart),
         ]
     );
     let [_, first, next, closed, _, rest, details] = server.took();
@@ -80,6 +78,82 @@ async fn aws_is_read_to_the_last_page_through_throttling_or_not_at_all() {
     server.answer(503, "").answer(503, "").answer(503, "");
     assert_fails(aws.poll(second(900), second(0)).await, Busy, "503");
     server.took::<6>();
+}
+
+async fn start_aws() -> (Server, Notices) {
+    let server = Server::start().await;
+    let keys = [("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
+    let aws = notices(json!({"aws": {"region": "eu-west-1", "endpoint": server.url}}), &keys);
+    (server, aws)
+}
+
+fn aws_event(arn: &str, code: &str, category: &str, status: &str, at: i64) -> Value {
+    let (code, at) = (format!("AWS_EC2_{code}"), second(at).as_second());
+    json!({"arn": arn, "eventTypeCode": code, "eventTypeCategory": category, "statusCode": status, "startTime": at, "lastUpdatedTime": at})
+}
+
+// link-05
+#[tokio::test]
+async fn an_instance_that_must_move_is_neither_rebooted_nor_destroyed_by_default() {
+    let (server, mut aws) = start_aws().await;
+    let moves = (Action::Custom, "STOP_START_VM");
+    for (code, cause, advice, expected) in [
+        ("PERSISTENT_INSTANCE_RETIREMENT_SCHEDULED", "", "Stop and start the instance.", moves),
+        ("INSTANCE_STOP_SCHEDULED", "", "", moves),
+        ("INSTANCE_RETIREMENT_EXPEDITED", "", "A reboot is no help. Launch a new one.", moves),
+        ("INSTANCE_POWER_MAINTENANCE_SCHEDULED", "", "Avoid the reboot by stopping and starting it.", moves),
+        ("MAINTENANCE_SCHEDULED", "The hardware is degraded.", "Expect a reboot.", moves),
+        ("INSTANCE_REBOOT_MAINTENANCE_SCHEDULED", "", "Reboot it.", (Action::RestartVm, "")),
+        ("INSTANCE_RETIREMENT_SCHEDULED", "", "Replace the instance.", (Action::ReplaceVm, "")),
+        ("INSTANCE_NETWORK_MAINTENANCE_SCHEDULED", "", "Nothing.", (Action::None, "")),
+        ("ULTRASERVER_MAINTENANCE_INITIATED", "", "Launch a new one.", (Action::None, "")),
+    ] {
+        let description = json!({"latestDescription": format!("{cause}\n* What do I need to do?\n{advice}")});
+        server
+            .answer(200, json!({"events": [aws_event("a", code, "scheduledChange", "open", 0)]}))
+            .answer(200, "{}")
+            .answer(200, json!({"entities": [{"eventArn": "a", "entityValue": "i-1"}]}))
+            .answer(200, json!({"successfulSet": [{"event": {"arn": "a"}, "eventDescription": description}]}));
+        let [notice] = aws.poll(second(0), second(0)).await.unwrap().try_into().unwrap();
+        assert_eq!(notice.remedy.action(), expected, "{code}");
+    }
+}
+
+// link-05
+#[tokio::test]
+async fn an_ultraservers_notice_reaches_its_instances_until_a_later_completion() {
+    let (server, mut aws) = start_aws().await;
+    let open = [
+        aws_event("down", "ULTRASERVER_MAINTENANCE_INITIATED", "issue", "open", 100),
+        aws_event("less", "ULTRASERVER_CAPACITY_REDUCED", "accountNotification", "open", 300),
+        aws_event("retired", "INSTANCE_RETIREMENT_SCHEDULED", "scheduledChange", "open", 50),
+        aws_event("news", "MAINTENANCE_SCHEDULED", "accountNotification", "open", 0),
+    ];
+    let closed = [
+        aws_event("back", "ULTRASERVER_MAINTENANCE_COMPLETED", "accountNotification", "closed", 200),
+        aws_event("old", "MAINTENANCE_SCHEDULED", "scheduledChange", "closed", 200),
+    ];
+    let entities = [
+        ("down", "i-1"),
+        ("down", "i-2"),
+        ("less", "i-3"),
+        ("retired", "i-4"),
+        ("back", "i-1"),
+        ("back", "i-3"),
+        ("back", "i-4"),
+    ]
+    .map(|(arn, id)| json!({"eventArn": arn, "entityValue": id}));
+    server.answer(200, json!({"events": open})).answer(200, json!({"events": closed}));
+    server.answer(200, json!({"entities": entities})).answer(200, "{}");
+    let found = aws.poll(second(9900), second(9000)).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| (it.instance.as_str(), it.ended))),
+        [("i-1", Some(second(200))), ("i-2", None), ("i-3", None), ("i-4", None)]
+    );
+    let [first, closed, _, details] = server.took();
+    assert_eq!(body(&first)["filter"]["eventTypeCategories"], Value::Null);
+    assert_eq!(body(&closed)["filter"]["lastUpdatedTimes"], json!([{"from": second(100).as_second()}]));
+    assert_eq!(body(&details), json!({"eventArns": ["back", "down", "less", "retired"]}));
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use tokio_stream::wrappers::TcpListenerStream;
 use tonic::transport::{Identity, ServerTlsConfig};
 use tonic::{Code, Request, Response, Status};
 
-use crate::harness::{Fixture, Kind, Server, assert_fails, certificate, closed_port, listen, machine};
+use crate::harness::{Fixture, Kind, Server, assert_fails, certificate, closed_port, listen, machine, throttled};
 use crate::transport::SHORT;
 
 /// Gives its answers in order, and when it has none left never answers.
@@ -124,7 +124,8 @@ async fn codes_say_whether_the_plugin_can_have_acted() {
     for (code, message, sent, asked) in [
         (Code::Unavailable, "restarting", Busy as Kind, Busy as Kind),
         (Code::Unavailable, "upstream connect error or disconnect/reset before headers", Unknown, Busy),
-        (Code::ResourceExhausted, "slow down", Busy, Busy),
+        // link-04
+        (Code::ResourceExhausted, "slow down", throttled::<60>, throttled::<60>),
         (Code::Unauthenticated, "expired", Busy, Busy),
         (Code::DeadlineExceeded, "late", Unknown, Busy),
         (Code::Internal, "broken", Unknown, Busy),
