@@ -108,7 +108,7 @@ fn read(health: Health) -> (usize, usize) {
     let (node, surface) = node::decode(serde_json::from_value(node).unwrap());
 
     let agent = haulout_api::node_health::NodeHealthSpec { health: health.into(), ..Default::default() };
-    let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &surface, Some(&policy)).unwrap();
+    let found = Reports { agent: Some(agent), ..Reports::default() }.assess(&node, &surface, Some(&policy)).unwrap();
     for fault in &found.events.faults {
         assert_eq!(found.evaluations[&fault.id], [Ok(fault.event.is_fatal)]);
         assert_eq!(fault.event.node_name, "gpu-1");

@@ -251,9 +251,9 @@ spec:
                         - Ignore
                         type: string
                       notReadyTimeout:
-                        description: >-
-                          Once a node has been NotReady for this long, its pods that are not Ready hold
-                          up no repair. The default is 5m.
+                        description: |-
+                          Once a node has been NotReady for this long, its pods that are not Ready hold up no repair. By default they do
+                          until Kubernetes has given them up, or the machine is known to be off.
                         maxLength: 64
                         nullable: true
                         pattern: >-
@@ -719,23 +719,28 @@ spec:
                         type: string
                     type: object
                   repeatOffenders:
-                    description: Keeps a machine that fails again and again out for a person.
+                    description: >-
+                      Keeps a machine that fails again and again out for a person. It is on by
+                      default.
                     nullable: true
                     properties:
+                      enabled:
+                        description: False repairs a machine however often it fails.
+                        nullable: true
+                        type: boolean
                       incidents:
-                        description: The incident at which a machine stays out.
+                        description: The incident at which a machine stays out. The default is 3.
                         format: int32
                         minimum: 2.0
+                        nullable: true
                         type: integer
                       window:
-                        description: How far back incidents count, if they are kept that long.
+                        description: How far back incidents count, if they are kept that long. The default is 168h.
                         maxLength: 64
+                        nullable: true
                         pattern: >-
                           ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
-                    required:
-                    - incidents
-                    - window
                     type: object
                   rules:
                     description: |-
@@ -2039,6 +2044,121 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: hardwarerepairs.haulout.dev
+spec:
+  group: haulout.dev
+  names:
+    categories:
+    - haulout
+    kind: HardwareRepair
+    plural: hardwarerepairs
+    shortNames:
+    - rma
+    singular: hardwarerepair
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.parkTime
+      name: Parked
+      type: date
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Drains a machine and parks it outside the budget, until it is back from repair
+          and has passed its tests
+        properties:
+          spec:
+            properties:
+              done:
+                default: false
+                description: >-
+                  The machine is back. It gets the rollouts that it missed and its policy's
+                  default tests, and then takes jobs.
+                type: boolean
+              evict:
+                default: false
+                description: >-
+                  Evict its pods. Without this, it is drained as its FleetPolicy says, which by
+                  default waits for them to end.
+                type: boolean
+              nodeName:
+                description: The machine's Node.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another HardwareRepair
+                  rule: self == oldSelf
+              reason:
+                description: What is wrong, or the vendor's ticket.
+                maxLength: 500
+                minLength: 1
+                type: string
+            required:
+            - nodeName
+            - reason
+            type: object
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: When it ended.
+                format: date-time
+                nullable: true
+                type: string
+              machine:
+                description: >-
+                  The machine's provider ID and system UUID. Any new Node that has one of them is
+                  parked too.
+                items:
+                  type: string
+                type: array
+              message:
+                description: What it waits for, and what a person can do.
+                type: string
+              nodeName:
+                description: The name under which the machine last registered.
+                type: string
+              parkTime:
+                description: Since when it has been drained, and outside the budget.
+                format: date-time
+                nullable: true
+                type: string
+              phase:
+                description: >-
+                  Waiting, Draining, Parked or Returning. Succeeded or Cancelled once it has
+                  ended, which is for good.
+                type: string
+            required:
+            - message
+            - phase
+            type: object
+        required:
+        - spec
+        title: HardwareRepair
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: incidents.haulout.dev
 spec:
   group: haulout.dev
@@ -2082,6 +2202,11 @@ spec:
               nodeUID:
                 description: Which Node of that name it was.
                 type: string
+              systemUUID:
+                description: >-
+                  Its system UUID. A machine with the same provider ID and another UUID is a new
+                  one.
+                type: string
             required:
             - nodeName
             - nodeUID
@@ -2094,6 +2219,12 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              countsAgainstMachine:
+                description: >-
+                  Whether it counts towards a repeat offender. Forced quarantines, announced
+                  maintenance and shared causes do not.
+                nullable: true
+                type: boolean
               drainTime:
                 description: When the node was first drained for it.
                 format: date-time
@@ -2101,12 +2232,24 @@ spec:
                 type: string
               exemptFromBreaker:
                 description: >-
-                  The quarantine was forced or taken over, so the circuit breaker does not count
-                  it.
+                  The quarantine was forced, taken over or for a dead node, so the circuit
+                  breaker does not count it.
                 type: boolean
+              failedTests:
+                description: How often the node failed a test after it had seemed to recover.
+                format: uint32
+                minimum: 0.0
+                type: integer
               faults:
                 default: []
                 description: The faults that are open, or that were when it closed.
+                items:
+                  type: string
+                type: array
+              gpus:
+                description: >-
+                  The UUIDs of the GPUs that its faults named. It counts against whichever
+                  machine has them.
                 items:
                   type: string
                 type: array
@@ -2116,7 +2259,7 @@ spec:
               phase:
                 description: |-
                   Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery, Validating or NeedsPerson while
-                  it is open. Recovered, Cancelled or NodeGone once it is closed.
+                  it is open. Recovered, Cancelled, NodeGone or Parked once it is closed.
                 type: string
               quarantineTime:
                 description: When the node was cordoned, tainted or labelled for it.
@@ -2167,6 +2310,9 @@ spec:
                   - startTime
                   type: object
                 type: array
+              sharedCause:
+                description: What the node has in common with the others that failed together with it.
+                type: string
               timeline:
                 default: []
                 description: Each change of phase and each repair, oldest first.
@@ -2622,6 +2768,28 @@ spec:
                   The digest of the quarantineHealthEvent annotation that NVSentinel left on the Node, once its faults have been
                   taken into this report. The operator adopts that quarantine only then.
                 type: string
+              inventory:
+                description: The machine's parts and versions, as far as the agent can read them.
+                nullable: true
+                properties:
+                  driverVersion:
+                    description: The NVIDIA driver's version.
+                    type: string
+                  gpus:
+                    description: Those that the agent has seen on this host, even if one has stopped answering.
+                    items:
+                      properties:
+                        model:
+                          type: string
+                        pciAddress:
+                          type: string
+                        serial:
+                          type: string
+                        uuid:
+                          type: string
+                      type: object
+                    type: array
+                type: object
               monitors:
                 additionalProperties:
                   description: Whether a monitor can see.
@@ -3938,6 +4106,13 @@ spec:
               packageList:
                 description: Each package as `name:version`.
                 type: string
+              parkedNodes:
+                description: >-
+                  Nodes that are parked for hardware repair, and get the packages when they
+                  return. No other field counts them.
+                format: int64
+                nullable: true
+                type: integer
               status:
                 description: complete, in_progress, erroring, blocked, waiting, paused or disabled.
                 type: string
@@ -5194,6 +5369,13 @@ spec:
               packageList:
                 description: Each package as `name:version`.
                 type: string
+              parkedNodes:
+                description: >-
+                  Nodes that are parked for hardware repair, and get the packages when they
+                  return. No other field counts them.
+                format: int64
+                nullable: true
+                type: integer
               status:
                 description: complete, in_progress, erroring, blocked, waiting, paused or disabled.
                 type: string

@@ -13,7 +13,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
   - apiGroups: [haulout.dev]
-    resources: [fleetpolicies, incidents, nodehealths, nodehistories, nodeholds, nodereports]
+    resources: [fleetpolicies, hardwarerepairs, incidents, nodehealths, nodehistories, nodeholds, nodereports]
     verbs: [get, list, watch]
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes, terminatenodes, gpuresets], verbs: [get, list, watch]}
   - apiGroups: [nvsentinel.dgxc.nvidia.com]
@@ -44,7 +44,7 @@ rules:
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [patch]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [patch]}
   {{- end }}
-  - {apiGroups: [haulout.dev], resources: [nodeholds], verbs: [create, patch, delete]}
+  - {apiGroups: [haulout.dev], resources: [nodeholds, hardwarerepairs], verbs: [create, patch, delete]}
   # For `haulout report --clear`.
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [create, patch]}
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes], verbs: [create, delete]}

@@ -152,7 +152,8 @@ impl Publisher {
         let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == boot.id());
         let mut monitors = of_this_boot.map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
         monitors.extend(surroundings.statuses.borrow().clone());
-        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: boot.id(), health, inherited, monitors };
+        let spec =
+            NodeHealthSpec { node_uid: node.uid, boot_id: boot.id(), health, inherited, monitors, inventory: None };
         Ok(NodeHealth::for_node(&host.node, spec))
     }
 

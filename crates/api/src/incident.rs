@@ -33,6 +33,9 @@ pub struct IncidentSpec {
     /// The node's provider ID, or else its system UUID. Repairs are counted by it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub machine: String,
+    /// Its system UUID. A machine with the same provider ID and another UUID is a new one.
+    #[serde(default, rename = "systemUUID", skip_serializing_if = "String::is_empty")]
+    pub system_uuid: String,
 }
 
 #[serde_with::skip_serializing_none]
@@ -40,7 +43,7 @@ pub struct IncidentSpec {
 #[serde(rename_all = "camelCase")]
 pub struct IncidentStatus {
     /// Observed, DryRun, Waiting, Quarantined, Draining, Repairing, AwaitingRecovery, Validating or NeedsPerson while
-    /// it is open. Recovered, Cancelled or NodeGone once it is closed.
+    /// it is open. Recovered, Cancelled, NodeGone or Parked once it is closed.
     #[schemars(with = "String")]
     pub phase: Phase,
     /// What it waits for, and what a person can do.
@@ -53,9 +56,20 @@ pub struct IncidentStatus {
     pub timeline: Vec<TimelineEntry>,
     /// When the node was cordoned, tainted or labelled for it.
     pub quarantine_time: Option<Time>,
-    /// The quarantine was forced or taken over, so the circuit breaker does not count it.
+    /// The quarantine was forced, taken over or for a dead node, so the circuit breaker does not count it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exempt_from_breaker: bool,
+    /// Whether it counts towards a repeat offender. Forced quarantines, announced maintenance and shared causes do not.
+    pub counts_against_machine: Option<bool>,
+    /// What the node has in common with the others that failed together with it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub shared_cause: String,
+    /// The UUIDs of the GPUs that its faults named. It counts against whichever machine has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<String>,
+    /// How often the node failed a test after it had seemed to recover.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub failed_tests: u32,
     /// When the node was first drained for it.
     pub drain_time: Option<Time>,
     /// The repairs that were tried, oldest first.
@@ -101,6 +115,10 @@ pub struct TimelineEntry {
     pub message: String,
 }
 
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 impl Incident {
     /// Without a status subresource: only the operator writes an incident, and it opens one in a single write.
     pub(crate) fn definition() -> CustomResourceDefinition {
@@ -110,8 +128,8 @@ impl Incident {
     }
 
     pub fn open(name: &str, node: &str, node_uid: &str, machine: &str) -> Self {
-        let spec =
-            IncidentSpec { node_name: node.to_owned(), node_uid: node_uid.to_owned(), machine: machine.to_owned() };
+        let (node_name, node_uid, machine) = (node.to_owned(), node_uid.to_owned(), machine.to_owned());
+        let spec = IncidentSpec { node_name, node_uid, machine, system_uuid: String::new() };
         let mut incident = Self::new(name, spec);
         incident.labels_mut().insert(keys::NODE.to_owned(), keys::label_value(node));
         incident

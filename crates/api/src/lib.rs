@@ -4,6 +4,7 @@
 pub mod deployment_policy;
 pub mod duration;
 pub mod fleet_policy;
+pub mod hardware_repair;
 pub mod incident;
 pub mod keys;
 pub mod maintenance_request;
@@ -18,6 +19,7 @@ pub mod user_request;
 pub use deployment_policy::{NodeWrightPolicy, SkyhookPolicy};
 pub use duration::GoDuration;
 pub use fleet_policy::FleetPolicy;
+pub use hardware_repair::HardwareRepair;
 pub use incident::Incident;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -35,6 +37,7 @@ pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         FleetPolicy::crd(),
+        HardwareRepair::crd(),
         Incident::definition(),
         MaintenanceRequest::crd(),
         NodeHealth::crd(),

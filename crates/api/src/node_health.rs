@@ -47,6 +47,30 @@ pub struct NodeHealthSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, MonitorStatus>")]
     pub monitors: Shared<BTreeMap<String, MonitorStatus>>,
+    /// The machine's parts and versions, as far as the agent can read them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inventory: Option<Box<Inventory>>,
+}
+
+#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Inventory {
+    /// The NVIDIA driver's version.
+    pub driver_version: String,
+    /// Those that the agent has seen on this host, even if one has stopped answering.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpu>,
+}
+
+#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gpu {
+    pub uuid: String,
+    pub serial: String,
+    pub model: String,
+    pub pci_address: String,
 }
 
 impl NodeHealth {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use educe::Educe;
 use haulout_planner::history::Resident;
 use haulout_planner::{
-    ClaimId, Delegate, Effect, OpenIncident, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress,
-    Resource, Run, UserRequest, UserRequestPhase, Workload,
+    ClaimId, Delegate, Effect, OpenIncident, POWER, PodId, RepairOrder, Request, RequestId, RequestKind,
+    RequestProgress, Resource, Run, UserRequest, UserRequestPhase, Workload,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -83,6 +83,7 @@ pub enum ApiRequest {
         terminate: bool,
         request_id: String,
     },
+    ReadPower,
     /// Writes only over `known`, so that somebody else's edit is read first.
     UpdateRequest {
         id: RequestId,
@@ -136,6 +137,8 @@ pub enum Response {
     Accepted(String),
     /// The provider is still at work on it.
     Unfinished,
+    /// The provider says that the machine is off, or that it has been reset.
+    Stopped,
     /// The pod that was to be removed had gone already.
     Gone,
     Residents(Vec<Resident>),
@@ -183,6 +186,7 @@ impl ApiRequest {
             Self::CreateDrain { id, .. } | Self::SendSignal { run: id, .. } | Self::PollSignal { run: id, .. } => {
                 id.clone()
             }
+            Self::ReadPower => POWER.to_owned(),
             _ => String::new(),
         }
     }
@@ -202,6 +206,7 @@ impl ApiRequest {
             Effect::DeleteDelegate { id, resource, name, uid } => Self::DeleteDelegate { id, resource, name, uid },
             Effect::SendSignal { run, terminate } => Self::SendSignal { run, terminate },
             Effect::PollSignal { run, terminate, request_id } => Self::PollSignal { run, terminate, request_id },
+            Effect::ReadPower => Self::ReadPower,
             Effect::DeleteNode => Self::DeleteNode { uid: facts.node.as_ref()?.uid.clone() },
             Effect::ReportRequest { id, progress } => {
                 Self::UpdateRequest { known: facts.requests.get(&id)?.clone().into(), id, progress }

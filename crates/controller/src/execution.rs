@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use haulout_planner::history::Removal;
-use haulout_planner::{Answer, Delegate, Effect, Facts, Refusal, plan};
+use haulout_planner::{Answer, Delegate, Effect, Facts, Refusal, after, plan};
 use jiff::Timestamp;
 
 use crate::{
@@ -274,15 +274,24 @@ fn note<C, S>(
     match (request, result) {
         (SendSignal { run, .. }, Ok(Response::Accepted(request_id))) => answer(run, Answer::Accepted(request_id)),
         // The provider may have acted, so it is not asked again.
-        (SendSignal { .. }, Err(Error { kind: ErrorKind::Unanswered, .. })) => {}
-        (SendSignal { .. } | PollSignal { .. } | CreateRepair { .. } | CreateDrain { .. }, Err(error))
+        (SendSignal { run, .. }, Err(Error { kind: ErrorKind::Unanswered, cause, .. })) => {
+            answer(run, Answer::InDoubt(cause))
+        }
+        (
+            SendSignal { .. } | PollSignal { .. } | ReadPower,
+            Err(Error { kind: ErrorKind::Overloaded(wait), cause, .. }),
+        ) => {
+            answer(&id, Answer::Throttled(cause, after(now, wait)));
+        }
+        (SendSignal { .. } | PollSignal { .. } | ReadPower | CreateRepair { .. } | CreateDrain { .. }, Err(error))
             if error.kind == ErrorKind::Invalid =>
         {
             answer(&id, Answer::Refused(error.cause));
         }
         (SendSignal { run, .. }, Err(error)) => answer(run, Answer::NotTaken(error.cause)),
         (PollSignal { run, .. }, Ok(Response::Done)) => answer(run, Answer::Finished),
-        (PollSignal { run, .. }, _) => answer(run, Answer::Unfinished),
+        (PollSignal { .. } | ReadPower, Ok(Response::Stopped)) => answer(&id, Answer::Stopped),
+        (PollSignal { .. } | ReadPower, _) => answer(&id, Answer::Unfinished),
         (CreatePod { name, .. }, Err(error)) if error.kind == ErrorKind::Invalid => {
             answer(name, Answer::Refused(format!("the API server refuses it: {}", error.cause)));
             return Err(error);

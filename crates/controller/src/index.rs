@@ -23,6 +23,7 @@ pub enum Kind {
     History,
     Request(RequestKind),
     Hold,
+    HardwareRepair,
     Validation,
     Policy,
     Rollout(Group),
@@ -156,6 +157,7 @@ impl Key {
     pub(crate) fn of_user_request(claim: &ClaimId) -> Option<Self> {
         match claim {
             ClaimId::Hold(name) => Some(Self::new(Kind::Hold, name)),
+            ClaimId::HardwareRepair(name) => Some(Self::new(Kind::HardwareRepair, name)),
             ClaimId::Validation(name) => Some(Self::new(Kind::Validation, name)),
             _ => None,
         }
@@ -291,6 +293,7 @@ impl<C: Cache> Index<C> {
             Kind::History => {}
             Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name })),
             Kind::Hold => self.set_user_requests(ClaimId::Hold(name), Vec::new()),
+            Kind::HardwareRepair => self.set_user_requests(ClaimId::HardwareRepair(name), Vec::new()),
             Kind::Validation => self.set_user_requests(ClaimId::Validation(name), Vec::new()),
             _ => {
                 self.cache.set(key, None, &mut self.fleet);
@@ -300,7 +303,10 @@ impl<C: Cache> Index<C> {
         }
     }
 
-    fn set_user_requests(&mut self, claim: ClaimId, user_requests: Vec<(String, UserRequest)>) {
+    fn set_user_requests(&mut self, claim: ClaimId, mut user_requests: Vec<(String, UserRequest)>) {
+        if matches!(claim, ClaimId::HardwareRepair(_)) {
+            return self.fleet.set_hardware_repair(claim, user_requests.pop());
+        }
         let nodes: BTreeSet<_> = user_requests.iter().map(|(node, _)| node.clone()).collect();
         for node in self.named_nodes.remove(&claim).into_iter().flatten().filter(|node| !nodes.contains(node)) {
             self.fleet.observe(&node, |facts| _ = facts.user_requests.remove(&claim));

@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 pub use api::{ApiRequest, Call, Error, ErrorKind, Query, Reply, Response, Workloads};
 pub use controller::{Controller, Output};
 pub use execution::Ending;
-pub use fleet::{Decision, Fleet, Mistake, Problem, Problems, Subject};
+pub use fleet::{Decision, Fleet, Mistake, Problem, Problems, SharedEvent, Subject};
 pub use forecast::{Forecast, ForecastStep, Stall, forecast};
 pub use index::{Cache, Content, Event, Index, Key, Kind, Object, Owner, Update, Version};
 pub use recorder::{Append, Recorder, StoredHistory};

@@ -129,6 +129,7 @@ pub enum EntryType {
 #[strum(serialize_all = "camelCase")]
 pub enum Cause {
     Fault,
+    HardwareRepair,
     Hold,
     /// A reboot, reset, termination or hand-over that repairs no incident.
     Request,

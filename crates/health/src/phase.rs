@@ -18,11 +18,13 @@ pub enum Phase {
     Recovered,
     Cancelled,
     NodeGone,
+    /// Its machine has been handed over for hardware repair.
+    Parked,
 }
 
 impl Phase {
     pub fn is_closed(self) -> bool {
-        matches!(self, Self::Recovered | Self::Cancelled | Self::NodeGone)
+        matches!(self, Self::Recovered | Self::Cancelled | Self::NodeGone | Self::Parked)
     }
 }
 
@@ -31,6 +33,8 @@ pub enum UserRequestPhase {
     Waiting,
     Draining,
     Held,
+    Parked,
+    Returning,
     Running,
     Succeeded,
     Failed,
@@ -41,7 +45,7 @@ pub enum UserRequestPhase {
 
 impl UserRequestPhase {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Draining | Self::Held | Self::Running)
+        !matches!(self, Self::Waiting | Self::Draining | Self::Held | Self::Parked | Self::Returning | Self::Running)
     }
 }
 

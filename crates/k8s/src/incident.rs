@@ -3,7 +3,7 @@
 use easy_ext::ext;
 use haulout_api::incident::{Incident, IncidentStatus, RepairEntry, TimelineEntry};
 use haulout_health::HealthEvent;
-use haulout_planner::{Actions, AttemptSummary, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
+use haulout_planner::{Actions, AttemptSummary, MachineId, OpenIncident, Outcome, PastIncident, Phase, RequestKind};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -19,8 +19,12 @@ impl Incident {
     pub fn to_open(&self) -> Option<OpenIncident> {
         let status = self.status.clone().filter(|status| !status.phase.is_closed())?;
         let actions = Actions {
-            quarantined: status.quarantine_time.map(|time| time.0),
+            quarantined: status.quarantine_time.as_ref().map(|time| time.0),
             exempt: status.exempt_from_breaker,
+            is_offence: is_offence(&status),
+            shared_cause: status.shared_cause,
+            gpus: status.gpus.into_iter().collect(),
+            failed_tests: status.failed_tests,
             drained: status.drain_time.map(|time| time.0),
             attempts: status.repairs.into_iter().map(to_attempt).collect(),
         };
@@ -30,15 +34,17 @@ impl Incident {
 
     pub fn to_past(&self) -> Option<PastIncident> {
         let status = self.status.as_ref()?;
-        let checks = status.faults.iter().filter(|_| !status.exempt_from_breaker);
         Some(PastIncident {
             node: self.spec.node_name.clone(),
-            machine: self.spec.machine.to_lowercase(),
+            machine: MachineId { id: self.spec.machine.to_lowercase(), system_uuid: self.spec.system_uuid.clone() },
             closed: status.completion_time.as_ref().map(|time| time.0),
             opened: self.creation_timestamp()?.0,
-            quarantined: status.quarantine_time.as_ref().filter(|_| !status.exempt_from_breaker).map(|time| time.0),
+            quarantined: status.quarantine_time.as_ref().map(|time| time.0),
+            is_exempt: status.exempt_from_breaker,
+            is_offence: is_offence(status),
+            gpus: status.gpus.iter().cloned().collect(),
             summary: status.faults.first().cloned().unwrap_or_default(),
-            checks: checks.map(|summary| HealthEvent::check_in(summary).to_owned()).collect(),
+            checks: status.faults.iter().map(|summary| HealthEvent::check_in(summary).to_owned()).collect(),
             cancelled: status.phase == Phase::Cancelled,
             repairs: status.repairs.iter().map(|repair| (repair.start_time.0, repair.group.clone())).collect(),
         })
@@ -68,11 +74,20 @@ impl Incident {
             timeline,
             quarantine_time: actions.quarantined.map(Time),
             exempt_from_breaker: actions.exempt,
+            counts_against_machine: Some(actions.is_offence),
+            shared_cause: actions.shared_cause,
+            gpus: actions.gpus.into_iter().collect(),
+            failed_tests: actions.failed_tests,
             drain_time: actions.drained.map(Time),
             repairs: actions.attempts.into_iter().map(to_entry).collect(),
             completion_time: phase.is_closed().then_some(time),
         });
     }
+}
+
+/// Where the status does not say, every quarantine counts that the breaker does.
+fn is_offence(status: &IncidentStatus) -> bool {
+    status.counts_against_machine.unwrap_or(status.quarantine_time.is_some() && !status.exempt_from_breaker)
 }
 
 pub fn to_entry(AttemptSummary { id, kind, name, action, group, since, ended }: AttemptSummary) -> RepairEntry {

@@ -1,11 +1,15 @@
 //! Between what people ask of nodes and the planner's view of it.
 
+use haulout_api::hardware_repair::{HardwareRepair, HardwareRepairStatus};
 use haulout_api::user_request::{
     HoldDrain, NodeHold, NodeHoldStatus, Skipped, TestGroup, ValidationPhase, ValidationRequest,
 };
 use haulout_health::text::one_line;
-use haulout_planner::{ClaimId, DrainOverride, HoldSpec, UserRequest, UserRequestPhase, UserRequestSpec};
+use haulout_planner::{
+    self as planner, ClaimId, DrainOverride, Facts, HoldSpec, MachineId, UserRequest, UserRequestPhase, UserRequestSpec,
+};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use crate::condition::{self, Conditions, truth};
@@ -21,7 +25,7 @@ pub trait UserRequestObject {
     fn record(&mut self, node: &str, phase: UserRequestPhase, message: String, now: Timestamp);
 
     /// Notes what the machine is known by, if the object outlives its Node.
-    fn bind(&mut self, _machine: Vec<String>) {}
+    fn bind(&mut self, _facts: &Facts) {}
 }
 
 fn request(metadata: &ObjectMeta, spec: UserRequestSpec, shown: Option<(UserRequestPhase, String)>) -> UserRequest {
@@ -52,7 +56,7 @@ impl UserRequestObject for NodeHold {
                 HoldDrain::Evict => DrainOverride::Immediate,
             },
             pauses_work: !self.spec.allow_work,
-            machine: self.status.as_ref().map(|status| status.machine.clone()).unwrap_or_default(),
+            machine: self.status.as_ref().map(|status| MachineId::from_names(&status.machine)).unwrap_or_default(),
         };
         let shown = self.status.clone().map(|status| (status.phase, status.message));
         vec![(self.spec.node_name.clone(), request(&self.metadata, UserRequestSpec::Hold(spec), shown))]
@@ -64,11 +68,45 @@ impl UserRequestObject for NodeHold {
         self.status = Some(NodeHoldStatus { phase, message, machine, completion_time });
     }
 
-    fn bind(&mut self, machine: Vec<String>) {
-        if let Some(status) =
-            self.status.as_mut().filter(|it| matches!(it.phase, UserRequestPhase::Draining | UserRequestPhase::Held))
-        {
-            status.machine = machine;
+    fn bind(&mut self, facts: &Facts) {
+        let holding =
+            self.status.as_mut().filter(|it| matches!(it.phase, UserRequestPhase::Draining | UserRequestPhase::Held));
+        if let Some((status, node)) = holding.zip(facts.node.as_ref()) {
+            status.machine = node.machine_id().names();
+        }
+    }
+}
+
+impl UserRequestObject for HardwareRepair {
+    fn claim(name: String) -> ClaimId {
+        ClaimId::HardwareRepair(name)
+    }
+
+    fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
+        let status = self.status.as_ref();
+        let spec = UserRequestSpec::HardwareRepair(planner::HardwareRepair {
+            reason: one_line(&self.spec.reason, 500),
+            drain: if self.spec.evict { DrainOverride::Immediate } else { DrainOverride::ByPolicy },
+            is_done: self.spec.done,
+            machine: status.map(|status| MachineId::from_names(&status.machine)).unwrap_or_default(),
+            parked: status.and_then(|status| Some(status.park_time.as_ref()?.0)),
+        });
+        let shown = status.map(|status| (status.phase, status.message.clone()));
+        vec![(self.node_name().to_owned(), request(&self.metadata, spec, shown))]
+    }
+
+    fn record(&mut self, _: &str, phase: UserRequestPhase, message: String, now: Timestamp) {
+        let (node_name, machine, park_time) =
+            self.status.take().map(|it| (it.node_name, it.machine, it.park_time)).unwrap_or_default();
+        let park_time = park_time.or_else(|| (phase == UserRequestPhase::Parked).then(|| condition::time(now)));
+        let completion_time = phase.is_final().then(|| condition::time(now));
+        self.status = Some(HardwareRepairStatus { phase, message, node_name, machine, park_time, completion_time });
+    }
+
+    fn bind(&mut self, facts: &Facts) {
+        let machine = facts.machine_of(&Self::claim(self.name_any()));
+        if let Some(((status, machine), node)) = self.status.as_mut().zip(machine).zip(facts.node.as_ref()) {
+            (status.node_name, status.machine) = (node.name.clone(), machine.names());
         }
     }
 }

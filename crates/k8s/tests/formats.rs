@@ -188,5 +188,5 @@ fn lift_13_a_machine_is_the_same_in_any_letter_case() {
     let mut earlier = haulout_api::Incident::open("old", "gpu-1", "uid", azure);
     earlier.status = serde_json::from_value(serde_json::json!({"phase": "Recovered", "message": ""})).unwrap();
     earlier.metadata.creation_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
-    assert_eq!(earlier.to_past().unwrap().machine, lower);
+    assert_eq!(earlier.to_past().unwrap().machine.id, lower);
 }

@@ -39,7 +39,7 @@ fn status_with(nodes: usize, edit: fn(&mut Entry)) -> RolloutStatus {
     let failed = Reason::Person(Person::Failed { pod: "pod".to_owned(), cause: "it broke".to_owned() });
     let mut nodes: Vec<_> = nodes.iter().map(|node| NodeProgress { node, reason: &Reason::COMPLETE }).collect();
     nodes.last_mut().unwrap().reason = &failed;
-    let summary = Summary { rollout: &rollout, nodes, admitted: 0, compartments: Vec::new() };
+    let summary = Summary { rollout: &rollout, nodes, parked: 0, admitted: 0, compartments: Vec::new() };
     object.status_for(&summary, &Surroundings::default(), Timestamp::UNIX_EPOCH)
 }
 

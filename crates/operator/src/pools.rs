@@ -91,6 +91,7 @@ impl PoolPublisher {
             self.busy.insert(name.clone());
         }
         self.cluster.metrics.repairs.set_pools(reports);
+        self.cluster.metrics.states.set_shared_causes(fleet);
         self.cluster.metrics.states.set_policies(pools.objects().map(|(object, _)| object));
     }
 

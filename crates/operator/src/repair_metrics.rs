@@ -101,6 +101,7 @@ impl RepairMetrics {
                 report.recent_quarantines.max(report.widest_check) as f64 / report.breaker_threshold.max(1) as f64;
             series.add("haulout_pool_nodes", &[pool], report.nodes as f64);
             series.add("haulout_pool_nodes_out", &[pool], report.out as f64);
+            series.add("haulout_pool_nodes_parked", &[pool], report.parked as f64);
             series.add("haulout_pool_max_unavailable", &[pool], report.allowed_out as f64);
             series.add("fault_quarantine_event_backlog_count", &[pool], report.repairs_waiting as f64);
             series.add("fault_quarantine_breaker_utilization", &[pool], share);

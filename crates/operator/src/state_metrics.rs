@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use haulout_api::FleetPolicy;
-use haulout_controller::Decision;
+use haulout_controller::{Decision, Fleet};
 use haulout_health::MonitorState;
+use haulout_planner::UserRequestSpec;
 use kube::ResourceExt;
 use prometheus_client::registry::Registry;
 
@@ -12,19 +13,23 @@ use crate::series::{Series, Store};
 
 const INCIDENT: &str = "haulout_incident_phase";
 const OUT_SINCE: &str = "haulout_node_out_since_seconds";
+const PARKED_SINCE: &str = "haulout_node_parked_since_seconds";
+const SHARED_CAUSE: &str = "haulout_shared_cause_nodes";
 const CONDITION: &str = "haulout_policy_condition";
 const MONITOR: &str = "haulout_monitor_state";
 const OTHER_OPERATOR: &str = "haulout_rival_running";
 
-const GAUGES: [(&str, &str); 5] = [
+const GAUGES: [(&str, &str); 7] = [
     (OTHER_OPERATOR, "1 while Haulout stands back, because this other operator is running"),
     (INCIDENT, "1 for the phase of the node's open incident"),
     (OUT_SINCE, "The Unix time since which a kind of claim has kept the node cordoned"),
+    (PARKED_SINCE, "The Unix time since which the machine has been parked for hardware repair"),
+    (SHARED_CAUSE, "Nodes that went dark or lost links together, and have not recovered"),
     (CONDITION, "1 if the FleetPolicy's condition is true"),
     (MONITOR, "1 for the state that a monitor in the operator is in"),
 ];
 
-/// Its owners are nodes, and two whose names no node can have.
+/// Its owners are nodes, and three whose names no node can have.
 #[derive(Clone, Debug)]
 pub struct StateMetrics(Store<u64>);
 
@@ -42,6 +47,14 @@ impl StateMetrics {
         series.add(OTHER_OPERATOR, &[("rival", "NodeWright")], nodewright.into());
         series.add(OTHER_OPERATOR, &[("rival", "NVSentinel")], nvsentinel.into());
         self.0.replace("/rivals", series);
+    }
+
+    pub fn set_shared_causes(&self, fleet: &Fleet) {
+        let mut series = Series::default();
+        for (scope, event) in fleet.shared_causes() {
+            series.add(SHARED_CAUSE, &[("scope", scope)], event.nodes.len() as u64);
+        }
+        self.0.replace("/shared", series);
     }
 
     pub fn set_policies<'a>(&self, policies: impl Iterator<Item = &'a FleetPolicy>) {
@@ -62,10 +75,19 @@ impl StateMetrics {
     }
 }
 
-fn of_node(Decision { node, plan, .. }: &Decision) -> Series<u64> {
+fn of_node(Decision { node, facts, plan, .. }: &Decision) -> Series<u64> {
     let (record, mut series) = (&plan.state.record, Series::default());
     if let Some(reason) = record.incident.as_ref().and_then(|incident| plan.reasons.get(&incident.claim())) {
         series.add(INCIDENT, &[("node", node), ("phase", &format!("{:?}", reason.phase()))], 1);
+    }
+    // It ages whether or not the machine has a Node.
+    let requests = facts.user_requests.iter().filter(|(id, it)| !it.is_finished() && !facts.superseded.contains(id));
+    let parked = requests.filter_map(|(_, request)| match &request.spec {
+        UserRequestSpec::HardwareRepair(repair) if !repair.is_done => repair.parked,
+        _ => None,
+    });
+    if let Some(since) = parked.min() {
+        series.add(PARKED_SINCE, &[("node", node)], since.as_second().try_into().unwrap_or_default());
     }
     let Some(cordon) = record.cordon else { return series };
     let mut kinds = BTreeMap::new();

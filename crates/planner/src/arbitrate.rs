@@ -1,13 +1,21 @@
 //! Which of a node's claims goes before which. No claim knows of another, so all of that is here.
 
-use crate::claims::{Claim, Kind, Precedence, Summary, fault, new_node, request, rollout, user_request};
+use crate::claims::{
+    Claim, Kind, Precedence, Summary, fault, hardware_repair, new_node, request, rollout, user_request,
+};
 use crate::view::View;
 use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason};
 
 /// The kinds of claim, in the order of their turns. A request goes before the incident that it repairs, so that the
 /// incident can show how it stands.
-pub(crate) const KINDS: &[&dyn Kind] =
-    &[&request::Requests, &fault::Faults, &rollout::Rollouts, &user_request::UserRequests, &new_node::NewNodes];
+pub(crate) const KINDS: &[&dyn Kind] = &[
+    &request::Requests,
+    &fault::Faults,
+    &rollout::Rollouts,
+    &user_request::UserRequests,
+    &new_node::NewNodes,
+    &hardware_repair::HardwareRepairs,
+];
 
 /// Lets go of the holds that only wait for jobs, if admission needs their room. Their claims then queue again.
 pub(crate) fn give_way(view: &mut View) {
@@ -52,6 +60,13 @@ impl Arbiter {
             ClaimId::NewNode => {
                 let required = self.0.iter().find(|(_, it)| it.is_required && it.is_unfinished);
                 (self.paused().or_else(|| behind(repair_first(view))), required.map(|(claim, _)| claim.clone()))
+            }
+            // On its way back, it is tested last.
+            ClaimId::HardwareRepair(_) => {
+                let missed = self.rollouts().find(|it| is_pending(it, view) && !it.1.is_skipped).map(|it| it.0.clone());
+                let request =
+                    self.0.iter().find(|(claim, _)| matches!(claim, ClaimId::Request(_))).map(|it| it.0.clone());
+                (self.paused(), repair_first(view).or(request).or(missed))
             }
             ClaimId::Hold(_) | ClaimId::Return => (None, None),
         };
@@ -115,10 +130,7 @@ impl Arbiter {
     /// The rollout that goes before this one. One that has the node finishes first, whatever its priority: it may
     /// hold the very budget that the other would wait for.
     fn predecessor(&self, claim: &ClaimId, is_cure: bool, view: &View) -> Option<ClaimId> {
-        let is_pending = |(other, summary): &&(ClaimId, Summary)| {
-            let update = other.rollout().and_then(|name| view.record().updates.get(name));
-            summary.is_unfinished || update.is_some_and(|update| update.is_unproven())
-        };
+        let is_pending = |rollout: &&(ClaimId, Summary)| is_pending(rollout, view);
         let has_node = |(other, it): &&(ClaimId, Summary)| {
             view.record().holds.get(other).is_some_and(|hold| !hold.waiting)
                 && self.can_go_on(other, it, self::is_cure(it, view), view)
@@ -135,6 +147,12 @@ impl Arbiter {
         });
         unsatisfied.map(crate::Rollout::claim)
     }
+}
+
+/// Whether a rollout has work left on the node, or has yet to show that it did no harm.
+fn is_pending((claim, summary): &(ClaimId, Summary), view: &View) -> bool {
+    let update = claim.rollout().and_then(|name| view.record().updates.get(name));
+    summary.is_unfinished || update.is_some_and(|update| update.is_unproven())
 }
 
 /// The incident that rollouts and tests must wait for.

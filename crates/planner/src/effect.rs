@@ -49,6 +49,8 @@ pub enum Effect {
         terminate: bool,
         request_id: String,
     },
+    /// Asks the provider whether the machine is off.
+    ReadPower,
     DeleteNode,
     ReportRequest {
         id: RequestId,
@@ -84,7 +86,7 @@ impl Effect {
             // These two tell somebody else to go ahead.
             Self::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
             Self::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
-            Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::PollSignal { .. } => false,
+            Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::PollSignal { .. } | Self::ReadPower => false,
             Self::ReportRequest { .. } | Self::ReportIncident { .. } => false,
             Self::ReportUserRequest { .. } | Self::Notify { .. } => false,
         }

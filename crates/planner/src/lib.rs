@@ -34,3 +34,4 @@ pub use plan::{Plan, plan};
 pub use reason::*;
 pub use status::{Circumstance, ClaimStatus, Inaction, NodeStatus, ServiceState};
 pub use summary::{CompartmentProgress, NodeProgress, Stop, Summary};
+pub use view::Dropout;

@@ -6,7 +6,10 @@ use crate::{ClaimId, Lifecycle, Person, Reason, SCALE_DOWN_ANNOTATIONS};
 
 /// A drained node looks idle to an autoscaler. An annotation that the node had already is not ours to remove.
 pub(crate) fn protect_from_scale_down(view: &mut View) {
-    let is_wanted = view.rules().neighbours.shield && (view.record().has_node_out() || view.state.is_finishing());
+    // Removing a dead node is an autoscaler's way to repair it.
+    let is_dead = view.record().incident.iter().any(|it| it.not_ready_fault().is_some() && it.open_attempt().is_none());
+    let is_out = view.record().has_node_out() || view.state.is_finishing();
+    let is_wanted = view.rules().neighbours.shield && is_out && !is_dead;
     let state = &mut view.state;
     if is_wanted {
         let added =
@@ -26,8 +29,9 @@ pub(crate) fn lifecycle(view: &View, all: &AllNeeds) -> Lifecycle {
     let (record, mut reasons) = (view.record(), view.reasons.values());
     let draining = reasons.clone().any(|reason| reason.is_draining() || !reason.blockers().is_empty());
     let is_at_work = view.runs_under_way().any(|(_, run)| run.outage || run.claim == ClaimId::NewNode);
-    let in_progress =
-        record.drained || is_at_work || reasons.any(|it| matches!(it, Reason::Person(Person::Held { .. })));
+    let in_progress = record.drained
+        || is_at_work
+        || reasons.any(|it| matches!(it, Reason::Person(Person::Held { .. } | Person::Parked(_))));
     let is_planned = all.iter().any(|(_, needs)| needs.demand.is_planned) || record.cordon.is_some();
     Lifecycle { planned: !in_progress && is_planned, draining, drained: record.drained && !draining, in_progress }
 }

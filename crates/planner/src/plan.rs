@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::arbitrate::{Arbiter, KINDS};
 use crate::claims::{fault, request, rollout};
 use crate::observe::observe;
-use crate::view::{Clock, View};
+use crate::view::{Clock, View, not_ready_fault};
 use crate::wind_down::{self, AllNeeds};
 use crate::{
     ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Queued, Reason, Urgency, Usage,
@@ -78,7 +78,9 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
 }
 
 fn as_granted(facts: &Facts, node: &Node, now: Timestamp) -> Plan {
-    let mut view = View::new(facts, node, now);
+    let not_ready = not_ready_fault(facts, node);
+    let fresh = || View { not_ready: not_ready.as_ref(), ..View::new(facts, node, now) };
+    let mut view = fresh();
     if let Some(error) = &node.unreadable_record {
         let reason = Person::UnreadableRecord(error.clone()).into();
         KINDS.iter().for_each(|kind| kind.freeze(&mut view, &reason));
@@ -97,7 +99,7 @@ fn as_granted(facts: &Facts, node: &Node, now: Timestamp) -> Plan {
         if lapsed.len() == known {
             return finish(view, Some(&all));
         }
-        view = View::new(facts, node, now);
+        view = fresh();
     }
 }
 

@@ -6,8 +6,10 @@ use crate::{BatchState, Entries, Growth, Hold, Node, Obstacle, Package, Person, 
 #[derive(Debug)]
 pub struct Summary<'a> {
     pub rollout: &'a Rollout,
-    /// The selected nodes, in name order.
+    /// The selected nodes, in name order, but for those that are `parked`.
     pub nodes: Vec<NodeProgress<'a>>,
+    /// How many nodes will get it when they are back from hardware repair.
+    pub parked: usize,
     /// How many nodes it has admitted so far.
     pub admitted: u64,
     pub compartments: Vec<CompartmentProgress>,

@@ -17,6 +17,7 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let is_frozen = view.node.unreadable_record.is_some() && view.policy.is_some();
     let pool_state =
         match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
+            _ if view.facts.is_outside_budget() => PoolState::Parked,
             (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
             _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => {
                 PoolState::Finishing
@@ -39,7 +40,7 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let yields_to = yields_to(view, all);
     Usage {
         pool_state: Some((view.rules().name.clone(), pool_state)),
-        purpose: taken.map(|(_, state)| purpose(&state.record)),
+        purpose: taken.filter(|_| pool_state != PoolState::Parked).map(|(_, state)| purpose(&state.record)),
         has_begun: stored.record.has_begun_drain() && !view.facts.grants.overdrawn,
         is_inherited: taken.is_some() && planned.record.holds.values().all(|hold| hold.inherited),
         yields_to,
@@ -51,6 +52,7 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
         orders: admitted.chain(reserved).collect(),
         compartments: compartments.collect(),
         sort_key: view.sort_key(),
+        dropout: view.dropout(),
         rollouts,
     }
 }
@@ -64,6 +66,7 @@ fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutSt
         let is_leaving = stored.holds.contains_key(claim) && !planned.holds.contains_key(claim);
         let steps_aside = stored.has_admitted(claim) && planned.is_waiting(claim);
         let place = match place {
+            RolloutState::Parked => return None,
             _ if is_leaving && stored.is_waiting(claim) => RolloutState::Waiting,
             place if (is_leaving || steps_aside) && place != RolloutState::Unhealthy => RolloutState::Working,
             place => place,
@@ -74,8 +77,9 @@ fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutSt
 }
 
 fn origin(view: &View, state: &NodeState) -> Origin {
+    let is_dead = state.record.incident.iter().any(|incident| incident.not_ready_fault().is_some());
     match state.record.cordon {
-        Some(cordon) if cordon.was_down && !view.node.ready => Origin::Down,
+        Some(cordon) if (cordon.was_down || is_dead) && !view.node.ready => Origin::Down,
         Some(cordon) if !cordon.ours && state.unschedulable => Origin::Cordoned,
         _ => Origin::InService,
     }

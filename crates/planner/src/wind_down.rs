@@ -83,7 +83,8 @@ pub(crate) fn guard_return(view: &mut View, all: &mut AllNeeds) {
     let record = view.record();
     let is_at_work = record.runs.values().any(|run| run.outage && run.failure.is_none())
         || record.incident.as_ref().is_some_and(|incident| incident.open_attempt().is_some())
-        || view.lent.is_some();
+        || view.lent.is_some()
+        || view.facts.parked_by().is_some();
     if is_at_work && record.cordon.is_some() {
         let seeing = Monitor::ALL.map(|monitor| view.visibility(monitor).could_see().then_some(monitor));
         view.state.record.watched.extend(seeing.into_iter().flatten());

@@ -190,7 +190,7 @@ pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
 /// With no end, no drain and no pause.
 pub fn hold() -> HoldSpec {
     let reason = "new cables".to_owned();
-    HoldSpec { reason, until: None, drain: DrainOverride::Skip, pauses_work: false, machine: Vec::new() }
+    HoldSpec { reason, until: None, drain: DrainOverride::Skip, pauses_work: false, machine: MachineId::default() }
 }
 
 pub fn racks(max_domains: Option<usize>, whole: bool) -> Option<Topology> {

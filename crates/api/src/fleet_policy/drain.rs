@@ -24,7 +24,8 @@ pub struct Drain {
     pub delete_after: Option<GoDuration>,
     /// The grace period of an eviction, and how long a pod may then outstay it. The default is 60s.
     pub grace_period: Option<GoDuration>,
-    /// Once a node has been NotReady for this long, its pods that are not Ready hold up no repair. The default is 5m.
+    /// Once a node has been NotReady for this long, its pods that are not Ready hold up no repair. By default they do
+    /// until Kubernetes has given them up, or the machine is known to be off.
     pub not_ready_timeout: Option<GoDuration>,
     /// A regular expression for the namespaces that are never drained, besides the operator's. The default matches
     /// kube-system, gpu-operator, network-operator, gmp-system, nvsentinel, nodewright and skyhook.

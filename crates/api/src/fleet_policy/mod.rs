@@ -134,7 +134,7 @@ pub struct Faults {
     pub drain: Drain,
     /// How a drained node is repaired.
     pub repair: Repair,
-    /// Keeps a machine that fails again and again out for a person.
+    /// Keeps a machine that fails again and again out for a person. It is on by default.
     pub repeat_offenders: Option<RepeatOffenders>,
 }
 

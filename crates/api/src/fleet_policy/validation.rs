@@ -64,11 +64,14 @@ pub struct HealthGate {
     pub soak: GoDuration,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RepeatOffenders {
-    /// The incident at which a machine stays out.
+    /// False repairs a machine however often it fails.
+    pub enabled: Option<bool>,
+    /// The incident at which a machine stays out. The default is 3.
     #[schemars(range(min = 2))]
-    pub incidents: i32,
-    /// How far back incidents count, if they are kept that long.
-    pub window: GoDuration,
+    pub incidents: Option<i32>,
+    /// How far back incidents count, if they are kept that long. The default is 168h.
+    pub window: Option<GoDuration>,
 }

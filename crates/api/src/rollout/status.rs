@@ -41,6 +41,9 @@ pub struct RolloutStatus {
     /// Complete nodes out of selected nodes, such as `3/5`.
     #[serde(default = "no_nodes")]
     pub complete_nodes: String,
+    /// Nodes that are parked for hardware repair, and get the packages when they return. No other field counts them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked_nodes: Option<i64>,
     /// Each package as `name:version`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package_list: String,

@@ -97,7 +97,9 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
             ClaimId::Incident(_) => format!("haulout report {name} --clear"),
             ClaimId::Hold(_) => format!("haulout release {name}"),
             ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::Return => format!("haulout why {name}"),
-            ClaimId::Request(_) | ClaimId::Validation(_) => format!("kubectl delete {}", claim.claim),
+            ClaimId::Request(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) => {
+                format!("kubectl delete {}", claim.claim)
+            }
         };
         format!("{} still wants it (see `{remedy}`)", claim.claim)
     });

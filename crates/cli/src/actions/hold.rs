@@ -123,7 +123,7 @@ fn step(subject: &Subject, spec: NodeHoldSpec) -> Result<Step> {
             step.doing(target, Write::Replace(old.uid.clone(), manifest), "created")
         }
         Some(UserRequest { spec: UserRequestSpec::Hold(old), .. })
-            if haulout_planner::HoldSpec { machine: Vec::new(), ..old.clone() } == spec =>
+            if haulout_planner::HoldSpec { machine: Default::default(), ..old.clone() } == spec =>
         {
             subject.step().saying(["the node is held like that already"]).doing(target, Write::Keep, "unchanged")
         }

@@ -55,7 +55,7 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, claim: &ClaimStatus
                 view.message.clone_from(message);
             }
         }
-        ClaimId::Hold(_) | ClaimId::Validation(_) => {
+        ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) => {
             let Some(request) = facts.user_requests.get(id) else { return view };
             view.since = Some(request.created);
             request.shown.iter().for_each(|(_, message)| view.message.clone_from(message));

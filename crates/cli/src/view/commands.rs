@@ -72,6 +72,7 @@ fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Com
         Fix::DeleteClaim => one(&["kubectl", "delete", &id], "returns the node"),
         Fix::Reboot => one(&["haulout", "reboot", node], "reboots the node"),
         Fix::EndHold => one(&["haulout", "release", node], "ends the hold"),
+        Fix::EndHardwareRepair => one(&["haulout", "rma", node, "--done"], "brings the machine back from repair"),
         Fix::ResumeRollout => one(&["haulout", "resume", &id], "lets the rollout go on, on all its nodes"),
         Fix::EnableRollout => {
             let mark = rollout.map(|it| keys::prefixed(it.key.group, "disable-")).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_planner::{Facts, LONGEST_BREAKER_WINDOW, Offence, PastIncident, PastRepair};
+use haulout_planner::{Facts, LONGEST_BREAKER_WINDOW, Node, Offence, PastIncident, PastRepair};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -10,6 +10,8 @@ pub(crate) struct History {
     /// Only those that bear on later ones, by machine and then by name.
     incidents: BTreeMap<String, BTreeMap<String, PastIncident>>,
     machines: BTreeMap<String, String>,
+    /// Each GPU, with an offence that names it.
+    gpus: BTreeSet<(String, String)>,
     /// Each node's latest quarantine.
     latest: BTreeMap<String, Stamp>,
     by_time: BTreeSet<(Timestamp, String)>,
@@ -29,18 +31,21 @@ impl History {
         if let Some(machine) = self.machines.remove(name)
             && let Some(incidents) = self.incidents.get_mut(&machine)
         {
-            incidents.remove(name);
+            for gpu in incidents.remove(name).into_iter().flat_map(|incident| incident.gpus) {
+                self.gpus.remove(&(gpu, name.to_owned()));
+            }
             if incidents.is_empty() {
                 self.incidents.remove(&machine);
             }
         }
         let Some(incident) = incident else { return };
-        if let Some(quarantined) = incident.quarantined {
+        if let Some(quarantined) = incident.quarantined.filter(|_| !incident.is_exempt) {
             self.note_quarantine(&incident.node, Stamp { at: quarantined, opened: incident.opened, pool: None });
         }
-        if incident.cancelled || incident.quarantined.is_some() || !incident.repairs.is_empty() {
-            self.machines.insert(name.to_owned(), incident.machine.clone());
-            self.incidents.entry(incident.machine.clone()).or_default().insert(name.to_owned(), incident);
+        if incident.cancelled || incident.is_offence || !incident.repairs.is_empty() {
+            self.gpus.extend(incident.gpus.iter().map(|gpu| (gpu.clone(), name.to_owned())));
+            self.machines.insert(name.to_owned(), incident.machine.id.clone());
+            self.incidents.entry(incident.machine.id.clone()).or_default().insert(name.to_owned(), incident);
         }
     }
 
@@ -51,8 +56,10 @@ impl History {
         incidents.map(move |(name, it)| (name, it, it.cancelled || wiped.is_some_and(|wiped| it.opened < wiped)))
     }
 
-    pub fn repairs_of(&self, machine: &str) -> Vec<PastRepair> {
-        let repairs = self.of(machine).flat_map(|(name, it, is_wiped)| {
+    /// A new VM under an old provider ID, or a new board, starts afresh.
+    pub fn repairs_of(&self, node: &Node) -> Vec<PastRepair> {
+        let own = self.of(&node.machine).filter(|(_, it, _)| !it.machine.has_other_board_than(&node.machine_id()));
+        let repairs = own.flat_map(|(name, it, is_wiped)| {
             it.repairs.iter().map(move |(since, group)| PastRepair {
                 incident: name.clone(),
                 since: *since,
@@ -64,15 +71,30 @@ impl History {
         repairs.collect()
     }
 
-    pub fn offences_of(&self, machine: &str) -> Vec<Offence> {
-        let quarantined = self.of(machine).filter(|(_, it, is_wiped)| it.quarantined.is_some() && !is_wiped);
-        let offences = quarantined.map(|(name, it, _)| Offence {
-            incident: name.clone(),
-            opened: it.opened,
-            closed: it.closed,
-            summary: it.summary.clone(),
-            checks: it.checks.clone(),
+    /// An offence that names GPUs goes where they go. Any other stays with the board.
+    pub fn offences_of(&self, node: &Node, facts: &Facts) -> Vec<Offence> {
+        let faulty: BTreeSet<_> =
+            facts.faults().into_iter().flat_map(|all| all.values()).flat_map(|it| &it.gpu).collect();
+        let fitted = facts.health.as_ref().map(|health| &health.gpus).filter(|gpus| !gpus.is_empty());
+        let is_here = |it: &PastIncident| match fitted.filter(|_| !it.gpus.is_empty()) {
+            _ if it.gpus.iter().any(|gpu| faulty.contains(gpu)) => true,
+            Some(fitted) => it.gpus.iter().any(|gpu| fitted.contains(gpu)),
+            None => it.machine.id == node.machine && !it.machine.has_other_board_than(&node.machine_id()),
+        };
+        // Only a GPU that is at fault again is looked for on other machines, since that takes no search.
+        let named = faulty.iter().flat_map(|gpu| {
+            self.gpus.range(((*gpu).clone(), String::new())..).take_while(move |(other, _)| other == *gpu)
         });
+        let machines: BTreeSet<_> = named.filter_map(|(_, it)| self.machines.get(it)).chain([&node.machine]).collect();
+        let all = machines.into_iter().flat_map(|machine| self.of(machine));
+        let offences =
+            all.filter(|(_, it, is_wiped)| it.is_offence && !is_wiped && is_here(it)).map(|(name, it, _)| Offence {
+                incident: name.clone(),
+                opened: it.opened,
+                closed: it.closed,
+                summary: it.summary.clone(),
+                checks: it.checks.clone(),
+            });
         offences.collect()
     }
 

@@ -13,10 +13,6 @@ pub struct Mistake {
 }
 
 impl Fleet {
-    fn known_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.values().filter_map(|slot| slot.facts.node.as_ref())
-    }
-
     /// Where there is no mistake, the first node of the pool shows so.
     pub fn mistakes_of(&self, policy: &Policy) -> Vec<String> {
         let governs = |node: &&Node| self.config.policy_for(&node.labels).is_some_and(|it| it.name == policy.name);

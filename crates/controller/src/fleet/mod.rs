@@ -2,26 +2,32 @@
 
 mod breaker;
 mod history;
+mod machines;
 mod mistakes;
 mod problems;
 mod queue;
 mod reflection;
+mod rollouts;
+mod shared_causes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use haulout_planner::history::subject;
 use haulout_planner::{
-    BatchState, ClaimId, Config, Effect, Facts, Grant, Ledger, Node, NodeProgress, PastIncident, Plan, Policy, Reason,
-    Rollout, RolloutState, Settings, Shared, Status, Summary, Task, Urgency, Usage, Working, plan,
+    ClaimId, Config, Effect, Facts, Grant, Ledger, Node, PastIncident, Plan, Policy, Reason, RolloutState, Settings,
+    Shared, Status, Task, Urgency, Usage, Working, plan,
 };
 use jiff::{SignedDuration, Timestamp};
 
 use self::breaker::Firings;
 use self::history::History;
+use self::machines::Followed;
 pub use self::mistakes::Mistake;
 pub use self::problems::{Problem, Problems, Subject};
 use self::queue::{Queue, Ticket};
+use self::shared_causes::SharedCauses;
+pub use self::shared_causes::SharedEvent;
 use crate::put;
 
 /// Longer than any answer waits to be stored.
@@ -43,6 +49,8 @@ pub struct Fleet {
     ledger_changed: bool,
     history: History,
     firings: Firings,
+    shared_causes: SharedCauses,
+    hardware_repairs: BTreeMap<ClaimId, Followed>,
     /// Nodes whose usage is out of date.
     dirty: BTreeSet<String>,
     queue: Queue,
@@ -126,6 +134,10 @@ impl Fleet {
         self.nodes.get(node).map(|slot| &slot.facts)
     }
 
+    fn known_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter_map(|slot| slot.facts.node.as_ref())
+    }
+
     /// Whether the quarantine of a node, or a person's cancel, waits for its decision.
     pub fn is_pressed(&self) -> bool {
         self.queue.has_pressing()
@@ -147,55 +159,20 @@ impl Fleet {
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
         let earlier = self.facts(name).and_then(|facts| facts.node.as_ref());
         let deleted = earlier.filter(|earlier| node.as_ref().is_none_or(|node| node.uid != earlier.uid));
+        fn identity(node: &Node) -> (&str, &str, &str, bool) {
+            (&node.uid, &node.machine, &node.system_uuid, node.ready)
+        }
+        let is_news = earlier.map(identity) != node.as_ref().map(identity);
         self.deleted.extend(deleted.map(|deleted| subject(deleted, &self.config)));
         self.observe(name, |facts| facts.node = node);
+        if is_news {
+            self.shared_causes.note_readiness();
+            self.follow_machines(name);
+        }
     }
 
     pub(crate) fn take_deleted(&mut self) -> Vec<haulout_planner::history::Subject> {
         std::mem::take(&mut self.deleted)
-    }
-
-    pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
-        if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
-            return;
-        }
-        if let (Some(old), Some(new)) = (self.config.rollouts.get(name), &rollout) {
-            self.ledger.note_edit(name, old, new);
-        }
-        self.epoch += 1;
-        let config = Arc::make_mut(&mut self.config);
-        // A barrier is shut until the nodes have been planned against the new spec.
-        config.passed_barriers.remove(name);
-        put(&mut self.rollout_epochs, name.to_owned(), rollout.is_some().then_some(self.epoch));
-        put(&mut config.rollouts, name.to_owned(), rollout.map(Arc::new));
-        let is_reserved = |slot: &Slot| slot.usage.rollouts.get(name) == Some(&RolloutState::Reserved);
-        for slot in self.nodes.values_mut().filter(|slot| slot.activity == Activity::Idle && !is_reserved(slot)) {
-            slot.facts.grants.batches.remove(name);
-        }
-        self.changed_summaries.insert(name.to_owned());
-        self.ledger_changed = true;
-        self.dirty.extend(self.nodes.keys().cloned());
-    }
-
-    /// Carries on from what a rollout's status says: its count of admitted nodes, and each compartment's batches.
-    pub fn restore(&mut self, rollout: &str, admitted: u64, batches: &BTreeMap<String, BatchState>) {
-        self.ledger.count_admitted(rollout, admitted);
-        self.ledger.set_batches(rollout, batches, true);
-        self.ledger_changed = true;
-    }
-
-    /// Obeys a person who has reset these compartments.
-    pub fn override_batches(&mut self, rollout: &str, batches: &BTreeMap<String, BatchState>) {
-        self.ledger.set_batches(rollout, batches, false);
-        self.ledger_changed = true;
-    }
-
-    /// Obeys a person who wants the nodes' turns counted from zero again. A turn that is under way is not given twice.
-    pub fn restart_order(&mut self, rollout: &str) {
-        self.ledger.forget_admitted(rollout);
-        for order in self.nodes.values().filter_map(|slot| slot.usage.orders.get(rollout)) {
-            self.ledger.count_admitted(rollout, order.saturating_add(1));
-        }
     }
 
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
@@ -319,31 +296,6 @@ impl Fleet {
         self.dirty.insert(node.clone());
     }
 
-    /// The rollouts whose summary may have changed since the last call.
-    pub fn take_changed_summaries(&mut self) -> BTreeSet<String> {
-        std::mem::take(&mut self.changed_summaries)
-    }
-
-    /// How a rollout stands, once every node has been brought up to date with its spec.
-    pub fn summary(&self, name: &str) -> Option<Summary<'_>> {
-        let (rollout, epoch) = (self.config.rollouts.get(name)?, self.rollout_epochs.get(name)?);
-        let claim = rollout.claim();
-        let mut nodes = Vec::new();
-        for slot in self.nodes.values() {
-            let Some(node) = &slot.facts.node else { continue };
-            let is_selected = rollout.selector.matches(&node.labels);
-            // A rollout that is being deleted also clears its marks from the nodes that it no longer selects.
-            if (is_selected || rollout.deleting) && slot.reported_epoch < *epoch {
-                return None;
-            }
-            if is_selected {
-                nodes.push(NodeProgress { node, reason: slot.reasons.get(&claim)? });
-            }
-        }
-        let (admitted, compartments) = self.ledger.progress(rollout);
-        Some(Summary { rollout, nodes, admitted, compartments })
-    }
-
     /// Brings every usage up to date and hands out what the budgets allow.
     fn think(&mut self, now: Timestamp) {
         self.expire_timers(now);
@@ -358,7 +310,11 @@ impl Fleet {
                 let plan = self.replan(&node, now);
                 self.enqueue(&node, &plan);
             }
-            if !self.dirty.is_empty() || self.update_barriers() || self.judge_checks(now) {
+            if !self.dirty.is_empty()
+                || self.update_barriers()
+                || self.update_shared_causes(now)
+                || self.judge_checks(now)
+            {
                 continue;
             }
             self.ledger_changed = false;
@@ -389,22 +345,6 @@ impl Fleet {
         self.dirty.extend(expired.map(|(_, node)| node.clone()));
     }
 
-    /// Says whether a barrier has opened or shut. Each node that joins does both, so finished nodes are not planned again.
-    fn update_barriers(&mut self) -> bool {
-        let passed = self.ledger.passed_barriers(&self.config);
-        if passed == self.config.passed_barriers {
-            return false;
-        }
-        Arc::make_mut(&mut self.config).passed_barriers = passed;
-        for (node, slot) in &mut self.nodes {
-            slot.facts.config = Arc::clone(&self.config);
-            if slot.usage.rollouts.values().any(|place| *place != RolloutState::Done) {
-                self.dirty.insert(node.clone());
-            }
-        }
-        true
-    }
-
     fn replan(&mut self, node: &str, now: Timestamp) -> Plan {
         let slot = self.nodes.entry(node.to_owned()).or_default();
         if matches!(slot.activity, Activity::InDoubt { until } if until <= now) {
@@ -414,13 +354,15 @@ impl Fleet {
         let facts = &mut slot.facts;
         self.history.note_stored_quarantine(facts);
         let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
-        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.incident.is_some()));
-        let past = faulty.map(|node| (self.history.repairs_of(&node.machine), self.history.offences_of(&node.machine)));
+        let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.incident.is_some() || !node.ready));
+        let past = faulty.map(|node| (self.history.repairs_of(node), self.history.offences_of(node, facts)));
         (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
         facts.grants.peers = self.ledger.peers(node, &slot.usage);
         let plan = plan(&slot.facts, now);
         self.firings.note(node, &slot.facts, &plan);
+        self.shared_causes.note(node, plan.usage.dropout);
+        slot.facts.shared_cause.take_if(|cause| cause.ended.is_some() && plan.usage.dropout.is_none());
 
         let mut usage = plan.usage.clone();
         if slot.activity != Activity::Idle || slot.is_unsure {

@@ -1,4 +1,4 @@
-//! What a person must be told of: the nodes that need one, tripped breakers and stopped rollouts.
+//! What a person must be told of: the nodes that need one, tripped breakers, shared causes and stopped rollouts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 use haulout_planner::{Facts, Fix, Node, NodeStatus, Stop, Summary};
 use serde::{Deserialize, Serialize};
 
-use super::Fleet;
+use super::{Fleet, SharedEvent};
 
 /// What a problem is about. Those that hold up the most nodes come first. Its JSON is stored, and sent to webhooks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,13 +14,15 @@ use super::Fleet;
 pub enum Subject {
     /// Of this policy.
     Breaker(String),
+    /// With what its nodes have in common.
+    SharedCause(String),
     Rollout(String),
     Node(String),
 }
 
 impl Subject {
     pub fn name(&self) -> &str {
-        let (Self::Breaker(name) | Self::Rollout(name) | Self::Node(name)) = self;
+        let (Self::Breaker(name) | Self::SharedCause(name) | Self::Rollout(name) | Self::Node(name)) = self;
         name
     }
 }
@@ -29,6 +31,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Breaker(policy) => write!(f, "breaker/{policy}"),
+            Self::SharedCause(scope) => write!(f, "sharedcause/{scope}"),
             Self::Rollout(name) => write!(f, "rollout/{name}"),
             Self::Node(name) => write!(f, "node/{name}"),
         }
@@ -61,6 +64,9 @@ impl Fleet {
             let subject = Subject::Breaker(policy.name.clone());
             problems.open.extend(self.breaker_problem(&policy.name).map(|problem| (subject, problem)));
         }
+        for (scope, event) in self.shared_causes() {
+            problems.open.insert(Subject::SharedCause(scope.clone()), self.shared_problem(scope, event));
+        }
         for name in self.config.rollouts.keys() {
             let subject = Subject::Rollout(name.clone());
             match self.summary(name) {
@@ -88,6 +94,16 @@ impl Fleet {
             advice: Some("Find out why so many nodes failed before you reset it".to_owned()),
             command: format!("haulout breaker reset {policy}"),
         })
+    }
+
+    fn shared_problem(&self, scope: &str, event: &SharedEvent) -> Problem {
+        Problem {
+            pools: self.pools_of(event.nodes.iter().filter_map(|node| self.facts(node)?.node.as_ref())),
+            cause: event.cause(scope),
+            faults: Vec::new(),
+            advice: Some("Look at their power and network. Each node returns as it recovers".to_owned()),
+            command: "haulout status".to_owned(),
+        }
     }
 
     fn rollout_problem(&self, summary: &Summary) -> Option<Problem> {

@@ -28,7 +28,7 @@ impl Fleet {
                 self.publish(&node, &reasons, self.epoch);
                 self.end_decision(&node, Activity::Idle);
             }
-            if !self.update_barriers() {
+            if !self.update_barriers() && !self.update_shared_causes(now) {
                 return wants;
             }
         }

@@ -118,6 +118,7 @@ impl Objects {
                 request.map(|request| Object::Request(kind, request.clone().into()))
             }
             Kind::Hold => user_request(ClaimId::Hold(name.clone())),
+            Kind::HardwareRepair => user_request(ClaimId::HardwareRepair(name.clone())),
             Kind::Validation => user_request(ClaimId::Validation(name.clone())),
             _ => None,
         };

@@ -1,7 +1,8 @@
 //! What each request does at the API server.
 
 use haulout_planner::{
-    Facts, OpenIncident, PastIncident, Phase, Request, RequestId, Status, WorkPod, after, whole_seconds,
+    ClaimId, Facts, Node, OpenIncident, PastIncident, Phase, Request, RequestId, Status, UserRequestPhase,
+    UserRequestSpec, WorkPod, after, whole_seconds,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -14,12 +15,12 @@ const GRACE: SignedDuration = SignedDuration::from_secs(30);
 impl Cluster {
     /// The call reaches the API server, or a provider that agrees to everything and does nothing.
     pub fn answer(&mut self, call: &Call, now: Timestamp) -> Reply {
-        let (node, mut result) = (&call.decision.node, Ok(Response::Done));
+        let (node, mut result) = (&self.keeper(call), Ok(Response::Done));
         match &call.request {
             ApiRequest::Read(queries) if queries.contains(&Query::Pods) => {
                 result = Ok(Response::Workloads(self.nodes.get(node).map(|it| it.workloads()).unwrap_or_default()));
             }
-            ApiRequest::Read(_) => {}
+            ApiRequest::Read(_) | ApiRequest::ReadPower => {}
             ApiRequest::ListResidents => result = Ok(Response::Residents(self.residents(node))),
             ApiRequest::AppendHistory(append) => result = Ok(Response::History(self.append(append).map(Box::new))),
             _ => self.edit(node, |objects| result = objects.write(call, now)),
@@ -29,6 +30,17 @@ impl Cluster {
             objects: returned.map(|it| it.read(node, |key| returns(&call.request, key))).unwrap_or_default(),
             result,
         }
+    }
+
+    /// The node among whose objects the call's is. A hardware repair stays with the name that it was made for.
+    fn keeper(&self, Call { request, decision, .. }: &Call) -> String {
+        let keeper = match request {
+            ApiRequest::UpdateUserRequest { claim: claim @ ClaimId::HardwareRepair(_), .. } => {
+                self.nodes.iter().find(|(_, objects)| objects.facts.user_requests.contains_key(claim))
+            }
+            _ => None,
+        };
+        keeper.map_or(&decision.node, |(node, _)| node).clone()
     }
 }
 
@@ -59,7 +71,7 @@ impl Objects {
         let uid = |facts: &Facts| facts.node.as_ref().map(|node| node.uid.clone());
         let (is_same_node, facts) = (uid(&self.facts) == uid(&call.decision.facts), &mut self.facts);
         match call.request.clone() {
-            ApiRequest::Read(_) | ApiRequest::PollSignal { .. } => {}
+            ApiRequest::Read(_) | ApiRequest::PollSignal { .. } | ApiRequest::ReadPower => {}
             ApiRequest::ListResidents | ApiRequest::AppendHistory(_) => {}
             ApiRequest::PatchNode { .. } => self.patch_node(call)?,
             ApiRequest::DeleteNode { uid } => _ = facts.node.take_if(|node| node.uid == uid),
@@ -104,6 +116,10 @@ impl Objects {
             ApiRequest::UpdateUserRequest { claim, known, phase, message } => {
                 if let Some(request) = facts.user_requests.get_mut(&claim).filter(|stored| **stored == *known) {
                     request.shown = Some((phase, message));
+                    if let UserRequestSpec::HardwareRepair(repair) = &mut request.spec {
+                        repair.parked = repair.parked.or((phase == UserRequestPhase::Parked).then_some(now));
+                        repair.machine = call.decision.facts.machine_of(&claim).unwrap_or(repair.machine.clone());
+                    }
                 }
             }
             ApiRequest::PutIncident { name, incident, .. } => self.put_incident(&call.decision, name, *incident, now),
@@ -141,12 +157,13 @@ impl Objects {
         if self.facts.incidents.get(&name).map_or(is_closed, |open| *open == report) {
             return;
         }
-        let machine = decision.facts.node.as_ref().map(|node| node.machine.clone()).unwrap_or_default();
+        let machine = decision.facts.node.as_ref().map(Node::machine_id).unwrap_or_default();
         let new =
             PastIncident { node: decision.node.clone(), machine, opened: whole_seconds(now), ..Default::default() };
         let (past, actions) = (self.history.entry(name.clone()).or_insert(new), &report.actions);
-        let checks = report.faults.iter().filter_map(|summary| summary.split(' ').next()).filter(|_| !actions.exempt);
-        past.quarantined = actions.quarantined.filter(|_| !actions.exempt);
+        let checks = report.faults.iter().filter_map(|summary| summary.split([' ', ':']).next());
+        (past.quarantined, past.is_exempt) = (actions.quarantined, actions.exempt);
+        (past.is_offence, past.gpus) = (actions.is_offence, actions.gpus.clone());
         past.closed = is_closed.then(|| whole_seconds(now));
         past.cancelled = report.phase == Phase::Cancelled;
         past.summary = report.faults.first().cloned().unwrap_or_default();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use haulout_api::FleetPolicy;
 use haulout_controller::{Cache, Decision, Fleet, Key, Kind, Owner};
 use haulout_health::{Fault, Health};
-use haulout_planner::{ClaimId, Config, Node, RolloutKey, Shared};
+use haulout_planner::{ClaimId, Config, GpuSet, Node, RolloutKey, Shared};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use tracing::warn;
@@ -50,7 +50,7 @@ pub struct Snapshot {
     pub rollouts: BTreeMap<ClaimId, Arc<RolloutObject>>,
     pub provider_id: String,
     pub system_uuid: String,
-    /// Another Node with this one's provider ID.
+    /// Another Node that says that it is the same machine.
     pub twin: Option<String>,
 }
 
@@ -71,8 +71,8 @@ impl Cache for ObjectCache {
         match (object, *kind) {
             (Some(Decoded::Node(node)), _) => self.set_node(name, Some(*node), fleet),
             (None, Kind::Node) => self.set_node(name, None, fleet),
-            (Some(Decoded::Health(report)), _) => self.reports_mut(name).agent = Some(*report),
-            (None, Kind::Health) => self.reports_mut(name).agent = None,
+            (Some(Decoded::Health(report, gpus)), _) => self.reports_mut(name).set_agent(Some(*report), gpus),
+            (None, Kind::Health) => self.reports_mut(name).set_agent(None, GpuSet::default()),
             (Some(Decoded::Report(report)), _) => self.reports_mut(name).elsewhere = Some(report),
             (None, Kind::Report) => self.reports_mut(name).elsewhere = None,
             (Some(Decoded::Policy(policy)), _) => self.set_policy(name, Some(*policy), fleet),
@@ -178,7 +178,7 @@ impl ObjectCache {
         }
     }
 
-    /// Another Node whose provider ID names the same machine as that of `node`.
+    /// Another Node that says that it is the same machine as `node`.
     fn twin_of(&self, node: &str) -> Option<&String> {
         let id = &self.metadata.get(node)?.machine();
         let sharing = self.machines.range((id.clone(), String::new())..).take_while(|(other, _)| other == id);
@@ -201,7 +201,7 @@ impl ObjectCache {
             self.machines.remove(&(earlier.machine(), name.to_owned()));
         }
         let Some(meta) = meta else { return };
-        self.machines.extend((!meta.provider_id.is_empty()).then(|| (meta.machine(), name.to_owned())));
+        self.machines.extend(Some((meta.machine(), name.to_owned())).filter(|(id, _)| !id.is_empty()));
         self.metadata.insert(name.to_owned(), Box::new(meta));
     }
 

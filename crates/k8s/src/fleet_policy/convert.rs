@@ -46,7 +46,7 @@ pub(super) fn to_policy(policy: &FleetPolicy) -> Result<planner::Policy, String>
         breaker: breaker(&faults.breaker)?,
         drain: drain(&faults.drain)?,
         repair: repair(&faults.repair)?,
-        offenders: faults.repeat_offenders.as_ref().map(offenders).transpose()?,
+        offenders: offenders(&faults.repeat_offenders.clone().unwrap_or_default())?,
         reserve: reserve?.filter(|it| !it.is_zero()),
         selector: selector::convert("nodeSelector", spec.node_selector.as_ref())?,
         max_unavailable: allowance("maxUnavailable", &spec.max_unavailable)?,
@@ -109,11 +109,7 @@ fn drain(spec: &Drain) -> Result<planner::FaultDrain, String> {
         rules: rules.collect::<Result<_, String>>()?,
         mode: mode(spec.mode),
         grace: duration_or("faults.drain.gracePeriod", spec.grace_period.as_ref(), defaults.grace)?,
-        not_ready_timeout: duration_or(
-            "faults.drain.notReadyTimeout",
-            spec.not_ready_timeout.as_ref(),
-            defaults.not_ready_timeout,
-        )?,
+        not_ready_timeout: duration::parse_optional("faults.drain.notReadyTimeout", spec.not_ready_timeout.as_ref())?,
         system_namespaces,
         gpu_pods_only: spec.gpu_pods_only,
         partial: spec.partial,
@@ -197,6 +193,7 @@ fn repair(spec: &Repair) -> Result<planner::RepairPolicy, String> {
         actions,
         ladder: spec.ladder.clone().unwrap_or(defaults.ladder),
         window: duration_or("faults.repair.window", spec.window.as_ref(), defaults.window)?,
+        reads_power: provider.redfish.is_some(),
         means: match provider {
             _ if provider == Provider::default() => Means::Pod,
             _ if provider.manual.is_some() => Means::Manual,
@@ -209,8 +206,16 @@ fn repair(spec: &Repair) -> Result<planner::RepairPolicy, String> {
     })
 }
 
-const STOCK_ACTIONS: [&str; 7] =
-    ["COMPONENT_RESET", "CONTACT_SUPPORT", "REPLACE_VM", "RESTART_BM", "RESTART_VM", "RUN_DCGMEUD", "RUN_FIELDDIAG"];
+const STOCK_ACTIONS: [&str; 8] = [
+    "COMPONENT_RESET",
+    "CONTACT_SUPPORT",
+    "REPLACE_VM",
+    "RESTART_BM",
+    "RESTART_VM",
+    "RUN_DCGMEUD",
+    "RUN_FIELDDIAG",
+    "STOP_START_VM",
+];
 
 fn remedy(spec: &RepairAction, name: &str) -> Result<Remedy, String> {
     let field = format!("faults.repair.actions.{}", one_line(name, 64));

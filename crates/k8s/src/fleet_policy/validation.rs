@@ -22,9 +22,12 @@ pub(super) fn symptoms(spec: &ExpectedSymptoms) -> Result<planner::Symptoms, Str
     })
 }
 
-pub(super) fn offenders(spec: &RepeatOffenders) -> Result<planner::OffenderRule, String> {
-    let window = spec.window.parse().map_err(|error| format!("faults.repeatOffenders.window: {error}"))?;
-    Ok(planner::OffenderRule { incidents: usize::try_from(spec.incidents).unwrap_or_default().max(2), window })
+pub(super) fn offenders(spec: &RepeatOffenders) -> Result<Option<planner::OffenderRule>, String> {
+    let defaults = planner::OffenderRule::default();
+    let window = duration::parse_optional("faults.repeatOffenders.window", spec.window.as_ref())?;
+    let incidents = spec.incidents.map_or(defaults.incidents, |it| usize::try_from(it).unwrap_or_default().max(2));
+    let rule = planner::OffenderRule { incidents, window: window.unwrap_or(defaults.window) };
+    Ok((spec.enabled != Some(false)).then_some(rule))
 }
 
 pub(super) fn validation(spec: &Validation) -> Result<planner::Validation, String> {

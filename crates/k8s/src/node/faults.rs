@@ -32,6 +32,8 @@ const MAX_READ_CHECKS: usize = 512;
 pub struct Reports {
     pub agent: Option<NodeHealthSpec>,
     pub elsewhere: Option<NodeReportSpec>,
+    /// By the agent's inventory.
+    pub gpus: planner::GpuSet,
 }
 
 pub struct Assessment {
@@ -44,6 +46,10 @@ pub struct Assessment {
 }
 
 impl Reports {
+    pub fn set_agent(&mut self, report: Option<NodeHealthSpec>, gpus: planner::GpuSet) {
+        (self.agent, self.gpus) = (report, gpus);
+    }
+
     /// `None` while nothing has been reported about this Node.
     pub fn assess(&self, node: &Node, meta: &NodeMetadata, policy: Option<&CompiledPolicy>) -> Option<Assessment> {
         let agent = self.agent.as_ref().filter(|report| report.node_uid == node.uid);
@@ -61,6 +67,7 @@ impl Reports {
                 .map(|report| planner::Monitor::ALL.map(|it| status(report, node, it)))
                 .unwrap_or_default(),
             inherited,
+            gpus: agent.map(|_| self.gpus.clone()).unwrap_or_default(),
             clearance: elsewhere
                 .and_then(|report| report.clearance.clone())
                 .map(|clearance| Clearance { user: one_line(&clearance.user, keys::USER_LIMIT), ..clearance }.into()),
@@ -277,7 +284,7 @@ fn a_reboot_answers_a_line_for_which_an_override_asks_for_no_more() {
     let policy = haulout_api::FleetPolicy::new("default", spec).compile().unwrap();
     for (boot, policy, open) in [("first", Some(&policy), 1), ("second", Some(&policy), 0), ("second", None, 1)] {
         let agent = from_value(json!({"nodeUID": "1", "bootID": boot, "faults": [fault]})).unwrap();
-        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &meta, policy).unwrap();
+        let found = Reports { agent: Some(agent), ..Reports::default() }.assess(&node, &meta, policy).unwrap();
         assert_eq!(found.health.faults.len(), open, "{boot}");
     }
 }

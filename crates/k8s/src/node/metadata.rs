@@ -26,10 +26,12 @@ pub struct NodeMetadata {
 }
 
 impl NodeMetadata {
-    /// The provider ID in one spelling. Azure ignores letter case, and EC2 needs only the instance's id.
+    /// The provider ID in one spelling. Azure ignores letter case, and EC2 needs only the instance's id. Without
+    /// one, a BMC is checked against the system UUID.
     pub fn machine(&self) -> String {
         let parts: Vec<_> = self.provider_id.split('/').filter(|part| !part.is_empty()).collect();
         match parts[..] {
+            [] => known_uuid(&self.system_uuid),
             ["aws:", .., instance] => format!("aws:/{instance}"),
             _ => parts.join("/").to_lowercase(),
         }
@@ -83,6 +85,13 @@ impl DesiredMetadata {
         let condition = NodeCondition { status, reason: reason.to_owned(), message: message.to_owned() };
         self.conditions.insert(kind, Some((condition, at)));
     }
+}
+
+/// In lower case. Empty if it is one that firmware gives to every board whose maker has set none.
+pub(super) fn known_uuid(uuid: &str) -> String {
+    let is_blank = |digit: char| uuid.chars().all(|c| c == '-' || c.eq_ignore_ascii_case(&digit));
+    let is_unset = is_blank('0') || is_blank('f') || uuid == "03000200-0400-0500-0006-000700080009";
+    if is_unset { String::new() } else { uuid.to_lowercase() }
 }
 
 pub(super) fn is_shared_key(key: &str) -> bool {

@@ -41,6 +41,18 @@ const REGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 
 const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
+/// With these, an autoscaler or a cloud says that it is about to end the machine.
+const LEAVING_TAINTS: [&str; 6] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/spot-itn",
+    "cloud.google.com/impending-node-termination",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+];
+/// A cloud's controller has yet to take the Node in.
+const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 /// Splits a Node into what the planner needs and what a patch is worked out against.
 pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
@@ -68,17 +80,22 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     };
     let resumed = annotations.get(keys::RESUME_ROLLOUTS).into_iter().flat_map(|names| names.split(','));
     let not_ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True");
-    // A kubelet stamps the condition by its own clock, and the control plane stamps the taint.
-    let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str())).flat_map(|it| &it.time_added);
+    let is_unreachable = not_ready.is_some_and(|condition| condition.status == "Unknown");
+    // A kubelet stamps False by its own clock. The control plane stamps Unknown, and the taint.
+    let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str()) && !is_unreachable);
+    let tainted = tainted.flat_map(|taint| &taint.time_added);
+    let has_taint = |keys: &[&str]| taints.iter().any(|taint| keys.contains(&taint.key.as_str()));
+    let uuid = metadata::known_uuid(&system_uuid);
     let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
     let created = metadata.creation_timestamp.map(|time| time.0).unwrap_or_default();
     let mut node = Node {
-        is_joining: is_joining(&conditions, created),
+        is_joining: is_joining(&conditions, created) || has_taint(&[UNINITIALIZED_TAINT]),
+        is_leaving: metadata.deletion_timestamp.is_some() || has_taint(&LEAVING_TAINTS),
         not_ready_since: not_ready_since.map(|time| time.0),
-        is_unreachable: not_ready.is_some_and(|condition| condition.status == "Unknown"),
+        is_unreachable,
         is_new: marked("").is_none(),
-        machine: [&provider_id, &system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
-        system_uuid: system_uuid.to_lowercase(),
+        machine: [&provider_id, &uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
+        system_uuid: uuid.clone(),
         has_driver_managers_cordon,
         cancelled_by: annotations.get(keys::CANCELLED_BY).map(|user| one_line(user, keys::USER_LIMIT).into()),
         name,

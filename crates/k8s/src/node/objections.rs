@@ -50,6 +50,7 @@ fn of_claim(node: &Node, claim: &ClaimId, circumstances: &Circumstances) -> Opti
     Some(match claim {
         ClaimId::Incident(_) => format!("{claim} is open"),
         ClaimId::Hold(_) => format!("a person holds it with {claim}"),
+        ClaimId::HardwareRepair(_) => format!("it is out for {claim}"),
         ClaimId::Request(_) => format!("{claim} has not finished"),
         ClaimId::Validation(_) | ClaimId::NewNode => "it has not passed its validation".to_owned(),
         ClaimId::Return => "it has not been seen to be well since it was worked on".to_owned(),

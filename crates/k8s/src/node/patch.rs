@@ -137,7 +137,7 @@ mod tests {
             monitors: BTreeMap::from([("gpu".into(), status)]).into(),
             ..Default::default()
         };
-        let found = Reports { agent: Some(agent), elsewhere: None }.assess(&node, &meta, None).unwrap();
+        let found = Reports { agent: Some(agent), ..Reports::default() }.assess(&node, &meta, None).unwrap();
         let (facts, now) =
             (Facts { node: Some(node), health: Some(found.health), ..Facts::default() }, Timestamp::UNIX_EPOCH);
         match &patches(&facts, &meta, Some(&found.events), &haulout_planner::plan(&facts, now), now)[..] {

@@ -95,7 +95,7 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
         stopped(summary),
         image_outdated(summary),
-        (summary.nodes.is_empty() && !summary.rollout.deleting)
+        (summary.nodes.is_empty() && summary.parked == 0 && !summary.rollout.deleting)
             .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_planner::NO_NODE_SELECTED.to_owned())),
         deletion_blocked(summary),
     ]
@@ -222,5 +222,6 @@ fn overview(summary: &Summary) -> String {
             _ => (!nodes.is_empty()).then(|| tally(&nodes, &status.as_str().replace('_', " "))),
         }
     });
-    groups.collect::<Vec<_>>().join(", ")
+    let parked = (summary.parked > 0).then(|| format!("{} parked for hardware repair", summary.parked));
+    groups.chain(parked).collect::<Vec<_>>().join(", ")
 }

@@ -50,6 +50,7 @@ impl RolloutObject {
             node_order_offset: count(usize::try_from(summary.admitted).unwrap_or(usize::MAX).saturating_sub(admitted)),
             nodes_in_progress: count(of(Status::InProgress) + of(Status::Erroring)),
             complete_nodes: format!("{}/{}", of(Status::Complete), summary.nodes.len()),
+            parked_nodes: (summary.parked > 0).then(|| count(summary.parked)),
             package_list: self.package_list(),
             config_updates: config_updates
                 .map(|(name, config)| ((*name).to_owned(), Vec::from_iter(config.changed.clone())))

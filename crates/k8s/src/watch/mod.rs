@@ -16,11 +16,11 @@ use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, Sky
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{
-    ExternalRemediationRequest, FleetPolicy, GPUReset, Incident, NodeHealth, NodeHistory, NodeHold, NodeReport,
-    NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
+    ExternalRemediationRequest, FleetPolicy, GPUReset, HardwareRepair, Incident, NodeHealth, NodeHistory, NodeHold,
+    NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
 };
 use haulout_controller::{Key, Kind, Object, Owner, Version};
-use haulout_planner::{Group, Node, RequestKind};
+use haulout_planner::{GpuSet, Group, Node, RequestKind};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -52,6 +52,9 @@ use crate::{history, pod};
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
+/// How many of a node's GPUs are read.
+const MAX_GPUS: usize = 128;
+
 /// The names of NVSentinel's charts that cordon nodes or carry out requests.
 const NVSENTINEL_APPS: &str = "fault-quarantine,fault-quarantine-module,janitor";
 
@@ -65,7 +68,8 @@ pub type Change = Result<Event, Box<Failure>>;
 #[derive(Clone, Debug)]
 pub enum Decoded {
     Node(Box<(Node, NodeMetadata)>),
-    Health(Box<NodeHealthSpec>),
+    /// Without its inventory, which would be most of it.
+    Health(Box<NodeHealthSpec>, GpuSet),
     Report(NodeReportSpec),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
@@ -137,7 +141,9 @@ watched!(NodeHealth, Kind::Health, |health| {
     let (name, mut report) = (health.name_any(), Box::new(health.spec));
     report.health.share();
     report.monitors.share();
-    cached(Some(name), Decoded::Health(report))
+    let inventory = report.inventory.take().unwrap_or_default();
+    let gpus = inventory.gpus.iter().take(MAX_GPUS).map(|gpu| gpu.uuid.as_str()).collect();
+    cached(Some(name), Decoded::Health(report, gpus))
 });
 watched!(k8s::Pod, Kind::WorkPod, |p| {
     Content::Present(pod::node_of(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
@@ -155,6 +161,7 @@ watched!(TerminateNode, Kind::Request(RequestKind::Terminate), |object| request(
 watched!(GPUReset, Kind::Request(RequestKind::Reset), |object| request(&object));
 watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |object| request(&object));
 watched!(NodeHold, Kind::Hold, |object| user_requests(&object));
+watched!(HardwareRepair, Kind::HardwareRepair, |object| user_requests(&object));
 watched!(ValidationRequest, Kind::Validation, |object| user_requests(&object));
 watched!(FleetPolicy, Kind::Policy, |policy| cached(None, Decoded::Policy(Box::new(policy))));
 watched!(Deployment, Kind::NvSentinelDeployment, |deployment| {
@@ -225,6 +232,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
         changes::<GPUReset>(cluster.all(), everything()),
         changes::<ExternalRemediationRequest>(cluster.all(), everything()),
         changes::<NodeHold>(cluster.all(), everything()),
+        changes::<HardwareRepair>(cluster.all(), everything()),
         changes::<ValidationRequest>(cluster.all(), everything()),
         vetted(changes::<Deployment>(cluster.all(), repairers), cluster, nodewright_namespace),
         changes::<FleetPolicy>(cluster.all(), everything()),

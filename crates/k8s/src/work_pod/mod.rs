@@ -63,7 +63,8 @@ impl WorkPodBuilder<'_> {
                 Some((self.repair_pod(GPU_RESET, gpus.iter().map(|gpu| format!("--gpu={gpu}"))), None))
             }
             Task::CollectLogs => {
-                let logs = self.policy?.faults.repair.collect_logs.as_ref()?;
+                // A hardware repair collects them whatever the policy says.
+                let logs = self.policy.and_then(|it| it.faults.repair.collect_logs.clone()).unwrap_or_default();
                 let mut args =
                     vec![format!("--node={}", self.node_name()), format!("--log-dir={}", self.settings.log_root)];
                 let plain_url = logs.upload_url.iter().filter(|_| logs.upload_url_secret.is_none());

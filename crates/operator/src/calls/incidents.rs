@@ -3,7 +3,7 @@
 use haulout_api::Incident;
 use haulout_k8s::client::{CONFLICT, Error, Outcome};
 use haulout_k8s::incident::IncidentExt;
-use haulout_planner::OpenIncident;
+use haulout_planner::{Node, OpenIncident};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use tracing::info;
@@ -33,9 +33,12 @@ impl Exchange {
     ) -> Result<(), Error> {
         let (cluster, params, exists) = (self.cluster.clone(), PostParams::default(), stored.is_some());
         let (phase, reason) = (report.phase, report.message.clone());
-        let machine = self.call.decision.facts.node.as_ref().map_or("", |node| &node.machine);
-        let mut incident =
-            stored.unwrap_or_else(|| Incident::open(name, &self.call.decision.node, &report.node_uid, machine));
+        let mut incident = stored.unwrap_or_else(|| {
+            let machine = self.call.decision.facts.node.as_ref().map(Node::machine_id).unwrap_or_default();
+            let mut new = Incident::open(name, &self.call.decision.node, &report.node_uid, &machine.id);
+            new.spec.system_uuid = machine.system_uuid;
+            new
+        });
         incident.record(report, Timestamp::now());
         let written = match exists {
             true => cluster.write("update an Incident", cluster.all().replace(name, &params, &incident)).await?,

@@ -65,6 +65,7 @@ impl Exchange {
             ApiRequest::PollSignal { terminate, request_id, .. } => {
                 return self.poll_signal(terminate, &request_id).await;
             }
+            ApiRequest::ReadPower => return self.read_power().await,
             ApiRequest::UpdateRequest { id, known, progress } => self.update_request(&id, &known, &progress).await?,
             ApiRequest::UpdateUserRequest { claim, known, phase, message } => {
                 self.update_user_request(&claim, &known, phase, message).await?

@@ -1,16 +1,18 @@
 //! Creating, updating and withdrawing the resources that ask for a drain, a repair, a hold or a validation.
 
-use haulout_api::{ExternalRemediationRequest, GPUReset, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys};
-use haulout_controller::{Error, ErrorKind, Response};
-use haulout_health::HealthEvent;
+use haulout_api::{
+    ExternalRemediationRequest, GPUReset, HardwareRepair, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys,
+};
+use haulout_controller::{Error, ErrorKind, Kind, Response};
 use haulout_health::text::one_line;
+use haulout_health::{Action, HealthEvent};
 use haulout_k8s::client::{CAUSE_LIMIT, CONFLICT, NOT_FOUND, Outcome};
 use haulout_k8s::request::RequestObject;
 use haulout_k8s::user_request::UserRequestObject;
 use haulout_k8s::watch::Watched;
 use haulout_planner::{
-    ClaimId, Node, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress, Resource, UserRequest,
-    UserRequestPhase,
+    ClaimId, NOT_READY_CHECK, PodId, RepairOrder, Request, RequestId, RequestKind, RequestProgress, Resource,
+    UserRequest, UserRequestPhase,
 };
 use jiff::Timestamp;
 use kube::api::{DynamicObject, PostParams};
@@ -35,8 +37,19 @@ impl Exchange {
     /// Planned work has no fault, so its templates get an event that only names the node and the claims.
     fn event(&self, fault: Option<&str>) -> HealthEvent {
         let Call { decision, snapshot, .. } = &self.call;
+        let incident = decision.plan.state.record.incident.as_ref();
+        let is_not_ready = |id: &str| incident.and_then(|it| it.not_ready_fault()).is_some_and(|own| own == id);
         match snapshot.health.iter().flat_map(|health| &health.faults).find(|open| Some(open.id.as_str()) == fault) {
             Some(open) => HealthEvent { id: open.id.clone(), ..open.event.clone() },
+            None if let Some(fault) = fault.filter(|id| is_not_ready(id)) => HealthEvent {
+                id: fault.to_owned(),
+                node_name: decision.node.clone(),
+                check_name: NOT_READY_CHECK.to_owned(),
+                is_fatal: true,
+                message: "The node is not Ready".to_owned(),
+                recommended_action: Action::RestartBm,
+                ..HealthEvent::default()
+            },
             None => {
                 let claims: Vec<_> = decision.plan.state.record.holds.keys().map(ToString::to_string).collect();
                 let message = format!("Maintenance for {}", claims.join(", "));
@@ -152,6 +165,7 @@ impl Exchange {
     ) -> Result<(), Error> {
         match claim {
             ClaimId::Hold(name) => self.show::<NodeHold>(name, known, phase, message).await,
+            ClaimId::HardwareRepair(name) => self.show::<HardwareRepair>(name, known, phase, message).await,
             ClaimId::Validation(name) => {
                 let _turn = VALIDATION_STATUS.lock().await;
                 self.show::<ValidationRequest>(name, known, phase, message).await
@@ -169,11 +183,13 @@ impl Exchange {
     ) -> Result<(), Error> {
         let decision = self.call.decision.clone();
         let is_known = |stored: &A| {
-            stored.to_user_requests().iter().any(|(node, request)| *node == decision.node && request == known)
+            // A hardware repair is followed to a Node that it does not name yet.
+            let is_named = |node: &String| *node == decision.node || A::KIND == Kind::HardwareRepair;
+            stored.to_user_requests().iter().any(|(node, request)| is_named(node) && request == known)
         };
         let record = |stored: &mut A| {
             stored.record(&decision.node, phase, message, Timestamp::now());
-            decision.facts.node.iter().map(Node::identities).for_each(|machine| stored.bind(machine));
+            stored.bind(&decision.facts);
         };
         self.update_status(name, is_known, record).await
     }

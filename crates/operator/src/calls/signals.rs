@@ -17,6 +17,7 @@ fn signal(terminate: bool) -> Signal {
 fn failure(error: ProviderError) -> Error {
     let (kind, cause) = match error {
         ProviderError::Busy(cause) => (ErrorKind::Refused, cause),
+        ProviderError::Throttled { cause, wait } => (ErrorKind::Overloaded(wait.try_into().unwrap_or_default()), cause),
         ProviderError::Refused(cause) => (ErrorKind::Invalid, cause),
         ProviderError::Unknown(cause) => (ErrorKind::Unanswered, cause),
     };
@@ -33,13 +34,24 @@ impl Exchange {
         Ok((self.providers.get(&settings)?, machine))
     }
 
+    /// A kubelet says itself which machine it is, and could name one that has not been drained.
+    fn check_twin(&self) -> Result<(), ProviderError> {
+        let snapshot = &self.call.snapshot;
+        let id = if snapshot.provider_id.is_empty() { "system UUID" } else { "provider ID" };
+        let refusal = |twin| format!("the Node {twin} has the same {id}; delete whichever Node is stale");
+        snapshot.twin.as_ref().map_or(Ok(()), |twin| Err(ProviderError::Refused(refusal(twin))))
+    }
+
+    pub(super) async fn read_power(&self) -> Result<Response, Error> {
+        let (provider, machine) = self.check_twin().and_then(|()| self.provider()).map_err(failure)?;
+        let is_off =
+            provider.is_off(&machine).await.inspect_err(|error| warn!(%error, "cannot tell whether it is off"));
+        Ok(if is_off.map_err(failure)? { Response::Stopped } else { Response::Unfinished })
+    }
+
     pub(super) async fn send_signal(&self, run: &str, terminate: bool) -> Result<Response, Error> {
         let snapshot = &self.call.snapshot;
-        let sent = match self.provider() {
-            // A kubelet sets its own provider ID, and could name a machine that has not been drained.
-            _ if let Some(twin) = &snapshot.twin => Err(ProviderError::Refused(format!(
-                "the Node {twin} has the same provider ID; delete whichever Node is stale"
-            ))),
+        let sent = match self.check_twin().and_then(|()| self.provider()) {
             Ok(_) if !self.cluster.lease_guard.holds() => {
                 Err(ProviderError::Busy("the Lease was not renewed in time".to_owned()))
             }
@@ -59,14 +71,18 @@ impl Exchange {
     }
 
     pub(super) async fn poll_signal(&self, terminate: bool, request_id: &str) -> Result<Response, Error> {
-        let is_done = match self.provider() {
-            Ok((provider, machine)) => provider.is_done(signal(terminate), &machine, request_id).await,
+        let response = match self.provider() {
+            Ok((provider, machine)) => {
+                let done = if !terminate && provider.confirms_restart() { Response::Stopped } else { Response::Done };
+                let is_done = provider.is_done(signal(terminate), &machine, request_id).await;
+                is_done.map(|is_done| if is_done { done } else { Response::Unfinished })
+            }
             // The policy has lost its provider, which says nothing about the request.
             Err(error) => Err(ProviderError::Busy(error.to_string())),
         };
-        if let Err(ProviderError::Busy(cause) | ProviderError::Unknown(cause)) = &is_done {
+        if let Err(ProviderError::Busy(cause) | ProviderError::Unknown(cause)) = &response {
             warn!(cause, "cannot ask the provider, and will try again");
         }
-        Ok(if is_done.map_err(failure)? { Response::Done } else { Response::Unfinished })
+        response.map_err(failure)
     }
 }

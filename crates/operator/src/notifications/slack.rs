@@ -59,6 +59,7 @@ fn escape(text: &str, limit: usize) -> String {
 fn title(subject: &Subject) -> String {
     match subject {
         Subject::Breaker(policy) => format!("The circuit breaker of {policy} has tripped"),
+        Subject::SharedCause(scope) => format!("Several nodes in {scope} have failed together"),
         Subject::Rollout(name) => format!("The rollout {name} has stopped"),
         Subject::Node(name) => format!("The node {name} needs a person"),
     }

@@ -20,7 +20,7 @@ pub use self::peers::{ControlPlaneNode, Peers};
 use self::pool::Pool;
 pub use self::pool::PoolReport;
 use self::rollout::{Member, RolloutLedger};
-use crate::{CompartmentProgress, Config, Policy, Rollout};
+use crate::{CompartmentProgress, Config, Dropout, Policy, Rollout};
 
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,6 +66,7 @@ pub struct Usage {
     /// The compartments of each rollout that select it.
     pub compartments: BTreeMap<String, BTreeSet<String>>,
     pub sort_key: SortKey,
+    pub dropout: Option<Dropout>,
 }
 
 /// A node's place in any queue. Lower goes first, field by field.
@@ -131,6 +132,8 @@ pub enum PoolState {
     Unavailable,
     /// Our work may be going on there, though no claim has it: it was cancelled, or its record cannot be read.
     Finishing,
+    /// Out for hardware repair, which no budget counts.
+    Parked,
     /// It has had a slot since then.
     Taken {
         since: Timestamp,
@@ -149,7 +152,7 @@ pub enum Origin {
 impl PoolState {
     /// Whether it counts against `maxUnavailable`.
     pub fn is_out(self) -> bool {
-        !matches!(self, Self::InService | Self::Queued { is_out: false, .. })
+        !matches!(self, Self::InService | Self::Parked | Self::Queued { is_out: false, .. })
     }
 }
 
@@ -170,6 +173,8 @@ pub enum RolloutState {
         failed: bool,
         out: bool,
     },
+    /// The rollout goes on as if it did not select the node.
+    Parked,
     Done,
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Pool {
     gpu_members: usize,
     unavailable: usize,
     finishing: usize,
+    parked: usize,
     taken: BTreeSet<Slot>,
     /// Those that we took when they were down already, and that still are.
     taken_down: BTreeSet<Slot>,
@@ -63,6 +64,7 @@ pub struct PoolReport {
     /// The part of `allowed_out` that only repairs may use.
     pub reserved: usize,
     pub out: usize,
+    pub parked: usize,
     /// The domains with nodes out for rollouts.
     pub domains_touched: usize,
     /// Nodes whose fault waits for the budget.
@@ -96,6 +98,7 @@ impl Pool {
             allowed_out: limit,
             reserved: policy.reserved(limit),
             out: self.used(policy, Urgency::Planned, false),
+            parked: self.parked,
             domains_touched: self.touched.len(),
             repairs_waiting: queues.flat_map(|queue| queue.iter().take_while(is_repair)).count(),
             ..PoolReport::default()
@@ -120,6 +123,7 @@ impl Pool {
             (&mut self.gpu_members, usage.has_gpus),
             (&mut self.unavailable, pool_state == PoolState::Unavailable),
             (&mut self.finishing, pool_state == PoolState::Finishing),
+            (&mut self.parked, pool_state == PoolState::Parked),
             (&mut self.out_anyway, is_out_anyway),
             (&mut self.repairing, usage.purpose == Some(Urgency::Repair)),
             (&mut self.updating, is_planned && usage.rollouts.values().any(|place| *place == RolloutState::Working)),
@@ -131,7 +135,7 @@ impl Pool {
         domain.iter().for_each(|domain| count_domain(&mut self.touched, domain, change));
 
         match pool_state {
-            PoolState::InService | PoolState::Unavailable | PoolState::Finishing => {}
+            PoolState::InService | PoolState::Unavailable | PoolState::Finishing | PoolState::Parked => {}
             PoolState::Queued { priority, is_out } => {
                 let queue = if is_out { &mut self.out_queue } else { &mut self.queue };
                 toggle(queue, (priority, usage.sort_key.clone(), node.to_owned()), is_present);

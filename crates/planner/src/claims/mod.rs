@@ -2,6 +2,7 @@
 //! [`KINDS`](crate::arbitrate::KINDS). No claim imports another.
 
 pub(crate) mod fault;
+pub(crate) mod hardware_repair;
 pub(crate) mod new_node;
 pub(crate) mod request;
 pub(crate) mod rollout;
@@ -57,6 +58,8 @@ pub(crate) struct Summary {
     pub is_unfinished: bool,
     /// It cannot go on, for a cause of its own.
     pub is_stuck: bool,
+    /// A person has said that nothing is to wait for it on this node.
+    pub is_skipped: bool,
     pub will_interrupt: bool,
     /// It must finish before the node can run workloads at all.
     pub is_required: bool,

@@ -26,7 +26,11 @@ fn all(facts: &Facts) -> impl Iterator<Item = UserRequestClaim<'_>> {
         let is_recorded =
             |Record { holds, cancelled, .. }: &Record| holds.contains_key(id) || cancelled.contains_key(id);
         let is_begun = request.shown.is_some() || facts.node.as_ref().is_some_and(|it| is_recorded(&it.state.record));
-        facts.config.nvsentinel.is_none() || matches!(id, ClaimId::Hold(_)) || is_begun
+        match id {
+            ClaimId::Hold(_) => true,
+            ClaimId::Validation(_) => facts.config.nvsentinel.is_none() || is_begun,
+            _ => false,
+        }
     };
     facts.user_requests.iter().filter(is_ours).map(|(id, request)| UserRequestClaim { id, request })
 }
@@ -64,8 +68,8 @@ impl Kind for UserRequests {
                 UserRequestSpec::Hold(HoldSpec { until: Some(until), .. }) if clock.reached(until) => {
                     (UserRequestPhase::Expired, Done::Expired.into())
                 }
-                UserRequestSpec::Hold(_) => (UserRequestPhase::Waiting, External::AwaitingNode.into()),
                 UserRequestSpec::Validate(_) => (UserRequestPhase::NodeGone, Reason::from(Done::NodeGone)),
+                _ => (UserRequestPhase::Waiting, External::AwaitingNode.into()),
             };
             it.report(phase, reason.explain(it.id, ""))
         });
@@ -75,19 +79,21 @@ impl Kind for UserRequests {
 
 impl UserRequestClaim<'_> {
     fn report(&self, phase: UserRequestPhase, message: String) -> Option<Effect> {
-        let is_shown = self.request.shown.as_ref().is_some_and(|shown| (shown.0, &shown.1) == (phase, &message));
-        let is_news = !is_shown && !self.request.is_finished();
-        is_news.then(|| Effect::ReportUserRequest { claim: self.id(), phase, message })
+        self.request.report(self.id, phase, message)
     }
 
     fn ending(&self, view: &View) -> Option<Shown> {
         // Whether it is a hold, and this Node may be the machine that it was for.
         let outlives_its_node = || {
             matches!(&self.request.spec, UserRequestSpec::Hold(HoldSpec { machine, .. })
-                if machine.is_empty() || view.node.identities().iter().any(|identity| machine.contains(identity)))
+                if !machine.is_known() || view.node.machine_id().is(machine))
         };
         match self.request.spec {
             _ if self.request.created < view.node.created && !outlives_its_node() => {
+                Some((UserRequestPhase::NodeGone, Done::NodeGone.into()))
+            }
+            // Its cloud has put a new VM under the same Node.
+            UserRequestSpec::Hold(ref hold) if view.node.machine_id().is_other_than(&hold.machine) => {
                 Some((UserRequestPhase::NodeGone, Done::NodeGone.into()))
             }
             _ if view.record().cancelled.get(self.id) == Some(&self.request.uid) => {
@@ -101,7 +107,7 @@ impl UserRequestClaim<'_> {
     }
 
     fn hold(&self, b: &mut Builder, spec: &HoldSpec) -> Result<Shown, Reason> {
-        if self.request.created < b.view.node.created && !spec.machine.is_empty() {
+        if self.request.created < b.view.node.created && spec.machine.is_known() {
             // It was out before it registered, so no budget is a reason to let it take work.
             b.place_cordon();
         }
@@ -176,6 +182,7 @@ impl Claim for UserRequestClaim<'_> {
         let outcome = self.ending(view).map(Ok).unwrap_or_else(|| match &self.request.spec {
             UserRequestSpec::Hold(spec) => self.hold(&mut b, spec),
             UserRequestSpec::Validate(names) => self.validate(&mut b, names, &precedence),
+            UserRequestSpec::HardwareRepair(_) => Err(Reason::COMPLETE),
         });
         let (phase, reason) = outcome.unwrap_or_else(|reason| match reason {
             Reason::Person(Person::ValidationFailed(_)) => (UserRequestPhase::Failed, reason),

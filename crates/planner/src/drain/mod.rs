@@ -14,7 +14,10 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::obstacle::{Blocker, Obstacle};
 pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
 pub use self::rollout::RolloutDrain;
-use crate::{Arrival, DrainOverride, Gpus, Node, Occupancy, PROTECT, Policy, Urgency, Workload, after};
+use crate::{
+    Arrival, DrainOverride, Gpus, Node, OUT_OF_SERVICE_TAINT, Occupancy, PROTECT, Policy, Protection, SHUTDOWN_TAINT,
+    Urgency, Workload, after,
+};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -75,7 +78,8 @@ impl<'a> Drain<'a> {
             Rules::Policy { .. } if pod.id.namespace == self.own_namespace => Verdict::Stays,
             Rules::Policy { spec, only_gpus, .. } => self.pool.drain.verdict(pod, spec, only_gpus.is_none(), context),
         };
-        let verdict = match self.protection(pod, &by_rules, context) {
+        let stranded = self.stranded(pod, context);
+        let verdict = match stranded.clone().or_else(|| self.protection(pod, &by_rules, context)) {
             Some(wait) => wait,
             None if by_rules.ends_in_removal() && context.has_returned(pod) => {
                 let has_nothing_to_lose = pod.job.is_none() && pod.gpus == Gpus::None && pod.protection.is_none();
@@ -83,7 +87,7 @@ impl<'a> Drain<'a> {
             }
             None => by_rules,
         };
-        match self.written_off_at(pod, context.node) {
+        match self.written_off_at(pod, context.node, stranded.is_some()) {
             Some(time) if context.now >= time => Verdict::Stays,
             time => verdict.at_most_until(time),
         }
@@ -99,6 +103,20 @@ impl<'a> Drain<'a> {
         }
     }
 
+    /// The pod's request not to be evicted, if it counts.
+    fn mark(&self, pod: &Workload, context: &DrainContext) -> Option<Protection> {
+        pod.protection.filter(|mark| self.pool.jobs.honours(mark.key) && mark.until.is_none_or(|it| context.now < it))
+    }
+
+    /// The wait for a protected pod on a node that is down. Kubernetes deletes it after some minutes, but its job may
+    /// go on all the same.
+    fn stranded(&self, pod: &Workload, context: &DrainContext) -> Option<Verdict> {
+        let Rules::Policy { spec, .. } = self.rules else { return None };
+        let is_awaited = pod.id.namespace != self.own_namespace && self.pool.drain.awaits(pod, spec);
+        let mark = self.mark(pod, context).filter(|_| !context.node.ready && is_awaited)?;
+        Some(Verdict::Wait { obstacle: Obstacle::Protected(mark.key), until: mark.until })
+    }
+
     /// The wait for a pod that the work must not end. Once somebody has deleted it, that lasts for its grace period.
     fn protection(&self, pod: &Workload, by_rules: &Verdict, context: &DrainContext) -> Option<Verdict> {
         let lasts = |until: Option<Timestamp>| until.is_none_or(|until| context.now < until);
@@ -106,11 +124,7 @@ impl<'a> Drain<'a> {
             return None;
         }
         // An autoscaler's mark only asks not to be evicted, and many a system pod that no drain touches has one.
-        let mark = pod.protection.filter(|mark| {
-            self.pool.jobs.honours(mark.key)
-                && lasts(mark.until)
-                && (mark.key == PROTECT || *by_rules != Verdict::Stays)
-        });
+        let mark = self.mark(pod, context).filter(|mark| mark.key == PROTECT || *by_rules != Verdict::Stays);
         let is_job = || pod.job.is_some() || !pod.is_daemon() && self.pool.drain.protects(pod);
         let (obstacle, until) = match (self.rules, mark) {
             (Rules::Rollout(RolloutDrain { protected: Some(selector), .. }), _)
@@ -128,16 +142,18 @@ impl<'a> Drain<'a> {
     }
 
     /// From when the pod holds up nothing, because no kubelet will end it.
-    fn written_off_at(&self, pod: &Workload, node: &Node) -> Option<Timestamp> {
+    fn written_off_at(&self, pod: &Workload, node: &Node, is_protected: bool) -> Option<Timestamp> {
         let policy = &self.pool.drain;
         let dropped = pod.gone_by.filter(|_| pod.forced).map(|time| after(time, policy.grace));
         // A rollout can do nothing on a node that is down, and the node may come back with its jobs alive.
         let down_since = node.not_ready_since.filter(|_| !node.ready && matches!(self.rules, Rules::Policy { .. }));
-        let stranded = down_since.and_then(|since| match (node.is_unreachable, pod.gone_by, pod.ready) {
-            (true, Some(_), _) => Some(Timestamp::MIN),
-            (true, None, _) => Some(after(since, policy.not_ready_timeout)),
-            (false, _, false) => Some(after(since.max(pod.unready_since.unwrap_or(since)), policy.not_ready_timeout)),
-            (false, _, true) => None,
+        let is_off = || node.state.taints.iter().any(|it| [OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT].contains(&&*it.key));
+        let stranded = down_since.and_then(|since| match node.is_unreachable {
+            _ if is_off() => Some(Timestamp::MIN),
+            true if pod.gone_by.is_some() && !is_protected => Some(Timestamp::MIN),
+            true => Some(after(since, policy.not_ready_timeout?)),
+            false if pod.ready => None,
+            false => Some(after(since.max(pod.unready_since.unwrap_or(since)), policy.not_ready_timeout?)),
         });
         dropped.into_iter().chain(stranded).min()
     }
@@ -170,7 +186,7 @@ impl<'a> Drain<'a> {
 
     /// The other controller that removes this node's pods, if one does.
     pub fn custom(&self, node: &Node) -> Option<&'a CustomDrain> {
-        let is_skipped = matches!(self.rules, Rules::Policy { spec: DrainOverride::Skip, .. });
+        let is_skipped = matches!(self.rules, Rules::Policy { spec: DrainOverride::Skip | DrainOverride::Wait, .. });
         self.pool.drain.custom.as_ref().filter(|custom| !is_skipped && custom.nodes.matches(&node.labels))
     }
 

@@ -50,6 +50,11 @@ impl Obstacle {
         matches!(self, Self::NonInterrupt | Self::Protected(_) | Self::Job { .. })
     }
 
+    /// Whether only the pod's own end will do.
+    pub(crate) fn is_endless(&self) -> bool {
+        matches!(self, Self::Running | Self::Protected(_))
+    }
+
     /// When the drain stops waiting, and removes the pod.
     pub fn deadline(&self) -> Option<Timestamp> {
         match self {

@@ -24,9 +24,8 @@ pub struct FaultDrain {
     /// The grace period of an eviction, and how long a pod may then outstay it.
     #[educe(Default = SignedDuration::from_secs(60))]
     pub grace: SignedDuration,
-    /// How long the pods of a node that is down are waited for.
-    #[educe(Default = SignedDuration::from_mins(5))]
-    pub not_ready_timeout: SignedDuration,
+    /// How long the pods of a node that is down are waited for, if not until Kubernetes gives them up.
+    pub not_ready_timeout: Option<SignedDuration>,
     #[educe(Default = Some(SYSTEM_NAMESPACES.clone()))]
     pub system_namespaces: Option<Namespaces>,
     pub gpu_pods_only: bool,
@@ -89,7 +88,7 @@ impl FaultDrain {
     pub fn may_remove(&self, spec: DrainOverride) -> bool {
         let mut modes = self.rules.iter().map(|rule| rule.mode).chain([self.mode]);
         match spec {
-            DrainOverride::Skip => false,
+            DrainOverride::Skip | DrainOverride::Wait => false,
             DrainOverride::Immediate => true,
             DrainOverride::ByPolicy => {
                 self.custom.is_some()
@@ -110,10 +109,16 @@ impl FaultDrain {
         self.rules.iter().filter(|rule| rule.is_protection()).map(|rule| &rule.pods)
     }
 
+    /// Whether the pod is left to end by itself.
+    pub(super) fn awaits(&self, pod: &Workload, spec: DrainOverride) -> bool {
+        self.mode_for(pod, spec) == DrainMode::AllowCompletion
+    }
+
     fn mode_for(&self, pod: &Workload, spec: DrainOverride) -> DrainMode {
         let mode = match (self.rule_for(pod).map_or(self.mode, |rule| rule.mode), spec) {
             (DrainMode::Ignore, _) | (_, DrainOverride::Skip) => DrainMode::Ignore,
             (_, DrainOverride::Immediate) => DrainMode::Immediate,
+            (_, DrainOverride::Wait) => DrainMode::AllowCompletion,
             (mode, DrainOverride::ByPolicy) => mode,
         };
         // A daemon is never removed. One that runs jobs, as Slurm's does, can still be waited for.

@@ -3,8 +3,8 @@
 use super::ongoing::Span;
 use super::{Entry, EntryType, Writer, entry};
 use crate::{
-    ClaimId, Config, Done, Effect, Facts, NodeState, Person, Phase, Reason, RequestKind, RequestProgress,
-    UserRequestSpec, Working, digest,
+    ClaimId, Config, Done, Effect, External, Facts, NOT_READY_CHECK, NodeState, Person, Phase, Reason, RequestKind,
+    RequestProgress, UserRequestSpec, Working, digest,
 };
 
 /// A person's uncordon counts from when we have taken it in, so that the cordon is in the history before its end is.
@@ -28,9 +28,11 @@ fn holders<'a>(facts: &Facts, state: &'a NodeState) -> Vec<&'a ClaimId> {
 pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(String, String)> {
     let (what, by) = match claim {
         ClaimId::Incident(_) => {
-            let (ids, known) = (state.record.incident.as_ref()?.faults.keys(), facts.faults()?);
-            let fault = ids.filter_map(|id| known.get(id)).min_by_key(|fault| fault.first_seen)?;
-            (format!("the fault {}", fault.summary), &*fault.requested_by)
+            let incident = state.record.incident.as_ref()?;
+            match incident.faults.keys().filter_map(|id| facts.faults()?.get(id)).min_by_key(|fault| fault.first_seen) {
+                Some(fault) => (format!("the fault {}", fault.summary), &*fault.requested_by),
+                None => (incident.not_ready_fault().map(|_| format!("the fault {NOT_READY_CHECK}"))?, ""),
+            }
         }
         ClaimId::Rollout(name) => {
             let rollout = facts.config.rollouts.get(name)?;
@@ -46,10 +48,11 @@ pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(Str
             };
             (what.to_owned(), &*facts.requests.get(id)?.requested_by)
         }
-        ClaimId::Hold(_) | ClaimId::Validation(_) => {
+        ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) => {
             let request = facts.user_requests.get(claim)?;
             let what = match &request.spec {
                 UserRequestSpec::Hold(hold) => format!("a hold: {}", hold.reason),
+                UserRequestSpec::HardwareRepair(repair) => format!("hardware repair: {}", repair.reason),
                 UserRequestSpec::Validate(_) => "validation".to_owned(),
             };
             (what, &*request.requested_by)
@@ -107,7 +110,8 @@ pub(super) fn begin(w: &mut Writer, state: &NodeState) {
             ClaimId::Incident(_) => w.ongoing.begun(EntryType::FaultOpened).min_by_key(|it| (it.time, it.since)),
             _ => None,
         };
-        let check = check.map(|fault| fault.check.clone()).unwrap_or_default();
+        let is_dead = record.incident.as_ref().is_some_and(|it| it.opened_dead && it.claim() == *claim);
+        let check = check.map_or(if is_dead { NOT_READY_CHECK } else { "" }, |fault| &fault.check).to_owned();
         let begun = entry(
             EntryType::ClaimStarted,
             time,
@@ -134,11 +138,13 @@ pub(super) fn blocked(w: &mut Writer) {
         let (is_incident, holds) = (matches!(claim, ClaimId::Incident(_)), holders.contains(&claim));
         let id = match reason {
             _ if !is_incident && !holds => continue,
-            Reason::Person(Person::Held { .. } | Person::Cancelled) => continue,
+            Reason::Person(Person::Held { .. } | Person::Parked(_) | Person::Cancelled) => continue,
             // The words of these two change while the cause stays the same.
-            Reason::Person(Person::DrainTimedOut(_)) => "drain".to_owned(),
+            Reason::Person(Person::DrainTimedOut(_) | Person::DeadWithPods(_)) => "drain".to_owned(),
             Reason::Queued(_) if !holds => "queue".to_owned(),
-            Reason::Person(_) | Reason::Done(Done::DryRun(_) | Done::Observed) => digest([reason.to_string()]),
+            Reason::Person(_)
+            | Reason::External(External::SharedCause(_))
+            | Reason::Done(Done::DryRun(_) | Done::Observed) => digest([reason.to_string()]),
             _ => continue,
         };
         let blocked = w.entry(EntryType::ClaimBlocked, &in_phase(claim, reason.phase(), &reason.to_string()));
@@ -182,10 +188,12 @@ fn ending(w: &Writer, claim: &ClaimId) -> Option<String> {
             _ => None,
         })?,
         (ClaimId::Hold(_), None) if w.of.released_by.contains_key(claim) => "released".to_owned(),
-        (ClaimId::Hold(_) | ClaimId::Validation(_), None) => match facts.user_requests.get(claim) {
-            Some(request) => request.shown.clone()?.1,
-            None => "it was deleted".to_owned(),
-        },
+        (ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_), None) => {
+            match facts.user_requests.get(claim) {
+                Some(request) => request.shown.clone()?.1,
+                None => "it was deleted".to_owned(),
+            }
+        }
         (ClaimId::Request(id), None) => match facts.requests.get(id).map(|request| request.progress.as_ref()) {
             None => "it was deleted".to_owned(),
             Some(Some(RequestProgress::Succeeded)) => "complete".to_owned(),

@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Breaker, ClaimId, Delegate, Fault, Health, LabelSet, Node, Occupancy, Offence, OpenIncident, PastRepair,
-    PodId, PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout, Taint, UserRequest, WorkPod,
-    Workload,
+    Answer, Breaker, ClaimId, Delegate, Fault, HardwareRepair, Health, LabelSet, MachineId, Node, Occupancy, Offence,
+    OpenIncident, PastRepair, PodId, PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout,
+    SharedCause, Taint, UserRequest, UserRequestSpec, WorkPod, Workload,
 };
 use crate::Grants;
 
@@ -31,6 +31,10 @@ pub struct Facts {
     /// The machine's other incidents.
     pub offences: Vec<Offence>,
     pub user_requests: BTreeMap<ClaimId, UserRequest>,
+    /// The hardware repairs among them whose machine has since registered as another Node, which speaks for it.
+    pub superseded: Vec<ClaimId>,
+    /// The one that the node has failed in, if it has.
+    pub shared_cause: Option<Box<SharedCause>>,
     /// Known only while [`Config::has_pod_index`].
     pub occupancy: Occupancy,
     /// The record's delegated resources, as each comes to be watched.
@@ -144,6 +148,34 @@ impl Facts {
             matches!(claim, ClaimId::Request(id) if self.requests.get(id).is_some_and(|it| it.attempt.is_some()));
         let incident = self.node.as_ref().and_then(|node| node.state.record.incident.as_ref());
         incident.filter(|_| is_repair).map_or_else(|| claim.clone(), |incident| incident.claim())
+    }
+
+    /// The hardware repairs that want this Node.
+    pub fn hardware_repairs(&self) -> impl Iterator<Item = (&ClaimId, &UserRequest, &HardwareRepair)> {
+        self.user_requests.iter().filter_map(|(id, request)| {
+            let (UserRequestSpec::HardwareRepair(repair), node) = (&request.spec, self.node.as_ref()?) else {
+                return None;
+            };
+            let is_cancelled =
+                node.state.released_by_hand() || node.state.record.cancelled.get(id) == Some(&request.uid);
+            let is_live = !request.is_finished() && !is_cancelled && !node.machine_id().is_other_than(&repair.machine);
+            is_live.then_some((id, request, repair))
+        })
+    }
+
+    /// What a hardware repair is to follow from now on. A new board has a new system UUID.
+    pub fn machine_of(&self, repair: &ClaimId) -> Option<MachineId> {
+        self.node.as_ref().filter(|_| self.hardware_repairs().any(|(id, ..)| id == repair)).map(Node::machine_id)
+    }
+
+    /// Whether the node is outside its pool's budget: it is parked, or on its way back from that.
+    pub fn is_outside_budget(&self) -> bool {
+        self.hardware_repairs().any(|(.., repair)| repair.parked.is_some())
+    }
+
+    /// The hardware repair for which the node is left alone.
+    pub fn parked_by(&self) -> Option<&ClaimId> {
+        self.hardware_repairs().find(|(.., repair)| repair.parked.is_some() && !repair.is_done).map(|(id, ..)| id)
     }
 
     /// The node's open faults. `None` means unknown, which is never taken for healthy.

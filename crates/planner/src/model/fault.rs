@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AppliedTaint, AttemptSummary, Taint, is_default};
+use super::{AppliedTaint, AttemptSummary, GpuSet, MachineId, Taint, is_default};
 use crate::{Clearance, Phase};
 
 /// With either of these set to `false`, a node is left alone whatever the rules say.
@@ -12,6 +12,22 @@ pub const MANAGED_LABEL: &str = "nvsentinel.dgxc.nvidia.com/managed";
 
 pub const NO_ACTION: &str = "NONE";
 pub const RESET_ACTION: &str = "COMPONENT_RESET";
+pub const REBOOT_ACTION: &str = "RESTART_BM";
+
+/// The check of the fault that a dead node has. Its agent cannot report that, so the planner makes it.
+pub const NOT_READY_CHECK: &str = "NodeNotReady";
+/// How the id of that fault begins.
+pub(crate) const NOT_READY_ID: &str = "not-ready-";
+
+/// The checks, and the Xids, that a failed switch or cable raises on every node behind it.
+const LINK_CHECKS: [&str; 5] = [
+    "InfiniBandStateCheck",
+    "InfiniBandDegradationCheck",
+    "EthernetStateCheck",
+    "EthernetDegradationCheck",
+    "GpuNvlinkWatch",
+];
+const LINK_XIDS: [&str; 8] = ["74", "144", "145", "146", "147", "148", "149", "150"];
 
 /// What is wrong with a node, by its agent and by reports from elsewhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,6 +43,8 @@ pub struct Health {
     /// The digest of NVSentinel's faults, once the agent has taken them over.
     pub inherited: String,
     pub clearance: Option<Box<Clearance>>,
+    /// Empty if they are not known.
+    pub gpus: GpuSet,
 }
 
 /// The agent's own monitors.
@@ -98,10 +116,24 @@ pub struct Fault {
     pub quarantine: Option<Quarantine>,
 }
 
+impl Fault {
+    pub fn is_not_ready(&self) -> bool {
+        self.id.starts_with(NOT_READY_ID)
+    }
+
+    /// Whether its cause may be at the other end of a cable.
+    pub fn is_of_link(&self) -> bool {
+        let is_link_xid = |code: &String| code.split('.').next().is_some_and(|xid| LINK_XIDS.contains(&xid));
+        LINK_CHECKS.contains(&&*self.check) || self.check == "SysLogsXIDError" && self.codes.iter().any(is_link_xid)
+    }
+}
+
 /// How a monitor wants the node drained. Where faults differ, the later variant wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DrainOverride {
     Skip,
+    /// No pod is removed, whatever the policy says.
+    Wait,
     #[default]
     ByPolicy,
     Immediate,
@@ -199,8 +231,12 @@ pub struct OpenIncident {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Actions {
     pub quarantined: Option<Timestamp>,
-    /// The quarantine was forced or adopted, so the breaker does not count it.
+    /// The breaker does not count the quarantine.
     pub exempt: bool,
+    pub is_offence: bool,
+    pub shared_cause: String,
+    pub gpus: BTreeSet<String>,
+    pub failed_tests: u32,
     pub drained: Option<Timestamp>,
     pub attempts: Vec<AttemptSummary>,
 }
@@ -209,15 +245,19 @@ pub struct Actions {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PastIncident {
     pub node: String,
-    pub machine: String,
+    pub machine: MachineId,
     pub opened: Timestamp,
-    /// Unless it was forced or adopted.
     pub quarantined: Option<Timestamp>,
+    /// The breaker does not count it.
+    pub is_exempt: bool,
+    /// It counts against the machine, or against `gpus` if it has any.
+    pub is_offence: bool,
+    pub gpus: BTreeSet<String>,
     pub closed: Option<Timestamp>,
     pub cancelled: bool,
     /// Its first fault.
     pub summary: String,
-    /// The checks that raised its faults, unless it was forced or adopted.
+    /// The checks that raised its faults.
     pub checks: BTreeSet<String>,
     /// When each repair began, and its group.
     pub repairs: BTreeSet<(Timestamp, String)>,

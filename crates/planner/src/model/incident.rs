@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Actions, ClaimId, FailedTest, Fault, Quarantine, Resource, is_default, whole_seconds};
+use super::{Actions, ClaimId, FailedTest, Fault, NOT_READY_ID, Quarantine, Resource, is_default, whole_seconds};
 
 /// The stretch from a node's first grave fault to its recovery. It is published as an `Incident`.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
@@ -39,6 +39,27 @@ pub struct IncidentRecord {
     pub clear_since: Option<Timestamp>,
     /// NVSentinel began it.
     pub adopted: bool,
+    /// It opened because the node was dead.
+    pub opened_dead: bool,
+    /// All its faults so far have been announced maintenance.
+    pub planned: bool,
+    pub shared_cause: Option<SharedCause>,
+    /// The GPUs that its faults have named.
+    pub gpus: BTreeSet<String>,
+    pub failed_tests: u32,
+}
+
+/// Several nodes went dark or lost links together, so the cause is likely outside them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SharedCause {
+    /// What they have in common, such as `rack=r7`.
+    pub scope: String,
+    /// Since when too few of them have been left to call it one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
+    /// No worker is Ready, so it may be the control plane that is cut off.
+    #[serde(skip)]
+    pub is_total: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -182,8 +203,23 @@ impl IncidentRecord {
         self.forgiven.is_none_or(|forgiven| time >= forgiven)
     }
 
-    /// Whether the breaker leaves its quarantine out of the count.
+    /// The id of its fault for a dead node, while it has one.
+    pub fn not_ready_fault(&self) -> Option<&String> {
+        self.faults.keys().find(|id| id.starts_with(NOT_READY_ID))
+    }
+
+    /// Whether the breaker leaves its quarantine out of the count. Dead nodes must not trip it, or they would keep live
+    /// ones with fatal faults schedulable.
     pub fn is_exempt(&self) -> bool {
+        self.opened_dead || self.is_imposed()
+    }
+
+    /// Whether it says something about the machine.
+    pub fn is_evidence(&self) -> bool {
+        !self.is_imposed() && !self.planned && self.shared_cause.is_none()
+    }
+
+    fn is_imposed(&self) -> bool {
         self.adopted || self.quarantine.as_ref().is_some_and(|quarantine| quarantine.marks.forced_by.is_some())
     }
 
@@ -196,6 +232,10 @@ impl IncidentRecord {
         Actions {
             quarantined: self.quarantine.as_ref().map(|quarantine| whole_seconds(quarantine.since)),
             exempt: self.is_exempt(),
+            is_offence: self.quarantine.is_some() && self.is_evidence(),
+            shared_cause: self.shared_cause.as_ref().map(|it| it.scope.clone()).unwrap_or_default(),
+            gpus: self.gpus.clone(),
+            failed_tests: self.failed_tests,
             drained: self.drained.map(whole_seconds),
             attempts: attempts.collect(),
         }

@@ -3,6 +3,7 @@
 mod facts;
 mod fault;
 mod incident;
+mod machine;
 mod node;
 mod package;
 mod pairs;
@@ -24,6 +25,7 @@ pub use fault::*;
 pub use haulout_health::{Shareable, Shared};
 pub use incident::*;
 use jiff::{SignedDuration, Timestamp};
+pub use machine::*;
 pub use node::*;
 pub use package::*;
 pub use pairs::Pairs;

@@ -2,7 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{ClaimId, Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, Record, RolloutKey, Shared, Taint};
+use super::{
+    ClaimId, Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, MachineId, Record, RolloutKey, Shared, Taint,
+};
 use crate::Cause;
 
 /// The labels with which kubeadm, k3s, RKE and OpenShift mark the nodes that run the API server or etcd.
@@ -39,6 +41,8 @@ pub struct Node {
     pub not_ready_since: Option<Timestamp>,
     /// It has not been Ready since it registered.
     pub is_joining: bool,
+    /// It is being deleted, or an autoscaler or its cloud is about to end the machine.
+    pub is_leaving: bool,
     /// Its kubelet has stopped reporting.
     pub is_unreachable: bool,
     /// Empty until the kubelet reports one.
@@ -109,10 +113,9 @@ impl Node {
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
     }
-    /// The names by which the machine is known, any of which may outlast this Node.
-    pub fn identities(&self) -> Vec<String> {
-        let uuid = Some(&self.system_uuid).filter(|uuid| !uuid.is_empty() && **uuid != self.machine);
-        [&self.machine].into_iter().chain(uuid).cloned().collect()
+
+    pub fn machine_id(&self) -> MachineId {
+        MachineId { id: self.machine.clone(), system_uuid: self.system_uuid.clone() }
     }
 
     /// The label that says that the GPU Operator is at work on it: upgrading the driver, or changing the GPUs' mode.

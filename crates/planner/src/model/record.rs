@@ -65,6 +65,8 @@ pub enum ClaimId {
     Rollout(String),
     #[display("nodehold/{_0}")]
     Hold(String),
+    #[display("hardwarerepair/{_0}")]
+    HardwareRepair(String),
     #[display("validationrequest/{_0}")]
     Validation(String),
     #[display("validation/new-node")]
@@ -141,6 +143,8 @@ pub struct Hold {
     pub rides: Option<String>,
     #[serde(rename = "proof")]
     pub validation: ValidationState,
+    /// The logs for a hardware repair have been collected, as far as they could be.
+    pub has_logs: bool,
 }
 
 /// One pod's worth of work, or one signal. It is stored before the pod is created or the signal is sent.
@@ -210,6 +214,15 @@ pub struct Signal {
     pub finished: bool,
     /// Why the provider thinks that a reboot which it accepted has failed. The machine may restart all the same.
     pub doubt: Option<String>,
+    /// The provider's error, where it may have acted all the same.
+    pub error: Option<String>,
+    /// When the provider said that the machine has lost all that ran on it.
+    pub restarted: Option<Timestamp>,
+    /// Since when the provider has been putting it off, and until when it last did.
+    pub throttled: Option<(Timestamp, Timestamp)>,
+    /// Of the machine to terminate. Its cloud may put a new one under the same Node.
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -327,6 +340,7 @@ impl ClaimId {
         match self {
             Self::Incident(_) => Cause::Fault,
             Self::Hold(_) => Cause::Hold,
+            Self::HardwareRepair(_) => Cause::HardwareRepair,
             Self::Request(_) => Cause::Request,
             Self::Rollout(_) => Cause::Rollout,
             Self::Validation(_) | Self::NewNode | Self::Return => Cause::Validation,
@@ -348,6 +362,7 @@ impl TryFrom<String> for ClaimId {
             Some(("incident", name)) => Ok(Self::Incident(name.to_owned())),
             Some(("rollout", name)) => Ok(Self::Rollout(name.to_owned())),
             Some(("nodehold", name)) => Ok(Self::Hold(name.to_owned())),
+            Some(("hardwarerepair", name)) => Ok(Self::HardwareRepair(name.to_owned())),
             Some(("validationrequest", name)) => Ok(Self::Validation(name.to_owned())),
             Some(("validation", "new-node")) => Ok(Self::NewNode),
             Some(("check", "return")) => Ok(Self::Return),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{Labels, RESET_ACTION, RequestKind, Resource, Selector};
+use super::{Labels, REBOOT_ACTION, RESET_ACTION, RequestKind, Resource, Selector};
 
 pub const RESTART_GROUP: &str = "restart";
 
@@ -18,6 +18,8 @@ pub struct RepairPolicy {
     pub means: Means,
     /// A node that is Ready is rebooted by a pod, whatever the means.
     pub prefer_pod: bool,
+    /// The provider can say whether a machine is powered off.
+    pub reads_power: bool,
     pub exclude: Vec<Selector>,
     pub disabled: BTreeSet<RequestKind>,
     /// If logs are collected before a repair, how long that may take.
@@ -84,15 +86,16 @@ impl Default for RepairPolicy {
         let actions = [
             (RESET_ACTION, RequestKind::Reboot),
             ("RESTART_VM", RequestKind::Reboot),
-            ("RESTART_BM", RequestKind::Reboot),
+            (REBOOT_ACTION, RequestKind::Reboot),
             ("REPLACE_VM", RequestKind::Terminate),
         ];
         Self {
             actions: actions.map(|(action, kind)| (action.to_owned(), Remedy::by(Repairer::Us(kind)))).into(),
-            ladder: [RESET_ACTION, "RESTART_BM"].map(str::to_owned).into(),
+            ladder: [RESET_ACTION, REBOOT_ACTION].map(str::to_owned).into(),
             window: SignedDuration::from_hours(24),
             means: Means::Pod,
             prefer_pod: false,
+            reads_power: false,
             exclude: Vec::new(),
             disabled: BTreeSet::new(),
             logs_timeout: None,

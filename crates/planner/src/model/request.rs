@@ -89,10 +89,19 @@ pub enum Answer {
     Accepted(String),
     /// It certainly had no effect, and may be sent again.
     NotTaken(String),
+    /// The same, and it is to be left alone until then.
+    Throttled(String, Timestamp),
     Refused(String),
+    /// An error, after which it may have had its effect all the same.
+    InDoubt(String),
     Unfinished,
     Finished,
+    /// Nothing that ran on the machine runs any more: it is off, or has been reset.
+    Stopped,
 }
+
+/// What the answer to [`Effect::ReadPower`](crate::Effect::ReadPower) is filed under.
+pub const POWER: &str = "power";
 
 impl RequestKind {
     pub const ALL: [Self; 4] = [Self::Reset, Self::Reboot, Self::External, Self::Terminate];

@@ -5,6 +5,10 @@ pub const FINISHING_TAINT: &str = "haulout.dev/finishing";
 /// Marks a node that has been handed to another system.
 pub const EXTERNAL_TAINT: &str = "nvsentinel.dgxc.nvidia.com/external-remediation";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Has Kubernetes free a dead node's pods and volumes. It is safe only where nothing runs any more.
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// A cloud's controller puts this on a node whose VM is stopped.
+pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 /// The keys of the runtime-required taint: today's, and the older one.
 pub const RUNTIME_TAINTS: [&str; 2] = ["nodewright.nvidia.com", "skyhook.nvidia.com"];
@@ -42,6 +46,10 @@ impl Taint {
 
     pub fn runtime_required(key: &str) -> Self {
         Self { value: "runtime-required".to_owned(), ..Self::no_schedule(key) }
+    }
+
+    pub fn out_of_service() -> Self {
+        Self { key: OUT_OF_SERVICE_TAINT.to_owned(), value: "nodeshutdown".to_owned(), effect: "NoExecute".to_owned() }
     }
 
     /// A node has at most one taint of each key and effect.

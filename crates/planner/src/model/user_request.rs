@@ -1,9 +1,10 @@
-//! What people ask for, other than a repair: a `NodeHold`, or one node's part of a `ValidationRequest`.
+//! What people ask for, other than a repair: a `NodeHold`, a `HardwareRepair`, or one node's part of a `ValidationRequest`.
 
 pub use haulout_health::phase::UserRequestPhase;
 use jiff::Timestamp;
 
-use super::DrainOverride;
+use super::{ClaimId, DrainOverride, MachineId};
+use crate::Effect;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UserRequest {
@@ -20,6 +21,7 @@ pub struct UserRequest {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum UserRequestSpec {
     Hold(HoldSpec),
+    HardwareRepair(HardwareRepair),
     /// With the tests' names. None means the policy's default ones.
     Validate(Vec<String>),
 }
@@ -31,8 +33,19 @@ pub struct HoldSpec {
     pub drain: DrainOverride,
     /// Rollouts and repairs start nothing on the node.
     pub pauses_work: bool,
-    /// What the machine that it has held is known by.
-    pub machine: Vec<String>,
+    /// The one that it has held.
+    pub machine: MachineId,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HardwareRepair {
+    pub reason: String,
+    pub drain: DrainOverride,
+    /// A person says that the machine is back.
+    pub is_done: bool,
+    pub machine: MachineId,
+    /// Since when its status has said that it is drained. From then on it is outside the budget.
+    pub parked: Option<Timestamp>,
 }
 
 impl UserRequest {
@@ -42,6 +55,12 @@ impl UserRequest {
 
     pub fn phase(&self) -> Option<UserRequestPhase> {
         self.shown.as_ref().map(|(phase, _)| *phase)
+    }
+
+    /// What has its object show this, unless it does already or has ended.
+    pub(crate) fn report(&self, claim: &ClaimId, phase: UserRequestPhase, message: String) -> Option<Effect> {
+        let is_shown = self.shown.as_ref().is_some_and(|shown| (shown.0, &shown.1) == (phase, &message));
+        (!is_shown && !self.is_finished()).then(|| Effect::ReportUserRequest { claim: claim.clone(), phase, message })
     }
 
     pub fn is_finished(&self) -> bool {

@@ -148,6 +148,12 @@ pub struct OffenderRule {
     pub window: SignedDuration,
 }
 
+impl Default for OffenderRule {
+    fn default() -> Self {
+        Self { incidents: 3, window: SignedDuration::from_hours(7 * 24) }
+    }
+}
+
 impl Update {
     /// Whether later rollouts must wait, though the packages are on.
     pub fn is_unproven(&self) -> bool {

@@ -83,7 +83,10 @@ impl Builder<'_> {
         let is_taken = view.slot_since(&stored.record).is_some() && !view.is_released();
         // Work that only a rollout's own budget counts has no slot of the pool's to share.
         let is_at_work = self.runs_to_protect().any(|run| view.is_budgeted(&run.claim));
-        is_taken && !view.displaced.contains(&self.claim) || stored.is_finishing() || is_at_work
+        is_taken && !view.displaced.contains(&self.claim)
+            || stored.is_finishing()
+            || is_at_work
+            || view.facts.is_outside_budget()
     }
 
     /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.

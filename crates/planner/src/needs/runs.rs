@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 
 use super::Builder;
+use crate::view::Progress;
 use crate::{
     Attempt, ClaimId, Effect, External, IncidentRecord, Person, Queued, Reason, Reboot, Run, Task, Working, after,
     digest, object_name,
@@ -94,6 +95,22 @@ impl Builder<'_> {
     /// Succeeds if the claim may act on the node from outside. A pod that a dead node cannot end is not waited for.
     pub fn await_turn_outside(&self) -> Result<(), Reason> {
         self.await_others(|name| !self.view.node.ready && self.view.pod(name).is_some_and(|pod| pod.leaving))
+    }
+
+    /// Succeeds once the pod has ended in any way, or cannot run.
+    pub fn collect_logs(&mut self, timeout: SignedDuration) -> Result<(), Reason> {
+        let (view, run) = (self.view, self.find_run(|run| run.task == Task::CollectLogs));
+        match run.as_ref().map(|(pod, run)| (pod, run, view.progress(pod, run))) {
+            Some((pod, _, Progress::UnderWay)) => self.keep_run(pod),
+            Some((pod, run, Progress::Uncreated)) => self.create_pod(pod, run),
+            None if view.node.ready => {
+                self.await_turn()?;
+                let stem = format!("logs-{}", view.node.name);
+                self.start(Job { stem, task: Task::CollectLogs, outage: false, reboots: false, attempt: 0, timeout })?;
+            }
+            _ => return Ok(()),
+        }
+        Err(Working::CollectingLogs.into())
     }
 
     pub fn start(&mut self, job: Job) -> Result<(), Reason> {

@@ -37,6 +37,7 @@ pub enum Fix {
     ResetBreaker(String),
     DeleteClaim,
     EndHold,
+    EndHardwareRepair,
     DeletePods(Vec<PodId>),
     RetryPod(String),
     DescribePod(String),

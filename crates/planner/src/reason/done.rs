@@ -11,6 +11,10 @@ pub enum Done {
     Cleared(String),
     Expired,
     NodeGone,
+    /// The node is Ready again, and had no other fault.
+    Ready,
+    /// This hardware repair takes the incident's place.
+    Parked(ClaimId),
     RequestFailed(String),
     Observed,
     /// With what would have been done.
@@ -20,7 +24,10 @@ pub enum Done {
 impl Explain for Done {
     fn progress(&self) -> (Status, Phase) {
         match self {
-            Self::Complete | Self::Recovered | Self::Cleared(_) | Self::Expired => (Status::Complete, Phase::Recovered),
+            Self::Complete | Self::Recovered | Self::Ready | Self::Cleared(_) | Self::Expired => {
+                (Status::Complete, Phase::Recovered)
+            }
+            Self::Parked(_) => (Status::Complete, Phase::Parked),
             Self::NodeGone => (Status::Unknown, Phase::NodeGone),
             Self::RequestFailed(_) => (Status::Erroring, Phase::NeedsPerson),
             Self::Observed => (Status::Unknown, Phase::Observed),
@@ -34,6 +41,8 @@ impl Explain for Done {
             Self::Recovered => "every fault has been reported healthy".into(),
             Self::Cleared(user) if user.is_empty() => "a person cleared its faults".into(),
             Self::Cleared(user) => format!("a person cleared its faults: {user}"),
+            Self::Ready => "the node is Ready again".into(),
+            Self::Parked(repair) => format!("the machine was parked by {repair}"),
             Self::Expired => "its time has run out".into(),
             Self::NodeGone => "the node no longer exists".into(),
             Self::RequestFailed(cause) => format!("failed: {cause}"),

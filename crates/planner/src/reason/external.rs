@@ -8,9 +8,15 @@ pub enum External {
     NotReady,
     /// A hold names a Node that does not exist.
     AwaitingNode,
+    /// No Node is the machine of a hardware repair.
+    AwaitingMachine,
     /// This other control-plane node is NotReady.
     ControlPlaneDown(String),
     HealthUnknown,
+    /// The node failed together with others that have this in common.
+    SharedCause(String),
+    /// The node is dead, and is being deleted.
+    Leaving,
     AwaitingRecovery,
     /// The monitor could see before the work, and has yet to since.
     Unwatched(Monitor),
@@ -30,7 +36,10 @@ impl Explain for External {
         use External::*;
         match self {
             NotReady => (Status::Blocked, Phase::Repairing),
-            AwaitingNode | ControlPlaneDown(_) | GpuOperatorAtWork(_) => (Status::Waiting, Phase::Waiting),
+            AwaitingNode | AwaitingMachine | ControlPlaneDown(_) | GpuOperatorAtWork(_) => {
+                (Status::Waiting, Phase::Waiting)
+            }
+            SharedCause(_) | Leaving => (Status::Waiting, Phase::Quarantined),
             HealthUnknown => (Status::Unknown, Phase::Waiting),
             AwaitingRecovery | Unwatched(_) => (Status::InProgress, Phase::AwaitingRecovery),
             CustomDrain(_) => (Status::InProgress, Phase::Draining),
@@ -44,8 +53,13 @@ impl Explain for External {
         match self {
             NotReady => "waiting for the node to be Ready and report its boot ID".into(),
             AwaitingNode => "there is no node of that name, and it will be held if it registers".into(),
+            AwaitingMachine => "the machine has no Node, and will be kept out of service when it registers".into(),
             ControlPlaneDown(other) => format!("waiting, because the control-plane node {other} is NotReady"),
             HealthUnknown => "the node's health is unknown, because it has no NodeHealth".into(),
+            SharedCause(scope) => {
+                format!("not repaired for now, because it failed together with other nodes in {scope}")
+            }
+            Leaving => "not repaired, because the node is being removed".into(),
             AwaitingRecovery => "repaired or rebooted; waiting for whoever reported the fault to clear it".into(),
             Unwatched(monitor) => format!("the {} monitor could see before the work, and cannot yet", monitor.name()),
             GpuOperatorAtWork(label) => format!("waiting for the GPU Operator, which is at work by the label {label}"),
@@ -62,12 +76,18 @@ impl Explain for External {
         use External::*;
         match self {
             NotReady => Advice::default(),
-            AwaitingNode => Advice::says(format!("If none will register, delete {claim}")),
+            AwaitingNode | AwaitingMachine => Advice::says(format!("If none will register, delete {claim}")),
             ControlPlaneDown(other) => Advice::says(format!("Bring {other} back, or delete its Node")),
             HealthUnknown => {
                 Advice::says(format!("Check the node's agent, or return the node with {}", uncordon(node)))
                     .by(Fix::Doctor)
             }
+            SharedCause(_) => Advice::says(format!(
+                "Look at their power and network. Each returns as it recovers. To repair this one anyway, use {}",
+                resume(node)
+            ))
+            .by(Fix::ResumeNode),
+            Leaving => Advice::says("If that lasts, delete the Node"),
             AwaitingRecovery => Advice::await_health(node),
             Unwatched(_) => {
                 Advice::says(format!("`haulout doctor` says why it cannot. To do without it, use {}", resume(node)))

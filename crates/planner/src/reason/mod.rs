@@ -77,7 +77,8 @@ impl Reason {
     /// The pods that a drain is waiting for.
     pub fn blockers(&self) -> &[Blocker] {
         match self {
-            Self::Working(Working::Draining(blockers)) | Self::Person(Person::DrainTimedOut(blockers)) => blockers,
+            Self::Working(Working::Draining(blockers))
+            | Self::Person(Person::DrainTimedOut(blockers) | Person::DeadWithPods(blockers)) => blockers,
             _ => &[],
         }
     }

@@ -12,7 +12,9 @@ pub enum Person {
         reason: String,
         until: Option<Timestamp>,
     },
-    /// A hold pauses it.
+    /// With the reason of its hardware repair.
+    Parked(String),
+    /// A hold, or a hardware repair, pauses it.
     PausedBy(ClaimId),
     UnreadableRecord(String),
     UnreadableEntries(String),
@@ -69,6 +71,12 @@ pub enum Person {
         policy: String,
         check: Option<String>,
     },
+    /// The node is dead, and nothing of ours can reach it.
+    Dead,
+    /// It died under somebody else's cordon, so they may have turned it off.
+    DeadUnderCordon,
+    /// It is dead, and these pods may still be running on it.
+    DeadWithPods(Vec<Blocker>),
     RepairsSpent(String),
     /// With the earlier incidents.
     RepeatOffender(Vec<String>),
@@ -86,7 +94,8 @@ impl Explain for Person {
             BreakerTripped { .. } => return (Status::Blocked, Phase::Waiting),
             Paused => Status::Paused,
             Disabled => Status::Disabled,
-            Held { .. } | ZeroBudget => Status::Waiting,
+            Held { .. } | Parked(_) | ZeroBudget => Status::Waiting,
+            Dead | DeadUnderCordon | DeadWithPods(_) => Status::Blocked,
             Stranded(_) => Status::InProgress,
             DrainTimedOut(_) | CustomDrainFailed { .. } | Failed { .. } | ValidationFailed(_) => Status::Erroring,
             Unhealthy(_) | NoGpu | RepairsSpent(_) | RepeatOffender(_) => Status::Erroring,
@@ -104,6 +113,7 @@ impl Explain for Person {
             Held { reason, until } => {
                 format!("held by a person{}: {reason}", clause(until, |it| format!(" until {it:.0}")))
             }
+            Parked(reason) => format!("parked for hardware repair: {reason}"),
             PausedBy(hold) => format!("waiting, because {hold} pauses work on the node"),
             UnreadableRecord(error) => format!("frozen, because haulout.dev/record is unreadable: {error}"),
             UnreadableEntries(error) => format!("frozen, because its nodeState annotation is unreadable: {error}"),
@@ -142,6 +152,9 @@ impl Explain for Person {
                 let check = clause(check, |check| format!(": it suspects the check {check}"));
                 format!("waiting, because the circuit breaker of FleetPolicy {policy} has tripped{check}")
             }
+            Dead => "the node is dead, and its FleetPolicy does not reboot it from outside".into(),
+            DeadUnderCordon => "the node died under somebody else's cordon, so it may be off on purpose".into(),
+            DeadWithPods(pods) => format!("the node is not Ready, and {} may still be running", named("pod", pods)),
             RepairsSpent(why) => format!("no repair is left to try: {why}"),
             RepeatOffender(earlier) => format!("kept out as a repeat offender, after {}", earlier.join("; ")),
         }
@@ -156,6 +169,18 @@ impl Explain for Person {
             }
             Cancelled => Advice::default(),
             Held { .. } => says(&format!("Delete {claim} to end it")).by(Fix::EndHold),
+            Parked(_) | PausedBy(ClaimId::HardwareRepair(_)) => {
+                says(&format!("When the machine is back, use `haulout rma {node} --done`")).by(Fix::EndHardwareRepair)
+            }
+            Dead => says(&format!(
+                "Restart the machine, or park it with `haulout rma {node}`. To have it restarted for you, set \
+                 faults.repair.provider in the mode Repair"
+            )),
+            DeadUnderCordon => says(&format!("To have it restarted, use {resume}")).by(Fix::ResumeNode),
+            DeadWithPods(_) => says(&format!(
+                "Restart the machine yourself. Or, if it is off, free them with `kubectl taint node {node} {}`",
+                Taint::out_of_service()
+            )),
             PausedBy(hold) => says(&format!("Delete {hold} to go on")).by(Fix::EndHold),
             UnreadableRecord(_) => says("Run the Haulout release that wrote it, or remove the annotation"),
             UnreadableEntries(_) => says("Fix the annotation, or remove it to install again"),
@@ -180,9 +205,10 @@ impl Explain for Person {
             ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
                 says(&format!("Delete {claim} to return the node, or use {uncordon}")).by(Fix::DeleteClaim)
             }
-            RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => {
-                says(&format!("Try again with {resume}, or return the node with {uncordon}")).by(Fix::ResumeNode)
-            }
+            RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => says(&format!(
+                "Try again with {resume}, park it with `haulout rma {node}`, or return the node with {uncordon}"
+            ))
+            .by(Fix::ResumeNode),
             Unhealthy(_) => {
                 says(&format!("Fix the rollout's packages, or let it go on with {resume}")).by(Fix::ResumeNode)
             }

@@ -26,6 +26,12 @@ pub enum Working {
     /// The repair's result is known, and has yet to be stored.
     Concluding,
     ProviderBusy(String),
+    /// With the provider's error.
+    ProviderInDoubt(String),
+    /// It is left until then to come back, or to turn out to be one of many.
+    Patient(Timestamp),
+    /// The node is dead, and its cloud has until then to repair it.
+    CloudsTurn(Timestamp),
     Terminating,
     StoppingServices(Vec<Blocker>),
     RestoringServices(String),
@@ -42,7 +48,8 @@ impl Explain for Working {
         use Working::*;
         let phase = match self {
             WriteRefused(_) => return (Status::Erroring, Phase::NeedsPerson),
-            Cordoned => Phase::Quarantined,
+            Cordoned | Patient(_) | CloudsTurn(_) => Phase::Quarantined,
+            ProviderInDoubt(_) => Phase::Repairing,
             Draining(_) => Phase::Draining,
             Running(_) | Rebooting | Retrying { .. } | CollectingLogs | Repairing { .. } => Phase::Repairing,
             Concluding | ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Phase::Repairing,
@@ -65,6 +72,11 @@ impl Explain for Working {
             Repairing { kind, name } => format!("drained; waiting for {kind} {name}"),
             Concluding => "the repair has ended".into(),
             ProviderBusy(cause) => format!("about to ask the provider again: {cause}"),
+            ProviderInDoubt(error) => {
+                format!("the provider may have acted, so it is not asked twice. It said: {error}")
+            }
+            Patient(until) => format!("not repaired before {until:.0}, in case the cause is outside the node"),
+            CloudsTurn(until) => format!("not repaired before {until:.0}, because its cloud repairs dead nodes itself"),
             Terminating => "terminating; waiting for the Node to go".into(),
             StoppingServices(pods) => format!("waiting for the GPU Operator's {} to stop", named("pod", pods)),
             RestoringServices(service) => format!("reset; waiting for the GPU Operator's {service} to be Ready"),
@@ -94,6 +106,9 @@ impl Explain for Working {
             | CollectingLogs
             | Concluding
             | ProviderBusy(_)
+            | ProviderInDoubt(_)
+            | Patient(_)
+            | CloudsTurn(_)
             | Terminating
             | StoppingServices(_)
             | RestoringServices(_)

@@ -86,7 +86,9 @@ impl Inaction {
 pub(super) fn all<'a>(facts: &'a Facts, node: &'a Node, claims: &[ClaimStatus]) -> Vec<Circumstance<'a>> {
     let (state, is_inherited) = (&node.state, node.inherited_quarantine.is_some());
     let fatal = facts.faults().into_iter().flat_map(|faults| faults.values()).filter(|fault| fault.is_fatal);
-    let faults = fatal.filter(|_| !is_inherited).map(|fault| (fault, Inaction::of(facts, node, claims, fault)));
+    let is_parked = facts.parked_by().is_some();
+    let faults =
+        fatal.filter(|_| !is_inherited && !is_parked).map(|fault| (fault, Inaction::of(facts, node, claims, fault)));
     let has_claim = claims.iter().any(|claim| matches!(claim.id, ClaimId::Incident(_)));
     let is_told = |why: Inaction| match why {
         Inaction::Frozen => true,
@@ -104,7 +106,7 @@ pub(super) fn all<'a>(facts: &'a Facts, node: &'a Node, claims: &[ClaimStatus]) 
         fault.map(|(fault, why)| Circumstance::Fault(fault, why)),
         is_others.then_some(Circumstance::OthersCordon),
         is_unclaimed.then_some(Circumstance::LeftOut),
-        (!node.ready && !is_rebooting).then_some(Circumstance::NotReady),
+        (!node.ready && !is_rebooting && !facts.is_outside_budget()).then_some(Circumstance::NotReady),
     ];
     all.into_iter().flatten().collect()
 }

@@ -58,6 +58,7 @@ pub(super) fn all<'a>(
         let (reason, holds_node) = (reasons.get(id).copied(), holders.contains(id));
         let finishing = work(node, id).filter(|_| reason.is_none_or(is_stopped));
         let state = match reason {
+            _ if facts.parked_by() == Some(id) && holds_node => State::Parked,
             _ if finishing.is_some() => at_work(id),
             Some(reason) => by_the_node(id, by_reason(facts, node, id, reason), holds_node),
             None => State::Held,
@@ -82,7 +83,11 @@ fn work(node: &Node, id: &ClaimId) -> Option<Working> {
 }
 
 fn at_work(id: &ClaimId) -> State {
-    if matches!(id, ClaimId::Incident(_) | ClaimId::Request(_)) { State::Repairing } else { State::Updating }
+    if matches!(id, ClaimId::Incident(_) | ClaimId::Request(_) | ClaimId::HardwareRepair(_)) {
+        State::Repairing
+    } else {
+        State::Updating
+    }
 }
 
 /// A reason says what a claim waits for, and only the Node says whether it is kept out meanwhile.
@@ -107,7 +112,7 @@ fn by_reason(facts: &Facts, node: &Node, id: &ClaimId, reason: &Reason) -> State
     }
     let has_drain = node.state.record.holds.get(id).is_some_and(|hold| hold.draining_since.is_some() || hold.waiting);
     match (reason, reason.status()) {
-        (Reason::Person(Person::Held { .. }), _) => State::Held,
+        (Reason::Person(Person::Held { .. } | Person::Parked(_)), _) => State::Held,
         _ if reason.is_draining() => State::Draining,
         // Somebody who has not listed the node's pods gets no further than this.
         (Reason::Working(Working::Cordoned), _) if has_drain => State::Draining,
@@ -128,6 +133,6 @@ fn of_phase(phase: Phase) -> State {
         Phase::Repairing | Phase::AwaitingRecovery | Phase::Validating => State::Repairing,
         Phase::Quarantined => State::Held,
         Phase::NeedsPerson => State::NeedsPerson,
-        Phase::Recovered | Phase::Cancelled | Phase::NodeGone => State::InService,
+        Phase::Recovered | Phase::Cancelled | Phase::NodeGone | Phase::Parked => State::InService,
     }
 }

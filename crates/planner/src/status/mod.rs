@@ -36,6 +36,8 @@ pub enum ServiceState {
     Draining,
     #[strum(serialize = "stuck")]
     NeedsPerson,
+    /// It is out for hardware repair.
+    Parked,
 }
 
 impl ServiceState {
@@ -89,7 +91,7 @@ impl<'a> NodeStatus<'a> {
     pub fn awaits_person(&self) -> Option<(ClaimId, Reason)> {
         use Person::*;
         let claims = || self.claims.iter().filter_map(|claim| Some((claim, claim.reason?)));
-        if claims().any(|(_, reason)| matches!(reason, Reason::Person(Held { .. }))) {
+        if self.state == ServiceState::Parked || claims().any(|(_, it)| matches!(it, Reason::Person(Held { .. }))) {
             return None;
         }
         let frozen =

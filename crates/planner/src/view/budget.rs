@@ -14,7 +14,8 @@ impl View<'_> {
     pub fn await_window(&self, urgency: Urgency) -> Result<(), Reason> {
         let policy = self.rules();
         // A node that is kept from workloads until a rollout has run has nothing to interrupt.
-        let binds = |binds_repairs| if urgency == Urgency::Planned { !self.awaits_runtime() } else { binds_repairs };
+        let is_kept_empty = || self.awaits_runtime() || self.facts.is_outside_budget();
+        let binds = |binds_repairs| if urgency == Urgency::Planned { !is_kept_empty() } else { binds_repairs };
         let Some(calendar) = policy.calendar.as_ref().filter(|calendar| binds(calendar.binds_repairs)) else {
             return Ok(());
         };

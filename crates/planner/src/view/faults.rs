@@ -16,17 +16,22 @@ impl<'a> View<'a> {
 
     /// The open faults that a rule takes the node out for.
     pub fn grave_faults(&self) -> impl Iterator<Item = &'a Fault> + use<'a> {
-        self.facts.faults().into_iter().flat_map(|faults| faults.values()).filter(|fault| fault.quarantine.is_some())
+        let reported = self.facts.faults().into_iter().flat_map(|faults| faults.values());
+        reported.chain(self.dead_fault()).filter(|fault| fault.quarantine.is_some())
+    }
+
+    pub fn fault(&self, id: &str) -> Option<&'a Fault> {
+        self.facts.faults().and_then(|faults| faults.get(id)).or_else(|| self.dead_fault().filter(|it| it.id == id))
     }
 
     /// The faults of the node's incident, if every one of them is known. A failed validation counts as one.
     pub fn incident_faults(&self) -> Option<Vec<Fault>> {
-        let (incident, faults) = (self.record().incident.as_ref()?, self.facts.faults()?);
+        let incident = self.record().incident.as_ref()?;
         let relapse = incident.relapse.clone().map(|Relapse { id, action, failure }| {
             let summary = Reason::from(Person::ValidationFailed(failure)).to_string();
             Some(Fault { id, action, summary, quarantine: Some(Quarantine::cordon()), ..Fault::default() })
         });
-        incident.faults.keys().map(|id| faults.get(id).cloned()).chain(relapse).collect()
+        incident.faults.keys().map(|id| self.fault(id).cloned()).chain(relapse).collect()
     }
 
     pub fn is_excused(&self, fault: &Fault) -> bool {
@@ -46,7 +51,8 @@ impl<'a> View<'a> {
             Some(ClaimId::Rollout(name)) => self.facts.config.rollouts.get(name).map_or(&[], |it| &it.expects),
             _ => &[],
         };
-        self.rules().symptoms.faults.iter().chain(declared).any(|pattern| pattern.matches(fault))
+        fault.is_not_ready()
+            || self.rules().symptoms.faults.iter().chain(declared).any(|pattern| pattern.matches(fault))
     }
 
     /// All recent work on the host, each with the claim that may declare more symptoms, and its end if it has had one.

@@ -1,6 +1,7 @@
 //! One node as planning has left it so far. Claims only read it.
 
 mod budget;
+mod dead;
 mod faults;
 mod monitors;
 mod runs;
@@ -10,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub use self::dead::Dropout;
+pub(crate) use self::dead::not_ready_fault;
 pub(crate) use self::runs::Progress;
 use crate::{ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, Policy, Reason, Record, Settings};
 
@@ -18,6 +21,8 @@ pub(crate) struct View<'a> {
     /// As it is stored.
     pub node: &'a Node,
     pub policy: Option<&'a Policy>,
+    /// See [`not_ready_fault`].
+    pub not_ready: Option<&'a Fault>,
     pub now: Timestamp,
     pub clock: Clock,
     /// What is to be stored, what is to be done afterwards, and where each claim stands that has had its turn.
@@ -40,6 +45,7 @@ impl<'a> View<'a> {
             facts,
             node,
             policy: facts.config.policy_for(&node.labels),
+            not_ready: None,
             now,
             clock: Clock::new(now),
             state: node.state.clone(),

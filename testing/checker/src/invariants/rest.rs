@@ -56,7 +56,7 @@ fn shown_truly(facts: &Facts, node: &Node, reasons: &Reasons) -> Result<(), Viol
     let is_faulty = facts.faults().is_some_and(|faults| faults.values().any(|fault| fault.is_fatal));
     let fits = match status.state {
         InService | Waiting => !is_out && !is_faulty,
-        Unavailable | Held | Draining => is_out,
+        Unavailable | Held | Draining | Parked => is_out,
         Faulty | Updating | Repairing | NeedsPerson => true,
     };
     let shown = Violation::Misshown { node: node.name.clone(), state: status.state.as_str(), is_out };

@@ -1,8 +1,8 @@
 //! Telling the checker what the operator's writes amount to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_checker::invariants::{Actor, Happening, Terms};
+use haulout_checker::invariants::{Actor, Consent, Happening, Terms};
 use haulout_controller::Decision;
 use haulout_controller::memory::Objects;
 use haulout_planner::*;
@@ -69,13 +69,16 @@ fn happenings(old: &NodeState, new: &NodeState, config: &Config) -> Vec<Happenin
     happenings
 }
 
-/// Whether no kubelet could end the node's pods: it is unreachable, and they were deleted or `notReadyTimeout` is over.
+/// Whether no kubelet could end the node's pods: it is unreachable, and it is known to be off, `notReadyTimeout` is
+/// over, or they were deleted and none is protected from that.
 fn are_stranded(Decision { facts, now, .. }: &Decision) -> bool {
     let Some(node) = facts.node.as_ref().filter(|node| node.is_unreachable) else { return false };
-    let timeout =
-        facts.config.policy_for(&node.labels).map(|it| it.drain.clone()).unwrap_or_default().not_ready_timeout;
-    node.not_ready_since.is_some_and(|since| now.duration_since(since) >= timeout)
-        || facts.workloads.iter().flatten().all(|(_, pod)| pod.gone_by.is_some())
+    let timeout = facts.config.policy_for(&node.labels).and_then(|it| it.drain.not_ready_timeout);
+    let may_end_protected = Terms::of(facts, None, *now).consent >= Consent::Jobs;
+    let is_given_up = |pod: &Workload| pod.gone_by.is_some() && (pod.protection.is_none() || may_end_protected);
+    node.not_ready_since.zip(timeout).is_some_and(|(since, timeout)| now.duration_since(since) >= timeout)
+        || node.state.has_taint(&Taint::out_of_service())
+        || facts.workloads.iter().flat_map(BTreeMap::values).all(is_given_up)
 }
 
 impl World {

@@ -131,7 +131,7 @@ fn lift_01_uncordons_that_nothing_refuses_do_not_cause_reboots_without_end() {
 fn lift_16_a_hold_follows_its_machine_past_the_budget_and_leaves_another_alone() {
     for (machine, phase) in [("n0", UserRequestPhase::Held), ("another", UserRequestPhase::NodeGone)] {
         let mut world = World::repairing(2, |policy| policy.max_unavailable = Allowance::Count(1));
-        let claim = world.hold("n0", "cable", HoldSpec { machine: vec!["n0".to_owned()], ..hold() });
+        let claim = world.hold("n0", "cable", HoldSpec { machine: world.node("n0").machine_id(), ..hold() });
         world.settle();
         world.delete_node("n0");
         world.wait(minutes(1));

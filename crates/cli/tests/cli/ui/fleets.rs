@@ -133,6 +133,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
         State::Updating => ("rollout/driver", "running apply for driver"),
         State::Draining => ("rollout/driver", "waiting for the pod research/pretrain-12 to finish"),
         State::Held => (hold.as_str(), "swapping the cable on mlx5_2"),
+        State::Parked => (hold.as_str(), "parked for hardware repair: fan 3"),
         State::Faulty => (incident.as_str(), "waiting for room in the budget of training"),
         State::Repairing => (incident.as_str(), "rebooting, and waiting for a new boot ID"),
         State::NeedsPerson => (incident.as_str(), "two reboots have not cleared the fault"),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_planner::{Facts, Fault, LONGEST_BREAKER_WINDOW, Mode, PastIncident, Plan};
+use haulout_planner::{Facts, Fault, LONGEST_BREAKER_WINDOW, Mode, NOT_READY_CHECK, PastIncident, Plan};
 use jiff::{SignedDuration, Timestamp};
 
 const SWEEP_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
@@ -50,8 +50,9 @@ impl Firings {
     }
 
     /// Takes in an `Incident`, so that a new leader counts what the last one saw.
-    pub fn note_past(&mut self, PastIncident { node, opened, checks, .. }: &PastIncident) {
-        for check in checks.iter().filter(|check| !self.open.get(node).is_some_and(|open| open.contains(*check))) {
+    pub fn note_past(&mut self, PastIncident { node, opened, checks, is_exempt, .. }: &PastIncident) {
+        let counted = checks.iter().filter(|check| !is_exempt && *check != NOT_READY_CHECK);
+        for check in counted.filter(|check| !self.open.get(node).is_some_and(|open| open.contains(*check))) {
             let firing = Firing { opened: *opened, pool: None };
             let latest = self.latest.entry(check.clone()).or_default().entry(node.clone()).or_insert(firing);
             latest.opened = latest.opened.max(*opened);

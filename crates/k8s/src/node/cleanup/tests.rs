@@ -84,7 +84,7 @@ fn what_came_after_the_operators_last_write_counts() {
     let fault = json!({"id": "1", "bootID": "", "firstSeen": T, "event": {"checkName": "Xid", "isFatal": true}});
     let agent = Some(from_value(json!({"nodeUID": "1", "bootID": "", "faults": [fault]})).unwrap());
     for circumstances in [
-        Circumstances { reports: Reports { agent, elsewhere: None }, ..Circumstances::default() },
+        Circumstances { reports: Reports { agent, ..Reports::default() }, ..Circumstances::default() },
         Circumstances { has_unreadable_report: true, ..Circumstances::default() },
         Circumstances { holds: vec![ClaimId::Hold("h".into())], ..Circumstances::default() },
     ] {

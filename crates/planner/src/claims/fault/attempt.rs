@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 
 use super::ladder::Step;
-use crate::needs::{Builder, Job};
-use crate::view::{Progress, View};
+use crate::needs::Builder;
+use crate::view::View;
 use crate::{
     Answer, Attempt, AttemptSummary, Delegate, Done, Effect, FailureKind, IncidentRecord, Outcome, Reason, Remedy,
     RepairOrder, Repairer, Request, RequestId, RequestProgress, ResetStage, Task, Working, after, digest, object_name,
@@ -85,8 +85,10 @@ fn has_begun(view: &View, attempt: &Attempt) -> bool {
     };
     let claim = request_id.claim();
     let was_turned_down = |name: &str, run: &crate::Run| {
-        matches!(view.facts.answers.get(name), Some((_, Answer::NotTaken(_) | Answer::Refused(_))))
-            && !matches!(&run.task, Task::Signal(signal) if signal.request_id.is_some())
+        matches!(
+            view.facts.answers.get(name),
+            Some((_, Answer::NotTaken(_) | Answer::Throttled(..) | Answer::Refused(_)))
+        ) && !matches!(&run.task, Task::Signal(signal) if signal.request_id.is_some())
     };
     let has_started = |(name, run): (&String, &crate::Run)| match &run.reboot {
         Some(_) if was_turned_down(name, run) => false,
@@ -183,25 +185,12 @@ fn record_attempt(&View { node, now, .. }: &View, incident: &mut IncidentRecord,
     attempt
 }
 
-/// Succeeds once the pod has ended in any way, or cannot run.
+/// Once before each attempt, if the policy asks for it.
 pub(super) fn collect_logs(b: &mut Builder, incident: &mut IncidentRecord) -> Result<(), Reason> {
-    let (view, attempts) = (b.view, Some(incident.attempts.len()));
-    let Some(timeout) = view.rules().repair.logs_timeout.filter(|_| incident.logs_after != attempts) else {
-        return Ok(());
-    };
-    let run = b.find_run(|run| run.task == Task::CollectLogs);
-    match run.as_ref().map(|(pod, run)| (pod, run, view.progress(pod, run))) {
-        Some((pod, _, Progress::UnderWay)) => b.keep_run(pod),
-        Some((pod, run, Progress::Uncreated)) => b.create_pod(pod, run),
-        None if view.node.ready => {
-            b.await_turn()?;
-            let stem = format!("logs-{}", view.node.name);
-            b.start(Job { stem, task: Task::CollectLogs, outage: false, reboots: false, attempt: 0, timeout })?;
-        }
-        _ => {
-            incident.logs_after = attempts;
-            return Ok(());
-        }
+    let attempts = Some(incident.attempts.len());
+    if let Some(timeout) = b.view.rules().repair.logs_timeout.filter(|_| incident.logs_after != attempts) {
+        b.collect_logs(timeout)?;
+        incident.logs_after = attempts;
     }
-    Err(Working::CollectingLogs.into())
+    Ok(())
 }

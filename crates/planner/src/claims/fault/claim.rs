@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use super::{attempt, ladder, recovery, rehearsal};
+use super::{attempt, dead, ladder, recovery, rehearsal};
 use crate::claims::{Claim, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
@@ -22,6 +22,7 @@ impl Claim for IncidentRecord {
         let Err(reason) = proceed(&mut b, &mut self, &precedence);
         if let Some(Quarantined { marks, .. }) = &self.quarantine {
             b.hold();
+            dead::fence(&mut b);
             b.needs.taints.extend(marks.taints.iter().map(|ranked| ranked.taint.clone()));
             b.needs.labels.extend(marks.labels.iter().map(|(key, label)| (key.clone(), label.value.clone())));
         }
@@ -56,8 +57,18 @@ fn proceed(b: &mut Builder, incident: &mut IncidentRecord, precedence: &Preceden
     let needs_node = matches!(next, Ok(_) | Err(Reason::Person(Person::RepeatOffender(_))));
     let will_disrupt = needs_node || view.rules().drain.may_remove(DrainOverride::of(&faults));
 
-    quarantine(b, incident, &faults, was_out || will_disrupt)?;
+    let is_dead = faults.iter().any(Fault::is_not_ready);
+    let stall = next.as_ref().err().filter(|_| is_dead);
+
+    // No budget is a reason not to tell a person of a dead node.
+    let for_person = stall.filter(|stall| matches!(stall, Reason::Person(_)));
+    quarantine(b, incident, &faults, was_out || will_disrupt).map_err(|wait| for_person.cloned().unwrap_or(wait))?;
     precedence.may_work().inspect_err(|_| b.suspend_drain())?;
+    if let Some(stall) = stall.filter(|_| b.is_out()) {
+        // Its pods cannot end, so a drain would only hide what it waits for.
+        b.suspend_drain();
+        return Err(stall.clone());
+    }
     if will_disrupt {
         b.take_out(Urgency::Repair)?;
     }
@@ -132,7 +143,14 @@ fn drain(
     faults: &[Fault],
     gpus: Option<&BTreeSet<String>>,
 ) -> Result<(), Reason> {
-    b.drain(&b.drain_for(faults, gpus))?;
+    b.drain(&b.drain_for(faults, gpus)).map_err(|reason| match reason {
+        Reason::Working(Working::Draining(pods))
+            if faults.iter().any(Fault::is_not_ready) && pods.iter().all(|pod| pod.obstacle.is_endless()) =>
+        {
+            Person::DeadWithPods(pods).into()
+        }
+        reason => reason,
+    })?;
     incident.drained.get_or_insert(b.view.now);
     Ok(())
 }

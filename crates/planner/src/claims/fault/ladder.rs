@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::dead;
 use crate::view::View;
 use crate::{
     Attempt, AttemptSummary, External, Fault, IncidentRecord, Means, Mode, NO_ACTION, OPT_OUT_LABELS, Outcome,
@@ -44,10 +45,11 @@ pub(super) fn unsuspected(view: &View, mut faults: Vec<Fault>) -> Result<Vec<Fau
 
 /// The repair to try, or why there is none. An unfinished attempt does not count.
 pub(super) fn next<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a [Fault]) -> Result<Step<'a>, Reason> {
+    dead::await_own_cause(view, incident, faults)?;
     if !incident.offences.is_empty() {
         return Err(Person::RepeatOffender(incident.offences.clone()).into());
     } else if view.mode() != Mode::Repair {
-        return Err(Person::Quarantined.into());
+        return Err(if faults.iter().any(Fault::is_not_ready) { Person::Dead } else { Person::Quarantined }.into());
     }
     choose(view, incident, faults)
 }
@@ -61,6 +63,14 @@ pub(super) fn choose<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a
             Err(reason) => stalls.push(reason),
         }
     }
+    // A node that was left to a person may be off because they are at work on it.
+    if stalls.iter().any(|stall| matches!(stall, Reason::Person(_))) {
+        steps.retain(|step| !step.fault.is_not_ready());
+    }
+    // No pod can reboot or reset it.
+    if stalls.contains(&Person::Dead.into()) {
+        steps.retain(|step| matches!(step.remedy.by, Repairer::Other { .. }) || !step.remedy.is_done_by_reboot());
+    }
 
     let covers =
         |step: &Step, other: &Step| step.group == other.group || other.remedy.superseded_by.contains(&step.group);
@@ -73,10 +83,12 @@ pub(super) fn choose<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a
         return Ok(Step { covers: covered, ..steps.swap_remove(index) });
     }
     let needs_person = |reason: &Reason| match reason {
-        Reason::Person(Person::RepairsSpent(_)) => 3,
-        Reason::Person(Person::NoGpu) | Reason::Person(Person::ManualRemedy(_)) => 2,
+        Reason::Person(Person::RepairsSpent(_)) => 4,
+        Reason::Person(Person::NoGpu | Person::ManualRemedy(_)) => 3,
         Reason::External(External::AwaitingRecovery) => 1,
-        _ => 0,
+        Reason::Person(Person::Quarantined) => 0,
+        // It is dead.
+        _ => 2,
     };
     Err(stalls.into_iter().max_by_key(needs_person).unwrap_or(Reason::Person(Person::Quarantined)))
 }
@@ -90,6 +102,9 @@ fn climb<'a>(view: &View<'a>, incident: &IncidentRecord, fault: &'a Fault) -> Re
         None => return Err(Person::ManualRemedy(fault.action.clone()).into()),
     };
     let succeeded = |attempt: &AttemptSummary| matches!(attempt.ended, Some((_, Outcome::Succeeded)));
+    if fault.is_not_ready() {
+        dead::await_reboot(view, incident, fault, remedy)?;
+    }
     if incident.attempts.iter().any(|attempt| succeeded(&attempt.summary) && attempt.covers.contains(&fault.id))
         || remedy.is_done_by_reboot() && has_rebooted_since(view, incident, fault)
     {

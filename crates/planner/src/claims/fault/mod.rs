@@ -3,6 +3,7 @@
 mod adoption;
 mod attempt;
 mod claim;
+mod dead;
 mod ladder;
 mod observe;
 mod recovery;

@@ -2,21 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use super::{attempt, ladder, recovery};
+use super::{attempt, dead, ladder, recovery};
 use crate::view::View;
-use crate::{IncidentRecord, Mode, ObservedFault, Person, Reason, digest, object_name};
+use crate::{IncidentRecord, Mode, NOT_READY_ID, ObservedFault, Person, Reason, digest, object_name};
 
 pub(super) fn update(view: &mut View) {
+    if view.facts.parked_by().is_some() {
+        view.ended = view.state.record.incident.take();
+        return;
+    }
     fold_faults(view);
     let Some(mut incident) = view.record().incident.clone() else { return };
+    dead::note_shared_cause(view, &mut incident);
+    recovery::note_evidence(view, &mut incident);
     attempt::absorb(view, &mut incident);
     recovery::judge_offender(view, &mut incident);
     recovery::count_recurrences(view, &mut incident);
     recovery::absorb_validation(view, &mut incident);
     view.state.record.incident = Some(incident.clone());
     if let Some(faults) = view.incident_faults() {
-        let is_stuck = matches!(ladder::next(view, &incident, &faults), Err(Reason::Person(Person::RepairsSpent(_))));
-        if is_stuck && view.node.state.resume {
+        let is_stuck =
+            |why: Reason| matches!(why, Reason::Person(Person::RepairsSpent(_))) || dead::yields_to_resume(&why);
+        if view.node.state.resume && ladder::next(view, &incident, &faults).is_err_and(is_stuck) {
             incident.forgiven = Some(view.now);
         }
         let faults = ladder::unsuspected(view, faults).unwrap_or_default();
@@ -31,26 +38,32 @@ pub(super) fn update(view: &mut View) {
     }
 }
 
-/// While the node's health is unknown, nothing changes.
+/// While the node's health is unknown, only whether it is dead changes.
 fn fold_faults(view: &mut View) {
-    let (Some(faults), Some(health)) = (view.facts.faults(), &view.facts.health) else { return };
-    let (node, now, mode) = (view.node, view.now, view.mode());
+    let (node, now, mode, dead) = (view.node, view.now, view.mode(), view.dead_fault());
+    let health = view.facts.health.as_ref().filter(|_| view.facts.faults().is_some());
+    let faults = || health.into_iter().flat_map(|health| health.faults.values()).chain(dead);
+    let fault = |id: &String| health.and_then(|it| it.faults.get(id)).or(dead.filter(|it| it.id == *id));
+    let may_be_open = |id: &String, from_elsewhere: bool| match id.starts_with(NOT_READY_ID) {
+        true => !node.ready,
+        false => health.is_none_or(|health| health.agent_is_silent && !from_elsewhere),
+    };
     let news: Vec<_> = view.grave_faults().filter(|fault| !view.is_excused(fault)).collect();
     let record = &mut view.state.record;
-    record.dismissed.retain(|id| faults.contains_key(id) || health.agent_is_silent);
+    record.dismissed.retain(|id| fault(id).is_some() || may_be_open(id, false));
 
     let mut open = BTreeMap::new();
     if let Some(incident) = &record.incident {
         // Once a fault has its node, only a healthy event ends it. A rule that stops matching does not.
         let is_held = incident.quarantine.is_some();
-        let still_open = incident.faults.iter().filter(|(id, observed)| match faults.get(*id) {
+        let still_open = incident.faults.iter().filter(|(id, observed)| match fault(id) {
             Some(fault) => is_held || fault.quarantine.is_some(),
-            None => health.agent_is_silent && !observed.from_elsewhere,
+            None => may_be_open(id, observed.from_elsewhere),
         });
         open.extend(still_open.map(|(id, observed)| (id.clone(), observed.clone())));
         // Nor does a new occurrence that takes its place.
         let is_known = |key: &str| !key.is_empty() && incident.faults.values().any(|observed| observed.key == key);
-        for fault in faults.values().filter(|fault| is_held && is_known(&fault.key)) {
+        for fault in faults().filter(|fault| is_held && is_known(&fault.key)) {
             open.entry(fault.id.clone()).or_insert_with(|| ObservedFault::of(fault, &node.boot_id));
         }
     }
@@ -63,9 +76,14 @@ fn fold_faults(view: &mut View) {
         // An incident would overwrite the marks of a quarantine that has yet to be adopted.
         None if mode >= Mode::DryRun && !open.is_empty() && node.inherited_quarantine.is_none() => {
             let suffix = digest([&node.uid, &now.to_string()].into_iter().chain(open.keys()));
-            let incident = object_name(&node.name, &suffix);
-            record.incident =
-                Some(IncidentRecord { name: incident, since: now, faults: open, ..IncidentRecord::default() });
+            record.incident = Some(IncidentRecord {
+                name: object_name(&node.name, &suffix),
+                since: now,
+                opened_dead: open.keys().all(|id| id.starts_with(NOT_READY_ID)),
+                planned: open.keys().all(|id| fault(id).is_some_and(|fault| fault.is_planned)),
+                faults: open,
+                ..IncidentRecord::default()
+            });
         }
         None => {}
     }

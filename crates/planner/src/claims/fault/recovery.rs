@@ -4,7 +4,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::view::View;
-use crate::{Attempt, Fault, IncidentRecord, Mode, Offence, Outcome, Relapse, Test, Trigger, after, digest};
+use crate::{
+    Attempt, Fault, IncidentRecord, Mode, Offence, Outcome, REBOOT_ACTION, Relapse, Test, Trigger, after, digest,
+};
 
 /// How many earlier incidents a repeat offender's reason names.
 const NAMED: usize = 5;
@@ -13,8 +15,8 @@ const SOON: SignedDuration = SignedDuration::from_mins(30);
 /// It doubles with each further recurrence.
 const FIRST_PROBATION: SignedDuration = SignedDuration::from_secs(30);
 const MOST_DOUBLINGS: usize = 5;
-/// Where the ladder starts after a failed validation, if no repair of the whole node has been tried.
-const FIRST_ACTION: &str = "RESTART_BM";
+/// How many GPUs an incident names.
+const NAMED_GPUS: usize = 16;
 
 pub(super) fn keeps_node(view: &View, incident: &IncidentRecord) -> bool {
     let (record, claim) = (view.record(), incident.claim());
@@ -27,7 +29,16 @@ pub(super) fn keeps_node(view: &View, incident: &IncidentRecord) -> bool {
 
 /// The incident's open faults, other than announced maintenance.
 fn unplanned<'a>(view: &View<'a>, incident: &IncidentRecord) -> Vec<&'a Fault> {
-    incident.faults.keys().filter_map(|id| view.facts.faults()?.get(id)).filter(|fault| !fault.is_planned).collect()
+    incident.faults.keys().filter_map(|id| view.fault(id)).filter(|fault| !fault.is_planned).collect()
+}
+
+/// Keeps what later incidents must know of the faults, which are forgotten as they clear.
+pub(super) fn note_evidence(view: &View, incident: &mut IncidentRecord) {
+    let faults = unplanned(view, incident);
+    incident.planned &= faults.is_empty();
+    let gpus = faults.iter().filter_map(|fault| fault.gpu.clone()).filter(|gpu| !incident.gpus.contains(gpu));
+    let gpus: Vec<_> = gpus.take(NAMED_GPUS.saturating_sub(incident.gpus.len())).collect();
+    incident.gpus.extend(gpus);
 }
 
 /// A machine that keeps failing stays out for a person, however often a repair seems to work.
@@ -36,8 +47,9 @@ pub(super) fn judge_offender(view: &View, incident: &mut IncidentRecord) {
         incident.forgiven = Some(view.now);
     }
     let rule = view.rules().offenders.filter(|_| view.mode() >= Mode::Quarantine && incident.forgiven.is_none());
+    let rule = rule.filter(|_| incident.is_evidence());
     let Some(rule) = rule else { return incident.offences.clear() };
-    if !incident.offences.is_empty() || incident.is_exempt() || unplanned(view, incident).is_empty() {
+    if !incident.offences.is_empty() || unplanned(view, incident).is_empty() {
         return;
     }
     let counts = |it: &&Offence| it.incident != incident.name && incident.since.duration_since(it.opened) < rule.window;
@@ -84,9 +96,10 @@ pub(super) fn absorb_validation(view: &mut View, incident: &mut IncidentRecord) 
     if let Some(failure) = failure.filter(|failure| failure.started) {
         let last = incident.attempts.last().map(|attempt| &attempt.summary.action);
         let action = last.filter(|action| actions.get(*action).is_some_and(|remedy| !remedy.per_gpu));
+        incident.failed_tests = incident.failed_tests.saturating_add(1);
         let id = digest([&incident.name, &now.to_string()]);
         incident.relapse =
-            Some(Relapse { id, action: action.map_or(FIRST_ACTION, String::as_str).to_owned(), failure });
+            Some(Relapse { id, action: action.map_or(REBOOT_ACTION, String::as_str).to_owned(), failure });
     }
     if let Some(Relapse { id, .. }) = &incident.relapse {
         let answers =

@@ -1,7 +1,7 @@
 //! Keeping `Incident` objects up to date.
 
 use crate::view::View;
-use crate::{ClaimId, Done, Effect, Facts, IncidentRecord, OpenIncident, Person, Reason, Working};
+use crate::{ClaimId, Done, Effect, Facts, IncidentRecord, NOT_READY_CHECK, OpenIncident, Person, Reason, Working};
 
 /// What is known beyond the reason. What is not known stays as it was stored.
 #[derive(Default)]
@@ -35,8 +35,12 @@ pub(super) fn changes(view: &View) -> Vec<Effect> {
             Some(incident) if incident.name == *name => continue,
             _ if incident.node_uid != *uid => Reason::Done(Done::NodeGone),
             _ if view.is_cancelled(&ClaimId::Incident(name.clone())) => Reason::Person(Person::Cancelled),
+            _ if let Some(repair) = facts.parked_by() => Reason::Done(Done::Parked(repair.clone())),
             _ if let Some(clearance) = clearance.filter(|it| it.incident == *name) => {
                 Reason::Done(Done::Cleared(clearance.user.clone()))
+            }
+            _ if view.node.ready && matches!(&incident.faults[..], [only] if only.starts_with(NOT_READY_CHECK)) => {
+                Reason::Done(Done::Ready)
             }
             _ => Reason::Done(Done::Recovered),
         };

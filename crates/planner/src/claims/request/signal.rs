@@ -3,7 +3,7 @@
 //! A signal is recorded as issued before it is sent. It is sent again only after an answer that rules out its effect,
 //! so a crash or a lost reply costs a wait, never a second reboot.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::turn::{RequestTurn, Shown, failed, succeeded, timed_out};
 use crate::needs::{Builder, Job};
@@ -14,9 +14,12 @@ use crate::{
 
 const TRIES: u32 = 3;
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
+/// For how long a provider may put a signal off.
+const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 /// How often the provider is asked whether it has finished: while the node is away, and once only its word is missing.
+/// The second slows down from the one to the other, since clouds limit polls by the minute.
 const SLOW_POLL: SignedDuration = SignedDuration::from_secs(30);
-const QUICK_POLL: SignedDuration = SignedDuration::from_secs(2);
+const QUICK_POLLS: [SignedDuration; 2] = [SignedDuration::from_secs(2), SignedDuration::from_secs(15)];
 
 impl RequestTurn<'_> {
     fn terminates(&self) -> bool {
@@ -24,7 +27,7 @@ impl RequestTurn<'_> {
     }
 
     pub(super) fn signal(&self, b: &mut Builder) -> Shown {
-        let mut attempt = 0;
+        let (mut attempt, mut throttled) = (0, None);
         let recorded = b.needs.runs.clone().into_iter().find_map(|(name, run)| match run.task.clone() {
             Task::Signal(signal) => Some((name, run, signal)),
             _ => None,
@@ -36,20 +39,26 @@ impl RequestTurn<'_> {
                 let Some(Failure { at, cause, .. }) = &run.failure else {
                     return self.follow(b, &name, &run, &signal);
                 };
-                if run.attempt + 1 >= TRIES {
+                throttled = signal.throttled;
+                // A provider that says when to ask again has not been tried.
+                let (retry_at, is_spent) = match throttled.filter(|(_, until)| until > at) {
+                    Some((since, until)) => (until, until.duration_since(since) > PATIENCE),
+                    None => (after(*at, RETRY), run.attempt + 1 >= TRIES),
+                };
+                if is_spent {
                     return failed(FailureKind::Work, cause);
                 }
-                if self.withdrawal(b.view).is_none() && !b.view.reached(after(*at, RETRY)) {
+                if self.withdrawal(b.view).is_none() && !b.view.reached(retry_at) {
                     return self.waiting(b.view, Reason::Working(Working::ProviderBusy(cause.clone())));
                 }
-                attempt = run.attempt + 1;
+                attempt = run.attempt + u32::from(throttled.is_none_or(|(_, until)| until <= *at));
             }
             // Somebody else has sent it, as NVSentinel's janitor may have before it was stopped.
             // The object must go on saying so even if the run cannot be recorded yet.
             None if let Some(issued @ RequestProgress::Issued(_)) = &self.request.progress
                 && self.request.created >= b.view.node.created =>
             {
-                return self.send(b, true, 0).unwrap_or_else(|reason| (issued.clone(), reason));
+                return self.send(b, true, 0, None).unwrap_or_else(|reason| (issued.clone(), reason));
             }
             None => {}
         }
@@ -57,12 +66,22 @@ impl RequestTurn<'_> {
             return withdrawn;
         }
         let manual = b.view.rules().repair.means == Means::Manual;
-        let sent = self.prepare(b).and_then(|()| b.await_turn_outside()).and_then(|()| self.send(b, manual, attempt));
+        let sent = self
+            .prepare(b)
+            .and_then(|()| b.await_turn_outside())
+            .and_then(|()| self.send(b, manual, attempt, throttled));
         sent.unwrap_or_else(|reason| self.waiting(b.view, reason))
     }
 
-    fn send(&self, b: &mut Builder, manual: bool, attempt: u32) -> Result<Shown, Reason> {
-        let signal = Signal { manual, ..Signal::default() };
+    fn send(
+        &self,
+        b: &mut Builder,
+        manual: bool,
+        attempt: u32,
+        throttled: Option<(Timestamp, Timestamp)>,
+    ) -> Result<Shown, Reason> {
+        let system_uuid = if self.terminates() { b.view.node.system_uuid.clone() } else { String::new() };
+        let signal = Signal { manual, throttled, system_uuid, ..Signal::default() };
         b.needs.runs.clear();
         let (stem, task) = (format!("signal-{}", b.view.node.name), Task::Signal(signal.clone()));
         let job = Job { stem, task, outage: true, reboots: true, attempt, timeout: SignedDuration::ZERO };
@@ -84,12 +103,18 @@ impl RequestTurn<'_> {
         match b.view.facts.answers.get(name) {
             Some((_, Answer::Accepted(id))) => signal.request_id = Some(id.clone()),
             Some((_, Answer::Finished)) => signal.finished = true,
+            Some((at, Answer::Stopped)) => (signal.finished, signal.restarted) = (true, Some(*at)),
+            Some((_, Answer::InDoubt(error))) => signal.error = Some(error.clone()),
+            Some((at, Answer::Throttled(cause, until))) if signal.request_id.is_none() => {
+                signal.throttled = Some((signal.throttled.map_or(*at, |(since, _)| since), *until));
+                run.failure = Some(failure(*at, cause));
+            }
             Some((at, Answer::NotTaken(cause))) => run.failure = Some(failure(*at, cause)),
             Some((_, Answer::Refused(cause))) if signal.request_id.is_some() && !self.terminates() => {
                 (signal.finished, signal.doubt) = (true, Some(cause.clone()));
             }
             Some((at, Answer::Refused(cause))) => (run.failure, run.attempt) = (Some(failure(*at, cause)), TRIES),
-            Some((_, Answer::Unfinished)) | None => {}
+            Some((_, Answer::Unfinished | Answer::Throttled(..))) | None => {}
         }
         run.task = Task::Signal(signal.clone());
         b.put_run(name, run.clone());
@@ -116,7 +141,8 @@ impl RequestTurn<'_> {
         let is_back = !self.terminates() && has_rebooted && node.ready;
         let is_overdue = run.deadline.is_some_and(|deadline| b.view.reached(deadline));
         let awaited = signal.request_id.as_ref().filter(|_| !signal.finished);
-        if is_back && (awaited.is_none() || is_overdue) {
+        let is_replaced = !signal.system_uuid.is_empty() && ![&signal.system_uuid, ""].contains(&&*node.system_uuid);
+        if is_back && (awaited.is_none() || is_overdue) || is_issued && is_replaced {
             return succeeded();
         }
         if is_overdue {
@@ -127,9 +153,18 @@ impl RequestTurn<'_> {
         }
 
         if let Some(request_id) = awaited {
-            let pause = if is_back || self.terminates() { QUICK_POLL } else { SLOW_POLL };
-            if !matches!(b.view.facts.answers.get(name), Some((at, Answer::Unfinished)) if !b.view.reached(after(*at, pause)))
-            {
+            let pause = |at: &Timestamp| {
+                let left = run.deadline.map(|deadline| deadline.duration_since(*at)).unwrap_or_default();
+                let quick =
+                    (b.view.settings().reboot_timeout.saturating_sub(left) / 10).clamp(QUICK_POLLS[0], QUICK_POLLS[1]);
+                if is_back || self.terminates() { quick } else { SLOW_POLL }
+            };
+            let is_due = match b.view.facts.answers.get(name) {
+                Some((at, Answer::Unfinished)) => b.view.reached(after(*at, pause(at))),
+                Some((_, Answer::Throttled(_, until))) => b.view.reached(*until),
+                _ => true,
+            };
+            if is_due {
                 let (run, request_id) = (name.to_owned(), request_id.clone());
                 b.needs.effects.push(Effect::PollSignal { run, terminate: self.terminates(), request_id });
             }
@@ -139,6 +174,9 @@ impl RequestTurn<'_> {
         let reason = Reason::Working(if self.terminates() { Working::Terminating } else { Working::Rebooting });
         match (&signal.request_id, &self.request.progress) {
             (Some(id), _) | (None, Some(RequestProgress::Issued(id))) => (RequestProgress::Issued(id.clone()), reason),
+            (None, _) if let Some(error) = &signal.error => {
+                self.waiting(b.view, Working::ProviderInDoubt(error.clone()).into())
+            }
             (None, _) => {
                 (RequestProgress::Waiting("the provider has not answered, and is not asked twice".to_owned()), reason)
             }

@@ -10,7 +10,9 @@ use crate::claims::{Claim, Precedence, Summary};
 use crate::drain::{Drain, Rules};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
-use crate::{Allowance, ClaimId, Person, Priority, Queued, Reason, RolloutState, Status, Task, Urgency, Working};
+use crate::{
+    Allowance, ClaimId, Person, Priority, Queued, Reason, RolloutState, Status, Task, Update, Urgency, Working,
+};
 
 impl Claim for Target<'_> {
     fn id(&self) -> ClaimId {
@@ -29,6 +31,7 @@ impl Claim for Target<'_> {
         Summary {
             is_unfinished,
             is_stuck: (is_unfinished || view.record().holds.contains_key(&self.id)) && is_stuck(),
+            is_skipped: rollout.disabled || rollout.deleting || rollout.is_foreign() || view.node.ignored,
             will_interrupt: is_unfinished && self.will_interrupt(),
             is_required: rollout.runtime.is_some(),
             cures: !rollout.cures.is_empty() && !rollout.deleting && cures(),
@@ -49,7 +52,7 @@ impl Claim for Target<'_> {
         b.needs.demand.place = Some(place);
         if target.unreadable.is_none() {
             let (will_interrupt, demand) = (target.will_interrupt(), &mut b.needs.demand);
-            demand.is_planned |= will_interrupt && reason.status() == Status::Waiting;
+            demand.is_planned |= will_interrupt && reason.status() == Status::Waiting && place != RolloutState::Parked;
             demand.is_unbudgeted = will_interrupt && view.policy.is_none() && !target.rollout.states_budget();
             gate::note_start(&mut b, &mut target);
             join_reboot(&mut b, &target);
@@ -87,6 +90,10 @@ impl RolloutTurn<'_> {
         if let Some(error) = self.target.unreadable {
             self.b.needs.kept_runs = self.b.needs.runs.keys().cloned().collect();
             return self.aside(Person::UnreadableEntries(error.clone()).into());
+        }
+        let has_work = self.target.is_unfinished() || self.target.update.as_ref().is_some_and(Update::is_unproven);
+        if let Some(repair) = view.facts.parked_by().filter(|_| has_work) {
+            return (Person::PausedBy(repair.clone()).into(), RolloutState::Parked);
         }
         if let Some(harm) = self.target.update.as_ref().and_then(|update| update.failure.clone()) {
             let harm = Person::Unhealthy(harm).into();

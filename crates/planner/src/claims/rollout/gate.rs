@@ -55,7 +55,10 @@ pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
     });
     let is_new =
         |it: &&Fault| !(view.is_excused(it) || it.is_planned || update.known.contains(&it.key) || target.cures(it));
-    let mut new = view.grave_faults().filter(is_new).filter(|_| update.failure.is_none() && !rollout.deleting);
+    let mut new = view
+        .grave_faults()
+        .filter(is_new)
+        .filter(|_| update.failure.is_none() && !rollout.deleting && view.facts.parked_by().is_none());
     if let Some(fault) = new.find(|fault| is_watched || is_proving && view.is_symptom(Some(&target.id), fault)) {
         (update.failure, update.revision) = (Some(fault.summary.clone()), rollout.revision.clone());
     }

@@ -36,7 +36,9 @@ pub(super) fn run(view: &mut View) {
             target.update.iter_mut().for_each(|update| update.worked = view.now);
         }
         absorb_shared_reboot(view, &mut target);
-        let is_resumed = node.state.resume || node.state.resumed_rollouts.contains(rollout.name());
+        // Whoever parks a machine blames its hardware, and not the rollout.
+        let is_parked = view.facts.parked_by().is_some();
+        let is_resumed = node.state.resume || node.state.resumed_rollouts.contains(rollout.name()) || is_parked;
         gate::judge(view, &mut target, is_resumed);
 
         let is_edited = view.record().cancelled.get(&target.id).is_some_and(|revision| *revision != rollout.revision);

@@ -1,0 +1,83 @@
+//! A dead node has a fault that no agent can report: it has not been Ready for some minutes.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::View;
+use crate::{
+    ClaimId, DrainOverride, Facts, Fault, NOT_READY_CHECK, NOT_READY_ID, Node, OPT_OUT_LABELS, Quarantine,
+    REBOOT_ACTION, Request, RequestProgress, UserRequest, after, digest,
+};
+
+/// Kubernetes gives a node's pods as long.
+const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(5);
+
+/// Since when a node has been dark, or without a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dropout {
+    pub since: Timestamp,
+    pub is_dark: bool,
+    /// It has lasted long enough to count as a fault.
+    pub is_fault: bool,
+}
+
+/// The fault that the node has once it has been NotReady for long enough, unless somebody has it down on purpose.
+pub(crate) fn not_ready_fault(facts: &Facts, node: &Node) -> Option<Fault> {
+    let since = node.not_ready_since.filter(|_| !node.ready)?;
+    // Once it is in an incident, only a Ready node ends it.
+    let known = node.state.record.incident.as_ref().and_then(|incident| incident.not_ready_fault());
+    let is_a_persons = |(id, request): (&ClaimId, &UserRequest)| {
+        matches!(id, ClaimId::Hold(_) | ClaimId::HardwareRepair(_)) && !request.is_finished()
+    };
+    let is_lent = |request: &Request| request.progress == Some(RequestProgress::AwaitingActor);
+    let is_expected = node.is_joining
+        || node.is_leaving
+        || facts.user_requests.iter().any(is_a_persons)
+        || facts.requests.values().any(is_lent);
+    if is_expected && known.is_none() {
+        return None;
+    }
+    let is_opted_out =
+        OPT_OUT_LABELS.iter().any(|key| node.labels.get(key).is_some_and(|it| it.eq_ignore_ascii_case("false")));
+    let what = if node.is_unreachable { "its kubelet has stopped reporting" } else { "its kubelet says NotReady" };
+    Some(Fault {
+        id: known.cloned().unwrap_or_else(|| format!("{NOT_READY_ID}{}", digest([&node.uid, &node.boot_id]))),
+        key: NOT_READY_CHECK.to_owned(),
+        check: NOT_READY_CHECK.to_owned(),
+        codes: vec!["NODE_NOT_READY".to_owned()],
+        is_fatal: true,
+        first_seen: since,
+        boot_id: node.boot_id.clone(),
+        from_elsewhere: true,
+        summary: format!("{NOT_READY_CHECK}: {what}"),
+        action: REBOOT_ACTION.to_owned(),
+        // A job can go on under a dead kubelet.
+        drain: DrainOverride::Wait,
+        quarantine: (!is_opted_out).then(|| Quarantine { reason: "node-not-ready".to_owned(), ..Quarantine::cordon() }),
+        ..Fault::default()
+    })
+}
+
+impl<'a> View<'a> {
+    /// The node's fault for being dead, if it is.
+    pub fn dead_fault(&self) -> Option<&'a Fault> {
+        let is_known = self.node.state.record.incident.iter().any(|incident| incident.not_ready_fault().is_some());
+        let is_cut_off = self.facts.shared_cause.as_ref().is_some_and(|cause| cause.is_total);
+        self.not_ready.filter(|fault| is_known || self.reached(after(fault.first_seen, DEAD_AFTER)) && !is_cut_off)
+    }
+
+    /// What the node may have in common with others. Our own work does not count.
+    pub fn dropout(&self) -> Option<Dropout> {
+        let is_unexplained = |fault: &&Fault| {
+            self.record().incident.iter().any(|it| it.faults.contains_key(&fault.id)) || !self.explains(fault)
+        };
+        let dark = self.not_ready.filter(is_unexplained).map(|Fault { first_seen: since, .. }| Dropout {
+            since: *since,
+            is_dark: true,
+            is_fault: self.reached(after(*since, DEAD_AFTER)),
+        });
+        let links = self.grave_faults().filter(|fault| fault.is_of_link()).filter(is_unexplained);
+        let unlinked =
+            links.map(|fault| fault.first_seen).min().map(|since| Dropout { since, is_dark: false, is_fault: true });
+        dark.or(unlinked).filter(|_| self.facts.parked_by().is_none())
+    }
+}
