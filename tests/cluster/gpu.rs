@@ -3,11 +3,14 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::pin::pin;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Parser;
+use futures::TryStreamExt;
 use haulout_agent::Agent;
+use haulout_api::NodeHealth;
 use haulout_proto::kubelet::pod_resources_lister_server::{PodResourcesLister, PodResourcesListerServer};
 use haulout_proto::kubelet::{
     ContainerDevices, ContainerResources, ListPodResourcesRequest, ListPodResourcesResponse, PodResources,
@@ -15,7 +18,7 @@ use haulout_proto::kubelet::{
 use haulout_sandbox::{Kind, Object, manifests};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use kube::api::{Api, Patch, PatchParams};
+use kube::api::{Api, Patch, PatchParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 use tokio::sync::watch;
@@ -28,6 +31,7 @@ use crate::chart::CHART;
 use crate::harness::Cluster;
 
 const NODE: &str = "gpu-1";
+const GPU: &str = "0000:3b:00.0";
 const DEVICES: &str = "dgxc.nvidia.com/devices";
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -35,6 +39,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 async fn an_agent_reports_its_gpus_and_may_annotate_its_own_pods_with_them_and_no_more() -> Result<()> {
     let cluster = Cluster::idle(2, true).await?;
     a_memory_error_reaches_node_health(&cluster, "gpu-2").await?;
+    the_inventory_outlasts_the_gpu_and_the_agent(&cluster, "gpu-2").await?;
 
     cluster.node(NODE).kill_agent();
 
@@ -48,7 +53,6 @@ async fn an_agent_reports_its_gpus_and_may_annotate_its_own_pods_with_them_and_n
 }
 
 async fn a_memory_error_reaches_node_health(cluster: &Cluster, node: &str) -> Result<()> {
-    const GPU: &str = "0000:3b:00.0";
     cluster.node(node).kill_agent();
     let root = cluster.node(node).host_root();
     let (card, libraries) = (root.join("sys/bus/pci/devices").join(GPU), root.join("usr/lib64"));
@@ -59,6 +63,8 @@ async fn a_memory_error_reaches_node_health(cluster: &Cluster, node: &str) -> Re
     symlink("../../drivers/nvidia", card.join("driver"))?;
     fs::create_dir_all(libraries.join("state"))?;
     fs::write(libraries.join(format!("state/{GPU}.ecc")), "1")?;
+    fs::create_dir_all(root.join("sys/class/dmi/id"))?;
+    fs::write(root.join("sys/class/dmi/id/product_serial"), "7XK2Q34\n")?;
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", &format!("{REPOSITORY}/crates/monitors/tests/monitors/gpu/nvml.c"), "-ldl", "-o"]);
     ensure!(cc.arg(libraries.join("libnvidia-ml.so.1")).status()?.success(), "cannot compile the stand-in");
@@ -72,6 +78,33 @@ async fn a_memory_error_reaches_node_health(cluster: &Cluster, node: &str) -> Re
     let metadata: Value = serde_json::from_slice(&fs::read(root.join("var/lib/nvsentinel/gpu_metadata.json"))?)?;
     assert_eq!([&metadata["node_name"], &metadata["gpus"][0]["pci_address"]], [node, GPU]);
     Ok(())
+}
+
+async fn the_inventory_outlasts_the_gpu_and_the_agent(cluster: &Cluster, node: &str) -> Result<()> {
+    let inventory = json!({
+        "serial": "7XK2Q34", "chassisSerial": "1820425190259", "driverVersion": "570.86.15",
+        "gpus": [{"uuid": "GPU-0", "serial": "165", "model": "H100", "pciAddress": GPU}],
+    });
+    let before = cluster.get(Kind::NODE_HEALTH, node).await?;
+    assert_eq!(before["spec"]["inventory"], inventory);
+
+    // Every version must have it, or a restart would cost two writes.
+    cluster.node(node).kill_agent();
+    fs::remove_dir_all(cluster.node(node).host_root().join("sys/bus/pci/devices").join(GPU))?;
+    let reports = Api::<NodeHealth>::all(cluster.client());
+    let only_it = WatchParams::default().fields(&format!("metadata.name={node}"));
+    let mut versions = pin!(reports.watch(&only_it, before.text("/metadata/resourceVersion")).await?);
+    cluster.node(node).start_agent()?;
+    cluster.report_fault(node).await?;
+    let shows_it = |it: &Object| it["spec"]["faults"].to_string().contains("SysLogsXIDError");
+    let after = cluster.until_object(Kind::NODE_HEALTH, node, "is written again", shows_it).await?;
+    while let Some(WatchEvent::Modified(report)) = versions.try_next().await? {
+        assert_eq!(json!(report.spec.inventory), inventory);
+        if report.metadata.generation == after["metadata"]["generation"].as_i64() {
+            return Ok(());
+        }
+    }
+    bail!("the watch ended early")
 }
 
 /// The chart's ServiceAccount, with a token that is bound to `NODE`.

@@ -2772,23 +2772,47 @@ spec:
                 description: The machine's parts and versions, as far as the agent can read them.
                 nullable: true
                 properties:
+                  biosVersion:
+                    description: The version of the machine's firmware.
+                    type: string
+                  boardSerial:
+                    description: The main board's serial number.
+                    type: string
+                  chassisSerial:
+                    description: The serial number of the chassis, from GPUs that know it.
+                    type: string
                   driverVersion:
-                    description: The NVIDIA driver's version.
+                    description: The version of the NVIDIA driver that last answered.
                     type: string
                   gpus:
-                    description: Those that the agent has seen on this host, even if one has stopped answering.
+                    description: >-
+                      Those that have answered on this host. One that stops answering stays until it
+                      is replaced or removed.
                     items:
                       properties:
                         model:
+                          description: Its product name.
                           type: string
                         pciAddress:
+                          description: Where it last answered.
                           type: string
                         serial:
+                          description: The serial number on its board or module, if it has one.
                           type: string
                         uuid:
+                          description: It follows the GPU to another machine.
                           type: string
                       type: object
                     type: array
+                  product:
+                    description: The machine's model, as its firmware gives it.
+                    type: string
+                  serial:
+                    description: The machine's serial number, as its firmware gives it.
+                    type: string
+                  vendor:
+                    description: The machine's maker, as its firmware gives it.
+                    type: string
                 type: object
               monitors:
                 additionalProperties:

@@ -57,6 +57,12 @@ fn the_ledger_and_every_monitors_notes_open_whole() {
 }
 
 #[test]
+fn the_gpu_monitors_notes_keep_their_serials() {
+    let stored: Value = serde_json::from_str(include_str!("../tests/fixtures/gpu-notes-v1-serials.json")).unwrap();
+    assert_eq!(json!(serde_json::from_value::<haulout_monitors::gpu::Stock>(stored.clone()).unwrap()), stored);
+}
+
+#[test]
 fn the_journal_opens_whole_and_each_sink_goes_on_from_its_place() {
     let folder = version_1();
     let text = fs::read_to_string(folder.path().join(journal::FOLDER).join("001796119440.jsonl")).unwrap();

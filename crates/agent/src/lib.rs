@@ -19,6 +19,7 @@ mod exporter;
 mod formats;
 mod hub;
 mod inheritance;
+mod inventory;
 mod journal;
 mod metrics;
 mod monitors;

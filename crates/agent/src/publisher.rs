@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use haulout_api::node_health::{NodeHealth, NodeHealthSpec};
-use haulout_health::{Ledger, MonitorStatus};
+use haulout_api::node_health::{Inventory, NodeHealth, NodeHealthSpec};
+use haulout_health::{Ledger, Monitor, MonitorStatus};
 use haulout_k8s::QuarantineView;
 use haulout_k8s::watch::Retrying;
 use k8s_openapi::api::core::v1::Node;
@@ -15,8 +15,8 @@ use kube::runtime::watcher::watch_object;
 use kube::{Client, Resource};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::Handles;
 use crate::inheritance::{self, Inheritance};
+use crate::{Handles, inventory};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -30,6 +30,7 @@ type Stored = DeserializeGuard<NodeHealth>;
 struct Publisher {
     client: Client,
     agent: Handles,
+    firmware: Inventory,
     /// `None` while the Node is unknown or absent. A report without an owner would never be collected.
     registered: Option<Registered>,
     /// The quarantine that the ledger was last told of, and the `inherited` that came of it.
@@ -48,7 +49,8 @@ struct Registered {
 /// Publishes after every change of the ledger, the Node or the report. The watches retry for ever.
 pub(crate) async fn run(client: Client, agent: Handles) {
     let next_minor_write = Instant::now();
-    Publisher { client, agent, registered: None, inherited: None, seen: None, next_minor_write }.run().await
+    let firmware = inventory::of_firmware(&agent.host.root);
+    Publisher { client, agent, firmware, registered: None, inherited: None, seen: None, next_minor_write }.run().await
 }
 
 impl Publisher {
@@ -146,14 +148,16 @@ impl Publisher {
             };
             store.edit(learn).await?;
         }
-        let health = store.committed().ledger.health().clone().into();
+        let ledger = store.committed().ledger;
+        let health = ledger.health().clone().into();
+        let stock = ledger.notes(&Monitor::Gpu.to_string()).unwrap_or_default();
+        let inventory = inventory::with_gpus(&self.firmware, &stock).map(Box::new);
         // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing. Its
         // word from another boot would pass for evidence that the node is well.
         let of_this_boot = self.seen.as_ref().filter(|seen| seen.spec.boot_id == boot.id());
         let mut monitors = of_this_boot.map(|seen| seen.spec.monitors.clone()).unwrap_or_default();
         monitors.extend(surroundings.statuses.borrow().clone());
-        let spec =
-            NodeHealthSpec { node_uid: node.uid, boot_id: boot.id(), health, inherited, monitors, inventory: None };
+        let spec = NodeHealthSpec { node_uid: node.uid, boot_id: boot.id(), health, inherited, monitors, inventory };
         Ok(NodeHealth::for_node(&host.node, spec))
     }
 

@@ -56,9 +56,21 @@ pub struct NodeHealthSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Inventory {
-    /// The NVIDIA driver's version.
+    /// The machine's maker, as its firmware gives it.
+    pub vendor: String,
+    /// The machine's model, as its firmware gives it.
+    pub product: String,
+    /// The machine's serial number, as its firmware gives it.
+    pub serial: String,
+    /// The main board's serial number.
+    pub board_serial: String,
+    /// The version of the machine's firmware.
+    pub bios_version: String,
+    /// The serial number of the chassis, from GPUs that know it.
+    pub chassis_serial: String,
+    /// The version of the NVIDIA driver that last answered.
     pub driver_version: String,
-    /// Those that the agent has seen on this host, even if one has stopped answering.
+    /// Those that have answered on this host. One that stops answering stays until it is replaced or removed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpu>,
 }
@@ -67,9 +79,13 @@ pub struct Inventory {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Gpu {
+    /// It follows the GPU to another machine.
     pub uuid: String,
+    /// The serial number on its board or module, if it has one.
     pub serial: String,
+    /// Its product name.
     pub model: String,
+    /// Where it last answered.
     pub pci_address: String,
 }
 

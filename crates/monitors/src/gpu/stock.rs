@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::gpu::bus::{Bus, Driver};
 use crate::gpu::events::{is_ours, pci_of};
 use crate::gpu::prober::Probe;
-use crate::gpu::reading::{Fabric, Failure};
+use crate::gpu::reading::{Fabric, Failure, Gpu};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stock {
@@ -18,7 +18,7 @@ pub struct Stock {
     pub slots: BTreeMap<String, Slot>,
     /// The last one that answered.
     #[serde(default, rename = "driverVersion")]
-    driver_version: String,
+    pub driver_version: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,9 +47,31 @@ pub struct Reached {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Identity {
     pub index: u32,
     pub uuid: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub serial: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub model: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chassis_serial: Option<String>,
+}
+
+impl Identity {
+    /// A failing GPU may stop giving its serials, just when a vendor is about to ask for them.
+    fn of(gpu: &Gpu, earlier: Option<Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.uuid == gpu.uuid);
+        let (serial, chassis_serial) = earlier.map(|it| (it.serial, it.chassis_serial)).unwrap_or_default();
+        Self {
+            index: gpu.index,
+            uuid: gpu.uuid.clone(),
+            serial: if gpu.serial.is_empty() { serial } else { gpu.serial.clone() },
+            model: gpu.name.clone(),
+            chassis_serial: gpu.chassis_serial.clone().or(chassis_serial),
+        }
+    }
 }
 
 impl Slot {
@@ -73,6 +95,11 @@ fn present(bus: &Bus) -> usize {
 }
 
 impl Stock {
+    /// Each GPU that has answered, by its address.
+    pub fn fitted(&self) -> impl Iterator<Item = (&str, &Identity)> {
+        self.slots.iter().filter_map(|(pci, slot)| Some((pci.as_str(), slot.identity.as_ref()?)))
+    }
+
     /// Only [`count`](Self::count) lifts a suspicion, since that takes a look at the bus.
     pub fn suspect(&mut self, faults: &[Fault]) {
         for (pci, slot) in &mut self.slots {
@@ -132,12 +159,19 @@ impl Stock {
             self.driver_version.clone_from(&probe.driver_version);
             self.forget_reached();
         }
+        // A GPU that has moved says nothing about what is silent at its old address.
+        let has_answered = |it: &mut Identity| probe.answers().any(|(_, gpu)| gpu.uuid == it.uuid);
+        for (_, slot) in self.slots.iter_mut().filter(|(pci, _)| probe.answers().all(|(other, _)| other != *pci)) {
+            if slot.identity.take_if(has_answered).is_some() {
+                (slot.most_links, slot.most_lanes) = (0, 0);
+            }
+        }
         for (pci, gpu) in probe.answers() {
             let Some(slot) = self.slots.get_mut(pci) else { continue };
             if slot.identity.as_ref().is_some_and(|earlier| earlier.uuid != gpu.uuid) {
                 (slot.most_links, slot.most_lanes) = (0, 0);
             }
-            slot.identity = Some(Identity { index: gpu.index, uuid: gpu.uuid.clone() });
+            slot.identity = Some(Identity::of(gpu, slot.identity.take()));
             slot.most_links = slot.most_links.max(gpu.links_up().len());
             slot.most_lanes = slot.most_lanes.max(gpu.width.as_ref().map_or(0, |width| width.current));
             // Without persistence mode, each probe of an idle GPU starts its fabric anew. MIG does so for its links.

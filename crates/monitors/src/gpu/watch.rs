@@ -114,15 +114,26 @@ async fn store(context: &impl MonitorContext, mut events: Vec<HealthEvent>, stoc
     }
 }
 
-/// Only keeps the metadata file, for those who turn the monitor off and run NVSentinel's in its place.
+/// Only keeps the metadata file and the stock, for those who turn the monitor off and run NVSentinel's in its place.
 pub async fn describe(context: impl MonitorContext, program: PathBuf) {
     let Ok(times) = GpuMonitor::default().times() else { return };
-    let mut looker = Looker::new(context, program, times);
+    let mut looker = Looker::new(context.clone(), program, times);
+    let mut stock: Stock = context.notes().unwrap_or_default();
     loop {
         let bus = looker.bus(false).await.unwrap_or_default();
-        let probe = looker.look(bus, false).await.ok().and_then(|look| look.probe);
-        let has_run = probe.is_some_and(|probe| !probe.driver_version.is_empty());
-        sleep(if has_run { DESCRIBE_INTERVAL } else { times.interval }).await;
+        let rest = match looker.look(bus, false).await {
+            Ok(Look { bus, probe: Some(probe) }) if !probe.driver_version.is_empty() => {
+                let stored = stock.clone();
+                stock.count(&bus, &context.boot_id(), &context.open_faults());
+                stock.learn(&probe);
+                // Nothing here sees the work that would start a fabric anew.
+                stock.forget_reached();
+                store(&context, Vec::new(), &stock, stock != stored).await;
+                DESCRIBE_INTERVAL
+            }
+            _ => times.interval,
+        };
+        sleep(rest).await;
     }
 }
 

@@ -49,7 +49,7 @@ async fn the_file_is_written_even_while_the_monitor_is_off() {
     });
     assert_eq!(file, expected);
     assert_eq!(fs::metadata(machine.path(METADATA_FILE)).unwrap().mode() & 0o777, 0o644);
-    assert!(machine.agent.state.borrow().reports.is_empty());
+    assert!(machine.agent.state.borrow().reports.concat().is_empty());
 }
 
 #[tokio::test]

@@ -105,7 +105,8 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned size) {
 }
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size) { snprintf(out, size, "H100"); return 0; }
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *out, unsigned size) {
-    snprintf(out, size, "165");
+    TRY("serial", 165);
+    snprintf(out, size, "%lld", value);
     return 0;
 }
 nvmlReturn_t nvmlDeviceGetPlatformInfo(nvmlDevice_t device, nvmlPlatformInfo_t *out) {
