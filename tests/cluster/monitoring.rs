@@ -19,6 +19,7 @@ use crate::harness::Cluster;
 const ALERTS: &str = include_str!("../../charts/haulout/monitoring/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../charts/haulout/monitoring/dashboard.json");
 const RULE_TESTS: &str = include_str!("monitoring/alerts.test.yaml");
+const OUTAGE_TESTS: &str = include_str!("monitoring/outages.test.yaml");
 const RUNBOOK: &str = include_str!("../../docs/runbook.md");
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -59,13 +60,14 @@ fn dashboard_queries() -> Result<Vec<Query>> {
 
 #[test]
 fn every_alert_has_a_runbook_entry_and_cases_in_which_it_fires_and_does_not() -> Result<()> {
-    let (file, tests): (Value, Value) = (serde_saphyr::from_str(ALERTS)?, serde_saphyr::from_str(RULE_TESTS)?);
+    let file: Value = serde_saphyr::from_str(ALERTS)?;
+    let tests: [Value; 2] = [serde_saphyr::from_str(RULE_TESTS)?, serde_saphyr::from_str(OUTAGE_TESTS)?];
     let entries = RUNBOOK.lines().filter_map(|line| line.strip_prefix("### "));
     assert_eq!(Vec::from_iter(entries), Vec::from_iter(rules(&file).map(|rule| text(&rule["alert"]))));
     for rule in rules(&file) {
         let name = text(&rule["alert"]);
         assert_eq!(rule["annotations"]["runbook_url"], format!("docs/runbook.md#{}", name.to_lowercase()));
-        let cases = items(&tests["tests"]).flat_map(|test| items(&test["promql_expr_test"]));
+        let cases = tests.iter().flat_map(|it| items(&it["tests"])).flat_map(|test| items(&test["promql_expr_test"]));
         let about_it = cases.filter(|case| text(&case["expr"]).contains(&format!("alertname=\"{name}\"")));
         let outcomes: BTreeSet<_> = about_it.map(|case| case["exp_samples"].is_array()).collect();
         assert_eq!(outcomes, BTreeSet::from([false, true]), "{name}");
@@ -148,12 +150,14 @@ async fn check_with_promtool(folder: &Path, rendered: &Value) -> Result<bool> {
         json!({"record": format!("query_{index}"), "expr": expression})
     };
     let queries: Vec<_> = dashboard_queries()?.into_iter().enumerate().map(as_rule).collect();
-    let tests = RULE_TESTS.replace("../../../charts/haulout/monitoring/alerts.yaml", "rendered.json");
     fs::write(folder.join("rendered.json"), rendered.to_string())?;
     fs::write(folder.join("queries.json"), json!({"groups": [{"name": "dashboard", "rules": queries}]}).to_string())?;
-    fs::write(folder.join("tests.yaml"), tests)?;
+    for (name, tests) in [("tests.yaml", RULE_TESTS), ("outages.yaml", OUTAGE_TESTS)] {
+        let tests = tests.replace("../../../charts/haulout/monitoring/alerts.yaml", "rendered.json");
+        fs::write(folder.join(name), tests)?;
+    }
     promtool(folder, "check rules --lint-fatal rendered.json queries.json").await?;
-    promtool(folder, "test rules tests.yaml").await.map(|()| true)
+    promtool(folder, "test rules tests.yaml outages.yaml").await.map(|()| true)
 }
 
 async fn promtool(folder: &Path, arguments: &str) -> Result<()> {
@@ -167,7 +171,7 @@ async fn promtool(folder: &Path, arguments: &str) -> Result<()> {
 }
 
 struct Scrapes {
-    operator: [String; 2],
+    operator: [String; 3],
     agent: String,
 }
 
@@ -243,7 +247,30 @@ async fn scrape_a_busy_fleet(cluster: &Cluster) -> Result<Scrapes> {
     let lines: Vec<_> = after.lines().filter(|line| lasting.iter().any(|name| line.starts_with(name))).collect();
     until_served(cluster, &standby, &lines).await?;
 
-    Ok(Scrapes { operator: [during, after], agent: scrape_agent(cluster, "gpu-3").await? })
+    let last = scrape_parked_machines_and_a_dark_rack(cluster, &standby).await?;
+    Ok(Scrapes { operator: [during, after, last], agent: scrape_agent(cluster, "gpu-3").await? })
+}
+
+async fn scrape_parked_machines_and_a_dark_rack(cluster: &Cluster, leader: &Operator) -> Result<String> {
+    for node in ["gpu-1", "deleted"] {
+        cluster.apply_spec(Kind::HARDWARE_REPAIR, node, json!({"nodeName": node, "reason": "a board"})).await?;
+    }
+    let dark = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    for index in 1..=5 {
+        let metadata = json!({"name": format!("dark-{index}"), "labels": {"example.com/rack": "r7"}});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"conditions": [dark]}});
+        cluster.kubectl(&format!("create --filename={}", cluster.file("dark", node)?)).await?;
+    }
+    let parts = [
+        r#"haulout_node_parked_since_seconds{node="gpu-1"}"#,
+        r#"haulout_node_parked_since_seconds{node="deleted"}"#,
+        r#"haulout_node_out_since_seconds{node="gpu-1",kind="hardwarerepair"}"#,
+        r#"haulout_node_state{node="gpu-1",policy="default",state="parked",cause="hardwareRepair","#,
+        r#"haulout_pool_nodes_parked{policy="default"} 1"#,
+        r#"haulout_shared_cause_nodes{scope="example.com/rack=r7"} 5"#,
+        r#"haulout_node_shared_cause{node="dark-1",policy="default",scope="example.com/rack=r7"} 1"#,
+    ];
+    until_served(cluster, leader, &parts).await
 }
 
 async fn until_served(cluster: &Cluster, operator: &Operator, parts: &[&str]) -> Result<String> {

@@ -4,7 +4,8 @@
 # and looks back five minutes: a change of leader or a missed scrape neither resolves an alert nor restarts its `for`.
 # A condition must therefore last for `for` less five minutes, and its alert ends five minutes after it does.
 #
-# An alert about a node has its pool in the label `policy`, unless no FleetPolicy selects it.
+# An alert about a node has its pool in the label `policy`, unless no FleetPolicy selects it. Each ends with the same two
+# lines, since a parked machine has only the alert for its age, and the nodes of a shared cause have one between them.
 groups:
   - name: haulout.operator
     rules:
@@ -68,8 +69,26 @@ groups:
           description: Faulty nodes of FleetPolicy {{ $labels.policy }} stay in service until a person resets its breaker.
           runbook_url: docs/runbook.md#hauloutbreakertripped
 
+      # The operator has already waited to see that it lasts.
+      - alert: HauloutSharedCause
+        expr: max by (scope) (max_over_time(haulout_shared_cause_nodes[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Several nodes have failed together.
+          description: '{{ $value }} nodes in {{ $labels.scope }} went dark or lost links together. Their repairs are held.'
+          runbook_url: docs/runbook.md#hauloutsharedcause
+
+      # The nodes of a shared cause that are not cordoned wait too, but more budget would not repair them.
       - alert: HauloutRepairsWaiting
-        expr: max by (policy) (max_over_time(fault_quarantine_event_backlog_count[5m])) > 0
+        expr: |
+          max by (policy) (max_over_time(fault_quarantine_event_backlog_count[5m]))
+          - (
+            count by (policy) (
+              group by (node, policy) (max_over_time(haulout_node_shared_cause[5m]))
+              unless on (node) max_over_time(haulout_node_out_since_seconds[5m])
+            )
+            or 0 * max by (policy) (max_over_time(fault_quarantine_event_backlog_count[5m]))
+          ) > 0
         for: 35m
         labels: {severity: warning}
         annotations:
@@ -78,7 +97,10 @@ groups:
           runbook_url: docs/runbook.md#hauloutrepairswaiting
 
       - alert: HauloutFaultyNodeInService
-        expr: max by (node, policy, check, reason) (max_over_time(haulout_node_fault_in_service[5m]))
+        expr: |
+          max by (node, policy, check, reason) (max_over_time(haulout_node_fault_in_service[5m]))
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -94,6 +116,8 @@ groups:
             max_over_time(haulout_node_state{state="stuck", cause=~".+"}[5m])
             or max_over_time(haulout_node_state{state="stuck", claim!~"rollout/.+"}[5m])
           )
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -107,6 +131,8 @@ groups:
         expr: |
           max by (node, policy, cause, claim, check) (max_over_time(haulout_node_state[5m]))
           and on (node) max_over_time(haulout_incident_phase{phase="AwaitingRecovery"}[5m])
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -114,7 +140,8 @@ groups:
           description: The repair of {{ $labels.node }} ended an hour ago or more, and no monitor has cleared its fault.
           runbook_url: docs/runbook.md#hauloutrepairunconfirmed
 
-      # What the others miss, such as a drain that waits for ever. A hold says that a person knows.
+      # What the others miss, such as a drain that waits for ever. A hold says that a person knows. A machine that
+      # is back from repair has been cordoned for weeks, and gets its day from when it was last parked.
       - alert: HauloutNodeOutTooLong
         expr: |
           (time() - min by (node) (min_over_time(haulout_node_out_since_seconds[5m])) > 24 * 3600)
@@ -122,6 +149,9 @@ groups:
           unless on (node) max_over_time(haulout_node_out_since_seconds{kind="nodehold"}[5m])
           unless on (node) max_over_time(haulout_incident_phase{phase="AwaitingRecovery"}[5m])
           unless on (node) max_over_time(haulout_node_state{state="stuck"}[5m])
+          unless on (node) max_over_time(haulout_node_state{state="parked"}[1d])
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -129,6 +159,31 @@ groups:
           description: >-
             {{ $labels.node }} has been out for {{ $value | humanizeDuration }}. Run `haulout why {{ $labels.node }}`.
           runbook_url: docs/runbook.md#hauloutnodeouttoolong
+
+      # A machine whose Node has been deleted has no pool.
+      - alert: HauloutParkedTooLong
+        expr: |
+          (time() - min by (node) (min_over_time(haulout_node_parked_since_seconds[5m])) > 30 * 24 * 3600)
+          * on (node) group_left (policy) topk by (node) (1,
+            group by (node, policy) (max_over_time(haulout_node_state[5m]))
+            or on (node) group by (node) (max_over_time(haulout_node_parked_since_seconds[5m]))
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A machine has been parked for over 30 days.
+          description: '{{ $labels.node }} has waited {{ $value | humanizeDuration }} for its hardware repair.'
+          runbook_url: docs/runbook.md#hauloutparkedtoolong
+
+      - alert: HauloutManyParked
+        expr: |
+          (max by (policy) (max_over_time(haulout_pool_nodes_parked[5m])) >= 3)
+          > 0.1 * max by (policy) (max_over_time(haulout_pool_nodes[5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of a pool is parked.
+          description: FleetPolicy {{ $labels.policy }} has {{ $value }} nodes out for hardware repair, beyond its budget.
+          runbook_url: docs/runbook.md#hauloutmanyparked
 
   - name: haulout.rollouts
     rules:
@@ -185,16 +240,19 @@ groups:
   # Agents' targets need the label `node`. A node that Haulout has cordoned may be rebooting, or without its driver.
   - name: haulout.detection
     rules:
-      # An agent that is down cannot name its pool, so the alert keeps the one that it began with.
+      # An agent that is down cannot name its pool, so the alert keeps the one that it began with, or asks the operator.
       - alert: HauloutAgentDown
         expr: |
           (
             max by (node, policy) (ALERTS{alertname="HauloutAgentDown"})
             or on (node) max by (node, policy) (max_over_time(haulout_agent_policy[15m]))
+            or on (node) max by (node, policy) (max_over_time(haulout_node_state[5m]))
             or on (node) max by (node) (max_over_time(up{job="haulout-agent"}[10m]))
           )
           and on (node) avg by (node) (avg_over_time(up{job="haulout-agent"}[10m])) < 0.5
           unless on (node) max_over_time(haulout_node_out_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 25m
         labels: {severity: warning}
         annotations:
@@ -210,6 +268,8 @@ groups:
           )
           and on (node) max by (node) (max_over_time(haulout_agent_node_health_current[5m])) == 0
           unless on (node) sum by (node) (rate(haulout_agent_node_health_writes_total[5m])) > 0
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -224,6 +284,8 @@ groups:
             or on (node) max by (node) (max_over_time(haulout_agent_batches_refused_total[15m]))
           )
           and on (node) sum by (node) (rate(haulout_agent_batches_refused_total[15m])) > 0
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -239,6 +301,8 @@ groups:
             or on (node) max by (node) (max_over_time(haulout_agent_monitor_state{state="Blind"}[5m]))
           )
           unless on (node) max_over_time(haulout_node_out_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_parked_since_seconds[5m])
+          unless on (node) max_over_time(haulout_node_shared_cause[5m])
         for: 35m
         labels: {severity: warning}
         annotations:

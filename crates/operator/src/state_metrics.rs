@@ -15,16 +15,18 @@ const INCIDENT: &str = "haulout_incident_phase";
 const OUT_SINCE: &str = "haulout_node_out_since_seconds";
 const PARKED_SINCE: &str = "haulout_node_parked_since_seconds";
 const SHARED_CAUSE: &str = "haulout_shared_cause_nodes";
+const IN_SHARED_CAUSE: &str = "haulout_node_shared_cause";
 const CONDITION: &str = "haulout_policy_condition";
 const MONITOR: &str = "haulout_monitor_state";
 const OTHER_OPERATOR: &str = "haulout_rival_running";
 
-const GAUGES: [(&str, &str); 7] = [
+const GAUGES: [(&str, &str); 8] = [
     (OTHER_OPERATOR, "1 while Haulout stands back, because this other operator is running"),
     (INCIDENT, "1 for the phase of the node's open incident"),
     (OUT_SINCE, "The Unix time since which a kind of claim has kept the node cordoned"),
     (PARKED_SINCE, "The Unix time since which the machine has been parked for hardware repair"),
     (SHARED_CAUSE, "Nodes that went dark or lost links together, and have not recovered"),
+    (IN_SHARED_CAUSE, "1 for each of the nodes of a shared cause"),
     (CONDITION, "1 if the FleetPolicy's condition is true"),
     (MONITOR, "1 for the state that a monitor in the operator is in"),
 ];
@@ -53,6 +55,10 @@ impl StateMetrics {
         let mut series = Series::default();
         for (scope, event) in fleet.shared_causes() {
             series.add(SHARED_CAUSE, &[("scope", scope)], event.nodes.len() as u64);
+            for node in event.nodes.iter().filter_map(|name| fleet.facts(name)?.node.as_ref()) {
+                let policy = fleet.config().policy_for(&node.labels).map_or("", |policy| &policy.name);
+                series.add(IN_SHARED_CAUSE, &[("node", &node.name), ("policy", policy), ("scope", scope)], 1);
+            }
         }
         self.0.replace("/shared", series);
     }

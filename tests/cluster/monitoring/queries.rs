@@ -15,8 +15,8 @@ static MATCHER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)(?:=|!=|=~
 /// A label in an annotation, a legend or a display name.
 static SHOWN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:labels\.|\{\{)(\w+)").unwrap());
 
-const KEYWORDS: [&str; 11] =
-    ["and", "or", "unless", "offset", "group_right", "sum", "min", "max", "avg", "count", "topk"];
+const KEYWORDS: [&str; 12] =
+    ["and", "or", "unless", "offset", "group_right", "sum", "min", "max", "avg", "count", "group", "topk"];
 
 pub struct Query {
     pub expression: String,
