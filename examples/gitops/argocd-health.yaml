@@ -64,3 +64,12 @@ data:
     local status = obj.status or {message = "Waiting for Haulout to read it"}
     local health = {Held = "Healthy", Expired = "Healthy", Cancelled = "Degraded", NodeGone = "Degraded"}
     return {status = health[status.phase or ""] or "Progressing", message = status.message}
+
+  # Parked is what was asked for, until spec.done is set. Suspended would hold up later sync waves for weeks.
+  resource.customizations.health.haulout.dev_HardwareRepair: |
+    local status = obj.status
+    if status == nil or (status.phase == "Parked" and obj.spec.done) then
+      return {status = "Progressing", message = "Waiting for Haulout to read this version"}
+    end
+    local health = {Parked = "Healthy", Succeeded = "Healthy", Cancelled = "Degraded"}
+    return {status = health[status.phase] or "Progressing", message = status.message}

@@ -93,3 +93,7 @@ spec:
       kind: NodeHold
       failed: status.phase in ['Cancelled', 'NodeGone']
       current: status.phase in ['Held', 'Expired']
+    - apiVersion: haulout.dev/v1alpha1
+      kind: HardwareRepair
+      failed: status.phase == 'Cancelled'
+      current: status.phase == 'Succeeded' || status.phase == 'Parked' && !(has(spec.done) && spec.done)

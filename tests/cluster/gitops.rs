@@ -75,6 +75,7 @@ pub async fn objects_from_git_show_their_health_and_can_be_paused_and_pruned(
     a_policy_is_healthy_while_its_spec_is_in_force(cluster, node).await?;
     a_rollout_is_healthy_once_its_spec_is_complete(cluster, node).await?;
     a_hold_is_healthy_while_it_holds(cluster, node).await?;
+    a_repair_is_healthy_while_parked_and_once_it_is_over(cluster, node).await?;
     pruning_a_policy_lets_go_a_rollout_that_it_held_back(cluster, node).await
 }
 
@@ -161,6 +162,29 @@ async fn a_hold_is_healthy_while_it_holds(cluster: &Cluster, node: &str) -> Resu
     cluster.kubectl(&format!("uncordon {node}")).await?;
     cluster.until_in_phase(Kind::NODE_HOLD, "synced", "Cancelled").await?;
     assert_health(&sync(cluster, &hold).await?, Degraded, Failed)
+}
+
+async fn a_repair_is_healthy_while_parked_and_once_it_is_over(cluster: &Cluster, node: &str) -> Result<()> {
+    let park = async |name: &str| -> Result<Value> {
+        let repair = object(Kind::HARDWARE_REPAIR, name, json!({"nodeName": node, "reason": "a new board"}));
+        assert_health(&sync(cluster, &repair).await?, Progressing, InProgress)?;
+        assert_health(&cluster.until_in_phase(Kind::HARDWARE_REPAIR, name, "Parked").await?, Healthy, Current)?;
+        Ok(repair)
+    };
+    let mut repair = park("returned").await?;
+    repair["spec"]["done"] = true.into();
+    // Its status still says Parked.
+    assert_health(&sync(cluster, &repair).await?, Progressing, InProgress)?;
+    assert_health(&cluster.until_in_phase(Kind::HARDWARE_REPAIR, "returned", "Succeeded").await?, Healthy, Current)?;
+    cluster.until_node(node, "is back", Object::is_released).await?;
+
+    park("cancelled").await?;
+    cluster.kubectl(&format!("uncordon {node}")).await?;
+    assert_health(&cluster.until_in_phase(Kind::HARDWARE_REPAIR, "cancelled", "Cancelled").await?, Degraded, Failed)?;
+
+    park("pruned").await?;
+    cluster.kubectl("delete hardwarerepair returned cancelled pruned").await?;
+    cluster.until_node(node, "is back", Object::is_released).await.map(drop)
 }
 
 async fn pruning_a_policy_lets_go_a_rollout_that_it_held_back(cluster: &Cluster, node: &str) -> Result<()> {

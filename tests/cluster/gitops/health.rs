@@ -75,7 +75,7 @@ fn by_flux(object: &Object) -> Result<Flux> {
     if object["status"]["observedGeneration"].is_i64() && !object.is_observed() {
         return Ok(Flux::InProgress);
     }
-    let variables = ["metadata", "status"];
+    let variables = ["metadata", "spec", "status"];
     let mut scope = variables.iter().fold(Scope::default(), |scope, name| scope.with_object(name, &object[name]));
     for (field, verdict) in [("inProgress", Flux::InProgress), ("failed", Flux::Failed), ("current", Flux::Current)] {
         let Some(text) = check[field].as_str() else { continue };
