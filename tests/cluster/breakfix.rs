@@ -3,6 +3,7 @@
 mod breaker;
 mod cancelling;
 mod delegates;
+mod machines;
 mod moving;
 mod noise;
 mod notifications;

@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod chart;
+mod dead_host;
 mod detection;
 mod harness;
 mod images;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_api::{Incident, NodeHealth, NodeHistory, NodeReport};
+use haulout_api::{HardwareRepair, Incident, NodeHealth, NodeHistory, NodeReport};
 use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_k8s::incident::{IncidentExt, to_attempt, to_entry};
 use haulout_k8s::node::{NodeMetadata, entries, history, record};
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const RECORD_V1: &str = include_str!("fixtures/record-v1.json");
-const RECORDS: [&str; 7] = [
+const RECORDS: [&str; 8] = [
     RECORD_V1,
     include_str!("fixtures/record-v1-proof.json"),
     include_str!("fixtures/record-v1-doubt.json"),
@@ -23,6 +23,7 @@ const RECORDS: [&str; 7] = [
     include_str!("fixtures/record-v1-return.json"),
     include_str!("fixtures/record-v1-takeover.json"),
     include_str!("fixtures/record-v1-evicted.json"),
+    include_str!("fixtures/record-v1-dead.json"),
 ];
 
 fn parse(text: &str) -> Value {
@@ -133,12 +134,26 @@ fn a_history_opens_whole_is_found_by_the_same_labels_and_comes_to_the_same_hours
 #[test]
 fn an_incident_opens_whole_and_its_repairs_still_count() {
     let text = include_str!("fixtures/incident-v1alpha1.json");
-    assert_open_whole::<Incident>(&[text]);
+    assert_open_whole::<Incident>(&[text, include_str!("fixtures/incident-v1alpha1-parked.json")]);
     let incident: Incident = serde_json::from_str(text).unwrap();
     assert_eq!(incident.to_past().unwrap().repairs.len(), 4);
     for repair in incident.status.unwrap().repairs {
         assert_eq!(to_entry(to_attempt(repair.clone())), repair);
     }
+}
+
+#[test]
+fn an_incident_that_does_not_say_counts_against_its_machine_as_it_does_for_the_breaker() {
+    let mut incident: Incident = serde_json::from_str(include_str!("fixtures/incident-v1alpha1.json")).unwrap();
+    for is_exempt in [false, true] {
+        incident.status.as_mut().unwrap().exempt_from_breaker = is_exempt;
+        assert_eq!(incident.to_past().unwrap().is_offence, !is_exempt);
+    }
+}
+
+#[test]
+fn a_hardware_repair_opens_whole() {
+    assert_open_whole::<HardwareRepair>(&[include_str!("fixtures/hardwarerepair-v1alpha1.json")]);
 }
 
 #[test]

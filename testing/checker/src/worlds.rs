@@ -95,6 +95,12 @@ fn by_provider(policy: &mut Policy) {
     policy.repair.means = specs::PROVIDER;
 }
 
+/// A node whose BMC can restart it, and say whether it is off.
+fn with_bmc(pod: Shape) -> Setup {
+    let setup = crowded(&[pod], |policy| (policy.repair.means, policy.repair.reads_power) = (specs::PROVIDER, true));
+    Setup { rollouts: Vec::new(), ..setup }
+}
+
 /// Those that `cargo test` explores.
 pub fn short() -> Vec<Scenario> {
     let reboot = Request(0, RequestKind::Reboot);
@@ -119,6 +125,8 @@ pub fn short() -> Vec<Scenario> {
         scenario("driver-pod", beside_driver_pod(Admission::Enforced))
             .after(&[Lasting(0), sick(0)])
             .at_most(1, &[Crash]),
+        scenario("dead-node", with_bmc(Shape::Job)).after(&[Die(0, true)]).at_most(1, &[Crash, Uncordon(0)]),
+        scenario("parked", updating()).after(&[Rma(0)]).at_most(1, &[Crash, Uncordon(0)]),
         scenario("pinned-pod", crowded(&[Shape::Pinned], |_| {})).at_most(1, &[Crash]),
     ]
 }
@@ -141,6 +149,18 @@ pub fn long() -> Vec<Scenario> {
         repair("hand-over", Ailment::HandOver, |_| {}, &repairing),
         repair("reset", Ailment::Reset, |it| it.validation = specs::validation([Trigger::Repair]), &repairing),
         repair("delegates", Ailment::Reflash, |it| it.drain.custom = Some(specs::custom_drain()), &delegating),
+        scenario("hung-node", with_bmc(Shape::Replica))
+            .after(&[Die(0, false)])
+            .with_protocol(&[Watch::Node, Watch::Workload, Watch::Request])
+            .at_most(1, &[Cordon(0), Uncordon(0), Rma(0)]),
+        scenario("hung-job", crowded(&[Shape::Protected], by_provider)).at_most(2, &[Die(0, false), Crash, JobEnds(0)]),
+        scenario("dead-and-faulty", setup(2, Vec::new(), only_quarantine))
+            .after(&[sick(0), sick(1)])
+            .at_most(2, &[Die(0, false), Die(1, true), Crash]),
+        scenario("parked-beside", setup(2, vec![driver()], only_quarantine)).after(&[sick(0), Rma(0)]).at_most(
+            1,
+            &[Crash, Uncordon(0), Replace(0), Rma(0), Lag(Watch::UserRequest), Mishap(0, Trouble::ReplyLost)],
+        ),
         scenario("no-admission", beside_driver_pod(Admission::Absent)).after(&[Lasting(0), sick(0)]),
         scenario("job-deadline", crowded(&[Shape::Job], |policy| policy.jobs.deadline = Some(specs::minutes(60))))
             .with_protocol(&rolling)

@@ -31,7 +31,7 @@ const FIRST_ID: u32 = 1_000_000;
 #[derive(derive_more::Deref, derive_more::DerefMut)]
 pub struct Hosts {
     hosts: Vec<Host>,
-    _network: Network,
+    network: Network,
     #[deref]
     #[deref_mut]
     sandbox: Sandbox,
@@ -54,7 +54,7 @@ impl Hosts {
         let network = Network::create(&sandbox).await?;
         let boots = try_join_all((1..=count).map(|number| Host::boot(&sandbox, &network, &rootfs, number)));
         let (hosts, pause) = tokio::try_join!(boots, images::build_base(sandbox.launcher(), &rootfs, program))?;
-        let this = Self { hosts, _network: network, sandbox };
+        let this = Self { hosts, network, sandbox };
 
         let joined = try_join_all(this.hosts.iter().map(|host| host.join(&this, &kubelet, &pause))).await;
         joined.map_err(|error| anyhow!("{error:#}\n{}", this.host_logs()))?;
@@ -69,6 +69,11 @@ impl Hosts {
     /// If there is no such host.
     pub fn host(&self, name: &str) -> &Host {
         self.hosts.iter().find(|host| host.name() == name).unwrap_or_else(|| panic!("there is no host {name}"))
+    }
+
+    /// A port on the hosts' own network, for a stand-in that pods are to reach.
+    pub fn listen(&self) -> Result<tokio::net::TcpListener> {
+        self.network.listen()
     }
 
     /// Builds the `Dockerfile` in `context` with these extra arguments to buildah, and gives every host the image.

@@ -28,6 +28,7 @@ impl Kind {
     pub const INCIDENT: Self = Self::new("haulout.dev/v1alpha1", "Incident");
     pub const NODE_HEALTH: Self = Self::new("haulout.dev/v1alpha1", "NodeHealth");
     pub const NODE_HISTORY: Self = Self::new("haulout.dev/v1alpha1", "NodeHistory");
+    pub const HARDWARE_REPAIR: Self = Self::new("haulout.dev/v1alpha1", "HardwareRepair");
     pub const NODE_HOLD: Self = Self::new("haulout.dev/v1alpha1", "NodeHold");
     pub const NODE_REPORT: Self = Self::new("haulout.dev/v1alpha1", "NodeReport");
     pub const MAINTENANCE_REQUEST: Self = Self::new("nvsentinel.dgxc.nvidia.com/v1", "MaintenanceRequest");

@@ -54,7 +54,7 @@ impl Receivers {
         Ok(Self { url, requests, _server: server })
     }
 
-    async fn point(&self, cluster: &Cluster, secret: &str, receiver: &str) -> Result<()> {
+    pub async fn point(&self, cluster: &Cluster, secret: &str, receiver: &str) -> Result<()> {
         let (metadata, url) = (json!({"name": secret, "namespace": NAMESPACE}), format!("{}/{receiver}", self.url));
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"url": url}});
         cluster.apply(&secret).await
@@ -65,11 +65,11 @@ impl Receivers {
         all.iter().filter(|(name, ..)| name == receiver).map(|(_, at, body)| (*at, body.clone())).collect()
     }
 
-    fn saying(&self, receiver: &str, text: &str) -> Vec<Value> {
+    pub fn saying(&self, receiver: &str, text: &str) -> Vec<Value> {
         self.got(receiver).into_iter().map(|(_, body)| body).filter(|body| body.to_string().contains(text)).collect()
     }
 
-    async fn until_told(&self, cluster: &Cluster, receiver: &str, text: &str) -> Result<Value> {
+    pub async fn until_told(&self, cluster: &Cluster, receiver: &str, text: &str) -> Result<Value> {
         cluster.wait_for(&format!("{receiver} is told {text:?}"), async || Ok(self.saying(receiver, text).pop())).await
     }
 

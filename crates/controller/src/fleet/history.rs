@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_planner::{Facts, LONGEST_BREAKER_WINDOW, Node, Offence, PastIncident, PastRepair};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+
+/// Moving a GPU takes at least so long. A UUID that two machines report sooner is a placeholder.
+const GPU_MOVE: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct History {
@@ -72,14 +75,20 @@ impl History {
     }
 
     /// An offence that names GPUs goes where they go. Any other stays with the board.
-    pub fn offences_of(&self, node: &Node, facts: &Facts) -> Vec<Offence> {
+    pub fn offences_of(&self, node: &Node, facts: &Facts, now: Timestamp) -> Vec<Offence> {
         let faulty: BTreeSet<_> =
             facts.faults().into_iter().flat_map(|all| all.values()).flat_map(|it| &it.gpu).collect();
         let fitted = facts.health.as_ref().map(|health| &health.gpus).filter(|gpus| !gpus.is_empty());
-        let is_here = |it: &PastIncident| match fitted.filter(|_| !it.gpus.is_empty()) {
-            _ if it.gpus.iter().any(|gpu| faulty.contains(gpu)) => true,
-            Some(fitted) => it.gpus.iter().any(|gpu| fitted.contains(gpu)),
-            None => it.machine.id == node.machine && !it.machine.has_other_board_than(&node.machine_id()),
+        let since = node.state.record.incident.as_ref().map_or(now, |incident| incident.since);
+        let is_here = |it: &PastIncident| {
+            let is_own = it.machine.id == node.machine && !it.machine.has_other_board_than(&node.machine_id());
+            let could_have_moved = it.closed.is_some_and(|closed| since.duration_since(closed) >= GPU_MOVE);
+            match fitted.filter(|_| !it.gpus.is_empty()) {
+                _ if !is_own && !could_have_moved => false,
+                _ if it.gpus.iter().any(|gpu| faulty.contains(gpu)) => true,
+                Some(fitted) => it.gpus.iter().any(|gpu| fitted.contains(gpu)),
+                None => is_own,
+            }
         };
         // Only a GPU that is at fault again is looked for on other machines, since that takes no search.
         let named = faulty.iter().flat_map(|gpu| {

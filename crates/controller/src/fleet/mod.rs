@@ -355,7 +355,7 @@ impl Fleet {
         self.history.note_stored_quarantine(facts);
         let faulty = facts.node.as_ref().filter(|_| facts.faults().is_some_and(|faults| !faults.is_empty()));
         let faulty = faulty.or(facts.node.as_ref().filter(|node| node.state.record.incident.is_some() || !node.ready));
-        let past = faulty.map(|node| (self.history.repairs_of(node), self.history.offences_of(node, facts)));
+        let past = faulty.map(|node| (self.history.repairs_of(node), self.history.offences_of(node, facts, now)));
         (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
         facts.grants.peers = self.ledger.peers(node, &slot.usage);

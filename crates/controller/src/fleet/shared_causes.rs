@@ -104,21 +104,24 @@ impl Fleet {
         let mut causes = BTreeMap::new();
         for (scope, event) in std::mem::replace(&mut self.shared_causes.events, events) {
             // A node that is left over may have no incident yet to remember the end by.
-            let ended = SharedCause { scope, ended: Some(now), is_total: false };
+            let ended = SharedCause { scope, ended: Some(now) };
             for node in event.nodes {
                 let cause = self.shared_causes.dropouts.contains_key(&node).then(|| ended.clone());
-                causes.insert(node, cause);
+                causes.insert(node, (cause, false));
             }
         }
         for (scope, SharedEvent { nodes, is_total, .. }) in &self.shared_causes.events {
-            let cause = SharedCause { scope: scope.clone(), ended: None, is_total: *is_total };
-            causes.extend(nodes.iter().map(|node| (node.clone(), Some(cause.clone()))));
+            let cause = SharedCause { scope: scope.clone(), ended: None };
+            causes.extend(nodes.iter().map(|node| (node.clone(), (Some(cause.clone()), *is_total))));
         }
-        causes.retain(|node, cause| self.facts(node).is_some_and(|it| it.shared_cause.as_deref() != cause.as_ref()));
-        let has_news = !causes.is_empty();
-        causes
-            .into_iter()
-            .for_each(|(node, cause)| self.observe(&node, |facts| facts.shared_cause = cause.map(Box::new)));
+        let mut has_news = false;
+        for (node, (cause, is_cut_off)) in causes {
+            let news = (cause.map(Box::new), is_cut_off);
+            if self.facts(&node).is_some_and(|facts| (facts.shared_cause.clone(), facts.is_cut_off) != news) {
+                self.observe(&node, |facts| (facts.shared_cause, facts.is_cut_off) = news);
+                has_news = true;
+            }
+        }
         has_news
     }
 

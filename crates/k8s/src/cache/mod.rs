@@ -112,14 +112,16 @@ impl Cache for ObjectCache {
         });
         let (provider_id, system_uuid) =
             meta.map(|it| (it.provider_id.clone(), it.system_uuid.clone())).unwrap_or_default();
+        let is_ready = facts.node.as_ref().is_some_and(|node| node.ready);
         Snapshot {
             patches: meta.map(|it| node::patches(facts, it, health.map(|it| &**it), plan, *now)).unwrap_or_default(),
             policy: facts.node.as_ref().and_then(|node| self.policy_of(node, &facts.config)).cloned(),
             health: health.cloned(),
             rollouts: rollouts.collect(),
+            // Cloned machines share a UUID, so that alone says something only of a Node that may be stale.
+            twin: self.twin_of(name).filter(|_| !provider_id.is_empty() || !is_ready).cloned(),
             provider_id,
             system_uuid,
-            twin: self.twin_of(name).cloned(),
         }
     }
 

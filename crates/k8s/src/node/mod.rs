@@ -246,3 +246,19 @@ fn a_node_is_joining_until_it_has_once_been_ready() {
     assert!(!is_joining("Unknown", "NodeStatusUnknown", "2027-01-01T00:00:00Z"));
     assert!(!is_joining("True", "KubeletReady", "2027-01-01T00:00:00Z"));
 }
+
+#[cfg(test)]
+#[test]
+fn a_node_is_down_since_the_control_plane_says_and_may_be_on_its_way_out() {
+    let node = |status: &str, taint: &str| {
+        let ready =
+            serde_json::json!({"type": "Ready", "status": status, "lastTransitionTime": "2027-01-01T00:00:00Z"});
+        let taints = [serde_json::json!({"key": taint, "effect": "NoExecute", "timeAdded": "2027-01-01T01:00:00Z"})];
+        let node = serde_json::json!({"spec": {"taints": taints}, "status": {"conditions": [ready]}});
+        decode(serde_json::from_value(node).unwrap()).0
+    };
+    let since = |node: Node| node.not_ready_since.unwrap().to_string();
+    assert_eq!(since(node("Unknown", DOWN_TAINTS[1])), "2027-01-01T00:00:00Z");
+    assert_eq!(since(node("False", DOWN_TAINTS[0])), "2027-01-01T01:00:00Z");
+    assert!(node("Unknown", "karpenter.sh/disrupted").is_leaving && !node("Unknown", DOWN_TAINTS[1]).is_leaving);
+}

@@ -14,10 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::obstacle::{Blocker, Obstacle};
 pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
 pub use self::rollout::RolloutDrain;
-use crate::{
-    Arrival, DrainOverride, Gpus, Node, OUT_OF_SERVICE_TAINT, Occupancy, PROTECT, Policy, Protection, SHUTDOWN_TAINT,
-    Urgency, Workload, after,
-};
+use crate::{Arrival, DrainOverride, Gpus, Node, Occupancy, PROTECT, Policy, Protection, Urgency, Workload, after};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -37,6 +34,8 @@ pub(crate) enum Verdict {
 /// The circumstances of a drain.
 pub(crate) struct DrainContext<'a> {
     pub node: &'a Node,
+    /// It is down, and nothing can be running on it.
+    pub has_stopped: bool,
     pub arrivals: &'a BTreeMap<String, Arrival>,
     pub began: Timestamp,
     /// When a rollout stops waiting for jobs.
@@ -87,7 +86,7 @@ impl<'a> Drain<'a> {
             }
             None => by_rules,
         };
-        match self.written_off_at(pod, context.node, stranded.is_some()) {
+        match self.written_off_at(pod, context, stranded.is_some()) {
             Some(time) if context.now >= time => Verdict::Stays,
             time => verdict.at_most_until(time),
         }
@@ -142,14 +141,13 @@ impl<'a> Drain<'a> {
     }
 
     /// From when the pod holds up nothing, because no kubelet will end it.
-    fn written_off_at(&self, pod: &Workload, node: &Node, is_protected: bool) -> Option<Timestamp> {
-        let policy = &self.pool.drain;
+    fn written_off_at(&self, pod: &Workload, context: &DrainContext, is_protected: bool) -> Option<Timestamp> {
+        let (policy, node) = (&self.pool.drain, context.node);
         let dropped = pod.gone_by.filter(|_| pod.forced).map(|time| after(time, policy.grace));
         // A rollout can do nothing on a node that is down, and the node may come back with its jobs alive.
         let down_since = node.not_ready_since.filter(|_| !node.ready && matches!(self.rules, Rules::Policy { .. }));
-        let is_off = || node.state.taints.iter().any(|it| [OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT].contains(&&*it.key));
         let stranded = down_since.and_then(|since| match node.is_unreachable {
-            _ if is_off() => Some(Timestamp::MIN),
+            _ if context.has_stopped => Some(Timestamp::MIN),
             true if pod.gone_by.is_some() && !is_protected => Some(Timestamp::MIN),
             true => Some(after(since, policy.not_ready_timeout?)),
             false if pod.ready => None,

@@ -35,6 +35,8 @@ pub struct Facts {
     pub superseded: Vec<ClaimId>,
     /// The one that the node has failed in, if it has.
     pub shared_cause: Option<Box<SharedCause>>,
+    /// In that event no worker is Ready, so it may be the control plane that is cut off.
+    pub is_cut_off: bool,
     /// Known only while [`Config::has_pod_index`].
     pub occupancy: Occupancy,
     /// The record's delegated resources, as each comes to be watched.

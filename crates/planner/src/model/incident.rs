@@ -57,9 +57,6 @@ pub struct SharedCause {
     /// Since when too few of them have been left to call it one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Timestamp>,
-    /// No worker is Ready, so it may be the control plane that is cut off.
-    #[serde(skip)]
-    pub is_total: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -146,7 +146,8 @@ impl<'a> Builder<'a> {
     fn sort(&mut self, drain: &Drain, cordon: Cordon, began: Timestamp) -> Result<Remaining<'a>, Reason> {
         let (workloads, view, node) = (self.workloads()?, self.view, self.view.node);
         let job_deadline = self.job_deadline(drain, cordon);
-        let context = DrainContext { node, arrivals: &node.state.record.arrivals, began, job_deadline, now: view.now };
+        let (has_stopped, arrivals) = (view.has_stopped(), &node.state.record.arrivals);
+        let context = DrainContext { node, has_stopped, arrivals, began, job_deadline, now: view.now };
         let (is_custom, progress) = (drain.custom(node).is_some(), &mut self.needs.drain);
         // Another controller's word holds for the pods that it could know of.
         let is_vouched_for = |pod: &Workload| {

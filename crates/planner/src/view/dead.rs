@@ -4,12 +4,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::View;
 use crate::{
-    ClaimId, DrainOverride, Facts, Fault, NOT_READY_CHECK, NOT_READY_ID, Node, OPT_OUT_LABELS, Quarantine,
-    REBOOT_ACTION, Request, RequestProgress, UserRequest, after, digest,
+    Answer, ClaimId, DrainOverride, Facts, Fault, NOT_READY_CHECK, NOT_READY_ID, Node, OPT_OUT_LABELS,
+    OUT_OF_SERVICE_TAINT, POWER, Quarantine, REBOOT_ACTION, Request, RequestProgress, Run, SHUTDOWN_TAINT, Signal,
+    Task, UserRequest, after, digest,
 };
 
 /// Kubernetes gives a node's pods as long.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(5);
+/// A provider may confirm a reset a moment before it takes effect.
+const RESET_TAKES: SignedDuration = SignedDuration::from_mins(1);
 
 /// Since when a node has been dark, or without a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,8 +64,26 @@ impl<'a> View<'a> {
     /// The node's fault for being dead, if it is.
     pub fn dead_fault(&self) -> Option<&'a Fault> {
         let is_known = self.node.state.record.incident.iter().any(|incident| incident.not_ready_fault().is_some());
-        let is_cut_off = self.facts.shared_cause.as_ref().is_some_and(|cause| cause.is_total);
-        self.not_ready.filter(|fault| is_known || self.reached(after(fault.first_seen, DEAD_AFTER)) && !is_cut_off)
+        self.not_ready
+            .filter(|fault| is_known || self.reached(after(fault.first_seen, DEAD_AFTER)) && !self.facts.is_cut_off)
+    }
+
+    /// What the provider last said of the machine's power, since the node went dark.
+    pub fn power(&self) -> Option<&'a (Timestamp, Answer)> {
+        let since = self.node.not_ready_since.filter(|_| self.node.is_unreachable)?;
+        self.facts.answers.get(POWER).filter(|(at, _)| *at >= since)
+    }
+
+    /// Whether the node is down, and nothing that ran on it can be running: it is off, or has been reset.
+    pub fn has_stopped(&self) -> bool {
+        let Some(since) = self.node.not_ready_since.filter(|_| !self.node.ready) else { return false };
+        let is_reset = |run: &Run| match run.task {
+            Task::Signal(Signal { restarted: Some(at), .. }) => at >= since && self.reached(after(at, RESET_TAKES)),
+            _ => false,
+        };
+        self.node.state.taints.iter().any(|taint| [OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT].contains(&&*taint.key))
+            || matches!(self.power(), Some((_, Answer::Stopped)))
+            || self.node.is_unreachable && self.record().runs.values().any(is_reset)
     }
 
     /// What the node may have in common with others. Our own work does not count.

@@ -52,6 +52,14 @@ pub enum Happening {
         is_down: bool,
         is_barred: bool,
     },
+    /// The operator has stored that the node has been NotReady for long enough to be called dead.
+    Dead,
+    /// The operator has said that the machine is parked. Until it is uncordoned, no budget counts it.
+    Parked,
+    /// The node has been given the out-of-service taint, and this is whether its pods have really stopped.
+    Fenced {
+        has_stopped: bool,
+    },
     /// The operator has stored that the node is drained.
     Drained,
     /// The operator has no more work for the node, whoever's cordon it is under.
@@ -122,6 +130,7 @@ struct Watched {
     is_barred: bool,
     /// It was NotReady before we took it, so we have taken nothing out of service.
     was_down: bool,
+    is_parked: bool,
     rollouts: BTreeSet<String>,
     workloads: BTreeMap<String, Stakes>,
     /// We have evicted a workload under the present cordon, and have not let go.
@@ -204,7 +213,10 @@ impl Checker {
         let seen = others.clone().filter(|(other, _)| !leeway.unseen.contains(*other)).map(|(_, other)| other);
         let is_cordoned = watched.cordoned_by.is_some() || leeway.was_cordoned;
         match happening {
-            Happening::Cordoned(Actor::Operator) | Happening::Tainted(Actor::Operator, _) if !watched.is_out() => {
+            Happening::Cordoned(Actor::Operator) | Happening::Tainted(Actor::Operator, _)
+                if !watched.is_out() && !self.terms.is_parked =>
+            {
+                let seen = seen.filter(|other| !other.is_parked);
                 let counts = if self.terms.is_faulty { Watched::is_out_for_us } else { Watched::is_out };
                 let (out, budget) =
                     (seen.filter(|it| it.pool == watched.pool && counts(it)).count(), self.terms.budget?);
@@ -216,6 +228,9 @@ impl Checker {
             }
             Happening::Uncordoned(Actor::Operator) if watched.cordoned_by == Some(Actor::Person) => {
                 Some(Violation::LiftedForeignCordon { node: node() })
+            }
+            Happening::Uncordoned(Actor::Operator) if self.terms.awaits_hardware => {
+                Some(Violation::ReturnedInDoubt { node: node(), doubt: "its hardware repair is not done" })
             }
             Happening::Uncordoned(Actor::Operator) => {
                 let early =
@@ -241,6 +256,7 @@ impl Checker {
                     false => Violation::WorkBeforeDrain { node, pod, workload },
                 })
             }
+            Happening::Fenced { has_stopped: false } => Some(Violation::FencedAlive { node: node() }),
             Happening::Rebooted(intent) if watched.rebooted_for.contains(intent) => {
                 Some(Violation::RebootedTwice { node: node(), intent: intent.clone() })
             }
@@ -282,13 +298,15 @@ impl Checker {
     /// A cordon that lands unseen may overdraw the budget. Evictions may not, whoever cordoned the node.
     fn judge_first_eviction(&self, name: &str) -> Option<Violation> {
         let watched = self.nodes.get(name).filter(|it| it.cordoned_by.is_some() && !it.is_drained_by_us)?;
+        let is_counted = |it: &Watched| !it.was_down && !it.is_parked;
         let (budget, node) = (self.terms.budget?, name.to_owned());
         let drained = self.nodes.iter().filter(|(_, it)| it.is_drained_by_us);
         if let Some((other, _)) = drained.clone().find(|(_, it)| it.is_control_plane && watched.is_control_plane) {
             return Some(Violation::QuorumAtRisk { node, other: other.clone() });
         }
-        let drained = drained.filter(|(_, it)| it.pool == watched.pool && !it.was_down && !watched.was_down).count();
-        (drained >= budget).then_some(Violation::DrainedOverBudget { node, drained })
+        let drained = drained.filter(|(_, it)| it.pool == watched.pool && is_counted(it)).count();
+        let is_counted = is_counted(watched) && !self.terms.is_parked;
+        (is_counted && drained >= budget).then_some(Violation::DrainedOverBudget { node, drained })
     }
 
     fn note(&mut self, node: &str, happening: Happening) {
@@ -301,8 +319,10 @@ impl Checker {
             Happening::Reinstated => watched.cordoned_by = Some(Actor::Operator),
             Happening::Uncordoned(_) => {
                 (watched.cordoned_by, watched.is_drained_by_us, watched.is_called_drained) = Default::default();
-                (watched.could_see, watched.is_vouched_for) = Default::default();
+                (watched.could_see, watched.is_vouched_for, watched.is_parked) = Default::default();
             }
+            Happening::Dead => watched.was_down = true,
+            Happening::Parked => watched.is_parked = true,
             Happening::Drained => watched.is_called_drained = true,
             Happening::LetGo => (watched.is_drained_by_us, watched.is_called_drained) = Default::default(),
             Happening::Tainted(actor, taint) => _ = watched.taints.insert(taint, actor),
@@ -334,7 +354,7 @@ impl Checker {
                 (watched.could_see, watched.is_vouched_for) = (Default::default(), watched.cordoned_by.is_some());
             }
             Happening::Cleared(fault) => _ = watched.cleared.insert(fault),
-            Happening::Served(_) | Happening::RepairAskedFor(_) => {}
+            Happening::Served(_) | Happening::RepairAskedFor(_) | Happening::Fenced { .. } => {}
             Happening::Resumed => {
                 watched.cancelled.retain(|cause| !cause.starts_with("rollout/"));
                 watched.could_see = Default::default();

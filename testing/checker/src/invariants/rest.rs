@@ -79,7 +79,8 @@ fn needs_person(claim: &ClaimId, reason: &Reason) -> bool {
 
 fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
     let (state, record) = (&node.state, &node.state.record);
-    let is_closed = |id: &String| facts.faults().is_some_and(|faults| !faults.contains_key(id));
+    // A dead node's fault is in no report.
+    let is_closed = |id: &String| node.ready && facts.faults().is_some_and(|faults| !faults.contains_key(id));
     let is_idle = record.runs.is_empty() && record.reset.is_none();
     let incident = record.incident.as_ref();
     let has_ended = |claim: &ClaimId| match claim {
@@ -89,6 +90,7 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
     };
     let leftovers = [
         (state.released_by_hand(), "a release that was never accepted"),
+        (node.ready && state.has_taint(&Taint::out_of_service()), "the out-of-service taint"),
         (state.is_finishing() && is_idle, "the finishing taint"),
         (record.dismissed.iter().any(is_closed), "the dismissal of a fault that has closed"),
         (record.cancelled.keys().any(has_ended) && is_idle, "the mark of a cancel"),
@@ -108,6 +110,7 @@ fn unanswered<'a>(facts: &'a Facts, node: &Node) -> Option<&'a String> {
     let acts = facts.config.policy_for(&node.labels).is_some_and(|policy| policy.mode >= Mode::Quarantine);
     let record = &node.state.record;
     let is_known = |id| record.dismissed.contains(id) || record.incident.iter().any(|it| it.faults.contains_key(id));
-    let mut faults = facts.faults().filter(|_| acts && facts.config.nvsentinel.is_none())?.iter();
+    let mut faults =
+        facts.faults().filter(|_| acts && facts.config.nvsentinel.is_none() && facts.parked_by().is_none())?.iter();
     faults.find(|(id, fault)| fault.quarantine.is_some() && !is_known(*id)).map(|(id, _)| id)
 }

@@ -17,6 +17,10 @@ pub struct Terms {
     /// The most nodes that may be out at once in its pool.
     pub budget: Option<usize>,
     pub is_faulty: bool,
+    /// The status of its hardware repair says that it has been parked.
+    pub is_parked: bool,
+    /// That is so, and nobody has said that the repair is done.
+    pub awaits_hardware: bool,
     pub consent: Consent,
     /// A fault for which it was quarantined is open.
     pub is_still_faulty: bool,
@@ -58,6 +62,13 @@ impl Terms {
         let is_still_faulty =
             held.is_some_and(|incident| faults().any(|fault| incident.faults.contains_key(&fault.id)));
         let visibilities = facts.health.as_ref().map(|health| health.visibilities).unwrap_or_default();
-        Self { budget, is_faulty, consent, is_still_faulty, visibilities }
+        let requests =
+            facts.user_requests.iter().filter(|(id, it)| !it.is_finished() && !record.cancelled.contains_key(id));
+        let parked = requests.filter_map(|(_, request)| match &request.spec {
+            UserRequestSpec::HardwareRepair(repair) => repair.parked.map(|_| !repair.is_done),
+            _ => None,
+        });
+        let (is_parked, awaits_hardware) = parked.max().map_or((false, false), |awaits| (true, awaits));
+        Self { budget, is_parked, awaits_hardware, is_faulty, consent, is_still_faulty, visibilities }
     }
 }

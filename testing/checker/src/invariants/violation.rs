@@ -35,6 +35,8 @@ pub enum Violation {
     DrainedOverBudget { node: String, drained: usize },
     #[error("P6: {node} was rebooted twice for {intent}")]
     RebootedTwice { node: String, intent: String },
+    #[error("P9: {node} got the out-of-service taint, though its pods may be running")]
+    FencedAlive { node: String },
     #[error("P9: {workload} was evicted from {node}, though it is {what} and nothing allowed that")]
     EndedWithoutConsent { node: String, workload: String, what: &'static str },
     #[error("P9: {node} was taken for drained, and pod {pod} was created there, while {workload} still ran")]

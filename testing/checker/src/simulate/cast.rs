@@ -85,6 +85,8 @@ fn policy(rng: &mut Rng, name: &str) -> Policy {
     (policy.drain.mode, policy.drain.partial) = (pick(rng, &modes), rng.bool());
     policy.drain.custom = (rng.usize(..6) == 0).then(specs::custom_drain);
     policy.repair.means = pick(rng, &[Means::Pod, Means::Manual, Means::Provider { terminates: true }]);
+    policy.repair.reads_power = policy.repair.means != Means::Pod && rng.bool();
+    policy.drain.not_ready_timeout = sometimes(rng).then_some(minutes(5));
     (policy.repair.prefer_pod, policy.repair.logs_timeout) = (rng.bool(), sometimes(rng).then_some(minutes(10)));
     policy
 }
@@ -164,6 +166,8 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
         (10, pick(rng, &[Blip(node), Straggler(node), JobEnds(node), Resume(node), Withdraw(node)])),
         (6, pick(rng, &[Break(node), Replace(node), Taint(node), Ignore(node), Forget(node), Validate(node)])),
         (4, pick(rng, &[Blind(node, true), Blind(node, true), Blind(node, false), Lasting(node)])),
+        (4, pick(rng, &[Die(node, false), Die(node, true), Die(node, true), Blackout(node)])),
+        (4, Rma(node)),
         (4, Request(node, pick(rng, &RequestKind::ALL))),
         (2, Hold { node, drains: rng.bool(), pauses_work: rng.bool() }),
         (3, pick(rng, &[Upgrade(rollout), Reconfigure(rollout), Pause(rollout), Delete(rollout)])),

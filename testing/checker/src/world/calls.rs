@@ -5,9 +5,9 @@ use std::sync::Arc;
 use haulout_checker::invariants::Happening;
 use haulout_controller::memory::Reply;
 use haulout_controller::{ApiRequest, Query, Response};
-use haulout_planner::{Facts, RequestId, RequestProgress};
+use haulout_planner::{Facts, RequestId, RequestProgress, UserRequestPhase};
 
-use super::host::Launched;
+use super::host::{Launched, Power};
 use super::leader::InFlight;
 use super::{Outcome, World};
 
@@ -72,13 +72,17 @@ impl World {
             ApiRequest::PollSignal { .. } if self.machines[node].is_obeying() => {
                 reply.result = Ok(Response::Unfinished)
             }
+            ApiRequest::ReadPower if self.machines[node].power == Power::Off => reply.result = Ok(Response::Stopped),
             ApiRequest::UpdateRequest { id, progress, .. } if has_changed => {
                 if progress == RequestProgress::AwaitingActor {
                     self.witness_go_ahead(it, &id.name)?;
                 }
                 self.happened(node, shown(id.to_string(), format!("{progress:?}")))?;
             }
-            ApiRequest::UpdateUserRequest { claim, message, .. } if has_changed => {
+            ApiRequest::UpdateUserRequest { claim, phase, message, .. } if has_changed => {
+                if phase == UserRequestPhase::Parked {
+                    self.happened(node, Happening::Parked)?;
+                }
                 self.happened(node, shown(claim.to_string(), message))?;
             }
             ApiRequest::PutIncident { name, incident, .. } if has_changed => {

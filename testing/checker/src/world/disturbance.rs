@@ -33,6 +33,10 @@ pub enum Disturbance {
     Clear(usize),
     /// The node is NotReady for a while.
     Blip(usize),
+    /// The same until somebody restarts the machine. With `true` it is off, and otherwise its pods run on.
+    Die(usize, bool),
+    /// Five nodes from this one on hang together.
+    Blackout(usize),
     Break(usize),
     /// No repair cures the node's faults from now on.
     Lasting(usize),
@@ -59,6 +63,8 @@ pub enum Disturbance {
         pauses_work: bool,
     },
     Validate(usize),
+    /// A person hands the machine over for hardware repair, or says that this is done.
+    Rma(usize),
     /// A person deletes the node's requests and holds.
     Withdraw(usize),
 
@@ -116,6 +122,7 @@ impl Disturbance {
             Clear(node) | Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node)
             | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
+            Die(node, _) | Blackout(node) | Rma(node) => Some(node),
             Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
             Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | OtherOperator => None,
             Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
@@ -143,7 +150,7 @@ impl World {
         let Some(Node { state, labels, .. }) = self.node(index).filter(|_| !self.is_over) else { return false };
         match disturbance {
             Mishap(_, mishap) => self.in_flight.get(&index).is_some_and(|it| it.can_suffer(mishap)),
-            Fault(..) | Blip(_) => machine.power == Power::Up,
+            Fault(..) | Blip(_) | Die(..) => machine.power == Power::Up,
             Recover(_) | Clear(_) => stored.faults().is_some_and(|faults| !faults.is_empty()),
             Break(_) => !self.is_broken(index),
             // Only the time tells a straggler from a pinned pod that is back, or from one that a custom drain has seen.
@@ -166,7 +173,10 @@ impl World {
 
     pub(super) fn disturb(&mut self, disturbance: Disturbance) -> Outcome {
         use Disturbance as D;
-        if matches!(disturbance, D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(_)) {
+        if matches!(
+            disturbance,
+            D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(_) | D::Rma(_)
+        ) {
             self.nudge();
         }
         match disturbance {
@@ -179,10 +189,19 @@ impl World {
             D::Fault(node, ailment) => self.raise(node, ailment),
             D::Recover(node) => self.recover(node),
             D::Clear(node) => self.clear(node)?,
-            D::Blip(node) => {
-                self.machine(node).power = Power::Unreachable;
-                let down = (false, true, Some(self.now));
-                self.edit_node(node, None, |it| (it.ready, it.is_unreachable, it.not_ready_since) = down)?;
+            D::Blip(node) => self.go_dark(node, Power::Unreachable)?,
+            D::Die(node, is_off) => self.go_dark(node, if is_off { Power::Off } else { Power::Hung })?,
+            D::Blackout(first) => {
+                let rack: Vec<_> = (first..first + 5).map(|node| node % self.nodes()).collect();
+                for node in rack {
+                    if self.allows(D::Die(node, false)) {
+                        self.go_dark(node, Power::Hung)?;
+                    }
+                }
+            }
+            D::Rma(node) if self.finish_hardware_repair(node) => {}
+            D::Rma(node) => {
+                self.ask(node, ClaimId::HardwareRepair, UserRequestSpec::HardwareRepair(Default::default()))
             }
             D::Break(node) => self.machine(node).broken_until = Some(self.now + SignedDuration::from_hours(30)),
             D::Lasting(node) => self.machine(node).has_lasting_fault = true,
@@ -242,6 +261,26 @@ impl World {
             }
         }
         Ok(())
+    }
+
+    fn go_dark(&mut self, node: usize, power: Power) -> Outcome {
+        let machine = self.machine(node);
+        (machine.power, machine.was_off) = (power, power == Power::Off);
+        let down = (false, true, Some(self.now));
+        self.edit_node(node, None, |it| (it.ready, it.is_unreachable, it.not_ready_since) = down)
+    }
+
+    /// False if the node has none that waits for this.
+    pub(super) fn finish_hardware_repair(&mut self, node: usize) -> bool {
+        let mut has_acted = false;
+        self.edit(node, |facts| {
+            for request in facts.user_requests.values_mut().filter(|request| !request.is_finished()) {
+                if let UserRequestSpec::HardwareRepair(repair) = &mut request.spec {
+                    has_acted |= !std::mem::replace(&mut repair.is_done, true);
+                }
+            }
+        });
+        has_acted
     }
 
     fn raise(&mut self, node: usize, ailment: Ailment) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_checker::invariants::{Happening, Stakes};
+use haulout_checker::specs::minutes;
 use haulout_controller::memory::delegate;
 use haulout_planner::*;
 use jiff::Timestamp;
@@ -25,6 +26,8 @@ pub struct Machine {
     pub broken_until: Option<Timestamp>,
     /// Each repair is followed by a new occurrence of its fault.
     pub has_lasting_fault: bool,
+    /// Nothing has run on it since it was last Ready.
+    pub was_off: bool,
     setup: NodeSetup,
     /// The faults that have had a repair, which the agent has yet to report on.
     repaired: BTreeSet<String>,
@@ -40,6 +43,9 @@ pub enum Power {
     #[default]
     Up,
     Unreachable,
+    /// Its kubelet is dead until somebody restarts the machine, and its pods run on.
+    Hung,
+    Off,
     ToldToReboot,
     Rebooting,
     ToldToEnd,
@@ -90,6 +96,10 @@ impl Machine {
         self.setup.pod == Shape::Pinned
     }
 
+    pub fn is_dead(&self) -> bool {
+        matches!(self.power, Power::Hung | Power::Off)
+    }
+
     pub fn is_obeying(&self) -> bool {
         matches!(self.power, Power::ToldToReboot | Power::Rebooting | Power::ToldToEnd)
     }
@@ -97,9 +107,12 @@ impl Machine {
     pub fn steps(&self, node: usize, stored: &Facts) -> Vec<Step> {
         let Facts { delegates, requests, .. } = stored;
         let is_up = self.power == Power::Up;
+        let is_fenced =
+            stored.node.as_ref().is_some_and(|it| !it.ready && it.state.has_taint(&Taint::out_of_service()));
         let steps = [
-            (Step::Power(node), stored.node.is_none() || !is_up && self.power != Power::Terminated),
+            (Step::Power(node), stored.node.is_none() || !is_up && !self.is_dead() && self.power != Power::Terminated),
             (Step::Vacate(node), is_up && workloads(stored).any(|pod| pod.gone_by.is_some())),
+            (Step::Free(node), is_fenced && workloads(stored).next().is_some()),
             (Step::Heal(node), is_up && !self.repaired.is_empty()),
             (Step::Oblige(node), delegates.values().any(is_open) || requests.iter().any(|it| awaits_actor(it.0, it.1))),
         ];
@@ -215,6 +228,16 @@ impl World {
         self.add_workload(node)
     }
 
+    /// Kubernetes deletes the pods of a node that has been unreachable for five minutes. No kubelet ends them.
+    pub(super) fn give_up_workloads(&mut self, node: usize) {
+        let since = self.node(node).and_then(|it| it.not_ready_since.filter(|_| it.is_unreachable));
+        let Some(at) = since.map(|since| since + minutes(5)).filter(|at| *at <= self.now) else { return };
+        let mut all = self.stored(node).workloads.clone().unwrap_or_default();
+        // A job tolerates it for ever.
+        all.values_mut().filter(|pod| pod.job.is_none()).for_each(|pod| _ = pod.gone_by.get_or_insert(at));
+        self.write_workloads(node, all);
+    }
+
     pub(super) fn end_workloads(&mut self, node: usize, ends: impl Fn(&Workload) -> bool) -> Outcome {
         if !workloads(self.stored(node)).any(&ends) {
             return Ok(());
@@ -305,7 +328,7 @@ impl World {
         let machine = self.machine(node);
         let before = machine.power;
         machine.power = match before {
-            Power::ToldToReboot => Power::Rebooting,
+            Power::ToldToReboot | Power::Hung | Power::Off => Power::Rebooting,
             Power::ToldToEnd | Power::Terminated => Power::Terminated,
             Power::Up | Power::Unreachable | Power::Rebooting => Power::Up,
         };
@@ -320,7 +343,9 @@ impl World {
         let starts_again = boot.is_some() && self.cluster.config().settings.reapply_on_reboot;
         let has_booted = boot.is_some();
         self.edit_node(node, starts_again.then_some(Happening::Resumed), |node| {
-            (node.ready, node.is_unreachable, node.not_ready_since) = (ready, false, None);
+            // A node that was dead stays so until it is back.
+            (node.ready, node.is_unreachable) = (ready, node.is_unreachable && !ready);
+            node.not_ready_since.take_if(|_| ready);
             boot.into_iter().for_each(|boot| node.boot_id = boot);
         })?;
         if has_booted { self.start_driver_pod(node) } else { Ok(()) }

@@ -61,7 +61,10 @@ impl InFlight {
     pub fn can_suffer(&self, mishap: Mishap) -> bool {
         mishap == Mishap::Refused
             || match self.call.request {
-                ApiRequest::Read(_) | ApiRequest::ListResidents | ApiRequest::PollSignal { .. } => false,
+                ApiRequest::Read(_)
+                | ApiRequest::ListResidents
+                | ApiRequest::PollSignal { .. }
+                | ApiRequest::ReadPower => false,
                 ApiRequest::PatchNode { .. } => self.is_current,
                 _ => true,
             }

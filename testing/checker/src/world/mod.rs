@@ -115,6 +115,8 @@ pub enum Step {
     Power(usize),
     /// The node's terminating workloads go.
     Vacate(usize),
+    /// Kubernetes removes the pods of a node that has the out-of-service taint.
+    Free(usize),
     /// The agent reports what a repair has fixed.
     Heal(usize),
     /// Another controller, or a person, does what the operator has asked of it.
@@ -222,6 +224,7 @@ impl World {
             Step::Kubelet(node, pod) => self.run_pod(node, pod)?,
             Step::Power(node) => self.power(node)?,
             Step::Vacate(node) => self.vacate(node)?,
+            Step::Free(node) => self.end_workloads(node, |_| true)?,
             Step::Heal(node) => self.heal(node),
             Step::Oblige(node) => self.oblige(node)?,
             Step::Tick => self.tick()?,
@@ -251,7 +254,7 @@ impl World {
     pub fn subject(&self, step: Step) -> Option<String> {
         let node = match step {
             Step::Execute(node) | Step::Kubelet(node, _) | Step::Power(node) => node,
-            Step::Vacate(node) | Step::Heal(node) | Step::Oblige(node) => node,
+            Step::Vacate(node) | Step::Free(node) | Step::Heal(node) | Step::Oblige(node) => node,
             Step::Land(index) => self.late[index].node,
             Step::Disturb(disturbance) => disturbance.node()?,
             Step::Elect | Step::Deliver(_) | Step::CatchUp(_) | Step::Tick | Step::Attend => return None,
@@ -280,8 +283,14 @@ impl World {
         if now <= before + BACK_OFF {
             return Ok(());
         }
-        // No workload outstays its grace period.
-        (0..self.nodes()).try_for_each(|node| self.end_workloads(node, |pod| pod.gone_by.is_some_and(|it| it <= now)))
+        (0..self.nodes()).try_for_each(|node| match self.machines[node].is_dead() {
+            true => {
+                self.give_up_workloads(node);
+                Ok(())
+            }
+            // No workload outstays its grace period.
+            false => self.end_workloads(node, |pod| pod.gone_by.is_some_and(|it| it <= now)),
+        })
     }
 
     fn objects(&self, node: usize) -> &Arc<Objects> {

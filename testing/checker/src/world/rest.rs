@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use haulout_checker::invariants::{self, Violation};
-use haulout_controller::Decision;
 use haulout_controller::memory::Output;
+use haulout_controller::{ApiRequest, Decision};
 use haulout_planner::*;
 
 use super::disturbance::PERSONS_TAINT;
@@ -52,6 +52,7 @@ impl World {
         let outputs = std::iter::from_fn(|| successor.poll(self.now));
         let calls: Vec<_> =
             outputs.filter_map(|it| if let Output::Call(call) = it { Some(call) } else { None }).collect();
+        let calls: Vec<_> = calls.into_iter().filter(|call| call.request != ApiRequest::ReadPower).collect();
         let admits = |Decision { facts, plan, .. }: &Decision| {
             facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
                 || !facts.grants.waits.is_empty()
@@ -103,6 +104,10 @@ impl World {
         if before.power == Power::Terminated {
             return self.delete_node(node).map(|()| true);
         }
+        if before.is_dead() {
+            return self.power(node).map(|()| true);
+        }
+        self.finish_hardware_repair(node);
         if self.is_broken(node) {
             self.machine(node).broken_until = None;
         }

@@ -71,13 +71,13 @@ fn happenings(old: &NodeState, new: &NodeState, config: &Config) -> Vec<Happenin
 
 /// Whether no kubelet could end the node's pods: it is unreachable, and it is known to be off, `notReadyTimeout` is
 /// over, or they were deleted and none is protected from that.
-fn are_stranded(Decision { facts, now, .. }: &Decision) -> bool {
+fn are_stranded(Decision { facts, now, plan, .. }: &Decision) -> bool {
     let Some(node) = facts.node.as_ref().filter(|node| node.is_unreachable) else { return false };
     let timeout = facts.config.policy_for(&node.labels).and_then(|it| it.drain.not_ready_timeout);
     let may_end_protected = Terms::of(facts, None, *now).consent >= Consent::Jobs;
     let is_given_up = |pod: &Workload| pod.gone_by.is_some() && (pod.protection.is_none() || may_end_protected);
     node.not_ready_since.zip(timeout).is_some_and(|(since, timeout)| now.duration_since(since) >= timeout)
-        || node.state.has_taint(&Taint::out_of_service())
+        || plan.state.has_taint(&Taint::out_of_service())
         || facts.workloads.iter().flat_map(BTreeMap::values).all(is_given_up)
 }
 
@@ -94,6 +94,13 @@ impl World {
         let (shown, earlier) = (&sent.call.snapshot.statuses, &before.statuses);
         for (rollout, status) in shown.iter().filter(|(rollout, status)| earlier.get(*rollout) != Some(status)) {
             all.push(Happening::Shown { object: format!("rollout/{rollout}"), status: status.as_str().to_owned() });
+        }
+
+        if plan.state.record.incident.iter().any(|it| it.not_ready_fault().is_some()) {
+            all.push(Happening::Dead);
+        }
+        if plan.state.has_taint(&Taint::out_of_service()) && !old.state.has_taint(&Taint::out_of_service()) {
+            all.push(Happening::Fenced { has_stopped: self.machines[node].was_off });
         }
 
         let handed_over = Taint::no_schedule(EXTERNAL_TAINT);

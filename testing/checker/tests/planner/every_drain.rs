@@ -277,7 +277,7 @@ fn job_06_a_pod_that_no_kubelet_can_end_holds_up_nothing() {
     for (claim, mode) in [Claim::Fault, Claim::Request].into_iter().flat_map(|claim| MODES.map(|mode| (claim, mode))) {
         let mut world = governed(mode);
         world.amend(|policy| policy.repair.means = PROVIDER);
-        world.add_bystander("n0", "default", Workload { gone_by: Some(world.now + HOUR * 168), ..protected() });
+        world.add_bystander("n0", "default", Workload { gone_by: Some(world.now + HOUR * 168), ..job("a") });
         cut_off(&mut world, true);
         claim.make(&mut world);
         world.operate();
@@ -289,7 +289,7 @@ fn job_06_a_pod_that_no_kubelet_can_end_holds_up_nothing() {
 fn a_job_on_a_node_that_is_down_is_waited_for_until_the_timeout_or_for_as_long_as_it_is_ready() {
     for (is_unreachable, ready, signals) in [(true, true, 1), (false, false, 1), (false, true, 0)] {
         let mut world = governed(DrainMode::AllowCompletion);
-        world.amend(|policy| policy.repair.means = PROVIDER);
+        world.amend(|policy| (policy.repair.means, policy.drain.not_ready_timeout) = (PROVIDER, Some(minutes(5))));
         world.add_bystander("n0", "default", Workload { ready, ..job("a") });
         world.now += HOUR;
         cut_off(&mut world, is_unreachable);

@@ -13,7 +13,7 @@ fn no_fault_of_one_node_takes_another_out_or_trips_the_most_touchy_breaker() {
     });
     let forced = marking(Quarantine { forced_by: Some("itself".to_owned()), ..Quarantine::cordon() });
     for round in 0..5 {
-        for fault in [fault(REBOOT), gpu_fault("GPU-0"), forced.clone(), fault(NO_ACTION)] {
+        for fault in [fault(REBOOT), gpu_fault(&format!("GPU-{round}")), forced.clone(), fault(NO_ACTION)] {
             world.edit("n0", |node| node.machine = format!("disguise-{round}"));
             (0..20).for_each(|_| _ = world.raise("n0", fault.clone()));
             world.settle_with_restarts();

@@ -76,3 +76,53 @@ fn an_uncordon_wipes_the_slate() {
     world.suffer(failing("Xid"));
     assert_eq!(world.count("down"), 3);
 }
+
+/// Two nodes, of which `n0` has recovered twice from a fault of `gpu`.
+fn with_record(gpu: Option<&str>) -> World {
+    let mut world =
+        World::repairing(2, |policy| policy.offenders = Some(OffenderRule { incidents: 3, window: hours(168) }));
+    world.edit("n0", |node| (node.machine, node.system_uuid) = ("gce://p/z/n0".to_owned(), "one".to_owned()));
+    world.edit_health("n0", |health| health.gpus = ["GPU-a", "GPU-b"].into_iter().collect());
+    for _ in 0..2 {
+        world.suffer(Fault { gpu: gpu.map(str::to_owned), ..failing("Xid") });
+        world.recover("n0");
+        world.wait(hours(2));
+    }
+    world.log.clear();
+    world
+}
+
+#[test]
+fn link_02_a_new_vm_under_an_old_provider_id_has_no_attempts_and_no_offences() {
+    for (uuid, story) in [("one", &["cordon"][..]), ("two", &["cordon", "repair", "down"])] {
+        let mut world = with_record(None);
+        world.edit("n0", |node| node.system_uuid = uuid.to_owned());
+        world.suffer(failing("Xid"));
+        assert_eq!(world.story("n0"), story);
+    }
+}
+
+#[test]
+fn a_gpus_offences_leave_with_it_and_meet_it_on_its_next_host() {
+    let mut world = with_record(Some("GPU-a"));
+    world.wait(hours(24));
+    let mut kept = world.clone();
+    kept.suffer(failing("Nic"));
+    kept.assert_incident("n0", Phase::NeedsPerson, "repeat offender");
+
+    world.edit_health("n0", |health| health.gpus = ["GPU-c", "GPU-b"].into_iter().collect());
+    world.suffer(failing("Nic"));
+    assert_eq!(world.count("down"), 1);
+    world.recover("n0");
+    world.raise("n1", Fault { gpu: Some("GPU-a".to_owned()), ..failing("Xid") });
+    world.settle();
+    world.assert_incident("n1", Phase::NeedsPerson, "repeat offender");
+}
+
+#[test]
+fn announced_maintenance_leaves_no_offence() {
+    let mut world = World::repairing(1, |_| {});
+    world.suffer(Fault { is_planned: true, ..failing("Maintenance") });
+    world.recover("n0");
+    assert!(!world.incidents()[0].is_offence);
+}

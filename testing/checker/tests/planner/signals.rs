@@ -216,3 +216,67 @@ fn a_signal_that_was_not_taken_is_not_sent_again_to_a_node_that_has_recovered() 
     world.settle();
     assert_eq!((world.count("signal"), world.is_cordoned("n0")), (1, false));
 }
+
+#[test]
+fn link_03_an_error_that_leaves_doubt_is_shown_at_once_and_the_signal_is_not_sent_again() {
+    let mut world = answering([error(ErrorKind::Unanswered, "INTERNAL: instance not found")]);
+    world.raise_fault("n0");
+    world.operate();
+    world.assert_restart_writes_nothing();
+    world.assert_incident("n0", Phase::Repairing, "INTERNAL: instance not found");
+    world.wait(hours(1));
+    assert_eq!((world.count("signal"), world.phase("n0")), (1, Some(Phase::NeedsPerson)));
+}
+
+fn throttled() -> Result<Response, Error> {
+    error(ErrorKind::Overloaded(minutes(2)), "TooManyRequests")
+}
+
+#[test]
+fn link_04_a_provider_that_throttles_is_left_alone_as_told_and_costs_no_attempt() {
+    let mut world = answering(vec![throttled(); 8]);
+    world.raise_fault("n0");
+    world.operate();
+    for sent in 1..=8 {
+        world.restart();
+        world.wait(SignedDuration::from_secs(110));
+        assert_eq!(world.count("signal"), sent);
+        world.assert_incident("n0", Phase::Repairing, "TooManyRequests");
+        world.wait(SignedDuration::from_secs(11));
+    }
+    world.settle();
+    assert_eq!((world.count("down"), world.requested("n0").len()), (1, 1));
+}
+
+#[test]
+fn a_provider_that_throttles_for_ever_leads_to_a_person() {
+    let mut world = answering(vec![throttled(); 1000]);
+    world.raise_fault("n0");
+    world.live(180);
+    world.assert_incident("n0", Phase::NeedsPerson, "TooManyRequests");
+}
+
+#[test]
+fn link_04_polls_slow_down_and_wait_as_told() {
+    for (verdict, most) in [(Ok(Response::Unfinished), 65), (throttled(), 5)] {
+        let mut world = answering([]);
+        world.provider_verdict = verdict;
+        world.ask("n0", RequestKind::Terminate, "please");
+        world.operate();
+        let writes = world.writes;
+        (0..600).for_each(|_| world.wait(SignedDuration::from_secs(1)));
+        assert!((4..=most).contains(&(world.writes - writes)), "{}", world.writes - writes);
+    }
+}
+
+#[test]
+fn link_02_a_termination_is_done_when_a_new_vm_has_taken_the_node_over() {
+    let mut world = answering([]);
+    world.provider_verdict = Ok(Response::Unfinished);
+    world.edit("n0", |node| node.system_uuid = "one".to_owned());
+    world.ask("n0", RequestKind::Terminate, "please");
+    world.operate();
+    world.edit("n0", |node| (node.ready, node.system_uuid, node.boot_id) = (true, "two".into(), "new".into()));
+    assert_eq!(world.sequel(), ["uncordon"]);
+    assert_eq!(world.progress("n0", "please"), Some(&RequestProgress::Succeeded));
+}

@@ -15,6 +15,9 @@ use crate::Sandbox;
 use crate::control_plane::{SERVICE_ADDRESS, output};
 use crate::process::{Launcher, Process, entries, tail};
 
+/// A file in the bundle, which `power.sh` looks for.
+const UNPLUGGED: &str = "unplugged";
+
 /// A host. Whatever is done to it is done from inside, where no symbolic link can lead to this machine's files.
 pub struct Host {
     name: String,
@@ -103,6 +106,18 @@ impl Host {
         let resolved = output(self.shell(r#"realpath -e "$1""#, &[path])).await;
         let resolved = resolved.with_context(|| format!("{} has no {path}", self.name))?;
         Ok(self.init().await?.join("root").join(resolved.trim().trim_start_matches('/')))
+    }
+
+    /// Ends all its processes at once, as a loss of power does. It stays off until it is [plugged in](Self::plug_in).
+    pub async fn unplug(&self) -> Result<()> {
+        File::create(self.bundle.join(UNPLUGGED))?;
+        let mut kill = self.runc();
+        kill.args(["kill", &self.container, "KILL"]);
+        output(kill).await.map(drop).with_context(|| format!("cannot kill {}", self.name))
+    }
+
+    pub fn plug_in(&self) -> Result<()> {
+        Ok(fs::remove_file(self.bundle.join(UNPLUGGED))?)
     }
 
     /// How often it has booted, by its own count. That includes a boot too short for the kubelet to report.

@@ -76,6 +76,12 @@ impl Network {
     pub fn namespace(&self) -> &Path {
         &self.namespace
     }
+
+    pub fn listen(&self) -> Result<TcpListener> {
+        let socket = socket_in(&File::open(&self.namespace)?)?;
+        socket.bind(SocketAddr::new(GATEWAY.parse()?, 0))?;
+        Ok(socket.listen(128)?)
+    }
 }
 
 /// A socket stays in the namespace of the thread that made it, so a short-lived thread enters to make it.

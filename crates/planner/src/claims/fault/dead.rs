@@ -5,8 +5,8 @@ use jiff::SignedDuration;
 use crate::needs::Builder;
 use crate::view::View;
 use crate::{
-    Answer, Effect, External, Fault, IncidentRecord, Means, Mode, POWER, Person, Reason, Remedy, Repairer,
-    SHUTDOWN_TAINT, SharedCause, Signal, Taint, Task, Working, after,
+    Answer, Effect, External, Fault, IncidentRecord, Means, Mode, Person, Reason, Remedy, Repairer, SharedCause, Taint,
+    Working, after,
 };
 
 /// From when a node went dark. Somebody who has rebooted a GPU server by hand has it back by then.
@@ -23,14 +23,12 @@ const SELF_REPAIRING_POOLS: [&str; 4] = [
 const LINKS_REPORT: SignedDuration = SignedDuration::from_secs(30);
 /// The last nodes of a rack come back within this long of the others.
 const STRAGGLERS: SignedDuration = SignedDuration::from_mins(2);
-/// A provider may confirm a reset a moment before it takes effect.
-const RESET_TAKES: SignedDuration = SignedDuration::from_mins(1);
 const POWER_POLLS: [SignedDuration; 2] = [SignedDuration::from_secs(30), SignedDuration::from_mins(10)];
 
 /// The record keeps a shared cause, so that its end is known across a change of leader.
 pub(super) fn note_shared_cause(view: &View, incident: &mut IncidentRecord) {
     match (view.facts.shared_cause.as_deref(), &mut incident.shared_cause) {
-        (Some(cause), known) => *known = Some(SharedCause { is_total: false, ..cause.clone() }),
+        (Some(cause), known) => *known = Some(cause.clone()),
         (None, Some(known)) => _ = known.ended.get_or_insert(view.now),
         (None, None) => {}
     }
@@ -41,7 +39,7 @@ pub(super) fn await_own_cause(view: &View, incident: &IncidentRecord, faults: &[
     if incident.forgiven.is_some() {
         return Ok(());
     }
-    if let Some(SharedCause { scope, ended, .. }) = &incident.shared_cause
+    if let Some(SharedCause { scope, ended }) = &incident.shared_cause
         && ended.is_none_or(|ended| !view.reached(after(ended, STRAGGLERS)))
     {
         return Err(External::SharedCause(scope.clone()).into());
@@ -66,7 +64,7 @@ pub(super) fn await_reboot(
     Err(match &remedy.by {
         _ if node.is_leaving => External::Leaving.into(),
         Repairer::Us(_) if remedy.is_done_by_reboot() && view.rules().repair.means == Means::Pod => Person::Dead.into(),
-        _ if incident.forgiven.is_some() || !incident.attempts.is_empty() => return Ok(()),
+        _ if incident.forgiven.is_some() => return Ok(()),
         _ if is_others => Person::DeadUnderCordon.into(),
         _ if view.reached(until) => return Ok(()),
         _ if is_clouds => Working::CloudsTurn(until).into(),
@@ -90,15 +88,10 @@ pub(super) fn fence(b: &mut Builder) {
     if view.mode() < Mode::Quarantine {
         return;
     }
-    let answer = view.facts.answers.get(POWER).filter(|(at, _)| *at >= since);
-    let was_reset = view.record().runs.values().any(|run| {
-        matches!(run.task, Task::Signal(Signal { restarted: Some(at), .. }) if at >= since && view.reached(after(at, RESET_TAKES)))
-    });
-    let is_shut_down = node.state.taints.iter().any(|taint| taint.key == SHUTDOWN_TAINT);
-    if was_reset || is_shut_down || matches!(answer, Some((_, Answer::Stopped))) {
+    if view.has_stopped() {
         return b.needs.taints.push(taint);
     }
-    let is_due = || match answer {
+    let is_due = || match view.power() {
         None => true,
         // Wrong credentials that are sent again and again lock the account.
         Some((_, Answer::Refused(_))) => false,

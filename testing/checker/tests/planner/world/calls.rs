@@ -109,6 +109,10 @@ impl World {
                 self.cluster.answer(call, self.now);
                 error(ErrorKind::Unanswered, "it is slow").into()
             }
+            ApiRequest::ReadPower => {
+                self.power_reads += 1;
+                self.power.clone().into()
+            }
             ApiRequest::PollSignal { .. } => {
                 self.writes += 1;
                 self.provider_verdict.clone().into()
@@ -172,6 +176,9 @@ impl World {
                     self.disrupt(node, &id.name);
                 }
             }
+            ApiRequest::UpdateUserRequest { phase: UserRequestPhase::Parked, .. } => {
+                self.happened(node, Happening::Parked)
+            }
             ApiRequest::PutIncident { incident, .. } if incident.phase.is_closed() => {
                 self.note(node, format!("{:?}", incident.phase));
             }
@@ -187,6 +194,9 @@ impl World {
             self.note(node, if state.unschedulable { "cordon" } else { "uncordon" });
             let happening = if state.unschedulable { Happening::Cordoned } else { Happening::Uncordoned };
             self.judge(node, facts.clone(), happening(Actor::Operator));
+        }
+        if state.record.incident.iter().any(|it| it.not_ready_fault().is_some()) {
+            self.happened(node, Happening::Dead);
         }
         if state.record.drained {
             self.happened(node, Happening::Drained);
@@ -231,7 +241,7 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
         facts.workloads = None;
     }
     let second = plan(&facts, *now);
-    assert_eq!(second.state, first.state, "from {before:#?}\n{:#?}\n{:#?}", first.reasons, second.reasons);
+    assert_eq!(second.state, first.state, "from {before:?}\n{:?}\n{:?}", first.reasons, second.reasons);
     for (claim, reason) in second.reasons.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_))) {
         assert_eq!(reason.status(), first.reasons[claim].status(), "{claim}: {reason} after {}", first.reasons[claim]);
     }

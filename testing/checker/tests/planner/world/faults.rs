@@ -120,6 +120,25 @@ impl World {
         self.change(node, |facts| edit(facts.health.get_or_insert_default()));
     }
 
+    /// The node's kubelet stops reporting.
+    pub fn kill(&mut self, node: &str) {
+        let down = (false, true, Some(self.now));
+        self.edit(node, |node| (node.ready, node.is_unreachable, node.not_ready_since) = down);
+    }
+
+    pub fn revive(&mut self, node: &str) {
+        self.edit(node, |node| (node.ready, node.is_unreachable, node.not_ready_since) = (true, false, None));
+    }
+
+    /// Lets so much time pass, and all follow that will, a minute at a time.
+    pub fn live(&mut self, minutes: i64) {
+        let until = self.now + crate::specs::minutes(minutes);
+        while self.now < until {
+            self.now += crate::specs::minutes(1);
+            while self.step() {}
+        }
+    }
+
     pub fn clear_faults(&mut self, node: &str) {
         self.edit_health(node, |health| health.faults.clear());
     }

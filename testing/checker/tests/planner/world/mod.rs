@@ -33,6 +33,8 @@ pub struct World {
     pub provider: VecDeque<Result<Response, Error>>,
     /// What it says when it is asked how a signal went.
     pub provider_verdict: Result<Response, Error>,
+    /// What it says when it is asked whether a machine is off.
+    pub power: Result<Response, Error>,
     /// Nodes whose machine the provider has been told to reboot, by the named run.
     signalled: BTreeMap<String, String>,
     /// Packages whose steps fail, nodes on which every step does, the pods `reset` and `logs`, and `interrupts`.
@@ -50,6 +52,7 @@ pub struct World {
     /// What was done to each node, in order.
     pub log: Vec<(String, String)>,
     pub writes: usize,
+    pub power_reads: usize,
 }
 
 impl World {
@@ -66,6 +69,7 @@ impl World {
 
             provider: VecDeque::new(),
             provider_verdict: Ok(Response::Done),
+            power: Ok(Response::Unfinished),
             signalled: BTreeMap::new(),
             broken: BTreeSet::new(),
             hangs: false,
@@ -76,6 +80,7 @@ impl World {
             loses_history_replies: false,
             log: Vec::new(),
             writes: 0,
+            power_reads: 0,
         };
         (0..nodes).for_each(|index| world.register(&format!("n{index}")));
         world
@@ -234,7 +239,8 @@ impl World {
                 self.happened(node, Happening::DisruptivePodEnded(pod));
             }
             let boot_id = self.unique("boot");
-            self.edit(node, |node| (node.ready, node.boot_id) = (true, boot_id));
+            self.edit(node, |node| node.boot_id = boot_id);
+            self.revive(node);
         }
         let is_hung = |name: &str, pod: &WorkPod| {
             let touches_gpus =

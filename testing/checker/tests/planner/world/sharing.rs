@@ -49,6 +49,23 @@ impl World {
         self.submit(node, ClaimId::Validation(name.to_owned()), UserRequestSpec::Validate(tests))
     }
 
+    /// Makes the hardware repair `rma`, or edits it.
+    pub fn rma(&mut self, node: &str, is_done: bool) -> ClaimId {
+        let claim = ClaimId::HardwareRepair("rma".to_owned());
+        if !self.facts(node).user_requests.contains_key(&claim) {
+            let repair = HardwareRepair { reason: "fan 3".to_owned(), ..HardwareRepair::default() };
+            self.submit(node, claim.clone(), UserRequestSpec::HardwareRepair(repair));
+        }
+        self.change(node, |facts| {
+            if let Some(UserRequestSpec::HardwareRepair(repair)) =
+                facts.user_requests.get_mut(&claim).map(|it| &mut it.spec)
+            {
+                repair.is_done = is_done;
+            }
+        });
+        claim
+    }
+
     fn submit(&mut self, node: &str, claim: ClaimId, spec: UserRequestSpec) -> ClaimId {
         let request = UserRequest::new(self.unique("uid"), self.now, spec);
         self.change(node, |facts| _ = facts.user_requests.insert(claim.clone(), request));
