@@ -25,7 +25,7 @@ pub struct Circumstances {
     pub others: OtherOperators,
     pub reports: Reports,
     pub has_unreadable_report: bool,
-    /// The `NodeHold`s that name the node and have not ended.
+    /// The `NodeHold`s and `HardwareRepair`s that name the node and have not ended.
     pub holds: Vec<ClaimId>,
     /// A person has said that it may return to service, whatever is wrong with it.
     pub may_return: bool,

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use anyhow::{Context, Error, Result};
 use haulout_api::node_history::EXTENT;
-use haulout_api::{NodeHealth, NodeHold, NodeReport, maintenance_request};
+use haulout_api::{HardwareRepair, NodeHealth, NodeHold, NodeReport, maintenance_request};
 use haulout_k8s::client::NOT_FOUND;
 use haulout_k8s::keys::{self, nvsentinel};
 use haulout_k8s::leadership::{LEASE, Leadership};
@@ -33,7 +33,7 @@ pub struct Inventory {
     pub nodes: BTreeMap<String, NodeItem>,
     /// By node, which may be gone.
     pub work_pods: BTreeMap<String, Vec<WorkPod>>,
-    /// The holds and requests that have not ended.
+    /// The holds, hardware repairs and requests that have not ended.
     pub requests: Vec<Stored>,
     /// Other controllers' objects that records name, by the id of their attempt.
     pub delegates: BTreeMap<String, Result<Option<Stored>, String>>,
@@ -160,7 +160,9 @@ impl Inventory {
             let Some(version) = spec.versions.first() else { continue };
             let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
             let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
-            let is_request = is::<NodeHold>(&resource) || RequestKind::ALL.map(request::resource).contains(&resource);
+            let is_request = is::<NodeHold>(&resource)
+                || is::<HardwareRepair>(&resource)
+                || RequestKind::ALL.map(request::resource).contains(&resource);
             let listed =
                 list(Api::all_with(client.clone(), &resource), &name, ListParams::default(), |it: DynamicObject| {
                     let stored = Stored::new(&resource, &it.metadata);
@@ -239,7 +241,10 @@ impl Inventory {
 
 /// Whether the kind can say that a node must stay out, so that nothing may be decided without it.
 fn is_evidence(resource: &ApiResource) -> bool {
-    is::<NodeHealth>(resource) || is::<NodeReport>(resource) || is::<NodeHold>(resource)
+    is::<NodeHealth>(resource)
+        || is::<NodeReport>(resource)
+        || is::<NodeHold>(resource)
+        || is::<HardwareRepair>(resource)
 }
 
 fn read_evidence(
@@ -252,6 +257,9 @@ fn read_evidence(
     if is::<NodeHold>(kind) && is_open {
         let node = spec["nodeName"].as_str().unwrap_or_default().to_owned();
         about.entry(node).or_default().holds.push(ClaimId::Hold(name));
+    } else if is::<HardwareRepair>(kind) && is_open {
+        let node = object.data["status"]["nodeName"].as_str().or(spec["nodeName"].as_str()).unwrap_or_default();
+        about.entry(node.to_owned()).or_default().holds.push(ClaimId::HardwareRepair(name));
     } else if is::<NodeReport>(kind) {
         let it = about.entry(name).or_default();
         it.reports.elsewhere = from_value(spec).ok();

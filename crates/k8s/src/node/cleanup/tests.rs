@@ -55,6 +55,7 @@ fn a_node_with_unfinished_business_stays_out_until_it_is_named() {
         (observed, "Xid has a fatal fault"),
         (waiting(json!({"episode": {"incident": "i", "since": T, "faults": {}}})), "incident/i is open"),
         (held("nodehold/h"), "a person holds it"),
+        (held("hardwarerepair/h"), "it is out for hardwarerepair/h"),
         (held("rebootnode/r"), "rebootnode/r has not finished"),
         (held("validationrequest/v"), "validation"),
         (held("check/return"), "seen to be well"),
