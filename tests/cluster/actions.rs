@@ -3,6 +3,7 @@
 mod doctor;
 mod faults;
 pub mod person;
+mod rma;
 
 use anyhow::Result;
 use haulout_sandbox::manifests::{object, rebooting_package};
@@ -15,7 +16,7 @@ use crate::harness::{Cluster, P};
 
 #[tokio::test]
 async fn a_person_on_call_acts_on_nodes_and_finds_what_is_wrong() -> Result<()> {
-    let mut cluster = Cluster::with_agents(8).await?;
+    let mut cluster = Cluster::with_agents(9).await?;
     // The chart's pods are only simulated. Its roles, its Deployment and its DaemonSet are what count.
     let place = |part| format!(r"--set={part}.nodeSelector.kubernetes\.io/hostname=gpu-8");
     let settings = ["--skip-crds", "--set=responder.policies={fragile}", &place("operator"), &place("agent")];
@@ -32,7 +33,8 @@ async fn a_person_on_call_acts_on_nodes_and_finds_what_is_wrong() -> Result<()> 
         faults::a_false_alarm_is_cancelled_and_cleared(&cluster, &person).await?;
         faults::a_taint_is_cancelled(&cluster, &person).await?;
         faults::a_fault_is_raised_by_hand(&cluster, &person).await?;
-        faults::a_breaker_is_reset(&cluster, &person).await
+        faults::a_breaker_is_reset(&cluster, &person).await?;
+        rma::a_machine_is_parked_and_brought_back(&cluster, &person).await
     };
     tokio::try_join!(nodes, faults)?;
     completes(&cluster, &person).await?;

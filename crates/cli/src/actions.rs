@@ -11,6 +11,7 @@ mod reboot;
 mod release;
 mod report;
 mod resume;
+mod rma;
 mod scene;
 mod step;
 mod wait;
@@ -40,12 +41,17 @@ pub enum Command {
     Reboot(reboot::Options),
     /// Raise a fault by hand, or clear one.
     Report(report::Options),
+    /// Park a machine for hardware repair and write a report for its vendor, or bring it back.
+    ///
+    /// The machine is drained, and then takes no place in the budget and holds up no rollout. It stays out if its Node
+    /// is deleted or registers under another name.
+    Rma(rma::Options),
     /// Act on a policy's circuit breaker.
     #[command(subcommand)]
     Breaker(breaker::Command),
     /// Remove what Haulout has left in the cluster, after it has been uninstalled.
     ///
-    /// A node that is faulty, half updated or held stays out of service until you name it with --return-to-service.
+    /// A node that is faulty, half updated, held or parked stays out of service until you name it with --return-to-service.
     /// The nodes' package state, the custom resources and the CRDs stay. It takes an administrator's rights.
     Cleanup(cleanup::Options),
 }
@@ -74,6 +80,7 @@ impl Command {
             Self::Resume(options) => resume::run(options, connection).await,
             Self::Reboot(options) => reboot::run(options, connection).await,
             Self::Report(options) => report::run(options, connection).await,
+            Self::Rma(options) => rma::run(options, connection).await,
             Self::Breaker(command) => breaker::run(command, connection).await,
             Self::Cleanup(options) => cleanup::run(options, connection).await,
         }

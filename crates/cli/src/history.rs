@@ -1,4 +1,4 @@
-//! `haulout history`: what has happened to a node, a pod or a job, or the nodes that fail most.
+//! `haulout history`: what has happened to a node, a pod or a job, or the machines with the worst records.
 
 use std::process::ExitCode;
 
@@ -16,7 +16,7 @@ const OFFENDERS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A node, pod/NAMESPACE/NAME or job/NAMESPACE/NAME. Without one, the nodes are ranked by their incidents
+    /// A node, pod/NAMESPACE/NAME or job/NAMESPACE/NAME. Without one, the machines are ranked by their records
     #[arg(value_name = "NODE|POD|JOB", value_parser = target, conflicts_with = "selector")]
     target: Option<Target>,
     /// Only what is newer than this, such as 12h, 7d, 2027-01-01 or 2027-01-15T17:00Z
@@ -118,11 +118,10 @@ fn draw_workload(screen: &mut Screen, history: &WorkloadHistory, flags: &Flags, 
 fn draw_offenders(screen: &mut Screen, offenders: &[Offender], limit: usize, flags: &Flags, now: Timestamp) {
     let Some(worst) = offenders.first() else { return screen.line("No incident is on record.") };
     let row = |it: &Offender| {
-        let counts = [it.incidents, it.cancelled, it.repairs].map(|count| count.to_string());
-        let cells = [it.node.clone()].into_iter().chain(counts).chain([age(it.latest, now), it.latest_fault.clone()]);
-        cells.map(Into::into).collect()
+        let (score, repairs) = (it.score.to_string(), it.repairs.to_string());
+        [&it.node, &score, &it.evidence, &repairs, &age(it.latest, now), &it.latest_fault].map(Into::into).into()
     };
-    let headings = ["NODE", "INCIDENTS", "CANCELLED", "REPAIRS", "LATEST", "FAULT"];
+    let headings = ["NODE", "SCORE", "EVIDENCE", "REPAIRS", "LATEST", "FAULT"];
     screen.table(&headings, offenders.iter().take(limit).map(row));
     screen.more("", offenders.len(), limit);
     screen.gap();

@@ -31,7 +31,7 @@ pub enum Command {
     Status(status::Options),
     /// Say what holds a node, what that waits for, and what you can do.
     Why(why::Options),
-    /// Show what has happened to a node, a pod or a job, or with none, which nodes fail most.
+    /// Show what has happened to a node, a pod or a job, or with none, which machines fail most.
     History(history::Options),
     /// Count the node-hours and GPU-hours that were lost, by pool, cause and node.
     Availability(availability::Options),

@@ -13,7 +13,7 @@ use strum::VariantArray;
 use crate::connection::{Connection, Selection};
 use crate::output::{Format, Output, print};
 use crate::screen::{self, BAD, BOLD, BUSY, DIM, GOOD, PLAIN, Screen, Span, WARNING, age, counted, span};
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, State};
+use crate::view::{FleetView, IncidentView, NodeView, ParkedView, PoolView, RolloutView, State};
 
 /// How many rows a list has, unless it is wide.
 const ROWS: usize = 8;
@@ -88,6 +88,7 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     } else {
         screen.table(&["POOL", "FAULTS", "NODES", "OUT OF SERVICE", ""], view.pools.iter().map(pool));
     }
+    view.shared_causes.iter().for_each(|cause| screen.line(span(BAD, format!("{}.", cause.message))));
     screen.gap();
     draw_rollouts(screen, &view.rollouts, is_wide);
 
@@ -102,18 +103,33 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
     }
     screen.gap();
 
+    if !view.parked.is_empty() {
+        screen.table(
+            &["PARKED", "SINCE", "AGE", "NOW", "REASON"],
+            view.parked.iter().take(limit).map(|it| parked(it, now)),
+        );
+        screen.more("", view.parked.len(), limit);
+        screen.gap();
+    }
+
     let is_told = |node: &NodeView| {
         let first = node.claims.first().filter(|claim| claim.state == node.state);
         first.is_some_and(|claim| match &claim.claim {
             ClaimId::Incident(name) => view.incidents.iter().any(|incident| incident.name == *name),
             // A rollout counts the nodes that wait, are at work or are stuck.
             ClaimId::Rollout(_) => claim.state != State::Held,
+            ClaimId::HardwareRepair(_) => claim.state == State::Parked,
             _ => false,
         })
     };
     let others = view.nodes.iter().filter(|it| it.state != State::InService && !is_urgent(it));
     draw_nodes(screen, "NODE", &Vec::from_iter(others.filter(|it| is_wide || !is_told(it))), limit);
-    let worst = view.nodes.iter().rev().filter(|it| it.state != State::InService).max_by_key(|it| it.state);
+    let worst = view
+        .nodes
+        .iter()
+        .rev()
+        .filter(|it| it.state != State::InService)
+        .max_by_key(|it| (it.state != State::Parked, it.state));
     if let Some(worst) = urgent.first().copied().or(worst) {
         screen.line(span(
             DIM,
@@ -144,6 +160,7 @@ fn bar(done: usize, total: usize, width: usize) -> String {
 
 fn pool(pool: &PoolView) -> Vec<Span> {
     let remarks = [
+        (pool.parked > 0).then(|| format!("{} parked", pool.parked)),
         pool.breaker_tripped.then(|| "the breaker has tripped".to_owned()),
         (!pool.suspected_checks.is_empty())
             .then(|| format!("it suspects {}", screen::some_of(pool.suspected_checks.iter(), 3))),
@@ -189,16 +206,22 @@ fn rollout(rollout: &RolloutView) -> Vec<Span> {
     };
     let left =
         rollout.seconds_left.map(|seconds| format!("about {}", screen::duration(SignedDuration::from_secs(seconds))));
+    let parked = if rollout.parked > 0 { format!(", {} parked", rollout.parked) } else { String::new() };
     vec![
         rollout.name.as_str().into(),
         span(style, &rollout.status),
-        bar(rollout.complete, rollout.nodes, BAR).into(),
+        (bar(rollout.complete, rollout.nodes, BAR) + &parked).into(),
         rollout.in_progress.to_string().into(),
         span(if rollout.stuck > 0 { BAD } else { PLAIN }, rollout.stuck.to_string()),
         left.unwrap_or_else(|| "-".to_owned()).into(),
         rollout.kind.as_str().into(),
         rollout.packages.as_str().into(),
     ]
+}
+
+fn parked(ParkedView { node, has_node, phase, since, reason, .. }: &ParkedView, now: Timestamp) -> Vec<Span> {
+    let state = format!("{}{}", phase.to_lowercase(), if *has_node { "" } else { ", with no Node" });
+    vec![node.into(), format!("{since:.0}").into(), age(*since, now).into(), state.into(), reason.into()]
 }
 
 fn incident(incident: &IncidentView, now: Timestamp) -> Vec<Span> {

@@ -1,6 +1,6 @@
 //! `haulout why`: what holds a node, what that waits for, and what a person can do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -11,7 +11,10 @@ use serde::Serialize;
 use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{self, BAD, BOLD, DIM, PLAIN, Screen, Span, WARNING, age, some_of, span};
-use crate::view::{ClaimView, Cordon, FleetView, NodeView, PoolView, Queue, Remark, RolloutView, State};
+use crate::view::{
+    Cause, ClaimView, Command, Cordon, Flags, FleetView, NodeView, ParkedView, PoolView, Queue, Remark, RolloutView,
+    State,
+};
 
 /// How many pods, or other nodes, a list names, unless it is wide.
 const NAMED: usize = 5;
@@ -34,6 +37,8 @@ struct Answer<'a> {
     node: &'a NodeView,
     budget: Option<&'a PoolView>,
     rollouts: Vec<&'a RolloutView>,
+    /// Its hardware repair, once it is parked.
+    parked: Option<&'a ParkedView>,
     warnings: &'a [String],
 }
 
@@ -41,7 +46,12 @@ pub async fn run(Options { nodes, selection, output }: Options, connection: &Con
     let client = connection.client().await?;
     let is_one = nodes.len() == 1 && selection.selector.is_none();
     let names: BTreeSet<_> = nodes.into_iter().chain(selection.nodes(&client).await?.into_iter().flatten()).collect();
-    let view = connection.viewer(&client, Some(names.clone())).await?.view();
+    let mut view = connection.viewer(&client, Some(names.clone())).await?.view();
+    let away = view.parked.iter().filter(|it| !it.has_node).flat_map(|it| [(&it.node, it), (&it.name, it)]);
+    let away: BTreeMap<_, _> = away.filter(|(name, _)| view.node(name).is_none()).collect();
+    let away: Vec<_> = away.into_iter().map(|(name, it)| without_node(name, it, &connection.flags())).collect();
+    view.nodes.extend(away);
+    view.nodes.sort_by(|a, b| a.name.cmp(&b.name));
     let answers = names.iter().map(|name| answer(&view, name)).collect::<Result<Vec<_>>>()?;
     let draw = |screen: &mut Screen| {
         screen.warnings(&view.warnings);
@@ -55,16 +65,51 @@ pub async fn run(Options { nodes, selection, output }: Options, connection: &Con
     Ok(ExitCode::SUCCESS)
 }
 
+/// A parked machine is asked about like a node, though it has none.
+fn without_node(name: &str, parked: &ParkedView, flags: &Flags) -> NodeView {
+    let (claim, state) = (ClaimId::HardwareRepair(parked.name.clone()), State::Parked);
+    let done = Command {
+        line: flags.on_command(&format!("haulout rma {name} --done")),
+        effect: "brings the machine back from repair, once it registers".to_owned(),
+    };
+    NodeView {
+        name: name.to_owned(),
+        state,
+        out: true,
+        cause: Some(Cause::HardwareRepair),
+        summary: format!("{claim}: {}", parked.message),
+        claims: vec![ClaimView {
+            claim,
+            state,
+            holds_node: true,
+            since: Some(parked.since),
+            about: Vec::new(),
+            message: parked.message.clone(),
+            pods: Vec::new(),
+            draining_since: None,
+            queue: None,
+        }],
+        commands: (parked.phase != "Returning").then_some(done).into_iter().collect(),
+        ..NodeView::default()
+    }
+}
+
 fn answer<'a>(view: &'a FleetView, name: &str) -> Result<Answer<'a>> {
-    let node = view.node(name).with_context(|| {
-        format!("there is no node {name}; see `kubectl get nodes`, or `haulout history {name}` for one that has gone")
+    let node = view.node(name).with_context(|| match view.parked.iter().find(|it| it.name == name) {
+        Some(ParkedView { node, .. }) => format!("the machine of {name} is now {node}; see `haulout why {node}`"),
+        None => format!(
+            "there is no node {name}; see `kubectl get nodes`, or `haulout history {name}` for one that has gone"
+        ),
     })?;
+    let is_its =
+        |it: &&ParkedView| node.claims.iter().any(|claim| claim.claim == ClaimId::HardwareRepair(it.name.clone()));
     let has_claim =
         |it: &&RolloutView| node.claims.iter().any(|claim| claim.claim == ClaimId::Rollout(it.name.clone()));
     Ok(Answer {
         node,
         budget: view.pools.iter().find(|pool| Some(&pool.name) == node.pool.as_ref()),
         rollouts: view.rollouts.iter().filter(has_claim).collect(),
+        parked: view.parked.iter().find(is_its),
         warnings: &view.warnings,
     })
 }
@@ -89,7 +134,10 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
         None => "",
     };
     let pool = node.pool.as_ref().map_or_else(|| "under no FleetPolicy".to_owned(), |it| format!("in the pool {it}"));
-    let facts = format!("{cordon}{}{pool}", if node.ready { "" } else { "NotReady, " });
+    let facts = match answer.parked {
+        Some(ParkedView { has_node: false, .. }) => "it has no Node".to_owned(),
+        _ => format!("{cordon}{}{pool}", if node.ready { "" } else { "NotReady, " }),
+    };
     screen.spans([span(BOLD, &node.name), " is ".into(), screen::state(node.state), format!(" ({facts}).").into()]);
     node.notes.iter().for_each(|note| screen.line(sentence(note)));
     if node.claims.is_empty() {
@@ -134,6 +182,10 @@ fn draw_claim(screen: &mut Screen, answer: &Answer, claim: &ClaimView, limit: us
     let row = |label: &str, text: String| vec![span(DIM, format!("  {label}")), Span::from(text)];
     let label = if matches!(claim.claim, ClaimId::Incident(_)) { "Fault" } else { "Package" };
     let mut rows: Vec<_> = claim.about.iter().map(|about| row(label, about.clone())).collect();
+    let parked = answer
+        .parked
+        .filter(|it| matches!(claim.claim, ClaimId::HardwareRepair(_)) && !claim.message.contains(&it.reason));
+    rows.extend(parked.map(|it| row("Reason", it.reason.clone())));
     rows.push(row("Now", sentence(&claim.message)));
     rows.extend(claim.draining_since.map(|time| row("Draining", since(time, now))));
     // The message may be the leader's stored one, so only its text tells which pods it names.

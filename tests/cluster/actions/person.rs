@@ -18,7 +18,8 @@ const PATIENCE: Duration = Duration::from_mins(2);
 pub struct Person {
     kubectl: PathBuf,
     kubeconfig: PathBuf,
-    home: PathBuf,
+    /// Commands run in it.
+    pub home: PathBuf,
 }
 
 #[derive(Debug)]
@@ -49,7 +50,12 @@ impl Person {
     fn spawn(&self, line: &str, stdin: Stdio) -> Result<Child> {
         let mut command = Command::new(&self.kubectl);
         command.env_clear().env("PATH", &self.home).env("HOME", &self.home).env("KUBECONFIG", &self.kubeconfig);
-        command.args(line.split(' ')).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(&self.home)
+            .args(line.split(' '))
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         Ok(command.kill_on_drop(true).spawn()?)
     }
 

@@ -62,6 +62,9 @@ pub fn step(subject: &Subject) -> Result<Step> {
         let after = if matches!(claim.claim, ClaimId::Rollout(_)) { " on it, until `haulout resume`" } else { "" };
         effects.push(format!("cancels {}{after} (now: {})", claim.claim, claim.message));
     }
+    if subject.facts.parked_by().is_some() {
+        effects.push(format!("skips the rollouts and tests that `haulout rma {name} --done` would give it first"));
+    }
     let faults: BTreeSet<_> = record.incident.iter().flat_map(|incident| incident.faults.keys().cloned()).collect();
     let dismissed = subject.view.faults.iter().filter(|fault| faults.contains(&fault.id));
     effects.extend(dismissed.map(|fault| format!("dismisses the fault {}", fault.summary)));
@@ -97,9 +100,8 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
             ClaimId::Incident(_) => format!("haulout report {name} --clear"),
             ClaimId::Hold(_) => format!("haulout release {name}"),
             ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::Return => format!("haulout why {name}"),
-            ClaimId::Request(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) => {
-                format!("kubectl delete {}", claim.claim)
-            }
+            ClaimId::HardwareRepair(_) => format!("haulout rma {name} --done"),
+            ClaimId::Request(_) | ClaimId::Validation(_) => format!("kubectl delete {}", claim.claim),
         };
         format!("{} still wants it (see `{remedy}`)", claim.claim)
     });

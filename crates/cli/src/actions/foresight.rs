@@ -44,7 +44,8 @@ pub fn creation_time(subject: &Subject) -> Timestamp {
 /// What keeps `claim` from going ahead, other than the budget and the drain.
 pub fn obstacle(plan: &Plan, claim: &ClaimId) -> Option<String> {
     let reason = plan.reasons.get(claim).filter(|reason| reason.status() != Status::InProgress)?;
-    (!matches!(reason, Reason::Person(Person::Held { .. }))).then(|| format!("but for now: {reason}"))
+    (!matches!(reason, Reason::Person(Person::Held { .. } | Person::Parked(_))))
+        .then(|| format!("but for now: {reason}"))
 }
 
 pub fn cordon(subject: &Subject, drains: bool) -> String {

@@ -55,7 +55,7 @@ pub struct Options {
     output: Output,
 }
 
-fn reason(text: &str) -> Result<String, String> {
+pub fn reason(text: &str) -> Result<String, String> {
     let fits = (1..=LONGEST_REASON).contains(&text.trim().chars().count());
     fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("say why, in 1 to {LONGEST_REASON} characters"))
 }

@@ -72,7 +72,9 @@ fn step(subject: &Subject) -> Result<Step> {
         Means::Manual => "then waits for somebody to reboot it, because its policy's provider is manual",
         Means::Provider { .. } => "is then rebooted, by its policy's provider",
     };
-    let holds = subject.reasons().filter(|(_, reason)| matches!(reason, Reason::Person(Person::Held { .. })));
+    let holds = subject
+        .reasons()
+        .filter(|(_, reason)| matches!(reason, Reason::Person(Person::Held { .. } | Person::Parked(_))));
     let target = Target::of::<RebootNode>(&id.name);
     let manifest = subject.scene.signed(target.manifest(json!({"nodeName": name})));
     let step = subject.step().saying([foresight::cordon(subject, true)]);

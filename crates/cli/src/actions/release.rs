@@ -21,7 +21,7 @@ pub fn step(subject: &Subject) -> Result<Step> {
     }
     if subject.view.cordon == Some(Cordon::SomebodyElses) {
         remains.push("somebody else cordoned it, and that stays until `kubectl uncordon`".to_owned());
-    } else if others.iter().any(|claim| claim.holds_node) {
+    } else if others.iter().any(|claim| claim.holds_node) && subject.facts.parked_by().is_none() {
         remains.push(format!("to return it to service in spite of that, use `haulout cancel {}`", subject.name()));
     }
     if holds.is_empty() {

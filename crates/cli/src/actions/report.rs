@@ -93,7 +93,7 @@ pub async fn run(options: Options, connection: &Connection) -> Result<ExitCode> 
 }
 
 /// By node.
-async fn requests(scene: &Scene) -> Result<BTreeMap<String, Vec<MaintenanceRequest>>> {
+pub async fn requests(scene: &Scene) -> Result<BTreeMap<String, Vec<MaintenanceRequest>>> {
     let api = Api::<DeserializeGuard<MaintenanceRequest>>::all(scene.client.clone());
     let all = api.list(&ListParams::default()).await;
     let all = all.map_err(refusal).context("cannot list the MaintenanceRequests; see `haulout doctor`")?;

@@ -54,11 +54,18 @@ async fn user(client: &Client) -> Option<String> {
 }
 
 impl Scene {
-    pub async fn of(Nodes { names, selection }: Nodes, connection: &Connection) -> Result<Self> {
+    pub async fn of(nodes: Nodes, connection: &Connection) -> Result<Self> {
+        Self::with_client(connection.client().await?, nodes, connection).await
+    }
+
+    pub async fn with_client(
+        client: Client,
+        Nodes { names, selection }: Nodes,
+        connection: &Connection,
+    ) -> Result<Self> {
         // A shell variable that was never set must not stand for the whole fleet.
         let is_blank = selection.selector.as_ref().is_some_and(|selector| selector.trim().is_empty());
         ensure!(!is_blank, "the selector is empty; name the nodes, or give a label that they have");
-        let client = connection.client().await?;
         let selected = selection.nodes(&client).await?;
         let (is_selected, names) = (selected.is_some(), selected.unwrap_or_else(|| names.into_iter().collect()));
         Ok(Self { is_selected, ..Self::open(client, names, connection).await? })

@@ -49,7 +49,7 @@ fn trouble(pod: &Pod) -> Option<String> {
 }
 
 pub fn examine(observer: &Observer, pods: Result<Pods, Finding>, namespace: &str) -> Vec<Finding> {
-    let silent = fleet::nodes(observer).filter_map(|node| {
+    let silent = fleet::watched_nodes(observer).filter_map(|node| {
         let report = observer.reports(&node.name).and_then(|reports| reports.agent.as_ref());
         let pod = pods.as_ref().ok().and_then(|pods| pods.get(&node.name));
         let is_governed = observer.fleet().config().policy_for(&node.labels).is_some();

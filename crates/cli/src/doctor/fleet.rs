@@ -13,6 +13,11 @@ pub fn nodes(observer: &Observer) -> impl Iterator<Item = &Node> {
     observer.fleet().names().filter_map(|name| observer.fleet().facts(name)?.node.as_ref())
 }
 
+/// Without the parked ones, on which nothing is expected to work.
+pub fn watched_nodes(observer: &Observer) -> impl Iterator<Item = &Node> {
+    nodes(observer).filter(|node| observer.fleet().facts(&node.name).is_some_and(|facts| facts.parked_by().is_none()))
+}
+
 /// A monitor's reason has the cause and the remedy in it.
 pub fn blind_monitors(observer: &Observer) -> Vec<Finding> {
     let blind = |monitor: &str, reason: &str| {
@@ -20,7 +25,7 @@ pub fn blind_monitors(observer: &Observer) -> Vec<Finding> {
         Finding::problem(format!("{monitor} is blind: {reason}"), remedy)
     };
     let mut findings = Vec::new();
-    for node in nodes(observer) {
+    for node in watched_nodes(observer) {
         let report = observer.reports(&node.name).and_then(|it| it.agent.as_ref()).filter(|it| it.node_uid == node.uid);
         let statuses =
             report.into_iter().flat_map(|it| &it.monitors).filter(|(_, status)| status.state == MonitorState::Blind);

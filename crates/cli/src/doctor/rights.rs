@@ -33,7 +33,7 @@ const LEASES: &str = "coordination.k8s.io";
 const WATCHING: Rights = Rights(
     &[
         ("list watch", "", "nodes pods"),
-        ("list watch", HAULOUT, "fleetpolicies incidents nodehealths nodeholds nodereports"),
+        ("list watch", HAULOUT, "fleetpolicies hardwarerepairs incidents nodehealths nodeholds nodereports"),
         ("list watch", JANITOR, "rebootnodes terminatenodes gpuresets"),
         ("list watch", SENTINEL, "externalremediationrequests maintenancerequests"),
         ("list watch", VALIDATION, "validationrequests"),
@@ -47,7 +47,7 @@ const WATCHING: Rights = Rights(
 const ACTING: Rights = Rights(
     &[
         ("patch", "", "nodes"),
-        ("create patch delete", HAULOUT, "nodeholds"),
+        ("create patch delete", HAULOUT, "nodeholds hardwarerepairs"),
         ("create patch", HAULOUT, "nodereports"),
         ("create", JANITOR, "rebootnodes"),
         ("create delete", SENTINEL, "maintenancerequests"),
@@ -67,12 +67,12 @@ const OPERATING: Rights = Rights(
         ("list", "", "serviceaccounts"),
         ("get", "", "namespaces:kube-system"),
         ("create", "authorization.k8s.io", "subjectaccessreviews"),
-        ("get", HAULOUT, "nodehealths nodeholds"),
+        ("get", HAULOUT, "nodehealths nodeholds hardwarerepairs"),
         ("update patch", HAULOUT, "fleetpolicies/status"),
         ("get create update", HAULOUT, "nodereports"),
         ("get create update patch delete", HAULOUT, "incidents"),
         ("get list watch create patch delete", HAULOUT, "nodehistories"),
-        ("update", HAULOUT, "nodeholds/status"),
+        ("update", HAULOUT, "nodeholds/status hardwarerepairs/status"),
         ("get", VALIDATION, "validationrequests"),
         ("update", VALIDATION, "validationrequests/status"),
         ("get create delete", JANITOR, "rebootnodes terminatenodes gpuresets"),

@@ -1,7 +1,7 @@
 //! The commands that would move a node's claims on, or cancel them.
 
 use haulout_k8s::{keys, rollout};
-use haulout_planner::{ClaimId, Facts, Fix, Node, Reason};
+use haulout_planner::{ClaimId, External, Facts, Fix, IncidentRecord, Node, Person, Reason};
 
 use crate::view::Command;
 use crate::view::flags::quote;
@@ -24,13 +24,22 @@ pub fn for_node(facts: &Facts, node: &Node, claims: &[(&ClaimId, &Reason)]) -> V
     });
     let cancel = (is_held && !state.unschedulable)
         .then(|| command(&["haulout", "cancel", name], "lifts our taints, and cancels every claim on the node"));
-    let has_fault =
-        state.record.incident.as_ref().is_some_and(|it| !it.faults.is_empty()) || !state.record.dismissed.is_empty();
+    let is_beyond_us = |reason: &Reason| {
+        use Person::*;
+        matches!(reason, Reason::Person(Dead | RepairsSpent(_) | RepeatOffender(_) | ValidationFailed(_)))
+    };
+    let rma = claims.iter().find(|(_, reason)| is_beyond_us(reason)).map(|(claim, _)| {
+        command(&["haulout", "rma", name, "--reason", &claim.to_string()], "parks the machine for hardware repair")
+    });
+    let report = facts.parked_by().map(|_| command(&["haulout", "rma", name], "writes the report for its vendor"));
+    // Only a Ready node ends the fault of a dead one.
+    let can_clear = |it: &IncidentRecord| it.faults.keys().any(|id| Some(id) != it.not_ready_fault());
+    let has_fault = state.record.incident.as_ref().is_some_and(can_clear) || !state.record.dismissed.is_empty();
     let clear = has_fault.then(|| {
         command(&["haulout", "report", name, "--clear"], "clears its faults, if you know that the node is well")
     });
     let mut commands = Vec::new();
-    for command in moves.chain(clear).chain(uncordon).chain(cancel) {
+    for command in moves.chain(report.or(rma)).chain(clear).chain(uncordon).chain(cancel) {
         if !commands.contains(&command) {
             commands.push(command);
         }
@@ -67,6 +76,14 @@ fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Com
         }
         Fix::ResumeNode if rollout.is_some() => {
             one(&["haulout", "resume", node], "lets the rollout go on with the node")
+        }
+        Fix::ResumeNode
+            if matches!(
+                reason,
+                Reason::External(External::SharedCause(_)) | Reason::Person(Person::DeadUnderCordon)
+            ) =>
+        {
+            one(&["haulout", "resume", node], "lets it be repaired anyway")
         }
         Fix::ResumeNode => one(&["haulout", "resume", node], "tries again"),
         Fix::DeleteClaim => one(&["kubectl", "delete", &id], "returns the node"),

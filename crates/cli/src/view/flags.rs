@@ -62,6 +62,7 @@ impl Flags {
         let mut texts: Vec<_> = view.warnings.iter_mut().collect();
         texts.extend(view.pools.iter_mut().flat_map(|pool| &mut pool.out).map(|it| &mut it.message));
         texts.extend(view.incidents.iter_mut().map(|it| &mut it.message));
+        texts.extend(view.parked.iter_mut().map(|it| &mut it.message));
         for rollout in &mut view.rollouts {
             texts.extend(rollout.ahead.iter_mut().map(|it| &mut it.message).chain(&mut rollout.problem));
             texts.extend(&mut rollout.outdated);

@@ -9,7 +9,9 @@ use haulout_k8s::rollout;
 use haulout_planner::{ClaimId, Phase, Policy, Rollout, Status, Summary};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, Remark, RolloutView, Scope, State, nodes};
+use crate::view::{
+    FleetView, IncidentView, NodeView, PoolView, Remark, RolloutView, Scope, SharedCauseView, State, nodes, parked,
+};
 
 const NODES_AHEAD: usize = 20;
 
@@ -19,7 +21,15 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
         fleet.names().filter_map(|name| nodes::view(observer, name, scope.rack_label.as_deref(), now)).collect();
     let pools = config.policies.values().map(|policy| pool(observer, policy, &nodes, now)).collect();
     let rollouts = config.rollouts_in_order().into_iter().filter_map(|it| rollout(observer, it, &nodes, now)).collect();
-    nodes.retain(|node| scope.nodes.as_ref().is_none_or(|shown| shown.contains(&node.name)));
+    let is_shown = |name: &String| scope.nodes.as_ref().is_none_or(|shown| shown.contains(name));
+    nodes.retain(|node| is_shown(&node.name));
+    let shared_causes = fleet.shared_causes().filter(|(_, event)| event.nodes.iter().any(is_shown));
+    let shared_causes = shared_causes.map(|(scope, event)| SharedCauseView {
+        scope: scope.clone(),
+        nodes: event.nodes.clone(),
+        since: event.since,
+        message: event.cause(scope),
+    });
     FleetView {
         namespace: leadership.namespace.clone(),
         leader: leadership.leader.clone(),
@@ -29,6 +39,8 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
         rollouts,
         incidents: incidents(observer, &nodes),
         nodes,
+        parked: parked::all(observer).into_iter().filter(|it| is_shown(&it.node) || is_shown(&it.name)).collect(),
+        shared_causes: shared_causes.collect(),
     }
 }
 
@@ -47,6 +59,7 @@ fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp
         allowed_out: report.allowed_out,
         reserved_for_repairs: report.reserved,
         out: nodes.iter().filter(is_out).map(remark).collect(),
+        parked: report.parked,
         repairs_waiting: report.repairs_waiting,
         breaker_tripped: breaker.tripped,
         suspected_checks: breaker.suspects.into_iter().collect(),
@@ -57,7 +70,7 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
     let (object, summary) = (observer.rollout(rollout.name())?, observer.fleet().summary(rollout.name())?);
     let id = rollout.claim();
     let claims = nodes.iter().filter_map(|node| Some((node, node.claims.iter().find(|claim| claim.claim == id)?)));
-    let mut ahead: Vec<_> = claims.collect();
+    let mut ahead: Vec<_> = claims.filter(|(node, _)| node.state != State::Parked).collect();
     let count = |states: &[State]| ahead.iter().filter(|(_, claim)| states.contains(&claim.state)).count();
     let (in_progress, stuck) = (count(&[State::Updating, State::Draining]), count(&[State::NeedsPerson]));
     // Those that wait for a batch say nothing of why it does not come.
@@ -82,6 +95,7 @@ fn rollout(observer: &Observer, rollout: &Rollout, nodes: &[NodeView], now: Time
         complete: summary.with_status(Status::Complete).count(),
         in_progress,
         stuck,
+        parked: summary.parked,
         seconds_left: is_moving.then(|| time_left(observer, &summary, now)).flatten().map(|it| it.as_secs()),
         problem,
         outdated: condition("ImageOutdated").map(|it| it.message.clone()),

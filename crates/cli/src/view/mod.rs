@@ -11,13 +11,15 @@ mod heartbeat;
 mod history;
 mod model;
 mod nodes;
+mod parked;
 mod preview;
 mod viewer;
 
 pub use self::flags::Flags;
 pub use self::heartbeat::Stale;
+pub(crate) use self::history::list;
 pub use self::history::{
-    Moment, Offender, Outages, Workload, WorkloadHistory, offenders, outages, timeline, workload_history,
+    FailedJobs, Moment, Offender, Outages, Workload, WorkloadHistory, offenders, outages, timeline, workload_history,
 };
 pub use self::model::*;
 pub use self::preview::{Batch, Blocked, Preview, PreviewedNode, PreviewedPool, Work};

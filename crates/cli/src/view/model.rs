@@ -24,6 +24,36 @@ pub struct FleetView {
     pub incidents: Vec<IncidentView>,
     /// In name order.
     pub nodes: Vec<NodeView>,
+    /// The machines that are out for hardware repair, or on their way back. The longest out comes first.
+    pub parked: Vec<ParkedView>,
+    pub shared_causes: Vec<SharedCauseView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ParkedView {
+    /// Its HardwareRepair's.
+    pub name: String,
+    /// The name under which the machine last registered.
+    pub node: String,
+    pub has_node: bool,
+    /// Parked or Returning. Waiting if the operator has yet to see it.
+    pub phase: String,
+    pub since: Timestamp,
+    pub reason: String,
+    /// What it waits for, and what a person can do.
+    pub message: String,
+}
+
+/// Nodes that failed together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct SharedCauseView {
+    /// What they have in common, such as `rack=r7`.
+    pub scope: String,
+    /// Those that have not recovered.
+    pub nodes: Vec<String>,
+    pub since: Timestamp,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -37,6 +67,8 @@ pub struct PoolView {
     pub reserved_for_repairs: usize,
     /// The nodes that use up the budget.
     pub out: Vec<Remark>,
+    /// How many are out for hardware repair, which uses none of it.
+    pub parked: usize,
     pub repairs_waiting: usize,
     pub breaker_tripped: bool,
     /// The checks that it has tripped for. With none, a tripped breaker stops every check.
@@ -64,6 +96,8 @@ pub struct RolloutView {
     pub in_progress: usize,
     /// Those that need a person.
     pub stuck: usize,
+    /// Those that will get it when they are back from hardware repair. They are not among `nodes`.
+    pub parked: usize,
     /// At the pace at which nodes have completed this spec so far.
     pub seconds_left: Option<i64>,
     /// What stops it as a whole.

@@ -148,10 +148,12 @@ pub async fn make(client: &Client, observer: Observer, proposals: Vec<Proposal>)
     rounds.into_iter().for_each(|((name, _), batch)| work.entry(name).or_default().batches.push(batch));
 
     let mut causes = BTreeMap::<(String, String), Blocked>::new();
-    // A hold that is in force is doing all that it was asked to.
-    for Stall { claim, node, reason } in
-        forecast.stalls.into_iter().filter(|it| !matches!(it.reason, Reason::Person(Person::Held { .. })))
-    {
+    // A hold that is in force is doing all that it was asked to, and a parked machine holds nothing up.
+    let is_settled = |reason: &Reason| {
+        use Person::*;
+        matches!(reason, Reason::Person(Held { .. } | Parked(_) | PausedBy(ClaimId::HardwareRepair(_))))
+    };
+    for Stall { claim, node, reason } in forecast.stalls.into_iter().filter(|it| !is_settled(&it.reason)) {
         let new = || Blocked { nodes: Vec::new(), message: reason.explain(&claim, &node) };
         causes.entry((work_of(&claim), reason.to_string())).or_insert_with(new).nodes.push(node.clone());
     }

@@ -10,7 +10,9 @@ use strum::VariantArray;
 use tokio::sync::watch;
 
 use crate::connection::Cluster;
-use crate::view::{FleetView, IncidentView, NodeView, PoolView, RolloutView, Stale, State};
+use crate::view::{
+    FleetView, IncidentView, NodeView, ParkedView, PoolView, RolloutView, SharedCauseView, Stale, State,
+};
 
 /// An empty update goes out this often, so that a page can tell a quiet fleet from a dead connection.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -32,9 +34,19 @@ struct Update<'a> {
     pools: Option<&'a Vec<PoolView>>,
     rollouts: Option<&'a Vec<RolloutView>>,
     incidents: Option<&'a Vec<IncidentView>>,
+    parked: Option<&'a Vec<ParkedView>>,
+    #[serde(rename = "sharedCauses")]
+    shared_causes: Option<&'a Vec<SharedCauseView>>,
     /// Those that are new or have changed.
     nodes: Vec<&'a NodeView>,
     gone: Vec<&'a str>,
+}
+
+/// A parked node is no more trouble than a held one, though its state wins over every other.
+fn states() -> Vec<(State, &'static str)> {
+    let mut states = State::VARIANTS.to_vec();
+    states.sort_by_key(|state| if *state == State::Parked { State::Held } else { *state });
+    states.into_iter().map(|state| (state, state.as_str())).collect()
 }
 
 impl<'a> Update<'a> {
@@ -46,7 +58,7 @@ impl<'a> Update<'a> {
         let stale = new.stale.as_ref().map(Stale::to_string);
         let warnings = changed(old.map(|old| &old.warnings), &new.warnings);
         Self {
-            states: old.is_none().then(|| State::VARIANTS.iter().map(|state| (*state, state.as_str())).collect()),
+            states: old.is_none().then(states),
             cluster: old.is_none().then_some(cluster),
             stale: changed(old.map(|old| &old.stale), &new.stale),
             namespace: changed(old.map(|old| &old.namespace), &new.namespace),
@@ -55,6 +67,8 @@ impl<'a> Update<'a> {
             pools: changed(old.map(|old| &old.pools), &new.pools),
             rollouts: changed(old.map(|old| &old.rollouts), &new.rollouts),
             incidents: changed(old.map(|old| &old.incidents), &new.incidents),
+            parked: changed(old.map(|old| &old.parked), &new.parked),
+            shared_causes: changed(old.map(|old| &old.shared_causes), &new.shared_causes),
             nodes: new.nodes.iter().filter(|node| old.and_then(|old| old.node(&node.name)) != Some(node)).collect(),
             gone: old_names.filter(|name| new.node(name).is_none()).collect(),
         }

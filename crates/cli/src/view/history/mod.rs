@@ -24,7 +24,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::node::timeline;
-pub use self::offenders::{Offender, offenders};
+pub use self::offenders::{FailedJobs, Offender, offenders};
 pub use self::outages::{Outages, outages};
 pub use self::workload::{Workload, WorkloadHistory, workload_history};
 

@@ -1,7 +1,9 @@
 //! One node's timeline.
 
 use anyhow::{Context, Result, ensure};
-use haulout_api::{ExternalRemediationRequest, GPUReset, Incident, NodeHistory, NodeHold, RebootNode, TerminateNode};
+use haulout_api::{
+    ExternalRemediationRequest, GPUReset, HardwareRepair, Incident, NodeHistory, NodeHold, RebootNode, TerminateNode,
+};
 use haulout_k8s::node::history::{self, HistoryEntry};
 use haulout_k8s::node::{self, NodeMetadata};
 use haulout_planner::history::{Entry, EntryType};
@@ -24,17 +26,20 @@ pub async fn timeline(client: &Client, name: &str) -> Result<Vec<Moment>> {
     ensure!(haulout_health::names::is_object_name(name), "{name:?} is no node's name; see `kubectl get nodes`");
     let on_node = || ListParams::default().fields(&format!("spec.nodeName={name}"));
     let nodes = Api::<k8s::Node>::all(client.clone());
-    let (node, histories, incidents, holds, reboots, resets, terminations, handovers) = tokio::try_join!(
+    let (node, histories, incidents, holds, repairs, reboots, resets, terminations, handovers) = tokio::try_join!(
         async { nodes.get_opt(name).await.with_context(|| format!("cannot read the node {name}")) },
         list::<NodeHistory>(client, on_node()),
         list::<Incident>(client, on_node()),
         list::<NodeHold>(client, on_node()),
+        list::<HardwareRepair>(client, ListParams::default()),
         objects::requests::<RebootNode>(client, name),
         objects::requests::<GPUReset>(client, name),
         objects::requests::<TerminateNode>(client, name),
         objects::requests::<ExternalRemediationRequest>(client, name),
     )?;
     let others = incidents.iter().flat_map(objects::of_incident).chain(holds.iter().flat_map(objects::of_hold));
+    let repairs = repairs.iter().filter(|it| it.spec.node_name == name || it.node_name() == name);
+    let others = others.chain(repairs.flat_map(objects::of_hardware_repair));
     let others = others.chain([reboots, resets, terminations, handovers].concat()).collect();
     let moments = merge(node.map(node::decode), histories, others);
     ensure!(!moments.is_empty(), "there is no node {name}, and nothing names one; see `kubectl get nodes`");

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
-use haulout_api::{Incident, NodeHold};
+use haulout_api::{HardwareRepair, Incident, NodeHold};
 use haulout_k8s::request::RequestObject;
 use haulout_planner::{ClaimId, Phase, RequestId, RequestProgress};
 use kube::api::ListParams;
@@ -37,6 +37,17 @@ pub fn of_hold(hold: &NodeHold) -> Vec<Moment> {
     let (claim, asked) = (ClaimId::Hold(hold.name_any()), format!("a person asked for the node: {}", hold.spec.reason));
     let ended = hold.status.as_ref().and_then(|status| Some((status.completion_time.as_ref()?.0, &status.message)));
     let moments = hold
+        .creation_timestamp()
+        .zip(ended)
+        .map(|(created, (ended, how))| [Moment::new(created.0, &claim, &asked), Moment::new(ended, &claim, how)]);
+    moments.into_iter().flatten().collect()
+}
+
+pub fn of_hardware_repair(repair: &HardwareRepair) -> Vec<Moment> {
+    let claim = ClaimId::HardwareRepair(repair.name_any());
+    let asked = format!("a person handed the machine over for repair: {}", repair.spec.reason);
+    let ended = repair.status.as_ref().and_then(|status| Some((status.completion_time.as_ref()?.0, &status.message)));
+    let moments = repair
         .creation_timestamp()
         .zip(ended)
         .map(|(created, (ended, how))| [Moment::new(created.0, &claim, &asked), Moment::new(ended, &claim, how)]);

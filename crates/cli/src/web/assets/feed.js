@@ -20,6 +20,8 @@ export const fleet = {
   pools: [],
   rollouts: [],
   incidents: [],
+  parked: [],
+  sharedCauses: [],
   heardAt: null,
   /** To the server: "connecting", "open" or "lost". */
   link: "connecting",

@@ -170,7 +170,7 @@ export class FleetMap {
     const rackOf = (cell) => cell?.element.parentNode;
     const isElsewhere = (cell) => rackOf(cell) !== rackOf(this.#cursor);
     const firstBeside = (cell) => this.#step(-1, 1, (other) => rackOf(other) === rackOf(cell));
-    const isTrouble = (cell) => !isQuiet(cell.node.state) && cell.node.state !== "updating";
+    const isTrouble = (cell) => !isQuiet(cell.node.state) && !["updating", "parked"].includes(cell.node.state);
     return {
       ArrowLeft: () => this.#nearest(-1, 0) ?? this.#step(at, -1),
       ArrowRight: () => this.#nearest(1, 0) ?? this.#step(at, 1),

@@ -47,9 +47,16 @@ export function nodeDetail(name, timeline, copied) {
   const node = fleet.nodes.get(name);
   return detail(
     name,
-    node ? present(node, copied) : h("p.dim", "There is no such node on this map."),
+    node ? present(node, copied) : absent(name),
     section("Timeline", 0, timeline.excuse("the timeline"), timeline.value && moments(name, timeline.value)),
   );
+}
+
+function absent(name) {
+  const parked = fleet.parked.find((it) => it.node === name);
+  if (!parked) return h("p.dim", "There is no such node on this map.");
+  const notes = [parked.reason, parked.message].filter(Boolean).map((note) => h("p.note", note));
+  return [h("p.facts", stateName("parked"), h("span.dim", "for ", age(parked.since))), notes];
 }
 
 function present(node, copied) {

@@ -1,4 +1,4 @@
-// The budgets, the rollouts and the open incidents.
+// The budgets, the rollouts, the open incidents and the parked machines.
 
 import { h } from "./dom.js";
 import { fleet } from "./feed.js";
@@ -8,15 +8,17 @@ import { age, counted, duration, list, nodeLink, number, remarks, section } from
 const SLOTS = 32;
 const NODES_AHEAD = 3;
 const INCIDENTS = 50;
+const PARKED = 10;
 
 export function overview() {
-  const { pools, rollouts, incidents } = fleet;
+  const { pools, rollouts, incidents, parked, sharedCauses } = fleet;
   const orElse = (items, text) => items.length === 0 && h("p.dim", text);
   return [
     h("h2.unseen", "Overview"),
-    section("Budgets", 0, pools.map(pool), orElse(pools, "There is no FleetPolicy, so faults are only reported.")),
+    section("Budgets", 0, sharedCauses.map(sharedCause), pools.map(pool), orElse(pools, "There is no FleetPolicy, so faults are only reported.")),
     section("Rollouts", 0, rollouts.map(rollout), orElse(rollouts, "There is no rollout.")),
     section("Open incidents", incidents.length, list(incidents, INCIDENTS, incident, "incidents"), orElse(incidents, "None.")),
+    parked.length > 0 && section("Parked", parked.length, list(parked, PARKED, machine, "parked machines")),
   ];
 }
 
@@ -33,7 +35,10 @@ function bar(total, parts) {
   return h("svg.bar", { "aria-hidden": "true" }, rectangles);
 }
 
-function pool({ name, mode, nodes, allowedOut, reservedForRepairs, out, repairsWaiting, breakerTripped }) {
+const sharedCause = ({ scope, message }) => h("p.problem", { "data-key": scope }, message);
+const parkedLine = (count) => count > 0 && h("p.dim", `${number(count)} parked`);
+
+function pool({ name, mode, nodes, allowedOut, reservedForRepairs, out, parked, repairsWaiting, breakerTripped }) {
   const total = Math.max(allowedOut, out.length);
   const slot = (_, index) => h(index >= allowedOut ? "i.over" : index < out.length ? "i.used" : "i");
   const gauge =
@@ -51,23 +56,24 @@ function pool({ name, mode, nodes, allowedOut, reservedForRepairs, out, repairsW
       h("span", h("b", number(out.length)), ` out, ${number(allowedOut)} allowed`, isFull && h("span.tag.warn", "full")),
       reservedForRepairs > 0 && h("span.dim", `${number(reservedForRepairs)} for repairs`),
     ),
+    parkedLine(parked),
     breakerTripped && h("p.problem", "The breaker has tripped"),
     repairsWaiting > 0 && h("p.problem", `${counted(repairsWaiting, "repair")} waiting for room`),
   );
 }
 
 function rollout(view) {
-  const { name, kind, status, packages, nodes, complete, inProgress, stuck, secondsLeft, problem, outdated, ahead } = view;
+  const { name, kind, status, packages, nodes, complete, inProgress, stuck, parked, secondsLeft, problem, outdated, ahead } = view;
   const tone = { in_progress: ".busy", erroring: ".bad", blocked: ".bad" }[status] ?? "";
   const head = h("div.line", h("h4", { title: `${kind} ${name}` }, name), h(`span.tag${tone}`, status.replace("_", " ")));
-  if (status === "complete") return h("article.done", { "data-key": name }, head);
+  if (status === "complete") return h("article.done", { "data-key": name }, head, parkedLine(parked));
   return h(
     "article",
     { "data-key": name },
     head,
     h("p.dim.cut", { title: packages }, packages),
     bar(nodes, [["done", complete], ["busy", inProgress], ["stuck", stuck]]),
-    h("p", h("b", number(complete)), ` of ${number(nodes)} complete`),
+    h("p", h("b", number(complete)), ` of ${number(nodes)} complete`, parked > 0 && h("span.dim", ` · ${number(parked)} parked`)),
     h(
       "div.line.dim",
       h("span", `${number(inProgress)} at work`, stuck > 0 && [" · ", h("b.bad", `${number(stuck)} stuck`)]),
@@ -76,6 +82,16 @@ function rollout(view) {
     problem && h("p.problem", problem),
     outdated && h("p.problem", outdated),
     remarks(ahead, NODES_AHEAD, `ahead in ${name}`),
+  );
+}
+
+function machine({ name, node, hasNode, phase, since, reason, message }) {
+  const remarks = [phase === "Returning" && "returning · ", !hasNode && "no Node · "];
+  return h(
+    "li.item",
+    { "data-key": name, title: message },
+    h("div.line", nodeLink(node), h("span.dim", remarks, age(since))),
+    h("p.dim.brief", reason),
   );
 }
 

@@ -1,4 +1,4 @@
-// The last day, week or month: nodes out over time, and the nodes that fail most.
+// The last day, week or month: nodes out over time, and the machines that fail most.
 
 import { h, show } from "./dom.js";
 import { age, counted, dateAndTime, list, nodeLink } from "./parts.js";
@@ -6,7 +6,7 @@ import { Plot } from "./plot.js";
 import { Remote } from "./remote.js";
 
 const REFRESH_MS = 60_000;
-const RANKED = 4;
+const RANKED = 3;
 
 const element = (id) => document.getElementById(id);
 
@@ -48,11 +48,12 @@ function extent({ since, wholeSince, steps }) {
 }
 
 function ranking(offenders, period) {
-  const row = ({ node, incidents, cancelled, repairs, latest, latestFault }) =>
+  const row = ({ node, score, evidence, repairs, latest, latestFault }) =>
     h(
       "li.item",
       { "data-key": node, title: `${counted(repairs, "repair")}. The latest fault: ${latestFault}` },
-      h("div.line", nodeLink(node), h("span", counted(incidents, "incident"), cancelled > 0 && `, ${cancelled} cancelled`)),
+      h("div.line", nodeLink(node), h("span", `score ${score}`)),
+      h("p.brief", { title: evidence }, evidence),
       h("p.dim.cut", age(latest), " ago: ", latestFault),
     );
   return offenders.length > 0 ? list(offenders, RANKED, row, "offenders") : h("p.dim", `No incident in the last ${period}.`);

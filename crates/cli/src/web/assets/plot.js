@@ -3,7 +3,7 @@
 import { h, show } from "./dom.js";
 import { dateAndTime } from "./parts.js";
 
-const WORDS = { cordon: "other cordon", notReady: "NotReady" };
+const WORDS = { hardwareRepair: "hardware repair", cordon: "other cordon", notReady: "NotReady" };
 const AMOUNT = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
 const HOUR = new Intl.DateTimeFormat("en-GB", { timeStyle: "short" });

@@ -106,6 +106,8 @@ fn fleet(states: Vec<State>, rack_size: usize, allowed_out: usize) -> FleetView 
         rollouts: vec![rollout],
         incidents: incidents.collect(),
         nodes,
+        parked: Vec::new(),
+        shared_causes: Vec::new(),
     }
 }
 
@@ -123,6 +125,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
         ..NodeView::default()
     };
     let (incident, hold) = (format!("incident/{name}-3fa9"), format!("nodehold/{name}"));
+    let repair = format!("hardwarerepair/{name}");
     let (claim, message) = match state {
         State::InService => return NodeView { up_to_date: vec!["driver".into()], ..node },
         State::Unavailable => {
@@ -133,7 +136,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
         State::Updating => ("rollout/driver", "running apply for driver"),
         State::Draining => ("rollout/driver", "waiting for the pod research/pretrain-12 to finish"),
         State::Held => (hold.as_str(), "swapping the cable on mlx5_2"),
-        State::Parked => (hold.as_str(), "parked for hardware repair: fan 3"),
+        State::Parked => (repair.as_str(), "parked for hardware repair: fan 3"),
         State::Faulty => (incident.as_str(), "waiting for room in the budget of training"),
         State::Repairing => (incident.as_str(), "rebooting, and waiting for a new boot ID"),
         State::NeedsPerson => (incident.as_str(), "two reboots have not cleared the fault"),
@@ -146,7 +149,10 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
         state,
         holds_node,
         since: Some(since),
-        about: (claim != hold).then(|| if is_fault { XID } else { "driver 580.65.6" }.into()).into_iter().collect(),
+        about: (claim != hold && claim != repair)
+            .then(|| if is_fault { XID } else { "driver 580.65.6" }.into())
+            .into_iter()
+            .collect(),
         message: message.into(),
         pods: (state == State::Draining).then(|| "research/pretrain-12".into()).into_iter().collect(),
         draining_since: (state == State::Draining).then_some(since),

@@ -11,7 +11,7 @@ use crate::ui::fleets;
 use crate::ui::site::Site;
 
 async fn the_plot_has_patterns_words_and_a_table(browser: &Browser) -> Result<()> {
-    browser.until("$('.area')?.ariaLabel.includes('On average: fault 0.5, hold')").await?;
+    browser.until("$('.area')?.ariaLabel.includes('On average: fault 0.5, hardware repair')").await?;
     let pattern = r##"(it) => $(getComputedStyle(it).fill.match(/#\w+/)[0]).innerHTML"##;
     let patterns = browser.eval(&format!("new Set($$('#causes rect').map({pattern})).size")).await?;
     assert_eq!(patterns, Cause::VARIANTS.len());
@@ -22,12 +22,12 @@ async fn the_plot_has_patterns_words_and_a_table(browser: &Browser) -> Result<()
     assert_eq!(browser.eval(last).await?, json!([["fault", "83.333%", "16.667%"], ["rollout", "33.333%", "50.000%"]]));
     browser.click("#past details summary").await?;
     let newest = browser.eval("$$('#numbers tbody tr:first-child td').map((it) => it.innerText)").await?;
-    assert_eq!(newest, json!(["1", "0", "0", "3", "0", "0", "0", "4"]));
+    assert_eq!(newest, json!(["1", "0", "0", "0", "3", "0", "0", "0", "4"]));
     browser.click("#past details summary").await
 }
 
 async fn the_ranking_and_the_plot_follow_the_period(browser: &Browser) -> Result<()> {
-    browser.until_text("#ranking .item", "gpu-107 incidents").await?;
+    browser.until_text("#ranking .item", "gpu-10score 77 incidents").await?;
     assert_eq!(browser.eval("[$$('#numbers tbody tr').length, $('#extent').textContent]").await?, json!([84, ""]));
     browser.click("[value=day]").await?;
     browser.until("$$('#numbers tbody tr').length === 96").await?;

@@ -64,10 +64,12 @@ impl Records for MadeUp {
         let offenders = nodes.into_iter().take(7).zip(1..).map(|(node, rank)| Offender {
             node: node.name.clone(),
             incidents: days.div_ceil(rank),
-            cancelled: 0,
+            score: days.div_ceil(rank),
+            evidence: format!("{} incidents", days.div_ceil(rank)),
             repairs: days / rank,
             latest: now - SignedDuration::from_mins(95 * rank as i64),
             latest_fault: node.faults.first().map_or(XID, |fault| &fault.summary).to_owned(),
+            ..Offender::default()
         });
         let offenders = offenders.collect();
         Box::pin(async { Ok(offenders) })

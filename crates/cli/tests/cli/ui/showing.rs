@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use haulout_cli::view::{Command, Stale, State};
+use haulout_cli::view::{Command, ParkedView, SharedCauseView, Stale, State};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use strum::VariantArray;
 
@@ -24,6 +25,7 @@ async fn the_page_shows_the_fleet_and_follows_it() -> Result<()> {
     an_update_keeps_focus_and_selected_text(&browser, &site).await?;
     nodes_come_go_and_move(&browser, &site).await?;
     markup_from_the_cluster_stays_text(&browser, &site).await?;
+    parked_machines_and_shared_causes_are_listed(&browser, &site).await?;
     browser.ensure_clean(&site.url).await?;
 
     browser.click(&format!("[data-name={UNREADABLE}]")).await?;
@@ -43,6 +45,28 @@ async fn a_link_opens_a_node_beside_the_overview(browser: &Browser) -> Result<()
     assert_eq!(browser.eval("$$('[aria-selected=true]').map((it) => it.ariaLabel)").await?, json!(["gpu-3, stuck"]));
     browser.until_text("#legend", "2 waiting3 in service").await?;
     browser.photograph("12").await
+}
+
+async fn parked_machines_and_shared_causes_are_listed(browser: &Browser, site: &Site) -> Result<()> {
+    let (since, message) =
+        (Timestamp::now() - SignedDuration::from_hours(24 * 9), "5 nodes in rack=r2 went dark together");
+    let parked = |node: &str, has_node| {
+        let (name, phase, reason) = (node.to_owned(), "Parked".to_owned(), "<b>fan</b> 3".to_owned());
+        ParkedView { node: name.clone(), name, has_node, phase, since, reason, message: String::new() }
+    };
+    site.edit(|view| {
+        *fleets::node_mut(view, "gpu-9") = fleets::node(9, 3, State::Parked);
+        (view.parked, view.pools[0].parked, view.rollouts[0].parked) =
+            (vec![parked("gpu-9", true), parked("away", false)], 1, 1);
+        view.shared_causes = vec![SharedCauseView { message: message.into(), ..SharedCauseView::default() }];
+    });
+    for text in ["Parked2gpu-99d<b>fan</b> 3awayno Node · 9d", "for repairs1 parked", "complete · 1 parked", message]
+    {
+        browser.until_text("#overview", text).await?;
+    }
+    browser.click("[href='#node=away']").await?;
+    browser.until_text("#panel", "parkedfor 9d").await?;
+    browser.photograph("parked").await
 }
 
 async fn each_state_has_a_shape_of_its_own(browser: &Browser) -> Result<()> {
