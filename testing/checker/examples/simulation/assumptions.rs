@@ -1,4 +1,5 @@
-//! Every number that the simulation rests on. `docs/dev/simulation.md` states the same ones.
+//! Every number that the rollout rests on. The replay shares those of jobs and of work on a node.
+//! `docs/dev/simulation.md` states the same ones.
 
 use jiff::SignedDuration;
 
@@ -15,8 +16,8 @@ pub const LONGEST_ROLLOUT: SignedDuration = days(90);
 pub const JOB_MIX: [(usize, f64); 9] =
     [(1, 0.5), (2, 0.15), (4, 0.12), (8, 0.1), (16, 0.06), (32, 0.04), (64, 0.02), (128, 0.008), (256, 0.002)];
 pub const MEAN_JOB: SignedDuration = days(1);
-/// A job is submitted whenever those that run or wait want fewer nodes than this.
-pub const DEMAND: usize = NODES * 95 / 100;
+/// A job is submitted whenever those that run or wait want less of the fleet than this.
+pub const LOAD_PERCENT: usize = 95;
 pub const SCHEDULING: SignedDuration = SignedDuration::from_secs(10);
 pub const JOB_START: SignedDuration = SignedDuration::from_mins(10);
 pub const JOB_STOP: SignedDuration = SignedDuration::from_secs(30);
@@ -31,6 +32,10 @@ pub const PERSON: SignedDuration = days(1);
 /// Each of these varies by a quarter either way.
 pub const STEP: SignedDuration = SignedDuration::from_mins(3);
 pub const REBOOT: SignedDuration = SignedDuration::from_mins(10);
+
+pub fn gpu_hours(nodes: usize, time: SignedDuration) -> f64 {
+    time.as_secs_f64() / 3600.0 * nodes as f64 * GPUS_PER_NODE
+}
 
 pub const fn days(count: i64) -> SignedDuration {
     SignedDuration::from_hours(24 * count)

@@ -1,11 +1,15 @@
 //! One rollout that reboots 2,000 busy nodes, under the real controller, with and without a deadline for jobs.
 //!
 //! `cargo run --release -p haulout-checker --example simulation -- [SEEDS [PERCENT...]]` prints a table for each budget.
+//! With `replay` as its first argument, it replays a real year of faults instead.
 
+mod agenda;
 mod assumptions;
 mod jobs;
+mod objects;
 mod operating;
 mod random;
+mod replay;
 mod world;
 
 use std::process::ExitCode;
@@ -20,9 +24,13 @@ const SEEDS: usize = 3;
 const BUDGETS: [usize; 2] = [10, 2];
 
 fn main() -> ExitCode {
-    let number = |word: String| word.parse().ok().filter(|number| (1..=100).contains(number));
-    let Some(numbers) = std::env::args().skip(1).map(number).collect::<Option<Vec<usize>>>() else {
-        eprintln!("usage: simulation [SEEDS [PERCENT...]], each a number from 1 to 100");
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    if words.first().is_some_and(|word| word == "replay") {
+        return replay::main(&words[1..]);
+    }
+    let number = |word: &String| word.parse().ok().filter(|number| (1..=100).contains(number));
+    let Some(numbers) = words.iter().map(number).collect::<Option<Vec<usize>>>() else {
+        eprintln!("usage: simulation [SEEDS [PERCENT...]], each a number from 1 to 100\n{}", replay::USAGE);
         return ExitCode::FAILURE;
     };
     let seeds = numbers.first().copied().unwrap_or(SEEDS);

@@ -6,11 +6,8 @@ use haulout_planner::{ClaimId, Reason};
 
 use crate::assumptions::*;
 use crate::jobs::Cause;
-use crate::world::{Event, ROLLOUT, World};
-
-fn number(decision: &Decision) -> usize {
-    decision.node.parse().expect("nodes are named by number")
-}
+use crate::objects::{ROLLOUT, number};
+use crate::world::{Event, World};
 
 impl World {
     /// Lets the controller do all that it can.
@@ -25,7 +22,7 @@ impl World {
     }
 
     fn follow(&mut self, request: ApiRequest, decision: &Decision) {
-        let node = number(decision);
+        let node = number(&decision.node);
         match request {
             ApiRequest::PatchNode { .. } => self.set_cordon(node, decision.plan.state.unschedulable),
             ApiRequest::CreatePod { name, run } => {
@@ -62,7 +59,7 @@ impl World {
     }
 
     fn count(&mut self, decision: &Decision) {
-        let node = number(decision);
+        let node = number(&decision.node);
         let is_updated = decision.plan.reasons.get(&ClaimId::Rollout(ROLLOUT.to_owned())) == Some(&Reason::COMPLETE);
         if is_updated && std::mem::take(&mut self.hosts[node].awaits_update) {
             self.rollout.1 -= 1;

@@ -1,17 +1,14 @@
 //! The cluster as a queue of events: hosts, their faults and their jobs.
 
-use std::collections::BTreeMap;
-
 use haulout_controller::memory::Cluster;
 use haulout_planner::*;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::agenda::Agenda;
 use crate::assumptions::*;
-use crate::jobs::{Cause, Cost, Scheduler};
+use crate::jobs::{Cause, Cost, Demand, Scheduler};
+use crate::objects::{ROLLOUT, healthy_cluster, killed, name, rollout, show_gang};
 use crate::random::Random;
-
-pub const ROLLOUT: &str = "driver";
-const REBOOT_ACTION: &str = "RESTART_BM";
 
 pub enum Event {
     Schedule,
@@ -58,39 +55,26 @@ pub struct World {
     /// When the rollout began, and how many nodes it has left.
     pub rollout: (Timestamp, usize),
     faults: Random,
-    events: BTreeMap<(Timestamp, usize), Event>,
-    serial: usize,
+    events: Agenda<Event>,
     is_schedule_due: bool,
     busy: usize,
-}
-
-pub fn name(node: usize) -> String {
-    format!("{node:04}")
 }
 
 impl World {
     pub fn new(seed: u64, policy: Policy) -> Self {
         let now = Timestamp::UNIX_EPOCH;
-        let mut cluster = Cluster::new(Settings::default());
-        cluster.set_policy(&policy.name.clone(), Some(policy));
-        for name in (0..NODES).map(name) {
-            let (uid, machine, boot_id) = (name.clone(), name.clone(), "first".to_owned());
-            let health = Health { node_uid: uid.clone(), ..Health::default() };
-            let node = Node { name: name.clone(), uid, machine, boot_id, ready: true, ..Node::default() };
-            cluster.edit(&name, |it| (it.facts.node, it.facts.health) = (Some(node), Some(health)));
-        }
+        let demand = Demand { nodes: NODES * LOAD_PERCENT / 100, largest_job: NODES, mean_job: MEAN_JOB };
         Self {
             now,
-            cluster,
+            cluster: healthy_cluster(NODES, policy),
             hosts: vec![Host::default(); NODES],
-            scheduler: Scheduler::new(Random::new(seed, 0)),
+            scheduler: Scheduler::new(Random::new(seed, 0), demand),
             timing: Random::new(seed, 1),
             figures: Figures::default(),
             out: 0,
             rollout: (now, NODES),
             faults: Random::new(seed, 2),
-            events: BTreeMap::new(),
-            serial: 0,
+            events: Agenda::new(),
             is_schedule_due: false,
             busy: 0,
         }
@@ -104,8 +88,7 @@ impl World {
         while self.rollout.1 > 0 {
             let next = self.next_moment().filter(|next| *next < limit).expect("the rollout ends");
             self.now = next;
-            while let Some(event) = self.events.first_entry().filter(|event| event.key().0 <= next) {
-                let event = event.remove();
+            while let Some(event) = self.events.pop_due(next) {
                 self.happen(event);
             }
             self.operate();
@@ -119,17 +102,16 @@ impl World {
         let host = &mut self.hosts[node];
         let is_idle = host.is_cordoned && host.awaits_update && host.gang.is_none() && !host.is_faulty;
         if let Some(since) = std::mem::replace(&mut host.idle_since, is_idle.then_some(self.now)) {
-            self.figures.idle_gpu_hours += self.now.duration_since(since).as_secs_f64() / 3600.0 * GPUS_PER_NODE;
+            self.figures.idle_gpu_hours += gpu_hours(1, self.now.duration_since(since));
         }
     }
 
     fn next_moment(&self) -> Option<Timestamp> {
-        self.events.keys().next().map(|(time, _)| *time).into_iter().chain(self.cluster.controller.deadline()).min()
+        self.events.next_moment().into_iter().chain(self.cluster.controller.deadline()).min()
     }
 
     pub fn after(&mut self, delay: SignedDuration, event: Event) {
-        self.serial += 1;
-        self.events.insert((self.now + delay, self.serial), event);
+        self.events.add(self.now + delay, event);
     }
 
     pub fn reschedule(&mut self) {
@@ -142,7 +124,7 @@ impl World {
         let now = self.now;
         match event {
             Event::Schedule => self.schedule(),
-            Event::GangDone(gang) if self.scheduler.gangs.get(&gang).is_none_or(|gang| gang.is_stopping) => {}
+            Event::GangDone(gang) if self.scheduler.gangs.get(&gang).is_none_or(|gang| gang.gone_by.is_some()) => {}
             Event::GangDone(gang) | Event::GangStopped(gang) => {
                 let nodes = self.scheduler.end(gang);
                 self.busy -= nodes.len();
@@ -160,7 +142,7 @@ impl World {
             Event::StepDone(node, pod) => self.set_phase(node, pod, PodPhase::Succeeded),
             Event::Booted(node, pod) => {
                 self.edit(node, |node| (node.ready, node.boot_id) = (true, now.to_string()));
-                self.set_phase(node, pod, PodPhase::Failed { stage: None, cause: String::new(), killed: true });
+                self.set_phase(node, pod, killed());
                 let faults = self.cluster.objects(&name(node)).and_then(|it| it.facts.faults());
                 if faults.is_some_and(|faults| faults.values().any(|fault| fault.action == REBOOT_ACTION)) {
                     self.happen(Event::Fixed(node));
@@ -184,21 +166,18 @@ impl World {
     fn assign(&mut self, node: usize, gang: Option<usize>) {
         self.hosts[node].gang = gang;
         self.count_idle(node);
-        let started = gang.map(|gang| &self.scheduler.gangs[&gang]);
-        let job = started.map(|gang| format!("job-{}", gang.job).into());
-        let group = job.clone().filter(|_| started.is_some_and(|gang| gang.nodes.len() > 1));
-        let id = gang.map(|gang| PodId { uid: gang.to_string(), ..PodId::default() });
-        let pod = id.map(|id| (id.clone(), Workload { id, job, ..Workload::default() }));
-        self.change(node, |facts| (facts.occupancy.group, facts.workloads) = (group, Some(pod.into_iter().collect())));
+        self.show_gang(node);
+    }
+
+    fn show_gang(&mut self, node: usize) {
+        let gang = self.hosts[node].gang.map(|gang| (gang, &self.scheduler.gangs[&gang]));
+        self.cluster.edit(&name(node), |objects| show_gang(&mut objects.facts, gang));
     }
 
     pub fn interrupt(&mut self, node: usize, cause: Cause) {
         if let Some(gang) = self.hosts[node].gang.filter(|gang| self.scheduler.interrupt(*gang, cause, self.now)) {
             self.after(JOB_STOP, Event::GangStopped(gang));
-            let gone_by = Some(self.now + JOB_STOP);
-            for node in self.scheduler.gangs[&gang].nodes.clone() {
-                self.change(node, |facts| facts.workloads.iter_mut().flatten().for_each(|it| it.1.gone_by = gone_by));
-            }
+            self.scheduler.gangs[&gang].nodes.clone().into_iter().for_each(|node| self.show_gang(node));
         }
     }
 
@@ -226,12 +205,7 @@ impl World {
     }
 
     fn roll(&mut self) {
-        let version = "1.0.0".to_owned();
-        let interrupt = Some(Interrupt { kind: InterruptKind::Reboot, ..Interrupt::default() });
-        let packages =
-            vec![Package { name: ROLLOUT.to_owned(), version: version.clone(), interrupt, ..Package::default() }];
-        let key = RolloutKey { name: ROLLOUT.to_owned(), ..RolloutKey::default() };
-        self.cluster.set_rollout(ROLLOUT, Some(Rollout { key, revision: version, packages, ..Rollout::default() }));
+        self.cluster.set_rollout(ROLLOUT, Some(rollout(1)));
         self.hosts.iter_mut().for_each(|host| host.awaits_update = true);
         self.rollout = (self.now, NODES);
         self.figures.load = self.busy as f64 / NODES as f64;
