@@ -104,6 +104,7 @@ fn reports_open_whole() {
     assert_open_whole::<NodeHealth>(&[
         include_str!("fixtures/nodehealth-v1alpha1.json"),
         include_str!("fixtures/nodehealth-v1alpha1-paused.json"),
+        include_str!("fixtures/nodehealth-v1alpha1-inventory.json"),
     ]);
     assert_open_whole::<NodeReport>(&[
         include_str!("fixtures/nodereport-v1alpha1.json"),

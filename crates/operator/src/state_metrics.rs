@@ -89,7 +89,7 @@ fn of_node(Decision { node, facts, plan, .. }: &Decision) -> Series<u64> {
     // It ages whether or not the machine has a Node.
     let requests = facts.user_requests.iter().filter(|(id, it)| !it.is_finished() && !facts.superseded.contains(id));
     let parked = requests.filter_map(|(_, request)| match &request.spec {
-        UserRequestSpec::HardwareRepair(repair) if !repair.is_done => repair.parked,
+        UserRequestSpec::HardwareRepair(repair) if !repair.is_done || facts.node.is_none() => repair.parked,
         _ => None,
     });
     if let Some(since) = parked.min() {

@@ -4,7 +4,7 @@ use crate::claims::{
     Claim, Kind, Precedence, Summary, fault, hardware_repair, new_node, request, rollout, user_request,
 };
 use crate::view::View;
-use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason};
+use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason, Rollout};
 
 /// The kinds of claim, in the order of their turns. A request goes before the incident that it repairs, so that the
 /// incident can show how it stands.
@@ -63,10 +63,9 @@ impl Arbiter {
             }
             // On its way back, it is tested last.
             ClaimId::HardwareRepair(_) => {
-                let missed = self.rollouts().find(|it| is_pending(it, view) && !it.1.is_skipped).map(|it| it.0.clone());
                 let request =
                     self.0.iter().find(|(claim, _)| matches!(claim, ClaimId::Request(_))).map(|it| it.0.clone());
-                (self.paused(), repair_first(view).or(request).or(missed))
+                (self.paused(), repair_first(view).or(request).or_else(|| self.missed(view)))
             }
             ClaimId::Hold(_) | ClaimId::Return => (None, None),
         };
@@ -113,6 +112,20 @@ impl Arbiter {
         }
     }
 
+    /// The rollout that a machine must have before it is back from repair. One that waits for a barrier has not been
+    /// missed, and the barrier may be waiting for this very node to return.
+    fn missed(&self, view: &View) -> Option<ClaimId> {
+        let config = &view.facts.config;
+        let mut pending = self.rollouts().filter(|it| is_pending(it, view) && !it.1.is_skipped);
+        let is_shut = |it: &Rollout| it.barrier && !config.passed_barriers.contains(it.name());
+        let in_order = config.rollouts_in_order();
+        let open = &in_order[..in_order.iter().position(|it| is_shut(it)).map_or(in_order.len(), |first| first + 1)];
+        let missed = pending.find(|(claim, _)| open.iter().any(|it| Some(it.name()) == claim.rollout()));
+        // A barrier opens only once the node's part in it is stored.
+        let finishing = view.node.state.record.holds.keys().find(|claim| claim.rollout().is_some());
+        missed.map(|(claim, _)| claim).or(finishing).cloned()
+    }
+
     /// What goes before any rollout. A cure, or what a new node needs first, may be what the others wait for.
     fn before_rollouts(&self, is_cure: bool, view: &View) -> Option<Reason> {
         let gpu_operator = || view.await_gpu_operator().err().filter(|_| !is_cure && !view.awaits_runtime());
@@ -145,7 +158,7 @@ impl Arbiter {
             other.barrier && !config.passed_barriers.contains(other.name())
                 || self.rollouts().filter(is_pending).any(|(pending, _)| pending.rollout() == Some(other.name()))
         });
-        unsatisfied.map(crate::Rollout::claim)
+        unsatisfied.map(Rollout::claim)
     }
 }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::needs::Needs;
 use crate::view::View;
-use crate::{ClaimId, ControlPlaneNode, NodeState, Origin, PoolState, Record, RolloutState, Urgency, Usage};
+use crate::{
+    ClaimId, ControlPlaneNode, NodeState, Origin, PoolState, Record, RolloutState, Urgency, Usage, UserRequest,
+    UserRequestPhase,
+};
 
 const GPU_NODE: &str = "nvidia.com/gpu.present";
 
@@ -17,7 +20,7 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let is_frozen = view.node.unreadable_record.is_some() && view.policy.is_some();
     let pool_state =
         match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
-            _ if view.facts.is_outside_budget() => PoolState::Parked,
+            _ if view.facts.is_outside_budget() || is_back_from_repair(view) => PoolState::Parked,
             (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
             _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => {
                 PoolState::Finishing
@@ -74,6 +77,16 @@ fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutSt
         Some((claim.rollout()?.to_owned(), place))
     });
     rollouts.collect()
+}
+
+/// Its hardware repair has succeeded, and the uncordon has yet to be stored. That is no reason to take a slot.
+fn is_back_from_repair(view: &View) -> bool {
+    let has_succeeded = |claim: &ClaimId| {
+        let phase = view.facts.user_requests.get(claim).and_then(UserRequest::phase);
+        matches!(claim, ClaimId::HardwareRepair(_)) && phase == Some(UserRequestPhase::Succeeded)
+    };
+    let stored = &view.node.state.record.holds;
+    !stored.is_empty() && stored.keys().all(has_succeeded) && !view.state.bars_pods()
 }
 
 fn origin(view: &View, state: &NodeState) -> Origin {

@@ -107,15 +107,18 @@ impl RepairClaim<'_> {
         let view = b.view;
         if self.repair.parked.is_some() {
             b.place_cordon().has_logs = false;
-        } else if !b.stay_out() {
+        } else if view.node.ready && !view.record().drained || !b.stay_out() {
+            // It was never handed over.
             return Ok(());
         }
         // A stale Node of the machine never comes back, and must not end the repair.
         (view.node.ready && !view.facts.superseded.contains(self.id)).then_some(()).ok_or(External::NotReady)?;
+        // A pod that was given up while the machine was dark may be running again.
+        b.drain(&b.drain_for(&[], None))?;
         // Tests that it passed before more work was done on it prove nothing.
         precedence.may_work().and(precedence.is_first()).inspect_err(|_| b.hold().validation.passed.clear())?;
         view.await_monitors()?;
-        b.validate(&view.rules().validation.default_tests(), |b| b.drain(&b.drain_for(&[], None)))
+        b.validate(&view.rules().validation.default_tests(), |_| Ok(()))
     }
 }
 

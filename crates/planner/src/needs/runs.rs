@@ -45,13 +45,16 @@ impl Builder<'_> {
     pub fn activity(&self) -> Option<Reason> {
         let (view, mut pods) = (self.view, Vec::new());
         for (name, run) in self.own_runs_under_way() {
-            if run.reboot.as_ref().is_some_and(|reboot| reboot.issued || reboot.from != view.node.boot_id) {
+            let is_given_up = !view.node.ready && (run.failure.is_some() || view.is_overdue(run));
+            if !is_given_up && run.reboot.as_ref().is_some_and(|it| it.issued || it.from != view.node.boot_id) {
                 return Some(Working::Rebooting.into());
             }
             if let Some(trouble) = view.trouble(name) {
                 return Some(Person::CannotStart { pod: name.clone(), trouble }.into());
             }
-            if !view.node.ready && (run.deadline.is_none() || view.pod(name).is_some_and(|pod| pod.leaving)) {
+            if !view.node.ready
+                && (is_given_up || run.deadline.is_none() || view.pod(name).is_some_and(|pod| pod.leaving))
+            {
                 return Some(Person::Stranded(name.clone()).into());
             }
             pods.push(name.clone());

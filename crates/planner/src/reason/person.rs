@@ -173,7 +173,7 @@ impl Explain for Person {
                 says(&format!("When the machine is back, use `haulout rma {node} --done`")).by(Fix::EndHardwareRepair)
             }
             Dead => says(&format!(
-                "Restart the machine, or park it with `haulout rma {node}`. To have it restarted for you, set \
+                "Restart the machine, or park it with `haulout rma {node} --reason TEXT`. To have it restarted for you, set \
                  faults.repair.provider in the mode Repair"
             )),
             DeadUnderCordon => says(&format!("To have it restarted, use {resume}")).by(Fix::ResumeNode),
@@ -206,7 +206,7 @@ impl Explain for Person {
                 says(&format!("Delete {claim} to return the node, or use {uncordon}")).by(Fix::DeleteClaim)
             }
             RepairsSpent(_) | ValidationFailed(_) | RepeatOffender(_) => says(&format!(
-                "Try again with {resume}, park it with `haulout rma {node}`, or return the node with {uncordon}"
+                "Try again with {resume}, park it with `haulout rma {node} --reason TEXT`, or return the node with {uncordon}"
             ))
             .by(Fix::ResumeNode),
             Unhealthy(_) => {

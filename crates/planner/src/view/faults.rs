@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::View;
 use crate::{
     Attempt, ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request,
-    RequestProgress, after,
+    RequestProgress, Run, Task, after,
 };
 
 impl<'a> View<'a> {
@@ -71,6 +71,13 @@ impl<'a> View<'a> {
             Some((at, outcome)) => (*seen && *outcome != Outcome::Deleted).then_some(Some(*at)),
         });
         let repairs = requests.chain(attempts).chain(record.reset.as_ref().map(|_| None));
-        runs.map(|run| (Some(run.claim.clone()), None)).chain(updates).chain(repairs.map(|ended| (None, ended)))
+        // A reset has no deadline of its own, and cannot go on while the node is down.
+        let end = |run: &Run| match run.task {
+            Task::ResetGpus(_) => self.node.not_ready_since.filter(|_| !self.node.ready),
+            _ => run.deadline.filter(|_| self.is_overdue(run)),
+        };
+        runs.map(move |run| (Some(run.claim.clone()), end(run)))
+            .chain(updates)
+            .chain(repairs.map(|ended| (None, ended)))
     }
 }

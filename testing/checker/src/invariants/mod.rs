@@ -54,7 +54,8 @@ pub enum Happening {
     },
     /// The operator has stored that the node has been NotReady for long enough to be called dead.
     Dead,
-    /// The operator has said that the machine is parked. Until it is uncordoned, no budget counts it.
+    /// The operator has said that the machine is parked. Until it is uncordoned, no budget counts it. It
+    /// is to get the rollouts that were cancelled on it too.
     Parked,
     /// The node has been given the out-of-service taint, and this is whether its pods have really stopped.
     Fenced {
@@ -176,11 +177,11 @@ impl Watched {
 
 impl Checker {
     pub fn is_out(&self, node: &str) -> bool {
-        self.nodes.get(node).is_some_and(Watched::is_out)
+        self.nodes.get(node).is_some_and(|it| it.is_out() && !it.is_parked)
     }
 
     pub fn is_out_for_us(&self, node: &str) -> bool {
-        self.nodes.get(node).is_some_and(Watched::is_out_for_us)
+        self.nodes.get(node).is_some_and(|it| it.is_out_for_us() && !it.is_parked)
     }
 
     /// Notes that a decision has been confirmed by consistent reads just now.
@@ -322,7 +323,10 @@ impl Checker {
                 (watched.could_see, watched.is_vouched_for, watched.is_parked) = Default::default();
             }
             Happening::Dead => watched.was_down = true,
-            Happening::Parked => watched.is_parked = true,
+            Happening::Parked => {
+                (watched.is_parked, watched.rollouts) = (true, BTreeSet::new());
+                watched.cancelled.retain(|cause| !cause.starts_with("rollout/"));
+            }
             Happening::Drained => watched.is_called_drained = true,
             Happening::LetGo => (watched.is_drained_by_us, watched.is_called_drained) = Default::default(),
             Happening::Tainted(actor, taint) => _ = watched.taints.insert(taint, actor),

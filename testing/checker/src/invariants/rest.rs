@@ -29,8 +29,12 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
         shown_truly(facts, node, reasons)?;
         let is_open = |reason: &Reason| reason.status() != Status::Complete;
         let record = &node.state.record;
-        if record.holds.keys().any(|claim| !reasons.get(claim).is_some_and(is_open))
-            || record.has_node_out() && !reasons.values().any(is_open)
+        // Work is let end, and on a dead node it cannot.
+        let is_stranded = |claim: &ClaimId| {
+            !node.ready && record.runs.iter().any(|(pod, run)| run.claim == *claim && facts.work_pods.contains_key(pod))
+        };
+        if record.holds.keys().any(|claim| !reasons.get(claim).is_some_and(is_open) && !is_stranded(claim))
+            || record.has_node_out() && !reasons.values().any(is_open) && !record.holds.keys().any(is_stranded)
         {
             return Err(Violation::NeverReleased { node: name() });
         }

@@ -229,13 +229,20 @@ impl World {
     }
 
     /// Kubernetes deletes the pods of a node that has been unreachable for five minutes. No kubelet ends them.
-    pub(super) fn give_up_workloads(&mut self, node: usize) {
+    pub(super) fn give_up_workloads(&mut self, node: usize) -> Outcome {
         let since = self.node(node).and_then(|it| it.not_ready_since.filter(|_| it.is_unreachable));
-        let Some(at) = since.map(|since| since + minutes(5)).filter(|at| *at <= self.now) else { return };
+        let Some(at) = since.map(|since| since + minutes(5)).filter(|at| *at <= self.now) else { return Ok(()) };
         let mut all = self.stored(node).workloads.clone().unwrap_or_default();
         // A job tolerates it for ever.
-        all.values_mut().filter(|pod| pod.job.is_none()).for_each(|pod| _ = pod.gone_by.get_or_insert(at));
+        for pod in all.values_mut().filter(|pod| pod.job.is_none() && pod.gone_by.is_none()) {
+            pod.gone_by = Some(at);
+            if pod.protection.is_some() {
+                // It is not we who end it any more.
+                self.happened(node, Happening::WorkloadArrived(pod.id.name.clone(), Stakes::default()))?;
+            }
+        }
         self.write_workloads(node, all);
+        Ok(())
     }
 
     pub(super) fn end_workloads(&mut self, node: usize, ends: impl Fn(&Workload) -> bool) -> Outcome {

@@ -284,10 +284,7 @@ impl World {
             return Ok(());
         }
         (0..self.nodes()).try_for_each(|node| match self.machines[node].is_dead() {
-            true => {
-                self.give_up_workloads(node);
-                Ok(())
-            }
+            true => self.give_up_workloads(node),
             // No workload outstays its grace period.
             false => self.end_workloads(node, |pod| pod.gone_by.is_some_and(|it| it <= now)),
         })

@@ -174,7 +174,7 @@ impl World {
         // The manual lets a reset leave the pods that have no GPU, if the policy says so.
         let Decision { facts, plan, .. } = &*sent.call.decision;
         let is_partial =
-            facts.config.policies.values().any(|policy| policy.drain.partial) && !plan.state.record.drained;
+            facts.config.policies.values().any(|policy| policy.drain.partial) && plan.state.record.reset.is_some();
         leeway.was_drained |= is_partial && self.machines[sent.node].is_pinned();
         // Nobody knows of a late pod, and so nobody waits for the monitors after it.
         self.checker.terms = if sent.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };

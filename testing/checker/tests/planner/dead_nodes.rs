@@ -205,6 +205,15 @@ fn dead_nodes_keep_no_faulty_one_schedulable_by_the_budget_or_the_breaker() {
 }
 
 #[test]
+fn its_repair_does_not_wait_for_a_request_that_needs_it_up() {
+    let mut world = pool(1, PROVIDER);
+    world.kill("n0");
+    world.ask("n0", RequestKind::Reset, "please");
+    world.live(12);
+    assert_eq!((world.count("signal"), world.progress("n0", "please")), (1, Some(&RequestProgress::Succeeded)));
+}
+
+#[test]
 fn an_uncordon_dismisses_it_until_the_node_has_been_ready() {
     let mut world = pool(1, Means::Pod);
     world.kill("n0");

@@ -70,6 +70,22 @@ fn its_return_waits_for_neither_the_budget_nor_a_window() {
 }
 
 #[test]
+fn it_returns_without_a_rollout_that_waits_for_a_barrier_and_with_one_that_waited_only_for_it() {
+    for is_other_busy in [true, false] {
+        let (mut world, _) = parked(2);
+        if is_other_busy {
+            world.add_workload("n1", protected());
+        }
+        world.apply(Rollout { barrier: true, priority: 1, ..rollout("first", [rebooting("driver")]) });
+        world.apply(rollout("second", [package("sysctl")]));
+        world.settle();
+        world.rma("n0", true);
+        let story = world.sequel();
+        assert_eq!((story.contains(&"sysctl apply".to_owned()), world.is_cordoned("n0")), (!is_other_busy, false));
+    }
+}
+
+#[test]
 fn it_is_drained_within_the_budget_and_waits_for_its_job() {
     let mut world = World::governed(2, Mode::Repair, 1, DrainMode::AllowCompletion);
     let hold = world.hold("n1", "cables", hold());
@@ -81,6 +97,9 @@ fn it_is_drained_within_the_budget_and_waits_for_its_job() {
     world.settle();
     world.assert_user_request("n0", &claim, UserRequestPhase::Draining, "allowed to finish");
     assert_eq!(world.report("default").out, 1);
+    let mut regretted = world.clone();
+    regretted.rma("n0", true);
+    assert_eq!(regretted.sequel(), ["uncordon"]);
     world.vacate("n0");
     world.assert_user_request("n0", &claim, UserRequestPhase::Parked, "fan 3");
 }

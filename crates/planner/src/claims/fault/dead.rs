@@ -23,6 +23,8 @@ const SELF_REPAIRING_POOLS: [&str; 4] = [
 const LINKS_REPORT: SignedDuration = SignedDuration::from_secs(30);
 /// The last nodes of a rack come back within this long of the others.
 const STRAGGLERS: SignedDuration = SignedDuration::from_mins(2);
+/// The BMC is asked ever more seldom whether the machine is off, and after so long only when something else changes.
+const POWER_WATCH: SignedDuration = SignedDuration::from_hours(6);
 const POWER_POLLS: [SignedDuration; 2] = [SignedDuration::from_secs(30), SignedDuration::from_mins(10)];
 
 /// The record keeps a shared cause, so that its end is known across a change of leader.
@@ -95,6 +97,7 @@ pub(super) fn fence(b: &mut Builder) {
         None => true,
         // Wrong credentials that are sent again and again lock the account.
         Some((_, Answer::Refused(_))) => false,
+        Some((at, _)) if at.duration_since(since) > POWER_WATCH => false,
         Some((_, Answer::Throttled(_, until))) => view.reached(*until),
         Some((at, _)) => view.reached(after(*at, (at.duration_since(since) / 4).clamp(POWER_POLLS[0], POWER_POLLS[1]))),
     };

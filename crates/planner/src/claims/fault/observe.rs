@@ -7,11 +7,10 @@ use crate::view::View;
 use crate::{IncidentRecord, Mode, NOT_READY_ID, ObservedFault, Person, Reason, digest, object_name};
 
 pub(super) fn update(view: &mut View) {
+    fold_faults(view);
     if view.facts.parked_by().is_some() {
         view.ended = view.state.record.incident.take();
-        return;
     }
-    fold_faults(view);
     let Some(mut incident) = view.record().incident.clone() else { return };
     dead::note_shared_cause(view, &mut incident);
     recovery::note_evidence(view, &mut incident);

@@ -38,7 +38,8 @@ impl Kind for Requests {
 
     fn claims<'a>(&self, view: &View<'a>) -> Vec<Box<dyn Claim + 'a>> {
         let mut claims: Vec<_> = unfinished(view.facts).collect();
-        claims.sort_by_key(|claim| claim.request.created);
+        // What a person asked for may need the node up, and only its repair can bring that about.
+        claims.sort_by_key(|it| (view.node.ready || it.request.attempt.is_none(), it.request.created));
         claims.into_iter().map(|claim| Box::new(claim) as _).collect()
     }
 

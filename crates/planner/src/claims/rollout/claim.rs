@@ -156,7 +156,9 @@ impl RolloutTurn<'_> {
             self.b.needs.hold = None;
         }
         let by_a_person = matches!(hindrance, Reason::Person(Paused | Disabled | Cancelled | Ignored));
-        let Some(activity) = self.b.activity() else {
+        let is_stranded =
+            |it: &Reason| !by_a_person && failure.is_some() && matches!(it, Reason::Person(Person::Stranded(_)));
+        let Some(activity) = self.b.activity().filter(|it| !is_stranded(it)) else {
             return self.aside(failure.filter(|_| !by_a_person).unwrap_or(hindrance));
         };
         self.b.hold();
@@ -199,7 +201,11 @@ impl RolloutTurn<'_> {
                 (wait, RolloutState::Reserved)
             }
             // The pod of a node that never came back cannot end, and must not hide that the reboot timed out.
-            (None | Some(Reason::Working(Working::Rebooting)), None, Some(failure)) => self.aside(failure),
+            (
+                None | Some(Reason::Working(Working::Rebooting) | Reason::Person(Person::Stranded(_))),
+                None,
+                Some(failure),
+            ) => self.aside(failure),
             (activity, wait, _) => {
                 b.hold();
                 (activity.or(wait).unwrap_or(Working::Cordoned.into()), RolloutState::Working)
