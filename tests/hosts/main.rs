@@ -7,6 +7,7 @@
 mod chart;
 mod dead_host;
 mod detection;
+mod hardware_repair;
 mod harness;
 mod images;
 mod package_errors;

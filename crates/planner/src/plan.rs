@@ -79,7 +79,7 @@ pub fn plan(facts: &Facts, now: Timestamp) -> Plan {
 
 fn as_granted(facts: &Facts, node: &Node, now: Timestamp) -> Plan {
     let not_ready = not_ready_fault(facts, node);
-    let fresh = || View { not_ready: not_ready.as_ref(), ..View::new(facts, node, now) };
+    let fresh = || View::new(facts, node, now).with_not_ready(not_ready.as_ref());
     let mut view = fresh();
     if let Some(error) = &node.unreadable_record {
         let reason = Person::UnreadableRecord(error.clone()).into();

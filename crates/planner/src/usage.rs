@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::needs::Needs;
 use crate::view::View;
 use crate::{
-    ClaimId, ControlPlaneNode, NodeState, Origin, PoolState, Record, RolloutState, Urgency, Usage, UserRequest,
-    UserRequestPhase,
+    ClaimId, ControlPlaneNode, NodeState, Origin, PoolState, Record, RolloutState, Urgency, Usage, UserRequestPhase,
+    UserRequestSpec,
 };
 
 const GPU_NODE: &str = "nvidia.com/gpu.present";
@@ -21,6 +21,8 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let pool_state =
         match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
             _ if view.facts.is_outside_budget() || is_back_from_repair(view) => PoolState::Parked,
+            // No budget is to keep a machine that is down from being parked.
+            (Some((_, Origin::Down)), _) if view.facts.hardware_repairs().next().is_some() => PoolState::Unavailable,
             (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
             _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => {
                 PoolState::Finishing
@@ -43,7 +45,9 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let yields_to = yields_to(view, all);
     Usage {
         pool_state: Some((view.rules().name.clone(), pool_state)),
-        purpose: taken.filter(|_| pool_state != PoolState::Parked).map(|(_, state)| purpose(&state.record)),
+        purpose: taken
+            .filter(|_| matches!(pool_state, PoolState::Taken { .. }))
+            .map(|(_, state)| purpose(&state.record)),
         has_begun: stored.record.has_begun_drain() && !view.facts.grants.overdrawn,
         is_inherited: taken.is_some() && planned.record.holds.values().all(|hold| hold.inherited),
         yields_to,
@@ -55,7 +59,7 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
         orders: admitted.chain(reserved).collect(),
         compartments: compartments.collect(),
         sort_key: view.sort_key(),
-        dropout: view.dropout(),
+        dropout: view.dropout,
         rollouts,
     }
 }
@@ -82,8 +86,10 @@ fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutSt
 /// Its hardware repair has succeeded, and the uncordon has yet to be stored. That is no reason to take a slot.
 fn is_back_from_repair(view: &View) -> bool {
     let has_succeeded = |claim: &ClaimId| {
-        let phase = view.facts.user_requests.get(claim).and_then(UserRequest::phase);
-        matches!(claim, ClaimId::HardwareRepair(_)) && phase == Some(UserRequestPhase::Succeeded)
+        view.facts.user_requests.get(claim).is_some_and(|request| {
+            request.phase() == Some(UserRequestPhase::Succeeded)
+                && matches!(&request.spec, UserRequestSpec::HardwareRepair(repair) if repair.parked.is_some())
+        })
     };
     let stored = &view.node.state.record.holds;
     !stored.is_empty() && stored.keys().all(has_succeeded) && !view.state.bars_pods()

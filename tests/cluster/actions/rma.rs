@@ -9,8 +9,6 @@ use serde_json::{Value, json};
 use super::person::{Person, Ran};
 use crate::harness::Cluster;
 
-const REPAIR: Kind = Kind::new("haulout.dev/v1alpha1", "HardwareRepair");
-
 /// Its folder, its text and its JSON.
 fn report(person: &Person, ran: &Ran) -> Result<(PathBuf, String, Value)> {
     let (_, folder) = ran.stdout.trim_end().rsplit_once("report written to ").with_context(|| format!("{ran:?}"))?;
@@ -39,17 +37,18 @@ pub async fn a_machine_is_parked_and_brought_back(cluster: &Cluster, person: &Pe
     assert!(facts.iter().all(|fact| text.contains(fact)) && !text.contains('\u{1b}'), "{text}");
 
     cluster.node("gpu-9").kill_agent();
-    let inventory = json!({"spec": {"inventory": {"gpus": [{"uuid": "GPU-1", "serial": "1654"}]}}});
+    let inventory =
+        json!({"spec": {"inventory": {"boardSerial": "B77", "gpus": [{"uuid": "GPU-1", "serial": "1654"}]}}});
     cluster.kubectl(&format!("patch nodehealth gpu-9 --type=merge -p {inventory}")).await?;
     let (another, text, json) = report(person, &person.run("rma gpu-9").await?)?;
-    assert!(another != folder && text.contains("1654"), "{text}");
+    assert!(another != folder && text.contains("1654") && text.contains("B77"), "{text}");
     assert_eq!(json["inventory"]["gpus"][0]["serial"], "1654");
     assert_eq!(json["faults"][0]["event"]["errorCode"], json!(["79"]));
     assert_eq!(json["incidents"][0]["spec"]["nodeName"], "gpu-9");
     assert!(json["history"].to_string().contains("hardware repair: fan"), "{json:#}");
 
-    cluster.apply_spec(REPAIR, "shelved", json!({"nodeName": "shelved", "reason": "board"})).await?;
-    cluster.until_in_phase(REPAIR, "shelved", "Parked").await?;
+    cluster.apply_spec(Kind::HARDWARE_REPAIR, "shelved", json!({"nodeName": "shelved", "reason": "board"})).await?;
+    cluster.until_in_phase(Kind::HARDWARE_REPAIR, "shelved", "Parked").await?;
     person.run("status").await?.shows("1 parked").shows("ticket-7").shows("parked, with no Node   board");
     let why = person.run("why gpu-9 shelved").await?.shows("gpu-9 is parked").shows("haulout rma gpu-9 --done");
     why.shows("shelved is parked (it has no Node)");
@@ -60,7 +59,7 @@ pub async fn a_machine_is_parked_and_brought_back(cluster: &Cluster, person: &Pe
     person.run("reboot gpu-9 -y --wait").await?.shows("rebooted").tells("hardwarerepair/gpu-9 does not stop this");
     let done = person.run("rma gpu-9 --done -y").await?.shows("deleted\nhardwarerepair/gpu-9 done\n");
     done.tells("clears the fault GpuMemWatch").tells("rattles").tells("returns to service");
-    cluster.until_in_phase(REPAIR, "gpu-9", "Succeeded").await?;
+    cluster.until_in_phase(Kind::HARDWARE_REPAIR, "gpu-9", "Succeeded").await?;
     cluster.until_node("gpu-9", "returns", |node| !node.is_cordoned()).await?;
     person.run("rma gpu-9 --done").await?.shows("hardwarerepair/gpu-9 has ended");
     person

@@ -61,6 +61,13 @@ pub(crate) fn not_ready_fault(facts: &Facts, node: &Node) -> Option<Fault> {
 }
 
 impl<'a> View<'a> {
+    /// The dropout goes by what is stored. It decides on shared causes, and so must not depend on what they do to a plan.
+    pub fn with_not_ready(mut self, fault: Option<&'a Fault>) -> Self {
+        self.not_ready = fault;
+        self.dropout = self.find_dropout();
+        self
+    }
+
     /// The node's fault for being dead, if it is.
     pub fn dead_fault(&self) -> Option<&'a Fault> {
         let is_known = self.node.state.record.incident.iter().any(|incident| incident.not_ready_fault().is_some());
@@ -87,7 +94,7 @@ impl<'a> View<'a> {
     }
 
     /// What the node may have in common with others. Our own work does not count.
-    pub fn dropout(&self) -> Option<Dropout> {
+    fn find_dropout(&self) -> Option<Dropout> {
         let is_unexplained = |fault: &&Fault| {
             self.record().incident.iter().any(|it| it.faults.contains_key(&fault.id)) || !self.explains(fault)
         };

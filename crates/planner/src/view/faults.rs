@@ -70,10 +70,11 @@ impl<'a> View<'a> {
             None => (*seen && record.delegated.contains_key(&attempt.id)).then_some(None),
             Some((at, outcome)) => (*seen && *outcome != Outcome::Deleted).then_some(Some(*at)),
         });
-        let repairs = requests.chain(attempts).chain(record.reset.as_ref().map(|_| None));
-        // A reset has no deadline of its own, and cannot go on while the node is down.
-        let end = |run: &Run| match run.task {
-            Task::ResetGpus(_) => self.node.not_ready_since.filter(|_| !self.node.ready),
+        // A reset cannot go on while the node is down.
+        let down_since = self.node.not_ready_since.filter(|_| !self.node.ready);
+        let repairs = requests.chain(attempts).chain(record.reset.as_ref().map(|_| down_since));
+        let end = move |run: &Run| match run.task {
+            Task::ResetGpus(_) => down_since,
             _ => run.deadline.filter(|_| self.is_overdue(run)),
         };
         runs.map(move |run| (Some(run.claim.clone()), end(run)))

@@ -23,6 +23,7 @@ pub(crate) struct View<'a> {
     pub policy: Option<&'a Policy>,
     /// See [`not_ready_fault`].
     pub not_ready: Option<&'a Fault>,
+    pub dropout: Option<Dropout>,
     pub now: Timestamp,
     pub clock: Clock,
     /// What is to be stored, what is to be done afterwards, and where each claim stands that has had its turn.
@@ -46,6 +47,7 @@ impl<'a> View<'a> {
             node,
             policy: facts.config.policy_for(&node.labels),
             not_ready: None,
+            dropout: None,
             now,
             clock: Clock::new(now),
             state: node.state.clone(),

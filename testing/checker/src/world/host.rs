@@ -341,10 +341,17 @@ impl World {
         };
         let (ready, boot) = (machine.power == Power::Up, (before == Power::Rebooting).then(|| machine.unique("boot")));
         if matches!(before, Power::Rebooting | Power::ToldToEnd) {
-            let running = machine.launched.iter().filter(|(_, it)| it.boot.is_some()).map(|(name, _)| name.clone());
+            // A reboot pod that has yet to start does nothing in another boot.
+            let is_over = |it: &Launched| it.boot.is_some() || it.run.reboot.is_some();
+            let running = machine.launched.iter().filter(|(_, it)| is_over(it)).map(|(name, _)| name.clone());
             let ended: Vec<_> = running.chain(std::mem::take(&mut machine.signals).into_keys()).collect();
             self.repair(node);
             ended.into_iter().try_for_each(|name| self.happened(node, Happening::DisruptivePodEnded(name)))?;
+        }
+        if ready {
+            // Its kubelet ends the pods that were deleted while it was away.
+            let now = self.now;
+            self.end_workloads(node, |pod| pod.gone_by.is_some_and(|it| it <= now))?;
         }
         // A rollout that was complete when a person released the node starts again too.
         let starts_again = boot.is_some() && self.cluster.config().settings.reapply_on_reboot;

@@ -105,6 +105,17 @@ fn it_is_drained_within_the_budget_and_waits_for_its_job() {
 }
 
 #[test]
+fn a_dead_machine_is_parked_however_full_the_budget_is() {
+    let mut world = World::repairing(2, |_| {});
+    world.kill("n1");
+    world.live(6);
+    world.kill("n0");
+    let claim = world.rma("n0", false);
+    world.settle();
+    world.assert_user_request("n0", &claim, UserRequestPhase::Parked, "fan 3");
+}
+
+#[test]
 fn it_closes_the_incident_and_frees_its_slot_and_a_fault_that_is_still_there_opens_another() {
     let mut world = World::repairing(2, |_| {});
     world.suffer(fault("CONTACT_SUPPORT"));

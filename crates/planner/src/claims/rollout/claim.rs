@@ -93,6 +93,10 @@ impl RolloutTurn<'_> {
         }
         let has_work = self.target.is_unfinished() || self.target.update.as_ref().is_some_and(Update::is_unproven);
         if let Some(repair) = view.facts.parked_by().filter(|_| has_work) {
+            // The machine's next boot completes a reboot that timed out. Any other step is tried afresh.
+            view.runs_of(&self.target.id)
+                .filter(|(_, run)| run.reboot.is_some())
+                .for_each(|(pod, _)| self.b.keep_run(pod));
             return (Person::PausedBy(repair.clone()).into(), RolloutState::Parked);
         }
         if let Some(harm) = self.target.update.as_ref().and_then(|update| update.failure.clone()) {
