@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::harness::{Cluster, NODES, on_cluster};
 
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment").within("default");
-const SYSTEM: &str = "/redfish/v1/Systems/1";
+const SYSTEM: &str = "/redfish/v1/Systems/{node}";
 const RESET: &str = "/redfish/v1/Systems/1/Actions/ComputerSystem.Reset";
 
 /// The BMC of a machine that is off. It keeps the bodies of the resets that it is asked for.
@@ -30,14 +30,10 @@ fn bmc(resets: Arc<Mutex<Vec<String>>>) -> Router {
     Router::new().route(SYSTEM, get(async move || system)).route(RESET, post(reset))
 }
 
-/// One pod, on `node` while it can be. It would wait five minutes for a dead node.
-fn service(node: &str) -> Value {
-    let on_node = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    let preferred =
-        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_node}]});
+/// One pod, which would wait five minutes for a dead node.
+fn service() -> Value {
     let container = json!({"name": "main", "image": BASE_IMAGE, "command": ["sleep", "inf"]});
-    let pod =
-        json!({"containers": [container], "affinity": {"nodeAffinity": preferred}, "terminationGracePeriodSeconds": 1});
+    let pod = json!({"containers": [container], "terminationGracePeriodSeconds": 1});
     let labels = json!({"app": "serve"});
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     object(DEPLOYMENT, "serve", spec)
@@ -62,8 +58,10 @@ fn a_host_that_loses_power_is_turned_on_by_its_bmc_and_its_pod_runs_elsewhere_me
         cluster.apply_spec(Kind::FLEET_POLICY, "default", json!({"faults": faults})).await?;
 
         let [other, node] = if cluster.leaders_node().await? == NODES[0] { NODES } else { [NODES[1], NODES[0]] };
-        cluster.apply(&service(node)).await?;
+        cluster.kubectl(&format!("cordon {other}")).await?;
+        cluster.apply(&service()).await?;
         until_served_on(cluster, node).await?;
+        cluster.kubectl(&format!("uncordon {other}")).await?;
         cluster.host(node).unplug().await?;
         // What the control plane would write a minute from now, as it would read ten minutes after that.
         let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_mins(10));

@@ -15,6 +15,7 @@ use serde_with::skip_serializing_none;
     shortname = "rma",
     category = "haulout",
     status = "HardwareRepairStatus",
+    selectable = ".spec.nodeName",
     doc = "Drains a machine and parks it outside the budget, until it is back from repair and has passed its tests",
     printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,

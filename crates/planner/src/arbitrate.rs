@@ -122,7 +122,8 @@ impl Arbiter {
         let open = &in_order[..in_order.iter().position(|it| is_shut(it)).map_or(in_order.len(), |first| first + 1)];
         let missed = pending.find(|(claim, _)| open.iter().any(|it| Some(it.name()) == claim.rollout()));
         // A barrier opens only once the node's part in it is stored.
-        let finishing = view.node.state.record.holds.keys().find(|claim| claim.rollout().is_some());
+        let mut held = view.node.state.record.holds.keys();
+        let finishing = held.find(|claim| open.iter().any(|it| is_shut(it) && Some(it.name()) == claim.rollout()));
         missed.map(|(claim, _)| claim).or(finishing).cloned()
     }
 

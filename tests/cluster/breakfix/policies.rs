@@ -48,7 +48,8 @@ async fn policies_decide_brake_and_report_and_a_restart_changes_nothing() -> Res
 }
 
 fn quarantine_if(expression: &str) -> Value {
-    json!({"mode": "Quarantine", "rules": [{"name": "only-48", "all": [{"event": expression}]}]})
+    let rules = json!([{"name": "only-48", "all": [{"event": expression}]}]);
+    json!({"mode": "Quarantine", "rules": rules, "repeatOffenders": {"enabled": false}})
 }
 
 async fn a_bad_expression_is_reported(cluster: &Cluster, node: &str) -> Result<()> {

@@ -23,7 +23,7 @@ const WITH_HUB: &[&str] = &[
 async fn each_kind_of_request_is_carried_out_and_attempts_are_limited() -> Result<()> {
     let mut cluster = Cluster::with_agents(6).await?;
     let incurable = "gpu-6";
-    cluster.enact_for(incurable, json!({"mode": "Repair"})).await?;
+    cluster.enact_for(incurable, json!({"mode": "Repair", "repeatOffenders": {"enabled": false}})).await?;
     tokio::try_join!(
         resets::one_gpu_is_drained_and_reset_while_its_services_are_stopped(&cluster, "gpu-1"),
         resets::a_failed_reset_escalates_to_a_full_drain_and_a_reboot(&cluster, "gpu-2"),

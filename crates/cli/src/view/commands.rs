@@ -78,10 +78,7 @@ fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Com
             one(&["haulout", "resume", node], "lets the rollout go on with the node")
         }
         Fix::ResumeNode
-            if matches!(
-                reason,
-                Reason::External(External::SharedCause(_)) | Reason::Person(Person::DeadUnderCordon)
-            ) =>
+            if matches!(reason, Reason::External(External::SharedCause(_)) | Reason::Person(Person::MayBeOff(_))) =>
         {
             one(&["haulout", "resume", node], "lets it be repaired anyway")
         }

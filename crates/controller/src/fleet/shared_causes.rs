@@ -118,7 +118,10 @@ impl Fleet {
         for (node, (cause, is_cut_off)) in causes {
             let news = (cause.map(Box::new), is_cut_off);
             if self.facts(&node).is_some_and(|facts| (facts.shared_cause.clone(), facts.is_cut_off) != news) {
-                self.observe(&node, |facts| (facts.shared_cause, facts.is_cut_off) = news);
+                self.observe(&node, |facts| {
+                    facts.reconnected = (facts.is_cut_off && !is_cut_off).then_some(now).or(facts.reconnected);
+                    (facts.shared_cause, facts.is_cut_off) = news;
+                });
                 has_news = true;
             }
         }

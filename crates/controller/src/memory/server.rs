@@ -53,7 +53,7 @@ fn returns(request: &ApiRequest, key: &Key) -> bool {
             Query::Pods => key.kind == Kind::WorkPod,
             Query::Health => key.kind == Kind::Health,
             Query::Report => key.kind == Kind::Report,
-            Query::Holds => key.kind == Kind::Hold,
+            Query::Holds => matches!(key.kind, Kind::Hold | Kind::HardwareRepair),
             Query::Request(id) => is(Kind::Request(id.kind), &id.name),
         }),
         ApiRequest::PatchNode { .. } => key.kind == Kind::Node,

@@ -118,8 +118,7 @@ impl Cache for ObjectCache {
             policy: facts.node.as_ref().and_then(|node| self.policy_of(node, &facts.config)).cloned(),
             health: health.cloned(),
             rollouts: rollouts.collect(),
-            // Cloned machines share a UUID, so that alone says something only of a Node that may be stale.
-            twin: self.twin_of(name).filter(|_| !provider_id.is_empty() || !is_ready).cloned(),
+            twin: self.twin_of(name, is_ready).cloned(),
             provider_id,
             system_uuid,
         }
@@ -181,10 +180,13 @@ impl ObjectCache {
     }
 
     /// Another Node that says that it is the same machine as `node`.
-    fn twin_of(&self, node: &str) -> Option<&String> {
-        let id = &self.metadata.get(node)?.machine();
-        let sharing = self.machines.range((id.clone(), String::new())..).take_while(|(other, _)| other == id);
-        sharing.map(|(_, name)| name).find(|name| *name != node)
+    fn twin_of(&self, node: &str, is_ready: bool) -> Option<&String> {
+        let [provider_id, uuid] = self.metadata.get(node)?.machine_keys();
+        // Cloned machines share a UUID, so that alone says something only of a Node that may be stale.
+        [provider_id].into_iter().chain((!is_ready).then_some(uuid)).find_map(|id| {
+            let sharing = self.machines.range((id.clone(), String::new())..).take_while(|(other, _)| *other == id);
+            sharing.map(|(_, name)| name).find(|name| *name != node)
+        })
     }
 
     fn set_node(&mut self, name: &str, decoded: Option<(Node, NodeMetadata)>, fleet: &mut Fleet) {
@@ -200,10 +202,11 @@ impl ObjectCache {
         fleet.set_node(name, node);
         self.unassessed.insert(name.to_owned());
         if let Some(earlier) = self.metadata.remove(name) {
-            self.machines.remove(&(earlier.machine(), name.to_owned()));
+            earlier.machine_keys().into_iter().for_each(|id| _ = self.machines.remove(&(id, name.to_owned())));
         }
         let Some(meta) = meta else { return };
-        self.machines.extend(Some((meta.machine(), name.to_owned())).filter(|(id, _)| !id.is_empty()));
+        self.machines
+            .extend(meta.machine_keys().into_iter().filter(|id| !id.is_empty()).map(|id| (id, name.to_owned())));
         self.metadata.insert(name.to_owned(), Box::new(meta));
     }
 

@@ -26,15 +26,15 @@ pub struct NodeMetadata {
 }
 
 impl NodeMetadata {
-    /// The provider ID in one spelling. Azure ignores letter case, and EC2 needs only the instance's id. Without
-    /// one, a BMC is checked against the system UUID.
-    pub fn machine(&self) -> String {
+    /// The provider ID and the system UUID, each in one spelling. Azure ignores letter case, and EC2 needs only the
+    /// instance's id.
+    pub fn machine_keys(&self) -> [String; 2] {
         let parts: Vec<_> = self.provider_id.split('/').filter(|part| !part.is_empty()).collect();
-        match parts[..] {
-            [] => known_uuid(&self.system_uuid),
+        let provider_id = match parts[..] {
             ["aws:", .., instance] => format!("aws:/{instance}"),
             _ => parts.join("/").to_lowercase(),
-        }
+        };
+        [provider_id, known_uuid(&self.system_uuid)]
     }
 }
 
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_machine_has_one_spelling() {
-        let machine = |id: &str| NodeMetadata { provider_id: id.to_owned(), ..NodeMetadata::default() }.machine();
+        let machine = |id: &str| NodeMetadata { provider_id: id.to_owned(), ..NodeMetadata::default() }.machine_keys();
         assert_eq!(machine("aws:///us-west-2a/i-0a"), machine("aws://///i-0a"));
         assert_eq!(
             machine("azure:///resourceGroups/A/virtualMachines/0"),

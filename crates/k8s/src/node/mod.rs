@@ -38,6 +38,10 @@ type Resources = BTreeMap<String, Quantity>;
 
 /// How far apart a Node's creation and its kubelet's first report may be.
 const REGISTRATION: SignedDuration = SignedDuration::from_secs(30);
+/// A MachineHealthCheck may replace a Node that has this annotation.
+const CLUSTER_API_MACHINE: &str = "cluster.x-k8s.io/machine";
+/// Its remediators taint the node that they are at work on.
+const MEDIK8S: &str = "medik8s.io/";
 
 const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
@@ -88,11 +92,14 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let uuid = metadata::known_uuid(&system_uuid);
     let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
     let created = metadata.creation_timestamp.map(|time| time.0).unwrap_or_default();
+    let has_remediator =
+        other_annotations.contains_key(CLUSTER_API_MACHINE) || taints.iter().any(|it| it.key.contains(MEDIK8S));
     let mut node = Node {
         is_joining: is_joining(&conditions, created) || has_taint(&[UNINITIALIZED_TAINT]),
         is_leaving: metadata.deletion_timestamp.is_some() || has_taint(&LEAVING_TAINTS),
         not_ready_since: not_ready_since.map(|time| time.0),
         is_unreachable,
+        has_remediator,
         is_new: marked("").is_none(),
         machine: [&provider_id, &uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
         system_uuid: uuid.clone(),

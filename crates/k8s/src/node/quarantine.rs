@@ -155,7 +155,7 @@ fn state(reason: &Reason, incident: &IncidentRecord) -> &'static str {
         Reason::Person(Person::CustomDrainFailed { .. }) => "drain-failed",
         Reason::Person(Person::RepairsSpent(_) | Person::ManualRemedy(_) | Person::NoGpu) => "remediation-failed",
         Reason::Person(Person::ValidationFailed(_) | Person::RepeatOffender(_)) => "remediation-failed",
-        Reason::Person(Person::Dead | Person::DeadUnderCordon) => "remediation-failed",
+        Reason::Person(Person::Dead | Person::MayBeOff(_)) => "remediation-failed",
         Reason::Person(Person::DeadWithPods(_)) => "drain-failed",
         _ if incident.open_attempt().is_some() => "remediating",
         Reason::Working(Working::Draining(_)) | Reason::External(External::CustomDrain(_)) => "draining",

@@ -1,7 +1,9 @@
 //! Consistent reads about one node.
 
 use futures::future::try_join_all;
-use haulout_api::{ExternalRemediationRequest, GPUReset, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode};
+use haulout_api::{
+    ExternalRemediationRequest, GPUReset, HardwareRepair, NodeHealth, NodeHold, NodeReport, RebootNode, TerminateNode,
+};
 use haulout_controller::{Query, Response, Workloads};
 use haulout_k8s::client::Error;
 use haulout_k8s::pod;
@@ -40,7 +42,10 @@ impl Exchange {
             },
             Query::Holds => {
                 let holds = cluster.read("list the node's holds", cluster.all::<NodeHold>().list(&params)).await?;
-                Ok((holds.into_iter().map(Watched::into_update).collect(), None))
+                let repairs = cluster.all::<HardwareRepair>();
+                let repairs = cluster.read("list the node's hardware repairs", repairs.list(&params)).await?;
+                let holds = holds.into_iter().map(Watched::into_update);
+                Ok((holds.chain(repairs.into_iter().map(Watched::into_update)).collect(), None))
             }
             Query::Pods => {
                 let pods = cluster.read("list the node's pods", cluster.all::<Pod>().list(&params)).await?;

@@ -37,8 +37,8 @@ impl Exchange {
     /// A kubelet says itself which machine it is, and could name one that has not been drained.
     fn check_twin(&self) -> Result<(), ProviderError> {
         let snapshot = &self.call.snapshot;
-        let id = if snapshot.provider_id.is_empty() { "system UUID" } else { "provider ID" };
-        let refusal = |twin| format!("the Node {twin} has the same {id}; delete whichever Node is stale");
+        let refusal =
+            |twin| format!("the Node {twin} has the same provider ID or system UUID; delete whichever Node is stale");
         snapshot.twin.as_ref().map_or(Ok(()), |twin| Err(ProviderError::Refused(refusal(twin))))
     }
 

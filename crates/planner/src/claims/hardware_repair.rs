@@ -89,6 +89,7 @@ impl RepairClaim<'_> {
             b.take_out(Urgency::Requested)?;
         }
         b.hold().validation = ValidationState::default();
+        b.fence();
         node.state.unschedulable.then_some(()).ok_or(Working::Cordoned)?;
         let rules = Rules::Policy { spec: self.repair.drain, only_gpus: None, fault: None };
         b.drain(&b.drain_by(rules, Urgency::Requested))?;

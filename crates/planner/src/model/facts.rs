@@ -37,6 +37,8 @@ pub struct Facts {
     pub shared_cause: Option<Box<SharedCause>>,
     /// In that event no worker is Ready, so it may be the control plane that is cut off.
     pub is_cut_off: bool,
+    /// When that last ended. Kubelets take a while to find the control plane again.
+    pub reconnected: Option<Timestamp>,
     /// Known only while [`Config::has_pod_index`].
     pub occupancy: Occupancy,
     /// The record's delegated resources, as each comes to be watched.

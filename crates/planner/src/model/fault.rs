@@ -286,8 +286,9 @@ pub struct PastRepair {
 }
 
 impl DrainOverride {
-    /// The strongest that any of `faults` has.
+    /// The strongest that any of `faults` has. An eviction from a dead node would only hide a pod that may still run.
     pub(crate) fn of(faults: &[Fault]) -> Self {
-        faults.iter().map(|fault| fault.drain).max().unwrap_or_default()
+        let dead = faults.iter().find(|fault| fault.is_not_ready());
+        dead.or_else(|| faults.iter().max_by_key(|fault| fault.drain)).map(|fault| fault.drain).unwrap_or_default()
     }
 }

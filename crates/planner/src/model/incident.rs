@@ -44,6 +44,8 @@ pub struct IncidentRecord {
     /// All its faults so far have been announced maintenance.
     pub planned: bool,
     pub shared_cause: Option<SharedCause>,
+    /// The shared cause explains all its faults so far.
+    pub blameless: bool,
     /// The GPUs that its faults have named.
     pub gpus: BTreeSet<String>,
     pub failed_tests: u32,
@@ -213,7 +215,7 @@ impl IncidentRecord {
 
     /// Whether it says something about the machine.
     pub fn is_evidence(&self) -> bool {
-        !self.is_imposed() && !self.planned && self.shared_cause.is_none()
+        !self.is_imposed() && !self.planned && !self.blameless
     }
 
     fn is_imposed(&self) -> bool {
@@ -230,7 +232,12 @@ impl IncidentRecord {
             quarantined: self.quarantine.as_ref().map(|quarantine| whole_seconds(quarantine.since)),
             exempt: self.is_exempt(),
             is_offence: self.quarantine.is_some() && self.is_evidence(),
-            shared_cause: self.shared_cause.as_ref().map(|it| it.scope.clone()).unwrap_or_default(),
+            shared_cause: self
+                .shared_cause
+                .as_ref()
+                .filter(|_| self.blameless)
+                .map(|it| it.scope.clone())
+                .unwrap_or_default(),
             gpus: self.gpus.clone(),
             failed_tests: self.failed_tests,
             drained: self.drained.map(whole_seconds),

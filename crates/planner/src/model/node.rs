@@ -45,6 +45,8 @@ pub struct Node {
     pub is_leaving: bool,
     /// Its kubelet has stopped reporting.
     pub is_unreachable: bool,
+    /// Another controller may repair or replace it once it is dead.
+    pub has_remediator: bool,
     /// Empty until the kubelet reports one.
     pub boot_id: String,
     /// The GPU Operator's driver manager has cordoned it.

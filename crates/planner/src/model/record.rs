@@ -33,6 +33,8 @@ pub struct Record {
     pub reset: Option<Reset>,
     /// Open fault occurrences that a person has waved through.
     pub dismissed: BTreeSet<String>,
+    /// A person had the node held or parked while it was down, and it has not been Ready since.
+    pub held_down: bool,
     /// The latest boot seen. Kept only where packages are applied again after a reboot.
     pub boot: Option<String>,
     /// A pod has been told to go under this cordon, though the drain may since have been put off.

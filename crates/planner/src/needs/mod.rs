@@ -6,6 +6,7 @@
 mod cordon;
 mod delegation;
 mod drain;
+mod fence;
 mod runs;
 mod validation;
 mod value;

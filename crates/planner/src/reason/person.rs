@@ -73,8 +73,8 @@ pub enum Person {
     },
     /// The node is dead, and nothing of ours can reach it.
     Dead,
-    /// It died under somebody else's cordon, so they may have turned it off.
-    DeadUnderCordon,
+    /// It is dead, and this is why somebody may have turned it off.
+    MayBeOff(&'static str),
     /// It is dead, and these pods may still be running on it.
     DeadWithPods(Vec<Blocker>),
     RepairsSpent(String),
@@ -95,7 +95,7 @@ impl Explain for Person {
             Paused => Status::Paused,
             Disabled => Status::Disabled,
             Held { .. } | Parked(_) | ZeroBudget => Status::Waiting,
-            Dead | DeadUnderCordon | DeadWithPods(_) => Status::Blocked,
+            Dead | MayBeOff(_) | DeadWithPods(_) => Status::Blocked,
             Stranded(_) => Status::InProgress,
             DrainTimedOut(_) | CustomDrainFailed { .. } | Failed { .. } | ValidationFailed(_) => Status::Erroring,
             Unhealthy(_) | NoGpu | RepairsSpent(_) | RepeatOffender(_) => Status::Erroring,
@@ -153,7 +153,7 @@ impl Explain for Person {
                 format!("waiting, because the circuit breaker of FleetPolicy {policy} has tripped{check}")
             }
             Dead => "the node is dead, and its FleetPolicy does not reboot it from outside".into(),
-            DeadUnderCordon => "the node died under somebody else's cordon, so it may be off on purpose".into(),
+            MayBeOff(why) => format!("the node {why}, so it may be off on purpose"),
             DeadWithPods(pods) => format!("the node is not Ready, and {} may still be running", named("pod", pods)),
             RepairsSpent(why) => format!("no repair is left to try: {why}"),
             RepeatOffender(earlier) => format!("kept out as a repeat offender, after {}", earlier.join("; ")),
@@ -176,9 +176,10 @@ impl Explain for Person {
                 "Restart the machine, or park it with `haulout rma {node} --reason TEXT`. To have it restarted for you, set \
                  faults.repair.provider in the mode Repair"
             )),
-            DeadUnderCordon => says(&format!("To have it restarted, use {resume}")).by(Fix::ResumeNode),
+            MayBeOff(_) => says(&format!("To have it restarted, use {resume}")).by(Fix::ResumeNode),
             DeadWithPods(_) => says(&format!(
-                "Restart the machine yourself. Or, if it is off, free them with `kubectl taint node {node} {}`",
+                "Restart the machine yourself. Or, if it is off, free them with `kubectl taint node {node} {}`, and \
+                 remove that taint once the node is back",
                 Taint::out_of_service()
             )),
             PausedBy(hold) => says(&format!("Delete {hold} to go on")).by(Fix::EndHold),

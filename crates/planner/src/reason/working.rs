@@ -76,7 +76,9 @@ impl Explain for Working {
                 format!("the provider may have acted, so it is not asked twice. It said: {error}")
             }
             Patient(until) => format!("not repaired before {until:.0}, in case the cause is outside the node"),
-            CloudsTurn(until) => format!("not repaired before {until:.0}, because its cloud repairs dead nodes itself"),
+            CloudsTurn(until) => {
+                format!("not repaired before {until:.0}, so that its cloud or another controller can go first")
+            }
             Terminating => "terminating; waiting for the Node to go".into(),
             StoppingServices(pods) => format!("waiting for the GPU Operator's {} to stop", named("pod", pods)),
             RestoringServices(service) => format!("reset; waiting for the GPU Operator's {service} to be Ready"),

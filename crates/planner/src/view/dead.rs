@@ -6,7 +6,7 @@ use super::View;
 use crate::{
     Answer, ClaimId, DrainOverride, Facts, Fault, NOT_READY_CHECK, NOT_READY_ID, Node, OPT_OUT_LABELS,
     OUT_OF_SERVICE_TAINT, POWER, Quarantine, REBOOT_ACTION, Request, RequestProgress, Run, SHUTDOWN_TAINT, Signal,
-    Task, UserRequest, after, digest,
+    Task, after, digest,
 };
 
 /// Kubernetes gives a node's pods as long.
@@ -23,19 +23,23 @@ pub struct Dropout {
     pub is_fault: bool,
 }
 
+/// Whether a person has the node held, or in for hardware repair.
+pub(crate) fn is_held(facts: &Facts) -> bool {
+    let mut unfinished = facts.user_requests.iter().filter(|(_, request)| !request.is_finished());
+    unfinished.any(|(id, _)| matches!(id, ClaimId::Hold(_) | ClaimId::HardwareRepair(_)))
+}
+
+pub(crate) fn not_ready_id(node: &Node) -> String {
+    format!("{NOT_READY_ID}{}", digest([&node.uid, &node.boot_id]))
+}
+
 /// The fault that the node has once it has been NotReady for long enough, unless somebody has it down on purpose.
 pub(crate) fn not_ready_fault(facts: &Facts, node: &Node) -> Option<Fault> {
     let since = node.not_ready_since.filter(|_| !node.ready)?;
     // Once it is in an incident, only a Ready node ends it.
     let known = node.state.record.incident.as_ref().and_then(|incident| incident.not_ready_fault());
-    let is_a_persons = |(id, request): (&ClaimId, &UserRequest)| {
-        matches!(id, ClaimId::Hold(_) | ClaimId::HardwareRepair(_)) && !request.is_finished()
-    };
     let is_lent = |request: &Request| request.progress == Some(RequestProgress::AwaitingActor);
-    let is_expected = node.is_joining
-        || node.is_leaving
-        || facts.user_requests.iter().any(is_a_persons)
-        || facts.requests.values().any(is_lent);
+    let is_expected = node.is_joining || node.is_leaving || is_held(facts) || facts.requests.values().any(is_lent);
     if is_expected && known.is_none() {
         return None;
     }
@@ -43,7 +47,7 @@ pub(crate) fn not_ready_fault(facts: &Facts, node: &Node) -> Option<Fault> {
         OPT_OUT_LABELS.iter().any(|key| node.labels.get(key).is_some_and(|it| it.eq_ignore_ascii_case("false")));
     let what = if node.is_unreachable { "its kubelet has stopped reporting" } else { "its kubelet says NotReady" };
     Some(Fault {
-        id: known.cloned().unwrap_or_else(|| format!("{NOT_READY_ID}{}", digest([&node.uid, &node.boot_id]))),
+        id: known.cloned().unwrap_or_else(|| not_ready_id(node)),
         key: NOT_READY_CHECK.to_owned(),
         check: NOT_READY_CHECK.to_owned(),
         codes: vec!["NODE_NOT_READY".to_owned()],
@@ -71,8 +75,8 @@ impl<'a> View<'a> {
     /// The node's fault for being dead, if it is.
     pub fn dead_fault(&self) -> Option<&'a Fault> {
         let is_known = self.node.state.record.incident.iter().any(|incident| incident.not_ready_fault().is_some());
-        self.not_ready
-            .filter(|fault| is_known || self.reached(after(fault.first_seen, DEAD_AFTER)) && !self.facts.is_cut_off)
+        let since = |fault: &Fault| fault.first_seen.max(self.facts.reconnected.unwrap_or(fault.first_seen));
+        self.not_ready.filter(|it| is_known || self.reached(after(since(it), DEAD_AFTER)) && !self.facts.is_cut_off)
     }
 
     /// What the provider last said of the machine's power, since the node went dark.

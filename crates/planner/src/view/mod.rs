@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 pub use self::dead::Dropout;
-pub(crate) use self::dead::not_ready_fault;
+pub(crate) use self::dead::{is_held, not_ready_fault, not_ready_id};
 pub(crate) use self::runs::Progress;
 use crate::{ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, Policy, Reason, Record, Settings};
 

@@ -115,14 +115,67 @@ fn one_that_somebody_may_be_working_on_is_not_powered_on() {
 }
 
 #[test]
-fn a_cloud_that_repairs_nodes_has_an_hour() {
+fn one_that_is_still_down_when_its_hold_ends_is_left_to_a_person() {
     let mut world = pool(1, PROVIDER);
-    world.set_label("n0", "kubernetes.azure.com/cluster", "MC_training");
+    let until = Some(world.now + hours(1));
+    world.hold("n0", "cables", HoldSpec { until, ..hold() });
     world.kill("n0");
-    world.live(59);
-    world.assert_incident("n0", Phase::Quarantined, "its cloud");
-    world.live(2);
-    assert_eq!(world.count("signal"), 1);
+    world.live(120);
+    world.assert_incident("n0", Phase::NeedsPerson, "had it held");
+    assert_eq!(world.count("signal"), 0);
+    world.revive("n0");
+    world.live(1);
+    assert_eq!(world.node("n0").state.record, Record::default());
+}
+
+#[test]
+fn one_that_was_long_dead_when_haulout_came_is_left_to_a_person() {
+    let mut world = pool(1, PROVIDER);
+    world.kill("n0");
+    world.now += hours(25);
+    world.restart();
+    world.live(30);
+    world.assert_incident("n0", Phase::NeedsPerson, "over a day");
+    assert_eq!(world.count("signal"), 0);
+}
+
+#[test]
+fn another_fault_does_not_get_it_powered_on_or_its_pods_evicted() {
+    let mut world = with_bmc();
+    world.set_cordon("n0", true);
+    world.add_bystander("n0", "default", protected());
+    world.suffer(fault(REBOOT));
+    world.kill("n0");
+    world.live(6);
+    world.power = Ok(Response::Stopped);
+    world.live(60);
+    world.assert_incident("n0", Phase::NeedsPerson, "somebody else's cordon");
+    assert_eq!(world.count("signal"), 0);
+
+    let mut world = pool(1, PROVIDER);
+    world.add_bystander("n0", "default", protected());
+    world.kill("n0");
+    world.live(6);
+    world.raise("n0", Fault { drain: DrainOverride::Immediate, ..fault(REBOOT) });
+    world.live(60);
+    assert_eq!((world.count("signal"), world.count("evict")), (0, 0));
+}
+
+#[test]
+fn a_cloud_or_a_controller_that_repairs_nodes_has_an_hour() {
+    let others: [fn(&mut World); 2] = [
+        |world| world.set_label("n0", "kubernetes.azure.com/cluster", "MC_training"),
+        |world| world.edit("n0", |node| node.has_remediator = true),
+    ];
+    for other in others {
+        let mut world = pool(1, PROVIDER);
+        other(&mut world);
+        world.kill("n0");
+        world.live(59);
+        world.assert_incident("n0", Phase::Quarantined, "its cloud");
+        world.live(2);
+        assert_eq!(world.count("signal"), 1);
+    }
 }
 
 #[test]

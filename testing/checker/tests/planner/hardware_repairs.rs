@@ -185,6 +185,21 @@ fn a_uuid_that_clones_share_parks_no_other_node() {
 }
 
 #[test]
+fn an_uncordon_dismisses_the_faults_that_it_was_parked_with() {
+    for is_dead in [false, true] {
+        let (mut world, _) = parked(1);
+        world.raise("n0", fault(REBOOT));
+        if is_dead {
+            world.kill("n0");
+        }
+        world.live(20);
+        world.set_cordon("n0", false);
+        world.live(20);
+        assert_eq!((world.is_cordoned("n0"), world.phase("n0")), (false, None));
+    }
+}
+
+#[test]
 fn an_uncordon_cancels_it_even_across_a_crash() {
     let (mut world, claim) = parked(1);
     world.set_cordon("n0", false);

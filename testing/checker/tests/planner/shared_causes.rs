@@ -105,11 +105,38 @@ fn nothing_happens_while_no_worker_is_ready_nor_to_the_last_to_come_back() {
     rack().chain(["n18".to_owned()]).for_each(|node| world.kill(&node));
     world.live(120);
     assert_eq!((&world.log, world.incidents().len(), told(&world).len()), (&Vec::new(), 0, 1));
-    rack().for_each(|node| world.revive(&node));
+    for node in rack() {
+        world.revive(&node);
+        world.wait(jiff::SignedDuration::from_secs(10));
+    }
     world.live(1);
     world.revive("n18");
     world.live(10);
-    assert_eq!((world.count("signal"), world.cordoned()), (0, 0));
+    assert_eq!((&world.log, world.incidents().len()), (&Vec::new(), 0));
+}
+
+#[test]
+fn it_neither_excuses_an_earlier_incident_nor_yields_to_an_earlier_resume() {
+    for resumes in [false, true] {
+        let mut world = racked(PROVIDER);
+        world.suffer(fault(REBOOT));
+        world.recover("n0");
+        world.live(60);
+        world.add_bystander("n0", "default", protected());
+        world.raise("n0", fault(REBOOT));
+        world.live(1);
+        if resumes {
+            world.resume("n0");
+        }
+        world.live(60);
+        let signals = world.count("signal");
+        rack().for_each(|node| world.kill(&node));
+        world.edit("n0", |node| _ = node.state.taints.insert(Taint::no_schedule(SHUTDOWN_TAINT)));
+        world.live(30);
+        assert_eq!(world.count("signal"), signals);
+        let incident = world.node("n0").state.record.incident.clone().unwrap();
+        assert!(incident.is_evidence() && incident.offences.is_empty() == resumes, "{incident:?}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use super::{attempt, dead, ladder, recovery, rehearsal};
+use super::{attempt, ladder, recovery, rehearsal};
 use crate::claims::{Claim, Precedence};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
@@ -22,7 +22,7 @@ impl Claim for IncidentRecord {
         let Err(reason) = proceed(&mut b, &mut self, &precedence);
         if let Some(Quarantined { marks, .. }) = &self.quarantine {
             b.hold();
-            dead::fence(&mut b);
+            b.fence();
             b.needs.taints.extend(marks.taints.iter().map(|ranked| ranked.taint.clone()));
             b.needs.labels.extend(marks.labels.iter().map(|(key, label)| (key.clone(), label.value.clone())));
         }

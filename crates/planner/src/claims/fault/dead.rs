@@ -2,10 +2,9 @@
 
 use jiff::SignedDuration;
 
-use crate::needs::Builder;
 use crate::view::View;
 use crate::{
-    Answer, Effect, External, Fault, IncidentRecord, Means, Mode, Person, Reason, Remedy, Repairer, SharedCause, Taint,
+    ClaimId, External, Fault, Hold, IncidentRecord, Means, Mode, Person, Reason, Remedy, Repairer, SharedCause,
     Working, after,
 };
 
@@ -23,12 +22,18 @@ const SELF_REPAIRING_POOLS: [&str; 4] = [
 const LINKS_REPORT: SignedDuration = SignedDuration::from_secs(30);
 /// The last nodes of a rack come back within this long of the others.
 const STRAGGLERS: SignedDuration = SignedDuration::from_mins(2);
-/// The BMC is asked ever more seldom whether the machine is off, and after so long only when something else changes.
-const POWER_WATCH: SignedDuration = SignedDuration::from_hours(6);
-const POWER_POLLS: [SignedDuration; 2] = [SignedDuration::from_secs(30), SignedDuration::from_mins(10)];
+/// A shared cause is known within this long of its first incident. One that comes later did not cause that incident.
+const CAUSE_IS_KNOWN: SignedDuration = SignedDuration::from_mins(10);
+/// The machine of a Node that had been dead for so long before anybody looked may have other work by now.
+const ABANDONED: SignedDuration = SignedDuration::from_hours(24);
 
 /// The record keeps a shared cause, so that its end is known across a change of leader.
 pub(super) fn note_shared_cause(view: &View, incident: &mut IncidentRecord) {
+    let is_news = incident.shared_cause.is_none() && view.facts.shared_cause.is_some();
+    let mut faults = incident.faults.keys().filter_map(|id| view.fault(id)).peekable();
+    incident.blameless |=
+        is_news && faults.peek().is_some() && view.now.duration_since(incident.since) <= CAUSE_IS_KNOWN;
+    incident.blameless &= faults.all(|fault| fault.is_not_ready() || fault.is_of_link());
     match (view.facts.shared_cause.as_deref(), &mut incident.shared_cause) {
         (Some(cause), known) => *known = Some(cause.clone()),
         (None, Some(known)) => _ = known.ended.get_or_insert(view.now),
@@ -38,7 +43,7 @@ pub(super) fn note_shared_cause(view: &View, incident: &mut IncidentRecord) {
 
 /// Succeeds unless the cause of `faults` may be outside the node, so that a repair would do only harm.
 pub(super) fn await_own_cause(view: &View, incident: &IncidentRecord, faults: &[Fault]) -> Result<(), Reason> {
-    if incident.forgiven.is_some() {
+    if incident.forgiven.is_some_and(|at| view.dropout.is_none_or(|dropout| at >= dropout.since)) {
         return Ok(());
     }
     if let Some(SharedCause { scope, ended }) = &incident.shared_cause
@@ -60,46 +65,49 @@ pub(super) fn await_reboot(
     remedy: &Remedy,
 ) -> Result<(), Reason> {
     let node = view.node;
-    let is_others = node.state.unschedulable && view.record().taken_since().is_none();
-    let is_clouds = SELF_REPAIRING_POOLS.iter().any(|key| node.labels.get(key).is_some());
+    let is_clouds = node.has_remediator || SELF_REPAIRING_POOLS.iter().any(|key| node.labels.get(key).is_some());
     let until = after(fault.first_seen, if is_clouds { CLOUDS_TURN } else { REBOOT_AFTER });
     Err(match &remedy.by {
         _ if node.is_leaving => External::Leaving.into(),
         Repairer::Us(_) if remedy.is_done_by_reboot() && view.rules().repair.means == Means::Pod => Person::Dead.into(),
-        _ if incident.forgiven.is_some() => return Ok(()),
-        _ if is_others => Person::DeadUnderCordon.into(),
+        _ if incident.forgiven.is_some_and(|at| at >= fault.first_seen) => return Ok(()),
+        _ if let Some(why) = why_off_on_purpose(view, incident, fault) => Person::MayBeOff(why).into(),
         _ if view.reached(until) => return Ok(()),
         _ if is_clouds => Working::CloudsTurn(until).into(),
         _ => Working::Patient(until).into(),
     })
 }
 
-/// Whether `haulout resume` is the way past `reason`.
-pub(super) fn yields_to_resume(reason: &Reason) -> bool {
-    matches!(reason, Reason::Person(Person::DeadUnderCordon) | Reason::External(External::SharedCause(_)))
+fn why_off_on_purpose(view: &View, incident: &IncidentRecord, fault: &Fault) -> Option<&'static str> {
+    let record = view.record();
+    let is_failed = |(claim, hold): (&ClaimId, &Hold)| {
+        let mut failures = record.runs.values().filter(|run| run.claim == *claim).filter_map(|it| it.failure.as_ref());
+        hold.outage
+            && *claim != incident.claim()
+            && (hold.validation.failure.is_some() || failures.any(|failure| failure.at < fault.first_seen))
+    };
+    if view.node.state.unschedulable && record.taken_since().is_none() {
+        Some("died under somebody else's cordon")
+    } else if record.held_down {
+        Some("was down while a person had it held or parked")
+    } else if record.holds.iter().any(is_failed) {
+        Some("died while failed work kept it out for a person")
+    } else {
+        (incident.since.duration_since(fault.first_seen) > ABANDONED).then_some("had been dead for over a day")
+    }
 }
 
-/// Has Kubernetes free the pods and volumes of an unreachable node, once nothing can be running there.
-pub(super) fn fence(b: &mut Builder) {
-    let (view, node, taint) = (b.view, b.view.node, Taint::out_of_service());
-    let Some(since) = node.not_ready_since.filter(|_| node.is_unreachable && b.is_out()) else { return };
-    if node.state.has_taint(&taint) {
-        let is_ours = view.record().taints.iter().any(|applied| applied.taint == taint);
-        return b.needs.taints.extend(is_ours.then_some(taint));
-    }
-    if view.mode() < Mode::Quarantine {
-        return;
-    }
-    if view.has_stopped() {
-        return b.needs.taints.push(taint);
-    }
-    let is_due = || match view.power() {
-        None => true,
-        // Wrong credentials that are sent again and again lock the account.
-        Some((_, Answer::Refused(_))) => false,
-        Some((at, _)) if at.duration_since(since) > POWER_WATCH => false,
-        Some((_, Answer::Throttled(_, until))) => view.reached(*until),
-        Some((at, _)) => view.reached(after(*at, (at.duration_since(since) / 4).clamp(POWER_POLLS[0], POWER_POLLS[1]))),
-    };
-    b.needs.effects.extend((view.rules().repair.reads_power && is_due()).then_some(Effect::ReadPower));
+/// Whether `stall` is a reason to leave the machine alone, whichever fault asks for its repair.
+pub(super) fn spares_machine(stall: &Reason) -> bool {
+    matches!(
+        stall,
+        Reason::Person(Person::MayBeOff(_))
+            | Reason::External(External::Leaving)
+            | Reason::Working(Working::CloudsTurn(_))
+    )
+}
+
+/// Whether `haulout resume` is the way past `reason`.
+pub(super) fn yields_to_resume(reason: &Reason) -> bool {
+    matches!(reason, Reason::Person(Person::MayBeOff(_)) | Reason::External(External::SharedCause(_)))
 }

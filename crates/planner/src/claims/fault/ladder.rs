@@ -67,6 +67,9 @@ pub(super) fn choose<'a>(view: &View<'a>, incident: &IncidentRecord, faults: &'a
     if stalls.iter().any(|stall| matches!(stall, Reason::Person(_))) {
         steps.retain(|step| !step.fault.is_not_ready());
     }
+    if stalls.iter().any(dead::spares_machine) {
+        steps.clear();
+    }
     // No pod can reboot or reset it.
     if stalls.contains(&Person::Dead.into()) {
         steps.retain(|step| matches!(step.remedy.by, Repairer::Other { .. }) || !step.remedy.is_done_by_reboot());

@@ -13,8 +13,8 @@ mod report;
 pub(crate) use self::adoption::adopt_quarantine;
 pub(crate) use self::rehearsal::rehearse_observed;
 use super::{Claim, Kind};
-use crate::view::{Clock, View};
-use crate::{ClaimId, Done, Effect, Facts, Reason};
+use crate::view::{Clock, View, not_ready_id};
+use crate::{ClaimId, Done, Effect, Facts, Reason, UserRequestSpec};
 
 pub(crate) struct Faults;
 
@@ -24,6 +24,16 @@ impl Kind for Faults {
     }
 
     fn cancel(&self, view: &mut View) {
+        // A parked machine shows its faults, though it has no incident.
+        let is_parked = |claim: &ClaimId| {
+            let spec = view.facts.user_requests.get(claim).map(|request| &request.spec);
+            matches!(spec, Some(UserRequestSpec::HardwareRepair(it)) if it.parked.is_some() && !it.is_done)
+        };
+        if view.node.state.record.holds.keys().any(is_parked) {
+            let down = (!view.node.ready).then(|| not_ready_id(view.node));
+            let shown: Vec<_> = view.grave_faults().map(|fault| fault.id.clone()).chain(down).collect();
+            view.state.record.dismissed.extend(shown);
+        }
         let Some(cancelled) = view.state.record.incident.take() else { return };
         view.ended = Some(cancelled);
         if let Some(shown) = &view.node.state.record.incident {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{attempt, dead, ladder, recovery};
-use crate::view::View;
+use crate::view::{View, is_held};
 use crate::{IncidentRecord, Mode, NOT_READY_ID, ObservedFault, Person, Reason, digest, object_name};
 
 pub(super) fn update(view: &mut View) {
+    let record = &mut view.state.record;
+    record.held_down = !view.node.ready && (record.held_down || is_held(view.facts));
     fold_faults(view);
     if view.facts.parked_by().is_some() {
         view.ended = view.state.record.incident.take();

@@ -234,6 +234,14 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     if node.inherited_quarantine.is_some() && first.state.record.incident.is_some() {
         return;
     }
+    // A machine on its way back from repair stores its part in a barrier, and only then learns whether that opens.
+    let is_returning = first.state.record.holds.keys().any(|claim| matches!(claim, ClaimId::HardwareRepair(_)));
+    let mut barriers = facts.config.rollouts.values().filter(|it| it.barrier).map(|it| it.claim());
+    if is_returning
+        && barriers.any(|it| node.state.record.holds.contains_key(&it) && !first.state.record.holds.contains_key(&it))
+    {
+        return;
+    }
     relabel(node, &first.state);
     let before = std::mem::replace(&mut node.state, first.state.clone());
     if before.record.cordon.is_none() || !before.unschedulable || before.released_by_hand() {
