@@ -2151,6 +2151,8 @@ spec:
         - spec
         title: HardwareRepair
         type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
     served: true
     storage: true
     subresources:

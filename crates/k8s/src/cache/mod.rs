@@ -253,6 +253,21 @@ mod tests {
     }
 
     #[test]
+    fn a_stale_node_is_the_twin_of_its_machines_new_one_whatever_their_provider_ids() {
+        for (stale, new) in [("k3s://old", "k3s://new"), ("", "metal3://new"), ("", "")] {
+            let index = &mut Index::new(Fleet::default(), ObjectCache::default());
+            for (name, id) in [("old", stale), ("new", new)] {
+                let status = json!({"nodeInfo": {"systemUUID": "4c4c4544-0042-3510-8054-b4c04f4d3733"}});
+                let metadata = json!({"name": name, "uid": name, "resourceVersion": "1"});
+                let node = json!({"metadata": metadata, "spec": {"providerID": id}, "status": status});
+                index.handle_event(Event::Update(serde_json::from_value::<k8s::Node>(node).unwrap().into_update()));
+            }
+            assert_eq!(index.cache.twin_of("old", false).unwrap(), "new");
+            assert_eq!(index.cache.twin_of("new", true), None);
+        }
+    }
+
+    #[test]
     fn a_node_is_planned_again_for_news_and_for_nothing_else() {
         let index = &mut Index::new(Fleet::default(), ObjectCache::default());
         let report = |checks| json!({"nodeUID": "one", "bootID": "boot", "faults": [], "checks": checks});

@@ -316,7 +316,11 @@ impl Checker {
             Happening::Joined(pool) => watched.pool = pool,
             Happening::Deleted => _ = self.nodes.remove(node),
             Happening::RunsControlPlane => watched.is_control_plane = true,
-            Happening::Cordoned(actor) => (watched.cordoned_by, watched.was_down) = (Some(actor), watched.is_down),
+            Happening::Cordoned(actor) => {
+                (watched.cordoned_by, watched.was_down) = (Some(actor), watched.is_down);
+                // The new Node of a parked machine.
+                watched.is_parked |= actor == Actor::Operator && self.terms.is_parked;
+            }
             Happening::Reinstated => watched.cordoned_by = Some(Actor::Operator),
             Happening::Uncordoned(_) => {
                 (watched.cordoned_by, watched.is_drained_by_us, watched.is_called_drained) = Default::default();
