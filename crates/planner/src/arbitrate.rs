@@ -116,7 +116,9 @@ impl Arbiter {
     /// missed, and the barrier may be waiting for this very node to return.
     fn missed(&self, view: &View) -> Option<ClaimId> {
         let config = &view.facts.config;
-        let mut pending = self.rollouts().filter(|it| is_pending(it, view) && !it.1.is_skipped);
+        // A control-plane node holds up its peers, and a rollout may have to do those first.
+        let is_due = |claim| !view.node.is_control_plane() || view.record().holds.contains_key(claim);
+        let mut pending = self.rollouts().filter(|it| is_pending(it, view) && !it.1.is_skipped && is_due(&it.0));
         let is_shut = |it: &Rollout| it.barrier && !config.passed_barriers.contains(it.name());
         let in_order = config.rollouts_in_order();
         let open = &in_order[..in_order.iter().position(|it| is_shut(it)).map_or(in_order.len(), |first| first + 1)];

@@ -17,20 +17,21 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     let demands = || all.iter().map(|(_, needs)| &needs.demand);
     let taken = [planned, stored].into_iter().find_map(|state| Some((view.slot_since(&state.record)?, state)));
     let origins = [planned, stored].into_iter().filter(|state| state.record.slot_since().is_some());
+    // Work that outlasts its cordon counts until it is stored that the node is dead.
+    let origins = origins.map(|it| origin(view, it)).chain(stored.is_finishing().then_some(Origin::InService));
     let is_frozen = view.node.unreadable_record.is_some() && view.policy.is_some();
-    let pool_state =
-        match (taken.zip(origins.map(|it| origin(view, it)).min()), demands().filter_map(|it| it.queued).min()) {
-            _ if view.facts.is_outside_budget() || is_back_from_repair(view) => PoolState::Parked,
-            // No budget is to keep a machine that is down from being parked.
-            (Some((_, Origin::Down)), _) if view.facts.hardware_repairs().next().is_some() => PoolState::Unavailable,
-            (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
-            _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => {
-                PoolState::Finishing
-            }
-            (None, Some(priority)) => PoolState::Queued { priority, is_out: view.node.is_out() },
-            (None, None) if view.node.is_out() => PoolState::Unavailable,
-            (None, None) => PoolState::InService,
-        };
+    let pool_state = match (taken.zip(origins.min()), demands().filter_map(|it| it.queued).min()) {
+        _ if view.facts.is_outside_budget() || is_back_from_repair(view) => PoolState::Parked,
+        // No budget is to keep a machine that is down from being parked.
+        (Some((_, Origin::Down)), _) if view.facts.hardware_repairs().any(|(.., it)| !it.is_done) => {
+            PoolState::Unavailable
+        }
+        (Some(((since, _), origin)), _) => PoolState::Taken { since, origin },
+        _ if is_frozen || stored.is_finishing() || planned.is_finishing() || view.is_released() => PoolState::Finishing,
+        (None, Some(priority)) => PoolState::Queued { priority, is_out: view.node.is_out() },
+        (None, None) if view.node.is_out() => PoolState::Unavailable,
+        (None, None) => PoolState::InService,
+    };
     let admitted = planned.record.holds.iter().filter(|(claim, _)| planned.record.has_admitted(claim));
     let admitted = admitted.filter_map(|(claim, hold)| Some((claim.rollout()?.to_owned(), hold.order)));
     let reserved =

@@ -25,6 +25,10 @@ impl<'a> Builder<'a> {
         pods: Vec<PodId>,
     ) -> Result<(), Reason> {
         let view = self.view;
+        // Once it is stored, its time runs, and a new leader takes it to have begun within the budget.
+        if self.needs.drain.delegated.is_none() {
+            view.check_overdraft()?;
+        }
         let fresh =
             DelegatedDrain { id: digest([&view.node.uid, &view.now.to_string()]), since: view.now, done: false };
         let drain = self.needs.drain.delegated.get_or_insert(fresh);
@@ -39,6 +43,8 @@ impl<'a> Builder<'a> {
         match self.delegate(&id, &custom.resource, false) {
             Some(Delegate::Unwatchable(cause)) => return Err(failed(cause)),
             None | Some(Delegate::Present { .. }) if view.reached(after(since, custom.timeout)) => {
+                // As below, because a new leader does not yet know whether the resource exists.
+                view.check_overdraft()?;
                 return Err(failed(&format!("it has not finished within {:#}", custom.timeout)));
             }
             None | Some(Delegate::Present { .. }) => {}

@@ -166,7 +166,7 @@ impl Watched {
     fn is_out_for_us(&self) -> bool {
         match self.cordoned_by {
             Some(actor) => actor == Actor::Operator && !self.was_down,
-            None => self.is_barred || self.is_tainted_by_us(),
+            None => (self.is_barred || self.is_tainted_by_us()) && !(self.was_down && self.is_down),
         }
     }
 

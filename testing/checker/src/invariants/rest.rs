@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_planner::{
-    Advice, ClaimId, Done, External, FINISHING_TAINT, Facts, Mode, Node, NodeStatus, Queued, Reason, Request,
-    ServiceState, Status, Taint,
+    Advice, ClaimId, Done, External, FINISHING_TAINT, Facts, Mode, Node, NodeStatus, Queued, Reason, Request, Run,
+    ServiceState, Status, Taint, Task,
 };
 
 use super::Violation;
@@ -31,7 +31,8 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
         let record = &node.state.record;
         // Work is let end, and on a dead node it cannot.
         let is_stranded = |claim: &ClaimId| {
-            !node.ready && record.runs.iter().any(|(pod, run)| run.claim == *claim && facts.work_pods.contains_key(pod))
+            let is_open = |pod, run: &Run| facts.work_pods.contains_key(pod) || matches!(run.task, Task::Signal(_));
+            !node.ready && record.runs.iter().any(|(pod, run)| run.claim == *claim && is_open(pod, run))
         };
         if record.holds.keys().any(|claim| !reasons.get(claim).is_some_and(is_open) && !is_stranded(claim))
             || record.has_node_out() && !reasons.values().any(is_open) && !record.holds.keys().any(is_stranded)

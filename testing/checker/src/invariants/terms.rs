@@ -68,7 +68,8 @@ impl Terms {
             UserRequestSpec::HardwareRepair(repair) => repair.parked.map(|_| !repair.is_done),
             _ => None,
         });
-        let (is_parked, awaits_hardware) = parked.max().map_or((false, false), |awaits| (true, awaits));
+        let (is_parked, awaits_hardware) =
+            parked.max().map_or((false, false), |awaits| (true, awaits && !node.state.released_by_hand()));
         Self { budget, is_parked, awaits_hardware, is_faulty, consent, is_still_faulty, visibilities }
     }
 }

@@ -99,6 +99,10 @@ impl World {
         if plan.state.record.incident.iter().any(|it| it.not_ready_fault().is_some()) {
             all.push(Happening::Dead);
         }
+        // The status need not change when a parked machine has a new Node.
+        if facts.parked_by().is_some() && plan.state.record.cordon.is_some() {
+            all.push(Happening::Parked);
+        }
         if plan.state.has_taint(&Taint::out_of_service()) && !old.state.has_taint(&Taint::out_of_service()) {
             all.push(Happening::Fenced { has_stopped: self.machines[node].was_off });
         }
@@ -161,7 +165,13 @@ impl World {
         // A drain that began under a larger budget is finished. So is one whose leader has been deposed since.
         let budget = policy.map(|it| self.budget(it).max(self.machines[sent.node].most_out));
         self.checker.terms = Terms::of(facts, budget.filter(|_| !sent.is_late), self.now);
-        self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &sent.leeway)
+        self.checker.observe_with(node, Happening::WorkloadEvicted(pod.name.clone()), &sent.leeway)?;
+        // An eviction that lands late does not begin a drain that has been given up.
+        let is_at_work = |node: &Node| node.state.record.holds.values().any(|hold| hold.outage && !hold.passive);
+        if sent.is_late && !self.node(sent.node).is_some_and(is_at_work) {
+            self.happened(sent.node, Happening::LetGo)?;
+        }
+        Ok(())
     }
 
     /// Work that must have the node to itself begins.
