@@ -12,6 +12,8 @@ use crate::process::service::serve;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Check this machine's GPUs, NICs, kernel log and host once. Needs no cluster, and changes nothing.
+    Check(crate::check::Options),
     /// Update and repair a fleet of simulated nodes on a real, local control plane.
     #[cfg(feature = "demo")]
     Demo(demo::Options),
@@ -28,6 +30,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
+        Command::Check(options) => return crate::check::run(options),
         #[cfg(feature = "demo")]
         Command::Demo(options) => serve(LevelFilter::OFF, |shutdown| demo::run(options, shutdown)),
         Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),

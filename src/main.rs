@@ -1,5 +1,7 @@
 //! The `haulout` binary.
 
+#[cfg(target_os = "linux")]
+mod check;
 #[cfg(all(target_os = "linux", feature = "demo"))]
 mod demo;
 #[cfg(target_os = "linux")]
@@ -31,7 +33,7 @@ enum Command {
     OnCall(haulout_cli::Command),
     /// Print every CustomResourceDefinition as YAML.
     Crds,
-    /// Print the GPU, NVSwitch and NIC faults in a kernel log. Needs no cluster.
+    /// Print the hardware faults in a kernel log. Needs no cluster.
     Scan(scan::Options),
     /// Turn another operator's settings into Haulout's.
     #[command(subcommand)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use haulout_cli::counted;
-use haulout_health::Action;
+use haulout_health::{Action, catalog};
 use haulout_monitors::kernel_log::{Finding, Kind, Occurrences, Scan};
 use serde::Serialize;
 
@@ -25,7 +25,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+pub enum Output {
     Text,
     Json,
 }
@@ -100,7 +100,7 @@ fn row(fault: &Occurrences) -> Row<'_> {
 
 fn text(faults: &[Occurrences]) -> Result<String> {
     if faults.is_empty() {
-        return Ok("No GPU, NVSwitch or NIC faults.\n".to_owned());
+        return Ok("No hardware faults.\n".to_owned());
     }
     let mut text = String::new();
     for Occurrences { worst, count, first_line, last_line, excerpt } in faults {
@@ -109,6 +109,8 @@ fn text(faults: &[Occurrences]) -> Result<String> {
             Kind::Sxid => (format!("SXid {}", worst.code), "NVSwitch"),
             Kind::FellOffBus => ("Fallen off the bus".to_owned(), "GPU"),
             Kind::Nic => (worst.code.clone(), "NIC"),
+            Kind::GpuDriver => (worst.code.clone(), "GPU"),
+            Kind::Host => (worst.code.clone(), "device"),
         };
         let place = worst.address.map(|address| format!(" on {part} {}", address.slot())).unwrap_or_default();
         let uuid = worst.uuid.as_ref().map(|uuid| format!(" ({uuid})")).unwrap_or_default();
@@ -127,10 +129,6 @@ fn text(faults: &[Occurrences]) -> Result<String> {
 fn advice(finding: &Finding) -> &'static str {
     match (finding.action, finding.kind) {
         (Action::None, Kind::Xid) => "Leave the node in service. If a job failed, run it again",
-        (Action::None, _) => "Leave the node in service. If it keeps coming back, check the part and its cables",
-        (Action::ComponentReset, _) => "Stop the GPU's jobs and run `nvidia-smi --gpu-reset`, or reboot the node",
-        (Action::RestartVm | Action::RestartBm, _) => "Drain and reboot the node. If it comes back, have it serviced",
-        (Action::ReplaceVm, _) => "Drain the node and replace it, or have the NIC serviced",
-        _ => "Drain the node, run `nvidia-bug-report.sh`, and send the report to your vendor",
+        _ => catalog::remedy(&finding.code, finding.is_fatal(), finding.action),
     }
 }

@@ -31,14 +31,29 @@ struct Stage {
 }
 
 #[tokio::test]
-async fn objects_slurm_and_notices_open_and_clear_faults_across_leaders() -> Result<()> {
+async fn objects_slurm_notices_and_bmcs_open_and_clear_faults_across_leaders() -> Result<()> {
     let mut stage = Stage::start().await?;
     stage.restart_exporting().await?;
     stage.govern(monitors()?).await?;
     faults_open_only_on_governed_nodes(&stage).await.context("opening")?;
     labels_follow_the_pods_and_yield_to_the_labeler(&stage).await.context("labels")?;
     a_new_leader_repeats_nothing_and_only_sight_clears(&mut stage).await.context("a new leader")?;
-    a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(&stage).await.context("a notice")
+    a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(&stage).await.context("a notice")?;
+    a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(&stage).await.context("a BMC")
+}
+
+async fn a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(stage: &Stage) -> Result<()> {
+    let cluster = &stage.cluster;
+    let login = "--from-literal=username=admin --from-literal=password=dummy";
+    cluster.kubectl(&format!("create secret generic bmc --namespace={NAMESPACE} {login}")).await?;
+    let redfish = json!({"secret": "bmc", "endpoint": format!("{}redfish/v1/Systems/1", stage.url), "insecure": true});
+    let faults = json!({"mode": "Quarantine", "repair": {"provider": {"redfish": redfish}}});
+    for (mode, open) in [("Act", &["BmcSensorCheck"][..]), ("Off", &[])] {
+        let spec = json!({"nodeSelector": manifests::nodes(&["gpu-3"]), "faults": faults, "monitors": {"bmc": {"mode": mode}}});
+        cluster.apply_spec(Kind::FLEET_POLICY, "metal", spec).await?;
+        stage.until_open("gpu-3", open).await?;
+    }
+    cluster.history("gpu-3").await?.ensure_none(&[haulout_sandbox::Event::Cordoned])
 }
 
 /// The manual's own policy for node-problem-detector, and more.
@@ -204,7 +219,11 @@ impl Stage {
         };
         let answer =
             move |headers: HeaderMap, body: String| async move { cloud.lock().unwrap().health(&headers, &body) };
+        // One document stands for the system, its chassis and their power.
+        let (link, failed) = (json!({"@odata.id": "/redfish/v1/Systems/1"}), json!({"Status": {"Health": "Critical"}}));
+        let bmc = json!({"Links": {"Chassis": [link]}, "Power": link, "PowerSupplies": [failed]}).to_string();
         let routes = axum::Router::new().route("/events", axum::routing::post(take)).fallback(answer);
+        let routes = routes.route("/redfish/v1/Systems/1", axum::routing::get(async move || bmc));
         let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
         Ok(Self { cluster: Cluster::idle(3, false).await?, url, stand_in, _server })
     }

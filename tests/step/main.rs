@@ -13,6 +13,7 @@ macro_rules! pod {
 }
 
 mod authors;
+mod check;
 mod diagnostics;
 mod examples;
 mod gpu_resets;

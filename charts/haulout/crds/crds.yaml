@@ -913,6 +913,21 @@ spec:
               monitors:
                 description: What the built-in monitors look for on the pool's nodes.
                 properties:
+                  bmc:
+                    description: >-
+                      Fans and power supplies, as the BMC sees them. It runs only where the repair
+                      provider is Redfish.
+                    properties:
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
                   cloudNotices:
                     description: A cloud's notices of maintenance.
                     properties:
@@ -1007,7 +1022,9 @@ spec:
                               - GpuNvlinkWatch
                               - GpuPcieWatch
                               - GpuThermalWatch
+                              - GpuThermalMarginWatch
                               - GpuPowerWatch
+                              - GpuInforomWatch
                               - GpuDcgmUnresponsive
                               type: string
                           required:
@@ -1025,6 +1042,13 @@ spec:
                         pattern: >-
                           ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
+                      expectedGpus:
+                        description: How many GPUs each node has. Fewer is a fault, even at the node's first boot.
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                       interval:
                         description: The rest between two probes, from 1s to 1h. The default is 15s.
                         maxLength: 64
@@ -1060,8 +1084,21 @@ spec:
                           ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                         type: string
                     type: object
+                  host:
+                    description: PCIe, memory, drives, fans and power supplies, as the host's kernel sees them.
+                    properties:
+                      mode:
+                        description: The default is Act.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
                   kernelLog:
-                    description: Xid, SXid and NIC driver errors in the kernel log.
+                    description: Errors of GPUs, NICs and the host in the kernel log.
                     properties:
                       cancellations:
                         description: Xids that end others on the same GPU. The default is that 162 ends 163.
@@ -1096,8 +1133,8 @@ spec:
                           - "Off"
                           type: string
                         description: |-
-                          A mode by check: SysLogsXIDError, SysLogsSXIDError and SysLogsGPUFallenOff, which default to Act, and
-                          SysLogsNICDriverError, which defaults to Report.
+                          A mode by check: SysLogsXIDError, SysLogsSXIDError, SysLogsGPUFallenOff, SysLogsGPUDriverError and
+                          SysLogsHostError, which default to Act, and SysLogsNICDriverError, which defaults to Report.
                         type: object
                       mode:
                         description: The default is Act. Report and Off outrank the modes of the checks and patterns.
@@ -1204,7 +1241,7 @@ spec:
                         type: string
                     type: object
                   nic:
-                    description: The link state and counters of InfiniBand and RoCE ports.
+                    description: The link state and counters of InfiniBand, RoCE and EFA ports.
                     properties:
                       counters:
                         description: Changes to the counters. One that is not listed keeps its defaults.
@@ -1241,7 +1278,7 @@ spec:
                           required:
                           - name
                           type: object
-                        maxItems: 32
+                        maxItems: 64
                         type: array
                       disabledChecks:
                         description: The checks that do not run.
@@ -1252,8 +1289,9 @@ spec:
                           - InfiniBandCharDeviceCheck
                           - InfiniBandDegradationCheck
                           - EthernetDegradationCheck
+                          - NicCapacityCheck
                           type: string
-                        maxItems: 5
+                        maxItems: 6
                         type: array
                       exclude:
                         description: Regular expressions. A device is left out if one is found in its name.
@@ -1261,6 +1299,22 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
+                      expectedPorts:
+                        description: >-
+                          How many ports each node has on its fabric, which is the link layer of most
+                          watched ports. Fewer is a fault.
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      expectedRate:
+                        description: The rate of each of those ports, in Gb/s. A slower one is a fault.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                       grace:
                         description: >-
                           How long after a boot, or after a device appears, its ports raise nothing. The

@@ -57,9 +57,14 @@ fn the_ledger_and_every_monitors_notes_open_whole() {
 }
 
 #[test]
-fn the_gpu_monitors_notes_keep_their_serials() {
-    let stored: Value = serde_json::from_str(include_str!("../tests/fixtures/gpu-notes-v1-serials.json")).unwrap();
-    assert_eq!(json!(serde_json::from_value::<haulout_monitors::gpu::Stock>(stored.clone()).unwrap()), stored);
+fn notes_with_later_fields_open_whole() {
+    fn reopen<T: DeserializeOwned + Serialize>(text: &str) {
+        let stored: Value = serde_json::from_str(text).unwrap();
+        assert_eq!(json!(serde_json::from_value::<T>(stored.clone()).unwrap()), stored);
+    }
+    reopen::<haulout_monitors::gpu::Stock>(include_str!("../tests/fixtures/gpu-notes-v1-serials.json"));
+    reopen::<haulout_monitors::gpu::Stock>(include_str!("../tests/fixtures/gpu-notes-v1-lifetime.json"));
+    reopen::<haulout_monitors::nic::Notes>(include_str!("../tests/fixtures/nic-notes-v1-past-boots.json"));
 }
 
 #[test]

@@ -92,6 +92,7 @@ async fn keep<S: Clone + PartialEq, F: Future<Output = ()> + Send + 'static>(
         let goes_on = tokio::select! { open = changed => open, () = respawn_is_due => true };
         task.shutdown().await;
         agent.surroundings.hung.send_if_modified(|hung| hung.remove(&monitor));
+        agent.surroundings.unstored.send_if_modified(|unstored| unstored.remove(&monitor).is_some());
         // Its last report may still be queued, and the next run must read the notes that come with it.
         if !goes_on || !agent.store.flush().await {
             return;

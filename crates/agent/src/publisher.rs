@@ -62,6 +62,7 @@ impl Publisher {
         let mut commits = self.agent.store.subscribe();
         let mut elsewhere = self.agent.surroundings.report.subscribe();
         let mut statuses = self.agent.surroundings.statuses.subscribe();
+        let mut unstored = self.agent.surroundings.unstored.subscribe();
         let mut due = None;
         // The delay that led to `due`, while attempts are failing.
         let mut backoff = None;
@@ -86,6 +87,7 @@ impl Publisher {
                 Ok(()) = commits.changed() => false,
                 Ok(()) = elsewhere.changed() => false,
                 Ok(()) = statuses.changed() => false,
+                Ok(()) = unstored.changed() => false,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => true,
             };
             // A storm of events must not become a storm of retries.
@@ -142,14 +144,20 @@ impl Publisher {
         let cleared = surroundings.report.borrow().as_ref().map(|it| it.cleared.clone()).unwrap_or_default();
         let ledger = store.committed().ledger;
         if ledger.health().faults.iter().any(|fault| fault.boot_id.is_empty() || cleared.contains(&fault.id)) {
+            let closed = cleared.clone();
             let learn = move |ledger: &mut Ledger, boot_id: &str, _| {
                 ledger.learn_boot(boot_id);
-                ledger.close(&cleared);
+                ledger.close(&closed);
             };
             store.edit(learn).await?;
         }
         let ledger = store.committed().ledger;
-        let health = ledger.health().clone().into();
+        let mut health = ledger.health().clone();
+        for fault in surroundings.unstored.borrow().values().flatten().filter(|fault| !cleared.contains(&fault.id)) {
+            health.checks.insert(fault.event.check_name.clone());
+            health.faults.push(fault.clone());
+        }
+        let health = health.into();
         let stock = ledger.notes(&Monitor::Gpu.to_string()).unwrap_or_default();
         let inventory = inventory::with_gpus(&self.firmware, &stock).map(Box::new);
         // A monitor that has yet to speak keeps its last word, so that a restart of the agent writes nothing. Its

@@ -83,7 +83,7 @@ impl Store {
         self.commit(change, Needs::JournalToo).await
     }
 
-    /// The same for a built-in monitor, with its notes. It has nobody to refuse, so what does not fit is left out.
+    /// The same for a built-in monitor, with its notes. What does not fit is left out.
     ///
     /// A failing journal costs only the export of these events. To wait for it would keep the monitor from the next fault.
     pub async fn record_own(
@@ -94,10 +94,8 @@ impl Store {
     ) -> Result<(), Error> {
         let change: Change = Box::new(move |ledger, boot_id, now| {
             ledger.set_notes(&monitor.to_string(), notes);
-            if let Err(refusal) = ledger.record(events.clone(), boot_id, now) {
+            if let Some(refusal) = ledger.record_what_fits(&mut events, boot_id, now) {
                 tracing::warn!(%monitor, "leaving out some events: {refusal}");
-                events.sort_by_key(|event| event.generated_timestamp.unwrap_or(now));
-                events.retain(|event| ledger.record(vec![event.clone()], boot_id, now).is_ok());
             }
             Ok(events)
         });

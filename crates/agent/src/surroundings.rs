@@ -10,7 +10,7 @@ use futures::StreamExt;
 use haulout_api::fleet_policy::Monitors;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{FleetPolicy, NodeReport};
-use haulout_health::{Dedup, Ledger, Monitor, MonitorState, MonitorStatus};
+use haulout_health::{Dedup, Fault, Ledger, Monitor, MonitorState, MonitorStatus};
 use haulout_k8s::governing::{self, Policies};
 use haulout_k8s::watch::{Retrying, guarded};
 use haulout_proto::directory::{CONFIG_MAP, Directory};
@@ -58,6 +58,8 @@ pub(crate) struct Surroundings {
     pub policy: watch::Sender<Option<String>>,
     /// What the built-in monitors say of themselves.
     pub statuses: watch::Sender<BTreeMap<String, MonitorStatus>>,
+    /// Their fatal faults that the disk will not take. One may be that very disk's, so they are published all the same.
+    pub unstored: watch::Sender<BTreeMap<Monitor, Vec<Fault>>>,
     /// Those that have been silent for too long.
     pub hung: watch::Sender<BTreeSet<Monitor>>,
 }

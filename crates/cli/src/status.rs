@@ -13,7 +13,7 @@ use strum::VariantArray;
 use crate::connection::{Connection, Selection};
 use crate::output::{Format, Output, print};
 use crate::screen::{self, BAD, BOLD, BUSY, DIM, GOOD, PLAIN, Screen, Span, WARNING, age, counted, span};
-use crate::view::{FleetView, IncidentView, NodeView, ParkedView, PoolView, RolloutView, State};
+use crate::view::{FleetView, IncidentView, NodeView, ParkedView, PoolView, ReportedView, RolloutView, State};
 
 /// How many rows a list has, unless it is wide.
 const ROWS: usize = 8;
@@ -109,6 +109,13 @@ fn draw(screen: &mut Screen, view: &FleetView, flags: &crate::view::Flags, is_wi
             view.parked.iter().take(limit).map(|it| parked(it, now)),
         );
         screen.more("", view.parked.len(), limit);
+        screen.gap();
+    }
+
+    if !view.reported.is_empty() {
+        screen
+            .table(&["ONLY REPORTED", "WOULD TAKE OUT", "AND ASK FOR"], view.reported.iter().take(limit).map(reported));
+        screen.more("", view.reported.len(), limit);
         screen.gap();
     }
 
@@ -222,6 +229,10 @@ fn rollout(rollout: &RolloutView) -> Vec<Span> {
 fn parked(ParkedView { node, has_node, phase, since, reason, .. }: &ParkedView, now: Timestamp) -> Vec<Span> {
     let state = format!("{}{}", phase.to_lowercase(), if *has_node { "" } else { ", with no Node" });
     vec![node.into(), format!("{since:.0}").into(), age(*since, now).into(), state.into(), reason.into()]
+}
+
+fn reported(ReportedView { check, code, action, nodes }: &ReportedView) -> Vec<Span> {
+    vec![format!("{check} {code}").into(), screen::some_of(nodes.iter(), NODES_AHEAD).into(), action.into()]
 }
 
 fn incident(incident: &IncidentView, now: Timestamp) -> Vec<Span> {

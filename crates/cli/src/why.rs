@@ -157,7 +157,9 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
             (_, true) => span(BAD, "Fatal fault"),
             _ => span(PLAIN, "Minor fault"),
         };
-        vec![kind, format!("{}: {}", since(fault.since, now), fault.summary).into()]
+        let advice =
+            if fault.reported { format!(" (only reported; it asks for {})", fault.action) } else { String::new() };
+        vec![kind, format!("{}: {}{advice}", since(fault.since, now), fault.summary).into()]
     });
     let blind =
         node.blind.iter().map(|(name, why)| vec![span(WARNING, "Blind monitor"), format!("{name}: {why}").into()]);

@@ -160,6 +160,13 @@ impl HealthEvent {
             && covers(&self.error_code, &fault.error_code)
     }
 
+    /// The healthy event that ends this fault, and leaves other parts and codes alone.
+    pub fn recovery(&self) -> Self {
+        let Self { version, agent, component_class, check_name, error_code, entities_impacted, .. } = self.clone();
+        let source = Self { version, agent, component_class, check_name, ..Self::default() };
+        Self { is_healthy: true, error_code, entities_impacted, ..source }
+    }
+
     pub(crate) fn key(&self) -> Key<'_> {
         Key {
             source: self.source(),

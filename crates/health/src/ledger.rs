@@ -92,6 +92,14 @@ impl Ledger {
         Ok(())
     }
 
+    /// The same for a built-in monitor, which has nobody to refuse. What does not fit is taken out of `batch`.
+    pub fn record_what_fits(&mut self, batch: &mut Vec<HealthEvent>, boot_id: &str, now: Timestamp) -> Option<Refusal> {
+        let refusal = self.record(batch.clone(), boot_id, now).err()?;
+        batch.sort_by_key(|event| event.generated_timestamp.unwrap_or(now));
+        batch.retain(|event| self.record(vec![event.clone()], boot_id, now).is_ok());
+        Some(refusal)
+    }
+
     /// Takes over the faults that an earlier agent published, as if they had come before everything recorded here.
     ///
     /// Only the first call has any effect. Both sides were acknowledged, so the sum may exceed the limits on fatal

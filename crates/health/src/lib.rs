@@ -10,6 +10,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod annotation;
+pub mod catalog;
 mod condition;
 mod dedup;
 mod digest;

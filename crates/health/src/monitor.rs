@@ -20,10 +20,12 @@ pub enum Monitor {
     KernelLog,
     Gpu,
     Nic,
+    Host,
     Patterns,
     Objects,
     Slurm,
     CloudNotices,
+    Bmc,
 }
 
 impl Monitor {

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use self::environment::Environment;
 pub use self::notices::{Notice, Notices, Remedy};
+pub use self::redfish::sensors::{Alarm, Sensors};
 pub use self::registry::Providers;
 
 /// NVSentinel's plug-in protocol, both client and server.

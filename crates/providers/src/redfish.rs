@@ -1,5 +1,9 @@
 //! A node's BMC, through Redfish.
 
+pub mod sensors;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +24,7 @@ const RESET: &str = "/Actions/#ComputerSystem.Reset";
 const BASEBOARD: &str = "HGX_";
 /// Each takes a request, and BMCs are slow.
 const MAX_SYSTEMS: usize = 8;
+const WRONG_LOGIN: &str = "the BMC rejected the username or password; correct its Secret";
 const POWER_WAIT: Duration = Duration::from_secs(15);
 /// The reset types that leave nothing running by the time that the BMC has carried them out. The last two are sent only
 /// to a system that is off.
@@ -32,6 +37,9 @@ pub struct Redfish {
     pub environment: Arc<Environment>,
 }
 
+/// By the authorities that they trust, as PEM, or `None` for anyone. One that trusts the system's is slow to make.
+type Clients = parking_lot::Mutex<HashMap<Option<String>, Http>>;
+
 struct Bmc {
     endpoint: Url,
     username: String,
@@ -40,14 +48,17 @@ struct Bmc {
 }
 
 impl Redfish {
-    /// Of all that a Node says, only its name chooses the BMC, since its kubelet cannot change that.
     async fn bmc(&self, node: &str) -> Result<Bmc, Error> {
+        self.bmc_with(node, &Keys::read(&self.secrets, &self.settings.secret).await?, &Clients::default())
+    }
+
+    /// Of all that a Node says, only its name chooses the BMC, since its kubelet cannot change that.
+    fn bmc_with(&self, node: &str, keys: &Keys, clients: &Clients) -> Result<Bmc, Error> {
         let is_word = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         if !node.starts_with(is_word) || !node.chars().all(|c| is_word(c) || "-.".contains(c)) {
             return Err(Error::Refused(format!("{:?} is not the name of a node", excerpt(node))));
         }
         let RedfishProvider { secret, endpoint, insecure, .. } = &self.settings;
-        let keys = Keys::read(&self.secrets, secret).await?;
         let own = |key: &str| keys.get(&format!("{node}.{key}"));
         let endpoint =
             own("endpoint").or_else(|| Some(endpoint.as_ref()?.replace("{node}", node))).ok_or_else(|| {
@@ -55,8 +66,10 @@ impl Redfish {
             })?;
         check_endpoint(&endpoint, *insecure).map_err(|why| Error::Refused(format!("the BMC of node {node}: {why}")))?;
         let endpoint = parse_url(&endpoint)?;
-        let trust = match own("ca.crt").or_else(|| keys.get("ca.crt")) {
-            _ if *insecure || endpoint.scheme() == "http" => Trust::Anyone,
+        let pem = own("ca.crt").or_else(|| keys.get("ca.crt"));
+        let is_anyone = *insecure || endpoint.scheme() == "http";
+        let trust = match &pem {
+            _ if is_anyone => Trust::Anyone,
             Some(pem) => {
                 let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
                 let unreadable = || Error::Busy(format!("ca.crt in the Secret {secret} holds no PEM certificate"));
@@ -64,11 +77,15 @@ impl Redfish {
             }
             None => Trust::System,
         };
+        let http = match clients.lock().entry((!is_anyone).then(|| pem.unwrap_or_default())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(Http::direct(&self.environment, &self.audit, trust)?).clone(),
+        };
         Ok(Bmc {
             endpoint,
             username: own("username").map_or_else(|| keys.require("username"), Ok)?,
             password: own("password").map_or_else(|| keys.require("password"), Ok)?,
-            http: Http::direct(&self.environment, &self.audit, trust)?,
+            http,
         })
     }
 
@@ -234,7 +251,7 @@ fn is_powered_off(system: &Value) -> Result<bool, Error> {
 /// Final, unlike a cloud's 401: BMCs lock an account after a few wrong passwords.
 fn check_login(reply: &Reply) -> Result<(), Error> {
     if reply.status == StatusCode::UNAUTHORIZED {
-        return Err(Error::Refused("the BMC rejected the username or password; correct its Secret".to_owned()));
+        return Err(Error::Refused(WRONG_LOGIN.to_owned()));
     }
     Ok(())
 }

@@ -19,6 +19,11 @@ impl Keys {
         Ok(Self { name: name.to_owned(), secret })
     }
 
+    /// It changes whenever a key does.
+    pub fn version(&self) -> Option<&str> {
+        self.secret.metadata.resource_version.as_deref()
+    }
+
     /// Without the final newline that an editor or `echo` leaves.
     pub fn get(&self, key: &str) -> Option<String> {
         let bytes = &self.secret.data.as_ref()?.get(key)?.0;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use haulout_api::fleet_policy::{GpuCheck, KernelLogMonitor, Monitors, NicCheck};
-use haulout_health::Monitor;
-use haulout_monitors::{gpu, kernel_log, nic};
+use haulout_health::{Monitor, catalog};
+use haulout_monitors::{gpu, host, kernel_log, nic};
 
 use super::keep;
 use crate::Handles;
@@ -15,12 +15,13 @@ use crate::Handles;
 pub(super) const GPU_PROBE: &str = "/proc/self/exe";
 /// Beyond the waits that a monitor's settings allow it.
 const MARGIN: Duration = Duration::from_mins(2);
-const NIC_CHECKS: [NicCheck; 5] = [
+const NIC_CHECKS: [NicCheck; 6] = [
     NicCheck::InfiniBandStateCheck,
     NicCheck::EthernetStateCheck,
     NicCheck::InfiniBandCharDeviceCheck,
     NicCheck::InfiniBandDegradationCheck,
     NicCheck::EthernetDegradationCheck,
+    NicCheck::NicCapacityCheck,
 ];
 
 /// Keeps `monitor` running, once it is awaited.
@@ -30,8 +31,9 @@ pub(super) fn task(agent: &Handles, monitor: Monitor) -> Option<BoxFuture<'_, ()
         Monitor::KernelLog => Some(keep(agent, monitor, |it| it.kernel_log, kernel_log::watch).boxed()),
         Monitor::Gpu => Some(keep(agent, monitor, |it| it.gpu, watch_gpus).boxed()),
         Monitor::Nic => Some(keep(agent, monitor, |it| it.nic, nic::watch).boxed()),
+        Monitor::Host => Some(keep(agent, monitor, |_| (), |context, ()| host::watch(context)).boxed()),
         // The first runs inside each commit, and the others in the operator.
-        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => None,
+        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices | Monitor::Bmc => None,
     }
 }
 
@@ -41,7 +43,8 @@ pub(super) fn checks_of(monitor: Monitor) -> Vec<String> {
         Monitor::KernelLog => KernelLogMonitor::CHECKS.map(str::to_owned).to_vec(),
         Monitor::Gpu => GpuCheck::ALL.map(|check| check.to_string()).to_vec(),
         Monitor::Nic => NIC_CHECKS.map(|check| format!("{check:?}")).to_vec(),
-        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => Vec::new(),
+        Monitor::Host => catalog::host::ALL.iter().map(|code| code.check.to_owned()).collect(),
+        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices | Monitor::Bmc => Vec::new(),
     }
 }
 
@@ -51,7 +54,10 @@ pub(super) fn longest_silence(settings: &Monitors, monitor: Monitor) -> Duration
         Monitor::KernelLog => Ok(Duration::ZERO),
         Monitor::Gpu => settings.gpu.times().map(|it| 2 * (it.interval + it.timeout) + gpu::LONGEST_COLD_REST),
         Monitor::Nic => settings.nic.settings().map(|it| (it.interval + it.read_timeout).unsigned_abs()),
-        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices => Ok(Duration::ZERO),
+        Monitor::Host => Ok(host::INTERVAL + host::READ_TIMEOUT),
+        Monitor::Patterns | Monitor::Objects | Monitor::Slurm | Monitor::CloudNotices | Monitor::Bmc => {
+            Ok(Duration::ZERO)
+        }
     };
     waits.unwrap_or_default() + MARGIN
 }

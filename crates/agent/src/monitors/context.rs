@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_health::{Fault, HealthEvent, Monitor, MonitorStatus};
+use haulout_health::{Fault, HealthEvent, Ledger, Monitor, MonitorStatus};
 use haulout_monitors::context::{Host, MonitorContext};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -37,6 +38,18 @@ impl AgentContext {
     fn blindness(&self, reason: &str) -> MonitorStatus {
         let (own, ledger) = (checks_of(self.monitor), self.agent.store.committed().ledger);
         MonitorStatus::blind(reason, ledger.health().checks.iter().filter(|check| own.contains(check)).cloned())
+    }
+
+    /// Only once, so that the faults keep their ids for as long as the disk fails.
+    fn publish_unstored(&self, events: &[HealthEvent]) {
+        let stored = self.agent.store.committed().ledger;
+        let mut ledger = Ledger::clone(&stored);
+        ledger.record_what_fits(&mut events.to_vec(), &self.boot_id(), Timestamp::now());
+        let new = ledger.health().fatal().filter(|fault| !stored.health().faults.contains(fault)).cloned().collect();
+        self.agent
+            .surroundings
+            .unstored
+            .send_if_modified(|all| !all.contains_key(&self.monitor) && all.insert(self.monitor, new).is_none());
     }
 
     /// Notices that the monitor has hung. The agent's probe then fails, so the kubelet starts it again. Never returns.
@@ -82,10 +95,12 @@ impl MonitorContext for AgentContext {
         let before = self.agent.surroundings.statuses.borrow().get(&self.monitor.to_string()).cloned();
         while let Err(error) = self.agent.store.record_own(self.monitor, events.clone(), notes.clone()).await {
             if let Error::Disk(cause) = error {
+                self.publish_unstored(&events);
                 self.see_nothing(&format!("it waits to store what it saw: {cause}"));
             }
             tokio::time::sleep(DISK_RETRY).await;
         }
+        self.agent.surroundings.unstored.send_if_modified(|all| all.remove(&self.monitor).is_some());
         if let Some(status) = before {
             self.see(status);
         }

@@ -1,6 +1,7 @@
 //! The pools, rollouts and incidents of a view.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_k8s::leadership::Leadership;
 use haulout_k8s::node::history;
@@ -10,7 +11,8 @@ use haulout_planner::{ClaimId, Phase, Policy, Rollout, Status, Summary};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::view::{
-    FleetView, IncidentView, NodeView, PoolView, Remark, RolloutView, Scope, SharedCauseView, State, nodes, parked,
+    FleetView, IncidentView, NodeView, PoolView, Remark, ReportedView, RolloutView, Scope, SharedCauseView, State,
+    nodes, parked,
 };
 
 const NODES_AHEAD: usize = 20;
@@ -38,10 +40,30 @@ pub fn view(observer: &Observer, leadership: &Leadership, scope: &Scope, now: Ti
         pools,
         rollouts,
         incidents: incidents(observer, &nodes),
+        reported: reported(&nodes),
         nodes,
         parked: parked::all(observer).into_iter().filter(|it| is_shown(&it.node) || is_shown(&it.name)).collect(),
         shared_causes: shared_causes.collect(),
     }
+}
+
+fn reported(nodes: &[NodeView]) -> Vec<ReportedView> {
+    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+    for node in nodes {
+        for fault in node.faults.iter().filter(|fault| fault.reported) {
+            let key = (fault.check.clone(), fault.code.clone(), fault.action.clone());
+            groups.entry(key).or_default().insert(node.name.clone());
+        }
+    }
+    let views = groups.into_iter().map(|((check, code, action), nodes)| ReportedView {
+        check,
+        code,
+        action,
+        nodes: Vec::from_iter(nodes),
+    });
+    let mut views: Vec<_> = views.collect();
+    views.sort_by_key(|view| Reverse(view.nodes.len()));
+    views
 }
 
 fn pool(observer: &Observer, policy: &Policy, nodes: &[NodeView], now: Timestamp) -> PoolView {

@@ -27,6 +27,16 @@ pub struct FleetView {
     /// The machines that are out for hardware repair, or on their way back. The longest out comes first.
     pub parked: Vec<ParkedView>,
     pub shared_causes: Vec<SharedCauseView>,
+    /// What only reports, and what it would have done. Those on the most nodes come first.
+    pub reported: Vec<ReportedView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ReportedView {
+    pub check: String,
+    pub code: String,
+    pub action: String,
+    pub nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -190,7 +200,11 @@ pub enum Queue {
 pub struct FaultView {
     pub id: String,
     pub summary: String,
+    pub check: String,
+    pub code: String,
     pub fatal: bool,
+    /// It asks for an action, but is not certain enough to take the node out, or its monitor only reports.
+    pub reported: bool,
     /// The monitor's advice.
     pub action: String,
     pub since: Timestamp,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use haulout_health::MonitorState;
 use haulout_health::text::one_line;
+use haulout_health::{Action, MonitorState};
 use haulout_k8s::events;
 use haulout_k8s::observer::Observer;
-use haulout_planner::{Circumstance, ClaimId, Node, NodeStatus, Status};
+use haulout_planner::{Circumstance, ClaimId, Facts, Node, NodeStatus, Status};
 use jiff::Timestamp;
 
 use crate::view::{Cordon, FaultView, NodeView, claims, commands};
@@ -40,7 +40,7 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>, now: Time
 
     let is_ours = node.state.record.cordon.is_some_and(|cordon| cordon.ours);
     let cordon = node.state.unschedulable.then_some(if is_ours { Cordon::Ours } else { Cordon::SomebodyElses });
-    let faults = faults(observer, node);
+    let faults = faults(observer, facts, node);
     let explain = |circumstance: &Circumstance| circumstance.explain(facts, node, now);
     let by_claim = status.deciding_claim().and(claims.first()).map(|it| format!("{}: {}", it.claim, it.message));
     let summary = by_claim.or_else(|| status.deciding_circumstance().map(explain)).unwrap_or_default();
@@ -65,12 +65,16 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>, now: Time
     })
 }
 
-fn faults(observer: &Observer, node: &Node) -> Vec<FaultView> {
+fn faults(observer: &Observer, facts: &Facts, node: &Node) -> Vec<FaultView> {
+    let takes_out = |id| facts.faults().and_then(|faults| faults.get(id)).is_some_and(|it| it.quarantine.is_some());
     let faults = observer.health(&node.name).into_iter().flat_map(|health| &health.faults);
     let faults = faults.map(|fault| FaultView {
         id: one_line(&fault.id, 64),
         summary: fault.event.summary(),
+        check: one_line(&fault.event.check_name, 64),
+        code: one_line(&fault.event.error_code.join(","), 48),
         fatal: fault.event.is_fatal,
+        reported: fault.event.recommended_action != Action::None && !takes_out(&fault.id),
         action: fault.event.recommended_action.to_string(),
         since: fault.first_seen,
         dismissed: node.state.record.dismissed.contains(&fault.id),

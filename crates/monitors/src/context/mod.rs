@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_health::{Fault, HealthEvent, MonitorStatus};
 use jiff::SignedDuration;
 use serde::Serialize;
@@ -47,6 +48,17 @@ impl Host {
 pub(crate) fn uptime(root: &Path) -> Option<SignedDuration> {
     let text = io::read_to_string(File::open(root.join("proc/uptime")).ok()?.take(MAX_UPTIME_BYTES)).ok()?;
     SignedDuration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+}
+
+/// Leaves out the minor faults that the ledger has no room for. It would drop older ones, which a monitor that compares
+/// what it sees with what is open would then raise again, for ever.
+pub(crate) fn keep_what_fits(events: &mut Vec<HealthEvent>, open: &[Fault]) {
+    let mut minor = open.iter().filter(|fault| !fault.event.is_fatal).count();
+    events.retain(|event| {
+        let is_minor = !event.is_healthy && !event.is_fatal;
+        minor += usize::from(is_minor);
+        !is_minor || minor <= MAX_NON_FATAL_FAULTS
+    });
 }
 
 pub trait MonitorContext: Clone + Send + Sync + 'static {

@@ -1,60 +1,27 @@
-//! What can be found, and what to do about it. The names are those of DCGM and NVSentinel.
+//! How the GPU monitor treats the rows of the catalog.
 
 use haulout_api::fleet_policy::GpuCheck;
-use haulout_health::Action;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Code {
-    pub check: GpuCheck,
-    pub name: &'static str,
-    /// It is fatal unless this is `None`.
-    pub action: Action,
-}
-
-const fn code(check: GpuCheck, name: &'static str, action: Action) -> Code {
-    Code { check, name, action }
-}
-
-pub const GONE: Code = code(GpuCheck::Presence, "DCGM_FR_FALLEN_OFF_BUS", Action::RestartBm);
-pub const UNLISTED: Code = code(GpuCheck::Presence, "DCGM_FR_DEVICE_COUNT_MISMATCH", Action::ContactSupport);
-pub const NEEDS_RESET: Code = code(GpuCheck::Driver, "DCGM_FR_GPU_RECOVERY_RESET", Action::ComponentReset);
-pub const UNCORRECTABLE: Code = code(GpuCheck::Memory, "DCGM_FR_VOLATILE_DBE_DETECTED", Action::ComponentReset);
-pub const REMAP_PENDING: Code = code(GpuCheck::Memory, "DCGM_FR_PENDING_ROW_REMAP", Action::ComponentReset);
-pub const REMAP_FAILED: Code = code(GpuCheck::Memory, "DCGM_FR_ROW_REMAP_FAILURE", Action::ContactSupport);
-pub const PAGES_PENDING: Code = code(GpuCheck::Memory, "DCGM_FR_PENDING_PAGE_RETIREMENTS", Action::None);
-pub const PAGES_SPENT: Code = code(GpuCheck::Memory, "DCGM_FR_RETIRED_PAGES_LIMIT", Action::ContactSupport);
-pub const LINK_DOWN: Code = code(GpuCheck::Nvlink, "DCGM_FR_NVLINK_DOWN", Action::RestartVm);
-pub const FABRIC: Code = code(GpuCheck::Nvlink, "DCGM_FR_FABRIC_PROBE_STATE", Action::ContactSupport);
-pub const NARROW: Code = code(GpuCheck::Pcie, "DCGM_FR_PCIE_WIDTH", Action::ContactSupport);
-pub const HOT: Code = code(GpuCheck::Thermal, "DCGM_FR_CLOCKS_EVENT_THERMAL", Action::ContactSupport);
-pub const BRAKED: Code = code(GpuCheck::Power, "DCGM_FR_CLOCKS_EVENT_POWER", Action::None);
-pub const HANG: Code = code(GpuCheck::Hang, "DCGM_PROBE_HANG", Action::RestartBm);
+pub use haulout_health::catalog::Code;
+pub use haulout_health::catalog::gpu::*;
 
 /// Those that are about one GPU.
-pub const OF_A_GPU: [Code; 13] = [
-    GONE,
-    UNLISTED,
-    NEEDS_RESET,
-    UNCORRECTABLE,
-    REMAP_PENDING,
-    REMAP_FAILED,
-    PAGES_PENDING,
-    PAGES_SPENT,
-    LINK_DOWN,
-    FABRIC,
-    NARROW,
-    HOT,
-    BRAKED,
-];
+pub fn of_a_gpu() -> impl Iterator<Item = Code> {
+    ALL.iter().copied().filter(|code| ![HANG, MISSING, NO_FABRIC_MANAGER].contains(code))
+}
 
-impl Code {
-    /// A drained GPU cools, so a good reading does not show that it could take another job.
-    pub fn lasts_until_reboot(self) -> bool {
-        self == HOT
+#[easy_ext::ext(CodeExt)]
+pub impl Code {
+    fn is_of(&self, check: GpuCheck) -> bool {
+        GpuCheck::named(self.check) == Some(check)
     }
 
-    /// A memory error is on record, and a hang has been waited for. All else may be a passing state.
-    pub fn must_last(self) -> bool {
-        !matches!(self.check, GpuCheck::Memory | GpuCheck::Hang)
+    /// A drained GPU cools and makes no errors, so a good reading does not show that it could take another job.
+    fn lasts_until_reboot(self) -> bool {
+        [HOT, WARM, MARGIN, LINK_ERRORS, LINK_CRC, REPLAYS, CORRECTED_RATE].contains(&self)
+    }
+
+    /// What is on record or was counted need not last, and a hang has been waited for. All else may be a passing state.
+    fn must_last(self) -> bool {
+        !self.is_of(GpuCheck::Memory) && ![HANG, INFOROM, REPLAYS, WARM, LINK_HISTORY].contains(&self)
     }
 }

@@ -1,13 +1,20 @@
 //! What one probe says about each code on each GPU. Pure.
 
+mod board;
+mod memory;
+mod nvlink;
+
 use crate::gpu::bus::{Bus, Card};
 use crate::gpu::code::{self, Code};
+use crate::gpu::fabric_manager::FabricManager;
+use crate::gpu::looker::Look;
 use crate::gpu::prober::{Cause, Probe};
-use crate::gpu::reading::{Fabric, Failure, Gpu, Links, Pages, Rows, Slowdown, Value, Width};
+use crate::gpu::reading::{Failure, Gpu, Recovery, Value};
+use crate::gpu::rises::Rises;
 use crate::gpu::stock::{Slot, Stock};
 
-/// A GPU can retire 64 pages in all.
-const RETIRED_PAGES_LIMIT: u32 = 60;
+/// How many GPUs a board with NVSwitches of its own has.
+const BOARD: usize = 8;
 
 #[derive(Debug)]
 pub struct Finding {
@@ -23,8 +30,8 @@ pub enum Verdict {
     Bad(String),
     /// It may be so by design, so it is told but is not fatal.
     Odd(String),
-    /// It was up and seems to be starting again. That is unknown at first, and bad if it takes far too long.
-    Relapsed(String),
+    /// It seems to be starting. That is unknown at first, and bad if it takes far too long.
+    Stalled(String),
     /// It was read, and proves nothing yet.
     Undecided,
     /// It could not be read.
@@ -33,26 +40,70 @@ pub enum Verdict {
     Inapplicable,
 }
 
-pub fn judge(stock: &Stock, bus: &Bus, probe: &Probe) -> Vec<Finding> {
+pub fn judge(stock: &Stock, look: &Look, probe: &Probe, rises: &Rises, expected: Option<u8>) -> Vec<Finding> {
+    let bus = &look.bus;
     let hang = match &probe.cut_short {
         None => Verdict::Good,
         Some(Cause::Hung(cause)) => Verdict::Bad(cause.clone()),
         Some(Cause::Failed(cause)) => Verdict::Unknown(cause.clone()),
     };
-    let mut findings = vec![Finding { pci: None, code: code::HANG, verdict: hang }];
+    let gone = stock.slots.keys().filter(|pci| !bus.contains_key(*pci)).count();
+    let of_node = [
+        (code::HANG, hang),
+        (code::MISSING, count(bus, probe, gone, expected)),
+        (code::NO_FABRIC_MANAGER, fabric_manager(look, probe)),
+    ];
+    let mut findings = Vec::from(of_node.map(|(code, verdict)| Finding { pci: None, code, verdict }));
     // Until a driver has taken a GPU, there is none to name.
     if let (true, Some(Cause::Failed(cause) | Cause::Hung(cause))) = (stock.slots.is_empty(), &probe.cut_short) {
         let unknown = |code| Finding { pci: None, code, verdict: Verdict::Unknown(cause.clone()) };
-        findings.extend(code::OF_A_GPU.map(unknown));
+        findings.extend(code::of_a_gpu().map(unknown));
     }
-    let gone = stock.slots.keys().filter(|pci| !bus.contains_key(*pci)).count();
     for (pci, slot) in &stock.slots {
         let is_alike = |card: &&Card| bus.get(pci).is_some_and(|own| own.model == card.model);
         let peers = bus.values().filter(is_alike).count() + gone;
-        let verdicts = Case { pci, slot, peers, bus, probe }.verdicts();
+        let verdicts = Case { pci, slot, peers, bus, probe, rises }.verdicts();
         findings.extend(verdicts.into_iter().map(|(code, verdict)| Finding { pci: Some(pci.clone()), code, verdict }));
     }
+    // What can only report is no reason to call the monitor blind, which would keep a node from returning.
+    for finding in findings.iter_mut().filter(|it| !it.code.is_fatal && matches!(it.verdict, Verdict::Unknown(_))) {
+        finding.verdict = Verdict::Undecided;
+    }
     findings
+}
+
+/// Finds a GPU that was never seen. The `gone` have been, and have faults of their own.
+fn count(bus: &Bus, probe: &Probe, gone: usize, expected: Option<u8>) -> Verdict {
+    let models = bus.values().map(|card| bus.values().filter(|it| it.model == card.model).count());
+    let alike = models.max().unwrap_or(0) + gone;
+    let (found, wanted, who) = match expected {
+        Some(expected) => (bus.len() + gone, expected.into(), "were expected"),
+        None if bus.has_switch => (alike, alike.next_multiple_of(BOARD), "belong on its NVSwitch board"),
+        // A virtual machine may have a part of a board, but only a half, a quarter or an eighth.
+        None if probe.answers().any(|(_, gpu)| gpu.is_on_switch()) => {
+            (alike, alike.next_power_of_two(), "belong on its NVSwitch fabric")
+        }
+        None if probe.cut_short.is_some() => return Verdict::Undecided,
+        None => return Verdict::Good,
+    };
+    if found < wanted {
+        Verdict::Bad(format!("the PCI bus has {found} GPUs, and {wanted} {who}"))
+    } else {
+        Verdict::Good
+    }
+}
+
+/// A GB200 tray has none, since the rack's switches run it. Nor does its bus show a switch.
+fn fabric_manager(look: &Look, probe: &Probe) -> Verdict {
+    match look.fabric_manager {
+        FabricManager::Running(_) => Verdict::Good,
+        _ if probe.answers().next().is_none() => Verdict::Undecided,
+        FabricManager::Ended => Verdict::Stalled("the Fabric Manager has stopped".to_owned()),
+        FabricManager::NotFound if look.bus.has_switch => {
+            Verdict::Stalled("the host has NVSwitches, and no Fabric Manager runs".to_owned())
+        }
+        FabricManager::NotFound | FabricManager::Unknown => Verdict::Inapplicable,
+    }
 }
 
 /// What needs neither a probe nor time to confirm: no work of this boot can have removed a GPU that it never had.
@@ -73,25 +124,23 @@ struct Case<'a> {
     peers: usize,
     bus: &'a Bus,
     probe: &'a Probe,
+    rises: &'a Rises,
 }
 
 impl Case<'_> {
     fn verdicts(&self) -> Vec<(Code, Verdict)> {
         let pci = self.pci;
-        let all = |verdict: Verdict| code::OF_A_GPU.map(|code| (code, verdict.clone())).to_vec();
+        let all = |verdict: Verdict| code::of_a_gpu().map(|code| (code, verdict.clone())).collect();
         // What explains the GPU's silence leaves all else about it unknown.
         let only = |found: Code, message: String| {
             let verdict = |code| if code == found { Verdict::Bad } else { Verdict::Unknown };
-            code::OF_A_GPU.map(|code| (code, verdict(code)(message.clone()))).to_vec()
+            code::of_a_gpu().map(|code| (code, verdict(code)(message.clone()))).collect()
         };
-        // Where no GPU answers, the driver is the likelier cause.
         let unlisted = |cause: &dyn std::fmt::Display| {
-            let message = format!("the GPU at {pci} is on the PCI bus, but the driver does not offer it: {cause}");
-            if self.probe.answers().next().is_some() {
-                only(code::UNLISTED, message)
-            } else {
-                all(Verdict::Unknown(message))
-            }
+            only(
+                code::UNLISTED,
+                format!("the GPU at {pci} is on the PCI bus, but the driver does not offer it: {cause}"),
+            )
         };
         let Some(card) = self.bus.get(pci) else {
             return only(code::GONE, format!("the GPU at {pci} is no longer on the PCI bus"));
@@ -112,71 +161,24 @@ impl Case<'_> {
     }
 
     fn measure(&self, gpu: &Gpu, port_width: Option<u32>) -> Vec<(Code, Verdict)> {
-        let errors = |count: &u64| self.bad_if(*count > 0, &format!("has had uncorrectable memory errors: {count}"));
-        let fabric = |fabric: &Fabric| match fabric {
-            Fabric::Joined => Verdict::Good,
-            Fabric::Starting if self.slot.reached.fabric => self.relapsed("has left the NVLink fabric"),
-            Fabric::Starting => awaits_fabric(),
-            Fabric::Refused(cause) => self.bad_if(true, &format!("could not join the NVLink fabric: {cause}")),
-        };
-        let remap_pending = |rows: &Rows| self.bad_if(rows.is_pending, "needs a reset to remap a row");
-        let remap_failed = |rows: &Rows| self.bad_if(rows.has_failed, "has failed to remap a row");
-        let pages_pending = |pages: &Pages| self.bad_if(pages.is_pending, "has a page to retire");
-        let pages_spent = |&Pages { retired, .. }: &Pages| {
-            self.bad_if(retired >= RETIRED_PAGES_LIMIT, &format!("has retired {retired} pages"))
-        };
-        let hot = |slowdown: &Slowdown| self.bad_if(slowdown.for_heat, "is slowed down by its heat");
-        let braked = |slowdown: &Slowdown| self.bad_if(slowdown.for_power, "is slowed down by its power supply");
-        vec![
-            (code::GONE, Verdict::Good),
-            (code::UNLISTED, Verdict::Good),
-            (code::NEEDS_RESET, self.bad_if(gpu.failed_with(&Failure::NeedsReset), "does not work until it is reset")),
-            (code::UNCORRECTABLE, self.read("ECC errors", &gpu.uncorrectable_errors, errors)),
-            (code::REMAP_PENDING, self.read("remapped rows", &gpu.rows, remap_pending)),
-            (code::REMAP_FAILED, self.read("remapped rows", &gpu.rows, remap_failed)),
-            (code::PAGES_PENDING, self.read("retired pages", &gpu.pages, pages_pending)),
-            (code::PAGES_SPENT, self.read("retired pages", &gpu.pages, pages_spent)),
-            (code::LINK_DOWN, self.read("NVLinks", &gpu.links, |links| self.links(gpu, links))),
-            (code::FABRIC, self.read("fabric state", &gpu.fabric, fabric)),
-            (code::NARROW, self.read("PCIe width", &gpu.width, |width| self.width(width, port_width))),
-            (code::HOT, self.read("clocks", &gpu.slowdown, hot)),
-            (code::BRAKED, self.read("clocks", &gpu.slowdown, braked)),
-        ]
+        let present = [(code::GONE, Verdict::Good), (code::UNLISTED, Verdict::Good)];
+        let parts = [self.recovery(gpu), self.memory(gpu), self.nvlink(gpu), self.board(gpu, port_width)];
+        present.into_iter().chain(parts.into_iter().flatten()).collect()
     }
 
-    /// Boards leave links unwired, so a link is down only if this GPU has had more, or its like on a switch has.
-    fn links(&self, gpu: &Gpu, links: &Links) -> Verdict {
-        let all = || self.probe.answers().map(|(_, gpu)| gpu);
-        let on_switch = all().filter(|peer| peer.is_on_switch() && peer.name == gpu.name);
-        let like_it = on_switch.map(|peer| peer.links_up().len()).max();
-        let (up, wanted) = (links.up.len(), self.slot.most_links.max(like_it.unwrap_or(0)));
-        let is_anyone_away = all().filter(|peer| peer.name == gpu.name && peer.links.is_ok()).count() < self.peers;
-        if up >= wanted {
-            Verdict::Good
-        } else if gpu.fabric == Ok(Fabric::Starting) || all().all(|peer| peer.links_up().is_empty()) {
-            let has_lost_all = up == 0 && self.slot.reached.links && !is_anyone_away;
-            if has_lost_all { self.relapsed("has lost all its NVLinks") } else { awaits_fabric() }
-        } else if like_it.is_none() && is_anyone_away {
-            // A direct link needs the GPU at its other end.
-            Verdict::Undecided
-        } else {
-            self.bad_if(true, &format!("has {up} of {wanted} NVLinks up"))
-        }
-    }
-
-    /// The generation is not looked at, since it drops whenever a GPU idles.
-    fn width(&self, width: &Width, port_width: Option<u32>) -> Verdict {
-        let Width { current, max, is_saving_power } = *width;
-        let (had, possible) = (self.slot.most_lanes, max.min(port_width.unwrap_or(max)));
-        if current >= had.max(possible) {
-            Verdict::Good
-        } else if is_saving_power {
-            Verdict::Undecided
-        } else if current < had {
-            self.bad_if(true, &format!("has {current} PCIe lanes, and had {had} before"))
-        } else {
-            Verdict::Odd(format!("the GPU at {} has {current} of {possible} PCIe lanes, as it always had", self.pci))
-        }
+    fn recovery(&self, gpu: &Gpu) -> Vec<(Code, Verdict)> {
+        let asked = if gpu.failed_with(&Failure::NeedsReset) { Ok(Recovery::Reset) } else { gpu.recovery.clone() };
+        // An older driver tells of no need but a reset, and does so by failing.
+        let asked = asked.or_else(|it| if it == Failure::Unsupported { Ok(Recovery::None) } else { Err(it) });
+        let needs = [
+            (code::NEEDS_RESET, Recovery::Reset, "does not work until it is reset"),
+            (code::NEEDS_REBOOT, Recovery::Reboot, "does not work until the node is rebooted"),
+            (code::NEEDS_DRAIN, Recovery::DrainAndReset, "needs a reset once its jobs have ended"),
+            (code::NEEDS_QUIET, Recovery::DrainPeers, "needs the traffic between GPUs to stop"),
+            (code::NEEDS_IMEX, Recovery::Imex, "needs its IMEX domain to be recovered"),
+        ];
+        let verdict = |need, predicate| self.read("recovery action", &asked, |it| self.bad_if(*it == need, predicate));
+        needs.map(|(code, need, predicate)| (code, verdict(need, predicate))).into()
     }
 
     fn read<T>(&self, what: &str, value: &Value<T>, judge: impl FnOnce(&T) -> Verdict) -> Verdict {
@@ -187,15 +189,7 @@ impl Case<'_> {
         }
     }
 
-    fn relapsed(&self, predicate: &str) -> Verdict {
-        Verdict::Relapsed(format!("the GPU at {} {predicate}; see that the Fabric Manager runs, if any", self.pci))
-    }
-
     fn bad_if(&self, is_bad: bool, predicate: &str) -> Verdict {
         if is_bad { Verdict::Bad(format!("the GPU at {} {predicate}", self.pci)) } else { Verdict::Good }
     }
-}
-
-fn awaits_fabric() -> Verdict {
-    Verdict::Unknown("the NVLink fabric is not up yet; if that lasts, see that the Fabric Manager runs".to_owned())
 }

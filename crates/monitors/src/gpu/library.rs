@@ -3,14 +3,14 @@
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
-use crate::gpu::bus::attribute;
+use crate::sysfs::value;
 
 const NAME: &str = "libnvidia-ml.so";
 
 /// The library of the loaded driver, since one of another version refuses to work. An error gives the cause.
 pub fn find(root: &Path) -> Result<PathBuf, String> {
     let root = root.canonicalize().map_err(|error| format!("cannot use {}: {error}", root.display()))?;
-    let version = attribute(&root.join("sys/module/nvidia/version")).ok();
+    let version = value(&root.join("sys/module/nvidia/version")).ok();
     let names = version.iter().map(|version| format!("{NAME}.{version}")).chain([format!("{NAME}.1")]);
     let paths = names.flat_map(|name| folders().map(|folder| root.join(folder).join(&name)).collect::<Vec<_>>());
     // An absolute link leads out of the host's root.

@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Host;
-use crate::gpu::bus::{DEVICES, attribute};
 use crate::gpu::prober::Probe;
 use crate::gpu::reading::Gpu;
+use crate::pci::DEVICES;
+use crate::sysfs::number;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Metadata {
@@ -136,7 +137,7 @@ impl BusLocation {
         let real = device.canonicalize().unwrap_or_default();
         let is_host_bridge =
             |part: &&std::ffi::OsStr| part.to_str().is_some_and(|it| it.starts_with("pci") && it.contains(':'));
-        let numa_node = attribute(&device.join("numa_node")).ok().and_then(|node| node.parse().ok());
+        let numa_node = number(&device.join("numa_node"));
         Self {
             path: real.iter().skip_while(|it| !is_host_bridge(it)).map(PathBuf::from).collect(),
             numa_node: numa_node.unwrap_or(-1),

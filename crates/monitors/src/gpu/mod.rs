@@ -11,14 +11,18 @@
 mod bus;
 mod code;
 mod events;
+mod fabric_manager;
 mod judge;
 mod library;
+mod looker;
 mod metadata;
 pub mod probe;
 mod prober;
 mod reading;
+mod rises;
 mod stock;
 mod watch;
 
 pub use self::stock::Stock;
+pub(crate) use self::watch::check;
 pub use self::watch::{LONGEST_COLD_REST, describe, watch};

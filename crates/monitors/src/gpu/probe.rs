@@ -1,6 +1,8 @@
 //! The child that reads the GPUs once. Its end lets go of every handle, and its hang or crash is not the agent's.
 
 mod device;
+mod links;
+mod memory;
 mod nvml;
 
 use std::io::{self, Write};
@@ -16,6 +18,9 @@ pub struct Options {
     library: PathBuf,
     /// The GPUs' PCI addresses
     gpus: Vec<String>,
+    /// Also validate each InfoROM, which reads flash memory
+    #[arg(long)]
+    inforom: bool,
 }
 
 /// Fails only if nobody listens.
@@ -29,7 +34,8 @@ fn read(options: &Options) -> io::Result<()> {
         Err(failure) => return tell(&Line::Started(Err(failure))),
     };
     tell(&Line::Started(Ok(version)))?;
-    options.gpus.iter().try_for_each(|pci| tell(&Line::Gpu(nvml.device(pci).and_then(|it| it.read()).map(Box::new))))
+    let read = |pci: &String| nvml.device(pci)?.read(options.inforom).map(Box::new);
+    options.gpus.iter().try_for_each(|pci| tell(&Line::Gpu(read(pci))))
 }
 
 /// On a line of its own, since the library prints warnings here too.

@@ -21,6 +21,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// How soon work on the host gets the GPUs from a probe that is under way.
 const WORK_POLL: Duration = Duration::from_millis(200);
 const TURN_POLL: Duration = Duration::from_millis(100);
+const INFOROM_INTERVAL: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default)]
 pub struct Probe {
@@ -71,11 +72,19 @@ pub struct Prober {
     blocked_since: Option<Instant>,
     /// The GPUs at which a probe has hung or died, the latest last. They are read last, so that they hide no other.
     troublesome: Vec<String>,
+    inforom_due: Instant,
 }
 
 impl Prober {
     pub fn new(program: PathBuf, timeout: Duration) -> Self {
-        Self { program, timeout, child: None, blocked_since: None, troublesome: Vec::new() }
+        Self {
+            program,
+            timeout,
+            child: None,
+            blocked_since: None,
+            troublesome: Vec::new(),
+            inforom_due: Instant::now(),
+        }
     }
 
     pub async fn probe(&mut self, context: &impl MonitorContext, gpus: &[String]) -> Result<Probe, Paused> {
@@ -116,11 +125,13 @@ impl Prober {
         };
         let mut gpus = gpus.to_vec();
         gpus.sort_by_key(|pci| self.troublesome.iter().position(|it| it == pci));
+        let with_inforom = self.inforom_due <= Instant::now();
         // The child keeps the turn, so that one that is stuck also holds back the next agent.
         let spawned = Command::new(&self.program)
             .arg("gpu-probe")
             .arg(library)
             .args(&gpus)
+            .args(with_inforom.then_some("--inforom"))
             .stdin(turn.map_or_else(Stdio::null, Stdio::from))
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
@@ -132,6 +143,10 @@ impl Prober {
         };
         let mut probe = Probe::default();
         probe.cut_short = listen(child, &gpus, self.timeout, &mut probe).await.err();
+        // Also after a hang, which that reading may have caused.
+        if with_inforom && !probe.driver_version.is_empty() {
+            self.inforom_due = Instant::now() + INFOROM_INTERVAL;
+        }
         if let Some(unread) = gpus.get(probe.gpus.len()).filter(|_| !probe.driver_version.is_empty()) {
             self.troublesome.retain(|pci| pci != unread);
             self.troublesome.push(unread.clone());

@@ -37,21 +37,34 @@ pub struct Gpu {
     pub chassis_serial: Option<String>,
     pub slowdown_tlimit: Option<i32>,
     pub is_persistent: bool,
-    /// Since the driver last initialised the GPU.
-    pub uncorrectable_errors: Value<u64>,
+    pub recovery: Value<Recovery>,
+    pub uncorrectable_errors: Value<Errors>,
+    pub corrected_errors: Value<Errors>,
+    pub sram: Value<Sram>,
+    pub is_unrepairable: Value<bool>,
+    pub is_repair_pending: Value<bool>,
     pub rows: Value<Rows>,
     pub pages: Value<Pages>,
     /// Unsupported under MIG, which turns the links off.
     pub links: Value<Links>,
     pub fabric: Value<Fabric>,
     pub width: Value<Width>,
+    pub replays: Value<Replays>,
     pub slowdown: Value<Slowdown>,
+    /// For how long heat has slowed it down, in nanoseconds.
+    pub time_slowed: Value<u64>,
+    /// How many degrees it may warm before the hardware slows it down.
+    pub margin: Value<i64>,
+    pub milliwatts: Value<u32>,
+    /// `None` if the probe was not asked to read it.
+    pub is_inforom_corrupt: Option<Value<bool>>,
 }
 
 impl Gpu {
     pub fn failed_with(&self, failure: &Failure) -> bool {
         let failures = [
             self.uncorrectable_errors.as_ref().err(),
+            self.recovery.as_ref().err(),
             self.rows.as_ref().err(),
             self.pages.as_ref().err(),
             self.links.as_ref().err(),
@@ -71,8 +84,41 @@ impl Gpu {
     }
 }
 
+/// What the driver says that the GPU needs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Recovery {
+    None,
+    Reset,
+    Reboot,
+    DrainPeers,
+    DrainAndReset,
+    Imex,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Errors {
+    /// Since the driver last initialised the GPU. Without persistence mode, the probe itself may have done so.
+    pub volatile: u64,
+    pub lifetime: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sram {
+    pub corrected: u64,
+    pub is_over_threshold: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replays {
+    pub count: u64,
+    /// The best of the link, since the present one drops whenever the GPU idles.
+    pub generation: u32,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rows {
+    /// How many were remapped for uncorrectable errors.
+    pub uncorrectable: u32,
     pub is_pending: bool,
     pub has_failed: bool,
 }
@@ -80,6 +126,8 @@ pub struct Rows {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pages {
     pub retired: u32,
+    /// How many of those for uncorrectable errors.
+    pub uncorrectable: u32,
     pub is_pending: bool,
 }
 
@@ -88,6 +136,20 @@ pub struct Links {
     /// Wired or not.
     pub count: usize,
     pub up: Vec<Link>,
+    pub errors: Option<LinkErrors>,
+}
+
+/// Of all the links that are up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LinkErrors {
+    /// Replays, recoveries and bad packets.
+    pub critical: u64,
+    pub crc: u64,
+    /// Those that a healthy link may keep counting.
+    pub minor: u64,
+    /// The worst link's.
+    pub bit_error_ratio: f64,
+    pub symbol_error_ratio: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,7 +163,8 @@ pub struct Link {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fabric {
     Starting,
-    Joined,
+    /// With NVML's health mask, which is 0 where the GPU has none.
+    Joined(u32),
     Refused(String),
 }
 
@@ -117,5 +180,7 @@ pub struct Width {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slowdown {
     pub for_heat: bool,
+    /// By the driver, which begins before the hardware does.
+    pub mildly_for_heat: bool,
     pub for_power: bool,
 }

@@ -6,10 +6,11 @@ use haulout_api::fleet_policy::GpuCheck;
 use haulout_health::{Entity, Fault};
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::bus::{Bus, Driver};
+use crate::gpu::bus::Bus;
 use crate::gpu::events::{is_ours, pci_of};
 use crate::gpu::prober::Probe;
 use crate::gpu::reading::{Fabric, Failure, Gpu};
+use crate::pci::Driver;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stock {
@@ -39,11 +40,14 @@ pub struct Slot {
     pub reached: Reached,
 }
 
-/// What a GPU has shown since the last thing that may start its fabric anew: a boot, work, or a change of driver.
+/// What a GPU has shown since the last thing that may start it anew: a boot, work, or a change of driver.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reached {
     pub fabric: bool,
     pub links: bool,
+    /// Its lifetime's uncorrectable errors when it was first seen without persistence mode.
+    #[serde(default, rename = "lifetimeErrors", skip_serializing_if = "Option::is_none")]
+    pub lifetime_errors: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,10 +94,6 @@ fn device(pci: &str) -> &str {
     pci.split_once('.').map_or(pci, |(device, _)| device).trim_start_matches('0')
 }
 
-fn present(bus: &Bus) -> usize {
-    bus.values().filter(|card| card.driver != Driver::Other).count()
-}
-
 impl Stock {
     /// Each GPU that has answered, by its address.
     pub fn fitted(&self) -> impl Iterator<Item = (&str, &Identity)> {
@@ -114,11 +114,11 @@ impl Stock {
     /// The suspects that have not been on the bus in this boot, and whose place no other GPU has taken.
     pub fn not_back(&self, bus: &Bus, boot: &str) -> Vec<&str> {
         let away = self.slots.iter().filter(|(pci, slot)| slot.boot != boot && !bus.contains_key(*pci));
-        away.filter(|(_, slot)| slot.is_suspect && present(bus) < slot.among).map(|(pci, _)| pci.as_str()).collect()
+        away.filter(|(_, slot)| slot.is_suspect && bus.own() < slot.among).map(|(pci, _)| pci.as_str()).collect()
     }
 
     pub fn count(&mut self, bus: &Bus, boot: &str, faults: &[Fault]) {
-        let present = present(bus);
+        let present = bus.own();
         let own: Vec<_> =
             faults.iter().filter(|it| is_ours(it)).filter_map(|it| Some((pci_of(&it.event)?, it))).collect();
         // A fault outlives the notes if the state folder is lost.
@@ -139,13 +139,13 @@ impl Stock {
         // One that is not back has our own fault by now, unless that is suppressed.
         for (pci, slot) in &mut self.slots {
             slot.is_suspect = slot.is_named(pci, faults) || slot.boot == boot && !bus.contains_key(pci);
-            if slot.boot != boot || bus.get(pci).is_none_or(|card| card.driver != Driver::Nvidia) {
+            if slot.boot != boot || bus.get(pci).is_none_or(|card| card.driver != Driver::Own) {
                 slot.reached = Reached::default();
             }
         }
-        for (pci, card) in bus {
+        for (pci, card) in bus.iter() {
             // The driver may not support a GPU of another model, such as one for the console.
-            let is_driven = bus.values().any(|it| it.driver == Driver::Nvidia && it.model == card.model);
+            let is_driven = bus.values().any(|it| it.driver == Driver::Own && it.model == card.model);
             if card.driver != Driver::Other && (is_driven || self.slots.contains_key(pci)) {
                 let slot = self.slots.entry(pci.clone()).or_default();
                 slot.among = if slot.boot == boot { slot.among.max(present) } else { present };
@@ -169,15 +169,17 @@ impl Stock {
         for (pci, gpu) in probe.answers() {
             let Some(slot) = self.slots.get_mut(pci) else { continue };
             if slot.identity.as_ref().is_some_and(|earlier| earlier.uuid != gpu.uuid) {
-                (slot.most_links, slot.most_lanes) = (0, 0);
+                (slot.most_links, slot.most_lanes, slot.reached) = Default::default();
             }
             slot.identity = Some(Identity::of(gpu, slot.identity.take()));
             slot.most_links = slot.most_links.max(gpu.links_up().len());
             slot.most_lanes = slot.most_lanes.max(gpu.width.as_ref().map_or(0, |width| width.current));
             // Without persistence mode, each probe of an idle GPU starts its fabric anew. MIG does so for its links.
             let keeps_links = gpu.is_persistent && !matches!(gpu.links, Err(Failure::Unsupported));
+            let lifetime_errors = gpu.uncorrectable_errors.as_ref().ok().filter(|_| !gpu.is_persistent);
             slot.reached = Reached {
-                fabric: gpu.is_persistent && (slot.reached.fabric || gpu.fabric == Ok(Fabric::Joined)),
+                lifetime_errors: slot.reached.lifetime_errors.or(lifetime_errors.map(|it| it.lifetime)),
+                fabric: gpu.is_persistent && (slot.reached.fabric || matches!(gpu.fabric, Ok(Fabric::Joined(_)))),
                 links: keeps_links && (slot.reached.links || !gpu.links_up().is_empty()),
             };
         }

@@ -1,27 +1,25 @@
 //! The monitor's loop.
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use haulout_api::fleet_policy::{GpuMonitor, GpuTimes};
+use haulout_api::fleet_policy::GpuMonitor;
 use haulout_health::{HealthEvent, MonitorStatus};
 use jiff::Timestamp;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::check::Coverage;
 use crate::context::MonitorContext;
-use crate::gpu::bus::{self, Bus, Driver};
-use crate::gpu::events::{Reporter, Round};
+use crate::gpu::bus::Bus;
+use crate::gpu::code;
+use crate::gpu::events::{Moment, Reporter, Round, is_ours, signed};
 use crate::gpu::judge::{judge, not_back};
-use crate::gpu::metadata;
-use crate::gpu::prober::{Paused, Probe, Prober, pause};
+use crate::gpu::looker::{Look, Looker};
+use crate::gpu::prober::pause;
+use crate::gpu::rises::Rises;
 use crate::gpu::stock::Stock;
 
-/// The Node's labels may forbid a probe. But an API server that is away must not keep the monitor blind.
-const LABELS_WAIT: Duration = Duration::from_secs(5);
 /// Without persistence mode, each probe brings the GPUs up and down, and a job that starts meanwhile has to wait.
 /// The rest after such a probe is this many times as long as it took.
 const COLD_REST: u32 = 10;
@@ -40,16 +38,17 @@ pub async fn watch(context: impl MonitorContext, settings: GpuMonitor, program: 
     let mut reporter = Reporter::new(settings, times.confirm_after);
     let mut looker = Looker::new(context.clone(), program, times);
     let mut stock: Stock = context.notes().unwrap_or_default();
+    let mut rises = Rises::default();
     loop {
-        let began = Instant::now();
+        let (boot, expects_gpus) = (context.boot_id(), !stock.slots.is_empty() || reporter.expected_gpus().is_some());
+        let began = Moment { boot: &boot, now: Instant::now(), clock: Timestamp::now() };
         let mut rest = times.interval;
-        let (boot, expects_gpus) = (context.boot_id(), !stock.slots.is_empty());
         let look = match noting(&context, &mut stock, &mut reporter, looker.bus(expects_gpus)).await {
             Err(reason) => Err(reporter.blind(&reason)),
             Ok(bus) => {
                 // Ahead of the probe: the new boot clears the kernel log's faults, and the node is about to go back.
                 let (findings, faults) = (not_back(&stock, &bus, &boot), context.open_faults());
-                let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
+                let round = Round { findings, stock: &stock, faults: &faults, began };
                 store(&context, reporter.raise_at_once(&round), &stock, false).await;
                 let look = noting(&context, &mut stock, &mut reporter, looker.look(bus, expects_gpus)).await;
                 look.map_err(|paused| reporter.paused(&paused))
@@ -57,25 +56,63 @@ pub async fn watch(context: impl MonitorContext, settings: GpuMonitor, program: 
         };
         match look {
             Err(status) => context.see(status),
-            Ok(Look { bus, probe }) => {
-                let (faults, stored) = (context.open_faults(), stock.clone());
-                stock.count(&bus, &boot, &faults);
-                let probe = probe.filter(|_| !stock.slots.is_empty() || has_own_gpu(&bus));
-                probe.iter().for_each(|probe| stock.learn(probe));
-                let findings = probe.as_ref().map(|probe| judge(&stock, &bus, probe)).unwrap_or_default();
-                let round = Round { findings, stock: &stock, faults: &faults, boot: &boot, now: began };
-                let (events, status) = reporter.report(round);
-                store(&context, events, &stock, stock != stored).await;
-                let status = probe.as_ref().map_or_else(|| absent(&bus), |_| status);
+            Ok(look) => {
+                looker.keep_metadata(&look).await;
+                look.probe.iter().for_each(|probe| rises.add(probe, began.now));
+                let status = conclude(&context, &look, &rises, &mut stock, &mut reporter, began).await;
                 reporter.could_see = status == MonitorStatus::WATCHING;
                 context.see(status);
-                if probe.is_some_and(|probe| probe.answers().any(|(_, gpu)| !gpu.is_persistent)) {
-                    rest = rest.max(LONGEST_COLD_REST.min(began.elapsed() * COLD_REST));
+                if look.probe.is_some_and(|probe| probe.answers().any(|(_, gpu)| !gpu.is_persistent)) {
+                    rest = rest.max(LONGEST_COLD_REST.min(began.now.elapsed() * COLD_REST));
                 }
             }
         }
         noting(&context, &mut stock, &mut reporter, sleep(rest)).await;
     }
+}
+
+/// Judges a look, and reports what has changed.
+async fn conclude(
+    context: &impl MonitorContext,
+    look: &Look,
+    rises: &Rises,
+    stock: &mut Stock,
+    reporter: &mut Reporter,
+    began: Moment<'_>,
+) -> MonitorStatus {
+    let (faults, stored, expected) = (context.open_faults(), stock.clone(), reporter.expected_gpus());
+    stock.count(&look.bus, began.boot, &faults);
+    let probe = look.probe.as_ref().filter(|_| !stock.slots.is_empty() || look.bus.own() > 0 || expected.is_some());
+    probe.iter().for_each(|probe| stock.learn(probe));
+    let findings = probe.map(|probe| judge(stock, look, probe, rises, expected)).unwrap_or_default();
+    let (events, status) = reporter.report(Round { findings, stock, faults: &faults, began });
+    store(context, events, stock, *stock != stored).await;
+    probe.map_or_else(|| absent(&look.bus), |_| status)
+}
+
+/// One round that waits for nothing to last, and writes no file.
+pub(crate) async fn check(context: &impl MonitorContext, expected_gpus: Option<u8>, program: PathBuf) -> Vec<Coverage> {
+    let settings = GpuMonitor { expected_gpus, ..GpuMonitor::default() };
+    let Ok(times) = settings.times() else { return Vec::new() };
+    let (mut looker, boot) = (Looker::new(context.clone(), program, times), context.boot_id());
+    let began = Moment { boot: &boot, now: Instant::now(), clock: Timestamp::now() };
+    let look = async { looker.look(looker.bus(false).await?, expected_gpus.is_some()).await.map_err(|it| it.0) };
+    let look = match look.await {
+        Ok(look) => look,
+        Err(reason) => return vec![Coverage::skipped("GPUs", reason)],
+    };
+    let (mut stock, mut reporter) = (Stock::default(), Reporter::new(settings, Duration::ZERO));
+    let status = conclude(context, &look, &Rises::default(), &mut stock, &mut reporter, began).await;
+
+    let (found, wanted) = (stock.fitted().count(), expected_gpus.map_or(0, usize::from));
+    // The agent would wait for a driver that is not there yet. Whoever checks now is asking about now.
+    if found < wanted && !context.open_faults().iter().any(|fault| is_ours(fault) && fault.event.is_fatal) {
+        let message = format!("{found} of the {wanted} GPUs that were expected answer");
+        context.report(vec![signed(code::MISSING.event(Vec::new(), message))], &stock).await;
+    }
+    let model = stock.fitted().next().map(|(_, gpu)| gpu.model.as_str());
+    let checked = model.map(|model| format!("{found} of model {model}, with driver {}", stock.driver_version));
+    Coverage::of("GPUs", checked, status)
 }
 
 /// Waits for `task`, and meanwhile stores what the next round might come too late to see.
@@ -122,10 +159,11 @@ pub async fn describe(context: impl MonitorContext, program: PathBuf) {
     loop {
         let bus = looker.bus(false).await.unwrap_or_default();
         let rest = match looker.look(bus, false).await {
-            Ok(Look { bus, probe: Some(probe) }) if !probe.driver_version.is_empty() => {
+            Ok(ref look @ Look { probe: Some(ref probe), .. }) if !probe.driver_version.is_empty() => {
+                looker.keep_metadata(look).await;
                 let stored = stock.clone();
-                stock.count(&bus, &context.boot_id(), &context.open_faults());
-                stock.learn(&probe);
+                stock.count(&look.bus, &context.boot_id(), &context.open_faults());
+                stock.learn(probe);
                 // Nothing here sees the work that would start a fabric anew.
                 stock.forget_reached();
                 store(&context, Vec::new(), &stock, stock != stored).await;
@@ -137,67 +175,9 @@ pub async fn describe(context: impl MonitorContext, program: PathBuf) {
     }
 }
 
-fn has_own_gpu(bus: &Bus) -> bool {
-    bus.values().any(|card| card.driver != Driver::Other)
-}
-
 fn absent(bus: &Bus) -> MonitorStatus {
     MonitorStatus::absent(match bus.is_empty() {
         true => "the host's sys/bus/pci/devices shows no NVIDIA GPU",
         false => "every NVIDIA GPU belongs to another driver, such as vfio-pci",
     })
-}
-
-struct Look {
-    bus: Bus,
-    /// `None` if there is nothing to probe.
-    probe: Option<Arc<Probe>>,
-}
-
-struct Looker<D> {
-    context: D,
-    prober: Prober,
-    began: Instant,
-    /// So that a lasting failure to write the metadata is logged once.
-    complaint: Option<String>,
-}
-
-impl<D: MonitorContext> Looker<D> {
-    fn new(context: D, program: PathBuf, times: GpuTimes) -> Self {
-        Self { context, prober: Prober::new(program, times.timeout), began: Instant::now(), complaint: None }
-    }
-
-    async fn bus(&self, expects_gpus: bool) -> Result<Bus, String> {
-        let root = self.context.host().root.clone();
-        match blocking(move || bus::read(&root)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound && !expects_gpus => Ok(Bus::new()),
-            read => read.map_err(|error| format!("{error}; see that the agent has the host's /sys")),
-        }
-    }
-
-    async fn look(&mut self, bus: Bus, expects_gpus: bool) -> Result<Look, Paused> {
-        if !expects_gpus && !has_own_gpu(&bus) {
-            return Ok(Look { bus, probe: None });
-        }
-        while self.context.labels().is_none() && self.began.elapsed() < LABELS_WAIT {
-            sleep(Duration::from_millis(100)).await;
-        }
-        let probe = Arc::new(self.prober.probe(&self.context, &bus::bound(&bus)).await?);
-        self.keep_metadata(probe.clone()).await;
-        Ok(Look { bus, probe: Some(probe) })
-    }
-
-    async fn keep_metadata(&mut self, probe: Arc<Probe>) {
-        let host = self.context.host().clone();
-        let complaint = blocking(move || metadata::update(&host, &probe)).await.err().map(|it| it.kind().to_string());
-        if let Some(cause) = complaint.as_ref().filter(|_| complaint != self.complaint) {
-            let path = self.context.host().metadata_file.display();
-            tracing::warn!("cannot write {path}: {cause}; make its folder writable, or change --metadata-file");
-        }
-        self.complaint = complaint;
-    }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {
-    spawn_blocking(work).await?
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use haulout_health::catalog::FAILED_STARTS;
 use haulout_health::{Action, Entity};
 use serde::{Deserialize, Serialize};
 
-use crate::kernel_log::{Address, Finding, Kind, nic, sxid, wrapper, xid};
+use crate::kernel_log::{Address, Finding, Kind, gpu_driver, host, nic, sxid, wrapper, xid};
 
 /// How many GPUs, ports or recent SXids are remembered.
 const MAX_REMEMBERED: usize = 256;
@@ -13,12 +14,16 @@ const MAX_REMEMBERED: usize = 256;
 const TRACE_LINES: u64 = 150;
 /// How far the end of a message may be from its start, since other messages can come between.
 const MESSAGE_LINES: u64 = 8;
+/// How far the driver's summary of a failed start may be from its cause.
+const SUMMARY_LINES: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Seen {
     Fault(Finding),
     /// A fault's message in a line that the kernel did not write.
     Quotation,
+    /// It has yet to take the GPUs.
+    DriverLoading,
     DriverLoaded,
     Reset {
         uuid: String,
@@ -40,6 +45,9 @@ pub struct Detector {
     /// The line and text of a message about a GPU that goes on in later lines.
     #[serde(skip)]
     unfinished: Option<(u64, String)>,
+    /// The line that last told why a GPU does not start.
+    #[serde(skip)]
+    failed_start: Option<u64>,
     /// The line and text of the last soft lockup.
     #[serde(skip)]
     lockup: Option<(u64, String)>,
@@ -55,6 +63,10 @@ impl Detector {
         if message.text.starts_with("NVRM: loading NVIDIA UNIX ") {
             return Some(Seen::DriverLoaded);
         }
+        if message.text.starts_with("nvidia-nvlink: Nvlink Core is being initialized") {
+            self.failed_start = None;
+            return Some(Seen::DriverLoading);
+        }
         reset(&message.text).or_else(|| self.fault(number, &message.text).map(Seen::Fault))
     }
 
@@ -68,10 +80,10 @@ impl Detector {
             return self.switch_fault(sxid);
         }
         if !text.starts_with("NVRM:") {
-            return self.nic_fault(number, text);
+            return host::parse(text).or_else(|| self.nic_fault(number, text));
         }
         self.learn_uuid(text);
-        let finding = xid::parse(text).or_else(|| self.fall(number, text))?;
+        let finding = xid::parse(text).or_else(|| self.driver_fault(number, text))?;
         let uuid = finding.address.and_then(|address| self.uuids.get(&address.slot().to_string())).cloned();
         Some(Finding { uuid, ..finding })
     }
@@ -86,19 +98,44 @@ impl Detector {
         Some(())
     }
 
-    /// The driver has three wordings. The longest takes three lines, and begins as its refusal of an old GPU does.
-    fn fall(&mut self, number: u64, text: &str) -> Option<Finding> {
+    /// A summary counts only if the cause was not logged, or was lost.
+    fn driver_fault(&mut self, number: u64, text: &str) -> Option<Finding> {
+        let is_near = |line: &u64| number.abs_diff(*line) <= SUMMARY_LINES;
+        let finding = match gpu_driver::parse(text) {
+            Some(message) if message.is_sequel && self.failed_start.take().is_some_and(|it| is_near(&it)) => None,
+            Some(message) if message.is_sequel => {
+                // A paste may have dropped the lines between the GPU's name and this one.
+                let named = self.unfinished.take().filter(|(start, _)| is_near(start));
+                let address = message.finding.address.or_else(|| Address::find(&named?.1));
+                return Some(Finding { address, ..message.finding });
+            }
+            Some(message) => Some(message.finding),
+            None => self.fall_or_refusal(number, text),
+        }?;
+        let is_of_start =
+            finding.kind == Kind::FellOffBus || finding.row().is_some_and(|it| FAILED_STARTS.contains(&it));
+        self.failed_start = is_of_start.then_some(number).or(self.failed_start);
+        Some(finding)
+    }
+
+    /// A fall has three wordings. The longest takes three lines, and begins as the driver's refusal of a GPU does.
+    fn fall_or_refusal(&mut self, number: u64, text: &str) -> Option<Finding> {
         let words = text.replace("NVRM: ", "");
         let earlier = self.unfinished.take().filter(|(start, _)| number.abs_diff(*start) <= MESSAGE_LINES);
         let (start, words) = match earlier {
-            Some((start, earlier)) if Address::find(&words).is_none() && earlier.len() < wrapper::MAX_LINE_BYTES => {
+            Some((start, earlier))
+                if Address::find(&words).is_none()
+                    && !words.starts_with("The NVIDIA ")
+                    && earlier.len() < wrapper::MAX_LINE_BYTES =>
+            {
                 (start, format!("{earlier} {words}"))
             }
             _ => (number, words),
         };
         if !tells_of_fall(&words) {
-            self.unfinished = words.starts_with("The NVIDIA GPU ").then_some((start, words));
-            return None;
+            let refusal = gpu_driver::parse_refusal(&words);
+            self.unfinished = (refusal.is_none() && words.starts_with("The NVIDIA ")).then_some((start, words));
+            return refusal;
         }
         let id = words.split_once("PCI ID: ").and_then(|(_, rest)| rest.get(..9));
         let parts = id.map(|id| Entity::new("PCI_ID", id)).into_iter().collect();

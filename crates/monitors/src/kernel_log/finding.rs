@@ -1,5 +1,6 @@
 //! One fault, as one message tells it.
 
+use haulout_health::catalog::{self, Code};
 use haulout_health::{Action, Entity};
 use serde::Serialize;
 
@@ -12,6 +13,9 @@ pub enum Kind {
     Sxid,
     FellOffBus,
     Nic,
+    /// A message of the GPU driver that has no Xid.
+    GpuDriver,
+    Host,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +43,17 @@ impl Finding {
         Self { kind, number: None, code, address: None, uuid: None, parts: Vec::new(), action, meaning, message }
     }
 
+    pub(crate) fn of(kind: Kind, code: Code, address: Option<Address>, text: &str) -> Self {
+        Self { address, ..Self::new(kind, code.name, code.action, code.cause, text) }
+    }
+
+    /// Its row of the catalog, which Xids and the NICs' patterns do not have.
+    pub fn row(&self) -> Option<Code> {
+        catalog::named(&self.code)
+    }
+
     pub fn is_fatal(&self) -> bool {
-        self.action != Action::None
+        self.row().map_or(self.action != Action::None, |row| row.is_fatal)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds GPU, NVSwitch and NIC faults in kernel logs.
+//! Finds the faults of GPUs, NVSwitches, NICs and the host in kernel logs.
 //!
 //! A [`Detector`] takes lines in any usual wrapper and does no I/O. [`scan`] sums up a whole log with one, and `watch`
 //! follows a node's log with one, so the two cannot disagree about what a line means.
@@ -6,6 +6,8 @@
 mod address;
 mod detector;
 mod finding;
+mod gpu_driver;
+mod host;
 mod nic;
 mod nvlink5;
 mod scan;
@@ -18,4 +20,5 @@ pub use address::Address;
 pub use detector::{Detector, Seen};
 pub use finding::{Finding, Kind};
 pub use scan::{Occurrences, Scan, ScanError, scan};
+pub(crate) use watch::check;
 pub use watch::{Notes, watch};

@@ -1,13 +1,13 @@
-//! The errors of the mlx5 driver, for ConnectX and BlueField NICs.
+//! The errors of the mlx5 driver, for ConnectX and BlueField NICs, and an EFA that fails to start.
 
-use haulout_health::Action::{self, None as Nothing, ReplaceVm};
+use haulout_health::Action::{self, None as Nothing, ReplaceVm, RestartBm};
 
 use crate::kernel_log::{Address, Finding, Kind};
 
 pub(crate) const UNPLUGGED: &str = "module_unplugged";
 
 /// A name, the phrases that a line must have, an action and a meaning. The first that fits counts.
-const PATTERNS: [(&str, &[&str], Action, &str); 15] = [
+const PATTERNS: [(&str, &[&str], Action, &str); 16] = [
     ("cmd_exec_timeout", &["timeout. Will cause a leak of a command resource"], ReplaceVm, NO_ANSWER),
     ("cmd_exec_timeout", &["wait_func_handle_exec_timeout", "No done completion"], ReplaceVm, NO_ANSWER),
     (
@@ -23,6 +23,7 @@ const PATTERNS: [(&str, &[&str], Action, &str); 15] = [
         ReplaceVm,
         "The driver has lost the NIC, whose firmware or PCIe link failed",
     ),
+    ("probe_failed", &["probe ", " failed with error "], RestartBm, "The driver could not take the NIC"),
     ("health_issue", &["Health issue observed"], Nothing, FIRMWARE_ERROR),
     ("health_issue", &["print_health_info", " synd 0x"], Nothing, FIRMWARE_ERROR),
     ("netdev_watchdog", &["NETDEV WATCHDOG", "transmit queue", "timed out"], Nothing, SEND_STALLED),
@@ -55,7 +56,10 @@ const SEND_STALLED: &str = "A send queue stalled. The driver restarts it";
 
 pub(crate) fn parse(text: &str) -> Option<Finding> {
     let is_watchdogs = text.starts_with("NETDEV WATCHDOG: ") && text.contains("(mlx5_core)");
-    if !(is_drivers(text) || is_watchdogs || text.starts_with("mlx5_cmd_out_err")) {
+    // Older kernels put the address later.
+    let is_probes = ["mlx5_core: probe of ", "efa: probe of "].iter().any(|start| text.starts_with(start))
+        || text.starts_with("efa ") && text.contains(": probe with driver efa ");
+    if !(is_drivers(text) || is_watchdogs || is_probes || text.starts_with("mlx5_cmd_out_err")) {
         return None;
     }
     let &(name, _, action, meaning) =

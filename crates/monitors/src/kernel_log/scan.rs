@@ -38,7 +38,7 @@ pub enum ScanError {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Scan {
-    /// One for each kind, number and slot, in the order in which they first appear.
+    /// One for each kind, number or code, and slot, in the order in which they first appear.
     pub faults: Vec<Occurrences>,
     /// How many lines have a fault's message, but were not written by the kernel.
     pub quotations: u64,
@@ -81,7 +81,7 @@ pub fn scan(mut log: impl Read) -> Result<Scan, ScanError> {
     }
 }
 
-fn ensure_text(start: &[u8]) -> Result<(), ScanError> {
+pub(super) fn ensure_text(start: &[u8]) -> Result<(), ScanError> {
     if let Some((_, remedy)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
         return Err(ScanError::NotText(remedy));
     }
@@ -100,11 +100,14 @@ fn end_of_line(block: &[u8], at: usize) -> usize {
     memchr3(b'\n', b'\r', 0, &block[at..]).map_or(block.len(), |length| at + length)
 }
 
+/// With an Xid's number, or the name of a row of the catalog.
+type Key = (Kind, Option<u32>, Option<&'static str>, Option<Address>);
+
 #[derive(Default)]
 struct Tally {
     detector: Detector,
     scan: Scan,
-    index: HashMap<(Kind, Option<u32>, Option<Address>), usize>,
+    index: HashMap<Key, usize>,
     lines_ended: u64,
 }
 
@@ -121,7 +124,7 @@ impl Tally {
                     self.scan.quotations += 1;
                     self.scan.first_quotation.get_or_insert(number);
                 }
-                Some(Seen::Reset { .. } | Seen::DriverLoaded) | None => {}
+                Some(Seen::Reset { .. } | Seen::DriverLoading | Seen::DriverLoaded) | None => {}
             }
             block = &block[end..];
         }
@@ -135,8 +138,8 @@ impl Tally {
 
     fn add(&mut self, mut worst: Finding, number: u64, line: &[u8]) -> Result<(), ScanError> {
         let faults = &mut self.scan.faults;
-        let at =
-            *self.index.entry((worst.kind, worst.number, worst.address.map(Address::slot))).or_insert(faults.len());
+        let key = (worst.kind, worst.number, worst.row().map(|row| row.name), worst.address.map(Address::slot));
+        let at = *self.index.entry(key).or_insert(faults.len());
         let excerpt = || shorten(&printable(line));
         worst.message = shorten(&worst.message);
         match faults.get_mut(at) {

@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep};
 use self::batch::Batch;
 use self::hardware::Hardware;
 use self::source::{Line, LogPosition, Source};
+use crate::check::Coverage;
 use crate::context::MonitorContext;
 use crate::kernel_log::Detector;
 
@@ -87,6 +88,19 @@ pub async fn watch(context: impl MonitorContext, settings: KernelLogMonitor) {
     }
 }
 
+/// Reads what the log holds now, once.
+pub(crate) async fn check(context: &impl MonitorContext) -> Coverage {
+    let (path, settings) = (context.host().root.join(LOG), KernelLogMonitor::default());
+    let read = async { Watcher::new(context, &settings, &[], Source::open(&path)?).read_to_end().await };
+    match read.await {
+        Ok(lines) => Coverage::checked("Kernel log", format!("{lines} lines")),
+        Err(error) => {
+            let remedy = if error.kind() == io::ErrorKind::PermissionDenied { "; run as root" } else { "" };
+            Coverage::skipped("Kernel log", format!("cannot read {}: {error}{remedy}", path.display()))
+        }
+    }
+}
+
 /// Everything here is made anew from the stored notes when the log is reopened.
 struct Watcher<'a, D> {
     context: &'a D,
@@ -135,6 +149,23 @@ impl<'a, D: MonitorContext> Watcher<'a, D> {
                     self.report().await;
                 }
                 return error;
+            }
+        }
+    }
+
+    async fn read_to_end(mut self) -> io::Result<u64> {
+        loop {
+            let mut read = self.source.read(self.notes.place)?;
+            self.notes.place = read.place;
+            if read.is_at_end {
+                read.lines.extend(self.source.unfinished_line(read.place)?);
+            }
+            self.take(&read.lines);
+            if read.is_at_end || self.batch.len() >= MAX_BATCH_EVENTS {
+                self.report().await;
+            }
+            if read.is_at_end {
+                return Ok(self.lines_read);
             }
         }
     }

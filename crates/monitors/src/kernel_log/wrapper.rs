@@ -12,6 +12,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use serde::Deserialize;
 
 use self::prefix::Prefix;
+use crate::kernel_log::Address;
+use crate::kernel_log::finding::leading_number;
 
 /// The rest of a longer line is not read. The kernel's own limit is 1 KiB, before escapes.
 pub(crate) const MAX_LINE_BYTES: usize = 16 * 1024;
@@ -32,12 +34,28 @@ static OPENINGS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         "RIP: ",
         "nvsentinel-gpu-reset: GPU reset executed",
         "GPU reset executed",
+        "nvidia-nvlink: ",
+        "efa: probe of ",
+        "AER: ",
+        "DPC: ",
+        "PCIe Bus Error",
+        "probe with driver ",
+        "EDAC MC",
+        "mce: ",
+        "[Hardware Error]",
+        "Memory failure: ",
+        "nvme nvme",
+        "EXT4-fs (",
+        "XFS (",
     ])
 });
 
 /// A line without any of these tells of no fault. They are short, since colour codes may split a longer phrase.
-pub(crate) static HINTS: LazyLock<AhoCorasick> =
-    LazyLock::new(|| searcher(&["NVRM", "SXid", "nvswitch", "mlx5", "lockup", "\"MESSAGE\":[", "\"MESSAGE\" : ["]));
+pub(crate) static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let of_drivers = ["NVRM", "SXid", "nvswitch", "mlx5", "lockup", "probe of", "probe with"];
+    let of_host = ["Uncorrect", "DPC", "EDAC", "Hardware Error", "Memory ", "nvme", "Remounting", "Shutting"];
+    searcher(&[&of_drivers[..], &of_host, &["\"MESSAGE\":[", "\"MESSAGE\" : ["]].concat())
+});
 
 fn searcher(needles: &[&str]) -> AhoCorasick {
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(needles).expect("the needles are few and short")
@@ -79,10 +97,26 @@ pub(crate) fn unwrap(line: &[u8]) -> Option<Message> {
 }
 
 fn locate(line: &str, is_genuine: impl Fn(Prefix) -> bool) -> Option<Message> {
-    let (prefix, text) = line.split_at(OPENINGS.find(line)?.start());
+    let (prefix, text) = line.split_at(without_subject(&line[..OPENINGS.find(line)?.start()]).len());
     // The line breaks within one message, as /dev/kmsg and rsyslog write them.
     let text = text.replace("\\x0a", " ").replace("#012", " ");
-    Some(Message { text, is_quoted: !is_genuine(Prefix::new(prefix)) })
+    Some(Message { is_quoted: !is_genuine(Prefix::new(prefix)) || begins_with_process(&text), text })
+}
+
+/// As in `job[91]: segfault at 0 in FILE`, where a pod chooses both the name, of up to 15 bytes, and the file.
+fn begins_with_process(text: &str) -> bool {
+    let mut brackets = text.match_indices('[').take_while(|(at, _)| *at <= 15);
+    brackets.any(|(at, _)| leading_number(&text[at + 1..]).is_some_and(|(_, rest)| rest.starts_with(']')))
+}
+
+/// Any driver's name and a device's address, or the firmware's number in braces, belong to the message that follows.
+fn without_subject(prefix: &str) -> &str {
+    let before_number = || prefix.strip_suffix('}')?.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('{');
+    let before_device = || {
+        let (rest, address) = prefix.strip_suffix(": ")?.rsplit_once(' ')?;
+        Address::parse(address).map(|_| rest.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c)))
+    };
+    before_number().or_else(before_device).unwrap_or(prefix)
 }
 
 /// `bytes` as words with one space between them, which cannot steer a terminal.

@@ -139,6 +139,8 @@ fn catalogue(number: u32) -> (Action, &'static str) {
         170 => (Nothing, "NVLink's encryption met an error. Xid 154 follows if the GPU needs a reset"),
         171 => (Reset, "The error that ECC could not correct is in the GPU's main memory"),
         172 => (Reset, "The error that ECC could not correct is in memory on the GPU's chip"),
+        173 => (RestartBm, "The link between the GPU and its CPU has failed"),
+        175 => (Reset, "The GPU's firmware did not answer in time, because of its memory"),
         1..=161 => (Support, "An error that data centre GPUs are not expected to log"),
         _ => (Support, "An error that this version of Haulout does not know"),
     }

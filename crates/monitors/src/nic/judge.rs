@@ -3,6 +3,7 @@
 //! Each poll gives a verdict on every subject that it could see. An event is a verdict that differs from the subject's
 //! latch, so a subject that was not seen stays as it was.
 
+mod capacity;
 mod counters;
 mod latches;
 mod links;
@@ -14,6 +15,7 @@ use haulout_health::{Fault, HealthEvent, MonitorStatus, is_another_boot};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use self::capacity::PastBoots;
 use self::counters::Baseline;
 use self::latches::{Latch, Subject, Verdict, check_name};
 use crate::nic::scope::{Layout, by_name};
@@ -23,7 +25,7 @@ const FORMAT: u32 = 1;
 /// How long baselines may move before they are stored. A stale one gives the mean rate since, which is no false alarm.
 const STORE_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 /// For how many polls in a row something must be missing.
-const PATIENCE: u32 = 3;
+pub(super) const PATIENCE: u32 = 3;
 
 /// What outlives the agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub struct Notes {
     latches: Vec<Latch>,
     /// The checks that have reported since the boot, and so have a Node condition.
     introduced: BTreeSet<NicCheck>,
+    #[serde(default, skip_serializing_if = "PastBoots::is_empty")]
+    past_boots: PastBoots,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +59,11 @@ struct KnownPort {
     /// A port that has never been up may have no cable.
     was_up: bool,
     baselines: BTreeMap<String, Baseline>,
+    /// How often its link was seen to go down, for when its own counter is stuck.
+    #[serde(skip)]
+    falls: u64,
+    #[serde(skip)]
+    is_up: bool,
 }
 
 pub struct Judge {
@@ -108,12 +117,13 @@ impl Judge {
         &self.notes.layout
     }
 
-    /// Says which boot the next poll is in, and returns whether that is a new one. Only the latches carry over.
+    /// Says which boot the next poll is in, and returns whether that is a new one. Only latches and rates carry over.
     pub fn enter(&mut self, boot_id: &str) -> bool {
         let has_rebooted = is_another_boot(&self.notes.boot_id, boot_id);
         if has_rebooted {
             let latches = self.notes.latches.drain(..).map(|latch| Latch { is_stale: true, ..latch }).collect();
-            self.notes = Notes { format: FORMAT, latches, ..Notes::default() };
+            let past_boots = std::mem::take(&mut self.notes.past_boots);
+            self.notes = Notes { format: FORMAT, latches, past_boots, ..Notes::default() };
             (self.history, self.strikes) = (History::Reboot, BTreeMap::new());
         }
         if !boot_id.is_empty() {
@@ -136,13 +146,14 @@ impl Judge {
         self.adopt(open, snapshot);
         let is_unloaded = self.is_driver_unloaded(snapshot);
 
-        let Self { settings, notes: Notes { devices, latches, .. }, .. } = self;
+        let Self { settings, notes: Notes { devices, latches, past_boots, .. }, .. } = self;
         let (verdicts, unread) = Default::default();
         let mut evaluation = Evaluation { snapshot, settings, now, latches, verdicts, unread };
         if !is_unloaded {
             evaluation.links(devices);
             evaluation.char_devices(devices);
             evaluation.counters(devices);
+            evaluation.capacity(devices, past_boots);
         }
         let Evaluation { verdicts, mut unread, .. } = evaluation;
         let events = self.latch(verdicts, snapshot, now);
@@ -184,10 +195,12 @@ impl Judge {
             let known = self.notes.devices.entry(name.clone()).or_insert(unknown);
             for (number, port) in &device.ports {
                 let Some(layer) = port.layer else { continue };
-                let unknown = KnownPort { layer, was_up: false, baselines: BTreeMap::new() };
+                let unknown = KnownPort { layer, was_up: false, baselines: BTreeMap::new(), falls: 0, is_up: false };
                 let known = known.ports.entry(*number).or_insert(unknown);
                 known.layer = layer;
-                known.was_up |= port.link.as_ref().is_some_and(|link| link.is_up());
+                let is_up = port.link.as_ref().map_or(known.is_up, |link| link.is_up());
+                known.falls += u64::from(known.is_up && !is_up);
+                (known.is_up, known.was_up) = (is_up, known.was_up || is_up);
             }
         }
     }
@@ -222,7 +235,10 @@ impl Notes {
     fn gist(&self) -> Self {
         let mut gist = self.clone();
         let ports = gist.devices.values_mut().flat_map(|device| device.ports.values_mut());
-        ports.flat_map(|port| port.baselines.values_mut()).for_each(|baseline| *baseline = Baseline::default());
+        for port in ports {
+            (port.falls, port.is_up) = Default::default();
+            port.baselines.values_mut().for_each(|baseline| *baseline = Baseline::default());
+        }
         gist
     }
 }

@@ -1,4 +1,4 @@
-//! Watches InfiniBand and RoCE ports through sysfs.
+//! Watches InfiniBand, RoCE and EFA ports through sysfs.
 //!
 //! Each poll reads a [`Snapshot`] on a thread of its own, and a pure [`Judge`] turns that into events.
 
@@ -7,22 +7,19 @@ mod scope;
 mod snapshot;
 mod sysfs;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 
 use haulout_api::fleet_policy::{NicMonitor, NicSettings};
-use haulout_health::MonitorStatus;
-use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use haulout_health::{Monitor, MonitorStatus};
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::{MissedTickBehavior, timeout};
 
+use self::judge::PATIENCE;
 pub use self::judge::{Findings, Judge, Notes};
 pub use self::scope::Layout;
 pub use self::snapshot::Snapshot;
 pub use self::sysfs::{read, read_layout};
+use crate::check::Coverage;
 use crate::context::{Host, MonitorContext};
 
 /// The routes and the GPUs' places rarely change, and finding them reads every PCI device.
@@ -50,8 +47,7 @@ pub async fn watch(context: impl MonitorContext, settings: NicMonitor) {
                 continue;
             }
             Err(_) => {
-                let waited = settings.read_timeout;
-                context.see(judge.blind(&format!("sysfs has not answered for {waited:#}; check the NICs' firmware")));
+                context.see(judge.blind(&hung(&settings)));
                 // What it finds is part old and part new.
                 drop(reading.await);
                 continue;
@@ -65,18 +61,34 @@ pub async fn watch(context: impl MonitorContext, settings: NicMonitor) {
     }
 }
 
-/// A read may hang in firmware, where nothing can cancel it. So it gets a thread that the runtime does not wait for, and
-/// that holds the host's turn: however often the monitor is started again, only one hangs.
-async fn read_aside(host: &Host, settings: NicSettings, known: Layout, refresh: bool) -> Result<Snapshot, String> {
-    static TURNS: Mutex<BTreeMap<PathBuf, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
-    let turn = TURNS.lock().entry(host.root.clone()).or_default().clone();
-    let (turn, host, (reply, answer)) = (turn.lock_owned().await, host.clone(), oneshot::channel());
-    let work = move || {
-        let layout = if refresh { read_layout(&host, known) } else { known };
-        let _ = reply.send(read(&host.root, &settings, layout));
-        drop(turn);
+/// One look, with no grace for a link that is still coming up.
+pub(crate) async fn check(context: &impl MonitorContext, settings: &NicMonitor) -> Vec<Coverage> {
+    let look = async {
+        let settings = NicSettings { grace: SignedDuration::ZERO, ..settings.settings()? };
+        let reading = read_aside(context.host(), settings.clone(), Layout::default(), true);
+        let snapshot = timeout(settings.read_timeout.unsigned_abs(), reading).await.map_err(|_| hung(&settings))??;
+        Ok::<_, String>((Judge::new(settings, None), snapshot))
     };
-    let spawned = std::thread::Builder::new().name("nic-sysfs".to_owned()).spawn(work);
-    spawned.map_err(|error| format!("cannot start a thread to read sysfs: {error}; raise the pod's limits"))?;
-    answer.await.map_err(|_| "reading sysfs failed; see the agent's log, and report this".to_owned())?
+    let (mut judge, snapshot) = match look.await {
+        Ok(look) => look,
+        Err(reason) => return vec![Coverage::skipped("NICs", reason)],
+    };
+    let mut status = MonitorStatus::WATCHING;
+    for _ in 0..PATIENCE {
+        let findings = judge.poll(&snapshot, &[], Timestamp::now());
+        context.report(findings.events, &()).await;
+        status = findings.status;
+    }
+    let names = Vec::from_iter(snapshot.devices.keys().map(String::as_str));
+    Coverage::of("NICs", (!names.is_empty()).then(|| names.join(", ")), status)
+}
+
+fn hung(settings: &NicSettings) -> String {
+    format!("sysfs has not answered for {:#}; check the NICs' firmware", settings.read_timeout)
+}
+
+async fn read_aside(host: &Host, settings: NicSettings, known: Layout, refresh: bool) -> Result<Snapshot, String> {
+    let own = host.clone();
+    let work = move || read(&own.root, &settings, if refresh { read_layout(&own, known) } else { known });
+    crate::sysfs::read_aside(Monitor::Nic, &host.root, work).await?
 }

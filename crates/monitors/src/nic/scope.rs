@@ -21,6 +21,12 @@ pub struct Layout {
     pub(crate) management: BTreeSet<String>,
     /// The PCI address of each watched device.
     pub(crate) addresses: BTreeMap<String, String>,
+    /// How many the bus had at the last look. This and `cards` decide nothing about what is watched.
+    #[serde(skip)]
+    pub(crate) gpus: usize,
+    /// The addresses of the NICs on the bus.
+    #[serde(skip)]
+    pub(crate) cards: BTreeSet<String>,
 }
 
 impl Layout {
@@ -32,7 +38,7 @@ impl Layout {
         let is_far = |node| !self.gpu_numa_nodes.is_empty() && !self.gpu_numa_nodes.contains(&node);
         let is_management = device.interfaces.iter().any(|it| self.management.contains(it))
             || device.numa_node.is_some_and(is_far) && !self.beside_gpus.contains(name);
-        if device.is_virtual || is_management { Some(false) } else { device.is_mellanox }
+        if device.is_virtual || is_management { Some(false) } else { device.is_known }
     }
 }
 

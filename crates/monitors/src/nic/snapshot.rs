@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub(crate) has_class: bool,
     /// The devices, listed or not, whose PCI function is still there.
     pub(crate) on_bus: BTreeSet<String>,
+    /// The addresses of the cards on the bus that no driver has taken.
+    pub(crate) unbound: BTreeSet<String>,
     /// A device that is given to a pod leaves the host's list.
     pub(crate) are_devices_exclusive: bool,
     /// A kind that could not be listed has no entry.
@@ -29,12 +31,16 @@ pub struct Snapshot {
 /// What a device is, as far as that needs no word with its firmware.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Identity {
-    pub is_mellanox: Option<bool>,
+    /// Whether it is Mellanox's or an EFA.
+    pub is_known: Option<bool>,
+    pub is_efa: bool,
     pub is_virtual: bool,
     pub numa_node: Option<u32>,
     /// Such as `0000:3b:00.1`.
     pub address: Option<String>,
     pub model: Option<String>,
+    /// It tells apart the cards that have one chip, but other ports.
+    pub board: Option<String>,
     pub interfaces: Vec<String>,
 }
 
@@ -48,6 +54,10 @@ pub(crate) struct Device {
 pub(crate) struct Port {
     pub layer: Option<Layer>,
     pub link: Option<Link>,
+    /// In Gb/s. It means nothing while the link is down.
+    pub rate: Option<u16>,
+    pub gids: Option<Gids>,
+    pub is_interface_up: Option<bool>,
     /// Somebody has set its Ethernet interface down or moved it into a pod, so its link says nothing of the hardware.
     pub is_taken: bool,
     /// By the name of their limit. One that the port does not have is absent.
@@ -58,6 +68,14 @@ pub(crate) struct Port {
 pub(crate) enum Layer {
     InfiniBand,
     Ethernet,
+}
+
+/// The best that a port's table of addresses holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Gids {
+    None,
+    LinkLocal,
+    Routable,
 }
 
 /// The numbers of the InfiniBand specification, which sysfs puts before their names, and the names.
@@ -86,6 +104,11 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         (self.state, self.physical) == (Self::ACTIVE, Self::LINK_UP)
+    }
+
+    /// It has trained, though the subnet manager may not have taken it in.
+    pub fn has_carrier(&self) -> bool {
+        self.physical == Self::LINK_UP
     }
 
     /// Down, and not trying to come back.

@@ -1,8 +1,8 @@
 //! Reading the host. Any call here may block for ever.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::ErrorKind;
+use std::net::Ipv6Addr;
 use std::path::Path;
 
 use haulout_api::fleet_policy::{CounterFile, NicCheck, NicSettings};
@@ -10,14 +10,12 @@ use serde::Deserialize;
 
 use crate::context::{Host, uptime};
 use crate::nic::scope::Layout;
-use crate::nic::snapshot::{Device, Identity, Layer, Link, Port, Snapshot};
+use crate::nic::snapshot::{Device, Gids, Identity, Layer, Link, Port, Snapshot};
+use crate::pci::{self, Driver, Kind, MELLANOX};
+use crate::sysfs::{lines, names, number, value};
 
-const MELLANOX: &str = "0x15b3";
-const NVIDIA: &str = "0x10de";
-const DISPLAY_CLASS: &str = "0x03";
-/// The kernel gives an attribute one page.
-const MAX_VALUE_BYTES: u64 = 4096;
-const MAX_FILE_BYTES: u64 = 4 << 20;
+/// The kernel gives each new address the first free entry of a port's table, which has hundreds.
+const MAX_GIDS: usize = 16;
 /// A VLAN on a bridge on a bond on a port.
 const MAX_STACKED_INTERFACES: usize = 4;
 
@@ -52,7 +50,11 @@ pub fn read(root: &Path, settings: &NicSettings, mut layout: Layout) -> Result<S
     }
     snapshot.are_devices_exclusive =
         value(&root.join("sys/module/ib_core/parameters/netns_mode")).is_ok_and(|it| it == "N");
-    let bus = root.join("sys/bus/pci/devices");
+    let bus = root.join(pci::DEVICES);
+    let is_unbound = |address: &&String| {
+        pci::driver(&bus.join(address), "mlx5_core") == Driver::None && !bus.join(address).join("infiniband").exists()
+    };
+    snapshot.unbound = layout.cards.iter().filter(is_unbound).cloned().collect();
     let on_bus = layout.addresses.iter().filter(|(_, address)| bus.join(address).exists());
     snapshot.on_bus = on_bus.map(|(name, _)| name.clone()).collect();
     Ok(Snapshot { layout, ..snapshot })
@@ -78,11 +80,16 @@ pub fn read_layout(host: &Host, mut known: Layout) -> Layout {
     let topology = metadata.nic_topology.into_iter().flatten();
     known.beside_gpus.extend(topology.filter(|(_, paths)| is_beside(paths)).map(|(name, _)| name));
 
-    let (root, bus) = (&host.root, host.root.join("sys/bus/pci/devices"));
-    for folder in names(&bus).into_iter().flatten().map(|address| bus.join(address)) {
-        let has = |file, start| value(&folder.join(file)).is_ok_and(|text| text.starts_with(start));
-        if has("vendor", NVIDIA) && has("class", DISPLAY_CLASS) {
-            known.gpu_numa_nodes.extend(number::<u32>(&folder.join("numa_node")));
+    let (root, bus) = (&host.root, host.root.join(pci::DEVICES));
+    (known.gpus, known.cards) = Default::default();
+    for address in names(&bus).into_iter().flatten() {
+        match pci::kind(&bus.join(&address)) {
+            Ok(Kind::Gpu) => {
+                known.gpus += 1;
+                known.gpu_numa_nodes.extend(number::<u32>(&bus.join(address).join("numa_node")));
+            }
+            Ok(Kind::Nic) => drop(known.cards.insert(address)),
+            _ => {}
         }
     }
 
@@ -97,28 +104,34 @@ pub fn read_layout(host: &Host, mut known: Layout) -> Layout {
 
 /// That of process 1, since the agent's own is its pod's. A fabric's port may have a default route of a worse metric.
 fn default_route(root: &Path) -> Option<String> {
-    let lines = open(&root.join("proc/1/net/route")).ok()?.lines().map_while(Result::ok);
-    let defaults = lines.filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [name, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse::<i64>().ok()?, name.to_owned())),
-        _ => None,
+    let defaults = lines(&root.join("proc/1/net/route")).ok()?.filter_map(|line| {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+                Some((metric.parse::<i64>().ok()?, name.to_owned()))
+            }
+            _ => None,
+        }
     });
     defaults.min().map(|(_, name)| name)
 }
 
 fn identity(folder: &Path) -> Identity {
     let device = folder.join("device");
-    let is_mellanox = match value(&device.join("vendor")) {
-        Ok(vendor) => Some(vendor.eq_ignore_ascii_case(MELLANOX)),
+    let (vendor, is_efa) = (pci::id(&device, "vendor"), pci::is_efa(&device));
+    let is_known = match vendor {
+        Ok(vendor) => Some(vendor == MELLANOX || is_efa),
         // A software device has no vendor.
         Err(error) => (error.kind() == ErrorKind::NotFound && folder.exists()).then_some(false),
     };
     let variables = value(&device.join("uevent")).unwrap_or_default();
     Identity {
-        is_mellanox,
-        is_virtual: device.join("physfn").symlink_metadata().is_ok(),
+        is_known,
+        is_efa,
+        is_virtual: pci::is_virtual(&device),
         numa_node: number(&device.join("numa_node")),
         address: variables.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME=")).map(str::to_owned),
         model: value(&device.join("device")).ok(),
+        board: value(&folder.join("board_id")).ok(),
         interfaces: names(&device.join("net")).unwrap_or_default(),
     }
 }
@@ -128,7 +141,8 @@ fn port(device: &Path, at: u32, identity: &Identity, settings: &NicSettings) -> 
     let layer = match value(&folder.join("link_layer")).map(|text| text.to_ascii_lowercase()).as_deref() {
         Ok("infiniband") => Some(Layer::InfiniBand),
         Ok("ethernet") => Some(Layer::Ethernet),
-        _ => None,
+        // The kernel has no name for EFA's, which runs over Ethernet.
+        _ => identity.is_efa.then_some(Layer::Ethernet),
     };
     let interfaces = identity.interfaces.iter().map(|name| device.join("device/net").join(name));
     let interface = interfaces.into_iter().find(|it| number::<u32>(&it.join("dev_port")).unwrap_or(0) + 1 == at);
@@ -151,7 +165,37 @@ fn port(device: &Path, at: u32, identity: &Identity, settings: &NicSettings) -> 
         Some(interface) => value(&interface.join("flags")).is_ok_and(|flags| is_set_down(&flags)),
         None => device.join("device/net").exists(),
     };
-    Port { layer, link: link(&folder), is_taken, counters: counters.collect() }
+    let interface_state = interface.as_ref().and_then(|it| value(&it.join("operstate")).ok());
+    Port {
+        layer,
+        link: link(&folder),
+        rate: value(&folder.join("rate")).ok().and_then(|text| rate(&text)),
+        gids: gids(&folder, if layer == Some(Layer::Ethernet) { MAX_GIDS } else { 1 }),
+        is_interface_up: interface_state.map(|state| !state.eq_ignore_ascii_case("down")),
+        is_taken,
+        counters: counters.collect(),
+    }
+}
+
+/// From `400 Gb/sec (4X NDR)`, rounded down.
+fn rate(text: &str) -> Option<u16> {
+    let number: f32 = text.to_ascii_lowercase().split_once(" gb/sec")?.0.parse().ok()?;
+    Some(number as u16).filter(|rate| *rate > 0)
+}
+
+fn gids(port: &Path, entries: usize) -> Option<Gids> {
+    let mut best = None;
+    for entry in 0..entries {
+        let Some(gid) = number::<Ipv6Addr>(&port.join(format!("gids/{entry}"))) else { break };
+        // An empty entry may have the subnet's prefix.
+        let kind = match (gid.to_bits() as u64, gid.is_unicast_link_local()) {
+            (0, _) => Gids::None,
+            (_, true) => Gids::LinkLocal,
+            (_, false) => return Some(Gids::Routable),
+        };
+        best = best.max(Some(kind));
+    }
+    best
 }
 
 /// The lowest bit of an interface's flags is `IFF_UP`.
@@ -176,21 +220,4 @@ fn char_devices(class: &Path, kind: &str) -> Option<BTreeSet<(String, Option<u32
         Some((value(&folder.join("ibdev")).ok()?, port))
     };
     names(class).ok()?.iter().filter(|name| name.starts_with(kind)).map(|name| owner(&class.join(name))).collect()
-}
-
-fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    Ok(entries.collect::<io::Result<BTreeSet<_>>>()?.into_iter().collect())
-}
-
-fn open(path: &Path) -> io::Result<impl BufRead + use<>> {
-    Ok(BufReader::new(File::open(path)?.take(MAX_FILE_BYTES)))
-}
-
-fn value(path: &Path) -> io::Result<String> {
-    Ok(io::read_to_string(File::open(path)?.take(MAX_VALUE_BYTES))?.trim().to_owned())
-}
-
-fn number<T: std::str::FromStr>(path: &Path) -> Option<T> {
-    value(path).ok()?.parse().ok()
 }

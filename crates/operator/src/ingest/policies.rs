@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{MonitorSummary, Monitors};
+use haulout_api::fleet_policy::{MonitorSummary, Monitors, RedfishProvider};
 use haulout_health::Dedup;
 use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_k8s::governing;
@@ -22,6 +22,7 @@ pub struct Prepared {
     pub name: String,
     pub selector: Option<LabelSelector>,
     pub monitors: Monitors,
+    pub redfish: Option<RedfishProvider>,
     pub(crate) dedup: Dedup,
     /// Absent if it would change no event.
     pub(crate) judge: Option<Judge>,
@@ -86,5 +87,13 @@ fn prepare(policy: &FleetPolicy) -> Result<Arc<Prepared>, String> {
     let refines = faults.enrichment.is_some() || !faults.overrides.is_empty();
     let judge = Some(compiled.judge).filter(|_| refines);
     let (selector, monitors) = (policy.spec.node_selector.clone(), policy.spec.monitors.clone());
-    Ok(Arc::new(Prepared { name: policy.name_any(), selector, monitors, dedup: governing::dedup(policy)?, judge }))
+    let redfish = faults.repair.provider.as_ref().and_then(|provider| provider.redfish.clone());
+    Ok(Arc::new(Prepared {
+        name: policy.name_any(),
+        selector,
+        monitors,
+        redfish,
+        dedup: governing::dedup(policy)?,
+        judge,
+    }))
 }

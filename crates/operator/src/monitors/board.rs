@@ -32,6 +32,8 @@ pub struct Member {
     pub is_ready: bool,
     /// As the cloud's notices name it.
     pub instance: Option<String>,
+    /// Empty unless its BMC is read.
+    pub system_uuid: String,
     pub labels: Option<labels::Facts>,
 }
 
@@ -42,6 +44,7 @@ pub enum Source {
     Objects(String),
     Slurm,
     CloudNotices,
+    Bmc,
     Labels,
 }
 
@@ -59,7 +62,7 @@ pub enum Finding {
     Faulty(Vec<HealthEvent>),
     /// Open faults stay, and none opens.
     Settling,
-    /// The same, because an expression failed.
+    /// The same, because an expression failed or a BMC did not answer.
     Unknown { node: Option<String>, why: String },
 }
 
@@ -95,6 +98,7 @@ impl Source {
             Monitor::Objects => Some(Self::Objects(fault.check_name.clone())),
             Monitor::Slurm => Some(Self::Slurm),
             Monitor::CloudNotices => Some(Self::CloudNotices),
+            Monitor::Bmc => Some(Self::Bmc),
             _ => None,
         }
     }

@@ -72,6 +72,7 @@ fn recovery(fault: &HealthEvent) -> HealthEvent {
     let message = match Source::of(fault) {
         Some(Source::Slurm) => "Slurm drain ended",
         Some(Source::CloudNotices) => "CSP maintenance ended",
+        Some(Source::Bmc) => "The BMC no longer reports it",
         _ => return healthy,
     };
     HealthEvent { is_fatal: false, recommended_action: Action::None, message: message.to_owned(), ..healthy }

@@ -1,5 +1,5 @@
-//! The monitors that run in the operator: Kubernetes objects, Slurm's drains and clouds' notices. Also the node labels
-//! that NVSentinel's own monitors select on.
+//! The monitors that run in the operator: Kubernetes objects, Slurm's drains, clouds' notices and BMCs. Also the node
+//! labels that NVSentinel's own monitors select on.
 //!
 //! ```text
 //! objects, slurm, cloud ─┐          ┌─► decide ─► post ─► hub ─► NodeReport
@@ -10,6 +10,7 @@
 //! Sources only say what they see now. What to send is the difference between that and the `NodeReport`s, which are the
 //! one memory of what is open. So a source may start afresh at any time, as all do when a setting or the leader changes.
 
+mod bmc;
 mod board;
 mod cloud;
 mod decide;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use haulout_api::fleet_policy::{MonitorMode, WatchedResource};
 use haulout_health::Monitor;
-use haulout_providers::Environment;
+use haulout_providers::{Environment, Sensors};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -71,8 +72,8 @@ async fn supervise(reports: &Reports, board: &watch::Sender<Board>) -> anyhow::E
 fn settings(pools: &[Arc<Prepared>]) -> Vec<impl PartialEq + use<>> {
     let of = |pool: &Arc<Prepared>| {
         let monitors = pool.monitors.clone();
-        let ours = (monitors.objects, monitors.slurm, monitors.cloud_notices, monitors.labels);
-        (pool.name.clone(), pool.selector.clone(), ours)
+        let ours = (monitors.objects, monitors.slurm, monitors.cloud_notices, monitors.bmc, monitors.labels);
+        (pool.name.clone(), pool.selector.clone(), pool.redfish.clone(), ours)
     };
     pools.iter().map(of).collect()
 }
@@ -81,7 +82,7 @@ fn start(reports: &Reports, board: &watch::Sender<Board>, pools: &[Arc<Prepared>
     let mut fresh = Board::default();
     // Policies that look at the same objects share one watch.
     let mut watches = BTreeMap::<WatchedResource, Vec<(BoardWriter, Inspector)>>::new();
-    let (mut clouds, mut labelled) = (Vec::new(), BTreeMap::new());
+    let (mut clouds, mut bmcs, mut labelled) = (Vec::new(), Vec::new(), BTreeMap::new());
     for pool in pools {
         let monitors = &pool.monitors;
         let is_on = |monitor| monitors.mode(monitor) != MonitorMode::Off;
@@ -108,6 +109,9 @@ fn start(reports: &Reports, board: &watch::Sender<Board>, pools: &[Arc<Prepared>
         if is_on(Monitor::CloudNotices) && (notices.aws.is_some() || notices.gcp.is_some()) {
             clouds.push((place(Source::CloudNotices), notices.clone()));
         }
+        if let Some(redfish) = pool.redfish.clone().filter(|_| is_on(Monitor::Bmc)) {
+            bmcs.push((place(Source::Bmc), redfish));
+        }
         if let Some(Ok(rules)) = monitors.labels.as_ref().map(labels::Rules::new) {
             place(Source::Labels);
             labelled.insert(pool.name.clone(), rules);
@@ -129,6 +133,9 @@ fn start(reports: &Reports, board: &watch::Sender<Board>, pools: &[Arc<Prepared>
     }
     for (place, settings) in clouds {
         tasks.spawn(cloud::run(place, settings, Environment::of_process()));
+    }
+    for (place, settings) in bmcs {
+        tasks.spawn(bmc::run(place, Sensors::new(settings, reports.cluster.own(), Environment::of_process())));
     }
     tasks
 }

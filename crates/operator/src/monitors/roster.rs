@@ -54,11 +54,16 @@ pub async fn run(reports: Reports, board: watch::Sender<Board>, labelled: Arc<la
 
 fn member(node: &Node, pool: Option<&Prepared>, labelled: &labels::Pools) -> Member {
     let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     Member {
         uid: node.uid().unwrap_or_default(),
         pool: pool.map(|pool| pool.name.clone()),
         is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         instance: pool.and_then(|pool| cloud::instance(node, &pool.monitors.cloud_notices)),
+        system_uuid: info
+            .filter(|_| pool.is_some_and(|it| it.redfish.is_some()))
+            .map(|it| it.system_uuid.clone())
+            .unwrap_or_default(),
         labels: pool.and_then(|pool| labelled.get(&pool.name)).map(|rules| rules.facts(node)),
     }
 }

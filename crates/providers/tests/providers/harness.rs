@@ -97,7 +97,7 @@ type Audited = (String, Option<u16>);
 pub struct Fixture {
     files: TempDir,
     secrets: Arc<Mutex<BTreeMap<String, Secret>>>,
-    api: kube::Api<Secret>,
+    pub api: kube::Api<Secret>,
     audited: Arc<Mutex<Vec<Audited>>>,
 }
 
@@ -133,7 +133,9 @@ impl Fixture {
 
     pub fn secret(&self, name: &str, keys: &[(&str, &str)]) {
         let data = keys.iter().map(|&(key, value)| (key.to_owned(), ByteString(value.into()))).collect();
-        self.secrets.lock().unwrap().insert(name.to_owned(), Secret { data: Some(data), ..Secret::default() });
+        let mut secret = Secret { data: Some(data), ..Secret::default() };
+        secret.metadata.resource_version = Some(format!("{keys:?}"));
+        self.secrets.lock().unwrap().insert(name.to_owned(), secret);
     }
 
     pub fn providers(&self, environment: Environment) -> Providers {

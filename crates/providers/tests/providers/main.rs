@@ -8,6 +8,7 @@ mod harness;
 mod notices;
 mod plugin;
 mod redfish;
+mod sensors;
 mod settings;
 mod throttling;
 mod transport;

@@ -23,6 +23,8 @@ pub struct GpuMonitor {
     pub timeout: Option<GoDuration>,
     /// How long a missing GPU, a bad link or a slowdown must last to be a fault, up to 1h. The default is 1m.
     pub confirm_after: Option<GoDuration>,
+    /// How many GPUs each node has. Fewer is a fault, even at the node's first boot.
+    pub expected_gpus: Option<u8>,
     /// Codes that are never reported, such as DCGM_FR_NVLINK_DOWN. One that the monitor does not have is ignored.
     #[schemars(length(max = 256), inner(length(max = 128)))]
     pub suppressed_codes: Vec<String>,
@@ -53,15 +55,21 @@ pub enum GpuCheck {
     Pcie,
     #[serde(rename = "GpuThermalWatch")]
     Thermal,
+    #[serde(rename = "GpuThermalMarginWatch")]
+    ThermalMargin,
     #[serde(rename = "GpuPowerWatch")]
     Power,
+    #[serde(rename = "GpuInforomWatch")]
+    Inforom,
     #[serde(rename = "GpuDcgmUnresponsive")]
     Hang,
 }
 
 impl GpuCheck {
-    pub const ALL: [Self; 8] =
-        [Self::Presence, Self::Driver, Self::Memory, Self::Nvlink, Self::Pcie, Self::Thermal, Self::Power, Self::Hang];
+    pub const ALL: [Self; 10] = {
+        use GpuCheck::*;
+        [Presence, Driver, Memory, Nvlink, Pcie, Thermal, ThermalMargin, Power, Inforom, Hang]
+    };
 
     pub fn named(name: &str) -> Option<Self> {
         Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()

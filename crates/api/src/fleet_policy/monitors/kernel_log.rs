@@ -17,8 +17,8 @@ const MAX_XID_ACTIONS: usize = 256;
 pub struct KernelLogMonitor {
     /// The default is Act. Report and Off outrank the modes of the checks and patterns.
     pub mode: Option<MonitorMode>,
-    /// A mode by check: SysLogsXIDError, SysLogsSXIDError and SysLogsGPUFallenOff, which default to Act, and
-    /// SysLogsNICDriverError, which defaults to Report.
+    /// A mode by check: SysLogsXIDError, SysLogsSXIDError, SysLogsGPUFallenOff, SysLogsGPUDriverError and
+    /// SysLogsHostError, which default to Act, and SysLogsNICDriverError, which defaults to Report.
     pub checks: BTreeMap<String, MonitorMode>,
     /// A mode by NIC pattern, such as cmd_exec_timeout. The default is the mode of SysLogsNICDriverError.
     pub nic_patterns: BTreeMap<String, MonitorMode>,
@@ -42,9 +42,16 @@ pub struct Cancellation {
 
 impl KernelLogMonitor {
     pub const NIC_CHECK: &str = "SysLogsNICDriverError";
-    pub const CHECKS: [&str; 4] = ["SysLogsXIDError", "SysLogsSXIDError", "SysLogsGPUFallenOff", Self::NIC_CHECK];
+    pub const CHECKS: [&str; 6] = [
+        "SysLogsXIDError",
+        "SysLogsSXIDError",
+        "SysLogsGPUFallenOff",
+        Self::NIC_CHECK,
+        "SysLogsGPUDriverError",
+        "SysLogsHostError",
+    ];
     /// NVSentinel's eleven, then our own.
-    pub const NIC_PATTERNS: [&str; 14] = [
+    pub const NIC_PATTERNS: [&str; 15] = [
         "cmd_exec_timeout",
         "health_poll_failed",
         "unrecoverable_err",
@@ -59,6 +66,7 @@ impl KernelLogMonitor {
         "health_fatal_error",
         "health_issue",
         "port_module_error",
+        "probe_failed",
     ];
 
     /// The mode of a check's error code, before the monitor's own mode is applied.

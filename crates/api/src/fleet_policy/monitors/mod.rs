@@ -27,12 +27,16 @@ use crate::schema::is_default;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Monitors {
-    /// Xid, SXid and NIC driver errors in the kernel log.
+    /// Errors of GPUs, NICs and the host in the kernel log.
     pub kernel_log: KernelLogMonitor,
     /// The state of the GPUs, through NVML.
     pub gpu: GpuMonitor,
-    /// The link state and counters of InfiniBand and RoCE ports.
+    /// The link state and counters of InfiniBand, RoCE and EFA ports.
     pub nic: NicMonitor,
+    /// PCIe, memory, drives, fans and power supplies, as the host's kernel sees them.
+    pub host: PlainMonitor,
+    /// Fans and power supplies, as the BMC sees them. It runs only where the repair provider is Redfish.
+    pub bmc: PlainMonitor,
     /// Faults that recur.
     pub patterns: PatternMonitor,
     /// Kubernetes objects that a CEL expression finds unhealthy.
@@ -43,6 +47,15 @@ pub struct Monitors {
     pub cloud_notices: CloudNoticeMonitor,
     /// Keep the node labels that NVSentinel's own monitors select on. `{}` turns it on.
     pub labels: Option<NodeLabels>,
+}
+
+/// A monitor that has no other settings.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PlainMonitor {
+    /// The default is Act.
+    pub mode: Option<MonitorMode>,
 }
 
 /// Act lets a monitor's faults quarantine the node. Report only shows and exports them. Off stops the monitor.
@@ -60,6 +73,8 @@ impl Monitors {
             Monitor::KernelLog => self.kernel_log.mode.unwrap_or(Act),
             Monitor::Gpu => self.gpu.mode.unwrap_or(Act),
             Monitor::Nic => self.nic.mode.unwrap_or(Report),
+            Monitor::Host => self.host.mode.unwrap_or(Act),
+            Monitor::Bmc => self.bmc.mode.unwrap_or(Act),
             Monitor::Patterns => self.patterns.mode.unwrap_or(Report),
             Monitor::Objects => self.objects.mode.unwrap_or(Act),
             Monitor::Slurm => self.slurm.mode.unwrap_or(Act),

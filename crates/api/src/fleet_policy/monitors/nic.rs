@@ -29,11 +29,15 @@ pub struct NicMonitor {
     /// Regular expressions. If there are any, exactly the devices that they match are watched, whatever they are.
     #[schemars(length(max = 64))]
     pub include: Vec<String>,
+    /// How many ports each node has on its fabric, which is the link layer of most watched ports. Fewer is a fault.
+    pub expected_ports: Option<u8>,
+    /// The rate of each of those ports, in Gb/s. A slower one is a fault.
+    pub expected_rate: Option<u16>,
     /// The checks that do not run.
-    #[schemars(length(max = 5))]
+    #[schemars(length(max = 6))]
     pub disabled_checks: Vec<NicCheck>,
     /// Changes to the counters. One that is not listed keeps its defaults.
-    #[schemars(length(max = 32))]
+    #[schemars(length(max = 64))]
     pub counters: Vec<NicCounter>,
 }
 
@@ -44,6 +48,7 @@ pub enum NicCheck {
     InfiniBandCharDeviceCheck,
     InfiniBandDegradationCheck,
     EthernetDegradationCheck,
+    NicCapacityCheck,
 }
 
 #[serde_with::skip_serializing_none]
@@ -77,6 +82,8 @@ pub struct NicSettings {
     pub read_timeout: SignedDuration,
     pub exclude: RegexSet,
     pub include: RegexSet,
+    pub expected_ports: Option<u8>,
+    pub expected_rate: Option<u16>,
     pub disabled_checks: Vec<NicCheck>,
     /// Those that are watched.
     pub counters: Vec<CounterLimit>,
@@ -101,7 +108,7 @@ pub enum CounterFile {
 /// A name, its file, its limit if it is on by default, and whether a breach is fatal.
 type StockCounter = (&'static str, CounterFile, Option<(f64, CounterPeriod)>, bool);
 
-const COUNTERS: [StockCounter; 25] = {
+const COUNTERS: [StockCounter; 33] = {
     use CounterFile::{Interface, Port};
     use CounterPeriod::{Hour, Minute, Poll, Second};
     const fn port(folder: &'static str, name: &'static str, limit: Option<(f64, CounterPeriod)>) -> StockCounter {
@@ -109,6 +116,10 @@ const COUNTERS: [StockCounter; 25] = {
     }
     const fn statistic(name: &'static str) -> StockCounter {
         (name, Interface("statistics", name), None, false)
+    }
+    /// AWS warns when a rise empties a bucket of this size, which refills by one a second.
+    const fn efa(name: &'static str, bucket: f64) -> StockCounter {
+        port("hw_counters", name, Some((bucket + 60.0, Minute)))
     }
     const fn fatal((name, file, limit, _): StockCounter) -> StockCounter {
         (name, file, limit, true)
@@ -127,6 +138,14 @@ const COUNTERS: [StockCounter; 25] = {
         port("hw_counters", "local_ack_timeout_err", Some((1.0, Second))),
         port("counters", "port_xmit_discards", Some((100.0, Second))),
         ("carrier_changes", Interface("", "carrier_changes"), Some((2.0, Poll)), false),
+        efa("rx_drops", 100.0),
+        efa("rdma_read_wr_err", 100.0),
+        efa("rdma_write_wr_err", 100.0),
+        efa("unresponsive_remote_events", 100.0),
+        efa("impaired_remote_conn_events", 100.0),
+        efa("retrans_timeout_events", 100.0),
+        efa("retrans_pkts", 1e3),
+        efa("retrans_bytes", 1e6),
         fatal(port("hw_counters", "req_transport_retries_exceeded", None)),
         port("counters", "port_rcv_discards", None),
         port("counters", "port_rcv_remote_physical_errors", None),
@@ -163,6 +182,8 @@ impl NicMonitor {
             read_timeout: duration("readTimeout", &self.read_timeout, 30, least, minutes(60))?,
             exclude: expressions("exclude", &self.exclude)?,
             include: expressions("include", &self.include)?,
+            expected_ports: self.expected_ports,
+            expected_rate: self.expected_rate,
             disabled_checks: self.disabled_checks.clone(),
             counters: self.limits()?,
         })

@@ -108,6 +108,7 @@ fn fleet(states: Vec<State>, rack_size: usize, allowed_out: usize) -> FleetView 
         nodes,
         parked: Vec::new(),
         shared_causes: Vec::new(),
+        reported: Vec::new(),
     }
 }
 
@@ -164,7 +165,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
     });
     if is_fault {
         let (id, summary, action) = ("3fa9".into(), XID.into(), "RESTART_BM".into());
-        node.faults.push(FaultView { id, summary, fatal: true, action, since, dismissed: false });
+        node.faults.push(FaultView { id, summary, fatal: true, action, since, ..FaultView::default() });
     }
     if holds_node {
         let effect = "returns the node now, and cancels every claim on it".into();

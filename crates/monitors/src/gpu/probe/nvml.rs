@@ -44,6 +44,11 @@ pub(super) fn blank<T: Copy>() -> T {
     unsafe { std::mem::zeroed() }
 }
 
+/// `NVML_STRUCT_VERSION`.
+pub(super) const fn version<T>(number: u32) -> u32 {
+    size_of::<T>() as u32 | number << 24
+}
+
 pub(super) fn text(bytes: impl IntoIterator<Item = u8>) -> String {
     String::from_utf8_lossy(&Vec::from_iter(bytes.into_iter().take_while(|byte| *byte != 0))).into_owned()
 }
@@ -53,18 +58,28 @@ pub(super) fn pci_address(info: &sys::nvmlPciInfo_t) -> String {
     format!("{:04x}:{:02x}:{:02x}.0", info.domain, info.bus, info.device)
 }
 
+type FlagGetter = unsafe extern "C" fn(sys::nvmlDevice_t, *mut u32) -> sys::nvmlReturn_t;
+
 pub(super) struct Nvml {
     pub library: sys::NvmlLib,
+    /// It is later than the bindings.
+    pub unrepairable_memory_flag: Option<FlagGetter>,
 }
 
 impl Nvml {
     pub fn start(path: &Path) -> Value<Self> {
         // SAFETY: this runs the initialisers of the host's own driver, in a process that does nothing else.
-        let library = unsafe { sys::NvmlLib::new(path) }.map_err(|error| {
+        // The function's pointer is kept beside the library, and so never outlives it.
+        let loaded = unsafe {
+            libloading::Library::new(path).and_then(|library| {
+                let flag = library.get::<FlagGetter>(b"nvmlDeviceGetUnrepairableMemoryFlag_v1\0").ok().map(|it| *it);
+                Ok(Self { library: sys::NvmlLib::from_library(library)?, unrepairable_memory_flag: flag })
+            })
+        };
+        let nvml = loaded.map_err(|error| {
             let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
             Failure::Other(format!("cannot load it: {cause}"))
         })?;
-        let nvml = Self { library };
         nvml.outcome(status!(nvml, nvmlInit_v2())).map(|()| nvml)
     }
 
@@ -106,6 +121,15 @@ impl Nvml {
             sys::nvmlReturn_enum_NVML_ERROR_RESET_REQUIRED => Failure::NeedsReset,
             _ => Failure::Other(self.explain(status)),
         })
+    }
+
+    /// The same for a call that names a field or a struct's version, which an older driver may not know.
+    pub fn offered(&self, status: sys::nvmlReturn_t) -> Value<()> {
+        match status {
+            sys::nvmlReturn_enum_NVML_ERROR_INVALID_ARGUMENT
+            | sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH => Err(Failure::Unsupported),
+            status => self.outcome(status),
+        }
     }
 
     pub fn explain(&self, status: sys::nvmlReturn_t) -> String {

@@ -4,7 +4,7 @@ use haulout_api::fleet_policy::{Cancellation, KernelLogMonitor, MonitorMode};
 use haulout_health::{Action, Fault, HealthEvent, Monitor, is_another_boot};
 use jiff::{SignedDuration, Timestamp};
 
-use super::events::{self, XID};
+use super::events::{self, GPU_DRIVER, XID};
 use super::hardware::Hardware;
 use super::throttle::Throttle;
 use crate::kernel_log::{Address, Detector, Finding, Kind, Seen};
@@ -66,6 +66,13 @@ impl<'a> Batch<'a> {
                 let event = events::reset(address, &uuid, succeeded, message);
                 if succeeded { self.take_reset(event, at) } else { _ = self.raise(event, at) }
             }
+            Seen::DriverLoading => {
+                // What is still wrong is about to be logged again.
+                let recovery = events::healthy(GPU_DRIVER);
+                if self.would_end_something(&recovery) {
+                    self.recover(recovery, at);
+                }
+            }
             Seen::DriverLoaded => self.answer_earlier_xids(),
             Seen::Quotation => {}
         }
@@ -90,7 +97,9 @@ impl<'a> Batch<'a> {
     pub fn end_earlier_boots(&mut self, boot_id: &str, checks: &[&str], watched: SignedDuration, now: Timestamp) {
         let is_over = |fault: &&Fault| {
             let is_ours = Monitor::of(&fault.event) == Some(Monitor::KernelLog) || watched >= HANDOVER;
-            is_ours && fault.event.may_end_with_a_reboot() && is_another_boot(&fault.boot_id, boot_id)
+            // Each boot loads the driver anew, so its log tells again of a GPU that cannot start.
+            let is_answered = fault.event.may_end_with_a_reboot() || fault.event.check_name == GPU_DRIVER;
+            is_ours && is_answered && is_another_boot(&fault.boot_id, boot_id)
         };
         let (over, others): (Vec<_>, Vec<_>) = self.open.iter().partition(is_over);
         let spares_others = |event: &HealthEvent| !others.iter().any(|fault| event.clears(&fault.event));

@@ -10,13 +10,20 @@ pub(super) const XID: &str = KernelLogMonitor::CHECKS[0];
 const SXID: &str = KernelLogMonitor::CHECKS[1];
 const FALLEN_OFF: &str = KernelLogMonitor::CHECKS[2];
 const NIC: &str = KernelLogMonitor::NIC_CHECK;
+pub(super) const GPU_DRIVER: &str = KernelLogMonitor::CHECKS[4];
+const HOST: &str = KernelLogMonitor::CHECKS[5];
 
 /// It ends every fault of `check`.
 pub(super) fn healthy(check: &str) -> HealthEvent {
     let mut event = HealthEvent {
         version: 1,
         agent: "syslog-health-monitor".to_owned(),
-        component_class: if check == NIC { "NIC" } else { "GPU" }.to_owned(),
+        component_class: match check {
+            NIC => "NIC",
+            HOST => "Host",
+            _ => "GPU",
+        }
+        .to_owned(),
         check_name: check.to_owned(),
         is_healthy: true,
         message: "No Health Failures".to_owned(),
@@ -34,6 +41,7 @@ pub(super) fn recovery(fault: &HealthEvent) -> HealthEvent {
 }
 
 pub(super) fn fault(finding: Finding, settings: &KernelLogMonitor, hardware: &Hardware) -> HealthEvent {
+    let row = finding.row();
     let Finding { kind, number, code, address, uuid, mut parts, mut action, message, .. } = finding;
     let pci = |address: Address| Entity::new("PCI", address.to_string());
     let (check, entities) = match kind {
@@ -60,6 +68,8 @@ pub(super) fn fault(finding: Finding, settings: &KernelLogMonitor, hardware: &Ha
             (SXID, parts)
         }
         Kind::FellOffBus => (FALLEN_OFF, address.map(pci).into_iter().chain(parts).collect()),
+        Kind::GpuDriver => (GPU_DRIVER, gpu(address, None)),
+        Kind::Host => (HOST, address.map(pci).into_iter().chain(parts).collect()),
         Kind::Nic => {
             let name = address.and_then(|address| hardware.nic_at(address));
             (NIC, name.map(|name| Entity::new("NIC", name)).into_iter().collect())
@@ -67,6 +77,7 @@ pub(super) fn fault(finding: Finding, settings: &KernelLogMonitor, hardware: &Ha
     };
     let serial = hardware.chassis_serial().filter(|_| number.is_some());
     let mut event = unhealthy(check, code, action, entities, message);
+    event.is_fatal &= row.is_none_or(|row| row.is_fatal);
     event.metadata.extend(serial.map(|serial| ("chassis_serial".to_owned(), serial.to_owned())));
     event
 }

@@ -13,6 +13,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::kernel_log::scan::ensure_text;
 use crate::kernel_log::wrapper::{MAX_LINE_BYTES, Stamp};
 
 /// The major and minor number of `/dev/kmsg`.
@@ -93,6 +94,17 @@ impl Source {
             Self::Device(device) => read_records(device.get_ref(), place),
             Self::File(path) => read_lines(&open(path)?, place),
         }
+    }
+
+    /// What follows the last line break of a file that nobody is going to finish. Unlike [`read`](Self::read), which
+    /// waits for more, this refuses a file that is not text.
+    pub fn unfinished_line(&self, end: LogPosition) -> io::Result<Option<Line>> {
+        let Self::File(path) = self else { return Ok(None) };
+        let (file, mut buffer) = (open(path)?, [0; MAX_LINE_BYTES]);
+        let length = file.read_at(&mut buffer, 0)?;
+        ensure_text(&buffer[..length]).map_err(io::Error::other)?;
+        let length = file.read_at(&mut buffer, end.offset)?;
+        Ok((length > 0).then(|| Line { stamp: None, bytes: buffer[..length].to_vec() }))
     }
 
     /// Returns when there may be more to read, and by about `deadline` in any case.

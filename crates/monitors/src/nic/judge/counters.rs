@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use haulout_api::fleet_policy::{CounterLimit, CounterPeriod};
+use haulout_api::fleet_policy::{CounterFile, CounterLimit, CounterPeriod};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,9 @@ impl Evaluation<'_> {
                 for limit in &settings.counters {
                     let check = known.layer.counter_check();
                     let value = match port.counters.get(limit.name) {
+                        Some(Some(value)) if limit.name == "link_downed" && is_stuck(limit, *value) => {
+                            value + known.falls
+                        }
                         Some(Some(value)) => *value,
                         Some(None) => {
                             self.cannot_read([check], &format!("{} of {name} port {number}", limit.name));
@@ -67,6 +70,18 @@ impl Evaluation<'_> {
             }
         }
     }
+}
+
+/// InfiniBand's own counters are 4 to 32 bits wide, and do not wrap.
+pub(super) fn is_stuck(limit: &CounterLimit, value: u64) -> bool {
+    let bits = match limit.file {
+        CounterFile::Port("counters", "local_link_integrity_errors" | "excessive_buffer_overrun_errors") => 4,
+        CounterFile::Port("counters", "link_downed" | "link_error_recovery") => 8,
+        CounterFile::Port("counters", "port_xmit_wait") => 32,
+        CounterFile::Port("counters", _) => 16,
+        _ => return false,
+    };
+    value == (1 << bits) - 1
 }
 
 /// Moves `baseline` up to `reading` once a whole period has passed, and describes the breach if there was one.

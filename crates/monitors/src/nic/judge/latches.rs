@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use haulout_api::fleet_policy::NicCheck;
-use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, is_another_boot};
+use haulout_health::{Action, Entity, Fault, HealthEvent, Monitor, catalog, is_another_boot};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Judge, PATIENCE, is_left_out};
-use crate::nic::snapshot::Snapshot;
+use crate::nic::snapshot::{Layer, Snapshot};
 
 /// NVSentinel's names, which users' rules and alerts match.
 const AGENT: &str = "nic-health-monitor";
@@ -18,6 +18,7 @@ const CLASS: &str = "NIC";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Subject {
     pub check: NicCheck,
+    /// Empty for the node as a whole.
     pub device: String,
     pub port: Option<u32>,
     pub code: Option<String>,
@@ -81,7 +82,9 @@ impl Judge {
             let (is_fatal, message) = match verdict {
                 Verdict::Good => {
                     let was_latched = latched.map(|at| self.notes.latches.remove(at)).is_some();
-                    if self.notes.introduced.insert(subject.check) || was_latched {
+                    let is_new =
+                        subject.check != NicCheck::NicCapacityCheck && self.notes.introduced.insert(subject.check);
+                    if is_new || was_latched {
                         events.push(subject.recovery("It is healthy", now));
                     }
                     continue;
@@ -103,7 +106,8 @@ impl Judge {
             }
             let port = self.notes.devices.get(&subject.device).and_then(|it| it.ports.get(&subject.port?));
             let was_up = port.is_some_and(|port| port.was_up) || latch.is_some_and(|latch| latch.was_up);
-            let recommended_action = if is_fatal { Action::ReplaceVm } else { Action::None };
+            let usual = if is_fatal { Action::ReplaceVm } else { Action::None };
+            let recommended_action = subject.code.as_deref().and_then(catalog::named).map_or(usual, |row| row.action);
             events.push(HealthEvent { is_fatal, recommended_action, message, ..subject.event(now) });
             self.notes.latches.retain(|latch| latch.subject != subject);
             self.notes.latches.push(Latch { subject, is_fatal, is_stale: false, was_up });
@@ -119,9 +123,16 @@ impl Judge {
         let has_limit = || self.settings.counters.iter().any(|limit| subject.code.as_deref() == Some(limit.name));
         // A port can be set to the other link layer, and then has other checks.
         let port = snapshot.devices.get(&subject.device).and_then(|device| device.ports.get(&subject.port?));
-        !is_left_out(&subject.device, snapshot, &self.settings)
+        let is_of_layer =
+            |layer: Layer| subject.check == NicCheck::NicCapacityCheck || layer.checks().contains(&subject.check);
+        // A card that is missing is known by its address, which `include` cannot be expected to name.
+        let is_left_out = match subject.port {
+            None if subject.check == NicCheck::NicCapacityCheck => self.settings.exclude.is_match(&subject.device),
+            _ => is_left_out(&subject.device, snapshot, &self.settings),
+        };
+        !is_left_out
             && !self.settings.disabled_checks.contains(&subject.check)
-            && port.and_then(|port| port.layer).is_none_or(|layer| layer.checks().contains(&subject.check))
+            && port.and_then(|port| port.layer).is_none_or(is_of_layer)
             && (!is_counter || has_limit())
     }
 }
@@ -134,7 +145,8 @@ impl Subject {
     /// `None` unless our recovery of that subject would end `event`.
     fn of(event: &HealthEvent) -> Option<Self> {
         let entity = |kind| event.entities_impacted.iter().find(|it| it.entity_type == kind).map(|it| &it.entity_value);
-        let (device, port) = (entity("NIC")?, entity("NICPort").and_then(|port| port.parse().ok()));
+        let (device, port) =
+            (entity("NIC").map_or("", String::as_str), entity("NICPort").and_then(|port| port.parse().ok()));
         let check = serde_json::from_value(event.check_name.as_str().into()).ok()?;
         let subject = Self::new(check, device, port, event.error_code.first().map(String::as_str));
         subject.recovery("", Timestamp::UNIX_EPOCH).clears(event).then_some(subject)
@@ -145,6 +157,7 @@ impl Subject {
     }
 
     fn event(&self, now: Timestamp) -> HealthEvent {
+        let device = Some(Entity::new("NIC", &self.device)).filter(|_| !self.device.is_empty());
         let port = self.port.map(|port| Entity::new("NICPort", port.to_string()));
         HealthEvent {
             version: 1,
@@ -152,7 +165,7 @@ impl Subject {
             component_class: CLASS.to_owned(),
             check_name: check_name(self.check),
             error_code: self.code.iter().cloned().collect(),
-            entities_impacted: [Entity::new("NIC", &self.device)].into_iter().chain(port).collect(),
+            entities_impacted: device.into_iter().chain(port).collect(),
             generated_timestamp: Some(now),
             ..HealthEvent::default()
         }

@@ -38,7 +38,7 @@ impl Evaluation<'_> {
                 // A device that is back has yet to show that it works.
                 let works = device.ports.values().any(|port| port.link.as_ref().is_some_and(Link::is_up));
                 let is_over = works || self.has_settled(known) && device.ports.values().all(|it| it.link.is_some());
-                if is_over && latch.subject.check != InfiniBandCharDeviceCheck {
+                if is_over && matches!(latch.subject.check, InfiniBandStateCheck | EthernetStateCheck) {
                     self.verdicts.insert(latch.subject.clone(), Verdict::Good);
                 }
             }
@@ -76,7 +76,9 @@ impl Evaluation<'_> {
                 Some(LinkState::Behind { up, usual }) if is_cabled || !is_explained() => {
                     Verdict::Suspect(format!("{message}; its card has {up} active ports, and its peers have {usual}"))
                 }
-                _ if is_cabled && layer == Layer::InfiniBand => Verdict::Bad { is_fatal: false, message },
+                _ if (is_cabled || link.has_carrier()) && layer == Layer::InfiniBand => {
+                    Verdict::Bad { is_fatal: false, message }
+                }
                 Some(LinkState::Level) if !is_cabled => Verdict::Good,
                 _ => continue,
             };

@@ -13,7 +13,7 @@ async fn each_fault_opens_once_under_nvsentinels_names_and_clears_when_seen_good
     let machine = Machine::new();
     let healthy = machine.round().await;
     assert_eq!((faults(&healthy).len(), status(&healthy)), (0, &MonitorStatus::WATCHING));
-    assert_eq!(healthy.ledger.health().checks.len(), 8);
+    assert_eq!(healthy.ledger.health().checks.len(), 10);
 
     for (key, value, check, code, action) in [
         ("ecc", "1", "GpuMemWatch", "VOLATILE_DBE_DETECTED", "COMPONENT_RESET"),
@@ -26,6 +26,26 @@ async fn each_fault_opens_once_under_nvsentinels_names_and_clears_when_seen_good
         ("width", "8", "GpuPcieWatch", "PCIE_WIDTH", "CONTACT_SUPPORT"),
         ("reasons", "0x48", "GpuThermalWatch", "CLOCKS_EVENT_THERMAL", "CONTACT_SUPPORT"),
         ("reasons", "0x88", "GpuPowerWatch", "CLOCKS_EVENT_POWER", "NONE"),
+        ("sram", "1", "GpuMemWatch", "SRAM_THRESHOLD", "CONTACT_SUPPORT"),
+        ("unrepairable", "1", "GpuMemWatch", "FAULTY_MEMORY", "CONTACT_SUPPORT"),
+        ("repair", "1", "GpuMemWatch", "GPU_REPAIR_PENDING", "COMPONENT_RESET?"),
+        ("rows", "512", "GpuMemWatch", "UNCORRECTABLE_ROW_REMAP_LIMIT", "CONTACT_SUPPORT?"),
+        ("pages-per-cause", "16", "GpuMemWatch", "RETIRED_PAGES_DBE_LIMIT", "CONTACT_SUPPORT?"),
+        ("corrected", "20000001", "GpuMemWatch", "SBE_THRESHOLD_VIOLATION", "CONTACT_SUPPORT?"),
+        ("sram-corrected", "10001", "GpuMemWatch", "SBE_THRESHOLD_VIOLATION", "CONTACT_SUPPORT?"),
+        ("fabric-health", "0x1a9", "GpuNvlinkWatch", "FIELD_VIOLATION", "RESTART_VM"),
+        ("fabric-health", "0x16a", "GpuNvlinkWatch", "FIELD_VIOLATION", "RESTART_VM"),
+        ("fabric-health", "0x4aa", "GpuNvlinkWatch", "FABRIC_PROBE_STATE", "CONTACT_SUPPORT"),
+        ("field-163", "1", "GpuNvlinkWatch", "NVLINK_ERROR_THRESHOLD", "CONTACT_SUPPORT?"),
+        ("inforom", "!14", "GpuInforomWatch", "CORRUPT_INFOROM", "COMPONENT_RESET?"),
+        ("power", "!999", "GpuPowerWatch", "POWER_UNREADABLE", "NONE"),
+        ("reasons", "0x20", "GpuThermalWatch", "THERMAL_VIOLATIONS", "CONTACT_SUPPORT?"),
+        ("margin", "-3", "GpuThermalMarginWatch", "GPU_TEMP_HW_SLOWDOWN_VIOLATION", "CONTACT_SUPPORT?"),
+        ("field-230", "1", "GpuDriverWatch", "GPU_RECOVERY_RESET", "COMPONENT_RESET"),
+        ("field-230", "2", "GpuDriverWatch", "GPU_RECOVERY_REBOOT", "RESTART_BM"),
+        ("field-230", "3", "GpuDriverWatch", "GPU_RECOVERY_DRAIN_P2P", "CONTACT_SUPPORT?"),
+        ("field-230", "4", "GpuDriverWatch", "GPU_RECOVERY_DRAIN_RESET", "COMPONENT_RESET"),
+        ("field-230", "5", "GpuDriverWatch", "IMEX_UNHEALTHY", "NONE"),
         ("ecc", "!16", "GpuDriverWatch", "GPU_RECOVERY_RESET", "COMPONENT_RESET"),
         ("handle", "!16", "GpuDriverWatch", "GPU_RECOVERY_RESET", "COMPONENT_RESET"),
         ("handle", "!15", "GpuAllWatch", "FALLEN_OFF_BUS", "RESTART_BM"),
@@ -43,8 +63,9 @@ async fn each_fault_opens_once_under_nvsentinels_names_and_clears_when_seen_good
         let again = machine.round().await;
         assert!(again.reports[state.reports.len()..].iter().flatten().all(|event| event.is_healthy));
         assert_eq!(again.ledger.health().faults, state.ledger.health().faults);
+        machine.set(B, "field-161", "0");
         machine.unset(B, key);
-        if check == "GpuThermalWatch" {
+        if check.starts_with("GpuThermal") {
             assert_eq!(machine.faults().await, faults(&state), "a drained GPU cools, and is not mended");
             machine.reboot();
         }
@@ -57,8 +78,11 @@ async fn ordinary_states_are_no_fault_and_blind_nothing() {
     let machine = Machine::new();
     machine.round().await;
     for (what, values) in [
-        ("a power cap and a mild thermal limit", &[("reasons", "0x24")][..]),
-        ("some retired pages", &[("pages-per-cause", "29")]),
+        ("a power cap", &[("reasons", "0x4")][..]),
+        ("some retired pages", &[("pages-per-cause", "15")]),
+        ("a driver that knows no newer struct", &[("sram", "!25"), ("repair", "!2"), ("margin", "!3")]),
+        ("a value that only reports, and cannot be read", &[("replays", "!999"), ("inforom", "!999")]),
+        ("links without errors", &[("field-161", "0"), ("field-220", "0xfff"), ("field-222", "0xfee")]),
         ("a narrow link at idle", &[("width", "4"), ("pstate", "8")]),
         ("MIG", &[("mig", "1"), ("links", "0"), ("remap-pending", "!3")]),
         ("sleeping links", &[("links", "0"), ("idle-link-state", "2")]),
@@ -95,6 +119,7 @@ async fn a_link_is_down_only_where_one_should_be_up() {
     let switched = Machine::new();
     switched.set(B, "links", "3");
     switched.set(B, "fabric-state", "2");
+    switched.set(B, "persistent", "0");
     let starting = switched.round().await;
     assert_eq!(faults(&starting), NONE);
     assert_eq!(Vec::from_iter(&status(&starting).checks), ["GpuNvlinkWatch"]);
@@ -109,7 +134,7 @@ async fn a_link_is_down_only_where_one_should_be_up() {
 }
 
 #[tokio::test]
-async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_between() {
+async fn a_fabric_that_stays_down_is_a_fault_unless_something_may_have_started_it_anew() {
     for (key, value, fault) in [
         ("fabric-state", "2", format!("FABRIC_PROBE_STATE {A} CONTACT_SUPPORT")),
         ("links", "0", format!("NVLINK_DOWN {A} RESTART_VM")),
@@ -118,6 +143,11 @@ async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_betwe
             let mut machine = Machine::new();
             machine.round().await;
             [A, B].iter().for_each(|gpu| machine.set(gpu, key, value));
+            // A GPU that keeps waiting for its fabric runs no job, whether or not it ever had it.
+            let is_fault = between == "nothing" || key == "fabric-state" && between == "a reboot";
+            if is_fault || key == "fabric-state" && between != "no persistence" {
+                machine.settings["confirmAfter"] = json!("100ms");
+            }
             match between {
                 "a reboot" => machine.reboot(),
                 "work" => {
@@ -132,11 +162,11 @@ async fn a_fabric_that_stays_down_is_a_fault_if_it_was_up_and_nothing_came_betwe
                 }
                 "an upgrade" => machine.agent.state.send_modify(|it| it.notes["driverVersion"] = json!("550.54.15")),
                 "no persistence" => [A, B].iter().for_each(|gpu| machine.set(gpu, "persistent", "0")),
-                _ => machine.settings["confirmAfter"] = json!("200ms"),
+                _ => {}
             }
             let state = machine.round().await;
             assert_eq!((faults(&state), status(&state).state), (vec![], MonitorState::Blind), "{key} after {between}");
-            if between == "nothing" {
+            if is_fault {
                 let _monitor = machine.start();
                 machine.agent.until(|state| faults(state).contains(&fault)).await;
                 [A, B].iter().for_each(|gpu| machine.unset(gpu, key));

@@ -143,14 +143,14 @@ impl Machine {
     }
 }
 
-/// Each as `CODE ADDRESS ACTION`, without the code's prefix.
+/// Each as `CODE ADDRESS ACTION`, without the code's prefix. An action that is only reported has a `?`.
 pub fn faults(state: &State) -> Vec<String> {
     let events = state.ledger.health().faults.iter().map(|fault| &fault.event);
     let lines = events.map(|event| {
-        assert_eq!(event.is_fatal, event.recommended_action != Action::None);
+        let doubt = if event.is_fatal == (event.recommended_action != Action::None) { "" } else { "?" };
         let pci = event.entities_impacted.iter().find(|it| it.entity_type == "PCI");
         let code = event.error_code[0].trim_start_matches("DCGM_FR_");
-        format!("{code} {} {}", pci.map_or("node", |it| &it.entity_value), event.recommended_action)
+        format!("{code} {} {}{doubt}", pci.map_or("node", |it| &it.entity_value), event.recommended_action)
     });
     lines.collect()
 }

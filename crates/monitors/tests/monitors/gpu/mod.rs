@@ -1,8 +1,11 @@
 //! The monitor and its real child process, on a scratch host whose NVML is the stand-in in `nvml.c`.
 
+mod captures;
 mod checks;
+mod counters;
 mod inventory;
-mod machine;
+pub mod machine;
 mod metadata;
 mod presence;
 mod probing;
+mod whole;

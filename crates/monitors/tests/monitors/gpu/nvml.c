@@ -13,7 +13,8 @@
 
 #ifndef NVML_API_VERSION
 typedef unsigned nvmlReturn_t, nvmlEnableState_t, nvmlMemoryErrorType_t, nvmlEccCounterType_t, nvmlPstates_t,
-    nvmlPageRetirementCause_t, nvmlIntNvLinkDeviceType_t;
+    nvmlPageRetirementCause_t, nvmlIntNvLinkDeviceType_t, nvmlPerfPolicyType_t, nvmlTemperatureSensors_t,
+    nvmlTemperatureThresholds_t;
 typedef void *nvmlDevice_t;
 typedef struct {
     char busIdLegacy[16];
@@ -36,12 +37,22 @@ typedef struct {
     unsigned valueType, nvmlReturn;
     union { double dVal; int siVal; } value;
 } nvmlFieldValue_t;
+typedef struct {
+    unsigned version;
+    unsigned long long uncorrected[2], aggregateCor, others[8];
+    unsigned bThresholdExceeded;
+} nvmlEccSramErrorStatus_t;
+typedef struct { unsigned version, bChannelRepairPending, bTpcRepairPending; } nvmlRepairStatus_t;
+typedef struct { unsigned bUnrepairableMemory; } nvmlUnrepairableMemoryStatus_v1_t;
+typedef struct { unsigned version; int marginTemperature; } nvmlMarginTemperature_t;
+typedef struct { unsigned long long referenceTime, violationTime; } nvmlViolationTime_t;
 enum {
     NVML_ERROR_INVALID_ARGUMENT = 2, NVML_ERROR_NOT_SUPPORTED = 3, NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25, NVML_VALUE_TYPE_SIGNED_INT = 5, NVML_VOLATILE_ECC = 0,
     NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1, NVML_FI_DEV_NVLINK_REMOTE_NVLINK_ID = 146,
     NVML_FI_DEV_NVLINK_GET_STATE = 165, NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT = 194,
-    nvmlPlatformInfo_v2 = 0x200002c, nvmlGpuFabricInfo_v2 = 0x2000024,
+    nvmlPlatformInfo_v2 = 0x200002c, nvmlGpuFabricInfo_v2 = 0x2000024, nvmlEccSramErrorStatus_v1 = 0x1000068,
+    nvmlRepairStatus_v1 = 0x100000c, nvmlMarginTemperature_v1 = 0x1000008,
 };
 #endif
 
@@ -125,20 +136,70 @@ GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistent", 1)
 GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t, "pstate", 0)
 GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "width", 16)
 GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "max-width", 16)
+GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "generation", 5)
+GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, "replays", 150)
+GETTER(nvmlDeviceGetPowerUsage, unsigned, "power", 70000)
 /* Only under its older name. */
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, "reasons", 0x1)
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages-pending", 0)
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
                                          unsigned long long *out) {
-    TRY("ecc", 0);
-    /* Corrected and lifetime errors are no fault. */
-    *out = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? value : 7;
+    /* A few corrected and lifetime errors are no fault. */
+    if (type != NVML_MEMORY_ERROR_TYPE_UNCORRECTED) TRY("corrected", 7);
+    else if (counter != NVML_VOLATILE_ECC) TRY("lifetime-ecc", 7);
+    else TRY("ecc", 0);
+    *out = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *out) {
+    if (out->version != nvmlEccSramErrorStatus_v1) abort();
+    TRY("sram-corrected", 0);
+    out->aggregateCor = value;
+    TRY("sram", 0);
+    out->bThresholdExceeded = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, nvmlRepairStatus_t *out) {
+    if (out->version != nvmlRepairStatus_v1) abort();
+    TRY("repair", 0);
+    out->bTpcRepairPending = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, nvmlUnrepairableMemoryStatus_v1_t *out) {
+    TRY("unrepairable", 0);
+    out->bUnrepairableMemory = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
+    note("validations");
+    return look_up("inforom", 0);
+}
+nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTemperature_t *out) {
+    if (out->version != nvmlMarginTemperature_v1) abort();
+    TRY("margin", 50);
+    out->marginTemperature = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *out) {
+    TRY("temperature", 33);
+    *out = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t kind, unsigned *out) {
+    TRY("slowdown-temperature", 89);
+    *out = value;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetViolationStatus(nvmlDevice_t device, nvmlPerfPolicyType_t kind, nvmlViolationTime_t *out) {
+    TRY("time-slowed", 5);
+    out->violationTime = value;
     return 0;
 }
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected, unsigned *uncorrected,
                                        unsigned *pending, unsigned *failed) {
-    *corrected = *uncorrected = 2;
+    TRY("rows", 2);
+    *corrected = *uncorrected = value;
     TRY("remap-pending", 0);
     *pending = value;
     TRY("remap-failed", 0);
@@ -176,15 +237,22 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
     out->bus = 0xc0 + link / 2;
     return 0;
 }
-nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *field) {
-    switch (field->fieldId) {
-    case NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT: value = -2; break;
-    case NVML_FI_DEV_NVLINK_REMOTE_NVLINK_ID: value = 30 + field->scopeId; break;
-    case NVML_FI_DEV_NVLINK_GET_STATE: field->nvmlReturn = look_up("idle-link-state", 0); break;
-    default: field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+/* Any other field is `field-ID`, of the first link or of the whole GPU. Without a file it is not supported. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        char key[32];
+        snprintf(key, sizeof key, "field-%u", field->fieldId);
+        switch (field->fieldId) {
+        case NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT: value = -2; break;
+        case NVML_FI_DEV_NVLINK_REMOTE_NVLINK_ID: value = 30 + field->scopeId; break;
+        case NVML_FI_DEV_NVLINK_GET_STATE: field->nvmlReturn = look_up("idle-link-state", 0); break;
+        default:
+            look_up(key, -1);
+            if (value < 0 || field->scopeId) field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+        }
+        field->valueType = NVML_VALUE_TYPE_SIGNED_INT;
+        field->value.siVal = value;
     }
-    field->valueType = NVML_VALUE_TYPE_SIGNED_INT;
-    field->value.siVal = value;
     return 0;
 }
 
@@ -197,6 +265,8 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *out) {
     if (out->version != nvmlGpuFabricInfo_v2) abort();
     TRY("versioned-fabric", 0);
+    TRY("fabric-health", 0x1aa);
+    out->healthMask = value;
     TRY("fabric-state", 3);
     out->state = value;
     out->status = look_up("fabric-status", 0);

@@ -29,7 +29,7 @@ async fn a_gpu_that_the_driver_left_out_is_missing_unless_it_is_not_for_this_dri
     let attribute = |name: &str, value| machine.write(&format!("sys/bus/pci/devices/{B}/{name}"), value);
     for (name, other, usual) in [
         ("device", "0x128b\n", "0x2330\n"),
-        ("class", "0x068000\n", "0x030200\n"),
+        ("class", "0x040300\n", "0x030200\n"),
         ("driver_override", "vfio-pci\n", "(null)\n"),
     ] {
         attribute(name, other);

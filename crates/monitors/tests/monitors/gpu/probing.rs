@@ -38,10 +38,8 @@ async fn detect_03_blind_is_not_broken() {
         assert_blind(&machine.round().await, reason);
     }
     machine.unset(DRIVER, "init");
-    for (value, reason) in [("!999", "the driver does not offer it"), ("!4", "may not open")] {
-        [A, B].iter().for_each(|gpu| machine.set(gpu, "handle", value));
-        assert_blind(&machine.round().await, reason);
-    }
+    [A, B].iter().for_each(|gpu| machine.set(gpu, "handle", "!4"));
+    assert_blind(&machine.round().await, "may not open");
     [A, B].iter().for_each(|gpu| machine.unset(gpu, "handle"));
     assert_eq!(status(&machine.round().await), &MonitorStatus::WATCHING);
 

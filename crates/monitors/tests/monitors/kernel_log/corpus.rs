@@ -48,3 +48,12 @@ fn every_nvlink5_row_decides_under_both_layouts_whatever_the_line_says() {
         }
     }
 }
+
+#[test]
+fn every_log_gets_its_verdict() {
+    let Some(cases) = corpus("kernel-logs/verdicts.jsonl") else { return };
+    for case in cases.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let found = findings(case["input"].as_str().unwrap());
+        assert_eq!(found.iter().any(|it| it.is_fatal()), case["fatal"], "{}: {found:?}", case["id"]);
+    }
+}

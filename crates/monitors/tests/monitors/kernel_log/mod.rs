@@ -1,5 +1,6 @@
 //! The parser on logs, and the watcher on a file that stands in for the device.
 
+mod beyond_xids;
 mod corpus;
 mod hostile;
 mod messages;

@@ -160,7 +160,7 @@ async fn detect_04_a_fault_from_before_the_agent_started_keeps_the_node_out() {
     node.start(json!({})).await;
     let state = node.agent.until(|state| state.reports.len() > before.reports.len()).await;
     let report = &state.reports[before.reports.len()];
-    assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, false]);
+    assert_eq!(Vec::from_iter(report.iter().map(|event| event.is_healthy)), [true, true, true, true, true, false]);
     assert_eq!(fatal(&state), ["health_poll_failed", "79"], "a reboot does not fix a NIC that is to be replaced");
     assert_eq!(state.ledger.health().faults[1].boot_id, "second");
     let age = jiff::Timestamp::now().duration_since(report[3].generated_timestamp.unwrap());
@@ -206,7 +206,7 @@ async fn detect_05_a_broken_log_is_reopened_and_old_lines_do_not_count_again() {
 
     fs::remove_file(node.kmsg()).unwrap();
     let state = node.agent.until(|state| state.status.as_ref().is_some_and(|it| it.state == MonitorState::Blind)).await;
-    assert_eq!(state.status.unwrap().checks.len(), 4);
+    assert_eq!(state.status.unwrap().checks.len(), 6);
 
     node.write("dev/kmsg", &format!("{old}4,8,2,-;{}\n", xid(79, FELL)));
     node.catch_up().await;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::kernel_log::{findings, only, scan, xid};
+use crate::kernel_log::{only, scan, xid};
 
 const WRAPPERS: [&str; 33] = [
     "",
@@ -102,5 +102,6 @@ fn a_message_of_three_lines_is_one_fault_however_it_was_broken() {
     }
     assert_eq!(only(&json!({"MESSAGE": lines.join("\n").as_bytes()}).to_string()), expected);
     assert_eq!(only(lines[2]).address, None);
-    assert_eq!(findings([lines[0], "NVRM: installed in this system is not supported by the"].join("\n")), []);
+    let refusal = only(&[lines[0], "NVRM: installed in this system is not supported by the"].join("\n"));
+    assert_eq!(refusal.code, "GPU_DRIVER_UNSUITABLE");
 }

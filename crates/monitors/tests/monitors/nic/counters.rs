@@ -116,9 +116,10 @@ fn the_default_limits_are_nvsentinels() {
     let file: serde_json::Value = toml::from_str(&text).unwrap();
     let theirs = file["counterDetection"]["counters"].as_array().unwrap();
     let ours = monitor("").settings().unwrap().counters;
-    assert_eq!(ours.len(), theirs.len());
-    for limit in ours {
-        let counter = theirs.iter().find(|it| it["name"] == limit.name).unwrap();
+    // The other eight are EFA's.
+    assert_eq!(ours.len(), theirs.len() + 8);
+    for counter in theirs {
+        let limit = ours.iter().find(|it| counter["name"] == it.name).unwrap();
         let unit = (limit.per != CounterPeriod::Poll).then(|| format!("{:?}", limit.per).to_lowercase());
         assert_eq!(
             (counter["threshold"].as_f64(), counter["velocityUnit"].as_str()),

@@ -35,9 +35,10 @@ fn each_state_has_its_severity_and_only_an_active_link_clears_it() {
 
 #[test]
 fn a_port_that_was_never_up_is_a_fault_only_if_most_peers_are_up() {
-    for links in [&[DISABLED][..], &[UP, DISABLED], &[UP, UP, POLLING, POLLING], &[UP, INIT, INIT]] {
+    for links in [&[DISABLED][..], &[UP, DISABLED], &[UP, UP, POLLING, POLLING]] {
         assert_eq!(Machine::new("InfiniBand", links).polls(5), NOTHING, "{links:?}");
     }
+    assert_eq!(Machine::new("InfiniBand", &[UP, INIT, INIT]).polls(5), ["mlx5_1 1", "mlx5_2 1"], "they have cables");
     let mut machine = Machine::new("InfiniBand", &[UP, UP, POLLING]);
     machine.plug(3, "0000:03:00.0", "Ethernet", DISABLED);
     assert_eq!(machine.polls(2), NOTHING);

@@ -1,5 +1,6 @@
 //! The reader and the judge on a stand-in sysfs, with the real ledger and a clock of our own.
 
+mod capacity;
 mod counters;
 mod links;
 mod machine;

@@ -42,8 +42,8 @@ pub fn config(table: &mut Table, source: &Source, draft: &mut Draft) -> Result<(
     health.drop("ConnectivityFailureEscalationThreshold", "a monitor that cannot see raises no fault")?;
     health.finish();
 
-    table.drop("dcgmfieldsmonitoring", "the thermal margin is not watched, but a hardware slowdown is")?;
-    table.note("", "Haulout reads NVML, and misses error rates, NVSwitches and the InfoROM, which DCGM sees");
+    table.drop("dcgmfieldsmonitoring", "the thermal margin only reports, and a hardware slowdown is fatal")?;
+    table.note("", "Haulout reads NVML, and only reports what DCGM warns of. DCGM also asks NVSwitches and IMEX");
     if draft.sources.has_beside(source, ACTIONS) {
         draft.templates.insert(ACTIONS.to_owned());
         let note =

@@ -1,0 +1,106 @@
+//! The kernel's errors of PCIe, memory, CPUs and disks, by the formats of Linux 6.1 and 6.12.
+//!
+//! Corrected errors are left to the host monitor, which can count them.
+
+use haulout_health::Entity;
+use haulout_health::catalog::Code;
+use haulout_health::catalog::kernel_log::*;
+
+use crate::kernel_log::finding::leading_number;
+use crate::kernel_log::{Address, Finding, Kind};
+
+/// How a message begins, once its device is taken off. The first that fits counts.
+type Openings = [(&'static str, Code)];
+
+const OF_THE_MACHINE: &Openings = &[
+    ("mce: Uncorrected hardware memory error", MEMORY),
+    ("mce: Memory error not recovered", MEMORY),
+    ("[Hardware Error]: System Fatal error", MACHINE_CHECK),
+    ("[Hardware Error]: Uncorrected, software", MACHINE_CHECK),
+    // Without a number in braces, it is the firmware's record of what ended the boot before.
+    ("[Hardware Error]: event severity: fatal", RECOVERED),
+];
+const OF_THE_FIRMWARE: &Openings = &[
+    ("[Hardware Error]: event severity: fatal", MACHINE_CHECK),
+    ("[Hardware Error]: event severity: recoverable", RECOVERED),
+];
+const OF_A_DRIVE: &Openings = &[
+    ("Removing after probe failure", DRIVE_LOST),
+    ("Disabling device after reset failure", DRIVE_LOST),
+    ("controller is down; will reset: CSTS=0xffffffff, PCI_STATUS=0xffff", DRIVE_LOST),
+    ("controller is down; will reset", DRIVE_RESET),
+];
+
+pub(crate) fn parse(text: &str) -> Option<Finding> {
+    let found = |code, address| Finding::of(Kind::Host, code, address, text);
+    if let Some((code, address)) = pcie(text) {
+        return Some(found(code, Some(address)));
+    }
+    let (code, part) = drive(text).or_else(|| file_system(text)).or_else(|| memory_controller(text)).unzip();
+    let finding = found(code.or_else(|| machine(text))?, None);
+    Some(Finding { parts: part.into_iter().collect(), ..finding })
+}
+
+fn opening(words: &str, openings: &Openings) -> Option<Code> {
+    openings.iter().find(|(start, _)| words.starts_with(start)).map(|(_, code)| *code)
+}
+
+/// `pcieport 0000:00:03.0: AER: Uncorrected (Fatal) error received: 0000:03:00.0`
+fn pcie(text: &str) -> Option<(Code, Address)> {
+    let (address, words) = text.split_once(' ')?.1.split_once(": ")?;
+    let port = Address::parse(address)?;
+    if words.starts_with("DPC: containment event") {
+        return Some((PCIE_FATAL, port));
+    }
+    let words = words.trim_start_matches("AER: ");
+    let severity = words.trim_start_matches("PCIe Bus Error: severity=").trim_start_matches("Multiple ");
+    let code = match ["Uncorrected (", "Uncorrectable ("].iter().find_map(|it| severity.strip_prefix(it))? {
+        rest if rest.starts_with("Fatal)") => PCIE_FATAL,
+        rest if rest.starts_with("Non-Fatal)") => PCIE_NONFATAL,
+        _ => return None,
+    };
+    // A root port names the device that sent it the error.
+    Some((code, Address::find(words).unwrap_or(port)))
+}
+
+/// `nvme nvme0: Disabling device after reset failure: -19`
+fn drive(text: &str) -> Option<(Code, Entity)> {
+    let (number, rest) = leading_number(text.strip_prefix("nvme nvme")?)?;
+    let words = rest.strip_prefix(": ")?;
+    let has_timed_out = words.starts_with("I/O ") && words.ends_with("timeout, reset controller");
+    let code = opening(words, OF_A_DRIVE).or(has_timed_out.then_some(DRIVE_RESET))?;
+    Some((code, Entity::new("NVME", format!("nvme{number}"))))
+}
+
+/// `EXT4-fs (sda1): Remounting filesystem read-only`
+fn file_system(text: &str) -> Option<(Code, Entity)> {
+    let (device, words) = ["EXT4-fs (", "XFS ("].iter().find_map(|it| text.strip_prefix(it))?.split_once("): ")?;
+    let is_device = device.len() <= 32 && device.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let has_stopped =
+        words.starts_with("Remounting filesystem read-only") || words.contains("Shutting down filesystem");
+    (is_device && has_stopped).then(|| (FILE_SYSTEM, Entity::new("DISK", device)))
+}
+
+/// `EDAC MC3: 1 UE memory read error on CPU_SrcID#1_MC#1_Chan#2_DIMM#0`
+fn memory_controller(text: &str) -> Option<(Code, Entity)> {
+    let (number, rest) = leading_number(text.strip_prefix("EDAC MC")?)?;
+    let (count, words) = leading_number(rest.strip_prefix(": ")?)?;
+    // Up to `UE`, it fits in the name of a process, with which the kernel begins some lines.
+    (count > 0 && words.starts_with(" UE ") && words.contains(" on "))
+        .then(|| (MEMORY, Entity::new("MEMORY", format!("mc{number}"))))
+}
+
+fn machine(text: &str) -> Option<Code> {
+    if let Some((_, rest)) = text.strip_prefix('{').and_then(leading_number) {
+        return opening(rest.strip_prefix('}')?, OF_THE_FIRMWARE);
+    }
+    if let Some((_, rest)) = text.strip_prefix("mce: [Hardware Error]: CPU ").and_then(leading_number) {
+        // Without that word, it was found by polling.
+        return rest.starts_with(": Machine Check Exception").then_some(MACHINE_CHECK);
+    }
+    if let Some((page, words)) = text.strip_prefix("Memory failure: 0x").and_then(|rest| rest.split_once(": ")) {
+        let is_handled = ["recovery action for ", "Sending SIGBUS to "].iter().any(|it| words.starts_with(it));
+        return (is_handled && page.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(MEMORY);
+    }
+    opening(text, OF_THE_MACHINE)
+}
