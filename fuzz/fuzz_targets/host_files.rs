@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 
 /// Each with what a healthy host has in it.
 const FILES: [(&str, &str); 18] = [
-    ("proc/1/mounts", "/dev/sda1 / ext4 rw,errors=remount-ro 0 0"),
+    ("proc/1/mountinfo", "20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw,errors=remount-ro"),
     ("dev/nvme0", ""),
     ("sys/class/nvme/nvme0/state", "live"),
     ("sys/bus/pci/devices/0000:01:00.0/vendor", "0x15b3"),

@@ -38,15 +38,16 @@ async fn objects_slurm_notices_and_bmcs_open_and_clear_faults_across_leaders() -
     faults_open_only_on_governed_nodes(&stage).await.context("opening")?;
     labels_follow_the_pods_and_yield_to_the_labeler(&stage).await.context("labels")?;
     a_new_leader_repeats_nothing_and_only_sight_clears(&mut stage).await.context("a new leader")?;
-    a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(&stage).await.context("a notice")?;
-    a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(&stage).await.context("a BMC")
+    a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(&stage).await.context("a BMC")?;
+    a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(&stage).await.context("a notice")
 }
 
 async fn a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(stage: &Stage) -> Result<()> {
     let cluster = &stage.cluster;
     let login = "--from-literal=username=admin --from-literal=password=dummy";
-    cluster.kubectl(&format!("create secret generic bmc --namespace={NAMESPACE} {login}")).await?;
-    let redfish = json!({"secret": "bmc", "endpoint": format!("{}redfish/v1/Systems/1", stage.url), "insecure": true});
+    let endpoint = format!("--from-literal=gpu-3.endpoint={}redfish/v1/Systems/1", stage.url);
+    cluster.kubectl(&format!("create secret generic bmc --namespace={NAMESPACE} {login} {endpoint}")).await?;
+    let redfish = json!({"secret": "bmc"});
     let faults = json!({"mode": "Quarantine", "repair": {"provider": {"redfish": redfish}}});
     for (mode, open) in [("Act", &["BmcSensorCheck"][..]), ("Off", &[])] {
         let spec = json!({"nodeSelector": manifests::nodes(&["gpu-3"]), "faults": faults, "monitors": {"bmc": {"mode": mode}}});

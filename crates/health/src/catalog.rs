@@ -165,22 +165,26 @@ table! {
             PROBE_FAILED = "GPU_PROBE_FAILED" acts ContactSupport, Nvidia, "The driver could not take a GPU";
             WRONG_DRIVER = "GPU_DRIVER_UNSUITABLE" acts ContactSupport, Nvidia,
                 "The driver does not support a GPU, or lacks its firmware",
-                "Install a driver that supports it; a reboot will not help. If its like work, have it serviced";
+                "Install a driver that supports it; a reboot will not help. If others of its model work, have it serviced";
             RESET_REQUIRED = "GPU_RESET_REQUIRED" acts RestartVm, Nvidia, "A GPU refuses work until it is reset";
             NO_LINKS = "NVLINK_DISCOVERY_FAILED" acts RestartBm, Gpud, "The driver could not discover the NVLinks";
+            CONSOLE_IGNORED = "GPU_CONSOLE_UNSUPPORTED" reports None, Haulout,
+                "The driver does not support the one card of another model", "Nothing, if that card is for the console";
             MISMATCH = "GPU_DRIVER_MISMATCH" reports None, Nvidia, "A program's NVIDIA library is not the driver's version",
                 "If it is the host's library, load the matching driver. Otherwise fix the job's image";
         }
         "SysLogsHostError" {
-            PCIE_FATAL = "PCIE_FATAL_ERROR" acts RestartBm, Linux, "A fatal PCIe error, or one that shut a link down";
+            PCIE_FATAL = "PCIE_FATAL_ERROR" acts RestartBm, Linux, "A fatal PCIe error on the way to a GPU or a NIC";
             MEMORY = "MEMORY_UNCORRECTED_ERROR" acts RestartBm, Linux, "The host's memory had an uncorrected error";
             MACHINE_CHECK = "MACHINE_CHECK" acts RestartBm, Linux, "The CPU or the firmware reported a fatal error";
-            DRIVE_LOST = "NVME_LOST" acts RestartBm, Linux, "An NVMe drive left the bus, or could not be reset";
-            PCIE_NONFATAL = "PCIE_UNCORRECTED_ERROR" reports RestartBm, Linux, "A PCIe transaction failed";
+            DRIVE_LOST = "NVME_LOST" acts RestartBm, Linux, "A local NVMe drive left the bus, or does not start";
+            ROOT_STOPPED = "ROOT_FILESYSTEM_ERROR" acts RestartBm, Linux,
+                "The root or the kubelet's file system stopped taking writes";
+            PCIE_NONFATAL = "PCIE_UNCORRECTED_ERROR" reports RestartBm, Linux, "Any other uncorrected PCIe error";
             RECOVERED = "HARDWARE_ERROR" reports ContactSupport, Linux,
                 "The firmware reported a recoverable error, or one from before this boot", "Read the BMC's event log";
-            DRIVE_RESET = "NVME_RESET" reports None, Linux, "An NVMe drive stopped answering, and is being reset";
-            FILE_SYSTEM = "FILESYSTEM_ERROR" reports None, Linux, "A file system, perhaps a pod's, stopped taking writes",
+            DRIVE_RESET = "NVME_RESET" reports None, Linux, "An NVMe drive is being reset, or a volume was lost";
+            FILE_SYSTEM = "FILESYSTEM_ERROR" reports None, Linux, "Another file system stopped taking writes",
                 "Check that file system and its disk";
         }
     }
@@ -217,7 +221,7 @@ table! {
             DRIVE_DEAD = "NVME_DEAD" acts RestartBm, Linux, "The kernel has given a drive up";
             DRIVE_READ_ONLY = "NVME_READ_ONLY" acts ContactSupport, Linux, "A drive has made itself read-only", DRIVE;
             DRIVE_FAILING = "NVME_FAILING" reports ContactSupport, Gcm,
-                "A drive warns, is short of spare blocks, or is worn out", DRIVE;
+                "A drive warns, is short of spare blocks, or is worn out", "Check its cooling, or have the drive replaced";
             DRIVE_LOG = "NVME_LOG_INVALID" reports ContactSupport, Gcm,
                 "A drive fails to give its health log, or gives an impossible one", DRIVE;
         }

@@ -55,9 +55,10 @@ impl Coverage {
 pub async fn run(root: &Path, expected: &Expected, program: PathBuf) -> Outcome {
     // A ledger holds only so many minor faults, and one monitor's must not hide another's.
     let [gpus, nics, rest] = [(); 3].map(|()| Once::new(root));
-    // The log comes first, since a GPU that answers ends what it says of a failed start.
+    // Asking a hung drive makes the kernel log it. A GPU that answers ends what the log says of a failed start.
+    let of_host = host::check(&rest).await;
     let of_gpus = async { [vec![kernel_log::check(&gpus).await], gpu::check(&gpus, expected.gpus, program).await] };
-    let (of_gpus, of_nics, of_host) = tokio::join!(of_gpus, nic::check(&nics, &expected.nics), host::check(&rest));
+    let (of_gpus, of_nics) = tokio::join!(of_gpus, nic::check(&nics, &expected.nics));
     let mut faults = Vec::from_iter([gpus, nics, rest].iter().flat_map(Once::open_faults).map(|fault| fault.event));
     faults.sort_by_key(|fault| !fault.is_fatal);
     Outcome { coverage: of_gpus.into_iter().chain([of_nics, of_host]).flatten().collect(), faults }

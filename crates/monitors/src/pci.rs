@@ -1,9 +1,10 @@
 //! What a device on the PCI bus is.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use crate::sysfs::value;
+use crate::sysfs::{names, value};
 
 pub const DEVICES: &str = "sys/bus/pci/devices";
 pub const MELLANOX: &str = "0x15b3";
@@ -31,6 +32,20 @@ pub enum Driver {
     None,
     /// Such as vfio-pci, for a virtual machine.
     Other,
+}
+
+/// Each with its address.
+pub fn devices(root: &Path) -> io::Result<Vec<(Kind, String)>> {
+    let with_kind = |address: String| (kind(&root.join(DEVICES).join(&address)).unwrap_or(Kind::Other), address);
+    Ok(names(&root.join(DEVICES))?.into_iter().map(with_kind).collect())
+}
+
+/// The addresses of the GPUs, switches and NICs, and of the ports above them, which may count errors in their place.
+/// A drive is left out, since it may be pulled out on purpose.
+pub fn vital(root: &Path, devices: &[(Kind, String)]) -> BTreeSet<String> {
+    let vital = devices.iter().filter(|(kind, _)| matches!(kind, Kind::Gpu | Kind::Switch | Kind::Nic));
+    let paths: Vec<_> = vital.flat_map(|(_, address)| root.join(DEVICES).join(address).canonicalize()).collect();
+    paths.iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect()
 }
 
 /// A virtual function is `Other`, whatever it is a part of.

@@ -41,7 +41,8 @@ fn rack() -> impl Iterator<Item = String> {
 
 fn ready(status: &str, minutes_ago: i64) -> Value {
     let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_mins(minutes_ago));
-    json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": since}]})
+    // Without a heartbeat, Kubernetes would count a node's silence from its creation, and mark it Unknown again.
+    json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": since, "lastHeartbeatTime": since}]})
 }
 
 async fn add_dead_node(cluster: &Cluster, name: &str, labels: Value, minutes: i64) -> Result<()> {

@@ -12,8 +12,8 @@ pub struct Bus {
     /// By PCI address.
     #[deref]
     cards: BTreeMap<String, Card>,
-    /// Whether the host has an NVSwitch that is not a virtual machine's.
-    pub has_switch: bool,
+    /// The NVSwitches that have not been given to a virtual machine.
+    pub switches: usize,
 }
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl Bus {
                 let (driver, port_width) = (pci::driver(folder, "nvidia"), number(&folder.join("../max_link_width")));
                 self.cards.insert(address, Card { driver, model: pci::id(folder, "device")?, port_width });
             }
-            Kind::Switch => self.has_switch |= pci::driver(folder, "nvidia-nvswitch") != Driver::Other,
+            Kind::Switch => self.switches += usize::from(pci::driver(folder, "nvidia-nvswitch") != Driver::Other),
             _ => {}
         }
         Ok(())
@@ -54,6 +54,13 @@ impl Bus {
     /// The addresses that NVML can be asked about.
     pub fn bound(&self) -> Vec<String> {
         self.iter().filter(|(_, card)| card.driver == Driver::Own).map(|(pci, _)| pci.clone()).collect()
+    }
+
+    /// Whether it is the only card of its model, which the driver leaves alone, beside GPUs of another.
+    pub fn is_for_console(&self, pci: &str) -> bool {
+        let alike = |card: &Card| self.values().filter(|it| it.model == card.model).count();
+        self.get(pci).is_some_and(|card| card.driver == Driver::None && alike(card) == 1)
+            && self.values().any(|other| other.driver == Driver::Own || alike(other) > 1)
     }
 
     /// How many are not another driver's.

@@ -15,6 +15,8 @@ use crate::gpu::stock::{Slot, Stock};
 
 /// How many GPUs a board with NVSwitches of its own has.
 const BOARD: usize = 8;
+/// The fewest that a whole board has.
+const BOARD_SWITCHES: usize = 4;
 
 #[derive(Debug)]
 pub struct Finding {
@@ -77,10 +79,14 @@ fn count(bus: &Bus, probe: &Probe, gone: usize, expected: Option<u8>) -> Verdict
     let models = bus.values().map(|card| bus.values().filter(|it| it.model == card.model).count());
     let alike = models.max().unwrap_or(0) + gone;
     let (found, wanted, who) = match expected {
-        Some(expected) => (bus.len() + gone, expected.into(), "were expected"),
-        None if bus.has_switch => (alike, alike.next_multiple_of(BOARD), "belong on its NVSwitch board"),
+        Some(expected) => {
+            (bus.keys().filter(|it| !bus.is_for_console(it)).count() + gone, expected.into(), "were expected")
+        }
+        None if bus.switches >= BOARD_SWITCHES => {
+            (alike, alike.next_multiple_of(BOARD), "belong on its NVSwitch board")
+        }
         // A virtual machine may have a part of a board, but only a half, a quarter or an eighth.
-        None if probe.answers().any(|(_, gpu)| gpu.is_on_switch()) => {
+        None if bus.switches > 0 || probe.answers().any(|(_, gpu)| gpu.is_on_switch()) => {
             (alike, alike.next_power_of_two(), "belong on its NVSwitch fabric")
         }
         None if probe.cut_short.is_some() => return Verdict::Undecided,
@@ -99,7 +105,7 @@ fn fabric_manager(look: &Look, probe: &Probe) -> Verdict {
         FabricManager::Running(_) => Verdict::Good,
         _ if probe.answers().next().is_none() => Verdict::Undecided,
         FabricManager::Ended => Verdict::Stalled("the Fabric Manager has stopped".to_owned()),
-        FabricManager::NotFound if look.bus.has_switch => {
+        FabricManager::NotFound if look.bus.switches > 0 => {
             Verdict::Stalled("the host has NVSwitches, and no Fabric Manager runs".to_owned())
         }
         FabricManager::NotFound | FabricManager::Unknown => Verdict::Inapplicable,

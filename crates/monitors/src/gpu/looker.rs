@@ -56,7 +56,7 @@ impl<D: MonitorContext> Looker<D> {
             sleep(Duration::from_millis(100)).await;
         }
         let probe = Arc::new(self.prober.probe(&self.context, &bus.bound()).await?);
-        if bus.has_switch || probe.answers().any(|(_, gpu)| gpu.is_on_switch()) {
+        if bus.switches > 0 || probe.answers().any(|(_, gpu)| gpu.is_on_switch()) {
             let (last, root) = (self.fabric_manager.clone(), self.context.host().root.clone());
             self.fabric_manager = spawn_blocking(move || last.look_again(&root)).await.unwrap_or_default();
         }

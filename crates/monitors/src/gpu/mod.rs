@@ -23,6 +23,7 @@ mod rises;
 mod stock;
 mod watch;
 
+pub(crate) use self::bus::Bus;
 pub use self::stock::Stock;
 pub(crate) use self::watch::check;
 pub use self::watch::{LONGEST_COLD_REST, describe, watch};

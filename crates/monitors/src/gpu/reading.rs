@@ -99,7 +99,7 @@ pub enum Recovery {
 pub struct Errors {
     /// Since the driver last initialised the GPU. Without persistence mode, the probe itself may have done so.
     pub volatile: u64,
-    pub lifetime: u64,
+    pub lifetime: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

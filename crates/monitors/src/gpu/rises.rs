@@ -70,7 +70,7 @@ impl Rises {
 fn counts(gpu: &Gpu) -> [Option<u64>; 5] {
     let links = gpu.links.as_ref().ok().and_then(|links| links.errors.as_ref());
     [
-        gpu.corrected_errors.as_ref().ok().map(|it| it.lifetime.max(it.volatile)),
+        gpu.corrected_errors.as_ref().ok().and_then(|it| Some(it.lifetime?.max(it.volatile))),
         gpu.replays.as_ref().ok().map(|it| it.count),
         gpu.time_slowed.clone().ok(),
         links.map(|it| it.critical),

@@ -178,7 +178,7 @@ impl Stock {
             let keeps_links = gpu.is_persistent && !matches!(gpu.links, Err(Failure::Unsupported));
             let lifetime_errors = gpu.uncorrectable_errors.as_ref().ok().filter(|_| !gpu.is_persistent);
             slot.reached = Reached {
-                lifetime_errors: slot.reached.lifetime_errors.or(lifetime_errors.map(|it| it.lifetime)),
+                lifetime_errors: slot.reached.lifetime_errors.or(lifetime_errors.and_then(|it| it.lifetime)),
                 fabric: gpu.is_persistent && (slot.reached.fabric || matches!(gpu.fabric, Ok(Fabric::Joined(_)))),
                 links: keeps_links && (slot.reached.links || !gpu.links_up().is_empty()),
             };

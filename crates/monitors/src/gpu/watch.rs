@@ -5,7 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use haulout_api::fleet_policy::GpuMonitor;
-use haulout_health::{HealthEvent, MonitorStatus};
+use haulout_health::catalog::FAILED_STARTS;
+use haulout_health::{Fault, HealthEvent, MonitorStatus};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -166,7 +167,10 @@ pub async fn describe(context: impl MonitorContext, program: PathBuf) {
                 stock.learn(probe);
                 // Nothing here sees the work that would start a fabric anew.
                 stock.forget_reached();
-                store(&context, Vec::new(), &stock, stock != stored).await;
+                let have_started = !stock.slots.is_empty() && probe.answers().count() >= stock.slots.len();
+                let is_over = |it: &&Fault| have_started && FAILED_STARTS.iter().any(|code| code.is_in(&it.event));
+                let ended = context.open_faults().iter().filter(is_over).map(|it| it.event.recovery()).collect();
+                store(&context, ended, &stock, stock != stored).await;
                 DESCRIBE_INTERVAL
             }
             _ => times.interval,

@@ -12,7 +12,7 @@ const MAX_CORRECTED: u64 = 1000;
 
 pub fn read(root: &Path) -> Reading {
     let (class, mut reading) = (root.join("sys/devices/system/edac/mc"), Reading::default());
-    for name in names(&class).into_iter().flatten().filter(|name| name.starts_with("mc")) {
+    for name in reading.found(names(&class)).into_iter().flatten().filter(|name| name.starts_with("mc")) {
         let folder = class.join(&name);
         reading.count += 1;
         for (code, file, limit, adjective) in

@@ -4,11 +4,12 @@
 //! that and the open faults, so a restart and a reboot need no handling of their own.
 
 mod memory;
-mod mounts;
+pub(crate) mod mounts;
 pub mod nvme;
 mod pcie;
 mod sensors;
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -75,7 +76,7 @@ const PARTS: [Part; 5] = {
             read: mounts::read,
             codes: &[READ_ONLY],
             unit: "mount",
-            absence: "the host's proc/1/mounts cannot be read",
+            absence: "the host's proc/1/mountinfo is missing",
         },
         Part {
             name: "Fans and power",
@@ -90,13 +91,11 @@ const PARTS: [Part; 5] = {
 /// Runs until it is dropped.
 pub async fn watch(context: impl MonitorContext) {
     loop {
-        let status = match poll(&context).await {
-            Err(reason) => MonitorStatus::blind(&reason, []),
-            Ok(readings) => match readings.iter().find_map(|it| it.failure.as_ref()) {
-                Some(failure) => MonitorStatus::blind(failure, []),
-                None if readings.iter().any(|it| it.count > 0) => MonitorStatus::WATCHING,
-                None => MonitorStatus::absent("the host's sys and proc show nothing to watch"),
-            },
+        let readings = poll(&context).await;
+        let status = match readings.iter().find_map(|it| it.failure.as_ref()) {
+            Some(failure) => MonitorStatus::blind(failure, []),
+            None if readings.iter().any(|it| it.count > 0) => MonitorStatus::WATCHING,
+            None => MonitorStatus::absent("the host's sys and proc show nothing to watch"),
         };
         context.see(status);
         sleep(INTERVAL).await;
@@ -104,10 +103,6 @@ pub async fn watch(context: impl MonitorContext) {
 }
 
 pub(crate) async fn check(context: &impl MonitorContext) -> Vec<Coverage> {
-    let readings = match poll(context).await {
-        Ok(readings) => readings,
-        Err(reason) => return vec![Coverage::skipped("Host", reason)],
-    };
     let coverage = |(part, Reading { count, failure, .. }): (&Part, Reading)| {
         let checked = (count > 0).then(|| format!("{count} {}{}", part.unit, if count == 1 { "" } else { "s" }));
         let status = match failure {
@@ -117,14 +112,19 @@ pub(crate) async fn check(context: &impl MonitorContext) -> Vec<Coverage> {
         };
         Coverage::of(part.name, checked, status)
     };
-    PARTS.iter().zip(readings).flat_map(coverage).collect()
+    PARTS.iter().zip(poll(context).await).flat_map(coverage).collect()
 }
 
 /// Reads every part, and reports what has changed.
-async fn poll(context: &impl MonitorContext) -> Result<[Reading; PARTS.len()], String> {
-    let (root, boot) = (context.host().root.clone(), context.boot_id());
-    let reading = read_aside(Monitor::Host, &context.host().root, move || PARTS.map(|part| (part.read)(&root)));
-    let readings = timeout(READ_TIMEOUT, reading).await.map_err(|_| HUNG)??;
+async fn poll(context: &impl MonitorContext) -> Vec<Reading> {
+    let (boot, mut readings) = (context.boot_id(), Vec::new());
+    for Part { name, read, .. } in PARTS {
+        // Each has a turn of its own, so that a drive which hangs hides no other part.
+        let (root, turn) = (context.host().root.clone(), context.host().root.join(name));
+        let reading = timeout(READ_TIMEOUT, read_aside(Monitor::Host, &turn, move || read(&root))).await;
+        let reading = reading.unwrap_or_else(|_| Err(HUNG.to_owned()));
+        readings.push(reading.unwrap_or_else(|failure| Reading { failure: Some(failure), ..Reading::default() }));
+    }
     let open = context.open_faults();
     let mut events = Vec::from_iter(PARTS.iter().zip(&readings).flat_map(|(part, it)| changes(part, it, &open, &boot)));
     keep_what_fits(&mut events, &open);
@@ -133,7 +133,7 @@ async fn poll(context: &impl MonitorContext) -> Result<[Reading; PARTS.len()], S
         events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));
         context.report(events, &()).await;
     }
-    Ok(readings)
+    readings
 }
 
 /// Nothing while a fault is open, so that a person's dismissal of it stands. A reboot that did not cure it is news.
@@ -147,6 +147,14 @@ fn changes(part: &Part, reading: &Reading, open: &[Fault], boot: &str) -> Vec<He
 }
 
 impl Reading {
+    /// What does not exist is no failure. What cannot be read is no proof of health.
+    fn found<T>(&mut self, read: io::Result<T>) -> Option<T> {
+        if let Some(error) = read.as_ref().err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            self.failure = Some(format!("cannot read the host's sys or proc: {error}; it is tried again"));
+        }
+        read.ok()
+    }
+
     fn add(&mut self, code: Code, part: Entity, message: String) {
         let event = code.event(vec![part], message);
         self.faults.push(HealthEvent { agent: "host-health-monitor".into(), component_class: "Host".into(), ..event });

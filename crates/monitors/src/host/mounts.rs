@@ -1,39 +1,57 @@
 //! Whether the kernel has stopped writing to the host's own file systems.
 
+use std::io;
 use std::path::Path;
 
 use haulout_health::Entity;
 use haulout_health::catalog::host::READ_ONLY;
 
 use super::Reading;
-use crate::sysfs::lines;
+use crate::sysfs::{lines, number};
 
-/// Even where the root is read-only by design, this must not be.
 const KUBELET: &str = "/var/lib/kubelet";
 
-/// Those of process 1, since the agent's own are its pod's.
-pub fn read(root: &Path) -> Reading {
+#[derive(Clone, PartialEq)]
+pub(crate) struct Mount {
+    place: String,
+    /// As the kernel's messages name it, such as `dm-1`.
+    pub device: Option<String>,
+    /// Those of the file system, and not of this one view of it.
+    options: String,
+}
+
+/// The one that holds the kubelet's folder, and the root if that is another.
+pub(crate) fn own(root: &Path) -> io::Result<Vec<Mount>> {
     // A later mount hides an earlier one at the same place or below it.
-    let (mut of_root, mut of_kubelet) = (None, None);
-    for line in lines(&root.join("proc/1/mounts")).into_iter().flatten() {
-        let [_, place, kind, options, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
-        let has = |option| options.split(',').any(|it| it == option);
-        // Newer ext4 stops writing without saying `ro`. An image's file system never took writes.
-        let is_read_only = has("emergency_ro") || has("ro") && ["ext4", "xfs", "btrfs"].contains(&kind);
-        let was_writable = has("emergency_ro") || has("errors=remount-ro");
-        if place == "/" {
-            of_root = Some((place.to_owned(), is_read_only && was_writable));
+    let (mut of_root, mut of_kubelet) = (None, None::<Mount>);
+    // Those of process 1, since the agent's own are its pod's.
+    for line in lines(&root.join("proc/1/mountinfo"))? {
+        let [_, _, number, _, place, .., options] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        if !Path::new(KUBELET).starts_with(place) {
+            continue;
         }
-        let is_deeper = of_kubelet.as_ref().is_none_or(|(earlier, _): &(String, _)| place != "/" || earlier == "/");
-        if Path::new(KUBELET).starts_with(place) && is_deeper {
-            of_kubelet = Some((place.to_owned(), is_read_only));
-        }
+        let link = root.join("sys/dev/block").join(number).read_link().ok();
+        let device = link.and_then(|link| Some(link.file_name()?.to_str()?.to_owned()));
+        let mount = Mount { place: place.to_owned(), device, options: options.to_owned() };
+        of_root = (place == "/").then(|| mount.clone()).or(of_root);
+        of_kubelet = of_kubelet.filter(|earlier| place == "/" && earlier.place != "/").or(Some(mount));
     }
     let mut mounts = Vec::from_iter(of_kubelet.into_iter().chain(of_root));
-    mounts.dedup_by(|(one, _), (other, _)| one == other);
-    let mut reading = Reading { count: mounts.len(), ..Reading::default() };
-    for (place, _) in mounts.into_iter().filter(|(_, has_stopped)| *has_stopped) {
-        reading.add(READ_ONLY, Entity::new("MOUNT", &place), format!("the file system at {place} is read-only"));
+    mounts.dedup();
+    Ok(mounts)
+}
+
+pub fn read(root: &Path) -> Reading {
+    let mut reading = Reading::default();
+    for (rank, Mount { place, device, options }) in reading.found(own(root)).iter().flatten().enumerate() {
+        let has = |option| options.split(',').any(|it| it == option);
+        // Some hosts are read-only by design. A kubelet's folder never is, and ext4 counts the errors that stop it.
+        let has_kubelet = || rank == 0 && root.join("var/lib/kubelet/pods").exists();
+        let errors = |device| number::<u64>(&root.join("sys/fs/ext4").join(device).join("errors_count"));
+        reading.count += 1;
+        if has("emergency_ro") || has("ro") && (has_kubelet() || device.as_ref().and_then(errors) > Some(0)) {
+            reading.add(READ_ONLY, Entity::new("MOUNT", place), format!("the file system at {place} is read-only"));
+        }
     }
     reading
 }

@@ -29,19 +29,42 @@ const READ_ONLY: u8 = 1 << 3;
 /// How a drive says that it has no such log: an invalid opcode, field or page.
 const UNSUPPORTED: [i32; 3] = [0x001, 0x002, 0x109];
 
+const CLASS: &str = "sys/class/nvme";
+/// The models by which clouds attach network storage as if it were a local drive.
+const VOLUMES: [&str; 3] = ["Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator"];
+
+/// Pods' volumes come and go, and say nothing about the machine.
+fn is_volume(drive: &Path) -> bool {
+    value(&drive.join("transport")).is_ok_and(|transport| transport != "pcie")
+        || value(&drive.join("model")).is_ok_and(|model| VOLUMES.iter().any(|it| model.starts_with(it)))
+}
+
+/// The kernel forgets a drive that it has lost, which is then judged by the others.
+pub(crate) fn may_be_volume(root: &Path, name: Option<&str>) -> bool {
+    let class = root.join(CLASS);
+    match name.map(|name| class.join(name)).filter(|drive| drive.exists()) {
+        Some(drive) => is_volume(&drive),
+        None => names(&class).into_iter().flatten().any(|name| is_volume(&class.join(name))),
+    }
+}
+
 pub fn read(root: &Path) -> Reading {
-    let (class, mut reading) = (root.join("sys/class/nvme"), Reading::default());
-    for name in names(&class).into_iter().flatten() {
+    let (class, mut reading) = (root.join(CLASS), Reading::default());
+    for name in reading.found(names(&class)).into_iter().flatten() {
         let attribute = |file| value(&class.join(&name).join(file)).ok();
-        // One across the network is a pod's volume.
-        if attribute("transport").is_some_and(|transport| transport != "pcie") {
+        if is_volume(&class.join(&name)) {
             continue;
         }
         reading.count += 1;
         let problems = match attribute("state").as_deref() {
             Some("dead") => vec![(DRIVE_DEAD, "is dead".to_owned())],
             Some("live") => read_log(&root.join("dev").join(&name)).map(judge).unwrap_or_else(|error| {
-                reading.failure = Some(format!("cannot read the health log of {name}: {error}; that takes root"));
+                // That is how the kernel ends a command that has timed out.
+                if error.kind() == io::ErrorKind::Interrupted {
+                    return vec![(DRIVE_LOG, "does not answer".to_owned())];
+                }
+                let remedy = if error.kind() == io::ErrorKind::PermissionDenied { "; run as root" } else { "" };
+                reading.failure = Some(format!("cannot read the health log of {name}: {error}{remedy}"));
                 Vec::new()
             }),
             state => {

@@ -1,6 +1,5 @@
 //! The errors that PCIe devices have counted since the boot, and the width of their links.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use haulout_health::Entity;
@@ -8,25 +7,20 @@ use haulout_health::catalog::host::{NARROW, PCIE_CORRECTED, PCIE_FATAL, PCIE_UNC
 
 use super::Reading;
 use crate::pci::{self, Kind};
-use crate::sysfs::{names, number, value};
+use crate::sysfs::{number, value};
 
 const MAX_CORRECTED: u64 = 1000;
 /// What is read from a device that has no link of its own, or does not answer, is 0 or above this.
 const MAX_LANES: u32 = 32;
 
 pub fn read(root: &Path) -> Reading {
-    let bus = root.join(pci::DEVICES);
-    let with_kind = |address: String| (pci::kind(&bus.join(&address)).unwrap_or(Kind::Other), address);
-    let devices: Vec<_> = names(&bus).into_iter().flatten().map(with_kind).collect();
-    // A port may count an error in the place of the device below it. A drive may be pulled out on purpose.
-    let vital = devices.iter().filter(|(kind, _)| matches!(kind, Kind::Gpu | Kind::Switch | Kind::Nic));
-    let paths: Vec<_> = vital.flat_map(|(_, address)| bus.join(address).canonicalize()).collect();
-    let vital: BTreeSet<_> = paths.iter().flatten().filter_map(|part| part.to_str()).collect();
-
-    let mut reading = Reading::default();
+    let (bus, mut reading) = (root.join(pci::DEVICES), Reading::default());
+    let devices = reading.found(pci::devices(root)).unwrap_or_default();
+    let vital = pci::vital(root, &devices);
     for (kind, address) in &devices {
         let folder = bus.join(address);
-        let errors = ["fatal", "nonfatal", "correctable"].map(|name| total(&folder.join(format!("aer_dev_{name}"))));
+        let counts = ["fatal", "nonfatal", "correctable"].map(|name| value(&folder.join(format!("aer_dev_{name}"))));
+        let errors = counts.map(|text| total(&reading.found(text)?));
         // Bridges and small devices are often narrow by design.
         let width = (*kind != Kind::Other && *kind != Kind::Switch).then(|| width(&folder)).flatten();
         reading.count += usize::from(errors != [None; 3] || width.is_some());
@@ -34,7 +28,7 @@ pub fn read(root: &Path) -> Reading {
         let [fatal, nonfatal, corrected] = errors.map(Option::unwrap_or_default);
         let mut add =
             |code, what| reading.add(code, Entity::new("PCI", address), format!("the {kind} at {address} {what}"));
-        if fatal > 0 && vital.contains(address.as_str()) {
+        if fatal > 0 && vital.contains(address) {
             add(PCIE_FATAL, format!("has had fatal PCIe errors: {fatal}"));
         } else if fatal > 0 || nonfatal > 0 {
             add(PCIE_UNCORRECTED, format!("has had uncorrected PCIe errors: {}", fatal.saturating_add(nonfatal)));
@@ -50,8 +44,7 @@ pub fn read(root: &Path) -> Reading {
 }
 
 /// From the line `TOTAL_ERR_FATAL 3`.
-fn total(path: &Path) -> Option<u64> {
-    let text = value(path).ok()?;
+fn total(text: &str) -> Option<u64> {
     text.lines().find(|line| line.starts_with("TOTAL_ERR_"))?.split_whitespace().nth(1)?.parse().ok()
 }
 

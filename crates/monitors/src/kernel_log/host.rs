@@ -33,7 +33,7 @@ const OF_A_DRIVE: &Openings = &[
 
 pub(crate) fn parse(text: &str) -> Option<Finding> {
     let found = |code, address| Finding::of(Kind::Host, code, address, text);
-    if let Some((code, address)) = pcie(text) {
+    if let Some((code, address)) = pcie(text).or_else(|| Some((DRIVE_LOST, failed_drive(text)?))) {
         return Some(found(code, Some(address)));
     }
     let (code, part) = drive(text).or_else(|| file_system(text)).or_else(|| memory_controller(text)).unzip();
@@ -49,10 +49,10 @@ fn opening(words: &str, openings: &Openings) -> Option<Code> {
 fn pcie(text: &str) -> Option<(Code, Address)> {
     let (address, words) = text.split_once(' ')?.1.split_once(": ")?;
     let port = Address::parse(address)?;
-    if words.starts_with("DPC: containment event") {
+    let words = words.trim_start_matches("AER: ");
+    if ["DPC: containment event", "device recovery failed"].iter().any(|it| words.starts_with(it)) {
         return Some((PCIE_FATAL, port));
     }
-    let words = words.trim_start_matches("AER: ");
     let severity = words.trim_start_matches("PCIe Bus Error: severity=").trim_start_matches("Multiple ");
     let code = match ["Uncorrected (", "Uncorrectable ("].iter().find_map(|it| severity.strip_prefix(it))? {
         rest if rest.starts_with("Fatal)") => PCIE_FATAL,
@@ -63,12 +63,21 @@ fn pcie(text: &str) -> Option<(Code, Address)> {
     Some((code, Address::find(words).unwrap_or(port)))
 }
 
+/// `nvme 0000:41:00.0: probe with driver nvme failed with error -5`, or `nvme: probe of 0000:41:00.0 failed with…`
+fn failed_drive(text: &str) -> Option<Address> {
+    let newer = || text.strip_prefix("nvme ")?.split_once(": probe with driver nvme failed ");
+    Address::parse(newer().or_else(|| text.strip_prefix("nvme: probe of ")?.split_once(" failed "))?.0)
+}
+
 /// `nvme nvme0: Disabling device after reset failure: -19`
 fn drive(text: &str) -> Option<(Code, Entity)> {
     let (number, rest) = leading_number(text.strip_prefix("nvme nvme")?)?;
     let words = rest.strip_prefix(": ")?;
-    let has_timed_out = words.starts_with("I/O ") && words.ends_with("timeout, reset controller");
-    let code = opening(words, OF_A_DRIVE).or(has_timed_out.then_some(DRIVE_RESET))?;
+    let code = match words.strip_prefix("I/O ").and_then(|rest| rest.rsplit_once(" timeout, ")) {
+        Some((_, "reset controller")) => DRIVE_RESET,
+        Some((_, "disable controller")) => DRIVE_LOST,
+        _ => opening(words, OF_A_DRIVE)?,
+    };
     Some((code, Entity::new("NVME", format!("nvme{number}"))))
 }
 
@@ -76,8 +85,8 @@ fn drive(text: &str) -> Option<(Code, Entity)> {
 fn file_system(text: &str) -> Option<(Code, Entity)> {
     let (device, words) = ["EXT4-fs (", "XFS ("].iter().find_map(|it| text.strip_prefix(it))?.split_once("): ")?;
     let is_device = device.len() <= 32 && device.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    let has_stopped =
-        words.starts_with("Remounting filesystem read-only") || words.contains("Shutting down filesystem");
+    let has_stopped = words.contains("Shutting down filesystem")
+        || ["Remounting filesystem read-only", "Filesystem has been shut down"].iter().any(|it| words.starts_with(it));
     (is_device && has_stopped).then(|| (FILE_SYSTEM, Entity::new("DISK", device)))
 }
 
@@ -99,7 +108,8 @@ fn machine(text: &str) -> Option<Code> {
         return rest.starts_with(": Machine Check Exception").then_some(MACHINE_CHECK);
     }
     if let Some((page, words)) = text.strip_prefix("Memory failure: 0x").and_then(|rest| rest.split_once(": ")) {
-        let is_handled = ["recovery action for ", "Sending SIGBUS to "].iter().any(|it| words.starts_with(it));
+        let is_handled =
+            ["recovery action for ", "Sending SIGBUS to ", "Killing "].iter().any(|it| words.starts_with(it));
         return (is_handled && page.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(MEMORY);
     }
     opening(text, OF_THE_MACHINE)

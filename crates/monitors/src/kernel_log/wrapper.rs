@@ -36,6 +36,7 @@ static OPENINGS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         "GPU reset executed",
         "nvidia-nvlink: ",
         "efa: probe of ",
+        "nvme: probe of ",
         "AER: ",
         "DPC: ",
         "PCIe Bus Error",
@@ -53,7 +54,7 @@ static OPENINGS: LazyLock<AhoCorasick> = LazyLock::new(|| {
 /// A line without any of these tells of no fault. They are short, since colour codes may split a longer phrase.
 pub(crate) static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let of_drivers = ["NVRM", "SXid", "nvswitch", "mlx5", "lockup", "probe of", "probe with"];
-    let of_host = ["Uncorrect", "DPC", "EDAC", "Hardware Error", "Memory ", "nvme", "Remounting", "Shutting"];
+    let of_host = ["Uncorrect", "DPC", "recovery", "EDAC", "Hardware Error", "Memory ", "nvme", "Remounting", "XFS"];
     searcher(&[&of_drivers[..], &of_host, &["\"MESSAGE\":[", "\"MESSAGE\" : ["]].concat())
 });
 

@@ -60,7 +60,12 @@ fn healthy() -> Vec<(String, Vec<u8>)> {
         ("sys/class/hwmon/hwmon0/power1_alarm", "0"),
         ("sys/class/hwmon/hwmon0/in0_alarm", "1"),
         ("sys/class/hwmon/hwmon0/in0_max", "0"),
-        ("proc/1/mounts", "/dev/sda1 / ext4 rw,errors=remount-ro 0 0\n/dev/sdb /mnt ext4 ro 0 0"),
+        ("sys/class/nvme/nvme2/state", "dead"),
+        ("sys/class/nvme/nvme2/model", "Amazon Elastic Block Store              "),
+        ("sys/fs/ext4/sda1/errors_count", "0"),
+        ("sys/fs/ext4/sdc/errors_count", "2"),
+        ("var/lib/kubelet/pods/a", ""),
+        ("proc/1/mountinfo", "20 1 8:1 / / rw shared:1 - ext4 /dev/root rw,errors=remount-ro"),
     ];
     files.extend(others.map(|(path, text)| (path.to_owned(), format!("{text}\n").into())));
     files.push(("dev/nvme0".to_owned(), log(&[])));
@@ -73,6 +78,9 @@ fn machine() -> Machine {
     for device in [NIC, DRIVE].into_iter().flat_map(|device| [device, device.rsplit_once('/').unwrap().0]) {
         machine.link(&format!("sys/bus/pci/devices/{}", device.rsplit_once('/').unwrap().1), machine.path(device));
     }
+    for (number, device) in [("8:1", "sda1"), ("8:32", "sdc")] {
+        machine.link(&format!("sys/dev/block/{number}"), machine.path(device));
+    }
     machine
 }
 
@@ -81,7 +89,11 @@ async fn each_fault_opens_once_and_ends_when_its_part_reads_well() {
     let machine = machine();
     let (faults, state) = round(&machine).await;
     assert_eq!((faults.len(), state.status.unwrap().state, state.reports.len()), (0, MonitorState::Watching, 0));
-    let mounts = |text: &str| ("proc/1/mounts".to_owned(), text.into());
+    let mounts = |mounts: &[(&str, &str, &str)]| {
+        let line = |(number, place, options): &(_, _, _)| format!("20 1 {number} / {place} rw - ext4 none {options}\n");
+        ("proc/1/mountinfo".to_owned(), String::from_iter(mounts.iter().map(line)).into())
+    };
+    let var = ("8:16", "/var", "rw");
     let file = |path: &str, text: &str| (path.to_owned(), Vec::from(text));
     let drive = |changes| ("dev/nvme0".to_owned(), log(changes));
     for ((path, content), expected) in [
@@ -102,11 +114,11 @@ async fn each_fault_opens_once_and_ends_when_its_part_reads_well() {
         (("dev/nvme0".to_owned(), vec![0; 512]), ""),
         (file("sys/class/hwmon/hwmon0/fan1_alarm", "1"), "FAN_ALARM hwmon0/fan1"),
         (file("sys/class/hwmon/hwmon0/power1_alarm", "1"), "POWER_ALARM hwmon0/power1"),
-        (mounts("/dev/sda1 / ext4 ro,errors=remount-ro 0 0"), "ROOT_READ_ONLY /!"),
-        (mounts("/dev/sda1 / xfs ro 0 0"), "ROOT_READ_ONLY /!"),
-        (mounts("/dev/sda1 / ext4 rw,emergency_ro 0 0\n/dev/sdb /var xfs rw 0 0"), "ROOT_READ_ONLY /!"),
-        (mounts("/dev/root / ext4 ro 0 0\n/dev/sdb /var ext4 ro 0 0"), "ROOT_READ_ONLY /var!"),
-        (mounts("/dev/root / ext4 ro 0 0\n/dev/sdb /var ext4 rw 0 0\n/dev/sdc /var/lib/kubelet/pods/a xfs ro 0 0"), ""),
+        (mounts(&[("8:1", "/", "ro")]), "ROOT_READ_ONLY /!"),
+        (mounts(&[("8:32", "/", "ro"), var]), "ROOT_READ_ONLY /!"),
+        (mounts(&[("8:1", "/", "rw,emergency_ro"), var]), "ROOT_READ_ONLY /!"),
+        (mounts(&[("8:1", "/", "ro"), ("8:16", "/var", "ro")]), "ROOT_READ_ONLY /var!"),
+        (mounts(&[("8:1", "/", "ro,errors=remount-ro"), var, ("8:32", "/var/lib/kubelet/pods/a", "ro")]), ""),
     ] {
         machine.write(&path, content);
         let (faults, state) = round(&machine).await;
@@ -125,6 +137,11 @@ async fn a_part_that_cannot_be_read_keeps_its_fault_and_a_reboot_renews_one() {
     machine.write("sys/class/nvme/nvme0/state", "resetting");
     let (_, state) = round(&machine).await;
     assert_eq!((&state.ledger.health().faults, state.status.unwrap().reason.as_str()), (&first, "nvme0 is resetting"));
+
+    std::fs::rename(machine.path("sys/class/nvme"), machine.path("aside")).unwrap();
+    machine.write("sys/class/nvme", "no folder");
+    assert_eq!(round(&machine).await.1.ledger.health().faults, first);
+    std::fs::remove_file(machine.path("sys/class/nvme")).unwrap();
 
     machine.write("sys/class/nvme/nvme0/state", "live");
     machine.reboot();
@@ -150,4 +167,35 @@ async fn one_look_writes_nothing_and_holds_a_driver_to_what_was_expected() {
     machine.write("dev/kmsg", "");
     assert_eq!(check(&machine, &Expected::default()).await, NONE);
     assert_eq!(check(&machine, &expected(2)).await, ["GPU_MISSING!"]);
+}
+
+#[tokio::test]
+async fn a_message_of_the_kernel_counts_by_what_its_part_is_to_the_host() {
+    let machine = machine();
+    machine.write("sys/bus/pci/devices/0000:01:00.2/physfn", "");
+    for (line, expected) in [
+        ("pcieport 0000:00:01.0: DPC: containment event, status:0x1f01", "PCIE_FATAL_ERROR 0000:00:01.0!"),
+        ("pcieport 0000:00:02.0: DPC: containment event, status:0x1f01", "PCIE_UNCORRECTED_ERROR 0000:00:02.0"),
+        ("nvme nvme0: Removing after probe failure status: -19", "NVME_LOST nvme0!"),
+        ("nvme nvme2: Removing after probe failure status: -19", "NVME_RESET nvme2"),
+        ("nvme nvme7: Removing after probe failure status: -19", "NVME_RESET nvme7"),
+        ("EXT4-fs (sda1): Remounting filesystem read-only", "ROOT_FILESYSTEM_ERROR sda1!"),
+        ("EXT4-fs (sdc): Remounting filesystem read-only", "FILESYSTEM_ERROR sdc"),
+        ("mlx5_core 0000:01:00.2: probe with driver mlx5_core failed with error -16", "probe_failed"),
+    ] {
+        machine.write("dev/kmsg", format!("3,1,1,-;{line}\n"));
+        assert_eq!(check(&machine, &Expected::default()).await, [expected], "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_is_read_only_by_design_and_a_card_for_the_console_are_no_faults() {
+    let machine = Machine::new();
+    machine.write("proc/1/mountinfo", "20 1 8:1 / / ro - ext4 /dev/root ro,errors=remount-ro\n");
+    for (file, value) in [("vendor", "0x10de"), ("class", "0x030000"), ("device", "0x128b")] {
+        machine.write(&format!("sys/bus/pci/devices/0000:07:00.0/{file}"), value);
+    }
+    let refusal = "The NVIDIA GPU 0000:07:00.0 (PCI ID: 10de:128b) installed in this system is not supported by the";
+    machine.write("dev/kmsg", format!("3,1,1,-;NVRM: {refusal}\n"));
+    assert_eq!(check(&machine, &Expected::default()).await, ["GPU_CONSOLE_UNSUPPORTED 0000:07:00"]);
 }

@@ -16,12 +16,13 @@ const MAX_CORRECTED_IN_A_MINUTE: f64 = 100.0;
 impl Case<'_> {
     pub(super) fn memory(&self, gpu: &Gpu) -> Vec<(Code, Verdict)> {
         let uncorrectable = |errors: &Errors| {
-            let risen = self.slot.reached.lifetime_errors.map_or(0, |before| errors.lifetime.saturating_sub(before));
-            let count = errors.volatile.max(risen);
+            let counts = errors.lifetime.zip(self.slot.reached.lifetime_errors);
+            let count = errors.volatile.max(counts.map_or(0, |(now, before)| now.saturating_sub(before)));
             self.bad_if(count > 0, &format!("has had uncorrectable memory errors: {count}"))
         };
         let total = |errors: &Errors| {
-            let (all, sram) = (errors.lifetime.max(errors.volatile), gpu.sram.as_ref().map_or(0, |it| it.corrected));
+            let (all, sram) =
+                (errors.volatile.max(errors.lifetime.unwrap_or(0)), gpu.sram.as_ref().map_or(0, |it| it.corrected));
             let predicate = format!("has corrected {all} memory errors, and {sram} in its SRAM");
             self.bad_if(all > MAX_CORRECTED || sram > MAX_CORRECTED_IN_SRAM, &predicate)
         };

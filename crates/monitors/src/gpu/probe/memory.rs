@@ -13,7 +13,7 @@ impl Device<'_> {
         let count = |since| get!(self.nvml, nvmlDeviceGetTotalEccErrors(self.handle, kind, since));
         let volatile = count(sys::nvmlEccCounterType_enum_NVML_VOLATILE_ECC)?;
         // They are kept in the InfoROM, whose corruption must not hide the others.
-        Ok(Errors { volatile, lifetime: count(sys::nvmlEccCounterType_enum_NVML_AGGREGATE_ECC).unwrap_or(volatile) })
+        Ok(Errors { volatile, lifetime: count(sys::nvmlEccCounterType_enum_NVML_AGGREGATE_ECC).ok() })
     }
 
     pub fn sram(&self) -> Value<Sram> {

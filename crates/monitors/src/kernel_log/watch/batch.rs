@@ -1,6 +1,7 @@
 //! Decides which events the next report holds, and in what order.
 
 use haulout_api::fleet_policy::{Cancellation, KernelLogMonitor, MonitorMode};
+use haulout_health::catalog::kernel_log::RESET_REQUIRED;
 use haulout_health::{Action, Fault, HealthEvent, Monitor, is_another_boot};
 use jiff::{SignedDuration, Timestamp};
 
@@ -25,13 +26,15 @@ pub(super) struct Batch<'a> {
     throttle: Throttle,
     /// The latest Xid 79 of each GPU.
     falls: Vec<(Option<Address>, Timestamp)>,
+    /// What ends each fault that the driver has not logged again since it began to load.
+    unrepeated: Vec<HealthEvent>,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(settings: &'a KernelLogMonitor, open: Vec<Fault>) -> Self {
         let (cancellations, throttle) = (settings.cancellations(), Throttle::default());
-        let mut batch =
-            Self { settings, cancellations, events: Vec::new(), open: Vec::new(), throttle, falls: Vec::new() };
+        let (events, falls, unrepeated) = Default::default();
+        let mut batch = Self { settings, cancellations, events, open: Vec::new(), throttle, falls, unrepeated };
         batch.set_open(open);
         batch
     }
@@ -60,20 +63,20 @@ impl<'a> Batch<'a> {
 
     pub fn take(&mut self, seen: Seen, at: Timestamp, hardware: &Hardware, detector: &Detector) {
         match seen {
-            Seen::Fault(finding) => self.take_fault(finding, at, hardware),
+            Seen::Fault(finding) => self.take_fault(hardware.weigh(finding), at, hardware),
             Seen::Reset { uuid, succeeded, message } => {
                 let address = detector.address_of(&uuid).or_else(|| hardware.address_of(&uuid));
                 let event = events::reset(address, &uuid, succeeded, message);
                 if succeeded { self.take_reset(event, at) } else { _ = self.raise(event, at) }
             }
             Seen::DriverLoading => {
-                // What is still wrong is about to be logged again.
-                let recovery = events::healthy(GPU_DRIVER);
-                if self.would_end_something(&recovery) {
-                    self.recover(recovery, at);
-                }
+                let earlier = self.unended().filter(|fault| fault.check_name == GPU_DRIVER);
+                self.unrepeated = earlier.map(events::recovery).collect();
             }
-            Seen::DriverLoaded => self.answer_earlier_xids(),
+            Seen::DriverLoaded => {
+                std::mem::take(&mut self.unrepeated).into_iter().for_each(|recovery| self.recover(recovery, at));
+                self.answer_earlier_xids();
+            }
             Seen::Quotation => {}
         }
     }
@@ -127,6 +130,11 @@ impl<'a> Batch<'a> {
             return;
         }
         let event = events::fault(finding, self.settings, hardware);
+        self.unrepeated.retain(|recovery| !recovery.clears(&event));
+        // The driver says so at every call until the reset that an Xid has asked for already.
+        if RESET_REQUIRED.is_in(&event) && self.unended().any(|fault| fault.check_name == XID && fault.is_fatal) {
+            return;
+        }
         if kind != Kind::Xid {
             self.raise(event, at);
             return;
@@ -156,6 +164,7 @@ impl<'a> Batch<'a> {
                 && fault.recommended_action == Action::ComponentReset
                 && fault.entities_impacted.iter().any(|entity| reset.entities_impacted.contains(entity))
                 && !reset.clears(fault)
+                || RESET_REQUIRED.is_in(fault)
         };
         let faults = self.open.iter().map(|fault| &fault.event).chain(&self.events);
         for recovery in faults.filter(is_cured).map(events::recovery).collect::<Vec<_>>() {
@@ -184,9 +193,21 @@ impl<'a> Batch<'a> {
     }
 
     fn would_end_something(&self, recovery: &HealthEvent) -> bool {
+        self.faults().any(|(at, fault)| recovery.clears(fault) && !self.is_ended(at, fault))
+    }
+
+    /// The stored faults and the batch's, each with the place from which an event could end it.
+    fn faults(&self) -> impl Iterator<Item = (usize, &HealthEvent)> {
         let stored = self.open.iter().map(|fault| (0, &fault.event));
-        let mut faults = stored.chain(self.events.iter().enumerate()).filter(|(_, event)| !event.is_healthy);
-        faults.any(|(at, fault)| recovery.clears(fault) && !self.events[at..].iter().any(|later| later.clears(fault)))
+        stored.chain(self.events.iter().enumerate()).filter(|(_, event)| !event.is_healthy)
+    }
+
+    fn is_ended(&self, at: usize, fault: &HealthEvent) -> bool {
+        self.events[at..].iter().any(|later| later.clears(fault))
+    }
+
+    fn unended(&self) -> impl Iterator<Item = &HealthEvent> {
+        self.faults().filter(|(at, fault)| !self.is_ended(*at, fault)).map(|(_, fault)| fault)
     }
 
     fn push(&mut self, event: HealthEvent, at: Timestamp) {

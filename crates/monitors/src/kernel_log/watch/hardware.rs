@@ -3,11 +3,16 @@
 use std::fs;
 use std::time::SystemTime;
 
+use haulout_health::Action;
+use haulout_health::catalog::kernel_log::*;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::context::{Host, uptime};
-use crate::kernel_log::Address;
+use crate::gpu::Bus;
+use crate::host::{mounts, nvme};
+use crate::kernel_log::{Address, Finding, Kind};
+use crate::pci;
 
 pub(super) struct Hardware {
     host: Host,
@@ -54,6 +59,32 @@ impl Hardware {
             Ok(metadata) => self.metadata = metadata,
             Err(error) => tracing::warn!(path = %path.display(), %error, "cannot read the GPUs' metadata"),
         }
+    }
+
+    /// How grave some messages are depends on what the part is to this host. One that it does not know counts in full.
+    pub fn weigh(&self, finding: Finding) -> Finding {
+        let (root, address) = (&self.host.root, finding.address.map(|it| it.to_string()).unwrap_or_default());
+        let part = finding.parts.first().map(|part| part.entity_value.as_str());
+        let is_minor_device = || {
+            let devices = pci::devices(root).unwrap_or_default();
+            devices.iter().any(|(_, it)| *it == address) && !pci::vital(root, &devices).contains(&address)
+        };
+        let is_hosts = || mounts::own(root).iter().flatten().any(|mount| mount.device.as_deref() == part);
+        let code = match finding.row() {
+            Some(PCIE_FATAL) if is_minor_device() => PCIE_NONFATAL,
+            Some(DRIVE_LOST) if nvme::may_be_volume(root, part) => DRIVE_RESET,
+            Some(FILE_SYSTEM) if is_hosts() => ROOT_STOPPED,
+            Some(WRONG_DRIVER) if Bus::read(root).is_ok_and(|bus| bus.is_for_console(&address)) => CONSOLE_IGNORED,
+            // Virtual functions are made and unbound as pods come and go.
+            None if finding.kind == Kind::Nic
+                && finding.code == "probe_failed"
+                && pci::is_virtual(&root.join(pci::DEVICES).join(&address)) =>
+            {
+                return Finding { action: Action::None, ..finding };
+            }
+            _ => return finding,
+        };
+        Finding { parts: finding.parts, ..Finding::of(finding.kind, code, finding.address, &finding.message) }
     }
 
     pub fn chassis_serial(&self) -> Option<&str> {

@@ -71,6 +71,9 @@ async fn a_link_is_judged_by_its_error_ratios() {
 async fn without_persistence_mode_the_lifetime_count_tells_of_an_uncorrectable_error() {
     let machine = Machine::new();
     machine.set(B, "persistent", "0");
+    machine.set(B, "lifetime-ecc", "!999");
+    assert_eq!(machine.faults().await, NONE);
+    machine.unset(B, "lifetime-ecc");
     assert_eq!(machine.faults().await, NONE, "it came with seven");
     machine.set(B, "lifetime-ecc", "8");
     for _ in 0..2 {

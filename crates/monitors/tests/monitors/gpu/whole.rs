@@ -9,9 +9,11 @@ use crate::gpu::machine::{A, B, Machine, NONE, faults, status};
 
 const MISSING: [&str; 1] = ["GPU_MISSING node CONTACT_SUPPORT"];
 
-fn add_switch(machine: &Machine) {
-    machine.write("sys/bus/pci/devices/0000:c0:00.0/vendor", "0x10de");
-    machine.write("sys/bus/pci/devices/0000:c0:00.0/class", "0x068000");
+fn add_switches(machine: &Machine, count: u8) {
+    for switch in 0..count {
+        machine.write(&format!("sys/bus/pci/devices/0000:c{switch}:00.0/vendor"), "0x10de");
+        machine.write(&format!("sys/bus/pci/devices/0000:c{switch}:00.0/class"), "0x068000");
+    }
 }
 
 #[tokio::test]
@@ -21,8 +23,10 @@ async fn a_gpu_that_the_first_boot_lacks_is_missed_by_the_board_or_by_the_policy
     assert_eq!(machine.faults().await, MISSING, "no part of an NVSwitch board has three");
     [A, B, "0000:02:00.0"].iter().for_each(|gpu| machine.set(gpu, "remote-type", "0"));
     assert_eq!(machine.faults().await, NONE, "any number of cards may be fitted");
-    add_switch(&machine);
+    add_switches(&machine, 3);
     machine.plug("0000:03:00.0", 3);
+    assert_eq!(machine.faults().await, NONE, "a virtual machine has half of the board");
+    add_switches(&machine, 4);
     assert_eq!(machine.faults().await, MISSING);
     machine.settings["expectedGpus"] = json!(4);
     assert_eq!(machine.faults().await, NONE);
@@ -51,7 +55,7 @@ async fn a_fabric_manager_is_missed_only_where_one_belongs() {
     assert_eq!(status(&state), &MonitorStatus::WATCHING);
     monitor.shutdown().await;
 
-    add_switch(&machine);
+    add_switches(&machine, 1);
     machine.reboot();
     assert_eq!(machine.faults().await, down);
     machine.write("proc/71/comm", "nv-fabricmanage\n");

@@ -90,6 +90,11 @@ fn cases() -> Vec<(String, &'static str)> {
         ("nvme nvme3: Disabling device after reset failure: -19", "NVME_LOST!"),
         ("nvme nvme3: I/O tag 12 (a00c) opcode 0x2 (I/O Cmd) QID 4 timeout, reset controller", "NVME_RESET"),
         ("nvme nvme3: controller is down; will reset: CSTS=0x3, PCI_STATUS=0x10", "NVME_RESET"),
+        ("nvme nvme3: I/O tag 4 (1004) QID 0 timeout, disable controller", "NVME_LOST!"),
+        ("nvme 0000:41:00.0: probe with driver nvme failed with error -4", "NVME_LOST!"),
+        ("nvme: probe of 0000:41:00.0 failed with error -5", "NVME_LOST!"),
+        ("pcieport 0000:00:03.0: AER: device recovery failed", "PCIE_FATAL_ERROR!"),
+        ("XFS (sdb): Filesystem has been shut down due to log error (0x2).", "FILESYSTEM_ERROR"),
         ("nvme nvme3: 64/0/0 default/read/poll queues", ""),
         (
             "XFS (dm-1): Corruption of in-memory data (0x8) detected at f (a.c:1).  Shutting down filesystem.",
@@ -146,8 +151,22 @@ async fn a_wrong_driver_asks_for_no_reboot_and_is_forgotten_when_another_loads()
         "NVRM: loading NVIDIA UNIX x86_64\n",
     );
     let machine = Machine::empty();
-    for (log, faults) in [([loading, &log, loaded].concat(), 1), ([loading, &log, loading, loaded].concat(), 0)] {
+    let again = |rest: &[&str]| [&[loading, &log], rest].concat().concat();
+    let logs = [(&[loaded][..], 1), (&[loading], 1), (&[loading, &log, loaded], 1), (&[loading, loaded], 0)];
+    for (log, faults) in logs.map(|(rest, faults)| (again(rest), faults)) {
         machine.write("dev/kmsg", &log);
         assert_eq!(check(&machine, &Expected::default()).await.len(), faults, "{log}");
+    }
+}
+
+#[tokio::test]
+async fn a_reset_ends_the_drivers_refusals_whether_they_came_before_its_xid_or_after() {
+    let uuid = "GPU-0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0";
+    let xid = format!("NVRM: GPU at PCI:0000:3b:00: {uuid}\nNVRM: Xid (PCI:0000:3b:00): 95, pid=1, Uncontained\n");
+    let refusal = "NVRM: nvAssertOkFailedNoLog: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x62)\n";
+    let (machine, reset) = (Machine::empty(), format!("GPU reset executed: {uuid}, success: true\n"));
+    for (log, faults) in [([&xid, refusal, ""], 1), ([&xid, refusal, &reset], 0), ([refusal, &xid, &reset], 0)] {
+        machine.write("dev/kmsg", log.concat());
+        assert_eq!(check(&machine, &Expected::default()).await.len(), faults, "{log:?}");
     }
 }

@@ -15,6 +15,18 @@ const CHECKS: [&str; 5] = [
     "EthernetDegradationCheck",
 ];
 
+/// NVSentinel knows nothing of EFA, so its file is no reason to turn these off.
+const EFA_COUNTERS: [&str; 8] = [
+    "rx_drops",
+    "rdma_read_wr_err",
+    "rdma_write_wr_err",
+    "unresponsive_remote_events",
+    "impaired_remote_conn_events",
+    "retrans_timeout_events",
+    "retrans_pkts",
+    "retrans_bytes",
+];
+
 pub fn flags(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), String> {
     let ours = &mut draft.monitors.nic;
     ours.mode = Some(super::mode(table)?);
@@ -81,7 +93,10 @@ fn counters(detection: &mut Table) -> Result<Vec<NicCounter>, String> {
         watched.push(name);
         counter.finish();
     }
-    let off = stock.iter().map(|it| it.name.to_owned()).filter(|name| !watched.contains(name));
+    let off = stock
+        .iter()
+        .map(|it| it.name.to_owned())
+        .filter(|name| !watched.contains(name) && !EFA_COUNTERS.contains(&name.as_str()));
     changes.extend(off.map(|name| NicCounter { name, enabled: Some(false), ..NicCounter::default() }));
     Ok(changes)
 }
