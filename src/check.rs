@@ -38,6 +38,9 @@ pub struct Options {
     /// Leave out the NICs whose names match this regular expression
     #[arg(long, value_name = "REGEX")]
     exclude_nic: Vec<String>,
+    /// Also test the GPUs' memory, arithmetic and bandwidth, and compute for this long. They should be idle
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = crate::load::DEFAULT_DURATION)]
+    load: Option<jiff::SignedDuration>,
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Output::Text)]
     output: Output,
 }
@@ -67,7 +70,7 @@ struct Part<'a> {
     detail: &'a str,
 }
 
-pub fn run(Options { host_root, gpus, ports, port_rate, exclude_nic, output }: Options) -> Result<ExitCode> {
+pub fn run(Options { host_root, gpus, ports, port_rate, exclude_nic, load, output }: Options) -> Result<ExitCode> {
     // A root that is not there would have no faults.
     host_root
         .read_dir()
@@ -77,9 +80,10 @@ pub fn run(Options { host_root, gpus, ports, port_rate, exclude_nic, output }: O
     nics.settings().map_err(anyhow::Error::msg).context("cannot use --exclude-nic")?;
     let expected = Expected { gpus, nics };
     let runtime = runtime()?;
-    let outcome = runtime.block_on(haulout_monitors::check::run(&host_root, &expected, std::env::current_exe()?));
+    let mut outcome = runtime.block_on(haulout_monitors::check::run(&host_root, &expected, std::env::current_exe()?));
     // A read may still hang in a device.
     runtime.shutdown_background();
+    load.into_iter().for_each(|duration| crate::load::check(&host_root, duration, &mut outcome));
 
     let report = report(&outcome);
     match output {

@@ -23,6 +23,9 @@ pub enum Command {
     Agent(haulout_agent::Options),
     /// Run one mode of a package, or an interrupt, on a host. Work pods run this.
     Step(haulout_runner::Options),
+    /// Run the built-in GPU test. Test pods and preflight checks run this.
+    #[command(hide = true)]
+    LoadTest(crate::load::Options),
     /// Read the GPUs once. The agent runs this.
     #[command(hide = true)]
     GpuProbe(haulout_monitors::gpu::probe::Options),
@@ -35,6 +38,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Demo(options) => serve(LevelFilter::OFF, |shutdown| demo::run(options, shutdown)),
         Command::Operator(options) => serve(LevelFilter::INFO, |shutdown| haulout_operator::run(*options, shutdown)),
         Command::Agent(options) => run_agent(options),
+        Command::LoadTest(options) => crate::load::run(options),
         Command::GpuProbe(options) => return Ok(haulout_monitors::gpu::probe::run(&options)),
         Command::Step(options) => return Ok(haulout_runner::run(options)),
     };

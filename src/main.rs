@@ -6,6 +6,8 @@ mod check;
 mod demo;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod load;
 mod migrate;
 mod package;
 mod process;

@@ -25,7 +25,11 @@ pub const INCIDENT: &str = "haulout.dev/incident";
 pub const ATTEMPT: &str = "haulout.dev/attempt";
 pub const CHANGED_KEYS: &str = "haulout.dev/changed-keys";
 pub const NODE: &str = "haulout.dev/node";
+/// On a test's pod: the run that it shares with others, and the containers that its template has.
+pub const TEST_GROUP: &str = "haulout.dev/test-group";
+pub const TEST_CONTAINERS: &str = "haulout.dev/test-containers";
 /// On other people's pods.
+pub const PREFLIGHT: &str = "haulout.dev/preflight";
 pub const EVICT_AT: &str = "haulout.dev/evict-at";
 pub const JOB: &str = "haulout.dev/job";
 /// On rollouts.

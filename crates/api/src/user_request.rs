@@ -157,6 +157,28 @@ pub struct TestGroup {
     pub state: Option<UserRequestPhase>,
     /// What it waits for, or why it failed.
     pub message: String,
+    /// Its latest runs, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<TestAttempt>,
+}
+
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TestAttempt {
+    /// The node's pod.
+    pub object_name: String,
+    /// That of the whole run, if it spanned nodes.
+    pub phase: ValidationPhase,
+    /// TestFailed, TestTimeout, TestSlow, TestNotRun or Interrupted.
+    pub failure_reason: Option<String>,
+    /// The node, once it has been found to be at fault.
+    pub failed_nodes: Vec<String>,
+    /// When it was first seen.
+    pub start_time: Option<Time>,
+    /// When it ended.
+    pub end_time: Option<Time>,
 }
 
 impl ValidationRequest {

@@ -14,6 +14,7 @@ mod resume;
 mod rma;
 mod scene;
 mod step;
+mod test;
 mod wait;
 mod write;
 
@@ -39,6 +40,8 @@ pub enum Command {
     Resume(resume::Options),
     /// Cordon, drain and reboot nodes, within their budget.
     Reboot(reboot::Options),
+    /// Test nodes under load, within their budget, and show the results worst first.
+    Test(test::Options),
     /// Raise a fault by hand, or clear one.
     Report(report::Options),
     /// Park a machine for hardware repair and write a report for its vendor, or bring it back.
@@ -79,6 +82,7 @@ impl Command {
             Self::Cancel(options) => options.run("Cancel all work on", cancel::step, connection).await,
             Self::Resume(options) => resume::run(options, connection).await,
             Self::Reboot(options) => reboot::run(options, connection).await,
+            Self::Test(options) => test::run(options, connection).await,
             Self::Report(options) => report::run(options, connection).await,
             Self::Rma(options) => rma::run(options, connection).await,
             Self::Breaker(command) => breaker::run(command, connection).await,

@@ -12,8 +12,8 @@ use crate::connection::{Connection, Selection, node_name};
 use crate::output::Output;
 use crate::screen::{self, BAD, BOLD, DIM, PLAIN, Screen, Span, WARNING, age, some_of, span};
 use crate::view::{
-    Cause, ClaimView, Command, Cordon, Flags, FleetView, NodeView, ParkedView, PoolView, Queue, Remark, RolloutView,
-    State,
+    Cause, ClaimView, Command, Cordon, FigureView, Flags, FleetView, NodeView, ParkedView, PoolView, Queue, Remark,
+    RolloutView, State,
 };
 
 /// How many pods, or other nodes, a list names, unless it is wide.
@@ -164,7 +164,17 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
     let blind =
         node.blind.iter().map(|(name, why)| vec![span(WARNING, "Blind monitor"), format!("{name}: {why}").into()]);
     let done = (!node.up_to_date.is_empty()).then(|| vec!["Up to date with".into(), node.up_to_date.join(", ").into()]);
-    screen.table(&[], faults.chain(blind).chain(done));
+    let tests = node.tests.iter().map(|it| {
+        let details =
+            it.figures.iter().map(FigureView::words).chain(Some(it.cause.clone()).filter(|it| !it.is_empty()));
+        let (details, group) = (Vec::from_iter(details).join(", "), format!(" on {} nodes", it.nodes));
+        let text = format!("{}{} {} ago", it.result, if it.nodes > 1 { &group } else { "" }, age(it.at, now));
+        vec![
+            format!("Test {}", it.test).into(),
+            if details.is_empty() { text } else { format!("{text}: {details}") }.into(),
+        ]
+    });
+    screen.table(&[], faults.chain(blind).chain(tests).chain(done));
     screen.gap();
 
     if !node.commands.is_empty() {

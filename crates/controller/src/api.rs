@@ -6,8 +6,8 @@ use std::sync::Arc;
 use educe::Educe;
 use haulout_planner::history::Resident;
 use haulout_planner::{
-    ClaimId, Delegate, Effect, OpenIncident, POWER, PodId, RepairOrder, Request, RequestId, RequestKind,
-    RequestProgress, Resource, Run, UserRequest, UserRequestPhase, Workload,
+    ClaimId, Delegate, Effect, Format, OpenIncident, Output, POWER, PodId, RepairOrder, Request, RequestId,
+    RequestKind, RequestProgress, Resource, Run, UserRequest, UserRequestPhase, Workload,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -48,6 +48,10 @@ pub enum ApiRequest {
     DeletePod {
         name: String,
         uid: String,
+    },
+    ReadOutput {
+        pod: String,
+        format: Format,
     },
     RemoveWorkload {
         pod: PodId,
@@ -141,6 +145,8 @@ pub enum Response {
     Stopped,
     /// The pod that was to be removed had gone already.
     Gone,
+    /// What a test's log says, or why it says nothing.
+    Output(Result<Output, String>),
     Residents(Vec<Resident>),
     History(Option<Box<StoredHistory>>),
 }
@@ -196,6 +202,7 @@ impl ApiRequest {
         Some(match effect {
             Effect::CreatePod { name, run } => Self::CreatePod { name, run },
             Effect::DeletePod { name, uid } => Self::DeletePod { name, uid },
+            Effect::ReadOutput { pod, format } => Self::ReadOutput { pod, format },
             Effect::RemoveWorkload { pod, evict, grace } => Self::RemoveWorkload { pod, evict, grace },
             Effect::Notify { pod, at } => Self::AnnotateWorkload { pod, evict_at: at },
             Effect::RequestRepair(order) => {

@@ -147,7 +147,8 @@ impl<S> Execution<S> {
         queries.extend((report.is_some() || may_be_cleared).then_some(Query::Report));
         queries.extend(requests.clone().cloned().map(Query::Request));
 
-        let pods = facts.work_pods.keys().map(|name| Key::new(Kind::WorkPod, name));
+        let pods = facts.work_pods.iter().filter(|(_, pod)| !pod.is_unscheduled);
+        let pods = pods.map(|(name, _)| Key::new(Kind::WorkPod, name));
         let holds = facts.user_requests.keys().filter_map(Key::of_user_request).filter(|key| key.kind == Kind::Hold);
         let expected = pods.chain(holds).chain(health).chain(report).chain(requests.map(Key::of_request)).collect();
         self.send(Step::Confirm { expected }, ApiRequest::Read(queries))
@@ -292,6 +293,8 @@ fn note<C, S>(
         (PollSignal { run, .. }, Ok(Response::Done)) => answer(run, Answer::Finished),
         (PollSignal { .. } | ReadPower, Ok(Response::Stopped)) => answer(&id, Answer::Stopped),
         (PollSignal { .. } | ReadPower, _) => answer(&id, Answer::Unfinished),
+        (ReadOutput { pod, .. }, Ok(Response::Output(output))) => answer(pod, Answer::Output(output)),
+        (ReadOutput { pod, .. }, Err(error)) => answer(pod, Answer::NotTaken(error.to_string())),
         (CreatePod { name, .. }, Err(error)) if error.kind == ErrorKind::Invalid => {
             answer(name, Answer::Refused(format!("the API server refuses it: {}", error.cause)));
             return Err(error);

@@ -231,6 +231,12 @@ table! {
                 "A sensor of power, current or voltage raises an alarm", POWER;
         }
     }
+    load {
+        "LoadTest" {
+            FAILED = "LOAD_TEST_FAILED" reports ContactSupport, Haulout,
+                "Under `check --load`, a GPU gave wrong data or an error", "Confirm it with `dcgmi diag`, and have it serviced";
+        }
+    }
     bmc {
         "BmcSensorCheck" {
             FAN_CRITICAL = "FAN_CRITICAL" reports ContactSupport, Redfish, "A fan's health is `Critical`", FAN;

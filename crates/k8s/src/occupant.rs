@@ -35,6 +35,15 @@ impl Occupant {
     }
 }
 
+/// Whether the pod waits for GPUs, and would not take them from a test. Other schedulers preempt only their own pods.
+pub fn waits_without_preempting(pod: &Pod, own_namespace: &str) -> bool {
+    let Some(spec) = pod.spec.as_ref().filter(|spec| spec.node_name.is_none()) else { return false };
+    let preempts = spec.scheduler_name.as_deref().is_none_or(|name| name == "default-scheduler")
+        && spec.preemption_policy.as_deref() != Some("Never");
+    let is_gated = spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty());
+    !preempts && !is_gated && is_workload(pod, own_namespace) && pod::gpus(pod) != Gpus::None
+}
+
 /// For each busy node. One with several groups goes with the one that has the most nodes.
 pub fn occupancies<'a>(occupants: impl Iterator<Item = &'a Occupant> + Clone) -> BTreeMap<String, Occupancy> {
     let mut spans = BTreeMap::<&Arc<str>, BTreeSet<&String>>::new();

@@ -2,6 +2,7 @@
 
 mod accelerators;
 pub(crate) mod role;
+pub mod test;
 
 use haulout_health::text::one_line;
 use haulout_planner::history::Resident;
@@ -22,6 +23,11 @@ const KILLED: [i32; 5] = [255, 137, 143, 129, 130];
 
 pub fn node_of(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
+}
+
+/// The same for a work pod, which the scheduler may have yet to place.
+pub fn node_of_work(pod: &Pod) -> Option<&str> {
+    node_of(pod).or(pod.annotations().get(keys::NODE).map(String::as_str))
 }
 
 fn has_label(pod: &Pod, namespace: &str, key: &str) -> bool {
@@ -123,8 +129,8 @@ fn at_the_latest(pod: &Pod, stamp: Timestamp) -> Timestamp {
 pub fn to_work_pod(pod: &Pod) -> WorkPod {
     let no_status = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&no_status);
-    let containers: Vec<_> =
-        status.init_container_statuses.iter().chain(&status.container_statuses).flatten().collect();
+    let all: Vec<_> = status.init_container_statuses.iter().chain(&status.container_statuses).flatten().collect();
+    let containers: Vec<_> = all.iter().copied().filter(|it| test::is_own(pod, &it.name)).collect();
     let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
     let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
     let changed = ended.max(pod.metadata.creation_timestamp.as_ref());
@@ -134,19 +140,30 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
             [work_pod::GPU_RESET, work_pod::COLLECT_LOGS, work_pod::VALIDATE].contains(&action.as_str())
         })
         && containers.iter().any(|container| has_started(container));
+    let own_phase = test::own_phase(pod, status);
+    let was_rejected = status.phase.as_deref() == Some("Failed") && !containers.iter().any(|it| has_started(it));
+    let unschedulable =
+        condition(pod, "PodScheduled").filter(|it| it.status == "False").and_then(|it| it.message.as_ref());
+    let unschedulable = unschedulable.map(|message| StartError::Other(one_line(message, CAUSE_LIMIT)));
+    let phase = own_phase.or(status.phase.as_deref());
     WorkPod {
         uid: pod.uid().unwrap_or_default(),
-        phase: match status.phase.as_deref() {
+        phase: match phase {
             Some("Succeeded") => PodPhase::Succeeded,
-            Some("Failed") => failure(status, &containers),
+            Some("Failed") => failure(status, if was_rejected { &all } else { &containers }),
             _ if is_given_up => PodPhase::Failed { stage: None, cause: "it was stopped".to_owned(), killed: true },
             _ if containers.iter().any(|container| has_started(container)) => PodPhase::Running,
             _ => PodPhase::Pending,
         },
         leaving: pod.metadata.deletion_timestamp.is_some() || is_disrupted && status.phase.as_deref() == Some("Failed"),
         changed: changed.map(|time| at_the_latest(pod, time.0)).unwrap_or_default(),
-        was_rejected: status.phase.as_deref() == Some("Failed") && !containers.iter().any(|it| has_started(it)),
-        trouble: containers.iter().find_map(|container| trouble(container)),
+        was_rejected,
+        trouble: match phase {
+            Some("Failed") if test::is_test(pod) => test::excuse(status, &containers),
+            _ => all.iter().find_map(|container| trouble(container)).or(unschedulable),
+        },
+        is_unscheduled: pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()),
+        lingers: own_phase.is_some() && matches!(status.phase.as_deref(), Some("Pending" | "Running")),
     }
 }
 

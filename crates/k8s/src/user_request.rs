@@ -2,11 +2,13 @@
 
 use haulout_api::hardware_repair::{HardwareRepair, HardwareRepairStatus};
 use haulout_api::user_request::{
-    HoldDrain, NodeHold, NodeHoldStatus, Skipped, TestGroup, ValidationPhase, ValidationRequest,
+    HoldDrain, NodeHold, NodeHoldStatus, Skipped, TestAttempt, TestGroup, ValidationPhase, ValidationRequest,
 };
+use haulout_controller::Decision;
 use haulout_health::text::one_line;
 use haulout_planner::{
-    self as planner, ClaimId, DrainOverride, Facts, HoldSpec, MachineId, UserRequest, UserRequestPhase, UserRequestSpec,
+    self as planner, ClaimId, DrainOverride, HoldSpec, MachineId, Record, TestOutcome, UserRequest, UserRequestPhase,
+    UserRequestSpec,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,8 +26,8 @@ pub trait UserRequestObject {
     /// Makes the status show how it stands on `node`.
     fn record(&mut self, node: &str, phase: UserRequestPhase, message: String, now: Timestamp);
 
-    /// Notes what the machine is known by, if the object outlives its Node.
-    fn bind(&mut self, _facts: &Facts) {}
+    /// Adds what only this kind shows: what the machine is known by, or the runs of its tests.
+    fn bind(&mut self, _decision: &Decision) {}
 }
 
 fn request(metadata: &ObjectMeta, spec: UserRequestSpec, shown: Option<(UserRequestPhase, String)>) -> UserRequest {
@@ -68,7 +70,7 @@ impl UserRequestObject for NodeHold {
         self.status = Some(NodeHoldStatus { phase, message, machine, completion_time });
     }
 
-    fn bind(&mut self, facts: &Facts) {
+    fn bind(&mut self, Decision { facts, .. }: &Decision) {
         let holding =
             self.status.as_mut().filter(|it| matches!(it.phase, UserRequestPhase::Draining | UserRequestPhase::Held));
         if let Some((status, node)) = holding.zip(facts.node.as_ref()) {
@@ -103,7 +105,7 @@ impl UserRequestObject for HardwareRepair {
         self.status = Some(HardwareRepairStatus { phase, message, node_name, machine, park_time, completion_time });
     }
 
-    fn bind(&mut self, facts: &Facts) {
+    fn bind(&mut self, Decision { facts, .. }: &Decision) {
         let machine = facts.machine_of(&Self::claim(self.name_any()));
         if let Some(((status, machine), node)) = self.status.as_mut().zip(machine).zip(facts.node.as_ref()) {
             (status.node_name, status.machine) = (node.name.clone(), machine.names());
@@ -139,6 +141,7 @@ impl UserRequestObject for ValidationRequest {
         let (count, generation) = (self.nodes().len(), self.metadata.generation);
         let status = self.status.get_or_insert_default();
         let groups = &mut status.test_groups;
+        let attempts = groups.iter().find(|group| group.name == node).map(|group| group.attempts.clone());
         groups.retain(|group| group.name != node && group.state.is_some());
         groups.push(TestGroup {
             name: node.to_owned(),
@@ -146,6 +149,7 @@ impl UserRequestObject for ValidationRequest {
             nodes: vec![node.to_owned()],
             state: Some(state),
             message,
+            attempts: attempts.unwrap_or_default(),
         });
         groups.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -169,4 +173,56 @@ impl UserRequestObject for ValidationRequest {
         status.start_time.get_or_insert(condition::time(now));
         status.completion_time = is_finished.then(|| condition::time(now));
     }
+
+    fn bind(&mut self, Decision { node, plan, now, .. }: &Decision) {
+        let claim = Self::claim(self.name_any());
+        let mut groups = self.status.iter_mut().flat_map(|status| &mut status.test_groups);
+        if let Some(group) = groups.find(|group| group.name == *node) {
+            note_attempts(group, &plan.state.record, &claim, *now);
+        }
+    }
+}
+
+/// With 512 nodes, more would not fit in the object.
+const SHOWN_ATTEMPTS: usize = 8;
+
+fn note_attempts(
+    TestGroup { name, attempts: shown, .. }: &mut TestGroup,
+    record: &Record,
+    claim: &ClaimId,
+    now: Timestamp,
+) {
+    let validation = record.holds.get(claim).map(|hold| hold.validation.clone()).unwrap_or_default();
+    let running = record.runs.iter().filter(|(_, run)| run.claim == *claim && run.failure.is_none());
+    let ended = validation.attempts.iter().map(|attempt| (&attempt.pod, Some(attempt).filter(|it| it.is_judged)));
+    let all: Vec<_> = ended.chain(running.map(|(pod, _)| (pod, None))).collect();
+    if all.is_empty() {
+        // The request was cancelled, and its runs with it.
+        return shown.retain(|attempt| attempt.end_time.is_some());
+    }
+    let show = |(pod, attempt): &(&String, Option<&planner::TestAttempt>)| {
+        let (phase, reason) = match attempt.map(|attempt| &attempt.outcome) {
+            None => (ValidationPhase::Running, None),
+            Some(TestOutcome::Passed) => (ValidationPhase::Succeeded, None),
+            Some(TestOutcome::Failed(_) | TestOutcome::Inconclusive(_)) => {
+                (ValidationPhase::Failed, Some("TestFailed"))
+            }
+            Some(TestOutcome::TimedOut(_)) => (ValidationPhase::Failed, Some("TestTimeout")),
+            Some(TestOutcome::Slow(_)) => (ValidationPhase::Failed, Some("TestSlow")),
+            Some(TestOutcome::NotRun(_) | TestOutcome::Unreadable(_)) => (ValidationPhase::Failed, Some("TestNotRun")),
+            Some(TestOutcome::Interrupted) => (ValidationPhase::Failed, Some("Interrupted")),
+        };
+        let earlier = shown.iter().find(|it| it.object_name == **pod).and_then(|it| it.start_time.clone());
+        let is_blamed =
+            validation.failure.as_ref().is_some_and(|it| it.started) && attempt == &validation.attempts.last();
+        TestAttempt {
+            object_name: (*pod).clone(),
+            phase,
+            failure_reason: reason.map(str::to_owned),
+            failed_nodes: is_blamed.then(|| name.clone()).into_iter().collect(),
+            start_time: earlier.or(Some(condition::time(attempt.map_or(now, |attempt| attempt.ended)))),
+            end_time: attempt.map(|attempt| condition::time(attempt.ended)),
+        }
+    };
+    *shown = all[all.len().saturating_sub(SHOWN_ATTEMPTS)..].iter().map(show).collect();
 }

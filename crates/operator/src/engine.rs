@@ -42,6 +42,7 @@ const HISTORY_REFRESH: Duration = Duration::from_secs(10);
 pub struct Engine {
     cluster: Cluster,
     nodewright_namespace: Option<String>,
+    has_preflight: bool,
     controller: Controller<ObjectCache>,
     calls: JoinSet<(String, Reply)>,
     /// By node, for all the calls of one decision.
@@ -71,6 +72,7 @@ impl Engine {
         let audit = cluster.audit.clone();
         Self {
             nodewright_namespace: options.nodewright_namespace.clone(),
+            has_preflight: options.preflight,
             controller: Controller::new(Index::new(Fleet::new(options.settings()), ObjectCache::default())),
             calls: JoinSet::new(),
             spans: BTreeMap::new(),
@@ -126,6 +128,8 @@ impl Engine {
         info!(nodes = self.controller.index.cache.metadata.len(), "listed the cluster");
 
         let (mut pod_index, mut pacer) = (PodIndex::new(self.cluster.reader.clone()), Pacer::default());
+        let preflight = self.has_preflight.then(|| watch::preflight::failures(&self.cluster));
+        let mut preflight = futures::stream::iter(preflight).flatten().fuse();
         let mut refresh = tokio::time::interval(HISTORY_REFRESH);
         self.controller.index.flush(Timestamp::now());
         self.notifier.await_plans(&self.controller.index);
@@ -161,6 +165,7 @@ impl Engine {
                 }
                 (node, workloads) = self.workloads.feeds.next() => self.controller.handle_workloads(&node, workloads),
                 ((node, id), delegate) = self.delegates.next() => self.controller.handle_delegate(&node, id, delegate),
+                Some((node, at)) = preflight.next() => index.fleet.note_failed_preflight(&node, at),
                 Some(found) = pod_index.next() => pod_index.deliver(found, &mut index.fleet),
                 Some(result) = self.pool_publisher.tasks.join_next() => {
                     self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| index.learn(stored));

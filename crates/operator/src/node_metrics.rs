@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use haulout_api::keys::label_value;
 use haulout_controller::Fleet;
-use haulout_planner::{Cause, NodeStatus, ServiceState};
+use haulout_planner::{Cause, Node, NodeStatus, ServiceState, TestOutcome};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
@@ -19,7 +19,17 @@ const GPUS_OUT: &str = "haulout_gpus_out";
 const NODE_SECONDS: &str = "haulout_node_seconds_total";
 const OUT_SECONDS: &str = "haulout_node_out_seconds_total";
 const GPU_SECONDS: &str = "haulout_gpu_lost_seconds_total";
+const TEST_PASSED: &str = "haulout_node_test_passed";
+const TEST_TIME: &str = "haulout_node_test_timestamp_seconds";
+const TEST_FIGURE: &str = "haulout_node_test_figure";
 
+const OF_TESTS: [(&str, &str); 3] = [
+    (TEST_PASSED, "1 if the node's last result of a test is a pass, and 0 if not"),
+    (TEST_TIME, "When the node last had a result of a test"),
+    (TEST_FIGURE, "What the node's last run of a test measured"),
+];
+/// As many as a policy and an output can have. Whoever controls a node can write more into its record.
+const MAX_SERIES: usize = 17;
 const OF_NODES: [(&str, &str); 2] = [
     (STATE, "1 for the state of each node that is not simply in service"),
     (FAULT_IN_SERVICE, "1 while a node that has a fatal fault takes new pods"),
@@ -34,6 +44,7 @@ const OF_POOLS: [(&str, &str); 5] = [
 
 pub struct NodeMetrics {
     states: Store<u64>,
+    tests: Store<f64>,
     pools: Store<f64>,
     totals: Mutex<Totals>,
 }
@@ -106,7 +117,7 @@ impl NodeMetrics {
     pub fn new(registry: &mut Registry) -> Self {
         let owned = |(name, help): (&str, &'static str)| (name.to_owned(), help);
         let (states, pools) = (Store::new(registry, OF_NODES.map(owned)), Store::new(registry, OF_POOLS.map(owned)));
-        Self { states, pools, totals: Mutex::default() }
+        Self { states, tests: Store::new(registry, OF_TESTS.map(owned)), pools, totals: Mutex::default() }
     }
 
     /// Takes note of a node as it is stored, so that a write which keeps failing hides nothing.
@@ -114,10 +125,12 @@ impl NodeMetrics {
         let found = fleet.facts(name).and_then(|it| it.node.as_ref().zip(NodeStatus::of(it, fleet.reasons(name))));
         let Some((node, status)) = found else {
             self.states.forget(name);
+            self.tests.forget(name);
             return self.totals.lock().set(name, None, now);
         };
         let policy = fleet.config().policy_for(&node.labels).map_or("", |policy| &policy.name);
         self.states.replace(name, of_node(name, policy, &status));
+        self.tests.replace(name, of_tests(node));
         self.totals.lock().set(name, Some(((policy.to_owned(), status.cause), node.gpus)), now);
     }
 
@@ -140,6 +153,21 @@ fn of_node(name: &str, policy: &str, status: &NodeStatus) -> Series<u64> {
     }
     if let Some((fault, why)) = status.fault_in_service {
         series.add(FAULT_IN_SERVICE, &[node, pool, ("check", &label_value(&fault.check)), ("reason", why.as_str())], 1);
+    }
+    series
+}
+
+fn of_tests(node: &Node) -> Series<f64> {
+    let mut series = Series::default();
+    for (test, result) in node.state.record.results.iter().take(MAX_SERIES) {
+        let test = label_value(test);
+        let (node, test) = (("node", &*node.name), ("test", &*test));
+        let passed = f64::from(result.outcome == TestOutcome::Passed);
+        series.add(TEST_PASSED, &[node, test, ("result", result.outcome.as_str())], passed);
+        series.add(TEST_TIME, &[node, test], result.at.as_second() as f64);
+        for (name, figure) in result.figures.iter().take(MAX_SERIES) {
+            series.add(TEST_FIGURE, &[node, test, ("figure", &label_value(name))], figure.value.as_f64());
+        }
     }
     series
 }

@@ -71,6 +71,9 @@ pub struct Options {
     /// The namespace that NodeWright ran in, if it is not this one. Its packages' ConfigMaps are read from there.
     #[arg(long, value_name = "NAMESPACE")]
     pub nodewright_namespace: Option<String>,
+    /// Test a node once it is idle, if a pod has failed its preflight check there.
+    #[arg(long)]
+    pub preflight: bool,
 
     #[command(flatten)]
     pub hub: crate::ingest::Options,

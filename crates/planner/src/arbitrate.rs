@@ -1,7 +1,7 @@
 //! Which of a node's claims goes before which. No claim knows of another, so all of that is here.
 
 use crate::claims::{
-    Claim, Kind, Precedence, Summary, fault, hardware_repair, new_node, request, rollout, user_request,
+    Claim, Kind, Precedence, Summary, fault, hardware_repair, new_node, request, rollout, spare, user_request,
 };
 use crate::view::View;
 use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason, Rollout};
@@ -15,6 +15,7 @@ pub(crate) const KINDS: &[&dyn Kind] = &[
     &user_request::UserRequests,
     &new_node::NewNodes,
     &hardware_repair::HardwareRepairs,
+    &spare::SpareNodes,
 ];
 
 /// Lets go of the holds that only wait for jobs, if admission needs their room. Their claims then queue again.
@@ -67,7 +68,7 @@ impl Arbiter {
                     self.0.iter().find(|(claim, _)| matches!(claim, ClaimId::Request(_))).map(|it| it.0.clone());
                 (self.paused(), repair_first(view).or(request).or_else(|| self.missed(view)))
             }
-            ClaimId::Hold(_) | ClaimId::Return => (None, None),
+            ClaimId::Hold(_) | ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => (None, None),
         };
         Precedence { held_up, ahead, ..Precedence::default() }
     }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    AttemptSummary, ClaimId, OpenIncident, PodId, RequestId, RequestKind, RequestProgress, Resource, Run,
+    AttemptSummary, ClaimId, Format, OpenIncident, PodId, RequestId, RequestKind, RequestProgress, Resource, Run,
     UserRequestPhase,
 };
 
@@ -16,6 +16,11 @@ pub enum Effect {
     DeletePod {
         name: String,
         uid: String,
+    },
+    /// Reads the log of a test's pod.
+    ReadOutput {
+        pod: String,
+        format: Format,
     },
     RemoveWorkload {
         pod: PodId,
@@ -88,7 +93,7 @@ impl Effect {
             Self::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
             Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::PollSignal { .. } | Self::ReadPower => false,
             Self::ReportRequest { .. } | Self::ReportIncident { .. } => false,
-            Self::ReportUserRequest { .. } | Self::Notify { .. } => false,
+            Self::ReportUserRequest { .. } | Self::Notify { .. } | Self::ReadOutput { .. } => false,
         }
     }
 

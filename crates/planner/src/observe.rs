@@ -1,14 +1,14 @@
 //! Folds in what has happened since the record was stored: pods that ended, reboots, and what people did.
 
 use crate::arbitrate::{self, KINDS};
-use crate::view::{Progress, View};
-use crate::{FailedTest, Failure, Fault, PodPhase, Refused, Run, Task, WorkPod, after};
+use crate::view::View;
+use crate::{Fault, PodPhase, Refused, Task, after, test_results};
 
 pub(crate) fn observe(view: &mut View, lapsed: &[&Fault]) {
     arbitrate::give_way(view);
     refused_pods(view);
     issued_reboots(view);
-    test_results(view);
+    test_results::observe(view);
     excuse_symptoms(view, lapsed);
     if view.node.state.resume || view.is_released() {
         // A person's word stands in for the monitors'.
@@ -48,39 +48,6 @@ fn issued_reboots(view: &mut View) {
                 PodPhase::Pending => false,
             };
         }
-    }
-}
-
-/// Moves the results of test pods into their claims' holds.
-fn test_results(view: &mut View) {
-    for (name, run) in view.node.state.record.runs.iter().filter(|(_, run)| run.failure.is_none()) {
-        let (Task::Validate(test), pod) = (&run.task, view.pod(name)) else { continue };
-        let started = pod.is_some_and(|pod| !pod.is_pending() && !pod.was_rejected);
-        let cause = match view.progress(name, run) {
-            Progress::Succeeded => None,
-            Progress::Failed { cause, .. } if started || view.is_overdue(run) => Some(format!("pod {name}: {cause}")),
-            Progress::TimedOut if started => Some(format!("pod {name} ran out of time")),
-            Progress::TimedOut => {
-                Some(view.trouble(name).map_or("its pod did not start in time".to_owned(), |it| it.to_string()))
-            }
-            _ => continue,
-        };
-        view.effects.extend(view.stop(name));
-        let record = &mut view.state.record;
-        record.runs.remove(name);
-        // A pod that will not stop keeps its run, so that it keeps the cordon and a repair knows to pass it.
-        if let Some(cause) = cause.clone().filter(|_| pod.is_some_and(WorkPod::is_live)) {
-            let failure = Some(Failure { at: view.now, cause, revision: String::new(), pod_kept: false });
-            record.runs.insert(name.clone(), Run { failure, ..run.clone() });
-        }
-        let Some(hold) = record.holds.get_mut(&run.claim) else { continue };
-        match cause {
-            None => _ = hold.validation.passed.insert(test.clone()),
-            Some(cause) => hold.validation.failure = Some(FailedTest { test: test.clone(), cause, started }),
-        }
-    }
-    if view.node.state.resume {
-        view.state.record.holds.values_mut().for_each(|hold| hold.validation.failure = None);
     }
 }
 

@@ -13,8 +13,8 @@ use crate::observe::observe;
 use crate::view::{Clock, View, not_ready_fault};
 use crate::wind_down::{self, AllNeeds};
 use crate::{
-    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Queued, Reason, Urgency, Usage,
-    neighbours, usage,
+    ClaimId, Effect, Facts, Fault, Grants, Lifecycle, Node, NodeState, Person, Queued, Reason, TestStatus, Urgency,
+    Usage, neighbours, usage,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,6 +24,7 @@ pub struct Plan {
     pub effects: Vec<Effect>,
     pub reasons: BTreeMap<ClaimId, Reason>,
     pub usage: Usage,
+    pub tests: Option<Box<TestStatus>>,
     pub lifecycle: Lifecycle,
     /// It takes a slot of the pool that the stored state does not have.
     pub takes_slot: bool,
@@ -105,7 +106,9 @@ fn as_granted(facts: &Facts, node: &Node, now: Timestamp) -> Plan {
 
 /// `all` is `None` if no claim had a turn.
 fn finish(view: View, all: Option<&AllNeeds>) -> Plan {
-    let usage = usage::of(&view, all.map_or(&[], Vec::as_slice));
+    let tests = all.and_then(|all| TestStatus::of(&view, all)).map(Box::new);
+    let mut usage = usage::of(&view, all.map_or(&[], Vec::as_slice));
+    usage.wants_pod_index |= tests.as_ref().is_some_and(|tests| tests.wants_pod_index);
     let needs_pods = all.is_some() && wind_down::needs_workloads(&view);
     let needs = || all.into_iter().flatten().map(|(_, needs)| needs);
     let is_at_work = |run: &crate::Run| run.failure.is_none() && view.record().keeps_out(&run.claim);
@@ -118,6 +121,7 @@ fn finish(view: View, all: Option<&AllNeeds>) -> Plan {
         blind: needs().any(|it| it.blind) || needs_pods && view.facts.workloads.is_none(),
         wake_at: view.clock.wake_at(),
         usage,
+        tests,
         state: view.state,
         effects: view.effects,
         reasons: view.reasons,

@@ -30,7 +30,8 @@ pub(crate) fn runs(view: &mut View, all: &AllNeeds) {
         let unwanted = pod.is_pending() && (outlived || !is_wanted(name)) || pod.is_live() && is_over;
         // A pod's result is read before it goes, and a run that is still recorded has not been read.
         let read = run.is_none_or(|run| run.failure.is_some());
-        if unwanted || !pod.is_live() && read && view.reached(after(pod.changed, keep_for)) {
+        let is_spent = || pod.lingers && !pod.leaving || !pod.lingers && view.reached(after(pod.changed, keep_for));
+        if unwanted || !pod.is_live() && read && is_spent() {
             view.effects.extend(view.deletion(name));
         }
     }

@@ -183,8 +183,8 @@ pub fn patterns(text: &str) -> Vec<FaultPattern> {
 
 /// The test `diag`, and `burn` on request.
 pub fn validation(after: impl IntoIterator<Item = Trigger>) -> Validation {
-    let test = |name: &str, on_request| Test { name: name.to_owned(), timeout: minutes(10), on_request };
-    Validation { after: after.into_iter().collect(), tests: vec![test("diag", false), test("burn", true)] }
+    let test = |name: &str, on_request| Test { timeout: minutes(10), on_request, ..Test::new(name) };
+    Validation { after: after.into_iter().collect(), tests: vec![test("diag", false), test("burn", true)], idle: None }
 }
 
 /// With no end, no drain and no pause.

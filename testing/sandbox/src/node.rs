@@ -91,6 +91,11 @@ impl SimulatedNode {
         self.behaviour().clock_skew = skew;
     }
 
+    /// Sets what containers of this name leave as their termination message. A simulated node serves no logs.
+    pub fn set_message(&self, container: &str, message: &str) {
+        self.behaviour().messages.insert(container.to_owned(), message.to_owned());
+    }
+
     /// Whether it is NotReady for a reboot, and has yet to boot. If its Node is deleted meanwhile, it registers anew.
     pub fn is_down(&self) -> bool {
         self.shared.is_down.load(Ordering::Relaxed)

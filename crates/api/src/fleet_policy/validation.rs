@@ -1,5 +1,7 @@
 //! How a policy tells whether work has left a node fit.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,6 +21,7 @@ pub struct ExpectedSymptoms {
     pub settle: Option<GoDuration>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Validation {
@@ -28,6 +31,23 @@ pub struct Validation {
     /// They run in this order.
     #[schemars(length(max = 16))]
     pub tests: Vec<ValidationTest>,
+    /// Tests idle nodes regularly, without taking them out of service.
+    pub idle: Option<IdleTests>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct IdleTests {
+    /// How old a node's result may get.
+    pub every: GoDuration,
+    /// How many nodes are tested at a time. The default is 2.
+    #[schemars(range(min = 1))]
+    pub at_once: Option<i32>,
+    /// Names of tests that run on one node. The default is all such without onRequest, or else built-in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub tests: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,20 +58,42 @@ pub enum Trigger {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ValidationTest {
     /// Names it in pods, messages and ValidationRequests.
     #[schemars(length(max = 40), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// A pod template. It runs on the node, in the operator's namespace, and passes if the pod succeeds.
+    /// A pod template. It runs on the node, in the operator's namespace. Only the test named built-in needs none.
+    #[serde(default)]
     #[schemars(schema_with = "any_object")]
-    pub template: Value,
+    pub template: Option<Value>,
     /// The default is 30m.
     pub timeout: Option<GoDuration>,
     /// It runs only for a ValidationRequest that names it.
     #[serde(default)]
     pub on_request: bool,
+    /// It runs on up to this many nodes together. The default is 1.
+    #[schemars(range(min = 1, max = 256))]
+    pub nodes: Option<i32>,
+    /// What its first container prints. Without this, only the exit codes count.
+    pub output: Option<TestOutput>,
+    /// The lowest value that passes, by the name of a figure in the output.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub floors: BTreeMap<String, f64>,
+    /// How far a figure may be below the median of like nodes. The default is 10, and 100 compares nothing.
+    #[schemars(range(min = 1, max = 100))]
+    pub tolerance_percent: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TestOutput {
+    NcclTests,
+    Nvbandwidth,
+    GpuBurn,
+    IbWriteBw,
+    DcgmiDiag,
+    Figures,
 }
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

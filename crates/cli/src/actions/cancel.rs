@@ -99,7 +99,9 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
         let remedy = match claim.claim {
             ClaimId::Incident(_) => format!("haulout report {name} --clear"),
             ClaimId::Hold(_) => format!("haulout release {name}"),
-            ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::Return => format!("haulout why {name}"),
+            ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => {
+                format!("haulout why {name}")
+            }
             ClaimId::HardwareRepair(_) => format!("haulout rma {name} --done"),
             ClaimId::Request(_) | ClaimId::Validation(_) => format!("kubectl delete {}", claim.claim),
         };

@@ -133,6 +133,25 @@ impl ActionOptions {
 
     /// Changes nothing unless every step is good, the server would take every write, and the person agrees to `verb`.
     pub async fn perform(self, verb: &str, scene: &Scene, steps: Vec<Result<Step>>, output: Output) -> Result<Outcome> {
+        let is_one = steps.len() == 1 && !scene.is_selected;
+        let outcome = self.take_all(verb, scene, steps, output).await?;
+        if !output.is_for_people() {
+            match &outcome.objects[..] {
+                [one] if is_one => output.show(one, |_| {})?,
+                all => output.show(&json!({"apiVersion": "v1", "kind": "List", "items": all}), |_| {})?,
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// The same, for a command that prints something else than the objects.
+    pub async fn take_all(
+        self,
+        verb: &str,
+        scene: &Scene,
+        steps: Vec<Result<Step>>,
+        output: Output,
+    ) -> Result<Outcome> {
         let steps = steps.into_iter().map(|step| step.map_err(|error| Error::msg(scene.flags.on_error(&error))));
         let mut steps = all_or_none(steps.collect())?;
         steps.iter_mut().flat_map(|step| &mut step.effects).for_each(|effect| scene.flags.add_to(effect));
@@ -154,12 +173,6 @@ impl ActionOptions {
             say(output, |screen| step.draw_results(screen, objects.len(), self.dry_run));
             outcome.objects.extend(objects);
             outcome.has_failed |= error.inspect(complain).is_some();
-        }
-        if !output.is_for_people() {
-            match &outcome.objects[..] {
-                [one] if steps.len() == 1 && !scene.is_selected => output.show(one, |_| {})?,
-                all => output.show(&json!({"apiVersion": "v1", "kind": "List", "items": all}), |_| {})?,
-            }
         }
         Ok(outcome)
     }

@@ -61,7 +61,7 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, claim: &ClaimStatus
             request.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
         }
         ClaimId::NewNode => view.since = Some(node.created),
-        ClaimId::Return => {}
+        ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => {}
     }
     view
 }

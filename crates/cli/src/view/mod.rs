@@ -22,5 +22,6 @@ pub use self::history::{
     FailedJobs, Moment, Offender, Outages, Workload, WorkloadHistory, offenders, outages, timeline, workload_history,
 };
 pub use self::model::*;
+pub use self::nodes::test as test_view;
 pub use self::preview::{Batch, Blocked, Preview, PreviewedNode, PreviewedPool, Work};
 pub use self::viewer::{Scope, Viewer, locate};

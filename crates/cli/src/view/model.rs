@@ -149,6 +149,8 @@ pub struct NodeView {
     /// Those that have not ended, or still have the node. The worst comes first.
     pub claims: Vec<ClaimView>,
     pub faults: Vec<FaultView>,
+    /// Its last result of each test.
+    pub tests: Vec<TestView>,
     /// The monitors that cannot see, each with the cause.
     pub blind: BTreeMap<String, String>,
     /// The rollouts that are complete here.
@@ -210,6 +212,32 @@ pub struct FaultView {
     pub since: Timestamp,
     /// A person has released the node in spite of it.
     pub dismissed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct TestView {
+    pub test: String,
+    /// passed, slow, failed, inconclusive or not run.
+    pub result: &'static str,
+    /// Why it did not pass.
+    pub cause: String,
+    pub at: Timestamp,
+    /// How many nodes ran it together.
+    pub nodes: usize,
+    pub figures: Vec<FigureView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct FigureView {
+    pub name: String,
+    pub value: f64,
+    pub unit: String,
+}
+
+impl FigureView {
+    pub fn words(&self) -> String {
+        format!("{} {} {}", self.name, self.value, self.unit).trim_end().to_owned()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -6,10 +6,10 @@ use haulout_health::text::one_line;
 use haulout_health::{Action, MonitorState};
 use haulout_k8s::events;
 use haulout_k8s::observer::Observer;
-use haulout_planner::{Circumstance, ClaimId, Facts, Node, NodeStatus, Status};
+use haulout_planner::{Circumstance, ClaimId, Facts, Figure, Node, NodeStatus, Status, TestResult};
 use jiff::Timestamp;
 
-use crate::view::{Cordon, FaultView, NodeView, claims, commands};
+use crate::view::{Cordon, FaultView, FigureView, NodeView, TestView, claims, commands};
 
 /// Where no policy names a topology, the first of these that a node has names its rack.
 const RACK_LABELS: [&str; 5] = [
@@ -58,6 +58,7 @@ pub fn view(observer: &Observer, name: &str, rack_label: Option<&str>, now: Time
         cordon,
         claims,
         faults,
+        tests: node.state.record.results.iter().map(|(name, result)| test(name, result)).collect(),
         blind: blind(observer, name),
         up_to_date: up_to_date.collect(),
         notes: status.circumstances.iter().map(explain).chain(left_pods).collect(),
@@ -80,6 +81,22 @@ fn faults(observer: &Observer, facts: &Facts, node: &Node) -> Vec<FaultView> {
         dismissed: node.state.record.dismissed.contains(&fault.id),
     });
     faults.collect()
+}
+
+pub fn test(name: &str, result: &TestResult) -> TestView {
+    let figure = |(name, figure): (&String, &Figure)| FigureView {
+        name: one_line(name, 64),
+        value: figure.value.as_f64(),
+        unit: one_line(&figure.unit, 16),
+    };
+    TestView {
+        test: one_line(name, 64),
+        result: result.outcome.as_str(),
+        cause: one_line(result.outcome.cause(), 700),
+        at: result.at,
+        nodes: result.nodes,
+        figures: result.figures.iter().map(figure).collect(),
+    }
 }
 
 fn blind(observer: &Observer, node: &str) -> BTreeMap<String, String> {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use haulout_planner::history::subject;
 use haulout_planner::{
     ClaimId, Config, Effect, Facts, Grant, Ledger, Node, PastIncident, Plan, Policy, Reason, RolloutState, Settings,
-    Shared, Status, Task, Urgency, Usage, Working, plan,
+    Shared, Status, Task, TestScheduler, Urgency, Usage, Working, plan,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -47,6 +47,7 @@ pub struct Fleet {
     nodes: BTreeMap<String, Box<Slot>>,
     ledger: Ledger,
     ledger_changed: bool,
+    tests: TestScheduler,
     history: History,
     firings: Firings,
     shared_causes: SharedCauses,
@@ -164,7 +165,10 @@ impl Fleet {
         }
         let is_news = earlier.map(identity) != node.as_ref().map(identity);
         self.deleted.extend(deleted.map(|deleted| subject(deleted, &self.config)));
-        self.observe(name, |facts| facts.node = node);
+        self.observe(name, |facts| {
+            facts.preflight_failed.take_if(|_| node.is_none());
+            facts.node = node;
+        });
         if is_news {
             self.shared_causes.note_readiness();
             self.follow_machines(name);
@@ -197,6 +201,18 @@ impl Fleet {
         if self.config.has_pod_index != has_pod_index {
             self.reconfigure().has_pod_index = has_pod_index;
         }
+    }
+
+    pub fn note_failed_preflight(&mut self, node: &str, at: Timestamp) {
+        if self.facts(node).is_some_and(|facts| facts.node.is_some() && facts.preflight_failed < Some(at)) {
+            self.observe(node, |facts| facts.preflight_failed = Some(at));
+        }
+    }
+
+    /// Says whether a job waits for GPUs that it could not take from an idle-time test.
+    pub fn set_jobs_waiting(&mut self, are_waiting: bool) {
+        self.tests.set_jobs_waiting(are_waiting);
+        self.ledger_changed = true;
     }
 
     /// Takes note of an `Incident`, open or closed.
@@ -337,6 +353,10 @@ impl Fleet {
                 }
                 self.dirty.insert(node);
             }
+            // Only now is it known which nodes are on their way to a test.
+            if self.dirty.is_empty() {
+                self.dirty.extend(self.tests.schedule(&self.config, now));
+            }
         }
     }
 
@@ -359,7 +379,9 @@ impl Fleet {
         (facts.past_repairs, facts.offences) = past.unwrap_or_default();
         facts.answers.retain(|_, (at, _)| facts.node.is_some() && now.duration_since(*at) < ANSWER_LIFETIME);
         facts.grants.peers = self.ledger.peers(node, &slot.usage);
+        facts.grants.tests = self.tests.grants(node);
         let plan = plan(&slot.facts, now);
+        self.ledger_changed |= self.tests.note(node, &slot.facts, &plan, now);
         self.firings.note(node, &slot.facts, &plan);
         self.shared_causes.note(node, plan.usage.dropout);
         slot.facts.shared_cause.take_if(|cause| cause.ended.is_some() && plan.usage.dropout.is_none());

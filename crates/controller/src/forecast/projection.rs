@@ -43,6 +43,8 @@ fn reboot(facts: &mut Facts) {
 impl Projection {
     pub fn new(mut fleet: Fleet, now: Timestamp) -> Self {
         fleet.set_has_pod_index(true);
+        // Idle-time tests never end, and hold nothing up.
+        fleet.set_jobs_waiting(true);
         let decisions_left = (fleet.names().count() + 1) * DECISIONS_PER_NODE;
         let mut cluster = Cluster::of(fleet);
         cluster.controller.index.recorder.is_off = true;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_planner::{Health, Node, Policy, Reason, Rollout, Status};
+use haulout_planner::{
+    Fault, Health, Node, Policy, Quarantine, REBOOT_ACTION, Reason, Rollout, Status, TEST_CHECK, TestFault,
+};
 use jiff::Timestamp;
 
 use crate::{Cache, Decision, Fleet, Key, Kind};
@@ -30,6 +32,8 @@ struct Cached {
     statuses: Statuses,
     health: Option<Health>,
     cleared: BTreeSet<String>,
+    /// Those that tests have raised, which are in the Node.
+    tested: Vec<Fault>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -37,6 +41,22 @@ pub struct Snapshot {
     /// As the plan calls for them.
     pub statuses: Statuses,
     needs_patch: bool,
+}
+
+fn to_fault((test, fault, cause): (&String, &TestFault, &str)) -> Fault {
+    Fault {
+        id: fault.id(test),
+        key: test.to_owned(),
+        check: TEST_CHECK.to_owned(),
+        is_fatal: true,
+        first_seen: fault.since,
+        boot_id: fault.boot.clone(),
+        from_elsewhere: true,
+        summary: format!("{TEST_CHECK}: {cause}"),
+        action: REBOOT_ACTION.to_owned(),
+        quarantine: Some(Quarantine::cordon()),
+        ..Fault::default()
+    }
 }
 
 impl Cache for MemoryCache {
@@ -48,12 +68,16 @@ impl Cache for MemoryCache {
             let cached = Arc::make_mut(self.nodes.entry(name.clone()).or_default());
             edit(cached);
             let mut health = cached.health.clone();
-            health.iter_mut().for_each(|health| health.faults.retain(|id, _| !cached.cleared.contains(id)));
+            if let Some(Health { faults, .. }) = &mut health {
+                faults.retain(|id, _| !cached.cleared.contains(id));
+                faults.extend(cached.tested.iter().map(|fault| (fault.id.clone(), fault.clone())));
+            }
             fleet.observe(name, |facts| facts.health = health);
         };
         match (object, kind) {
             (Some(Stored::Node(node, statuses)), _) => {
-                edit(&mut |cached| cached.statuses.clone_from(&statuses));
+                let tested = || node.state.record.test_faults().map(to_fault).collect();
+                edit(&mut |cached| (cached.statuses, cached.tested) = (statuses.clone(), tested()));
                 fleet.set_node(name, Some(*node));
             }
             (Some(Stored::Health(health)), _) => edit(&mut |cached| cached.health = Some(health.clone())),

@@ -1,8 +1,8 @@
 //! What each request does at the API server.
 
 use haulout_planner::{
-    ClaimId, Facts, Node, OpenIncident, PastIncident, Phase, Request, RequestId, Status, UserRequestPhase,
-    UserRequestSpec, WorkPod, after, whole_seconds,
+    ClaimId, Facts, Figure, Node, OpenIncident, Output, PastIncident, Phase, Request, RequestId, Status, Task,
+    UserRequestPhase, UserRequestSpec, WorkPod, after, whole_seconds,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -21,6 +21,9 @@ impl Cluster {
                 result = Ok(Response::Workloads(self.nodes.get(node).map(|it| it.workloads()).unwrap_or_default()));
             }
             ApiRequest::Read(_) | ApiRequest::ReadPower => {}
+            ApiRequest::ReadOutput { pod, .. } => {
+                result = Ok(Response::Output(Ok(passing_output(&call.decision, pod))))
+            }
             ApiRequest::ListResidents => result = Ok(Response::Residents(self.residents(node))),
             ApiRequest::AppendHistory(append) => result = Ok(Response::History(self.append(append).map(Box::new))),
             _ => self.edit(node, |objects| result = objects.write(call, now)),
@@ -41,6 +44,19 @@ impl Cluster {
             _ => None,
         };
         keeper.map_or(&decision.node, |(node, _)| node).clone()
+    }
+}
+
+/// Figures that just meet the floors of the pod's test.
+fn passing_output(Decision { facts, .. }: &Decision, pod: &str) -> Output {
+    let test = facts.node.as_ref().and_then(|node| match &node.state.record.runs.get(pod)?.task {
+        Task::Validate(test) => facts.config.policy_for(&node.labels)?.validation.test(test),
+        _ => None,
+    });
+    let floors = test.into_iter().flat_map(|test| test.floors.clone());
+    Output {
+        figures: floors.map(|(name, value)| (name, Figure { value, unit: String::new() })).collect(),
+        failure: None,
     }
 }
 
@@ -72,7 +88,7 @@ impl Objects {
         let (is_same_node, facts) = (uid(&self.facts) == uid(&call.decision.facts), &mut self.facts);
         match call.request.clone() {
             ApiRequest::Read(_) | ApiRequest::PollSignal { .. } | ApiRequest::ReadPower => {}
-            ApiRequest::ListResidents | ApiRequest::AppendHistory(_) => {}
+            ApiRequest::ListResidents | ApiRequest::AppendHistory(_) | ApiRequest::ReadOutput { .. } => {}
             ApiRequest::PatchNode { .. } => self.patch_node(call)?,
             ApiRequest::DeleteNode { uid } => _ = facts.node.take_if(|node| node.uid == uid),
             // Kubernetes deletes a pod whose Node has gone.

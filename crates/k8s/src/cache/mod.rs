@@ -151,8 +151,9 @@ impl ObjectCache {
         for name in std::mem::take(&mut self.unassessed) {
             let node = fleet.facts(&name).and_then(|facts| facts.node.as_ref());
             let policy = node.and_then(|node| self.policy_of(node, fleet.config()));
-            let known = node.zip(self.metadata.get(&name)).zip(self.reports.get(&name));
-            let found = known.and_then(|((node, meta), reports)| reports.assess(node, meta, policy.map(Arc::as_ref)));
+            let none = Reports::default();
+            let (known, reports) = (node.zip(self.metadata.get(&name)), self.reports.get(&name).map_or(&none, |it| it));
+            let found = known.and_then(|(node, meta)| reports.assess(node, meta, policy.map(Arc::as_ref)));
             let rules = policy.and_then(|policy| policy.spec.faults.rules.as_ref()).into_iter().flatten();
             let rules: Vec<_> = rules.map(|rule| rule.name.clone()).collect();
 
@@ -218,7 +219,7 @@ impl ObjectCache {
     fn set_policy(&mut self, name: &str, object: Option<FleetPolicy>, fleet: &mut Fleet) {
         if self.pools.set_policy(name, object) {
             fleet.set_policy(name, self.pools.in_force(name).map(|compiled| compiled.policy.clone()));
-            self.unassessed.extend(self.reports.keys().cloned());
+            self.unassessed.extend(self.reports.keys().chain(self.events.keys()).cloned());
         }
     }
 

@@ -1,9 +1,11 @@
 //! From a policy's tests and expected symptoms to the planner's terms.
 
 use haulout_api::duration;
-use haulout_api::fleet_policy::{ExpectedSymptoms, RepeatOffenders, Trigger, Validation, ValidationTest};
+use haulout_api::fleet_policy::{
+    ExpectedSymptoms, IdleTests, RepeatOffenders, TestOutput, Trigger, Validation, ValidationTest,
+};
 use haulout_health::text::one_line;
-use haulout_planner::{self as planner, FaultPattern};
+use haulout_planner::{self as planner, FaultPattern, Format};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::Deserialize;
@@ -31,34 +33,90 @@ pub(super) fn offenders(spec: &RepeatOffenders) -> Result<Option<planner::Offend
 }
 
 pub(super) fn validation(spec: &Validation) -> Result<planner::Validation, String> {
-    let tests = spec.tests.iter().enumerate().map(|(index, test)| {
+    let tests = spec.tests.iter().enumerate().map(|(index, it)| {
         let field = format!("validation.tests[{index}]");
-        if spec.tests[..index].iter().any(|earlier| earlier.name == test.name) {
+        if spec.tests[..index].iter().any(|earlier| earlier.name == it.name) {
             return Err(format!("{field}.name: an earlier test has it too; rename one"));
         }
-        test_template(test).map_err(|error| format!("{field}.template: {error}"))?;
-        let timeout = duration::parse_optional(&format!("{field}.timeout"), test.timeout.as_ref())?;
-        match timeout.unwrap_or(SignedDuration::from_mins(30)) {
-            SignedDuration::ZERO => Err(format!("{field}.timeout: give more than 0")),
-            timeout => Ok(planner::Test { name: test.name.clone(), timeout, on_request: test.on_request }),
-        }
+        test(it).map_err(|error| format!("{field}.{error}"))
     });
     let after = spec.after.iter().map(|trigger| match trigger {
         Trigger::Repair => planner::Trigger::Repair,
         Trigger::Rollout => planner::Trigger::Rollout,
         Trigger::NewNode => planner::Trigger::NewNode,
     });
-    let validation = planner::Validation { after: after.collect(), tests: tests.collect::<Result<_, _>>()? };
+    let (tests, idle) = (tests.collect::<Result<_, _>>()?, spec.idle.as_ref().map(idle).transpose()?);
+    let validation = planner::Validation { after: after.collect(), tests, idle };
+    for name in spec.idle.iter().flat_map(|idle| &idle.tests) {
+        if validation.test(name).is_none_or(planner::Test::spans_nodes) {
+            return Err(format!("validation.idle.tests: no test that runs on one node is named {name:.64?}; add one"));
+        }
+    }
     if !validation.after.is_empty() && validation.default_tests().is_empty() {
         return Err("validation.after: there is nothing to run; add a test without onRequest".to_owned());
     }
     Ok(validation)
 }
 
+fn idle(spec: &IdleTests) -> Result<planner::IdleTests, String> {
+    let every = duration::parse_optional("validation.idle.every", Some(&spec.every))?.unwrap_or_default();
+    if every < SignedDuration::from_mins(1) {
+        return Err("validation.idle.every: give at least 1m".to_owned());
+    }
+    let at_once = spec.at_once.map_or(planner::IdleTests::DEFAULT_AT_ONCE, |it| it.max(1).unsigned_abs() as usize);
+    Ok(planner::IdleTests { every, at_once, tests: spec.tests.clone() })
+}
+
+/// An error begins with the field.
+fn test(spec: &ValidationTest) -> Result<planner::Test, String> {
+    let nodes = spec.nodes.unwrap_or(1).max(1).unsigned_abs() as usize;
+    let base = match &spec.template {
+        Some(template) => {
+            test_template(template).map_err(|error| format!("template: {error}"))?;
+            let (output, revision) = (spec.output.map(format), planner::digest([template.to_string()]));
+            planner::Test { nodes, output, revision, ..planner::Test::new(&spec.name) }
+        }
+        None if spec.name != planner::Test::BUILT_IN => {
+            return Err("template: give one, or name the test built-in".into());
+        }
+        None if nodes > 1 => return Err("nodes: the built-in test runs on one node; leave this out".to_owned()),
+        None => planner::Test::built_in().clone(),
+    };
+    let timeout = duration::parse_optional("timeout", spec.timeout.as_ref())?.unwrap_or(base.timeout);
+    if timeout.is_zero() {
+        return Err("timeout: give more than 0".to_owned());
+    }
+    if base.output.is_none() && (!spec.floors.is_empty() || spec.tolerance_percent.is_some()) {
+        return Err("output: there are no figures to judge without it; say what the test prints".to_owned());
+    }
+    let floor = |(name, value): (&String, &f64)| {
+        let value = planner::Value::new(*value).ok_or_else(|| format!("floors.{name:.64}: give a number from 0 up"))?;
+        Ok((name.to_ascii_lowercase(), value))
+    };
+    Ok(planner::Test {
+        timeout,
+        on_request: spec.on_request,
+        floors: spec.floors.iter().map(floor).collect::<Result<_, String>>()?,
+        tolerance: spec.tolerance_percent.map_or(base.tolerance, |it| it.clamp(1, 100) as u8),
+        ..base
+    })
+}
+
+fn format(output: TestOutput) -> Format {
+    match output {
+        TestOutput::NcclTests => Format::NcclTests,
+        TestOutput::Nvbandwidth => Format::Nvbandwidth,
+        TestOutput::GpuBurn => Format::GpuBurn,
+        TestOutput::IbWriteBw => Format::IbWriteBw,
+        TestOutput::DcgmiDiag => Format::DcgmiDiag,
+        TestOutput::Figures => Format::Figures,
+    }
+}
+
 /// A field that would be dropped is an error: a test without its GPUs or its command may pass for nothing.
-pub(crate) fn test_template(test: &ValidationTest) -> Result<PodTemplateSpec, String> {
-    let pod = PodTemplateSpec::deserialize(&test.template).map_err(|error| one_line(&error.to_string(), 200))?;
-    if let Some(path) = first_lost(&test.template, &serde_json::json!(pod)) {
+pub(crate) fn test_template(template: &Value) -> Result<PodTemplateSpec, String> {
+    let pod = PodTemplateSpec::deserialize(template).map_err(|error| one_line(&error.to_string(), 200))?;
+    if let Some(path) = first_lost(template, &serde_json::json!(pod)) {
         return Err(format!("{} is not a field of a pod template; check its spelling", one_line(&path, 120)));
     }
     let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
@@ -98,5 +156,23 @@ mod tests {
         let misspelt = convert(json!({"name": "a", "image": "b", "comand": ["dcgmi"]})).unwrap_err();
         assert!(misspelt.starts_with("validation.tests[0].template: .spec.containers[0].comand is not"), "{misspelt}");
         assert!(convert(json!({"name": "a"})).unwrap_err().contains("a name and an image"));
+    }
+
+    #[test]
+    fn a_setting_that_would_do_nothing_is_refused_by_its_field() {
+        let template = json!({"spec": {"containers": [{"name": "a", "image": "b"}]}});
+        let idle = |every, name| json!({"every": every, "tests": [name]});
+        for (test, idle, field) in [
+            (json!({"name": "diag"}), Value::Null, "tests[0].template"),
+            (json!({"name": "built-in", "nodes": 2}), Value::Null, "tests[0].nodes"),
+            (json!({"name": "a", "template": template, "floors": {"busbw": 1}}), Value::Null, "tests[0].output"),
+            (json!({"name": "built-in", "floors": {"memory": -1}}), Value::Null, "tests[0].floors.memory"),
+            (json!({"name": "a", "template": template, "nodes": 2}), idle("1h", "a"), "idle.tests"),
+            (json!({"name": "built-in"}), idle("1s", "built-in"), "idle.every"),
+        ] {
+            let error =
+                validation(&serde_json::from_value(json!({"tests": [test], "idle": idle})).unwrap()).unwrap_err();
+            assert!(error.starts_with(&format!("validation.{field}:")), "{error}");
+        }
     }
 }

@@ -9,7 +9,7 @@ use haulout_health::limits::{MAX_CHECKS, validate_check};
 use haulout_health::text::one_line;
 use haulout_health::{Action, Clearance, Fault, Health, HealthEvent, MonitorState, Overrides};
 use haulout_planner::{
-    self as planner, DrainOverride, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, Taint,
+    self as planner, DrainOverride, Node, OPT_OUT_LABELS, Quarantine, RankedLabel, RankedTaint, TEST_CHECK, Taint,
 };
 use serde_json::Value;
 
@@ -54,7 +54,9 @@ impl Reports {
     pub fn assess(&self, node: &Node, meta: &NodeMetadata, policy: Option<&CompiledPolicy>) -> Option<Assessment> {
         let agent = self.agent.as_ref().filter(|report| report.node_uid == node.uid);
         let elsewhere = self.elsewhere.as_ref().filter(|report| report.node_uid == node.uid);
-        let sources = [(agent.map(|it| &*it.health), false), (elsewhere.map(|it| &it.health), true)];
+        let tested = of_tests(node, meta);
+        let sources =
+            [(agent.map(|it| &*it.health), false), (elsewhere.map(|it| &it.health), true), (tested.as_ref(), true)];
         let sources: Vec<_> = sources.into_iter().filter_map(|(health, remote)| Some((health?, remote))).collect();
         sources.first()?;
 
@@ -120,6 +122,30 @@ impl Reports {
         }
         Some(found)
     }
+}
+
+/// The faults that tests have raised. Their one copy is in the record, which also says when they end.
+fn of_tests(node: &Node, meta: &NodeMetadata) -> Option<Health> {
+    let faults = node.state.record.test_faults().map(|(test, fault, cause)| Fault {
+        id: fault.id(test),
+        boot_id: fault.boot.clone(),
+        first_seen: fault.since,
+        event: HealthEvent {
+            version: 1,
+            agent: keys::HAULOUT.to_owned(),
+            component_class: "Node".to_owned(),
+            check_name: TEST_CHECK.to_owned(),
+            is_fatal: true,
+            recommended_action: Action::RestartBm,
+            error_code: vec![one_line(test, 64)],
+            message: one_line(cause, 1024),
+            ..HealthEvent::default()
+        },
+    });
+    let faults: Vec<_> = faults.collect();
+    let has_failed = !faults.is_empty() || meta.conditions.get(TEST_CHECK).is_some();
+    let checks = has_failed.then(|| TEST_CHECK.to_owned()).into_iter().collect();
+    (has_failed || !node.state.record.results.is_empty()).then_some(Health { faults, checks })
 }
 
 fn within_limits(faults: &[Fault]) -> impl Iterator<Item = &Fault> {

@@ -76,6 +76,9 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let k8s::NodeSystemInfo { boot_id, system_uuid, .. } = status.node_info.unwrap_or_default();
 
     let gpus = gpus(&labels, &status.capacity.unwrap_or_default(), &status.allocatable.unwrap_or_default());
+    let address = status.addresses.into_iter().flatten().find(|it| it.type_ == "InternalIP").map(|it| it.address);
+    // A kubelet writes it, and it goes into other nodes' pods.
+    let address = address.filter(|address| address.parse::<std::net::IpAddr>().is_ok());
     let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
     let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
     let marked = |stem: &str| {
@@ -109,6 +112,7 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         created,
         ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         boot_id,
+        address: address.unwrap_or_default().into(),
         gpus,
         ignored: Group::ALL.into_iter().any(is_ignored),
         unreadable_record: record.as_ref().err().cloned(),

@@ -53,6 +53,7 @@ fn of_claim(node: &Node, claim: &ClaimId, circumstances: &Circumstances) -> Opti
         ClaimId::HardwareRepair(_) => format!("it is out for {claim}"),
         ClaimId::Request(_) => format!("{claim} has not finished"),
         ClaimId::Validation(_) | ClaimId::NewNode => "it has not passed its validation".to_owned(),
+        ClaimId::IdleTest | ClaimId::Partner => return None,
         ClaimId::Return => "it has not been seen to be well since it was worked on".to_owned(),
         ClaimId::Rollout(_) if circumstances.others.nodewright.is_some() => {
             format!("NodeWright may be working under the cordon of {claim}")

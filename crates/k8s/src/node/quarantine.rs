@@ -150,7 +150,9 @@ fn project_quarantine(
 fn state(reason: &Reason, incident: &IncidentRecord) -> &'static str {
     match reason {
         Reason::External(External::AwaitingRecovery)
-        | Reason::Working(Working::Settling(_) | Working::Validating(_)) => "remediation-succeeded",
+        | Reason::Working(Working::Settling(_) | Working::Validating(_) | Working::Testing(..)) => {
+            "remediation-succeeded"
+        }
         Reason::Person(Person::NoGpu) if incident.drained.is_none() => "drain-failed",
         Reason::Person(Person::CustomDrainFailed { .. }) => "drain-failed",
         Reason::Person(Person::RepairsSpent(_) | Person::ManualRemedy(_) | Person::NoGpu) => "remediation-failed",

@@ -5,6 +5,7 @@ mod feeds;
 mod other_operators;
 mod pacer;
 pub mod pod_index;
+pub mod preflight;
 mod retry;
 mod workloads;
 
@@ -146,7 +147,7 @@ watched!(NodeHealth, Kind::Health, |health| {
     cached(Some(name), Decoded::Health(report, gpus))
 });
 watched!(k8s::Pod, Kind::WorkPod, |p| {
-    Content::Present(pod::node_of(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
+    Content::Present(pod::node_of_work(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
 });
 watched!(NodeReport, Kind::Report, |report| cached(Some(report.name_any()), Decoded::Report(report.spec)));
 watched!(Incident, Kind::Incident, |incident| {

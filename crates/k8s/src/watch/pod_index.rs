@@ -1,7 +1,7 @@
 //! Which nodes are busy, and with what. Pods are watched only while the order of some work depends on it. Of those that
 //! make a node busy, only the node, the job and the protections are kept.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use tracing::warn;
 
 use crate::client::Reader;
 use crate::listing::PAGE_SIZE;
-use crate::occupant::{Occupant, occupancies};
+use crate::occupant::{Occupant, occupancies, waits_without_preempting};
 use crate::watch::Retrying;
 
 /// The least time between two counts, each of which goes over every occupant.
@@ -31,9 +31,15 @@ pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 type Occupancies = BTreeMap<String, Occupancy>;
 
+#[derive(Clone, Default)]
+pub struct Census {
+    occupancies: Occupancies,
+    are_jobs_waiting: bool,
+}
+
 pub struct PodIndex {
     cluster: Reader,
-    running: Option<(AbortOnDropHandle<()>, watch::Receiver<Occupancies>)>,
+    running: Option<(AbortOnDropHandle<()>, watch::Receiver<Census>)>,
     /// The selectors that the running watch tries on each pod.
     selectors: Vec<Arc<PodSelector>>,
     /// What the fleet has been told.
@@ -74,7 +80,7 @@ impl PodIndex {
 
     fn start(&mut self, fleet: &Fleet) {
         self.selectors = selectors(fleet);
-        let (sender, receiver) = watch::channel(Occupancies::new());
+        let (sender, receiver) = watch::channel(Census::default());
         let task = tokio::spawn(follow(self.cluster.clone(), self.selectors.clone(), sender));
         self.running = Some((AbortOnDropHandle::new(task), receiver));
     }
@@ -83,14 +89,15 @@ impl PodIndex {
         self.stops_at
     }
 
-    pub async fn next(&mut self) -> Option<Occupancies> {
+    pub async fn next(&mut self) -> Option<Census> {
         let (_, receiver) = self.running.as_mut()?;
         receiver.changed().await.ok()?;
         Some(receiver.borrow_and_update().clone())
     }
 
-    pub fn deliver(&mut self, found: Occupancies, fleet: &mut Fleet) {
-        self.tell(found, fleet);
+    pub fn deliver(&mut self, found: Census, fleet: &mut Fleet) {
+        self.tell(found.occupancies, fleet);
+        fleet.set_jobs_waiting(found.are_jobs_waiting);
         fleet.set_has_pod_index(true);
     }
 
@@ -107,31 +114,37 @@ pub fn selectors(fleet: &Fleet) -> Vec<Arc<PodSelector>> {
     fleet.config().protecting_selectors().into_iter().cloned().map(Arc::new).collect()
 }
 
-async fn follow(cluster: Reader, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Occupancies>) {
+async fn follow(cluster: Reader, selectors: Vec<Arc<PodSelector>>, found: watch::Sender<Census>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE).fields(UNFINISHED);
     let mut events = watcher::watcher(cluster.all::<Pod>(), config).retrying("pods".into());
-    let mut occupants = HashMap::<String, Occupant>::new();
+    let (mut occupants, mut waiting) = (HashMap::<String, Occupant>::new(), HashSet::new());
     let (mut is_listed, mut has_news, mut next_count) = (false, false, Instant::now());
     loop {
         let event = tokio::select! {
             Some(event) = events.next() => event,
             () = sleep_until(next_count), if is_listed && has_news => {
-                found.send_replace(occupancies(occupants.values()));
+                let occupancies = occupancies(occupants.values());
+                found.send_replace(Census { occupancies, are_jobs_waiting: !waiting.is_empty() });
                 (has_news, next_count) = (false, Instant::now() + PAUSE);
                 continue;
             }
             else => return,
         };
         match event {
-            Ok(Event::Init) => (occupants, is_listed) = (HashMap::new(), false),
+            Ok(Event::Init) => (occupants, waiting, is_listed) = Default::default(),
             Ok(Event::InitDone) => (is_listed, has_news) = (true, true),
             Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
                 let (uid, occupant) =
                     (pod.uid().unwrap_or_default(), Occupant::of(&pod, &cluster.namespace, &selectors));
                 has_news |= occupants.remove(&uid) != occupant;
+                let waits = waits_without_preempting(&pod, &cluster.namespace);
+                has_news |= if waits { waiting.insert(uid.clone()) } else { waiting.remove(&uid) };
                 occupants.extend(occupant.map(|occupant| (uid, occupant)));
             }
-            Ok(Event::Delete(pod)) => has_news |= occupants.remove(&pod.uid().unwrap_or_default()).is_some(),
+            Ok(Event::Delete(pod)) => {
+                let uid = pod.uid().unwrap_or_default();
+                has_news |= occupants.remove(&uid).is_some() | waiting.remove(&uid);
+            }
             Err(error) => warn!(%error, "cannot watch pods, to see which nodes are idle"),
         }
     }

@@ -2,6 +2,7 @@
 
 mod config;
 mod stage;
+mod test;
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,6 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
 pub use self::config::{StoredConfig, config_map, config_name, config_revision};
-use crate::fleet_policy::test_template;
 use crate::keys;
 use crate::rollout::RolloutObject;
 
@@ -46,6 +46,7 @@ pub struct WorkPodBuilder<'a> {
     pub name: &'a str,
     pub run: &'a Run,
     pub node: &'a ObjectMeta,
+    pub gpus: u32,
     /// The rollout that the run belongs to, and the node's order in it.
     pub rollout: Option<(&'a RolloutObject, u64)>,
     pub policy: Option<&'a FleetPolicySpec>,
@@ -82,10 +83,7 @@ impl WorkPodBuilder<'_> {
                 pod.spec.as_mut()?.dns_policy = Some("ClusterFirstWithHostNet".to_owned());
                 Some((pod, None))
             }
-            Task::Validate(name) => {
-                let test = self.policy?.validation.tests.iter().find(|test| test.name == *name)?;
-                Some((self.test_pod(test_template(test).ok()?), None))
-            }
+            Task::Validate(name) => Some((self.test_pod(name)?, None)),
             Task::Signal(_) => None,
             Task::Interrupt { packages, interrupt, inherited_at } => {
                 let (rollout, _) = self.rollout?;
@@ -198,20 +196,6 @@ impl WorkPodBuilder<'_> {
     fn repair_pod(&self, command: &str, options: impl IntoIterator<Item = String>) -> k8s::Pod {
         let args = [command.to_owned(), HOST.to_owned()].into_iter().chain(options).collect();
         for_repair(self.pod(command, vec![self.runner(command.to_owned(), args)]))
-    }
-
-    /// The template's own, but for where it runs, how it is found, and that it runs once.
-    fn test_pod(&self, template: k8s::PodTemplateSpec) -> k8s::Pod {
-        let (ours, theirs) = (self.pod(VALIDATE, Vec::new()).metadata, template.metadata.unwrap_or_default());
-        let labels = theirs.labels.into_iter().chain(ours.labels.clone()).flatten().collect();
-        let mut spec = template.spec.unwrap_or_default();
-        (spec.node_name, spec.restart_policy) = (Some(self.node_name().to_owned()), Some("Never".to_owned()));
-        spec.automount_service_account_token.get_or_insert(spec.service_account_name.is_some());
-        for container in &mut spec.containers {
-            container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
-        }
-        let metadata = ObjectMeta { labels: Some(labels), annotations: theirs.annotations, ..ours };
-        for_repair(k8s::Pod { metadata, spec: Some(spec), status: None })
     }
 
     fn runner(&self, name: String, args: Vec<String>) -> k8s::Container {

@@ -24,6 +24,7 @@ mod stock;
 mod watch;
 
 pub(crate) use self::bus::Bus;
+pub use self::library::find as find_library;
 pub use self::stock::Stock;
 pub(crate) use self::watch::check;
 pub use self::watch::{LONGEST_COLD_REST, describe, watch};

@@ -119,7 +119,7 @@ impl Prober {
             // NVML would try to load the driver.
             return Ok(Probe::failed("no GPU is bound to NVIDIA's driver; wait for it to start, or install it"));
         }
-        let library = match library::find(root) {
+        let library = match library::find(root, library::NVML) {
             Ok(library) => library,
             Err(cause) => return Ok(Probe::failed(cause)),
         };

@@ -52,6 +52,7 @@ impl Exchange {
             ApiRequest::DeleteNode { uid } => self.delete_node(&uid).await?,
             ApiRequest::CreatePod { name, run } => self.create_pod(&name, &run).await?,
             ApiRequest::DeletePod { name, uid } => self.delete_pod(&name, &uid).await?,
+            ApiRequest::ReadOutput { pod, format } => return self.read_output(&pod, format).await,
             ApiRequest::RemoveWorkload { pod, evict, grace } => return self.remove_workload(&pod, evict, grace).await,
             ApiRequest::AnnotateWorkload { pod, evict_at } => self.annotate_workload(&pod, evict_at).await?,
             ApiRequest::CreateRepair { order, kind } => return self.create_repair(&order, kind).await,

@@ -1,19 +1,24 @@
 //! Starting and deleting work pods, and draining other people's.
 
+use futures::AsyncReadExt;
 use haulout_api::keys;
 use haulout_controller::{Error, Response};
 use haulout_k8s::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
-use haulout_k8s::events;
 use haulout_k8s::work_pod::WorkPodBuilder;
-use haulout_planner::{PodId, Run};
+use haulout_k8s::{events, pod};
+use haulout_planner::{Format, PodId, Run};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, EvictParams, LogParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tracing::info;
 
 use super::{Call, Exchange, only};
+
+/// Of a test's log, counted from its end.
+const MAX_LOG_LINES: i64 = 20_000;
+const MAX_LOG_BYTES: i64 = 4 << 20;
 
 impl Exchange {
     pub(super) async fn create_pod(&mut self, name: &str, run: &Run) -> Result<(), Error> {
@@ -21,7 +26,8 @@ impl Exchange {
         let order = decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
         let rollout = snapshot.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
         let policy = snapshot.policy.as_ref().map(|policy| &policy.spec);
-        let build = |node| WorkPodBuilder { settings: &cluster.pods, name, run, node, rollout, policy }.build();
+        let gpus = decision.facts.node.as_ref().map_or(0, |node| node.gpus);
+        let build = |node| WorkPodBuilder { settings: &cluster.pods, name, run, node, gpus, rollout, policy }.build();
         // The run is stored, so the next plan creates its pod.
         let Some((pod, config)) = self.node.as_ref().and_then(build) else { return Ok(()) };
 
@@ -41,6 +47,29 @@ impl Exchange {
         let deleted = self.cluster.write("delete a work pod", self.cluster.own::<Pod>().delete(name, &only(uid))).await;
         self.learn(deleted.unless(&[NOT_FOUND, CONFLICT])?.and_then(|answer| answer.left()));
         Ok(())
+    }
+
+    pub(super) async fn read_output(&self, name: &str, format: Format) -> Result<Response, Error> {
+        let (cluster, pods) = (&self.cluster, self.cluster.own::<Pod>());
+        let pod = cluster.read("read a test's pod", pods.get(name)).await?;
+        let (container, message) = pod::test::output_of(&pod).unzip();
+        let text = match message.flatten() {
+            Some(message) => message.to_owned(),
+            None => {
+                let (container, tail_lines) = (container.map(str::to_owned), Some(MAX_LOG_LINES));
+                let params =
+                    LogParams { container, tail_lines, limit_bytes: Some(MAX_LOG_BYTES), ..Default::default() };
+                let read = async {
+                    let mut bytes = Vec::new();
+                    // The kubelet that serves it may ignore the limit.
+                    let log = pods.log_stream(name, &params).await?.take(MAX_LOG_BYTES.unsigned_abs());
+                    std::pin::pin!(log).read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)?;
+                    Ok(String::from_utf8_lossy(&bytes).into_owned())
+                };
+                cluster.read("read a test's log", read).await?
+            }
+        };
+        Ok(Response::Output(haulout_figures::read(format, &text).map_err(|why| why.to_string())))
     }
 
     pub(super) async fn annotate_workload(&self, pod: &PodId, evict_at: Option<Timestamp>) -> Result<(), Error> {

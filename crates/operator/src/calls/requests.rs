@@ -189,7 +189,7 @@ impl Exchange {
         };
         let record = |stored: &mut A| {
             stored.record(&decision.node, phase, message, Timestamp::now());
-            stored.bind(&decision.facts);
+            stored.bind(&decision);
         };
         self.update_status(name, is_known, record).await
     }

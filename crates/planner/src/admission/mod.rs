@@ -20,7 +20,7 @@ pub use self::peers::{ControlPlaneNode, Peers};
 use self::pool::Pool;
 pub use self::pool::PoolReport;
 use self::rollout::{Member, RolloutLedger};
-use crate::{CompartmentProgress, Config, Dropout, Policy, Rollout};
+use crate::{CompartmentProgress, Config, Dropout, Policy, Rollout, TestGrants};
 
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,6 +36,7 @@ pub struct Grants {
     /// It only waits for jobs, and its room is needed.
     pub displaced: bool,
     pub peers: Peers,
+    pub tests: Option<Box<TestGrants>>,
 }
 
 /// What a node takes from each budget, and what it is waiting for.

@@ -6,6 +6,7 @@ pub(crate) mod hardware_repair;
 pub(crate) mod new_node;
 pub(crate) mod request;
 pub(crate) mod rollout;
+pub(crate) mod spare;
 pub(crate) mod user_request;
 
 use crate::needs::Needs;

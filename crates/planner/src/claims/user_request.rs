@@ -5,8 +5,8 @@ use crate::drain::Rules;
 use crate::needs::{Builder, Needs};
 use crate::view::{Clock, View};
 use crate::{
-    ClaimId, Done, DrainOverride, Effect, External, Facts, HoldSpec, Person, Reason, Record, Test, Urgency,
-    UserRequest, UserRequestPhase, UserRequestSpec, ValidationState, Working,
+    ClaimId, Done, DrainOverride, Effect, External, Facts, Hold, HoldSpec, Person, Reason, Record, TestAttempt,
+    TestOutcome, Urgency, UserRequest, UserRequestPhase, UserRequestSpec, ValidationState, Working,
 };
 
 /// What a request's object is to show, and why.
@@ -44,7 +44,8 @@ impl Kind for UserRequests {
     /// A validation that has failed keeps the node that it has, and never asks for it again.
     fn claims<'a>(&self, view: &View<'a>) -> Vec<Box<dyn Claim + 'a>> {
         let has_failed = |it: &UserRequestClaim| {
-            it.request.phase() == Some(UserRequestPhase::Failed) && view.record().keeps_out(it.id)
+            it.request.phase() == Some(UserRequestPhase::Failed)
+                && view.record().holds.get(it.id).is_some_and(|hold| hold.outage && is_to_blame(view.record(), hold))
         };
         all(view.facts).filter(|it| !it.request.is_finished() || has_failed(it)).map(|it| Box::new(it) as _).collect()
     }
@@ -132,39 +133,49 @@ impl UserRequestClaim<'_> {
             let cause = self.request.shown.clone().map(|(_, message)| message).unwrap_or_default();
             return Ok((UserRequestPhase::Failed, failure.unwrap_or(Done::RequestFailed(cause).into())));
         }
-        let tests = match tests(b.view, names) {
+        let tests = match b.view.rules().validation.requested(names) {
             Ok(tests) => tests,
             Err(cause) => return Ok((UserRequestPhase::Failed, Done::RequestFailed(cause).into())),
         };
-        if !b.stay_out() {
-            b.view.await_window(Urgency::Requested)?;
-        }
-        let drain = b.drain_for(&[], None);
-        let priority = b.priority(&drain);
-        b.take_out(priority)?;
         // The results of an earlier request of the same name are not this one's.
-        let hold = b.hold();
-        if hold.since < self.request.created {
+        if let Some(hold) = b.needs.hold.as_mut().filter(|hold| hold.since < self.request.created) {
             (hold.since, hold.validation) = (self.request.created, ValidationState::default());
         }
+        let (grants, validation) = (b.view.test_grants(), b.needs.hold.as_ref().map(|hold| hold.validation.clone()));
+        let ValidationState { passed, failure, attempts, .. } = validation.unwrap_or_default();
+        if let Some((_, failure)) = grants.stop.as_ref().filter(|(claim, _)| claim == self.id && attempts.is_empty()) {
+            // It is kept until the status says so, or a new leader would take the node again.
+            b.stay_out();
+            return Err(Person::ValidationFailed(failure.clone()).into());
+        }
+        let awaits_others = attempts.last().is_some_and(|attempt| !attempt.is_judged);
+        let needs_node = !awaits_others && tests.iter().any(|test| !passed.contains(&test.name));
+        let drain = b.drain_for(&[], None);
+        if awaits_others && grants.gives_way {
+            (b.hold().outage, b.hold().draining_since) = (false, None);
+        } else if b.stay_out() || needs_node && failure.is_none_or(|failure| failure.started) {
+            if !b.is_out() {
+                b.needs.keeps_hold = !attempts.is_empty();
+                b.view.await_window(Urgency::Requested)?;
+            }
+            let priority = b.priority(&drain);
+            b.take_out(priority)?;
+        }
+        let hold = b.hold();
+        hold.since = hold.since.max(self.request.created);
         b.validate(&tests, |b| precedence.may_work().and_then(|()| b.drain_patiently(&drain)))?;
         Ok((UserRequestPhase::Succeeded, Reason::COMPLETE))
     }
 }
 
-fn tests<'a>(view: &View<'a>, names: &[String]) -> Result<Vec<&'a Test>, String> {
-    let validation = &view.rules().validation;
-    let find = |name: &String| {
-        let test = validation.tests.iter().find(|test| test.name == *name);
-        test.ok_or_else(|| format!("the node's FleetPolicy has no test {name:?}; add it to validation.tests"))
+/// Whether the node is to blame for the failure, and has not since got over being slow.
+fn is_to_blame(record: &Record, hold: &Hold) -> bool {
+    let has_recovered = |attempt: &TestAttempt| {
+        matches!(attempt.outcome, TestOutcome::Slow(_))
+            && record.results.get(&attempt.test).is_some_and(|result| result.outcome == TestOutcome::Passed)
     };
-    match validation.default_tests() {
-        _ if !names.is_empty() => names.iter().map(find).collect(),
-        tests if tests.is_empty() => {
-            Err("the node's FleetPolicy has no default test; add one to validation.tests".to_owned())
-        }
-        tests => Ok(tests),
-    }
+    let ValidationState { failure, attempts, .. } = &hold.validation;
+    failure.as_ref().is_none_or(|failure| failure.started && !attempts.last().is_some_and(has_recovered))
 }
 
 impl Claim for UserRequestClaim<'_> {
@@ -186,9 +197,8 @@ impl Claim for UserRequestClaim<'_> {
         });
         let (phase, reason) = outcome.unwrap_or_else(|reason| match reason {
             Reason::Person(Person::ValidationFailed(_)) => (UserRequestPhase::Failed, reason),
-            Reason::Working(Working::Validating(_)) | Reason::Person(Person::CannotStart { .. }) => {
-                (UserRequestPhase::Running, reason)
-            }
+            Reason::Working(Working::Validating(_) | Working::Testing(..))
+            | Reason::Person(Person::CannotStart { .. }) => (UserRequestPhase::Running, reason),
             _ if reason.is_draining() || reason == Working::Cordoned.into() => (UserRequestPhase::Draining, reason),
             reason => (UserRequestPhase::Waiting, reason),
         });

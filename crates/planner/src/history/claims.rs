@@ -58,6 +58,8 @@ pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(Str
             (what, &*request.requested_by)
         }
         ClaimId::NewNode => ("the validation of a new node".to_owned(), ""),
+        ClaimId::IdleTest => ("an idle-time test".to_owned(), ""),
+        ClaimId::Partner => ("a test beside another node".to_owned(), ""),
         ClaimId::Return => ("the checks before its return".to_owned(), ""),
     };
     Some((what, by.to_owned()))
@@ -202,5 +204,6 @@ fn ending(w: &Writer, claim: &ClaimId) -> Option<String> {
             Some(_) => return None,
         },
         (ClaimId::NewNode | ClaimId::Return, None) => "passed".to_owned(),
+        (ClaimId::IdleTest | ClaimId::Partner, None) => "no longer needed".to_owned(),
     })
 }

@@ -41,6 +41,8 @@ pub struct Facts {
     pub reconnected: Option<Timestamp>,
     /// Known only while [`Config::has_pod_index`].
     pub occupancy: Occupancy,
+    /// When a tenant's pod last failed its preflight check here.
+    pub preflight_failed: Option<Timestamp>,
     /// The record's delegated resources, as each comes to be watched.
     pub delegates: BTreeMap<String, Delegate>,
     /// By the name of a run, or the id of an attempt or a drain.

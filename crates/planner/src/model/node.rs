@@ -15,6 +15,8 @@ const CONTROL_PLANE_ROLES: [&str; 4] = [
     "node-role.kubernetes.io/master",
 ];
 
+const MODEL_LABELS: [&str; 2] = ["nvidia.com/gpu.product", "node.kubernetes.io/instance-type"];
+
 /// The states in which the GPU Operator's upgrade controller has a node. In `uncordon-required` it is done.
 const UPGRADE_STATES: [&str; 6] = [
     "cordon-required",
@@ -34,6 +36,8 @@ pub struct Node {
     pub system_uuid: String,
     pub created: Timestamp,
     pub labels: Labels,
+    /// Its internal IP address.
+    pub address: Box<str>,
     /// How many GPUs it has, working or not.
     pub gpus: u32,
     pub ready: bool,
@@ -114,6 +118,12 @@ impl Node {
 
     pub fn is_control_plane(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().any(|key| self.labels.get(key).is_some_and(|value| value != "false"))
+    }
+
+    /// The same for nodes whose tests should give the same figures.
+    pub fn model(&self) -> String {
+        let labels = MODEL_LABELS.map(|key| self.labels.get(key).map_or("", String::as_str));
+        format!("{} {}", labels.join(" "), self.gpus)
     }
 
     pub fn machine_id(&self) -> MachineId {

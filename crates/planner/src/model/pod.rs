@@ -20,8 +20,12 @@ pub struct WorkPod {
     pub changed: Timestamp,
     /// It failed before any container started, as when the kubelet has no GPU to give it yet.
     pub was_rejected: bool,
-    /// Why its next container cannot start, if it cannot.
+    /// Why its next container cannot start, if it cannot. For a test that has failed, why that is not the node's fault.
     pub trouble: Option<StartError>,
+    /// The scheduler has yet to place it, so a list of the node's pods does not show it.
+    pub is_unscheduled: bool,
+    /// Its test has ended, and a container that somebody injected keeps it running.
+    pub lingers: bool,
 }
 
 /// Why a work pod cannot start.

@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigDigests, DelegatedDrain, Delegation, IncidentRecord, Interrupt, Monitor, NewNodeValidation, PackageId,
-    RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, Update, ValidationState, is_default,
+    ConfigDigests, DelegatedDrain, Delegation, GroupMember, IncidentRecord, Interrupt, Monitor, NewNodeValidation,
+    PackageId, RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, TestFault, TestResult, Update,
+    ValidationState, is_default,
 };
 use crate::Cause;
 
@@ -52,6 +53,8 @@ pub struct Record {
     pub new_node_validation: Option<NewNodeValidation>,
     /// By rollout. Kept only under a policy. Boxed, because every node has a few and a map makes room for eleven.
     pub updates: BTreeMap<String, Box<Update>>,
+    /// By test. Boxed for the same reason.
+    pub results: BTreeMap<String, Box<TestResult>>,
     /// By rollout, then by package.
     pub installed: Shared<BTreeMap<String, BTreeMap<String, Installed>>>,
 }
@@ -73,6 +76,12 @@ pub enum ClaimId {
     Validation(String),
     #[display("validation/new-node")]
     NewNode,
+    /// A test of a node that stays in service.
+    #[display("validation/idle")]
+    IdleTest,
+    /// The node is borrowed, to run a test with another.
+    #[display("validation/partner")]
+    Partner,
     /// The last claim has ended, and the node is not yet fit to return.
     #[display("check/return")]
     Return,
@@ -166,6 +175,7 @@ pub struct Run {
     pub reboot: Option<Reboot>,
     pub failure: Option<Failure>,
     pub refused: Option<Refused>,
+    pub member: Option<GroupMember>,
 }
 
 /// The API server will not create a run's pod.
@@ -323,6 +333,13 @@ impl Record {
         tests.iter().all(|test| self.holds.get(claim).is_some_and(|hold| hold.validation.passed.contains(&test.name)))
     }
 
+    /// The faults that tests have raised and that are open, each with its test and the cause.
+    pub fn test_faults(&self) -> impl Iterator<Item = (&String, &TestFault, &str)> {
+        self.results.iter().filter_map(|(test, result)| {
+            Some((test, result.fault.as_ref().filter(|fault| fault.is_open)?, result.outcome.cause()))
+        })
+    }
+
     pub(crate) fn forget_validation(&mut self, claim: &ClaimId) {
         self.holds.entry(claim.clone()).and_modify(|hold| hold.validation = ValidationState::default());
     }
@@ -345,7 +362,7 @@ impl ClaimId {
             Self::HardwareRepair(_) => Cause::HardwareRepair,
             Self::Request(_) => Cause::Request,
             Self::Rollout(_) => Cause::Rollout,
-            Self::Validation(_) | Self::NewNode | Self::Return => Cause::Validation,
+            Self::Validation(_) | Self::NewNode | Self::IdleTest | Self::Partner | Self::Return => Cause::Validation,
         }
     }
 }
@@ -367,6 +384,8 @@ impl TryFrom<String> for ClaimId {
             Some(("hardwarerepair", name)) => Ok(Self::HardwareRepair(name.to_owned())),
             Some(("validationrequest", name)) => Ok(Self::Validation(name.to_owned())),
             Some(("validation", "new-node")) => Ok(Self::NewNode),
+            Some(("validation", "idle")) => Ok(Self::IdleTest),
+            Some(("validation", "partner")) => Ok(Self::Partner),
             Some(("check", "return")) => Ok(Self::Return),
             Some((kind, name)) if let Some(kind) = RequestKind::named(kind) => {
                 Ok(Self::Request(RequestId { kind, name: name.to_owned() }))

@@ -98,6 +98,8 @@ pub enum Answer {
     Finished,
     /// Nothing that ran on the machine runs any more: it is off, or has been reset.
     Stopped,
+    /// What a test's log says, or why it says nothing.
+    Output(Result<super::Output, String>),
 }
 
 /// What the answer to [`Effect::ReadPower`](crate::Effect::ReadPower) is filed under.

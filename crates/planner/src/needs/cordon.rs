@@ -26,17 +26,13 @@ impl Builder<'_> {
 
     /// Cordons the node only to keep new pods off it. That takes no slot if somebody else has cordoned it already.
     pub fn cordon(&mut self, urgency: Urgency) -> Result<(), Reason> {
-        let is_others = self.has_others_cordon();
+        let is_others = self.view.has_others_cordon();
         let was_active = self.needs.hold.as_ref().is_some_and(|hold| hold.outage && !hold.passive);
         if !is_others {
             self.take_slot(urgency.into())?;
         }
         self.place_cordon().passive = is_others && !was_active;
         Ok(())
-    }
-
-    pub fn has_others_cordon(&self) -> bool {
-        self.view.node.state.unschedulable && self.view.record().taken_since().is_none()
     }
 
     /// Cordons the node, whatever the budget says.

@@ -137,6 +137,7 @@ impl Builder<'_> {
             reboot: job.reboots.then(|| Reboot { from: node.boot_id.clone(), issued: false }),
             failure: None,
             refused: None,
+            member: None,
         };
         self.put_run(&name, run.clone());
         Ok((name, run))

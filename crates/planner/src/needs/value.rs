@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::testing::TestStage;
 use crate::view::View;
 use crate::{
     Arrival, ClaimId, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord, Installed,
@@ -56,6 +57,8 @@ pub(crate) struct Demand {
     pub runs_jobs: bool,
     pub is_unbudgeted: bool,
     pub place: Option<RolloutState>,
+    /// The test that it has come to.
+    pub test: Option<(String, TestStage)>,
 }
 
 /// The part of the node's state that only one kind of claim writes.

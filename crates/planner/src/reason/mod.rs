@@ -18,7 +18,7 @@ pub use self::done::Done;
 pub use self::external::External;
 pub use self::person::Person;
 pub use self::queued::Queued;
-pub use self::working::Working;
+pub use self::working::{TestWait, Working};
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::{Blocker, ClaimId};

@@ -138,7 +138,10 @@ impl Explain for Person {
             Stranded(pod) => format!("pod {pod} cannot end while the node is NotReady"),
             CannotStart { pod, trouble } => format!("pod {pod} cannot start: {trouble}"),
             Failed { pod, cause } => format!("pod {pod} failed: {cause}"),
-            ValidationFailed(FailedTest { test, cause, started }) => {
+            ValidationFailed(FailedTest { test, cause, is_inconclusive: true, .. }) => {
+                format!("the validation {test} was inconclusive: {cause}")
+            }
+            ValidationFailed(FailedTest { test, cause, started, .. }) => {
                 format!("the validation {test} {}: {cause}", if *started { "failed" } else { "could not run" })
             }
             Unhealthy(cause) => format!("the node is unhealthy after the update: {cause}"),
@@ -203,6 +206,9 @@ impl Explain for Person {
             Stranded(_) => says("Bring the node back, or delete the Node"),
             CannotStart { pod, .. } => Fix::DescribePod(pod.clone()).into(),
             Failed { pod, .. } => says("Delete the pod or edit the spec to try again").by(Fix::RetryPod(pod.clone())),
+            ValidationFailed(FailedTest { started: false, .. }) if matches!(claim, ClaimId::Validation(_)) => {
+                says("The node is not kept out for that")
+            }
             ValidationFailed(_) if matches!(claim, ClaimId::Validation(_)) => {
                 says(&format!("Delete {claim} to return the node, or use {uncordon}")).by(Fix::DeleteClaim)
             }

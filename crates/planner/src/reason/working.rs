@@ -40,7 +40,16 @@ pub enum Working {
     /// The fault has come back before, so it must stay clear until then.
     Probation(Timestamp),
     Validating(String),
+    /// The same for a test of several nodes, or one that has run before.
+    Testing(String, TestWait),
     Soaking(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TestWait {
+    Group,
+    Run { nodes: usize, number: usize },
+    Outcome,
 }
 
 impl Explain for Working {
@@ -54,7 +63,7 @@ impl Explain for Working {
             Running(_) | Rebooting | Retrying { .. } | CollectingLogs | Repairing { .. } => Phase::Repairing,
             Concluding | ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Phase::Repairing,
             Settling(_) | Probation(_) | Soaking(_) => Phase::AwaitingRecovery,
-            Validating(_) => Phase::Validating,
+            Validating(_) | Testing(..) => Phase::Validating,
         };
         (Status::InProgress, phase)
     }
@@ -85,6 +94,15 @@ impl Explain for Working {
             Settling(symptom) => format!("the work has ended; waiting for this expected symptom to clear: {symptom}"),
             Probation(until) => format!("its fault has come back before, so it must stay clear until {until:.0}"),
             Validating(test) => format!("running the validation {test}"),
+            Testing(test, TestWait::Group) => format!("waiting for other nodes to run the validation {test} with"),
+            Testing(test, TestWait::Run { nodes, number }) => {
+                let nodes = if *nodes > 1 { format!(" on {nodes} nodes") } else { String::new() };
+                let again = if *number > 1 { format!(", as this node's run {number}") } else { String::new() };
+                format!("running the validation {test}{nodes}{again}")
+            }
+            Testing(test, TestWait::Outcome) => {
+                format!("has run the validation {test}, and waits for other nodes' results")
+            }
             Soaking(until) => format!("updated, and watched for faults until {until:.0}"),
         }
     }
@@ -117,6 +135,7 @@ impl Explain for Working {
             | Settling(_)
             | Probation(_)
             | Validating(_)
+            | Testing(..)
             | Soaking(_) => Advice::default(),
         }
     }

@@ -59,6 +59,8 @@ pub(super) fn all<'a>(
         let finishing = work(node, id).filter(|_| reason.is_none_or(is_stopped));
         let state = match reason {
             _ if facts.parked_by() == Some(id) && holds_node => State::Parked,
+            // Any job may take the node from it.
+            _ if *id == ClaimId::IdleTest => State::InService,
             _ if finishing.is_some() => at_work(id),
             Some(reason) => by_the_node(id, by_reason(facts, node, id, reason), holds_node),
             None => State::Held,

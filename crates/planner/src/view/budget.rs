@@ -74,7 +74,9 @@ impl View<'_> {
         let whole = policy.topology.as_ref().is_some_and(|topology| topology.whole);
         let domain = policy.topology.as_ref().map(|it| self.node.labels.get(&it.key).unwrap_or(&self.node.name));
         SortKey {
-            is_in_service: !is_cordoned && !self.record().holds.values().any(|hold| hold.inherited),
+            is_in_service: !is_cordoned
+                && self.test_grants().lent.is_none()
+                && !self.record().holds.values().any(|hold| hold.inherited),
             hosts_operator: self.settings().own_node.as_ref() == Some(&self.node.name),
             domain: domain.map(|domain| Arc::from(domain.as_str())),
             is_busy: !whole && policy.jobs.prefer_idle && occupancy.is_busy,

@@ -5,6 +5,7 @@ mod dead;
 mod faults;
 mod monitors;
 mod runs;
+mod validation;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,9 @@ use jiff::Timestamp;
 pub use self::dead::Dropout;
 pub(crate) use self::dead::{is_held, not_ready_fault, not_ready_id};
 pub(crate) use self::runs::Progress;
-use crate::{ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, Policy, Reason, Record, Settings};
+use crate::{
+    ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, OPT_OUT_LABELS, Policy, Reason, Record, Settings,
+};
 
 pub(crate) struct View<'a> {
     pub facts: &'a Facts,
@@ -84,6 +87,14 @@ impl<'a> View<'a> {
     /// Whether a person has just uncordoned or untainted the node, which cancels every claim on it.
     pub fn is_released(&self) -> bool {
         self.node.state.released_by_hand()
+    }
+
+    pub fn has_others_cordon(&self) -> bool {
+        self.node.state.unschedulable && self.record().taken_since().is_none()
+    }
+
+    pub fn is_opted_out(&self) -> bool {
+        OPT_OUT_LABELS.iter().any(|key| self.own_label(key).is_some_and(|value| value.eq_ignore_ascii_case("false")))
     }
 
     /// Whether the node is kept from workloads until a rollout has run.

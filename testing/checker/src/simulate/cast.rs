@@ -77,6 +77,10 @@ fn policy(rng: &mut Rng, name: &str) -> Policy {
     policy.calendar = (rng.usize(..8) == 0).then_some(calendar);
     let triggers = [Trigger::Repair, Trigger::Rollout, Trigger::NewNode];
     policy.validation = specs::validation(triggers.into_iter().filter(|_| sometimes(rng)));
+    let test = &mut policy.validation.tests[0];
+    (test.nodes, test.output) = (pick(rng, &[1, 1, 2, 3]), rng.bool().then_some(Format::Figures));
+    let idle = IdleTests { every: minutes(240), at_once: 2, tests: Vec::new() };
+    policy.validation.idle = sometimes(rng).then_some(idle);
     policy.soak = sometimes(rng).then_some(minutes(5));
     policy.offenders = sometimes(rng).then_some(OffenderRule { incidents: 2, window: minutes(600) });
     policy.breaker = sometimes(rng).then_some(BreakerRule { percent: 2, window: minutes(5), min_nodes: 2 });
@@ -164,7 +168,8 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
         (4, Cordon(node)),
         (8, Untaint(node)),
         (10, pick(rng, &[Blip(node), Straggler(node), JobEnds(node), Resume(node), Withdraw(node)])),
-        (6, pick(rng, &[Break(node), Replace(node), Taint(node), Ignore(node), Forget(node), Validate(node)])),
+        (6, pick(rng, &[Break(node), Replace(node), Taint(node), Ignore(node), Forget(node)])),
+        (4, Validate(node, rng.usize(..4))),
         (4, pick(rng, &[Blind(node, true), Blind(node, true), Blind(node, false), Lasting(node)])),
         (4, pick(rng, &[Die(node, false), Die(node, true), Die(node, true), Blackout(node)])),
         (4, Rma(node)),

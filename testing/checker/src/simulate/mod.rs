@@ -14,6 +14,7 @@ use crate::world::{Step, World};
 const LONGEST_HISTORY: usize = 50_000;
 /// A claim that waits for a person under a calendar changes its reason whenever a window opens or closes, for ever.
 const LONGEST_LULL: SignedDuration = SignedDuration::from_hours(50);
+const IDLE_TESTS_LAST: SignedDuration = SignedDuration::from_hours(6);
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -41,8 +42,11 @@ pub fn simulate(seed: u64, mut narrate: impl FnMut(&World, Step)) -> Result<Tall
     let (disturbances, calm) = (rng.usize(10..60), rng.usize(1..8));
     // The nodes that may have a step to take, and those that have lately been worked on.
     let (mut busy, mut recent) = (BTreeSet::new(), vec![0]);
-    let mut last_change = world.now();
+    let (mut last_change, mut idle_until) = (world.now(), Some(world.now() + IDLE_TESTS_LAST));
     while !world.is_over() {
+        if idle_until.take_if(|until| world.now() > *until).is_some() {
+            world.end_idle_tests().map_err(fail)?;
+        }
         busy.extend(world.take_stirred());
         let step = match next_step(&mut rng, &world, &mut busy) {
             Some(step) => step,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use haulout_checker::invariants::Happening;
 use haulout_controller::memory::Reply;
 use haulout_controller::{ApiRequest, Query, Response};
-use haulout_planner::{Facts, RequestId, RequestProgress, UserRequestPhase};
+use haulout_planner::{Facts, Figure, Output, RequestId, RequestProgress, UserRequestPhase, Value};
 
 use super::host::{Launched, Power};
 use super::leader::InFlight;
@@ -71,6 +71,12 @@ impl World {
             }
             ApiRequest::PollSignal { .. } if self.machines[node].is_obeying() => {
                 reply.result = Ok(Response::Unfinished)
+            }
+            ApiRequest::ReadOutput { .. } => {
+                let speed = if self.machines[node].has_lasting_fault { 50.0 } else { 100.0 };
+                let figure = Value::new(speed).map(|value| ("speed".to_owned(), Figure { value, unit: String::new() }));
+                reply.result =
+                    Ok(Response::Output(Ok(Output { figures: figure.into_iter().collect(), failure: None })));
             }
             ApiRequest::ReadPower if self.machines[node].power == Power::Off => reply.result = Ok(Response::Stopped),
             ApiRequest::UpdateRequest { id, progress, .. } if has_changed => {

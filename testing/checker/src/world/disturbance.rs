@@ -62,7 +62,8 @@ pub enum Disturbance {
         drains: bool,
         pauses_work: bool,
     },
-    Validate(usize),
+    /// With so many of the nodes that follow it.
+    Validate(usize, usize),
     /// A person hands the machine over for hardware repair, or says that this is done.
     Rma(usize),
     /// A person deletes the node's requests and holds.
@@ -123,7 +124,7 @@ impl Disturbance {
             | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
             Die(node, _) | Blackout(node) | Rma(node) => Some(node),
-            Forget(node) | Validate(node) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
+            Forget(node) | Validate(node, _) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
             Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | OtherOperator => None,
             Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
         }
@@ -175,7 +176,7 @@ impl World {
         use Disturbance as D;
         if matches!(
             disturbance,
-            D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(_) | D::Rma(_)
+            D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(..) | D::Rma(_)
         ) {
             self.nudge();
         }
@@ -237,7 +238,15 @@ impl World {
                 let drain = if drains { DrainOverride::ByPolicy } else { DrainOverride::Skip };
                 self.ask(node, ClaimId::Hold, UserRequestSpec::Hold(HoldSpec { drain, pauses_work, ..specs::hold() }));
             }
-            D::Validate(node) => self.ask(node, ClaimId::Validation, UserRequestSpec::Validate(Vec::new())),
+            D::Validate(first, more) => {
+                let uid = self.machine(first).unique("ask");
+                let request = UserRequest::new(uid.clone(), self.now, UserRequestSpec::Validate(Vec::new()));
+                for node in first..self.nodes().min(first + more + 1) {
+                    // The in-memory cluster keeps each object with one node.
+                    let claim = ClaimId::Validation(format!("{uid}-{node}"));
+                    self.edit(node, |facts| _ = facts.user_requests.insert(claim, request.clone()));
+                }
+            }
             D::Withdraw(node) => self.edit(node, |facts| {
                 // A finalizer keeps a hand-over until the other system has finished.
                 facts.requests.retain(|id, _| id.kind == RequestKind::External);
@@ -332,6 +341,17 @@ impl World {
                 package.fingerprint.push('+');
             }
         });
+    }
+
+    /// They would never let the world come to rest.
+    pub fn end_idle_tests(&mut self) -> Outcome {
+        let policies = self.cluster.config().policies.values().filter(|policy| policy.validation.idle.is_some());
+        for mut policy in policies.cloned().collect::<Vec<_>>() {
+            policy.validation.idle = None;
+            self.cluster.set_policy(&policy.name.clone(), Some(policy));
+            self.checker.stir();
+        }
+        self.dispatch()
     }
 
     fn edit_policy(&mut self, edit: impl FnOnce(&mut Policy)) {

@@ -135,7 +135,7 @@ impl World {
             self.uncordon(node)?;
         }
         let asks_for_resume = |(claim, reason): (_, &Reason)| reason.advice(claim, "").fix == Some(Fix::ResumeNode);
-        if reasons.iter().any(asks_for_resume) {
+        if reasons.iter().any(asks_for_resume) || state.record.test_faults().next().is_some() {
             self.set_gpu_visibility(node, Visibility::Watching);
             self.edit_node(node, None, |node| node.state.resume = true)?;
         }

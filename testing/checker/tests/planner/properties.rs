@@ -377,10 +377,10 @@ proptest! {
             prop_assert!(world.facts(&node).user_requests.is_empty() && scale_down_annotations.is_empty());
             prop_assert_eq!(world.plan(&node).lifecycle, Lifecycle::default());
             // What was installed, and how that and the node itself were proven, is all that stays.
-            let Record { installed, updates, new_node_validation, .. } = record.clone();
+            let Record { installed, updates, new_node_validation, results, .. } = record.clone();
             prop_assert!(updates.values().all(|it| it.soak_until.is_some() && it.failure.is_none()));
             prop_assert_ne!(new_node_validation, Some(NewNodeValidation::Pending));
-            prop_assert_eq!(record, Record { installed, updates, new_node_validation, ..Record::default() });
+            prop_assert_eq!(record, Record { installed, updates, new_node_validation, results, ..Record::default() });
         }
     }
 }

@@ -24,6 +24,8 @@ pub enum Outcome {
 pub struct Behaviour {
     pub containers: BTreeMap<String, Outcome>,
     pub pods: BTreeMap<String, Outcome>,
+    /// What a container of this name leaves in `/dev/termination-log`.
+    pub messages: BTreeMap<String, String>,
     pub missing_images: BTreeSet<String>,
     #[educe(Default = SignedDuration::from_millis(300))]
     pub termination: SignedDuration,

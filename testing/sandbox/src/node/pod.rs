@@ -45,6 +45,7 @@ struct Container {
     state: State,
     previous: Option<Exit>,
     restarts: u32,
+    message: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -183,7 +184,7 @@ impl Run {
 impl Container {
     fn new(spec: &core::Container) -> Self {
         let (name, image) = (spec.name.clone(), spec.image.clone().unwrap_or_default());
-        Self { name, image, state: State::Waiting, previous: None, restarts: 0 }
+        Self { name, image, state: State::Waiting, previous: None, restarts: 0, message: None }
     }
 
     fn step(&mut self, pod: &Pod, is_init: bool, behaviour: &Behaviour, now: Timestamp) -> Option<Request> {
@@ -192,6 +193,9 @@ impl Container {
             && self.name == "interrupt"
             && pod.labels().get("haulout.dev/action").is_some_and(|action| action == "reboot");
         let policy = restart_policy(pod);
+        if self.is_running() {
+            self.message = behaviour.messages.get(&self.name).cloned();
+        }
         match (self.state, outcome) {
             (State::Waiting | State::ImageMissing, _) if behaviour.missing_images.contains(&self.image) => {
                 self.state = State::ImageMissing;
@@ -235,7 +239,7 @@ impl Container {
     }
 
     fn status(&self, ready: bool, waiting: &str, skew: SignedDuration) -> Value {
-        let state = match self.state {
+        let mut state = match self.state {
             State::Waiting => json!({"waiting": {"reason": waiting}}),
             State::ImageMissing => {
                 let message = format!("Back-off pulling image \"{}\"", self.image);
@@ -245,6 +249,9 @@ impl Container {
             State::BackingOff { .. } => json!({"waiting": {"reason": "CrashLoopBackOff"}}),
             State::Exited(exit) => exit.state(skew),
         };
+        if let Some((end, message)) = state.get_mut("terminated").zip(self.message.as_deref()) {
+            end["message"] = message.into();
+        }
         json!({
             "name": self.name,
             "image": self.image,

@@ -60,7 +60,7 @@ function absent(name) {
 }
 
 function present(node, copied) {
-  const { state, pool, rack, cordon, ready, notes, claims, commands, faults, upToDate } = node;
+  const { state, pool, rack, cordon, ready, notes, claims, commands, faults, tests, upToDate } = node;
   const facts = [
     cordon && (cordon === "ours" ? "cordoned by Haulout" : "cordoned by somebody else"),
     !ready && "NotReady",
@@ -73,6 +73,7 @@ function present(node, copied) {
     notes.map((note) => h("p.note", note)),
     section("Claims", 0, claims.map((it) => claim(node, it)), claims.length === 0 && h("p.dim", "Haulout has no claim on it.")),
     faults.length > 0 && section("Faults", 0, h("ul", faults.map(fault))),
+    tests.length > 0 && section("Last tests", 0, h("ul", tests.map(result))),
     blind.length > 0 && section("Blind monitors", 0, blind.map(([monitor, why]) => h("p", h("b", monitor), ": ", why))),
     commands.length > 0 && section("What you can do", 0, h("ul", commands.map((it) => command(it, copied)))),
     upToDate.length > 0 && section("Up to date with", 0, h("p", upToDate.join(", "))),
@@ -102,6 +103,18 @@ function claim(node, { claim, state, holdsNode, since, about, message, pods, dra
       row("Behind", rollout && others(rollout.ahead)),
       row("Out", pool && others(pool.out)),
     ),
+  );
+}
+
+function result({ test, result, cause, at, nodes, figures }) {
+  const measured = figures.map(({ name, value, unit }) => `${name} ${value} ${unit}`.trim()).join(", ");
+  const tag = h(result === "failed" || result === "slow" ? "span.tag.bad" : "span.tag", result);
+  return h(
+    "li.fault",
+    { "data-key": test },
+    h("p", h("b", test), measured && `: ${measured}`),
+    cause && h("p", cause),
+    h("p.dim", tag, " ", age(at), " ago", nodes > 1 && ` · on ${nodes} nodes`),
   );
 }
 

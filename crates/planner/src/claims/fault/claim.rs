@@ -125,7 +125,7 @@ fn quarantine(
     verdicts.iter().for_each(|verdict| quarantine.marks.absorb(verdict));
     let bars_pods = quarantine.marks.taints.iter().map(|ranked| &ranked.taint).any(Taint::bars_pods);
     // A taint that needed no slot, because somebody else had cordoned the node, must not outlast that cordon.
-    if quarantine.marks.cordon || will_disrupt || bars_pods && b.has_others_cordon() {
+    if quarantine.marks.cordon || will_disrupt || bars_pods && b.view.has_others_cordon() {
         if !b.is_out() {
             b.view.await_control_plane_turn()?;
         }

@@ -86,7 +86,7 @@ fn why_off_on_purpose(view: &View, incident: &IncidentRecord, fault: &Fault) -> 
             && *claim != incident.claim()
             && (hold.validation.failure.is_some() || failures.any(|failure| failure.at < fault.first_seen))
     };
-    if view.node.state.unschedulable && record.taken_since().is_none() {
+    if view.has_others_cordon() {
         Some("died under somebody else's cordon")
     } else if record.held_down {
         Some("was down while a person had it held or parked")

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::dead;
 use crate::view::View;
 use crate::{
-    Attempt, AttemptSummary, External, Fault, IncidentRecord, Means, Mode, NO_ACTION, OPT_OUT_LABELS, Outcome,
-    PastRepair, Person, Reason, Remedy, Repairer, RequestKind,
+    Attempt, AttemptSummary, External, Fault, IncidentRecord, Means, Mode, NO_ACTION, Outcome, PastRepair, Person,
+    Reason, Remedy, Repairer, RequestKind,
 };
 
 /// After this many repaired incidents have ended in an uncordon, uncordons no longer wipe the slate. Without the
@@ -26,8 +26,7 @@ pub(super) struct Step<'a> {
 
 /// An opt-out label that comes after the quarantine does not release the node, but nothing more is done to it.
 pub(super) fn is_opted_out(view: &View, faults: &[Fault]) -> bool {
-    OPT_OUT_LABELS.iter().any(|key| view.own_label(key).is_some_and(|value| value.eq_ignore_ascii_case("false")))
-        && faults.iter().all(|fault| fault.quarantine.is_none())
+    view.is_opted_out() && faults.iter().all(|fault| fault.quarantine.is_none())
 }
 
 /// The faults that the breaker lets us act on. An error if it has stopped them all.

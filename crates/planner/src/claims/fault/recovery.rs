@@ -84,9 +84,12 @@ pub(super) fn probation(view: &View, incident: &IncidentRecord) -> Option<Timest
     (!view.reached(until)).then_some(until)
 }
 
-/// A node that kept some of its pods cannot be tested.
+/// The policy's, and any that has raised a fault. A node that kept some of its pods cannot be tested.
 pub(super) fn tests<'a>(view: &View<'a>) -> Vec<&'a Test> {
-    if view.record().drained { view.rules().validation.tests_after(Trigger::Repair) } else { Vec::new() }
+    let (validation, record) = (&view.rules().validation, view.record());
+    let failed = record.results.iter().filter(|(_, result)| result.fault.is_some());
+    let tests = failed.filter_map(|(name, _)| validation.test(name)).chain(validation.tests_after(Trigger::Repair));
+    tests.filter(|_| record.drained).collect()
 }
 
 /// Turns a failed test into a relapse, and ends the relapse once a repair or a person has answered it.

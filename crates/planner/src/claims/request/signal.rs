@@ -114,7 +114,7 @@ impl RequestTurn<'_> {
                 (signal.finished, signal.doubt) = (true, Some(cause.clone()));
             }
             Some((at, Answer::Refused(cause))) => (run.failure, run.attempt) = (Some(failure(*at, cause)), TRIES),
-            Some((_, Answer::Unfinished | Answer::Throttled(..))) | None => {}
+            Some((_, Answer::Unfinished | Answer::Throttled(..) | Answer::Output(_))) | None => {}
         }
         run.task = Task::Signal(signal.clone());
         b.put_run(name, run.clone());

@@ -109,6 +109,7 @@ impl World {
                 self.cluster.answer(call, self.now);
                 error(ErrorKind::Unanswered, "it is slow").into()
             }
+            ApiRequest::ReadOutput { pod, .. } => Ok(Response::Output(self.bench.output(pod, &self.runs[pod]))).into(),
             ApiRequest::ReadPower => {
                 self.power_reads += 1;
                 self.power.clone().into()
@@ -138,6 +139,7 @@ impl World {
                 if run.outage {
                     self.happened(node, Happening::DisruptivePodCreated(name.clone()));
                 }
+                self.bench.note(node, &name, &run);
                 self.runs.insert(name, *run);
             }
             ApiRequest::RemoveWorkload { pod, grace: Some(SignedDuration::ZERO), .. } => {

@@ -5,6 +5,7 @@ mod faults;
 mod history;
 mod repairs;
 mod sharing;
+mod testing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,6 +18,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::history::assert_near;
 
 pub use self::calls::error;
+use self::testing::Bench;
 
 #[derive(Clone)]
 pub struct World {
@@ -41,6 +43,7 @@ pub struct World {
     pub broken: BTreeSet<String>,
     /// Whether tests and the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
     pub hangs: bool,
+    pub bench: Bench,
     /// Nodes whose host has the marker of a reboot that NodeWright carried out.
     pub marked: BTreeSet<String>,
     /// Workloads whose eviction a PodDisruptionBudget refuses.
@@ -73,6 +76,7 @@ impl World {
             signalled: BTreeMap::new(),
             broken: BTreeSet::new(),
             hangs: false,
+            bench: Bench::default(),
             marked: BTreeSet::new(),
             guarded: BTreeSet::new(),
             refuses_history: false,
@@ -256,7 +260,7 @@ impl World {
                 Task::Interrupt { .. } => self.broken.contains("interrupts"),
                 Task::ResetGpus(_) => self.broken.contains("reset"),
                 Task::CollectLogs => self.broken.contains("logs"),
-                Task::Validate(test) => self.broken.contains(test),
+                Task::Validate(test) => self.broken.contains(test) || self.bench.fails(node, name, &run),
                 _ => false,
             };
             let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };

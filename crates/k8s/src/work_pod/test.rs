@@ -1,0 +1,104 @@
+//! The pods of validation tests.
+
+use haulout_planner::{ClaimId, GroupMember, Test};
+use k8s_openapi::api::core::v1 as k8s;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use super::{HOST, VALIDATE, WorkPodBuilder, container, for_repair};
+use crate::fleet_policy::test_template;
+use crate::keys;
+
+/// The chart makes these two.
+const SERVICE: &str = "haulout-tests";
+const IDLE_PRIORITY: &str = "haulout-idle-test";
+/// PyTorch's default.
+const RENDEZVOUS_PORT: u16 = 29500;
+
+impl WorkPodBuilder<'_> {
+    /// `None` if the policy no longer has the test.
+    pub(super) fn test_pod(&self, name: &str) -> Option<k8s::Pod> {
+        let test = self.policy.iter().flat_map(|policy| &policy.validation.tests).find(|test| test.name == name);
+        let mut pod = for_repair(match test.and_then(|test| test.template.as_ref()) {
+            Some(template) => self.pod_of(test_template(template).ok()?),
+            None if name == Test::BUILT_IN => self.built_in(),
+            None => return None,
+        });
+        let spec = pod.spec.as_ref()?;
+        let own = spec.containers.iter().chain(spec.init_containers.iter().flatten()).map(|it| it.name.as_str());
+        let own = Vec::from_iter(own).join(",");
+        pod.annotations_mut().insert(keys::TEST_CONTAINERS.to_owned(), own);
+        self.run.member.iter().for_each(|member| self.join(&mut pod, member));
+        if self.run.claim == ClaimId::IdleTest {
+            self.leave_to_scheduler(&mut pod);
+        }
+        Some(pod)
+    }
+
+    /// The template's own, but for where it runs, how it is found, and that it runs once.
+    fn pod_of(&self, template: k8s::PodTemplateSpec) -> k8s::Pod {
+        let (ours, theirs) = (self.pod(VALIDATE, Vec::new()).metadata, template.metadata.unwrap_or_default());
+        let labels = theirs.labels.into_iter().chain(ours.labels.clone()).flatten().collect();
+        let mut spec = template.spec.unwrap_or_default();
+        (spec.node_name, spec.restart_policy) = (Some(self.node_name().to_owned()), Some("Never".to_owned()));
+        spec.automount_service_account_token.get_or_insert(spec.service_account_name.is_some());
+        for container in &mut spec.containers {
+            container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".to_owned());
+        }
+        let metadata = ObjectMeta { labels: Some(labels), annotations: theirs.annotations, ..ours };
+        k8s::Pod { metadata, spec: Some(spec), status: None }
+    }
+
+    fn built_in(&self) -> k8s::Pod {
+        let args = ["load-test".to_owned(), format!("--host-root={HOST}")];
+        let mut test = container(Test::BUILT_IN.to_owned(), self.settings.image.clone(), args);
+        // It sees every GPU without asking, but only a request makes the scheduler preempt it for a job.
+        if self.run.claim == ClaimId::IdleTest && self.gpus > 0 {
+            let limits = [("nvidia.com/gpu".to_owned(), Quantity(self.gpus.to_string()))].into();
+            test.resources = Some(k8s::ResourceRequirements { limits: Some(limits), ..Default::default() });
+        }
+        self.pod(VALIDATE, vec![test])
+    }
+
+    /// All members are created at once, so they meet at an address that is known before any has started.
+    fn join(&self, pod: &mut k8s::Pod, GroupMember { group, rank, size, address, .. }: &GroupMember) {
+        pod.labels_mut().insert(keys::TEST_GROUP.to_owned(), group.clone());
+        let spec = pod.spec.get_or_insert_default();
+        let address = if spec.host_network == Some(true) && !address.is_empty() {
+            address.clone()
+        } else {
+            (spec.hostname, spec.subdomain) = (Some(format!("{group}-{rank}")), Some(SERVICE.to_owned()));
+            format!("{group}-0.{SERVICE}.{}.svc", self.settings.namespace)
+        };
+        let ours = [
+            ("RANK", rank.to_string()),
+            ("WORLD_SIZE", size.to_string()),
+            ("MASTER_ADDR", address),
+            ("MASTER_PORT", RENDEZVOUS_PORT.to_string()),
+        ];
+        let ours =
+            ours.map(|(name, value)| k8s::EnvVar { name: name.to_owned(), value: Some(value), value_from: None });
+        for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+            // Ours come first, so that the template's own can refer to them.
+            let theirs =
+                container.env.take().into_iter().flatten().filter(|it| ours.iter().all(|own| own.name != it.name));
+            container.env = Some(ours.iter().cloned().chain(theirs).collect());
+        }
+    }
+
+    /// The scheduler then counts its GPUs, and takes them back for any job.
+    fn leave_to_scheduler(&self, pod: &mut k8s::Pod) {
+        pod.annotations_mut().insert(keys::NODE.to_owned(), self.node_name().to_owned());
+        let spec = pod.spec.get_or_insert_default();
+        let values = spec.node_name.take().map(|node| vec![node]);
+        let field = k8s::NodeSelectorRequirement { key: "metadata.name".to_owned(), operator: "In".to_owned(), values };
+        let term = k8s::NodeSelectorTerm { match_fields: Some(vec![field]), match_expressions: None };
+        let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+        affinity.required_during_scheduling_ignored_during_execution =
+            Some(k8s::NodeSelector { node_selector_terms: vec![term] });
+        (spec.priority_class_name, spec.priority, spec.preemption_policy) =
+            (Some(IDLE_PRIORITY.to_owned()), None, None);
+        spec.termination_grace_period_seconds = Some(1);
+    }
+}

@@ -1,0 +1,5 @@
+mod checks;
+mod lines;
+mod loading;
+mod machine;
+mod ptx;
