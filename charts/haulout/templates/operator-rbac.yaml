@@ -77,6 +77,8 @@ metadata:
   {{- include "haulout.namespacedMetadata" $this | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
+  # A validation test's figures are in its log.
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   # Providers' credentials, and the addresses for notifications.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}

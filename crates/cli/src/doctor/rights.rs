@@ -88,7 +88,7 @@ const OPERATING: Rights = Rights(
     &[
         ("create", "", "pods"),
         ("get create update delete", "", "configmaps"),
-        ("get", "", "secrets"),
+        ("get", "", "secrets pods/log"),
         ("create", LEASES, "leases"),
         ("get update", LEASES, "leases:haulout"),
     ],
