@@ -159,6 +159,28 @@ admissionPolicies:
   # ServiceAccounts whose uncordon counts as a person's, such as system:serviceaccount:ops:chat-bot.
   people: []
 
+# Checks a pod's GPUs before its job starts. It needs MutatingAdmissionPolicy, which Kubernetes serves by default from
+# 1.36. See docs/tasks/check-before-a-job.md.
+preflight:
+  enabled: false
+  # The default selects namespaces with the label nvsentinel.nvidia.com/preflight=enabled.
+  namespaceSelector: {}
+  # A pod is checked if a container asks for one of these.
+  gpuResourceNames: [nvidia.com/gpu]
+  # A check gets as many of these, and of the GPUs, as the pod's containers have together.
+  networkResourceNames: [nvidia.com/mlnxnics]
+  # append or prepend: after the pod's own init containers, or before them.
+  initContainerPlacement: append
+  # Each name starts with preflight-. An entry takes image, imagePullPolicy, command, args, env, resources and
+  # securityContext, but no volumes. With `defaultEnabled: false` it runs only for a pod that names it.
+  # Without resources it gets those of the pod's first container with GPUs, so that the pod does not grow. Without a
+  # securityContext it runs as user 65532 and passes Pod Security's `restricted`; on OpenShift, give one without a user.
+  initContainers:
+    # This one needs no image. It runs `haulout load-test --duration 10s --termination-log`.
+    - name: preflight-built-in
+  # Added to checked pods, each as `name: ...`. The Secrets must be in those pods' namespaces.
+  imagePullSecrets: []
+
 # Only the agents may reach the hub.
 networkPolicy:
   enabled: true

@@ -1,5 +1,7 @@
 //! The Helm chart, on a control plane without nodes. `tests/hosts` runs its pods.
 
+mod preflight;
+
 use anyhow::Result;
 use haulout_api::{NodeHealth, NodeReport, keys};
 use haulout_k8s::fleet_policy::StoredBreaker;
@@ -79,6 +81,7 @@ async fn the_chart_confines_agents_and_kubelets_and_leaves_rollouts_when_it_goes
     assert!(format!("{refusal:#}").contains("takes the right to create one"), "{refusal:#}");
     cluster.kubectl(&patch(json!({"metadata": {"annotations": {"nodewright.nvidia.com/pause": "true"}}}))).await?;
     cluster.helm(&install).await?;
+    preflight::a_gpu_pod_gets_the_checks_that_it_asks_for_and_grows_no_larger(&cluster).await?;
     cluster.helm(&["uninstall", "haulout", "--namespace=haulout"]).await?;
     assert!(cluster.get(Kind::NODE_WRIGHT, "kept").await?["metadata"]["deletionTimestamp"].is_null());
     crate::gitops::the_chart_installs_from_its_rendered_manifests(&cluster).await
@@ -162,6 +165,7 @@ async fn a_viewer_sees_what_the_operator_does_and_a_responder_may_also_act(clust
 async fn every_setting_reaches_an_operator_that_accepts_it(cluster: &Sandbox, install: &[&str]) -> Result<()> {
     let values = json!({
         "monitoring": {"dashboard": {"enabled": true}},
+        "preflight": preflight::values(),
         "responder": {"policies": ["h100"]},
         "hub": {"crossNodeServiceAccounts": ["system:serviceaccount:nvsentinel:csp-health-monitor"]},
         "history": {

@@ -244,6 +244,9 @@ impl ControlPlane {
             "--service-account-signing-key-file=pki/sa.key",
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
+            // For the chart's preflight. Kubernetes serves it by default from 1.36.
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--allow-privileged",
             "--enable-priority-and-fairness=false",
             "--audit-policy-file=audit-policy.json",
