@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use haulout_api::FleetPolicy;
 use haulout_k8s::fleet_policy::FleetPolicyExt;
-use haulout_sandbox::{Sandbox, pages};
+use haulout_sandbox::{Sandbox, pages, repository};
 use serde_json::{Value, json};
 
 use crate::chart::CHART;
@@ -11,7 +11,9 @@ use crate::chart::CHART;
 /// A block is a manifest or the chart's values, unless it opens with a comment that names another program's file.
 pub async fn every_manifest_and_value_in_the_manual_is_accepted(cluster: &Sandbox) -> Result<()> {
     let (file, mut manifests) = (cluster.folder().join("from-the-manual.json"), Vec::new());
-    for (path, page) in pages() {
+    let example = repository("examples/tests/policy.yaml");
+    let as_a_page = format!("```yaml\n{}```", std::fs::read_to_string(&example)?);
+    for (path, page) in pages().into_iter().chain([(example, as_a_page)]) {
         let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
         for block in blocks.filter(|block| !block.lines().next().is_some_and(|first| first.ends_with(".yml"))) {
             let in_page = || format!("{}:\n{block}", path.display());
