@@ -7,7 +7,7 @@ mod cel;
 mod template;
 
 pub use self::cel::{Expression, LOOKUP, Lookups, Reference, Scope, Subject};
-pub use self::template::{DrainValues, RepairValues, Template};
+pub use self::template::{DrainValues, RepairValues, Template, TestValues};
 
 /// Runs another crate's recursive parser, which needs more stack than a caller's thread has and may panic on bad input.
 fn on_parser_stack<T: Send>(parse: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use haulout_api::FleetPolicy;
-use haulout_api::fleet_policy::{Faults, Monitors};
+use haulout_api::fleet_policy::{Faults, Monitors, Validation};
 use haulout_health::{Entity, HealthEvent};
 use haulout_k8s::fleet_policy::{FleetPolicyExt, Judge};
 use haulout_rules::Template;
@@ -16,6 +16,7 @@ pub struct Draft<'a> {
     pub sources: &'a Sources,
     pub faults: Faults,
     pub monitors: Monitors,
+    pub validation: Validation,
     pub switches: Switches,
     pub notes: Notes,
     /// The names of the files that were used as templates.
@@ -30,12 +31,16 @@ pub struct Switches {
     pub stages: Option<BTreeMap<String, bool>>,
     /// The janitor-provider's CSP.
     pub cloud: Option<String>,
+    /// The tests that fault-quarantine asks for after a repair.
+    pub tests_after_repair: Vec<String>,
+    /// The chart's values, which no policy can hold.
+    pub chart: Option<serde_json::Value>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        let (faults, monitors, switches, notes, templates) = Default::default();
-        Self { sources, faults, monitors, switches, notes, templates }
+        let (faults, monitors, validation, switches, notes, templates) = Default::default();
+        Self { sources, faults, monitors, validation, switches, notes, templates }
     }
 
     /// The text of a template, if it was given. It must parse, and is tried on a made-up fault.
@@ -69,15 +74,14 @@ pub fn compile(table: &Table, faults: &Faults) -> Result<(), String> {
 }
 
 /// The policy, if the operator would accept it.
-pub fn policy(name: &str, faults: &Faults, monitors: &Monitors) -> Result<FleetPolicy, String> {
-    let spec = serde_json::from_value(json!({"faults": faults, "monitors": monitors}));
-    let policy = FleetPolicy::new(name, spec.map_err(|error| error.to_string())?);
+pub fn policy(name: &str, spec: serde_json::Value) -> Result<FleetPolicy, String> {
+    let policy = FleetPolicy::new(name, serde_json::from_value(spec).map_err(|error| error.to_string())?);
     policy.compile()?;
     Ok(policy)
 }
 
 pub fn check(monitors: &Monitors) -> Result<(), String> {
-    policy("default", &Faults::default(), monitors).map(drop)
+    policy("default", json!({"monitors": monitors})).map(drop)
 }
 
 /// An error about the only entry of a list, without the path to that entry.

@@ -64,8 +64,9 @@ pub fn convert(files: &[File], name: &str, mode: Option<FaultMode>) -> Result<Mi
         return Err("found no NVSentinel settings; give its TOML files, or its ConfigMaps as YAML or JSON".to_owned());
     }
     let mut notes = choose_mode(&mut draft, mode);
-    let policy = draft::policy(name, &draft.faults, &draft.monitors)
-        .map_err(|error| format!("these settings make an invalid policy: {error}"))?;
+    let spec = json!({"faults": draft.faults, "monitors": draft.monitors, "validation": draft.validation});
+    let policy =
+        draft::policy(name, spec).map_err(|error| format!("these settings make an invalid policy: {error}"))?;
     notes.push(format!(
         "maxUnavailable is {}, for faults and rollouts together. NVSentinel has no such limit; set it for your pool",
         json!(policy.spec.max_unavailable).to_string().trim_matches('"')
@@ -83,7 +84,7 @@ fn only<'a>(kind: &Kind, sources: &'a Sources) -> Result<Option<&'a Source>, Str
     let Some(first) = found.next() else { return Ok(None) };
     let outcome = |source| {
         let mut draft = Draft::new(sources);
-        kind.apply(source, &mut draft).map(|()| (draft.faults, draft.monitors, draft.switches))
+        kind.apply(source, &mut draft).map(|()| (draft.faults, draft.monitors, draft.validation, draft.switches))
     };
     for other in found {
         if outcome(first)? != outcome(other)? {

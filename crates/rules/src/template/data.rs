@@ -33,6 +33,18 @@ pub struct DrainValues<'a> {
     pub pods: &'a BTreeMap<String, Vec<String>>,
 }
 
+/// The values of a validation provider's template, for one test on one node.
+#[derive(Clone, Copy, Debug)]
+pub struct TestValues<'a> {
+    /// `.ValidationRequestName`, `.TestGroupName`, `.Namespace` and the node's name, which only a real run knows.
+    pub placeholder: &'a str,
+    pub image: &'a str,
+    pub command: &'a [String],
+    /// Names and values.
+    pub env: &'a [(String, String)],
+    pub timeout_seconds: i64,
+}
+
 impl RepairValues<'_> {
     pub(super) fn root(&self) -> Value {
         let action_name = match self.event.recommended_action {
@@ -63,6 +75,25 @@ impl DrainValues<'_> {
             ("HealthEvent", event(self.event, self.id)),
             ("EventID", Value::data(self.id)),
             ("PodsToDrain", Value::Map(Rc::new((pods, strings(&[]))))),
+        ])
+    }
+}
+
+impl TestValues<'_> {
+    pub(super) fn root(&self) -> Value {
+        let unknown = || Value::data(self.placeholder);
+        let env =
+            self.env.iter().map(|(name, value)| fields([("Name", Value::data(name)), ("Value", Value::data(value))]));
+        fields([
+            ("ValidationRequestName", unknown()),
+            ("TestGroupName", unknown()),
+            ("Namespace", unknown()),
+            ("Nodes", Value::List(Rc::new([fields([("NodeName", unknown())])]))),
+            ("TimeoutSeconds", Value::Int(self.timeout_seconds)),
+            ("Tolerations", strings(&[])),
+            ("Image", Value::data(self.image)),
+            ("Command", strings(self.command)),
+            ("Env", Value::List(env.collect())),
         ])
     }
 }

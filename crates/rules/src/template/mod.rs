@@ -14,7 +14,7 @@ mod yaml;
 
 use std::sync::Arc;
 
-pub use self::data::{DrainValues, RepairValues};
+pub use self::data::{DrainValues, RepairValues, TestValues};
 
 /// A parsed template. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -28,6 +28,11 @@ impl Template {
 
     /// The resource that asks for a repair: always one mapping.
     pub fn repair(&self, v: &RepairValues) -> Result<serde_json::Value, String> {
+        yaml::resource(&run::run(&self.0, v.root())?)
+    }
+
+    /// The resource that runs a validation test: always one mapping.
+    pub fn test(&self, v: &TestValues) -> Result<serde_json::Value, String> {
         yaml::resource(&run::run(&self.0, v.root())?)
     }
 

@@ -4,8 +4,10 @@ mod connector;
 mod drainer;
 mod janitor;
 pub mod monitors;
+mod preflight;
 mod quarantine;
 mod remediation;
+mod validation;
 
 use serde_json::{Map, Value};
 
@@ -21,6 +23,7 @@ pub const DRAINER: &str = "drainer";
 pub const REMEDIATION: &str = "remediation";
 pub const JANITOR: &str = "janitor";
 pub const PROVIDER: &str = "janitor-provider";
+pub const VALIDATION: &str = "validation";
 
 /// It takes the keys that it knows from the table. The rest are reported.
 type Converter = fn(&mut Table, &Source, &mut Draft) -> Result<(), String>;
@@ -28,7 +31,7 @@ type Converter = fn(&mut Table, &Source, &mut Draft) -> Result<(), String>;
 pub struct Kind {
     pub name: &'static str,
     syntax: Syntax,
-    /// Any one of these tells the kind. `a/b` is a key in the tables of list `a`.
+    /// Any one of these tells the kind. `a/b` is a key in table `a`, or in the tables of list `a`.
     keys: &'static [&'static str],
     converter: Converter,
 }
@@ -38,7 +41,7 @@ const fn kind(name: &'static str, syntax: Syntax, keys: &'static [&'static str],
 }
 
 /// In the order in which they are applied.
-pub const KINDS: [Kind; 27] = [
+pub const KINDS: [Kind; 29] = [
     kind("platform connector", Yaml, &["enableK8sPlatformConnector"], connector::config),
     kind("metadata", Toml, &["allowedLabels", "cacheTTL"], connector::metadata),
     kind("override", Toml, &["rules/override"], connector::overrides),
@@ -49,6 +52,8 @@ pub const KINDS: [Kind; 27] = [
     kind(REMEDIATION, Toml, &["remediationActions", "updateRetry"], remediation::convert),
     kind(JANITOR, Yaml, &janitor::CONTROLLERS, janitor::config),
     kind(PROVIDER, Container, &["env.JANITOR_PROVIDER_PORT"], janitor::provider),
+    kind(VALIDATION, Yaml, &["spec/defaultTests", "spec/providers"], validation::config),
+    kind("preflight", Yaml, &["gpuResourceNames", "initContainers"], preflight::config),
     // A monitor's flags come before its files, whose entries may depart from the monitor's mode.
     kind(syslog::PROGRAM, Container, &["name.syslog-health-monitor", "--nic-driver-config"], syslog::flags),
     kind(syslog::NIC_PATTERNS, Toml, &["nicDriverDetection"], syslog::nic_patterns),
@@ -105,7 +110,9 @@ fn is_override_stub(key: &str, value: &Value) -> bool {
 
 fn has(table: &Map<String, Value>, path: &str) -> bool {
     let (key, inner) = path.split_once('/').unwrap_or((path, ""));
-    let in_list =
-        |list: &Value| list.as_array().into_iter().flatten().filter_map(Value::as_object).any(|it| has(it, inner));
-    table.iter().any(|(found, value)| found.eq_ignore_ascii_case(key) && (inner.is_empty() || in_list(value)))
+    let is_within = |value: &Value| {
+        let tables = value.as_array().into_iter().flatten().chain([value]);
+        tables.filter_map(Value::as_object).any(|it| has(it, inner))
+    };
+    table.iter().any(|(found, value)| found.eq_ignore_ascii_case(key) && (inner.is_empty() || is_within(value)))
 }

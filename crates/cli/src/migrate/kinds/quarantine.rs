@@ -28,7 +28,7 @@ pub fn rules(table: &mut Table, _: &Source, draft: &mut Draft) -> Result<(), Str
     }
     table.drop("skip-node-labels", "to spare such nodes, give each rule a node clause")?;
     draft.faults.rules = Some(rules);
-    Ok(())
+    super::validation::after_repair(table.table("validation")?, draft)
 }
 
 fn rule(mut set: Table) -> Result<Option<Rule>, String> {

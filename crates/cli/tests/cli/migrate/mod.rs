@@ -5,6 +5,7 @@ mod corpus;
 mod inputs;
 mod monitors;
 mod settings;
+mod validation;
 
 use haulout_api::FleetPolicy;
 use haulout_cli::migrate::{File, Migration};
