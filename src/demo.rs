@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use haulout_cli::Connection;
 use haulout_cli::web::{Server, Source};
 use haulout_sandbox::Sandbox;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::cases::Demo;
@@ -48,6 +49,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
 
 /// Says how to reach the cluster, and serves its page until this is dropped.
 async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Result<()> {
+    add_slow_node(sandbox).await?;
     let server = Server::bind(haulout_cli::web::ANY_PORT).await?;
     let connection = Connection { kubeconfig: Some(sandbox.kubeconfig().to_owned()), ..Connection::default() };
     let source = Source::connect(&connection, None, None).await?;
@@ -58,7 +60,20 @@ async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Res
     println!("  {} status", haulout.display());
     println!("  {} why gpu-1", haulout.display());
     println!("  {} get nodes,nodewrights,incidents,rebootnodes\n", sandbox.kubectl_path().display());
+    println!("One of the nodes is slow, and raises no error. `haulout test` can find it.\n");
     narrator.during(server.serve(source)).await
+}
+
+/// Gives the policy a test, whose figure is made up.
+async fn add_slow_node(sandbox: &Sandbox) -> Result<()> {
+    for (number, speed) in (1..).zip([478.2, 481.0, 311.6, 476.9]) {
+        let output = format!("haulout: figure busbw {speed} GB/s\nhaulout: done");
+        sandbox.node(&format!("gpu-{number}")).set_message("all-reduce", &output);
+    }
+    let template = json!({"spec": {"containers": [{"name": "all-reduce", "image": "images.invalid/nccl"}]}});
+    let tests = json!([{"name": "nccl", "output": "Figures", "template": template}]);
+    let patch = json!({"spec": {"validation": {"tests": tests}}});
+    sandbox.kubectl(&format!("patch fleetpolicy default --type=merge -p {patch}")).await.map(drop)
 }
 
 async fn unless_interrupted<T>(shutdown: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,4 +1,4 @@
-# Tests for nodes with eight GPUs and InfiniBand. They have not run on GPUs, so try them with a ValidationRequest first.
+# Tests for nodes with eight GPUs and InfiniBand. They have not run on GPUs, so try them with `haulout test` first.
 # Replace REGISTRY and the RDMA resource's name with yours, and set the floors from what your healthy nodes measure.
 apiVersion: haulout.dev/v1alpha1
 kind: FleetPolicy
@@ -11,7 +11,7 @@ spec:
     idle:
       every: 24h
       atOnce: 2
-      tests: [nccl-one-node, nccl-two-nodes]
+      tests: [nccl-one-node]
     tests:
       - name: dcgm
         output: DcgmiDiag

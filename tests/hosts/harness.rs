@@ -203,6 +203,13 @@ impl Cluster {
         self.until(&format!("the agent on {node} acknowledges an event"), acknowledged).await
     }
 
+    pub async fn haulout(&self, line: &str) -> Result<String> {
+        let mut command = tokio::process::Command::new(images::BINARY);
+        let output = command.args(line.split(' ')).env("KUBECONFIG", self.kubeconfig()).output().await?;
+        ensure!(output.status.success(), "{output:?}");
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     /// What has happened during this test.
     pub async fn history(&self) -> Result<Timeline> {
         Ok(self.timeline().await?.since(self.start.0))

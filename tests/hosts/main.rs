@@ -13,3 +13,4 @@ mod images;
 mod package_errors;
 mod packages;
 mod reboots;
+mod validation;

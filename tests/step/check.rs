@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use haulout_figures::Format;
 use serde_json::{Value, json};
 
 use crate::harness::HAULOUT;
@@ -38,4 +39,26 @@ fn only_a_fatal_fault_fails_it_and_what_was_not_checked_is_said() {
 fn a_root_that_is_not_there_never_passes_for_healthy() {
     let (code, text) = check(Path::new("/no/such/root"), &[]);
     assert!(code == Some(1) && text.contains("/no/such/root"), "{text}");
+}
+
+#[test]
+fn under_load_it_measures_each_gpu_and_only_reports_one_that_fails() {
+    let root = tempfile::tempdir().unwrap();
+    let (root, folder) = (root.path(), root.path().join("usr/lib64"));
+    assert!(check(root, &["--load"]).1.contains("found no libcuda.so"));
+    std::fs::create_dir_all(&folder).unwrap();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/load/tests/load/cuda.c");
+    let mut build = Command::new("cc");
+    build.args(["-O2", "-shared", "-fPIC"]).arg(source).args(["-ldl", "-lm", "-lpthread", "-o"]);
+    assert!(build.arg(folder.join("libcuda.so.1")).status().unwrap().success());
+    std::fs::write(folder.join("cuda.conf"), "1 flip 1\n").unwrap();
+
+    let (code, text) = check(root, &["--load=1ms"]);
+    assert!(code == Some(0) && text.contains("0000:3b:00.0: 50000 Gflop/s"), "{text}");
+    assert!(text.contains("note  LoadTest LOAD_TEST_FAILED\n      > GPU 0000:3c:00.0"), "{text}");
+
+    let output = Command::new(HAULOUT).args(["load-test", "--duration=1ms", "--host-root"]).arg(root).output().unwrap();
+    let read = haulout_figures::read(Format::Figures, &String::from_utf8_lossy(&output.stdout)).unwrap();
+    assert!(output.status.success() && read.failure.unwrap().starts_with("GPU 0000:3c:00.0"));
+    assert_eq!(read.figures["memory"].value.as_f64(), 2000.0);
 }

@@ -82,6 +82,9 @@ spec:
             {{- if $values.reapplyOnReboot }}
             - --reapply-on-reboot
             {{- end }}
+            {{- if .Values.preflight.enabled }}
+            - --preflight
+            {{- end }}
             {{- with $values.workPriorityClassName }}
             - {{ printf "--work-priority-class=%s" . | quote }}
             {{- end }}

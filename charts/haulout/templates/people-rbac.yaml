@@ -49,6 +49,7 @@ rules:
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [create, patch]}
   - {apiGroups: [janitor.dgxc.nvidia.com], resources: [rebootnodes], verbs: [create, delete]}
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests], verbs: [create, delete]}
+  - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [create, delete]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

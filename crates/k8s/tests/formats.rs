@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const RECORD_V1: &str = include_str!("fixtures/record-v1.json");
-const RECORDS: [&str; 8] = [
+const RECORDS: [&str; 9] = [
     RECORD_V1,
     include_str!("fixtures/record-v1-proof.json"),
     include_str!("fixtures/record-v1-doubt.json"),
@@ -24,6 +24,7 @@ const RECORDS: [&str; 8] = [
     include_str!("fixtures/record-v1-takeover.json"),
     include_str!("fixtures/record-v1-evicted.json"),
     include_str!("fixtures/record-v1-dead.json"),
+    include_str!("fixtures/record-v1-tests.json"),
 ];
 
 fn parse(text: &str) -> Value {

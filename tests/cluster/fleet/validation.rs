@@ -18,7 +18,8 @@ fn validation(after: &[&str]) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_proves_itself_before_it_returns() -> Result<()> {
-    let mut cluster = Cluster::with_agents(9).await?;
+    let mut cluster = Cluster::idle(9, true).await?;
+    cluster.restart_operator(&["--preflight"]).await?;
     tokio::try_join!(
         a_bad_package_stops_at_the_canary(&cluster, ["gpu-1", "gpu-2"]),
         a_symptom_raises_nothing_and_a_fault_elsewhere_does(&cluster, ["gpu-3", "gpu-4"]),
@@ -27,6 +28,7 @@ async fn a_node_proves_itself_before_it_returns() -> Result<()> {
         a_new_node_is_tested_once(&cluster, "gpu-8"),
         a_monitor_that_cannot_see_after_the_reboot_keeps_the_node_out(&cluster, "gpu-9"),
     )?;
+    a_slow_node_is_found_with_one_command(&cluster, ["gpu-6", "gpu-7", "gpu-8"]).await?;
     cluster.ensure_quiet().await?;
     a_stop_and_a_hold_outlive_their_node(&mut cluster, ["gpu-1", "gpu-2"], "gpu-9").await
 }
@@ -131,6 +133,49 @@ async fn a_request_keeps_out_the_node_that_fails(cluster: &Cluster, nodes @ [goo
     cluster.history(bad).await?.ensure_none(&[Event::Uncordoned])?;
     cluster.kubectl("delete validationrequest all").await?;
     cluster.until_in_service(bad).await.map(drop)
+}
+
+async fn a_slow_node_is_found_with_one_command(cluster: &Cluster, nodes @ [good, _, slow]: [&str; 3]) -> Result<()> {
+    cluster.kubectl(&format!("delete fleetpolicy {slow}")).await?;
+    let template = json!({"spec": {"containers": [{"name": "bench", "image": "images.invalid/bench"}]}});
+    let tests = json!([{"name": "bench", "output": "Figures", "template": template}]);
+    let spec = json!({"maxUnavailable": 3, "faults": {"mode": "Quarantine"}, "validation": {"tests": tests}});
+    cluster.pool(&nodes, spec).await?;
+    let measure = |node, speed| {
+        cluster.node(node).set_message("bench", &format!("haulout: figure speed {speed} GB/s\nhaulout: done"));
+    };
+    nodes.into_iter().zip([100, 101, 70]).for_each(|(node, speed)| measure(node, speed));
+
+    // A tenant's word only brings Haulout's own test forward, and that goes through the scheduler.
+    let container = |name| json!([{"name": name, "image": "images.invalid/job"}]);
+    let spec = json!({"nodeName": good, "restartPolicy": "Never", "initContainers": container("preflight-a"), "containers": container("main")});
+    let mut tenant = manifests::object(Kind::WORKLOAD, "tenant", spec);
+    tenant["metadata"]["labels"] = json!({"haulout.dev/preflight": "true"});
+    let idle = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "haulout-idle-test"}, "value": -1000});
+    cluster.node(good).set_container("preflight-a", Outcome::Fail(1));
+    let before = cluster.history(good).await?.count(Event::Cordoned);
+    cluster.apply(&idle).await?;
+    cluster.apply(&tenant).await?;
+    cluster.until_metric("haulout_node_test_figure", &[("node", good), ("figure", "speed")], 100.0).await?;
+    assert_eq!(cluster.history(good).await?.count(Event::Cordoned), before);
+
+    let output = cluster.command(cluster.kubeconfig(), &format!("test {} -y", nodes.join(" "))).output().await?;
+    let text = String::from_utf8(output.stdout)?;
+    let worst = text.lines().nth(2).map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+    assert_eq!(worst, Some(format!("{slow} bench slow speed 70 GB/s -30.0% outlier")), "{text}");
+    assert!(output.status.code() == Some(3) && text.contains(&format!("Kept out of service: {slow}")), "{text}");
+    let incident = cluster.until_incident(slow, "Quarantined").await?;
+    assert!(incident.text("/status/faults/0").starts_with("LoadTest bench"), "{incident:?}");
+    let request = cluster.list(REQUEST).await?.remove(0);
+    let attempts = request.items("/status/testGroups/2/attempts");
+    let attempts = Vec::from_iter(attempts.iter().map(|it| json!([it["failureReason"], it["failedNodes"]])));
+    assert_eq!(attempts, [json!(["TestSlow", null]), json!(["TestSlow", [slow]])]);
+    assert!(cluster.haulout(&format!("why {slow}")).await?.contains("ago: speed 70 GB/s"));
+
+    measure(slow, 99);
+    cluster.haulout(&format!("resume {slow} -y")).await?;
+    cluster.until_in_service(slow).await?;
+    cluster.until_incident(slow, "Recovered").await.map(drop)
 }
 
 async fn a_new_node_is_tested_once(cluster: &Cluster, node: &str) -> Result<()> {

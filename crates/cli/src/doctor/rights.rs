@@ -51,6 +51,7 @@ const ACTING: Rights = Rights(
         ("create patch", HAULOUT, "nodereports"),
         ("create", JANITOR, "rebootnodes"),
         ("create delete", SENTINEL, "maintenancerequests"),
+        ("create", VALIDATION, "validationrequests"),
         ("patch", NODEWRIGHT, "nodewrights"),
         ("patch", SKYHOOK, "skyhooks"),
     ],
