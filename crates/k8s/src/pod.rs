@@ -133,7 +133,9 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
     let containers: Vec<_> = all.iter().copied().filter(|it| test::is_own(pod, &it.name)).collect();
     let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
     let ended = containers.iter().filter_map(|container| termination(container)?.finished_at.as_ref()).max();
-    let changed = ended.max(pod.metadata.creation_timestamp.as_ref());
+    let running = containers.iter().filter_map(|it| it.state.as_ref()?.running.as_ref()?.started_at.as_ref());
+    let began = running.max().filter(|_| test::is_test(pod));
+    let changed = ended.max(began).max(pod.metadata.creation_timestamp.as_ref());
     // These hang on a sick GPU and cannot be killed. The reboot that would end them must not wait for them.
     let is_given_up = pod.metadata.deletion_timestamp.is_some()
         && pod.labels().get(keys::ACTION).is_some_and(|action| {

@@ -166,7 +166,10 @@ impl Engine {
                 (node, workloads) = self.workloads.feeds.next() => self.controller.handle_workloads(&node, workloads),
                 ((node, id), delegate) = self.delegates.next() => self.controller.handle_delegate(&node, id, delegate),
                 Some((node, at)) = preflight.next() => index.fleet.note_failed_preflight(&node, at),
-                Some(found) = pod_index.next() => pod_index.deliver(found, &mut index.fleet),
+                Some(found) = pod_index.next() => {
+                    self.cluster.metrics.idle_tests_paused.set(found.are_jobs_waiting.into());
+                    pod_index.deliver(found, &mut index.fleet);
+                }
                 Some(result) = self.pool_publisher.tasks.join_next() => {
                     self.pool_publisher.finished(joined(result)).into_iter().for_each(|stored| index.learn(stored));
                 }

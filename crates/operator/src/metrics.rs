@@ -31,6 +31,7 @@ pub struct Metrics {
     /// Set once the leader has listed the cluster.
     lease_guard: OnceLock<LeaseGuard>,
     active: Gauge,
+    pub idle_tests_paused: Gauge,
     pub rollouts: RolloutMetrics,
     pub repairs: RepairMetrics,
     pub states: StateMetrics,
@@ -45,12 +46,27 @@ impl Metrics {
         registry.register("haulout_leader", "Whether this replica holds the Lease", Gauge::clone(&leader));
         registry.register("haulout_active", "Whether this replica runs the fleet now", Gauge::clone(&active));
         registry.register("haulout_api_writes", "Writes sent to the API server", Family::clone(&writes));
+        let idle_tests_paused = Gauge::default();
+        let help = "Whether a GPU pod waits that could not preempt an idle-time test";
+        registry.register("haulout_idle_tests_paused", help, Gauge::clone(&idle_tests_paused));
         let repairs = RepairMetrics::new(&mut registry);
         let rollouts = RolloutMetrics::new(&mut registry);
         let states = StateMetrics::new(&mut registry);
         let nodes = NodeMetrics::new(&mut registry);
         let (ready, lease_guard) = (AtomicBool::new(false), OnceLock::new());
-        Self { registry, rollouts, repairs, states, nodes, ready, leader, lease_guard, active, writes }
+        Self {
+            registry,
+            rollouts,
+            repairs,
+            states,
+            nodes,
+            ready,
+            leader,
+            lease_guard,
+            active,
+            idle_tests_paused,
+            writes,
+        }
     }
 
     /// The leader has begun its work, and goes on for as long as `lease_guard` holds.

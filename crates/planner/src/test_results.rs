@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 
 use crate::view::{Progress, View};
 use crate::{
-    Answer, ClaimId, Effect, FailedTest, Failure, Figures, Run, Task, Test, TestAttempt, TestFault, TestOutcome,
-    TestResult, ValidationState, WorkPod, after,
+    Answer, ClaimId, Effect, FailedTest, Failure, Figures, PodPhase, Run, Task, Test, TestAttempt, TestFault,
+    TestOutcome, TestResult, ValidationState, WorkPod, after,
 };
 
 const KEPT_ATTEMPTS: usize = 24;
@@ -19,7 +19,9 @@ const READ_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 pub(crate) fn observe(view: &mut View) {
     for (name, run) in view.node.state.record.runs.iter().filter(|(_, run)| run.failure.is_none()) {
         if let Task::Validate(test) = &run.task {
-            end_run(view, name, run, test);
+            if !extend_deadline(view, name, run, test) {
+                end_run(view, name, run, test);
+            }
         }
     }
     for claim in view.node.state.record.holds.keys() {
@@ -42,10 +44,18 @@ fn validation<'v>(view: &'v mut View, claim: &ClaimId) -> Option<&'v mut Validat
     view.state.record.holds.get_mut(claim).map(|hold| &mut hold.validation)
 }
 
+/// The time that an image took to pull is not the node's to make up.
+fn extend_deadline(view: &mut View, name: &str, run: &Run, test: &str) -> bool {
+    let running = view.pod(name).filter(|pod| pod.phase == PodPhase::Running && view.is_overdue(run));
+    let deadline = running.zip(view.rules().validation.test(test)).map(|(pod, test)| after(pod.changed, test.timeout));
+    let Some(deadline) = deadline.filter(|deadline| !view.reached(*deadline)) else { return false };
+    view.state.record.runs.entry(name.to_owned()).and_modify(|run| run.deadline = Some(deadline));
+    true
+}
+
 fn end_run(view: &mut View, name: &str, run: &Run, test_name: &str) {
     let (test, now) = (view.rules().validation.test(test_name), view.now);
-    let judged = view.test_grants().judgement.as_ref().map(|it| &it.run);
-    let is_called_off = run.member.as_ref().is_some_and(|member| Some(&member.group) == judged);
+    let is_called_off = run.member.as_ref().is_some_and(|it| view.test_grants().judgements.contains_key(&it.group));
     let ending = if is_called_off { Some(TestOutcome::Interrupted) } else { ending(view, name, run) };
     let Some((outcome, figures)) = ending.and_then(|outcome| read_output(view, name, run, test, outcome)) else {
         return;
@@ -121,9 +131,11 @@ fn read_output(
 
 /// The outcome of the whole run takes the place of the node's own.
 fn take_judgement(view: &mut View, claim: &ClaimId) {
-    let Some(judgement) = &view.test_grants().judgement else { return };
+    let judgements = &view.test_grants().judgements;
     let last = validation(view, claim).and_then(|it| it.attempts.last_mut());
-    if let Some(attempt) = last.filter(|attempt| !attempt.is_judged && attempt.id() == judgement.run) {
+    if let Some(attempt) = last.filter(|attempt| !attempt.is_judged)
+        && let Some(judgement) = judgements.get(attempt.id())
+    {
         (attempt.outcome, attempt.figures) = (judgement.outcome.clone(), judgement.figures.clone());
         attempt.is_judged = true;
         settle(view, claim);
@@ -135,9 +147,9 @@ fn settle(view: &mut View, claim: &ClaimId) {
     let Some(attempts) = validation(view, claim).map(|it| it.attempts.clone()) else { return };
     let Some(last) = attempts.last() else { return };
     let interruptions = attempts.iter().rev().take_while(|it| it.outcome == TestOutcome::Interrupted).count();
-    // A speed varies from run to run, and an idle node has done nothing to be suspected of.
-    let is_certain =
-        last.member.is_none() && !matches!(last.outcome, TestOutcome::Slow(_)) && *claim != ClaimId::IdleTest;
+    // A speed varies from run to run, and a node that is only being tested has done nothing to be suspected of.
+    let is_suspected = !matches!(claim, ClaimId::IdleTest | ClaimId::Validation(_));
+    let is_certain = is_suspected && last.member.is_none() && !matches!(last.outcome, TestOutcome::Slow(_));
     match &last.outcome {
         TestOutcome::Passed => conclude(view, claim, TestOutcome::Passed),
         _ if *claim == ClaimId::Partner => {}
@@ -151,10 +163,8 @@ fn settle(view: &mut View, claim: &ClaimId) {
 }
 
 fn take_verdict(view: &mut View, claim: &ClaimId) {
-    let Some((pod, outcome)) = &view.test_grants().verdict else { return };
-    let open = validation(view, claim).filter(|it| it.failure.is_none());
-    if open.is_some_and(|it| it.attempts.last().is_some_and(|last| last.pod == *pod && !it.passed.contains(&last.test)))
-    {
+    let verdicts = &view.test_grants().verdicts;
+    if let Some(outcome) = validation(view, claim).and_then(|it| verdicts.get(&it.unconcluded()?.pod)) {
         conclude(view, claim, outcome.clone());
     }
 }
@@ -162,6 +172,8 @@ fn take_verdict(view: &mut View, claim: &ClaimId) {
 /// Stores how the test of the claim's last run has come out, for the claim and for the node.
 fn conclude(view: &mut View, claim: &ClaimId, outcome: TestOutcome) {
     let (now, boot, tests) = (view.now, view.node.boot_id.clone(), &view.rules().validation);
+    // An idle node is not drained, and another's pod may be what uses up its memory or its network.
+    let is_shared = view.facts.workloads.as_ref().is_none_or(|pods| pods.values().any(|pod| !pod.is_daemon()));
     let Some(validation) = validation(view, claim) else { return };
     let Some(last) = validation.attempts.last().cloned() else { return };
     let (test, is_request) = (tests.test(&last.test), matches!(claim, ClaimId::Validation(_)));
@@ -178,19 +190,23 @@ fn conclude(view: &mut View, claim: &ClaimId, outcome: TestOutcome) {
     // After an update or a repair, the claim itself deals with the failure.
     let is_fault = match outcome {
         TestOutcome::Slow(_) if is_request => true,
+        TestOutcome::Slow(_) if is_shared => false,
         _ => outcome.is_failure() && *claim == ClaimId::IdleTest,
     };
     let results = &mut view.state.record.results;
     let earlier = results.remove(&last.test).filter(|_| outcome != TestOutcome::Passed);
+    let revision = test.map(|test| test.revision.clone()).unwrap_or_default();
     let result = match earlier {
         // A run that proves nothing does not wipe out a failure.
-        Some(earlier) if earlier.outcome.is_failure() && !outcome.is_failure() => TestResult { at: now, ..*earlier },
+        Some(earlier) if earlier.outcome.is_failure() && !outcome.is_failure() => {
+            let figures = if earlier.revision == revision { earlier.figures } else { Figures::new() };
+            TestResult { at: now, revision, figures, ..*earlier }
+        }
         earlier => {
             let raised = (is_fault && !only_reports).then_some(TestFault { since: now, boot, is_open: true });
             let earlier = earlier.and_then(|earlier| earlier.fault);
             let fault = earlier.clone().filter(|fault| fault.is_open).or(raised).or(earlier);
             let (run, nodes) = (last.id().to_owned(), last.nodes());
-            let revision = test.map(|test| test.revision.clone()).unwrap_or_default();
             TestResult { at: now, outcome, figures: last.figures, run, nodes, revision, fault }
         }
     };

@@ -73,7 +73,9 @@ fn test(spec: &ValidationTest) -> Result<planner::Test, String> {
     let base = match &spec.template {
         Some(template) => {
             test_template(template).map_err(|error| format!("template: {error}"))?;
-            let (output, revision) = (spec.output.map(format), planner::digest([template.to_string()]));
+            // A pass says nothing of a floor that was set after it.
+            let revision = planner::digest([template.to_string(), format!("{:?}", spec.floors)]);
+            let output = spec.output.map(format);
             planner::Test { nodes, output, revision, ..planner::Test::new(&spec.name) }
         }
         None if spec.name != planner::Test::BUILT_IN => {

@@ -34,7 +34,7 @@ type Occupancies = BTreeMap<String, Occupancy>;
 #[derive(Clone, Default)]
 pub struct Census {
     occupancies: Occupancies,
-    are_jobs_waiting: bool,
+    pub are_jobs_waiting: bool,
 }
 
 pub struct PodIndex {

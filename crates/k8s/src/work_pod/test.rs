@@ -9,6 +9,7 @@ use kube::api::ObjectMeta;
 use super::{HOST, VALIDATE, WorkPodBuilder, container, for_repair};
 use crate::fleet_policy::test_template;
 use crate::keys;
+use crate::pod::is_gpu_resource;
 
 /// The chart makes these two.
 const SERVICE: &str = "haulout-tests";
@@ -52,13 +53,7 @@ impl WorkPodBuilder<'_> {
 
     fn built_in(&self) -> k8s::Pod {
         let args = ["load-test".to_owned(), format!("--host-root={HOST}")];
-        let mut test = container(Test::BUILT_IN.to_owned(), self.settings.image.clone(), args);
-        // It sees every GPU without asking, but only a request makes the scheduler preempt it for a job.
-        if self.run.claim == ClaimId::IdleTest && self.gpus > 0 {
-            let limits = [("nvidia.com/gpu".to_owned(), Quantity(self.gpus.to_string()))].into();
-            test.resources = Some(k8s::ResourceRequirements { limits: Some(limits), ..Default::default() });
-        }
-        self.pod(VALIDATE, vec![test])
+        self.pod(VALIDATE, vec![container(Test::BUILT_IN.to_owned(), self.settings.image.clone(), args)])
     }
 
     /// All members are created at once, so they meet at an address that is known before any has started.
@@ -91,6 +86,14 @@ impl WorkPodBuilder<'_> {
     fn leave_to_scheduler(&self, pod: &mut k8s::Pod) {
         pod.annotations_mut().insert(keys::NODE.to_owned(), self.node_name().to_owned());
         let spec = pod.spec.get_or_insert_default();
+        // A privileged test sees every GPU without asking, but only a request makes the scheduler preempt it.
+        let resources = spec.containers.iter().filter_map(|it| it.resources.as_ref());
+        let mut asked = resources.flat_map(|it| it.limits.iter().chain(&it.requests)).flat_map(|it| it.keys());
+        let asks = asked.any(|name| is_gpu_resource(name)) || spec.resource_claims.is_some();
+        if let Some(first) = spec.containers.first_mut().filter(|_| !asks && self.gpus > 0) {
+            let limits = first.resources.get_or_insert_default().limits.get_or_insert_default();
+            limits.insert("nvidia.com/gpu".to_owned(), Quantity(self.gpus.to_string()));
+        }
         let values = spec.node_name.take().map(|node| vec![node]);
         let field = k8s::NodeSelectorRequirement { key: "metadata.name".to_owned(), operator: "In".to_owned(), values };
         let term = k8s::NodeSelectorTerm { match_fields: Some(vec![field]), match_expressions: None };

@@ -22,7 +22,9 @@ fn lent_for<'a>(view: &View<'a>) -> Option<&'a Test> {
         _ => None,
     });
     let ended = view.record().holds.get(&ClaimId::Partner).and_then(|hold| hold.validation.unjudged());
-    view.rules().validation.test(running.or(ended.map(|it| &it.test)).or(view.test_grants().lent.as_ref())?)
+    // A person who takes the node back ends the loan, though its pod has yet to go.
+    let begun = running.or(ended.map(|it| &it.test)).filter(|_| view.record().cordon.is_some());
+    view.rules().validation.test(begun.or(view.test_grants().lent.as_ref())?)
 }
 
 impl Kind for SpareNodes {
@@ -71,6 +73,11 @@ impl Claim for IdleTest {
 
     fn needs(self: Box<Self>, view: &View, _: Precedence) -> (Reason, Needs) {
         let mut b = Builder::new(view, self.id());
+        // The verdict on a slow node asks what else runs there.
+        let stored = view.node.state.record.holds.get(&ClaimId::IdleTest);
+        if stored.is_some_and(|hold| hold.validation.attempts.iter().any(|it| it.outcome.is_failure())) {
+            _ = b.workloads();
+        }
         let has_ended = b.needs.hold.as_ref().is_some_and(|hold| hold.validation.failure.is_some());
         let may_run = !has_ended && !view.test_grants().yields_to_jobs && !view.state.bars_pods();
         let due = view.due_tests().first().map(|(test, _)| *test).filter(|_| may_run && view.is_free_for(&self.id()));

@@ -151,7 +151,7 @@ impl UserRequestClaim<'_> {
         let awaits_others = attempts.last().is_some_and(|attempt| !attempt.is_judged);
         let needs_node = !awaits_others && tests.iter().any(|test| !passed.contains(&test.name));
         let drain = b.drain_for(&[], None);
-        if awaits_others && grants.gives_way {
+        if awaits_others && grants.gives_way.contains(self.id) {
             (b.hold().outage, b.hold().draining_since) = (false, None);
         } else if b.stay_out() || needs_node && failure.is_none_or(|failure| failure.started) {
             if !b.is_out() {

@@ -16,7 +16,7 @@ pub struct WorkPod {
     pub phase: PodPhase,
     /// It has been deleted or evicted, so how it ends says nothing about its package.
     pub leaving: bool,
-    /// When it ended, or when it was created if it has not.
+    /// When it ended, or when it was created if it has not. For a test that is running, when that began.
     pub changed: Timestamp,
     /// It failed before any container started, as when the kubelet has no GPU to give it yet.
     pub was_rejected: bool,

@@ -200,6 +200,11 @@ impl ValidationState {
         self.attempts.last().filter(|attempt| !attempt.is_judged)
     }
 
+    /// The last run, unless its test has passed or failed.
+    pub fn unconcluded(&self) -> Option<&TestAttempt> {
+        self.attempts.last().filter(|last| self.failure.is_none() && !self.passed.contains(&last.test))
+    }
+
     pub fn failures<'a>(&'a self, test: &'a str) -> impl Iterator<Item = &'a TestAttempt> {
         self.attempts.iter().filter(move |it| it.test == test && it.is_judged && it.outcome.is_failure())
     }

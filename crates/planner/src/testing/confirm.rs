@@ -13,13 +13,13 @@ pub(super) fn singles(scope: &Scope, memory: &mut Memory) {
     for (name, current) in testing().filter(|(_, current)| current.stage == TestStage::Ready) {
         let Some(last) = current.failures.last() else { continue };
         if scope.has_passed_since(current.suspect_since()) {
-            memory.grant(name).verdict = Some((current.last_pod.clone(), last.outcome.clone()));
+            memory.conclude(name, current, last.outcome.clone());
         } else {
             doubtful.push((name, current));
         }
     }
     let is_more_coming = testing().any(|(_, current)| matches!(current.stage, TestStage::Running { .. }))
-        || scope.nodes.iter().any(|(_, node)| node.is_coming(test));
+        || scope.nodes.iter().any(|(_, node)| node.is_coming(test) || node.due.is_some());
     if doubtful.is_empty() || is_more_coming && doubtful.iter().all(|(_, current)| !current.has_waited) {
         return;
     }
@@ -28,13 +28,13 @@ pub(super) fn singles(scope: &Scope, memory: &mut Memory) {
         scope.nodes.iter().filter(|(_, node)| node.at(test).is_none()).filter_map(|(_, node)| node.result(test));
     let failed_since =
         others.filter(|it| Some(it.at) > last_pass && !matches!(it.outcome, TestOutcome::NotRun(_))).count();
-    // Nobody watches an idle-time test, so one that has never worked must not take nodes out.
-    let is_unproven = last_pass.is_none() && doubtful.iter().any(|(_, current)| current.claim == ClaimId::IdleTest);
+    // Nobody watches an idle-time test, so one that has never worked, or may have ceased to, must not take nodes out.
+    let is_unwatched = doubtful.iter().any(|(_, current)| current.claim == ClaimId::IdleTest);
+    let is_unproven = is_unwatched && (last_pass.is_none() || doubtful.len() + failed_since > 1);
     if is_unproven || doubtful.len() + failed_since >= TOO_MANY {
         return scope.give_up(&doubtful, "no like node passes, so the test or its floor may be at fault", true, memory);
     }
     for (name, current) in doubtful {
-        memory.grant(name).verdict =
-            current.failures.last().map(|last| (current.last_pod.clone(), last.outcome.clone()));
+        current.failures.last().into_iter().for_each(|last| memory.conclude(name, current, last.outcome.clone()));
     }
 }

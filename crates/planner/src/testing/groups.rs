@@ -34,7 +34,7 @@ pub(super) fn form(scope: &Scope, lent: &BTreeSet<String>, memory: &mut Memory) 
     let groups = first_groups(scope, fresh).into_iter().chain(halves(suspects));
     let (lone, groups): (Vec<_>, Vec<_>) = groups.partition(|group| group.len() == 1);
 
-    let is_running = !groups.is_empty() || scope.testing().any(|(_, current)| current.is_under_way());
+    let is_running = !groups.is_empty() || scope.testing().any(|(_, current)| current.is_moving());
     groups.iter().for_each(|group| start(scope, group, None, memory));
     for (name, _) in scope.testing().filter(|(_, current)| current.claim == ClaimId::Partner && current.is_under_way())
     {
@@ -136,16 +136,19 @@ impl<'a> Search<'_, 'a> {
             return;
         }
         let (mut unproven, mut unpaired) = (Vec::new(), Vec::new());
-        for candidate @ (name, current) in lone {
+        // A partner is kept between runs, but not for a node that does not come back.
+        for candidate @ (name, current) in lone.into_iter().filter(|it| is_ready(it) || !it.1.has_waited) {
             let runs = || current.failures.iter().filter_map(|it| it.member.as_ref()).filter(|it| it.partner.is_some());
             let (count, since) = (runs().count(), runs().next().map(|first| first.since));
             if count >= RUNS_BEFORE_CONTROL && !scope.has_passed_since(since) {
                 unproven.push(candidate);
             } else if count >= RUNS_TO_BLAME {
-                self.memory.grant(name).verdict = Some((current.last_pod.clone(), self.verdict(current)));
+                let verdict = self.verdict(current);
+                self.memory.conclude(name, current, verdict);
             } else {
-                // The partner may be the bad one, so the second is another.
-                match self.borrow(runs().next().filter(|_| count == 1).and_then(|it| it.partner.as_ref()), current) {
+                // The partner may be the bad one, so two share the runs.
+                let avoided = runs().next_back().filter(|_| count % 2 == 1).and_then(|last| last.partner.as_ref());
+                match self.borrow(avoided, current) {
                     Loan::Ready(partner) if is_ready(&candidate) => {
                         start(scope, &[candidate, partner], Some(partner.0), self.memory);
                         self.is_running = true;
@@ -183,14 +186,16 @@ impl<'a> Search<'_, 'a> {
         }
     }
 
-    /// A lone partner must itself have passed since the suspicion arose.
+    /// A partner that has had more than half of the runs must itself have passed since the suspicion arose.
     fn verdict(&self, current: &Current) -> TestOutcome {
-        let partners =
-            BTreeSet::from_iter(current.failures.iter().filter_map(|it| it.member.as_ref()?.partner.as_ref()));
-        let is_proven = |(name, node): &Entry| {
-            partners.contains(name) && node.passed(self.scope.test).map(|pass| pass.at) >= current.suspect_since()
+        let partners = || current.failures.iter().filter_map(|it| it.member.as_ref()?.partner.as_ref());
+        let is_proven = |partner: &String| {
+            let mut passes = self.scope.nodes.iter().filter(|(name, _)| *name == partner);
+            passes.any(|(_, node)| node.passed(self.scope.test).map(|pass| pass.at) >= current.suspect_since())
         };
-        match current.failures.last().filter(|_| partners.len() > 1 || self.scope.nodes.iter().any(is_proven)) {
+        let is_fair =
+            partners().all(|one| partners().filter(|it| *it == one).count() <= RUNS_TO_BLAME / 2 || is_proven(one));
+        match current.failures.last().filter(|_| is_fair) {
             Some(last) => last.outcome.clone(),
             None => TestOutcome::Inconclusive(NO_PARTNER.to_owned()),
         }

@@ -28,9 +28,10 @@ pub(super) fn runs(scope: &Scope, memory: &mut Memory) {
             outcome => Some(outcome),
         });
         let Some(mut outcome) = outcome else { continue };
-        if scope.test.spans_nodes() && members.len() == 1 && outcome.is_failure() {
-            outcome =
-                TestOutcome::Inconclusive(format!("no other node was free, and alone it gave: {}", outcome.cause()));
+        if let [(name, _)] = members[..]
+            && scope.test.spans_nodes()
+        {
+            outcome = alone(scope, name, outcome);
         }
         if members.iter().all(|(_, it)| it.claim == ClaimId::Partner) && outcome != TestOutcome::Interrupted {
             let failed = memory.failed_controls.entry(scope.key.clone()).or_default();
@@ -40,11 +41,23 @@ pub(super) fn runs(scope: &Scope, memory: &mut Memory) {
             let grants = memory.grant(name);
             // A run that is not stored yet is simply not begun.
             if grants.member.take_if(|(.., member)| member.group == id).is_none() {
-                let (run, outcome, figures) = (id.to_owned(), outcome.clone(), figures.clone());
-                grants.judgement = Some(Judgement { run, outcome, figures });
+                let (outcome, figures) = (outcome.clone(), figures.clone());
+                grants.judgements.insert(id.to_owned(), Judgement { outcome, figures });
             }
         }
     }
+}
+
+/// A run without other nodes does not use the network. So it blames no node, and clears none that has failed before.
+fn alone(scope: &Scope, name: &String, outcome: TestOutcome) -> TestOutcome {
+    let mut results = scope.nodes.iter().filter(|(other, _)| *other == name).flat_map(|(_, node)| &node.results);
+    let has_failed = results.any(|(test, result)| *test == scope.test.name && result.outcome.is_failure());
+    let cause = match outcome {
+        TestOutcome::Passed if has_failed => "a pass alone does not undo its last failure".to_owned(),
+        _ if outcome.is_failure() => format!("alone it gave: {}", outcome.cause()),
+        _ => return outcome,
+    };
+    TestOutcome::Inconclusive(format!("no other node was free, and {cause}"))
 }
 
 /// `None` while that depends on a pod that has not ended.
@@ -87,12 +100,12 @@ fn by_figures(
     }
     let mut runs = like_runs(scope, members.len());
     runs.insert(id, figures);
-    let mut has_baseline = true;
+    let mut missing = 0;
     for (name, Figure { value, unit }) in figures {
         let values = Vec::from_iter(runs.values().filter_map(|figures| Some(figures.get(name)?.value)));
         let (count, usual) = (values.len(), median(values)?);
         let below = shortfall(*value, usual);
-        has_baseline &= count >= BASELINE;
+        missing = missing.max(BASELINE.saturating_sub(count));
         if count >= BASELINE && below > f64::from(test.tolerance) {
             let cause = format!("{name} is {value} {unit}, {below:.0}% below the median of {usual} on like nodes");
             return Some(TestOutcome::Slow(cause));
@@ -102,17 +115,26 @@ fn by_figures(
     let is_running = |current: &Current| matches!(current.stage, TestStage::Running { .. });
     let is_alone = !test.spans_nodes();
     let is_near = others().any(|(_, node)| node.at(test).is_some_and(is_running) || is_alone && node.is_coming(test));
-    let is_far = is_near || others().any(|(_, node)| node.queued.contains_key(&test.name));
-    match members[..] {
-        _ if has_baseline || test.tolerance >= 100 => Some(TestOutcome::Passed),
-        _ if is_near && members.iter().all(|(_, current)| !current.has_waited) => None,
-        // Under a small budget, the first nodes of a request would otherwise never be compared with any.
-        [(name, Current { claim: ClaimId::Validation(_), .. })] if is_alone && is_far => {
-            memory.grant(name).gives_way = true;
-            None
-        }
-        _ => Some(TestOutcome::Passed),
+    // Under a small budget, the first nodes of a request would otherwise never be compared with any.
+    let coming = others().filter(|(_, node)| node.queued.contains_key(&test.name) || node.is_coming(test)).count();
+    let is_far = is_near || coming >= if is_alone { 1 } else { missing * test.nodes };
+    let may_give_way = |(_, current): &(&String, &Current)| {
+        let is_first = is_alone || current.failures.is_empty();
+        matches!(current.claim, ClaimId::Validation(_)) && is_first && !(current.has_given_way && current.has_waited)
+    };
+    if missing == 0 || test.tolerance >= 100 {
+        return Some(TestOutcome::Passed);
     }
+    if is_near && members.iter().all(|(_, current)| !current.has_waited) {
+        return None;
+    }
+    if !is_far || !members.iter().all(may_give_way) {
+        return Some(TestOutcome::Passed);
+    }
+    for (name, current) in members.iter().filter(|(_, current)| !current.has_given_way) {
+        memory.grant(name).gives_way.insert(current.claim.clone());
+    }
+    None
 }
 
 /// The latest figures of like nodes, by run. A larger group is no faster than a small one, so it may stand for it.

@@ -25,15 +25,16 @@ use crate::{
 pub struct TestGrants {
     /// Its place in a group, for a claim and a test.
     pub(crate) member: Option<(ClaimId, String, GroupMember)>,
-    pub(crate) judgement: Option<Judgement>,
-    /// What its failed runs come to, with the pod of the last.
-    pub(crate) verdict: Option<(String, TestOutcome)>,
+    /// By the id of the run. Several claims may each have one that is not stored yet.
+    pub(crate) judgements: BTreeMap<String, Judgement>,
+    /// What its failed runs come to, by the pod of the last.
+    pub(crate) verdicts: BTreeMap<String, TestOutcome>,
     /// A request that has not tested it yet is not to.
     pub(crate) stop: Option<(ClaimId, FailedTest)>,
     /// It is to be a partner in this test.
     pub(crate) lent: Option<String>,
-    /// Its figures wait for nodes that need its slot.
-    pub(crate) gives_way: bool,
+    /// These requests' figures wait for nodes that need its slot.
+    pub(crate) gives_way: BTreeSet<ClaimId>,
     pub(crate) has_idle_turn: bool,
     pub(crate) yields_to_jobs: bool,
 }
@@ -41,7 +42,6 @@ pub struct TestGrants {
 /// How a whole run has come out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Judgement {
-    pub run: String,
     pub outcome: TestOutcome,
     pub figures: Figures,
 }
@@ -49,11 +49,11 @@ pub(crate) struct Judgement {
 impl TestGrants {
     pub(crate) const NONE: Self = Self {
         member: None,
-        judgement: None,
-        verdict: None,
+        judgements: BTreeMap::new(),
+        verdicts: BTreeMap::new(),
         stop: None,
         lent: None,
-        gives_way: false,
+        gives_way: BTreeSet::new(),
         has_idle_turn: false,
         yields_to_jobs: false,
     };
@@ -66,18 +66,15 @@ impl TestGrants {
         };
         let validations = || stored.holds.values().map(|hold| &hold.validation);
         self.member.take_if(|(.., member)| is_in(stored, &member.group) || !is_in(planned, &member.group));
-        self.judgement.take_if(|Judgement { run, .. }| {
-            !is_in(stored, run) && validations().filter_map(|it| it.unjudged()).all(|attempt| attempt.id() != run)
+        self.judgements.retain(|run, _| {
+            is_in(stored, run) || validations().filter_map(|it| it.unjudged()).any(|attempt| attempt.id() == run)
         });
-        self.verdict.take_if(|(pod, _)| {
-            let mut open = validations().filter(|it| it.failure.is_none());
-            stored.runs.get(pod).is_none_or(|run| run.failure.is_some())
-                && !open.any(|it| {
-                    it.attempts.last().is_some_and(|last| last.pod == *pod && !it.passed.contains(&last.test))
-                })
+        self.verdicts.retain(|pod, _| {
+            stored.runs.get(pod).is_some_and(|run| run.failure.is_none())
+                || validations().any(|it| it.unconcluded().is_some_and(|last| last.pod == *pod))
         });
         self.stop.take_if(|(claim, _)| facts.user_requests.get(claim).is_none_or(|request| request.is_finished()));
-        self.gives_way &= planned.holds.values().any(|hold| hold.validation.unjudged().is_some());
+        self.gives_way.retain(|claim| stored.keeps_out(claim) && !planned.keeps_out(claim));
         let has_idle_test = |record: &Record| record.holds.contains_key(&ClaimId::IdleTest);
         self.has_idle_turn &= has_idle_test(planned) && !has_idle_test(stored);
         self.yields_to_jobs &= has_idle_test(stored);
@@ -107,6 +104,10 @@ struct Memory {
 impl Memory {
     fn grant(&mut self, node: &str) -> &mut TestGrants {
         self.grants.entry(node.to_owned()).or_default()
+    }
+
+    fn conclude(&mut self, node: &str, current: &Current, verdict: TestOutcome) {
+        self.grant(node).verdicts.insert(current.last_pod.clone(), verdict);
     }
 }
 
@@ -143,7 +144,7 @@ impl<'a> Scope<'a> {
             let cause = format!("{why}. The last run: {}", current.failures.last().map_or("", |it| it.outcome.cause()));
             let failure = FailedTest { test: self.test.name.clone(), cause, started: false, is_inconclusive: true };
             let verdict = TestOutcome::Inconclusive(failure.cause.clone());
-            memory.grant(name).verdict = Some((current.last_pod.clone(), verdict));
+            memory.conclude(name, current, verdict);
             for (other, node) in self.nodes.iter().filter(|_| stops_all) {
                 if let Some(request) = node.queued.get(&self.test.name) {
                     memory.grant(other).stop.get_or_insert_with(|| (request.clone(), failure.clone()));
@@ -165,9 +166,12 @@ impl TestScheduler {
     /// Takes in a node's latest plan, and says whether there is anything to schedule.
     pub fn note(&mut self, node: &str, facts: &Facts, plan: &Plan, now: Timestamp) -> bool {
         let Memory { grants, declined, .. } = &mut self.memory;
-        if let Some(mut own) = grants.remove(node).filter(|_| facts.node.is_some()) {
-            facts.node.iter().for_each(|it| own.lapse(facts, &it.state.record, &plan.state.record));
-            if own.lent.take_if(|_| !plan.tests.as_ref().is_some_and(|status| status.is_spare)).is_some() {
+        let mut own = grants.remove(node).unwrap_or_default();
+        if let Some(stored) = facts.node.as_ref().map(|it| &it.state.record) {
+            own.lapse(facts, stored, &plan.state.record);
+            let is_spare = plan.tests.as_ref().is_some_and(|status| status.is_spare);
+            let is_taken_back = facts.node.iter().any(|it| it.state.released_by_hand());
+            if own.lent.take_if(|_| !is_spare).is_some() || is_taken_back {
                 declined.insert(node.to_owned(), after(now, PATIENCE));
             }
             grants.extend((own != TestGrants::NONE).then(|| (node.to_owned(), own)));
@@ -195,7 +199,7 @@ impl TestScheduler {
             models.entry((&node.pool, &node.model)).or_default().push((name, node));
         }
         let frees_slot =
-            |it: &&TestStatus| it.is_returning || it.is_out && it.current.as_ref().is_some_and(Current::is_under_way);
+            |it: &&TestStatus| it.is_returning || it.is_out && it.current.as_ref().is_some_and(Current::is_moving);
         let moving = BTreeSet::from_iter(nodes.values().map(Box::as_ref).filter(frees_slot).map(|it| &it.pool));
         let mut scopes = Vec::new();
         for ((pool, model), alike) in &models {
@@ -204,10 +208,12 @@ impl TestScheduler {
                 let test = policy(pool).validation.test(&node.current.as_ref()?.test)?;
                 Some(((&test.name, key(node, test)), test))
             });
+            let mut domains = BTreeMap::<_, Vec<Entry>>::new();
+            alike.iter().for_each(|entry| domains.entry(entry.1.domain.as_deref()).or_default().push(*entry));
             scopes.extend(BTreeMap::from_iter(current).into_iter().map(|((_, domain), test)| Scope {
                 test,
                 key: format!("{pool}/{model}/{}/{domain:?}", test.name),
-                nodes: alike.iter().filter(|(_, node)| key(node, test) == domain).copied().collect(),
+                nodes: if test.spans_nodes() { domains[&domain.as_deref()].clone() } else { alike.clone() },
                 alike,
                 is_room_coming: moving.contains(pool),
                 has_pod_index: config.has_pod_index,
@@ -248,8 +254,9 @@ fn share_idle_turns<'c>(
 ) {
     let mut pools = BTreeMap::<&String, (usize, Vec<_>)>::new();
     for (name, node) in nodes {
-        if node.current.as_ref().is_some_and(|current| current.claim == ClaimId::IdleTest) {
-            pools.entry(&node.pool).or_default().0 += 1;
+        if let Some(current) = node.current.as_ref().filter(|current| current.claim == ClaimId::IdleTest) {
+            // One that waits for its verdict needs the next nodes' results.
+            pools.entry(&node.pool).or_default().0 += usize::from(current.stage != TestStage::Ready);
             let grants = memory.grant(name);
             (grants.yields_to_jobs, grants.has_idle_turn) =
                 (are_jobs_waiting, grants.has_idle_turn && !are_jobs_waiting);

@@ -12,6 +12,8 @@ use crate::{
 
 /// How long a node that is out waits for others, before it makes do without them.
 pub(super) const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+/// How long one that is back in service waits for figures to be compared with.
+const PATIENCE_IN_SERVICE: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TestStatus {
@@ -44,6 +46,8 @@ pub(super) struct Current {
     /// The pod of its last run.
     pub last_pod: String,
     pub has_waited: bool,
+    /// It is back in service, and its figures wait for others'.
+    pub has_given_way: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +80,10 @@ impl Current {
         matches!(self.stage, TestStage::Running { .. } | TestStage::Finished(_))
     }
 
+    pub fn is_moving(&self) -> bool {
+        self.is_under_way() && !self.has_given_way
+    }
+
     /// When its first run that failed began, as far as that is known.
     pub fn suspect_since(&self) -> Option<Timestamp> {
         self.failures.first().map(|first| first.member.as_ref().map_or(first.ended, |member| member.since))
@@ -89,7 +97,8 @@ impl TestStatus {
         let (mut pending, mut queued) = (BTreeSet::new(), BTreeMap::new());
         for (claim, reason) in view.reasons.iter().filter(|(_, reason)| reason.status() != Status::Complete) {
             let mut tests = tests_of(view, claim);
-            tests.retain(|test| test.is_compared() && !record.is_proven(claim, &[test]));
+            let is_request = matches!(claim, ClaimId::Validation(_));
+            tests.retain(|test| (is_request || test.is_compared()) && !record.is_proven(claim, &[test]));
             let names = tests.into_iter().map(|test| test.name.clone());
             match (record.keeps_out(claim), claim) {
                 (true, _) if reason.status() == Status::InProgress => pending.extend(names),
@@ -106,6 +115,8 @@ impl TestStatus {
         let is_known_idle =
             node.state.record.drained || record.keeps_out(&ClaimId::Partner) || view.facts.config.has_pod_index;
         let is_idle = view.facts.config.has_pod_index && !view.state.bars_pods() && !node.state.unschedulable;
+        // A turn lapses once the stored record has the test, so the last one must be gone from there.
+        let is_idle = is_idle && !node.state.record.holds.contains_key(&ClaimId::IdleTest);
         let is_ending = |claim| view.reasons.get(claim).is_none_or(|reason| reason.status() == Status::Complete);
         let test = current.as_ref().and_then(|current| policy.validation.test(&current.test));
         Some(Self {
@@ -160,21 +171,29 @@ fn tests_of<'a>(view: &View<'a>, claim: &ClaimId) -> Vec<&'a Test> {
 /// Of several claims, the one that others wait for counts, and otherwise the first.
 fn current(view: &View, all: &[(ClaimId, Needs)]) -> Option<Current> {
     let testing = all.iter().filter_map(|(claim, needs)| Some((claim, needs.demand.test.clone()?)));
-    let (claim, (test, stage)) = testing.min_by_key(|(_, (_, stage))| match stage {
+    let has_given_way = |claim: &ClaimId, stage: &TestStage| {
+        matches!((claim, stage), (ClaimId::Validation(_), TestStage::Finished(_))) && !view.record().keeps_out(claim)
+    };
+    let (claim, (test, stage)) = testing.min_by_key(|(claim, (_, stage))| match stage {
+        _ if has_given_way(claim, stage) => 4,
         TestStage::Running { member: Some(_), .. } | TestStage::Finished(TestAttempt { member: Some(_), .. }) => 0,
         TestStage::Finished(_) => 1,
         TestStage::Ready => 2,
-        _ => 3,
+        TestStage::Running { .. } => 3,
+        _ => 5,
     })?;
     let validation = view.record().holds.get(claim).map(|hold| hold.validation.clone()).unwrap_or_default();
     let last = validation.attempts.last();
     let since = validation.ready_since.or(last.map(|attempt| attempt.ended));
-    let is_waiting = matches!(stage, TestStage::Ready | TestStage::Finished(_));
+    let is_waiting = !matches!(stage, TestStage::Running { .. });
+    let has_given_way = has_given_way(claim, &stage);
+    let patience = if has_given_way { PATIENCE_IN_SERVICE } else { PATIENCE };
     Some(Current {
         claim: claim.clone(),
         failures: validation.failures(&test).cloned().collect(),
         last_pod: last.map(|attempt| attempt.pod.clone()).unwrap_or_default(),
-        has_waited: is_waiting && since.is_some_and(|since| view.reached(after(since, PATIENCE))),
+        has_waited: is_waiting && since.is_some_and(|since| view.reached(after(since, patience))),
+        has_given_way,
         test,
         stage,
     })

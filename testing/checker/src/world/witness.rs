@@ -100,7 +100,7 @@ impl World {
             all.push(Happening::Dead);
         }
         // The status need not change when a parked machine has a new Node.
-        if facts.parked_by().is_some() && plan.state.record.cordon.is_some() {
+        if facts.is_outside_budget() && plan.state.record.cordon.is_some() {
             all.push(Happening::Parked);
         }
         if plan.state.has_taint(&Taint::out_of_service()) && !old.state.has_taint(&Taint::out_of_service()) {

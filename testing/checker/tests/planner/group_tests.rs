@@ -113,14 +113,17 @@ fn it_is_found_though_the_leader_keeps_changing() {
 
 #[test]
 fn if_everything_fails_the_nodes_return_and_the_request_stops() {
-    for budget in [16, 4] {
-        let mut world = pool(16, 4, budget);
+    for (size, budget) in [(4, 16), (4, 4), (1, 4)] {
+        let mut world = pool(16, size, budget);
         world.broken.insert("nccl".to_owned());
         world.test_all();
         world.settle();
         assert_eq!((world.out().as_str(), world.count("cordon") <= budget + 2), ("", true), "{:?}", world.log);
         for node in world.names() {
-            world.assert_failed(&node, "the test or the network is at fault");
+            world.assert_failed(
+                &node,
+                if size > 1 { "the test or the network is at fault" } else { "the test or its floor" },
+            );
         }
     }
 }
@@ -221,13 +224,42 @@ fn an_uncordon_takes_a_partner_back_and_another_is_borrowed() {
     );
 }
 
-#[test]
-fn a_slow_node_is_found_through_its_groups_figures() {
-    let mut world = pool(16, 4, 16);
+fn with_slow(node: &str, budget: usize) -> World {
+    let mut world = pool(16, 4, budget);
     world.amend(|policy| policy.validation.tests[0].output = Some(Format::NcclTests));
-    world.bench.speeds.insert("n11".to_owned(), 60.0);
+    world.bench.speeds.insert(node.to_owned(), 60.0);
     world.test_all();
     world.settle();
-    assert_eq!((world.out().as_str(), world.result("n11")), ("n11", "slow"));
-    world.assert_failed("n11", "busbw is 60 GB/s, 40% below the median of 100");
+    world
+}
+
+#[test]
+fn a_slow_node_is_found_through_its_groups_figures_even_if_that_went_first() {
+    for (slow, budget) in [("n11", 16), ("n0", 4), ("n11", 4)] {
+        let world = with_slow(slow, budget);
+        assert_eq!((world.out().as_str(), world.result(slow)), (slow, "slow"), "{budget}");
+        world.assert_failed(slow, "busbw is 60 GB/s, 40% below the median of 100");
+    }
+}
+
+#[test]
+fn a_pass_alone_does_not_clear_a_node_that_failed_with_others() {
+    let mut world = with_slow("n11", 16);
+    world.names().iter().filter(|node| *node != "n11").for_each(|node| world.run_job(node));
+    world.bench.speeds.clear();
+    world.validate("n11", "again", Vec::new());
+    world.settle_tests();
+    assert_eq!((world.sizes()[0], world.result("n11")), (1, "slow"));
+}
+
+#[test]
+fn a_partner_is_not_kept_for_a_suspect_that_has_died() {
+    let mut world = pool(4, 2, 4).with_bad(&["n0"]);
+    world.validate("n0", "lone", Vec::new());
+    world.until(|world| {
+        world.node("n0").state.record.holds.values().any(|it| it.validation.failures("nccl").count() > 0)
+    });
+    world.edit("n0", |node| node.ready = false);
+    world.settle_tests();
+    assert_eq!(world.cordoned(), 1);
 }

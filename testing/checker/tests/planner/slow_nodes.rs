@@ -192,3 +192,45 @@ fn a_failed_preflight_check_only_brings_our_own_test_forward_and_at_most_hourly(
         assert_eq!(world.story("n0"), vec![TEST; runs]);
     }
 }
+
+#[test]
+fn an_idle_node_that_shares_its_host_is_only_shown_as_slow() {
+    let mut world = idling(5, &["n3"]);
+    world.add_workload("n3", Workload::default());
+    world.settle();
+    assert_eq!((world.result("n3"), world.count("cordon")), ("slow", 0));
+}
+
+#[test]
+fn an_idle_time_test_that_has_ceased_to_work_takes_no_node() {
+    let mut world = idling(5, &[]);
+    world.settle();
+    world.bench.bad = world.names().into_iter().collect();
+    world.wait(minutes(601));
+    world.settle_tests();
+    assert_eq!((world.count("cordon"), world.result("n0")), (0, "inconclusive"));
+}
+
+#[test]
+fn a_changed_test_that_cannot_run_is_not_repeated_for_ever_on_a_node_that_once_failed() {
+    let mut world = idling(5, &["n3"]);
+    world.add_workload("n3", Workload::default());
+    world.settle();
+    world.bench.is_garbled = true;
+    world.amend(|policy| policy.validation.tests[0].revision = "other".to_owned());
+    world.settle();
+    assert_eq!((world.story("n3"), world.result("n3")), (vec![TEST; 3], "slow"));
+}
+
+#[test]
+fn the_time_limit_runs_from_when_the_image_has_been_pulled() {
+    let mut world = measuring(1, 1, &[]);
+    world.test_all();
+    world.operate();
+    world.wait(minutes(20));
+    world.kubelet("n0");
+    world.wait(minutes(20));
+    world.operate();
+    assert_eq!((world.under_test().as_str(), world.count(TEST)), ("n0", 1));
+    assert!(world.node("n0").state.record.holds.values().all(|hold| hold.validation.attempts.is_empty()));
+}

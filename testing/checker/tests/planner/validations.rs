@@ -214,7 +214,7 @@ fn a_request_that_fails_keeps_its_node_until_it_is_deleted_and_its_result_is_not
     let mut world = validating(1, Trigger::Repair);
     world.broken.insert("diag".to_owned());
     let request = world.validate("n0", "check", Vec::new());
-    assert_eq!(world.sequel(), ["cordon", DIAG]);
+    assert_eq!(world.sequel(), ["cordon", DIAG, DIAG]);
     world.assert_user_request("n0", &request, UserRequestPhase::Failed, "it broke");
     world.assert_restart_writes_nothing();
 
