@@ -116,7 +116,8 @@ impl Arbiter {
     /// The rollout that a machine must have before it is back from repair. One that waits for a barrier has not been
     /// missed, and the barrier may be waiting for this very node to return.
     fn missed(&self, view: &View) -> Option<ClaimId> {
-        let config = &view.facts.config;
+        // One that was never parked has a slot of the budget, which the rollout's batch may be waiting for.
+        let config = view.facts.is_outside_budget().then_some(&view.facts.config)?;
         // A control-plane node holds up its peers, and a rollout may have to do those first.
         let is_due = |claim| !view.node.is_control_plane() || view.record().holds.contains_key(claim);
         let mut pending = self.rollouts().filter(|it| is_pending(it, view) && !it.1.is_skipped && is_due(&it.0));

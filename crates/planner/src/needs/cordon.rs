@@ -50,7 +50,7 @@ impl Builder<'_> {
     /// Succeeds if the pool's budget allows the node to be out. If not, the node queues for a slot.
     pub fn take_slot(&mut self, priority: Priority) -> Result<(), Reason> {
         let (view, urgency) = (self.view, priority.urgency);
-        if self.has_slot() || !view.is_budgeted(&self.claim) {
+        if self.has_slot(priority) || !view.is_budgeted(&self.claim) {
             return Ok(());
         }
         self.needs.demand.is_planned = true;
@@ -74,12 +74,16 @@ impl Builder<'_> {
     }
 
     /// Whether the node has a slot already that the claim may share.
-    fn has_slot(&self) -> bool {
+    fn has_slot(&self, priority: Priority) -> bool {
         let (view, stored) = (self.view, &self.view.node.state);
         let is_taken = view.slot_since(&stored.record).is_some() && !view.is_released();
         // Work that only a rollout's own budget counts has no slot of the pool's to share.
         let is_at_work = self.runs_to_protect().any(|run| view.is_budgeted(&run.claim));
-        is_taken && !view.displaced.contains(&self.claim)
+        // A slot that is being given up passes only to a repair that can go ahead, or two claims would swap it for ever.
+        let is_given_up = !view.displaced.is_empty()
+            && stored.record.holds.iter().all(|(claim, hold)| !hold.outage || view.displaced.contains(claim))
+            && (priority.waits || priority.urgency != Urgency::Repair);
+        is_taken && !is_given_up && !view.displaced.contains(&self.claim)
             || stored.is_finishing()
             || is_at_work
             || view.facts.is_outside_budget()

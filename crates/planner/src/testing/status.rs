@@ -115,8 +115,8 @@ impl TestStatus {
         let is_known_idle =
             node.state.record.drained || record.keeps_out(&ClaimId::Partner) || view.facts.config.has_pod_index;
         let is_idle = view.facts.config.has_pod_index && !view.state.bars_pods() && !node.state.unschedulable;
-        // A turn lapses once the stored record has the test, so the last one must be gone from there.
-        let is_idle = is_idle && !node.state.record.holds.contains_key(&ClaimId::IdleTest);
+        // A turn lapses unless it is taken at once, so what the node did before must be over, and stored as such.
+        let is_idle = is_idle && view.state == node.state && !record.holds.contains_key(&ClaimId::IdleTest);
         let is_ending = |claim| view.reasons.get(claim).is_none_or(|reason| reason.status() == Status::Complete);
         let test = current.as_ref().and_then(|current| policy.validation.test(&current.test));
         Some(Self {

@@ -16,6 +16,8 @@ fn causes(record: &Record, earlier: Option<&Record>, config: &Config) -> Vec<Str
     let runs = record.runs.iter().filter(|(name, _)| earlier.is_some_and(|it| !it.runs.contains_key(*name)));
     let claims = holds.chain(runs.map(|(_, run)| &run.claim)).map(|claim| match claim {
         ClaimId::Rollout(name) => format!("{claim} at {}", config.rollouts.get(name).map_or("", |it| &it.revision)),
+        // Each loan is a claim of its own.
+        ClaimId::Partner => format!("{claim} since {:?}", record.holds.get(claim).map(|hold| hold.since)),
         claim => claim.to_string(),
     });
     let incident = record.incident.iter().flat_map(|it| it.faults.keys().cloned().chain([it.claim().to_string()]));
