@@ -140,5 +140,7 @@ fn yields_to(view: &View, all: &[(ClaimId, Needs)]) -> Option<Urgency> {
         stored.holds.keys().chain(planned.holds.keys()).filter(|it| stored.is_waiting(it) || planned.is_waiting(it));
     let expected =
         |claim: &ClaimId| all.iter().find(|it| it.0 == *claim).and_then(|(_, needs)| needs.demand.expects_wait);
-    waiting.map(|claim| expected(claim).unwrap_or(Urgency::Repair)).min()
+    // One that has been let go may not get as far as to say, and must not take its slot back for that.
+    let otherwise = |claim| if view.displaced.contains(claim) { Urgency::Planned } else { Urgency::Repair };
+    waiting.map(|claim| expected(claim).unwrap_or(otherwise(claim))).min()
 }

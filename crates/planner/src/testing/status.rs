@@ -28,7 +28,7 @@ pub struct TestStatus {
     pub(super) current: Option<Current>,
     /// We have it cordoned.
     pub(super) is_out: bool,
-    /// Its slot of the budget is about to be free.
+    /// Its slot of the budget is about to be free, and not just for as long as another node asks for it.
     pub(super) is_returning: bool,
     pub(super) is_spare: bool,
     /// Its place in the queue for idle-time tests, while it is idle and has one due.
@@ -117,6 +117,7 @@ impl TestStatus {
         let is_idle = view.facts.config.has_pod_index && !view.state.bars_pods() && !node.state.unschedulable;
         // A turn lapses unless it is taken at once, so what the node did before must be over, and stored as such.
         let is_idle = is_idle && view.state == node.state && !record.holds.contains_key(&ClaimId::IdleTest);
+        let is_out = node.state.record.taken_since().is_some();
         let is_ending = |claim| view.reasons.get(claim).is_none_or(|reason| reason.status() == Status::Complete);
         let test = current.as_ref().and_then(|current| policy.validation.test(&current.test));
         Some(Self {
@@ -125,8 +126,8 @@ impl TestStatus {
             domain: policy.topology.as_ref().and_then(|topology| node.labels.get(&topology.key)).cloned(),
             address: node.address.clone(),
             results: record.results.clone(),
-            is_out: node.state.record.taken_since().is_some(),
-            is_returning: node.state.record.taken_since().is_some() && record.holds.keys().all(is_ending),
+            is_out,
+            is_returning: is_out && view.displaced.is_empty() && record.holds.keys().all(is_ending),
             is_spare: spans_nodes && is_known_idle && queued.is_empty() && view.is_spare(),
             due: due.iter().map(|(_, place)| *place).min().filter(|_| is_idle && view.is_free_for(&ClaimId::IdleTest)),
             wants_pod_index: !due.is_empty() || test.is_some_and(Test::spans_nodes),

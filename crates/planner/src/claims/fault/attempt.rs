@@ -131,8 +131,11 @@ pub(super) fn follow(b: &mut Builder, incident: &IncidentRecord) -> Result<(), R
         return match b.delegate(&attempt.id, &delegation.resource, true) {
             Some(Delegate::Unwatchable(cause)) => Err(Reason::Working(Working::WriteRefused(cause.clone()))),
             Some(Delegate::Absent) => Ok(()),
-            // A new leader says what the last one said, while its watch starts.
-            None if !seen => b.await_turn_outside().and(Err(requested)),
+            // A new leader says what the last one said, while its watch starts. A drain may still be under way.
+            None if !seen => {
+                b.needs.watches_workloads = true;
+                b.await_turn_outside().and(Err(requested))
+            }
             None | Some(Delegate::Present { .. }) => Err(requested),
         };
     }
