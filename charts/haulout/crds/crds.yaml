@@ -1879,24 +1879,76 @@ spec:
                       type: string
                     maxItems: 3
                     type: array
+                  idle:
+                    description: Tests idle nodes regularly, without taking them out of service.
+                    nullable: true
+                    properties:
+                      atOnce:
+                        description: How many nodes are tested at a time. The default is 2.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      every:
+                        description: How old a node's result may get.
+                        maxLength: 64
+                        pattern: >-
+                          ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      tests:
+                        description: >-
+                          Names of tests that run on one node. The default is all such without onRequest,
+                          or else built-in.
+                        items:
+                          type: string
+                        maxItems: 16
+                        type: array
+                    required:
+                    - every
+                    type: object
                   tests:
                     default: []
                     description: They run in this order.
                     items:
                       properties:
+                        floors:
+                          additionalProperties:
+                            format: double
+                            type: number
+                          description: The lowest value that passes, by the name of a figure in the output.
+                          type: object
                         name:
                           description: Names it in pods, messages and ValidationRequests.
                           maxLength: 40
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
+                        nodes:
+                          description: It runs on up to this many nodes together. The default is 1.
+                          format: int32
+                          maximum: 256.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         onRequest:
                           default: false
                           description: It runs only for a ValidationRequest that names it.
                           type: boolean
+                        output:
+                          description: What its first container prints. Without this, only the exit codes count.
+                          enum:
+                          - NcclTests
+                          - Nvbandwidth
+                          - GpuBurn
+                          - IbWriteBw
+                          - DcgmiDiag
+                          - Figures
+                          - null
+                          nullable: true
+                          type: string
                         template:
                           description: >-
-                            A pod template. It runs on the node, in the operator's namespace, and passes if
-                            the pod succeeds.
+                            A pod template. It runs on the node, in the operator's namespace. Only the test
+                            named built-in needs none.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         timeout:
@@ -1906,9 +1958,17 @@ spec:
                           pattern: >-
                             ^(0|[0-9]{1,4}[dw]|([0-9]{1,4}[dw])?(([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                           type: string
+                        tolerancePercent:
+                          description: >-
+                            How far a figure may be below the median of like nodes. The default is 10, and
+                            100 compares nothing.
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                       required:
                       - name
-                      - template
                       type: object
                     maxItems: 16
                     type: array
@@ -6594,6 +6654,44 @@ spec:
                 description: One for each node.
                 items:
                   properties:
+                    attempts:
+                      description: Its latest runs, oldest first.
+                      items:
+                        properties:
+                          endTime:
+                            description: When it ended.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          failedNodes:
+                            description: The node, once it has been found to be at fault.
+                            items:
+                              type: string
+                            type: array
+                          failureReason:
+                            description: TestFailed, TestTimeout, TestSlow, TestNotRun or Interrupted.
+                            nullable: true
+                            type: string
+                          objectName:
+                            default: ""
+                            description: The node's pod.
+                            type: string
+                          phase:
+                            default: Pending
+                            description: That of the whole run, if it spanned nodes.
+                            enum:
+                            - Pending
+                            - Running
+                            - Succeeded
+                            - Failed
+                            type: string
+                          startTime:
+                            description: When it was first seen.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
                     message:
                       default: ""
                       description: What it waits for, or why it failed.

@@ -52,6 +52,8 @@ pub fn nothing_twice<'a>(name: &str, histories: impl Iterator<Item = &'a History
     for (uid, entry) in histories.flat_map(|it| it.entries.iter().map(|entry| (&it.subject.node_uid, entry))) {
         let kind = if entry.kind == PodPresumedEvicted { PodEvicted } else { entry.kind };
         let is_unique = matches!(kind, Rebooted | PodEvicted | RepairStarted | RepairEnded | NodeDeleted);
+        // Kubernetes carries out a taint, and a pod may outlive one that is soon lifted.
+        let is_unique = is_unique && !entry.message.contains(" by the taint ");
         if is_unique && !entry.continued && !seen.insert((uid, kind, &entry.id)) {
             return Err(Violation::Misrecorded { node: name.to_owned(), what: format!("{:?} twice", entry.message) });
         }

@@ -322,9 +322,11 @@ impl Checker {
                 watched.is_parked |= actor == Actor::Operator && self.terms.is_parked;
             }
             Happening::Reinstated => watched.cordoned_by = Some(Actor::Operator),
-            Happening::Uncordoned(_) => {
+            Happening::Uncordoned(actor) => {
                 (watched.cordoned_by, watched.is_drained_by_us, watched.is_called_drained) = Default::default();
-                (watched.could_see, watched.is_vouched_for, watched.is_parked) = Default::default();
+                (watched.could_see, watched.is_vouched_for) = Default::default();
+                // A person may cordon it again before the operator has seen their uncordon.
+                watched.is_parked &= actor != Actor::Operator;
             }
             Happening::Dead => watched.was_down = true,
             Happening::Parked => {
@@ -358,6 +360,7 @@ impl Checker {
             }
             Happening::Rebooted(intent) => _ = watched.rebooted_for.insert(intent),
             Happening::Cancelled(cause) => {
+                watched.is_parked &= !cause.starts_with("hardwarerepair/");
                 watched.cancelled.insert(cause);
                 (watched.could_see, watched.is_vouched_for) = (Default::default(), watched.cordoned_by.is_some());
             }

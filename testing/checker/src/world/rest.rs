@@ -53,10 +53,14 @@ impl World {
         let calls: Vec<_> =
             outputs.filter_map(|it| if let Output::Call(call) = it { Some(call) } else { None }).collect();
         let calls: Vec<_> = calls.into_iter().filter(|call| call.request != ApiRequest::ReadPower).collect();
-        let admits = |Decision { facts, plan, .. }: &Decision| {
+        // Of two nodes that overdraw a budget and have lost no pod, either may be the one too many.
+        let was_overdrawn = |node: &str| self.cluster.fleet().facts(node).is_some_and(|facts| facts.grants.overdrawn);
+        let is_swap = calls.iter().any(|call| was_overdrawn(&call.decision.node));
+        let admits = |Decision { facts, plan, node, .. }: &Decision| {
             facts.grants.batches.keys().any(|name| plan.state.record.has_admitted(&ClaimId::Rollout(name.clone())))
                 || !facts.grants.waits.is_empty()
                 || facts.grants.displaced
+                || is_swap && (facts.grants.overdrawn || was_overdrawn(node))
         };
 
         // That node's turn can also change what the others wait for.

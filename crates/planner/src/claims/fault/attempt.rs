@@ -133,7 +133,7 @@ pub(super) fn follow(b: &mut Builder, incident: &IncidentRecord) -> Result<(), R
             Some(Delegate::Absent) => Ok(()),
             // A new leader says what the last one said, while its watch starts. A drain may still be under way.
             None if !seen => {
-                b.needs.watches_workloads = true;
+                _ = b.workloads();
                 b.await_turn_outside().and(Err(requested))
             }
             None | Some(Delegate::Present { .. }) => Err(requested),
