@@ -132,11 +132,11 @@ pub(super) fn follow(b: &mut Builder, incident: &IncidentRecord) -> Result<(), R
             Some(Delegate::Unwatchable(cause)) => Err(Reason::Working(Working::WriteRefused(cause.clone()))),
             Some(Delegate::Absent) => Ok(()),
             // A new leader says what the last one said, while its watch starts. A drain may still be under way.
-            None if !seen => {
+            None => {
                 _ = b.workloads();
-                b.await_turn_outside().and(Err(requested))
+                if *seen { Err(requested) } else { b.await_turn_outside().and(Err(requested)) }
             }
-            None | Some(Delegate::Present { .. }) => Err(requested),
+            Some(Delegate::Present { .. }) => Err(requested),
         };
     }
     match request_of(view, attempt).and_then(|(id, _)| view.reasons.get(&id.claim())) {

@@ -248,7 +248,7 @@ impl RolloutTurn<'_> {
         let busy =
             if is_busy { Queued::Busy(facts.occupancy.jobs.iter().cloned().collect()) } else { Queued::DomainBusy };
         // Were the rollout to wait here as well, its own limits would take the node from a more urgent claim.
-        if self.precedence.is_outranked {
+        if self.precedence.is_outranked || facts.grants.outage.is_some_and(|urgency| urgency < Urgency::Planned) {
             return Err((busy.into(), RolloutState::Aside { failed: false, out: false }));
         }
         if !facts.grants.waits.contains(self.target.rollout.name()) {
