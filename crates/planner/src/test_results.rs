@@ -33,7 +33,9 @@ pub(crate) fn observe(view: &mut View) {
         result.fault.take_if(|_| is_released);
         result.fault.iter_mut().for_each(|fault| fault.is_open &= fault.boot == node.boot_id && !node.state.resume);
     }
-    for validation in record.holds.values_mut().map(|hold| &mut hold.validation).filter(|_| node.state.resume) {
+    // A request that has failed is over, and its failure says for how long it keeps the node.
+    let retried = record.holds.iter_mut().filter(|(claim, _)| !matches!(claim, ClaimId::Validation(_)));
+    for validation in retried.map(|(_, hold)| &mut hold.validation).filter(|_| node.state.resume) {
         if validation.failure.take().is_some() {
             validation.attempts.clear();
         }

@@ -234,3 +234,15 @@ fn the_time_limit_runs_from_when_the_image_has_been_pulled() {
     assert_eq!((world.under_test().as_str(), world.count(TEST)), ("n0", 1));
     assert!(world.node("n0").state.record.holds.values().all(|hold| hold.validation.attempts.is_empty()));
 }
+
+#[test]
+fn a_slow_node_returns_once_it_is_resumed_and_passes() {
+    let mut world = measuring(4, 4, &["n2"]);
+    world.amend(|policy| policy.mode = Mode::Quarantine);
+    world.test_all();
+    world.settle();
+    world.bench.speeds.clear();
+    world.edit("n2", |node| node.state.resume = true);
+    world.settle();
+    assert_eq!((world.out().as_str(), world.result("n2")), ("", "passed"));
+}
