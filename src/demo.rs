@@ -60,7 +60,9 @@ async fn keep(sandbox: &Sandbox, narrator: &Narrator<'_>, haulout: &Path) -> Res
     println!("  {} status", haulout.display());
     println!("  {} why gpu-1", haulout.display());
     println!("  {} get nodes,nodewrights,incidents,rebootnodes\n", sandbox.kubectl_path().display());
-    println!("One of the nodes is slow, and raises no error. `haulout test` can find it.\n");
+    println!(
+        "One of the nodes is slow, and raises no error. To find it:\n\n  haulout test -l nvidia.com/gpu.present=true\n"
+    );
     narrator.during(server.serve(source)).await
 }
 

@@ -167,7 +167,7 @@ fn draw(screen: &mut Screen, answer: &Answer, limit: usize, now: Timestamp) {
     let tests = node.tests.iter().map(|it| {
         let details =
             it.figures.iter().map(FigureView::words).chain(Some(it.cause.clone()).filter(|it| !it.is_empty()));
-        let (details, group) = (Vec::from_iter(details).join(", "), format!(" on {} nodes", it.nodes));
+        let (details, group) = (Vec::from_iter(details).join("; "), format!(" on {} nodes", it.nodes));
         let text = format!("{}{} {} ago", it.result, if it.nodes > 1 { &group } else { "" }, age(it.at, now));
         vec![
             format!("Test {}", it.test).into(),

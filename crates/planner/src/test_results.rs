@@ -18,10 +18,10 @@ const READ_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 pub(crate) fn observe(view: &mut View) {
     for (name, run) in view.node.state.record.runs.iter().filter(|(_, run)| run.failure.is_none()) {
-        if let Task::Validate(test) = &run.task {
-            if !extend_deadline(view, name, run, test) {
-                end_run(view, name, run, test);
-            }
+        if let Task::Validate(test) = &run.task
+            && !extend_deadline(view, name, run, test)
+        {
+            end_run(view, name, run, test);
         }
     }
     for claim in view.node.state.record.holds.keys() {

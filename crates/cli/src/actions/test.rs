@@ -96,7 +96,7 @@ fn step(scene: &Scene, name: &str, tests: &[String]) -> Result<Step> {
     let (target, nodes) = (Target::of::<ValidationRequest>(name), scene.names.iter().map(|name| json!({"name": name})));
     let manifest = scene.signed(target.manifest(json!({"nodes": Vec::from_iter(nodes), "tests": tests})));
     let step = Step::on(subject).saying(pools.into_values().flatten());
-    Ok(step.saying(["returns to service, unless it is found at fault"]).doing(
+    Ok(step.saying(["returns to service, unless it is at fault; its policy may then reboot a slow one"]).doing(
         target,
         Write::Create(manifest),
         "created",

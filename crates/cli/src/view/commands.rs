@@ -83,7 +83,7 @@ fn moves(facts: &Facts, node: &str, claim: &ClaimId, reason: &Reason) -> Vec<Com
             one(&["haulout", "resume", node], "lets it be repaired anyway")
         }
         Fix::ResumeNode => one(&["haulout", "resume", node], "tries again"),
-        Fix::DeleteClaim => one(&["kubectl", "delete", &id], "returns the node"),
+        Fix::DeleteClaim => one(&["kubectl", "delete", &id], "returns the node, unless something else holds it"),
         Fix::Reboot => one(&["haulout", "reboot", node], "reboots the node"),
         Fix::EndHold => one(&["haulout", "release", node], "ends the hold"),
         Fix::EndHardwareRepair => one(&["haulout", "rma", node, "--done"], "brings the machine back from repair"),

@@ -153,6 +153,10 @@ fn evictions_by_taint(w: &mut Writer) {
 /// A watch may lag, so only a consistent list says that a pod has gone.
 fn departures(w: &mut Writer) {
     let (record, watched) = (&w.state.record, w.of.facts.workloads.as_ref());
+    // Until a new leader has heard of a repair's resource, its plan says nothing of the drain before it.
+    if record.delegated.keys().any(|id| !w.of.facts.delegates.contains_key(id)) && !w.of.plan.watches_workloads {
+        return;
+    }
     // A drain that other work has put off watches no pods, and would not see them go.
     let is_at_work = w.of.plan.watches_workloads || record.delegated_drain.is_some();
     let is_draining = is_at_work && record.holds.values().any(|hold| hold.outage) && !record.drained;

@@ -142,7 +142,7 @@ fn draw(screen: &mut Screen, rows: &[Row], scene: &Scene, request: &str, is_wide
     let out: Vec<_> = rows.iter().filter(|row| row.kept_out && row.is_at_fault()).map(|row| &row.node).collect();
     let mut advice = match out.first() {
         Some(first) => format!(
-            "Kept out of service: {}. See `haulout why {first}`, or end the request with `kubectl delete validationrequest {request}`.",
+            "Kept out of service: {}. `haulout why {first}` says what holds it beside validationrequest/{request}, and how to return it.",
             some_of(out.iter(), 5)
         ),
         None if rows.iter().any(Row::is_at_fault) => {

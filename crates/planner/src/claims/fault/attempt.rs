@@ -131,12 +131,9 @@ pub(super) fn follow(b: &mut Builder, incident: &IncidentRecord) -> Result<(), R
         return match b.delegate(&attempt.id, &delegation.resource, true) {
             Some(Delegate::Unwatchable(cause)) => Err(Reason::Working(Working::WriteRefused(cause.clone()))),
             Some(Delegate::Absent) => Ok(()),
-            // A new leader says what the last one said, while its watch starts. A drain may still be under way.
-            None => {
-                _ = b.workloads();
-                if *seen { Err(requested) } else { b.await_turn_outside().and(Err(requested)) }
-            }
-            Some(Delegate::Present { .. }) => Err(requested),
+            // A new leader says what the last one said, while its watch starts.
+            None if !seen => b.await_turn_outside().and(Err(requested)),
+            None | Some(Delegate::Present { .. }) => Err(requested),
         };
     }
     match request_of(view, attempt).and_then(|(id, _)| view.reasons.get(&id.claim())) {
