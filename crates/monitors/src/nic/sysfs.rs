@@ -120,8 +120,9 @@ fn identity(folder: &Path) -> Identity {
     let (vendor, is_efa) = (pci::id(&device, "vendor"), pci::is_efa(&device));
     let is_known = match vendor {
         Ok(vendor) => Some(vendor == MELLANOX || is_efa),
-        // A software device has no vendor.
-        Err(error) => (error.kind() == ErrorKind::NotFound && folder.exists()).then_some(false),
+        // A software device has no vendor. Nor has a copy of the class folder, where Mellanox's part number tells.
+        Err(error) => (error.kind() == ErrorKind::NotFound && folder.exists())
+            .then(|| value(&folder.join("hca_type")).is_ok_and(|part| part.starts_with("MT"))),
     };
     let variables = value(&device.join("uevent")).unwrap_or_default();
     Identity {

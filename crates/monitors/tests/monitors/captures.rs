@@ -29,9 +29,6 @@ async fn an_h100_hosts_ports_are_well_until_one_slows_down_and_an_xid_is_fatal()
     let unpacked =
         Command::new("tar").arg("xzf").arg(archive).args(["--strip-components=1", "-C"]).arg(&class).status();
     assert!(unpacked.unwrap().success());
-    for device in class.read_dir().unwrap() {
-        machine.write(&format!("{}/device/vendor", device.unwrap().path().display()), "0x15b3\n");
-    }
     let others = |faults: Vec<String>| Vec::from_iter(faults.into_iter().filter(|it| !it.starts_with("counter_stuck")));
     let found = faults(&machine).await;
     assert_eq!((found.len(), others(found)), (9, vec![]));
