@@ -39,6 +39,7 @@ async fn objects_slurm_notices_and_bmcs_open_and_clear_faults_across_leaders() -
     labels_follow_the_pods_and_yield_to_the_labeler(&stage).await.context("labels")?;
     a_new_leader_repeats_nothing_and_only_sight_clears(&mut stage).await.context("a new leader")?;
     a_bmcs_failed_supply_is_reported_until_its_monitor_is_turned_off(&stage).await.context("a BMC")?;
+    stage.cluster.stop_operator().await?;
     a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(&stage).await.context("a notice")
 }
 
@@ -136,7 +137,7 @@ async fn a_new_leader_repeats_nothing_and_only_sight_clears(stage: &mut Stage) -
     let shows_none = |policy: &Object| policy["status"]["monitors"].is_null() && policy.is("Accepted");
     stage.cluster.until_object(Kind::FLEET_POLICY, "pool", "shows no monitor", shows_none).await?;
     assert!(stage.cluster.about(Kind::INCIDENT, "gpu-2").await?.is_empty(), "a fault acted when its mode was removed");
-    stage.cluster.stop_operator().await
+    Ok(())
 }
 
 async fn a_clouds_notice_holds_a_node_until_the_cloud_says_otherwise(stage: &Stage) -> Result<()> {
