@@ -128,7 +128,8 @@ pub async fn a_hostile_node_holds_up_no_other(cluster: &Cluster, node: &str, oth
     };
     let quarantine = async {
         let _ends = flood.clone().drop_guard();
-        cluster.enact_for(other, json!({"mode": "Quarantine"})).await?;
+        // It may have had incidents before, and a repeat offender is Quarantined only for a moment.
+        cluster.enact_for(other, json!({"mode": "Quarantine", "repeatOffenders": {"enabled": false}})).await?;
         cluster.report_fault(other).await?;
         cluster.until_incident(other, "Quarantined").await
     };
