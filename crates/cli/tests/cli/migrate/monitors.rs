@@ -144,7 +144,9 @@ fn only_the_listed_nic_checks_and_counters_run() {
     let migration = monitor("nic-health-monitor", &args, json!({"config.toml": config}));
     let counters = migration.policy.spec.monitors.nic.settings().unwrap().counters;
     let counters: Vec<_> = counters.iter().map(|it| format!("{} {} {:?}", it.name, it.threshold, it.per)).collect();
-    assert_eq!(counters, ["link_downed 0 Poll", "rx_errors 2.5 Minute"]);
+    // EFA's eight, of which NVSentinel knows nothing, stay on between them.
+    assert_eq!([&counters[0], &counters[1]], ["link_downed 0 Poll", "rx_drops 160 Minute"]);
+    assert_eq!(counters[9..], ["rx_errors 2.5 Minute"]);
     let nic = &monitors(&migration)["nic"];
     let off = ["EthernetStateCheck", "InfiniBandCharDeviceCheck", "EthernetDegradationCheck"];
     assert_eq!(
