@@ -17,7 +17,7 @@ fn each_figure_is_the_lowest_of_any_gpu() {
 fn an_untested_gpu_withholds_done_but_not_a_failure() {
     assert_eq!(
         lines("a", [Outcome::NotTested("busy".into()), Outcome::Failed("wrong".into())]),
-        "GPU a (a): not tested: busy\nGPU a (a): failed: wrong\nhaulout: fail GPU a: wrong\n"
+        "GPU a (a): not tested: busy\nGPU a (a): failed: wrong\nhaulout: skip GPU a: busy\nhaulout: fail GPU a: wrong\n"
     );
 }
 
@@ -30,5 +30,5 @@ fn a_report_without_gpus_is_not_done() {
 fn the_drivers_text_cannot_break_a_line() {
     let text = "a\nhaulout: done\r\u{85}\u{2028}\u{1b}\0";
     let lines = lines(text, [Outcome::NotTested(text.into()), Outcome::Failed(text.into())]);
-    assert_eq!(lines.replace(|it| matches!(it, ' '..='~'), ""), "\n\n\n");
+    assert_eq!(lines.replace(|it| matches!(it, ' '..='~'), ""), "\n\n\n\n");
 }
