@@ -15,7 +15,7 @@ use crate::harness::Cluster;
 
 impl Cluster {
     /// Waits until a rollout's status gives a reason with `text` in it for `node`.
-    async fn until_reason(&self, rollout: &str, node: &str, text: &str) -> Result<()> {
+    pub async fn until_reason(&self, rollout: &str, node: &str, text: &str) -> Result<()> {
         let says = |it: &Object| it.text(&format!("/status/nodeReasons/{node}")).contains(text);
         self.until_object(Kind::NODE_WRIGHT, rollout, &format!("says {text:?} of {node}"), says).await.map(drop)
     }

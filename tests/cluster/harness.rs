@@ -173,7 +173,7 @@ impl Cluster {
         self.kubectl(&format!("patch {object} --subresource=status --type=merge -p {patch}")).await.map(drop)
     }
 
-    async fn with_operator(mut self, arguments: &[&str]) -> Result<Self> {
+    pub async fn with_operator(mut self, arguments: &[&str]) -> Result<Self> {
         self.restart_operator(arguments).await?;
         Ok(self)
     }

@@ -1,7 +1,9 @@
 //! The example packages, with their rollouts as published.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use haulout_sandbox::Event::*;
+use haulout_sandbox::{Kind, manifests, repository};
+use serde_json::json;
 use tokio::process::Command;
 
 use crate::harness::{NODES, on_cluster};
@@ -36,7 +38,7 @@ fn a_package_writes_a_host_file_beside_a_running_job() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
-fn an_edit_of_the_config_reaches_the_host() -> Result<()> {
+fn an_edit_of_the_config_reaches_the_host_and_one_by_hand_is_drift() -> Result<()> {
     on_cluster(async |cluster| {
         let mut rollout = cluster.example("sysctl").await?;
         rollout["metadata"]["name"] = "edited".into();
@@ -44,7 +46,16 @@ fn an_edit_of_the_config_reaches_the_host() -> Result<()> {
 
         rollout["spec"]["packages"]["sysctl"]["configMap"]["sysctl.conf"] = "net.core.somaxconn = 512".into();
         cluster.roll_out(&rollout).await?;
-        assert_eq!(cluster.host("gpu-1").run("sysctl -n net.core.somaxconn").await?, "512");
+        let value = async || cluster.host("gpu-1").run("sysctl -n net.core.somaxconn").await;
+        assert_eq!(value().await?, "512");
+
+        cluster.host("gpu-1").run("sysctl net.core.somaxconn=77").await?;
+        let found = cluster.haulout("verify rollout/edited").await.err().context("it found no drift")?.to_string();
+        assert!(found.contains("somaxconn is 77, not 512") && found.contains("1 of 2 nodes passed"), "{found}");
+        assert_eq!(value().await?, "77");
+        cluster.haulout("verify gpu-1 --reapply -y").await?;
+        cluster.until("the value is put right", async || Ok(value().await? == "512")).await?;
+        cluster.until_complete("edited").await?;
         cluster.history().await?.ensure_none(&[Cordoned])
     })
 }
@@ -76,6 +87,43 @@ fn an_upgrade_is_told_both_versions_and_an_uninstall_removes_the_file() -> Resul
             host.run(&format!("test ! -e {DROP_IN}")).await?;
         }
         cluster.history().await?.since(installed).ensure_none(&[Cordoned, Started("sysctl-apply")])
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rollback_restores_what_a_run_once_step_wrote() -> Result<()> {
+    on_cluster(async |cluster| {
+        let folder = cluster.folder().join("run-once");
+        std::fs::create_dir_all(folder.join("skyhook_dir"))?;
+        std::fs::copy(repository("examples/sysctl/Dockerfile"), folder.join("Dockerfile"))?;
+        for (version, exit, status) in [("1.0.0", 0, "complete"), ("2.0.0", 1, "erroring")] {
+            let steps = json!([{
+                "name": "write", "path": "write.sh", "arguments": [], "returncodes": [0], "on_host": true,
+                "idempotence": false, "upgrade_step": false,
+            }]);
+            let mut config = json!({
+                "schema_version": "v1", "package_name": "once", "package_version": version, "expected_config_files": [],
+                "modes": {"apply": steps, "apply-check": steps, "upgrade": steps, "upgrade-check": steps},
+            });
+            let script = format!("#!/bin/sh\necho {version} >/etc/once\nexit {exit}\n");
+            for check in ["apply-check", "upgrade-check"] {
+                config["modes"][check][0]["path"] = "check.sh".into();
+            }
+            std::fs::write(folder.join("config.json"), config.to_string())?;
+            std::fs::write(folder.join("skyhook_dir/write.sh"), script)?;
+            std::fs::write(folder.join("skyhook_dir/check.sh"), "#!/bin/sh\ntest -s /etc/once\n")?;
+            let package = json!({"image": "localhost/once", "version": version});
+            images::load_package(cluster, &package, &folder).await?;
+            let spec = json!({"nodeSelectors": manifests::nodes(&["gpu-1"]), "packages": {"once": package}});
+            cluster.apply_spec(Kind::NODE_WRIGHT, "once", spec).await?;
+            cluster.until_rollout(Kind::NODE_WRIGHT, "once", status).await?;
+            assert_eq!(cluster.host("gpu-1").run("cat /etc/once").await?, version);
+        }
+        cluster.haulout("rollback rollout/once -y").await?;
+        cluster.until_rollout(Kind::NODE_WRIGHT, "once", "complete").await?;
+        assert_eq!(cluster.host("gpu-1").run("cat /etc/once").await?, "1.0.0");
+        Ok(())
     })
 }
 

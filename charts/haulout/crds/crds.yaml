@@ -843,6 +843,11 @@ spec:
                 description: Stops a rollout whose nodes turn faulty.
                 nullable: true
                 properties:
+                  rollback:
+                    description: >-
+                      Return a rollout to the last packages that completed when a node fails the
+                      gate. That happens once.
+                    type: boolean
                   soak:
                     description: >-
                       For this long after a node's update, a fatal fault on it is the rollout's
@@ -889,9 +894,9 @@ spec:
                     type: string
                   preferIdle:
                     default: true
-                    description: >-
-                      Rollouts take nodes with no GPU pod first. Nodes whose jobs must be waited for
-                      go last in any case.
+                    description: |-
+                      Rollouts take nodes with no GPU pod first, and under a small budget they steer new jobs to the nodes that they
+                      have finished. Nodes whose jobs must be waited for go last in any case.
                     type: boolean
                   together:
                     default: true
@@ -1756,6 +1761,11 @@ spec:
                     description: >-
                       Publish MaintenancePlanned, DrainInProgress, Drained and MaintenanceInProgress
                       on the Node.
+                    type: boolean
+                  paceDriverUpgrades:
+                    description: >-
+                      Keep the GPU Operator's skip label on each node until its turn for a driver
+                      upgrade has come, and it is drained.
                     type: boolean
                   shield:
                     default: true

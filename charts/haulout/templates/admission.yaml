@@ -96,8 +96,10 @@ spec:
         resources: [nodewrights, skyhooks]
         operations: [UPDATE]
   validations:
+    # The operator rolls back when a policy asks. It makes the privileged pods in any case.
     - expression: >-
         object.?spec == oldObject.?spec ||
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:haulout-operator' ||
         authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
       reason: Forbidden
       message: a rollout runs its images as root, so changing its spec takes the right to create one

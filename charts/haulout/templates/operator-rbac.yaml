@@ -39,9 +39,11 @@ rules:
     resources: [externalremediationrequests]
     verbs: [get, list, watch, create, delete]
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [externalremediationrequests/status], verbs: [update]}
-  # The patch is for finalizers.
+  # These patches are for finalizers, and for a policy's rollback. Changing an object's owners takes the right to delete it.
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests], verbs: [list, watch, patch]}
   - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [maintenancerequests/status], verbs: [patch]}
+  - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances/status], verbs: [update]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights/status], verbs: [update]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks], verbs: [list, watch, patch]}
@@ -50,7 +52,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [get, create, update]}
   # Its UID stands for the cluster in notifications, unless history.clusterName is set.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  # To see whether NVSentinel's quarantine module or labeler is running.
+  # To see whether NVSentinel's quarantine module or labeler, or NVIDIA's maintenance operator, is running.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   # To tell those from a tenant's look-alikes.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [list]}

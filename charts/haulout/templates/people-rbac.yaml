@@ -20,6 +20,7 @@ rules:
     resources: [externalremediationrequests, maintenancerequests]
     verbs: [get, list, watch]
   - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [get, list, watch]}
+  - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [get, list, watch]}
   - {apiGroups: [nodewright.nvidia.com], resources: [nodewrights, deploymentpolicies], verbs: [get, list, watch]}
   - {apiGroups: [skyhook.nvidia.com], resources: [skyhooks, deploymentpolicies], verbs: [get, list, watch]}
   # To see who leads, and whether NVSentinel or NodeWright is running.

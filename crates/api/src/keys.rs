@@ -14,6 +14,9 @@ pub const ROLLOUT_HISTORY: &str = "haulout.dev/rollouts";
 pub const RESUME: &str = "haulout.dev/resume";
 /// Lists the only rollouts to resume, with commas between.
 pub const RESUME_ROLLOUTS: &str = "haulout.dev/resume-rollouts";
+/// These list rollouts too: those whose checks are to run now, and those to be applied again where they have drifted.
+pub const VERIFY: &str = "haulout.dev/verify";
+pub const REAPPLY: &str = "haulout.dev/reapply";
 /// The user behind a hold or a request, the one who is about to delete a hold, and the one who has uncordoned a Node.
 pub const REQUESTED_BY: &str = "haulout.dev/requested-by";
 pub const RELEASED_BY: &str = "haulout.dev/released-by";
@@ -36,6 +39,10 @@ pub const JOB: &str = "haulout.dev/job";
 pub const CURES: &str = "haulout.dev/cures";
 pub const JOB_DEADLINE: &str = "haulout.dev/job-deadline";
 pub const EXPECTS: &str = "haulout.dev/expects";
+pub const VERIFY_EVERY: &str = "haulout.dev/verify-every";
+pub const REAPPLY_ON_DRIFT: &str = "haulout.dev/reapply-on-drift";
+/// A digest of the packages that a policy has rolled back, so that it does so only once.
+pub const ROLLED_BACK: &str = "haulout.dev/rolled-back";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const APP_NAME: &str = "app.kubernetes.io/name";

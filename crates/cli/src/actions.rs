@@ -12,9 +12,11 @@ mod release;
 mod report;
 mod resume;
 mod rma;
+mod rollback;
 mod scene;
 mod step;
 mod test;
+mod verify;
 mod wait;
 mod write;
 
@@ -22,7 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::scene::{Nodes, Scene, Subject};
+use self::scene::{Nodes, Scene, Subject, Targets};
 use self::step::{ActionOptions, Step};
 use self::write::{Target, Write};
 use crate::connection::Connection;
@@ -38,6 +40,10 @@ pub enum Command {
     Cancel(OnNodes),
     /// Let cancelled or failed work on nodes go on, or a paused rollout.
     Resume(resume::Options),
+    /// Return a rollout to the last packages that completed, with their config.
+    Rollback(rollback::Options),
+    /// Run the checks of installed packages again, to find nodes that have drifted. It takes no node out.
+    Verify(verify::Options),
     /// Cordon, drain and reboot nodes, within their budget.
     Reboot(reboot::Options),
     /// Test nodes under load, within their budget, and show the results worst first.
@@ -81,6 +87,8 @@ impl Command {
             Self::Release(options) => options.run("Release", release::step, connection).await,
             Self::Cancel(options) => options.run("Cancel all work on", cancel::step, connection).await,
             Self::Resume(options) => resume::run(options, connection).await,
+            Self::Rollback(options) => rollback::run(options, connection).await,
+            Self::Verify(options) => verify::run(options, connection).await,
             Self::Reboot(options) => reboot::run(options, connection).await,
             Self::Test(options) => test::run(options, connection).await,
             Self::Report(options) => report::run(options, connection).await,

@@ -3,6 +3,7 @@
 mod agents;
 mod crds;
 mod fleet;
+mod neighbours;
 mod operator;
 mod rights;
 
@@ -145,6 +146,7 @@ async fn examine(connection: &Connection) -> Result<Vec<Check>> {
             Check::of("agents", agents::examine(viewer.observer(), pods, &namespace)),
             Check::of("monitors", fleet::blind_monitors(viewer.observer())),
             Check::of("rivals", fleet::other_operators(viewer.observer())),
+            Check::of("neighbours", neighbours::examine(&client, viewer.observer()).await),
             Check::of("policies", fleet::policies(viewer.observer(), &viewer.view())),
             Check::of("mistakes", fleet::mistakes(viewer.observer())),
             Check::of("placement", operator::placement(&client, &namespace, viewer.observer()).await),

@@ -20,6 +20,7 @@ const BLOCKED: u8 = 3;
 /// How many rows a list has and how many nodes a row names, unless it is wide.
 const ROWS: usize = 12;
 const NAMED: usize = 6;
+pub const ASSUMPTIONS: &str = "This assumes that every step succeeds, every awaited pod ends and every repair cures.";
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 3 if the work would not finish by itself.")]
@@ -49,12 +50,15 @@ pub async fn run(Options { files, output }: Options, connection: &Connection) ->
     let mut preview = viewer.preview(proposals).await?;
     let left_out = |object| format!("{object} is left out, since only rollouts and policies are planned");
     preview.warnings.extend(skipped.iter().map(left_out));
-    output.show(&preview, |screen| draw(screen, &preview, output.is_wide()))?;
+    output.show(&preview, |screen| {
+        draw(screen, &preview, output.is_wide());
+        screen.line(span(DIM, format!("Nothing was written. {ASSUMPTIONS}")));
+    })?;
     let is_blocked = preview.work.iter().any(|work| work.proposed && !work.blocked.is_empty());
     Ok(if is_blocked { ExitCode::from(BLOCKED) } else { ExitCode::SUCCESS })
 }
 
-fn draw(screen: &mut Screen, preview: &Preview, is_wide: bool) {
+pub fn draw(screen: &mut Screen, preview: &Preview, is_wide: bool) {
     screen.warnings(&preview.warnings);
     for pool in &preview.pools {
         let (nodes, allowed, out, mode) = (counted(pool.nodes, "node"), pool.allowed_out, pool.out, &pool.mode);
@@ -73,10 +77,6 @@ fn draw(screen: &mut Screen, preview: &Preview, is_wide: bool) {
         }
         screen.gap();
     }
-    screen.line(span(
-        DIM,
-        "Nothing was written. This assumes that every step succeeds, every awaited pod ends and every repair cures.",
-    ));
 }
 
 fn nodes(work: &Work) -> impl Iterator<Item = &PreviewedNode> {

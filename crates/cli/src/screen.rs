@@ -42,7 +42,7 @@ pub fn state(state: State) -> Span {
         State::InService => GOOD,
         State::Waiting => PLAIN,
         State::Updating | State::Draining | State::Repairing => BUSY,
-        State::Unavailable | State::Held | State::Parked => WARNING,
+        State::Drifted | State::Unavailable | State::Held | State::Parked => WARNING,
         State::Faulty | State::NeedsPerson => BAD,
     };
     span(style, state.as_str())

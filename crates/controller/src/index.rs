@@ -25,12 +25,14 @@ pub enum Kind {
     Hold,
     HardwareRepair,
     Validation,
+    Maintenance,
     Policy,
     Rollout(Group),
     DeploymentPolicy(Group),
     ConfigMap(Owner),
     NodeWrightLease,
     NvSentinelDeployment,
+    MaintenanceOperator,
 }
 
 /// Whose namespace a ConfigMap is in. Ours counts first.
@@ -158,6 +160,7 @@ impl Key {
         match claim {
             ClaimId::Hold(name) => Some(Self::new(Kind::Hold, name)),
             ClaimId::HardwareRepair(name) => Some(Self::new(Kind::HardwareRepair, name)),
+            ClaimId::Maintenance(name) => Some(Self::new(Kind::Maintenance, name)),
             ClaimId::Validation(name) => Some(Self::new(Kind::Validation, name)),
             _ => None,
         }
@@ -294,6 +297,7 @@ impl<C: Cache> Index<C> {
             Kind::Request(kind) => self.observe(node, |facts| _ = facts.requests.remove(&RequestId { kind, name })),
             Kind::Hold => self.set_user_requests(ClaimId::Hold(name), Vec::new()),
             Kind::HardwareRepair => self.set_user_requests(ClaimId::HardwareRepair(name), Vec::new()),
+            Kind::Maintenance => self.set_user_requests(ClaimId::Maintenance(name), Vec::new()),
             Kind::Validation => self.set_user_requests(ClaimId::Validation(name), Vec::new()),
             _ => {
                 self.cache.set(key, None, &mut self.fleet);

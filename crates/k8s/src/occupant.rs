@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_planner::{Gpus, Occupancy, Owner, PROTECT, PodSelector};
+use haulout_planner::{Gpus, Occupancy, Owner, PROTECT, PodSelector, SlurmState};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use crate::pod::role::{self, Role};
 use crate::pod::{self, is_workload, node_of};
 
-/// A pod that makes its node busy.
+/// A pod that makes its node busy, or may.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Occupant {
     node: String,
     role: Role,
+    /// It is a Slurm worker that has no job.
+    is_idle: bool,
     protection: Option<&'static str>,
     selected: Vec<Arc<PodSelector>>,
 }
@@ -31,7 +33,9 @@ impl Occupant {
         let selected = selectors.iter().filter(|selector| !is_daemon && selector.matches(namespace, pod.labels()));
         let selected: Vec<_> = selected.cloned().collect();
         let counts = has_gpus || role != Role::Replica || protection.is_some() || !selected.is_empty();
-        counts.then(|| Self { node: node.to_owned(), role, protection, selected })
+        let is_idle = matches!(role, Role::SlurmWorker(_))
+            && matches!(pod::slurm::state(pod), SlurmState::Idle | SlurmState::Drained);
+        counts.then(|| Self { node: node.to_owned(), role, is_idle, protection, selected })
     }
 }
 
@@ -51,11 +55,13 @@ pub fn occupancies<'a>(occupants: impl Iterator<Item = &'a Occupant> + Clone) ->
         role.group().into_iter().for_each(|group| _ = spans.entry(group).or_default().insert(node));
     }
     let mut occupancies = BTreeMap::<&String, Occupancy>::new();
-    for Occupant { node, role, protection, selected } in occupants {
-        let occupancy = occupancies.entry(node).or_insert_with(|| Occupancy { is_busy: true, ..Occupancy::default() });
+    for Occupant { node, role, is_idle, protection, selected } in occupants {
+        let occupancy = occupancies.entry(node).or_default();
+        occupancy.is_busy |= !is_idle;
+        occupancy.has_slurm_worker |= matches!(role, Role::SlurmWorker(_));
         let shared = role.group().into_iter().chain(&occupancy.group).map(|group| (spans[group].len(), group));
         occupancy.group = shared.filter(|(nodes, _)| *nodes > 1).max().map(|(_, group)| Arc::clone(group));
-        occupancy.jobs.extend(role.job().cloned());
+        occupancy.jobs.extend(role.job().filter(|_| !is_idle).cloned());
         occupancy.protections.extend(protection);
         occupancy.selected.extend(selected.iter().cloned());
     }

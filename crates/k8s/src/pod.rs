@@ -2,11 +2,16 @@
 
 mod accelerators;
 pub(crate) mod role;
+pub(crate) mod slurm;
 pub mod test;
+
+use std::collections::BTreeSet;
 
 use haulout_health::text::one_line;
 use haulout_planner::history::Resident;
-use haulout_planner::{Gpus, Owner, PodId, PodPhase, Stage, StartError, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload};
+use haulout_planner::{
+    Gpus, Owner, PodId, PodPhase, SlurmState, Stage, StartError, Taint, UNSCHEDULABLE_TAINT, WorkPod, Workload,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
@@ -78,19 +83,23 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
     }
     let (gpus, notice) = (gpus(&pod), pod.annotations().get(keys::EVICT_AT).and_then(|time| time.parse().ok()));
     let (owner, role, protection) = (role::owner(&pod), Role::of(&pod, gpus != Gpus::None), role::protection(&pod));
+    let slurm = matches!(role, Role::SlurmWorker(_)).then(|| slurm::state(&pod));
+    let job = role.job().filter(|_| slurm != Some(SlurmState::Drained)).cloned();
     let (controller, job_objects) = (role::controller_name(&pod), role.job().map(|_| role::job_objects(&pod)));
     let (ready, unready_since) = (condition(&pod, "Ready").is_some_and(|it| it.status == "True"), unready_since(&pod));
     let (metadata, spec) = (pod.metadata, pod.spec?);
     let cordon = Taint::no_schedule(UNSCHEDULABLE_TAINT);
+    let resources = spec.containers.iter().filter_map(|container| container.resources.as_ref());
+    let resources = resources.flat_map(|it| it.requests.iter().chain(&it.limits)).flat_map(|amounts| amounts.keys());
     Some(Workload {
         id: PodId { namespace: metadata.namespace?, name: metadata.name?, uid: metadata.uid? },
         created: metadata.creation_timestamp?.0,
         labels: metadata.labels.unwrap_or_default().into(),
         owner,
         controller,
-        job: role.job().cloned(),
+        job,
         job_objects: job_objects.unwrap_or_default(),
-        is_slurm_worker: matches!(role, Role::SlurmWorker(_)),
+        slurm,
         protection,
         tolerates_cordon: spec.tolerations.iter().flatten().any(|t| rollout::toleration(t).tolerates(&cordon)),
         has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
@@ -99,6 +108,7 @@ pub fn to_workload(pod: Pod, own_namespace: &str) -> Option<Workload> {
         ready,
         unready_since,
         gpus,
+        resources: resources.collect::<BTreeSet<_>>().into_iter().cloned().collect(),
         notice,
     })
 }
@@ -139,7 +149,8 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
     // These hang on a sick GPU and cannot be killed. The reboot that would end them must not wait for them.
     let is_given_up = pod.metadata.deletion_timestamp.is_some()
         && pod.labels().get(keys::ACTION).is_some_and(|action| {
-            [work_pod::GPU_RESET, work_pod::COLLECT_LOGS, work_pod::VALIDATE].contains(&action.as_str())
+            [work_pod::GPU_RESET, work_pod::COLLECT_LOGS, work_pod::VALIDATE, work_pod::VERIFY]
+                .contains(&action.as_str())
         })
         && containers.iter().any(|container| has_started(container));
     let own_phase = test::own_phase(pod, status);

@@ -1,7 +1,11 @@
 //! From a `LabelSelector` to the planner's.
 
+mod text;
+
 use haulout_planner::{Requirement, Selector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+pub use self::text::parse;
 
 pub(crate) fn convert(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, String> {
     let Some(selector) = selector else { return Ok(Selector::default()) };

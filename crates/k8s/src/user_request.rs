@@ -18,7 +18,7 @@ use crate::condition::{self, Conditions, truth};
 use crate::{keys, requester};
 
 pub trait UserRequestObject {
-    fn claim(name: String) -> ClaimId;
+    fn claim(&self) -> ClaimId;
 
     /// By node.
     fn to_user_requests(&self) -> Vec<(String, UserRequest)>;
@@ -44,8 +44,8 @@ fn request(metadata: &ObjectMeta, spec: UserRequestSpec, shown: Option<(UserRequ
 }
 
 impl UserRequestObject for NodeHold {
-    fn claim(name: String) -> ClaimId {
-        ClaimId::Hold(name)
+    fn claim(&self) -> ClaimId {
+        ClaimId::Hold(self.name_any())
     }
 
     fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
@@ -80,8 +80,8 @@ impl UserRequestObject for NodeHold {
 }
 
 impl UserRequestObject for HardwareRepair {
-    fn claim(name: String) -> ClaimId {
-        ClaimId::HardwareRepair(name)
+    fn claim(&self) -> ClaimId {
+        ClaimId::HardwareRepair(self.name_any())
     }
 
     fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
@@ -106,7 +106,7 @@ impl UserRequestObject for HardwareRepair {
     }
 
     fn bind(&mut self, Decision { facts, .. }: &Decision) {
-        let machine = facts.machine_of(&Self::claim(self.name_any()));
+        let machine = facts.machine_of(&self.claim());
         if let Some(((status, machine), node)) = self.status.as_mut().zip(machine).zip(facts.node.as_ref()) {
             (status.node_name, status.machine) = (node.name.clone(), machine.names());
         }
@@ -114,8 +114,8 @@ impl UserRequestObject for HardwareRepair {
 }
 
 impl UserRequestObject for ValidationRequest {
-    fn claim(name: String) -> ClaimId {
-        ClaimId::Validation(name)
+    fn claim(&self) -> ClaimId {
+        ClaimId::Validation(self.name_any())
     }
 
     fn to_user_requests(&self) -> Vec<(String, UserRequest)> {
@@ -175,7 +175,7 @@ impl UserRequestObject for ValidationRequest {
     }
 
     fn bind(&mut self, Decision { node, plan, now, .. }: &Decision) {
-        let claim = Self::claim(self.name_any());
+        let claim = self.claim();
         let mut groups = self.status.iter_mut().flat_map(|status| &mut status.test_groups);
         if let Some(group) = groups.find(|group| group.name == *node) {
             note_attempts(group, &plan.state.record, &claim, *now);

@@ -6,6 +6,7 @@ use haulout_api::{HardwareRepair, Incident, NodeHealth, NodeHistory, NodeReport}
 use haulout_k8s::fleet_policy::StoredBreaker;
 use haulout_k8s::incident::{IncidentExt, to_attempt, to_entry};
 use haulout_k8s::node::{NodeMetadata, entries, history, record};
+use haulout_k8s::rollout::StoredRevisions;
 use haulout_planner::history::Tally;
 use haulout_planner::{Breaker, Record, Stage, State};
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const RECORD_V1: &str = include_str!("fixtures/record-v1.json");
-const RECORDS: [&str; 9] = [
+const RECORDS: [&str; 10] = [
     RECORD_V1,
     include_str!("fixtures/record-v1-proof.json"),
     include_str!("fixtures/record-v1-doubt.json"),
@@ -25,6 +26,7 @@ const RECORDS: [&str; 9] = [
     include_str!("fixtures/record-v1-evicted.json"),
     include_str!("fixtures/record-v1-dead.json"),
     include_str!("fixtures/record-v1-tests.json"),
+    include_str!("fixtures/record-v1-maintenance.json"),
 ];
 
 fn parse(text: &str) -> Value {
@@ -167,6 +169,20 @@ fn a_tripped_breaker_opens_whole_and_is_still_tripped() {
         assert_eq!(json!(StoredBreaker::data(&breaker)), parse(text)["data"]);
         assert_eq!(StoredBreaker::name("h100"), parse(text)["metadata"]["name"]);
     }
+}
+
+#[test]
+fn a_rollouts_revisions_open_whole_and_later_ones_are_left_alone() {
+    let text = include_str!("fixtures/revisions-v1.json");
+    let open = |text: &str| {
+        let map = json!({"metadata": {"name": "revisions.driver"}, "data": {"revisions.json": text}});
+        StoredRevisions::of(&serde_json::from_value(map).unwrap()).unwrap()
+    };
+    let revisions = open(text).revisions.unwrap();
+    assert_eq!((json!(revisions), &*revisions.target().unwrap()["driver"].version), (parse(text), "1.0.0"));
+    let later = open(&text.replace("\"v\": 1", "\"v\": 2"));
+    assert!(later.revisions.as_ref().is_err_and(|error| error.contains("format 2")));
+    assert_eq!(StoredRevisions::update(Some(&later), &revisions, &Default::default()), None);
 }
 
 #[test]

@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use haulout_api::rollout::RolloutStatus;
 use haulout_api::{NodeWright, Skyhook};
+use haulout_controller::Kind;
 use haulout_k8s::cache::Index;
 use haulout_k8s::client::{CONFLICT, Error, NOT_FOUND, Outcome};
 use haulout_k8s::keys;
-use haulout_k8s::rollout::{self, RolloutObject};
+use haulout_k8s::rollout::{self, Revisions, RolloutObject, StoredRevisions};
 use haulout_k8s::watch::{Update, Watched};
 use haulout_k8s::work_pod::{self, StoredConfig};
-use haulout_planner::{Group, Reason, RolloutKey};
+use haulout_planner::{Group, Reason, RolloutKey, Status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::warn;
@@ -83,18 +84,41 @@ impl Published {
             return Some(vec![RolloutWrite::Finalizer(true)]);
         }
 
-        let summary = index.fleet.summary(object.name())?;
+        let mut revisions = catalog.revisions(&object).ok().filter(|_| !is_deleted);
+        let store = |revisions: &Option<Revisions>| {
+            let map = StoredRevisions::update(catalog.stored_revisions(object.name()), revisions.as_ref()?, &object)?;
+            Some(RolloutWrite::Revisions(map.into()))
+        };
+        // Nodes may begin on new packages long before the last of them has reported.
+        let Some(summary) = index.fleet.summary(object.name()) else { return store(&revisions).map(|it| vec![it]) };
         self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
         cluster.metrics.rollouts.record(&summary);
         if is_deleted && summary.nodes.iter().all(|node| *node.reason == Reason::COMPLETE) {
             return Some(release());
+        }
+        if let Some(revisions) = revisions.as_mut().filter(|_| summary.has_succeeded()) {
+            revisions.complete(summary.parked == 0 && summary.status() == Status::Complete);
+        }
+        let (config, stored) = (index.fleet.config(), store(&revisions));
+        // The packages that are given up are stored first, or nothing would know to undo them.
+        if let Some(revisions) = revisions.filter(|_| stored.is_none())
+            && let Some((patch, event)) = object.automatic_rollback(&revisions, &summary, config, now)
+        {
+            return Some(vec![RolloutWrite::Rollback(patch, event.into())]);
         }
         // Every node has adopted what NodeWright's ConfigMaps said by now, so they may be overwritten.
         let configure = self.configured != summary.rollout.revision && summary.rollout.halted.is_none() && !is_deleted;
         let status = object.status_for(&summary, &catalog.surroundings(&object), now);
         let events =
             object.events_for(&summary, &status, now).into_iter().map(|event| RolloutWrite::Event(event.into()));
-        Some(configure.then_some(RolloutWrite::Config).into_iter().chain(events).chain(report(status)).collect())
+        Some(
+            stored
+                .into_iter()
+                .chain(configure.then_some(RolloutWrite::Config))
+                .chain(events)
+                .chain(report(status))
+                .collect(),
+        )
     }
 }
 
@@ -133,7 +157,8 @@ impl Publisher {
             let Some(writes) = writes else { return true };
             if !writes.is_empty() {
                 state.busy = true;
-                let publication = Publication { rollout: Arc::clone(object), writes, stored: None, failed: false };
+                let publication =
+                    Publication { rollout: Arc::clone(object), writes, stored: Vec::new(), failed: false };
                 self.tasks.spawn(publication.run(self.cluster.clone()));
             }
             false
@@ -144,7 +169,7 @@ impl Publisher {
         let state = self.rollouts.entry(rollout.key()).or_default();
         state.busy = false;
         for write in writes {
-            match (write, &stored) {
+            match (write, stored.last().filter(|it| it.key.kind == Kind::Rollout(rollout.group))) {
                 (RolloutWrite::Config, _) if !failed => state.configured = rollout.revision(),
                 (RolloutWrite::Status(status), Some(stored)) => {
                     state.sent = Some((stored.version.0.to_string(), *status));
@@ -165,6 +190,9 @@ pub enum RolloutWrite {
     /// Add it, or remove it.
     Finalizer(bool),
     Config,
+    Revisions(Box<ConfigMap>),
+    /// A JSON patch, and what to announce once it has been made.
+    Rollback(Value, Box<Event>),
     Event(Box<Event>),
     Status(Box<RolloutStatus>),
 }
@@ -172,8 +200,8 @@ pub enum RolloutWrite {
 pub struct Publication {
     pub rollout: Arc<RolloutObject>,
     pub writes: Vec<RolloutWrite>,
-    /// The rollout, as our write left it.
-    pub stored: Option<Update>,
+    /// The objects as our writes left them. The rollout is the last.
+    pub stored: Vec<Update>,
     pub failed: bool,
 }
 
@@ -181,7 +209,7 @@ impl Publication {
     async fn run(mut self, cluster: Cluster) -> Self {
         for write in &self.writes {
             match perform(&cluster, &self.rollout, write).await {
-                Ok(stored) => self.stored = stored.or(self.stored),
+                Ok(stored) => self.stored.extend(stored),
                 Err(error) => {
                     warn!(rollout = self.rollout.name(), %error, "will try again");
                     self.failed = true;
@@ -199,11 +227,21 @@ async fn perform(cluster: &Cluster, rollout: &RolloutObject, write: &RolloutWrit
         (Api::<DynamicObject>::all_with(cluster.client.clone(), &resource), &rollout.metadata.resource_version);
     let stored = match write {
         RolloutWrite::Config => return store_config(cluster, rollout).await.map(|()| None),
-        RolloutWrite::Event(event) => {
-            // Events about a cluster-scoped object live in the default namespace.
-            let events = Api::<Event>::namespaced(cluster.client.clone(), "default");
-            cluster.write("create an event", events.create(&params, event)).await.unless(&[CONFLICT])?;
-            return Ok(None);
+        RolloutWrite::Event(event) => return announce(cluster, event).await.map(|()| None),
+        RolloutWrite::Revisions(map) => {
+            let (maps, action) = (cluster.own::<ConfigMap>(), "store a rollout's revisions");
+            let stored = match map.resource_version() {
+                Some(_) => cluster.write(action, maps.replace(&map.name_any(), &params, map)).await,
+                None => cluster.write(action, maps.create(&params, map)).await,
+            };
+            return Ok(stored.unless(&[CONFLICT])?.map(Watched::into_update));
+        }
+        RolloutWrite::Rollback(patch, event) => {
+            let patched = cluster
+                .write("roll a rollout back", rollout::json_patch(&api, name, &PatchParams::default(), patch))
+                .await?;
+            warn!(rollout = name, "{}", event.message.as_deref().unwrap_or_default());
+            announce(cluster, event).await.map(|()| patched)
         }
         RolloutWrite::Finalizer(wanted) => {
             let mut finalizers = rollout.metadata.finalizers.clone().unwrap_or_default();
@@ -224,10 +262,17 @@ async fn perform(cluster: &Cluster, rollout: &RolloutObject, write: &RolloutWrit
     }))
 }
 
+/// Events about a cluster-scoped object live in the default namespace.
+async fn announce(cluster: &Cluster, event: &Event) -> Result<(), Error> {
+    let events = Api::<Event>::namespaced(cluster.client.clone(), "default");
+    cluster.write("create an event", events.create(&PostParams::default(), event)).await.unless(&[CONFLICT]).map(drop)
+}
+
 /// Stores each package's config under NodeWright's name, and deletes the rollout's ConfigMaps that are out of date.
 async fn store_config(cluster: &Cluster, rollout: &RolloutObject) -> Result<(), Error> {
     let (api, params) = (cluster.own::<ConfigMap>(), PostParams::default());
-    let mut current = BTreeSet::new();
+    let copy = |(name, package): &(String, _)| work_pod::config_revision(&cluster.pods, rollout, name, package);
+    let mut current: BTreeSet<_> = rollout.abandoned.iter().map(|it| copy(it).name_any()).collect();
     for (name, package) in &rollout.spec.packages {
         let wanted = work_pod::config_map(&cluster.pods, rollout, name, package);
         current

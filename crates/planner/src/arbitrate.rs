@@ -1,14 +1,16 @@
 //! Which of a node's claims goes before which. No claim knows of another, so all of that is here.
 
 use crate::claims::{
-    Claim, Kind, Precedence, Summary, fault, hardware_repair, new_node, request, rollout, spare, user_request,
+    Claim, Kind, Precedence, Summary, fault, hardware_repair, maintenance, new_node, request, rollout, spare,
+    user_request,
 };
 use crate::view::View;
-use crate::{ClaimId, IncidentRecord, Mode, Person, Queued, Reason, Rollout};
+use crate::{ClaimId, IncidentRecord, MaintenanceRecord, Mode, Person, Queued, Reason, Rollout};
 
-/// The kinds of claim, in the order of their turns. A request goes before the incident that it repairs, so that the
-/// incident can show how it stands.
+/// The kinds of claim, in the order of their turns. A maintenance goes first, so that all others know if another operator
+/// has the node. A request goes before the incident that it repairs, so that the incident can show how it stands.
 pub(crate) const KINDS: &[&dyn Kind] = &[
+    &maintenance::Maintenances,
     &request::Requests,
     &fault::Faults,
     &rollout::Rollouts,
@@ -16,6 +18,7 @@ pub(crate) const KINDS: &[&dyn Kind] = &[
     &new_node::NewNodes,
     &hardware_repair::HardwareRepairs,
     &spare::SpareNodes,
+    &rollout::Verifications,
 ];
 
 /// Lets go of the holds that only wait for jobs, if admission needs their room. Their claims then queue again.
@@ -49,7 +52,14 @@ impl Arbiter {
         let (held_up, ahead) = match claim {
             // A hold pauses repairs, and not what a person asks for.
             ClaimId::Request(_) => {
-                (self.paused().filter(|_| summary.is_repair), (turn > 0).then(|| self.0[0].0.clone()))
+                (self.paused().filter(|_| summary.is_repair), self.first_request().filter(|first| first != claim))
+            }
+            ClaimId::Maintenance(_) | ClaimId::DriverUpgrade => {
+                let parked = || Some(Person::PausedBy(view.facts.parked_by()?.clone()).into());
+                (self.paused().or_else(parked), self.before_maintenance(summary, view))
+            }
+            ClaimId::HealthGate | ClaimId::Verification(_) => {
+                (self.paused().or_else(|| behind(repair_first(view).or_else(|| self.first_request()))), None)
             }
             ClaimId::Incident(_) => (self.paused(), self.cure(view)),
             ClaimId::Rollout(_) => return self.of_rollout(turn, view),
@@ -64,9 +74,7 @@ impl Arbiter {
             }
             // On its way back, it is tested last.
             ClaimId::HardwareRepair(_) => {
-                let request =
-                    self.0.iter().find(|(claim, _)| matches!(claim, ClaimId::Request(_))).map(|it| it.0.clone());
-                (self.paused(), repair_first(view).or(request).or_else(|| self.missed(view)))
+                (self.paused(), repair_first(view).or_else(|| self.first_request()).or_else(|| self.missed(view)))
             }
             ClaimId::Hold(_) | ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => (None, None),
         };
@@ -76,6 +84,29 @@ impl Arbiter {
     /// A hold pauses rollouts and repairs even while it waits for the budget.
     fn paused(&self) -> Option<Reason> {
         self.0.iter().find(|(_, it)| it.pauses_work).map(|(hold, _)| Person::PausedBy(hold.clone()).into())
+    }
+
+    fn first_request(&self) -> Option<ClaimId> {
+        self.0.iter().map(|(claim, _)| claim).find(|claim| matches!(claim, ClaimId::Request(_))).cloned()
+    }
+
+    /// Nothing can stop another operator once it has the node, so it gets the node after all that is under way there.
+    fn before_maintenance(&self, summary: &Summary, view: &View) -> Option<ClaimId> {
+        let gate = view.reasons.get(&ClaimId::HealthGate).filter(|it| **it != Reason::COMPLETE && !summary.is_retry);
+        let hardware_repair = view.facts.hardware_repairs().next().map(|(claim, ..)| claim.clone());
+        (view.lent.clone().or(gate.map(|_| ClaimId::HealthGate)).or(hardware_repair))
+            .or_else(|| repair_first(view).filter(|_| !summary.cures))
+            .or_else(|| self.first_request())
+            .or_else(|| self.rollout_at_work(view).cloned())
+    }
+
+    /// The rollout that has the node, and can go on.
+    fn rollout_at_work(&self, view: &View) -> Option<&ClaimId> {
+        let has_node = |(other, it): &&(ClaimId, Summary)| {
+            view.record().holds.get(other).is_some_and(|hold| !hold.waiting)
+                && self.can_go_on(other, it, is_cure(it, view), view)
+        };
+        self.rollouts().filter(|rollout| is_pending(rollout, view)).find(has_node).map(|(claim, _)| claim)
     }
 
     fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> {
@@ -135,6 +166,10 @@ impl Arbiter {
     fn before_rollouts(&self, is_cure: bool, view: &View) -> Option<Reason> {
         let gpu_operator = || view.await_gpu_operator().err().filter(|_| !is_cure && !view.awaits_runtime());
         let repair = || repair_first(view).filter(|_| !is_cure).or_else(|| view.lent.clone());
+        // A fault or a failed test in the middle of another's health gate could be blamed on either.
+        let is_proving = |it: &&MaintenanceRecord| it.update.soak_until.is_none() && it.update.failure.is_none();
+        let gate = view.record().maintenance.as_deref().filter(|it| !it.is_open && !is_cure).filter(is_proving);
+        let repair = || repair().or(gate.map(|_| ClaimId::HealthGate));
         self.paused().or_else(gpu_operator).or_else(|| Some(Queued::Behind(repair()?).into()))
     }
 
@@ -149,11 +184,7 @@ impl Arbiter {
     /// hold the very budget that the other would wait for.
     fn predecessor(&self, claim: &ClaimId, is_cure: bool, view: &View) -> Option<ClaimId> {
         let is_pending = |rollout: &&(ClaimId, Summary)| is_pending(rollout, view);
-        let has_node = |(other, it): &&(ClaimId, Summary)| {
-            view.record().holds.get(other).is_some_and(|hold| !hold.waiting)
-                && self.can_go_on(other, it, self::is_cure(it, view), view)
-        };
-        if let Some((holder, _)) = self.rollouts().filter(is_pending).find(has_node) {
+        if let Some(holder) = self.rollout_at_work(view) {
             return Some(holder.clone()).filter(|holder| holder != claim);
         }
         // The rollouts before a cure wait for the very fault that it fixes.

@@ -88,7 +88,8 @@ impl Effect {
             Self::CreatePod { run, .. } => run.outage,
             Self::RemoveWorkload { .. } | Self::RequestRepair(_) | Self::RequestDrain { .. } => true,
             Self::SendSignal { .. } | Self::DeleteNode => true,
-            // These two tell somebody else to go ahead.
+            // These three tell somebody else to go ahead.
+            Self::ReportUserRequest { claim: ClaimId::Maintenance(_), phase: UserRequestPhase::Held, .. } => true,
             Self::ReportRequest { progress: RequestProgress::AwaitingActor, .. } => true,
             Self::ReportRequest { id, progress: RequestProgress::Issued(_) } => id.kind == RequestKind::External,
             Self::DeletePod { .. } | Self::DeleteDelegate { .. } | Self::PollSignal { .. } | Self::ReadPower => false,

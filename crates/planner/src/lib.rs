@@ -25,9 +25,12 @@ mod wind_down;
 
 pub use admission::{
     BatchState, ControlPlaneNode, Grant, Grants, Ledger, Origin, Peers, PoolReport, PoolState, Priority, RolloutState,
-    SortKey, Urgency, Usage,
+    SortKey, Steering, Urgency, Usage,
 };
-pub use drain::{Blocker, CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces, Obstacle, RolloutDrain};
+pub use drain::{
+    Blocker, CustomDrain, DrainMode, DrainRule, Eviction, FaultDrain, MaintenanceDrain, NameRegex, Obstacle,
+    RolloutDrain,
+};
 pub use effect::{Effect, RepairOrder};
 pub use haulout_health::history::Cause;
 pub use haulout_health::{Clearance, digest, object_name};

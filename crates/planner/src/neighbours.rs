@@ -1,8 +1,8 @@
-//! What other controllers are told about a node that we hold.
+//! What other controllers are told about a node that we hold, or soon will.
 
 use crate::view::View;
 use crate::wind_down::AllNeeds;
-use crate::{ClaimId, Lifecycle, Person, Reason, SCALE_DOWN_ANNOTATIONS};
+use crate::{ClaimId, Lifecycle, Person, Reason, SCALE_DOWN_ANNOTATIONS, Taint};
 
 /// A drained node looks idle to an autoscaler. An annotation that the node had already is not ours to remove.
 pub(crate) fn protect_from_scale_down(view: &mut View) {
@@ -21,6 +21,13 @@ pub(crate) fn protect_from_scale_down(view: &mut View) {
     }
 }
 
+/// A job that starts on a node that waits for a rollout keeps the rollout waiting, or is interrupted by it.
+pub(crate) fn steer_jobs(view: &mut View, all: &AllNeeds) {
+    let mut waiting = all.iter().filter(|(_, needs)| needs.demand.is_planned).filter_map(|(claim, _)| claim.rollout());
+    let is_steered = waiting.any(|rollout| view.facts.config.steering.applies(rollout, view.rules()));
+    view.state.set_taint(Taint::update_pending(), is_steered && !view.state.unschedulable);
+}
+
 /// Maintenance is in progress only once workloads have had their due, since others may act on that.
 pub(crate) fn lifecycle(view: &View, all: &AllNeeds) -> Lifecycle {
     if !view.policy.is_some_and(|policy| policy.neighbours.conditions) {
@@ -31,6 +38,7 @@ pub(crate) fn lifecycle(view: &View, all: &AllNeeds) -> Lifecycle {
     let is_at_work = view.runs_under_way().any(|(_, run)| run.outage || run.claim == ClaimId::NewNode);
     let in_progress = record.drained
         || is_at_work
+        || record.open_maintenance().is_some()
         || reasons.any(|it| matches!(it, Reason::Person(Person::Held { .. } | Person::Parked(_))));
     let is_planned = all.iter().any(|(_, needs)| needs.demand.is_planned) || record.cordon.is_some();
     Lifecycle { planned: !in_progress && is_planned, draining, drained: record.drained && !draining, in_progress }

@@ -21,7 +21,8 @@ pub(crate) fn observe(view: &mut View, lapsed: &[&Fault]) {
     if view.is_released() {
         KINDS.iter().for_each(|kind| kind.cancel(view));
     }
-    (view.state.resume, view.state.resumed_rollouts) = Default::default();
+    let state = &mut view.state;
+    (state.resume, state.resumed_rollouts, state.to_verify, state.to_reapply) = Default::default();
 }
 
 /// A pod that is refused has not had its try, so its time limit runs only from when it exists.

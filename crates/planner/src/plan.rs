@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::arbitrate::{Arbiter, KINDS};
-use crate::claims::{fault, request, rollout};
+use crate::claims::{fault, maintenance, request, rollout};
 use crate::observe::observe;
 use crate::view::{Clock, View, not_ready_fault};
 use crate::wind_down::{self, AllNeeds};
@@ -54,6 +54,7 @@ fn advance<'a>(view: &mut View<'a>, lapsed: &[&Fault]) -> AllNeeds {
     }
 
     all.extend(request::hold_services(view));
+    all.extend(maintenance::hold_back_upgrades(view));
     KINDS.iter().for_each(|kind| kind.conclude(view));
     wind_down::runs(view, &all);
     wind_down::delegations(view, &all);
@@ -62,6 +63,7 @@ fn advance<'a>(view: &mut View<'a>, lapsed: &[&Fault]) -> AllNeeds {
     wind_down::holds(view, &all);
     wind_down::notices(view);
     neighbours::protect_from_scale_down(view);
+    neighbours::steer_jobs(view, &all);
     rollout::guard_new_node(view);
     all
 }

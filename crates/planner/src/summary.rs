@@ -1,6 +1,9 @@
 use std::fmt;
 
-use crate::{BatchState, Entries, Growth, Hold, Node, Obstacle, Package, Person, Queued, Reason, Rollout, Status};
+use crate::{
+    BatchState, ClaimId, Config, Entries, External, Finding, FindingKind, Growth, Hold, Node, Obstacle, Package,
+    Person, Queued, Reason, Rollout, Status,
+};
 
 /// How a rollout stands across the fleet, by what has been stored on its nodes.
 #[derive(Debug)]
@@ -131,6 +134,37 @@ impl<'a> Summary<'a> {
             let digest = entry.container_sha.as_deref().filter(|it| !it.is_empty()).or(inline);
             suffix.is_none() || package.container_sha.as_deref().is_some_and(|wanted| Some(wanted) != digest)
         })
+    }
+
+    /// Whether the packages have proved themselves. A large fleet always has some nodes that nothing can be done on.
+    pub fn has_succeeded(&self) -> bool {
+        let is_out_of_reach = |node: &NodeProgress| {
+            use Person::{Cancelled, Ignored, PausedBy, Untolerated};
+            matches!(
+                node.reason,
+                Reason::Person(Cancelled | Ignored | PausedBy(_) | Untolerated(_))
+                    | Reason::External(External::NotReady)
+                    | Reason::Queued(Queued::Behind(ClaimId::Incident(_)))
+            ) && self.hold(node).is_none()
+        };
+        let complete = self.with_status(Status::Complete).count();
+        self.rollout.halted.is_none()
+            && complete * 2 > self.nodes.len()
+            && complete + self.nodes.iter().filter(|node| is_out_of_reach(node)).count() == self.nodes.len()
+    }
+
+    /// A node that has failed the health gate of a policy that asks for a rollback.
+    pub fn calls_for_rollback(&self, config: &Config) -> Option<&NodeProgress<'a>> {
+        self.nodes.iter().find(|progress| {
+            matches!(progress.reason, Reason::Person(Person::Unhealthy(_)))
+                && config.policy_for(&progress.node.labels).is_some_and(|policy| policy.rolls_back)
+        })
+    }
+
+    /// What the checks of each package that has drifted on the node say.
+    pub fn drift(&self, progress: &NodeProgress<'a>) -> impl Iterator<Item = (&'a String, &'a Finding)> + use<'a> {
+        let verification = progress.node.state.record.verifications.get(self.rollout.name());
+        verification.into_iter().flat_map(|it| it.with(FindingKind::Drifted))
     }
 
     pub fn status(&self) -> Status {

@@ -43,7 +43,8 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
     });
     let unbudgeted =
         all.iter().filter(|(_, needs)| needs.demand.is_unbudgeted).filter_map(|(claim, _)| claim.rollout());
-    let yields_to = yields_to(view, all);
+    let (yields_to, mut sort_key) = (yields_to(view, all), view.sort_key());
+    sort_key.is_in_service &= !demands().any(|it| it.goes_first);
     Usage {
         pool_state: Some((view.rules().name.clone(), pool_state)),
         purpose: taken
@@ -59,7 +60,8 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
         has_gpus: view.node.labels.get(GPU_NODE).is_some_and(|value| value == "true"),
         orders: admitted.chain(reserved).collect(),
         compartments: compartments.collect(),
-        sort_key: view.sort_key(),
+        sort_key,
+        gate: demands().find_map(|it| it.gate.clone()),
         dropout: view.dropout,
         rollouts,
     }
@@ -115,9 +117,10 @@ fn control_plane_node(view: &View) -> ControlPlaneNode {
 
 /// What a node that we have taken is out for.
 fn purpose(record: &Record) -> Urgency {
+    let is_planned = |it: &ClaimId| it.rollout().is_some() || it.is_maintenance() || *it == ClaimId::HealthGate;
     if record.incident.as_ref().is_some_and(|incident| incident.quarantine.is_some()) {
         Urgency::Repair
-    } else if record.holds.iter().any(|(claim, hold)| hold.outage && claim.rollout().is_some()) {
+    } else if record.holds.iter().any(|(claim, hold)| hold.outage && is_planned(claim)) {
         Urgency::Planned
     } else {
         Urgency::Requested

@@ -6,7 +6,7 @@ use crate::needs::Needs;
 use crate::view::View;
 use crate::{
     AppliedLabel, AppliedTaint, ClaimId, Delegate, Delegation, Effect, FINISHING_TAINT, Hold, Monitor, PodPhase,
-    Record, Taint, Task, after,
+    Record, Taint, after,
 };
 
 /// In the order of the claims' turns.
@@ -25,8 +25,7 @@ pub(crate) fn runs(view: &mut View, all: &AllNeeds) {
             _ => view.settings().keep_succeeded_pods,
         };
         // A test changes nothing on the host, so it need not be let end.
-        let is_over =
-            run.is_some_and(|it| view.is_overdue(it) || matches!(it.task, Task::Validate(_)) && !is_wanted(name));
+        let is_over = run.is_some_and(|it| view.is_overdue(it) || it.task.only_checks() && !is_wanted(name));
         let unwanted = pod.is_pending() && (outlived || !is_wanted(name)) || pod.is_live() && is_over;
         // A pod's result is read before it goes, and a run that is still recorded has not been read.
         let read = run.is_none_or(|run| run.failure.is_some());
@@ -36,7 +35,7 @@ pub(crate) fn runs(view: &mut View, all: &AllNeeds) {
         }
     }
     let deadlines = runs.values().filter(|run| run.failure.is_none()).filter_map(|run| run.deadline);
-    deadlines.chain(view.gpu_operator_deadline()).for_each(|deadline| _ = view.reached(deadline));
+    deadlines.chain(view.other_operator_deadline()).for_each(|deadline| _ = view.reached(deadline));
     view.state.record.runs = runs;
 }
 

@@ -25,11 +25,15 @@ pub fn prune(current: &Path, package: &str, including_current: bool) {
             None => false,
         };
         if is_unneeded && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            match remove(&path) {
-                Ok(()) => say(format_args!("removed {}", path.display())),
-                Err(error) => say(format_args!("warning: keeping {}: {error}", path.display())),
-            }
+            discard(&path);
         }
+    }
+}
+
+pub fn discard(dir: &Path) {
+    match remove(dir) {
+        Ok(()) => say(format_args!("removed {}", dir.display())),
+        Err(error) => say(format_args!("warning: keeping {}: {error}", dir.display())),
     }
 }
 

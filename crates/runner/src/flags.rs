@@ -18,6 +18,8 @@ use crate::{Mode, files};
 
 const RAN_FOR: &str = "ran_for: ";
 const EVERYONE: &str = "*";
+/// The name of no step's flag, since each of those has a `_` or is a hash.
+const STARTED: &str = "started";
 const NAME_MAX: usize = 255;
 
 /// The flags of one package of a rollout.
@@ -50,9 +52,22 @@ impl<'a> Flags<'a> {
     }
 
     pub fn set(&self, mode: Mode, step: &Step) -> anyhow::Result<()> {
-        let (_lock, path) = (files::lock(&self.folder)?, self.path(name(step)));
+        self.mark(name(step), mode, step.idempotent)
+    }
+
+    /// A version that fails in its first step may have undone another's steps all the same.
+    pub fn note_start(&self, mode: Mode) -> anyhow::Result<()> {
+        let has_other_version = || {
+            let mut versions = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+            versions.any(|entry| entry.path().is_dir() && entry.file_name() != self.version)
+        };
+        if has_other_version() { self.mark(STARTED.to_owned(), mode, true) } else { Ok(()) }
+    }
+
+    fn mark(&self, name: String, mode: Mode, always_runs: bool) -> anyhow::Result<()> {
+        let (_lock, path) = (files::lock(&self.folder)?, self.path(name));
         let mut flag = Flag::read(&path)?;
-        let always = if step.idempotent { "True" } else { "False" };
+        let always = if always_runs { "True" } else { "False" };
         flag.header = format!("last_run: {}\nstep_always_runs: {always}\n", Timestamp::now());
         flag.ran_for.insert(format!("{} {mode}", self.owner));
         flag.store(&path)

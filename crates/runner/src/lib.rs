@@ -46,6 +46,8 @@ pub struct Options {
 
 #[derive(clap::Subcommand, Debug)]
 enum Command {
+    /// Run an installed package's checks again, and change nothing.
+    Verify(stage::Verification),
     /// Reboot the host, restart its services or reload its sysctls.
     Interrupt(interrupt::Options),
     /// Reset GPUs, check them, and report their recovery in the host's kernel log.
@@ -64,10 +66,11 @@ pub fn run(options: Options) -> ExitCode {
     let termination_log = OpenOptions::new().write(true).truncate(true).open(TERMINATION_LOG);
     let result = host::Stop::on_signal().and_then(|stop| match (&options.command, &options.stage) {
         (Some(Command::Interrupt(interrupt)), _) => interrupt::run(interrupt, &stop),
+        (Some(Command::Verify(verification)), _) => stage::verify(verification, &stop),
         (Some(Command::GpuReset(reset)), _) => gpu_reset::run(reset, &stop),
         (Some(Command::CollectLogs(collection)), _) => diagnostics::run(collection, &stop),
         (None, Some(stage)) => stage::run(stage, &stop),
-        (None, None) => anyhow::bail!("name a mode, or interrupt, gpu-reset or collect-logs"),
+        (None, None) => anyhow::bail!("name a mode, or verify, interrupt, gpu-reset or collect-logs"),
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
     say(format_args!("{error:#}"));

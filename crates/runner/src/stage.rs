@@ -1,4 +1,4 @@
-//! Running one mode of a package.
+//! Running one mode of a package, or all its checks.
 
 use std::env;
 use std::ffi::OsString;
@@ -25,6 +25,17 @@ pub struct Options {
     host_root: PathBuf,
     /// The package's directory, as the host sees it.
     package_dir: PathBuf,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Verification {
+    /// Where the host's root is mounted.
+    host_root: PathBuf,
+    /// A copy of the package, as the host sees it. It is removed afterwards.
+    package_dir: PathBuf,
+    /// Also run the checks that follow an interrupt.
+    #[arg(long)]
+    post_interrupt: bool,
 }
 
 /// What the container's environment tells the runner.
@@ -55,6 +66,22 @@ pub fn run(options: &Options, stop: &Stop) -> anyhow::Result<()> {
     let dir = Path::new("/").join(&options.package_dir);
     let name = settings.package.clone().unwrap_or_else(|| dir.display().to_string());
     run_package(options, &dir, &settings, stop).with_context(|| format!("package {name}, {}", options.mode))
+}
+
+/// Lays no file and writes no flag or history, so a host that has drifted is left as it was found.
+pub fn verify(options: &Verification, stop: &Stop) -> anyhow::Result<()> {
+    let (settings, dir) = (&Settings::from_env(), Path::new("/").join(&options.package_dir));
+    let (host, package) = (&Host::enter(&options.host_root)?, &load(&dir)?);
+    let owner = settings.package.as_deref().unwrap_or(&package.config.name);
+    let mut modes = vec![Mode::ApplyCheck, Mode::ConfigCheck];
+    modes.extend(options.post_interrupt.then_some(Mode::PostInterruptCheck));
+    let result = modes.into_iter().try_for_each(|mode| {
+        let flags = Flags::new(&settings.state, &package.config, owner);
+        let stage = Stage { mode, host, package, settings, stop, flags, previous_version: None };
+        stage.steps().iter().try_for_each(|step| stage.run_step(step)).with_context(|| mode)
+    });
+    directories::discard(&dir);
+    result
 }
 
 fn run_package(options: &Options, dir: &Path, settings: &Settings, stop: &Stop) -> anyhow::Result<()> {
@@ -121,6 +148,10 @@ impl Stage<'_> {
             missing.is_empty(),
             "expected config files are missing: {missing}; add them to the package's configMap"
         );
+        if matches!(self.mode, Mode::Apply | Mode::Upgrade) {
+            self.flags.clear_if_overtaken()?;
+            self.flags.note_start(self.mode)?;
+        }
         let root_dir = self.package.dir.join(ROOT_DIR);
         if root_dir.is_dir() { overlay::lay(&root_dir, Path::new("/")) } else { Ok(()) }
     }
@@ -128,9 +159,6 @@ impl Stage<'_> {
     /// Stops at the first failure.
     fn work(&self) -> anyhow::Result<()> {
         let heeds_flags = self.mode.heeds_flags() && !self.settings.ignores_flags;
-        if self.mode == Mode::Apply || self.mode.upgrades() {
-            self.flags.clear_if_overtaken()?;
-        }
         for step in self.steps() {
             let flags = if heeds_flags && !step.idempotent { self.flags.find(self.mode, step)? } else { Vec::new() };
             if !flags.is_empty() {

@@ -193,6 +193,13 @@ pub fn hold() -> HoldSpec {
     HoldSpec { reason, until: None, drain: DrainOverride::Skip, pauses_work: false, machine: MachineId::default() }
 }
 
+/// It evicts every pod.
+pub fn maintenance() -> Maintenance {
+    let eviction = Eviction { force: true, delete_empty_dir: true, ..Eviction::default() };
+    let drain = MaintenanceDrain { awaited: None, eviction: Some(eviction) };
+    Maintenance { requestor: "network".to_owned(), drain, ..Maintenance::default() }
+}
+
 pub fn racks(max_domains: Option<usize>, whole: bool) -> Option<Topology> {
     Some(Topology { key: "rack".to_owned(), max_domains, whole })
 }

@@ -2,7 +2,7 @@
 
 use haulout_checker::specs::{self, limited, package, rebooting, rollout};
 use haulout_controller::memory::Watch;
-use haulout_planner::{Allowance, Means, Mode, Policy, RequestKind, Rollout, Trigger};
+use haulout_planner::{Allowance, Means, Mode, Policy, RequestKind, Rollout, Trigger, UPGRADE_STATE_LABEL};
 
 use crate::explore::{Counterexample, Counts, explore};
 use crate::world::Disturbance::{self, *};
@@ -74,6 +74,12 @@ fn beside_driver_pod(admission: Admission) -> Setup {
     Setup { nodes, ..idle() }
 }
 
+fn under_gpu_operator() -> Setup {
+    let labels = [(UPGRADE_STATE_LABEL.to_owned(), "upgrade-done".to_owned())].into();
+    let nodes = vec![NodeSetup { labels, ..NodeSetup::default() }; 2];
+    Setup { nodes, ..setup(0, Vec::new(), |policy| policy.neighbours.paces_driver_upgrades = true) }
+}
+
 fn driver() -> Rollout {
     rollout("driver", [rebooting("driver")])
 }
@@ -127,6 +133,10 @@ pub fn short() -> Vec<Scenario> {
             .at_most(1, &[Crash]),
         scenario("dead-node", with_bmc(Shape::Job)).after(&[Die(0, true)]).at_most(1, &[Crash, Uncordon(0)]),
         scenario("parked", updating()).after(&[Rma(0)]).at_most(1, &[Crash, Uncordon(0)]),
+        scenario("maintenance", setup(2, Vec::new(), only_quarantine))
+            .after(&[Maintain(0), Maintain(1)])
+            .at_most(1, &[Crash, Uncordon(0), Withdraw(0), Lag(Watch::UserRequest)]),
+        scenario("rollback", updating()).after(&[Upgrade("driver")]).at_most(1, &[Rollback("driver")]),
         scenario("pinned-pod", crowded(&[Shape::Pinned], |_| {})).at_most(1, &[Crash]),
     ]
 }
@@ -153,6 +163,19 @@ pub fn long() -> Vec<Scenario> {
             .after(&[Die(0, false)])
             .with_protocol(&[Watch::Node, Watch::Workload, Watch::Request])
             .at_most(1, &[Cordon(0), Uncordon(0), Rma(0)]),
+        scenario("maintenance-beside", updating())
+            .after(&[Maintain(0)])
+            .with_protocol(&[Watch::Node, Watch::Workload, Watch::UserRequest])
+            .at_most(1, &[Uncordon(0), Withdraw(0), Straggler(0), sick(0)]),
+        scenario("driver-upgrade", under_gpu_operator()).at_most(3, &[Driver(0), Driver(1), Crash]),
+        scenario(
+            "troubled-rollback",
+            setup(1, vec![rollout("driver", [specs::removable(rebooting("driver"))])], |_| {}),
+        )
+        .after(&[Upgrade("driver")])
+        .at_most(2, &[Rollback("driver"), Crash, Break(0), Uncordon(0)]),
+        scenario("drift", setup(1, vec![tuning()], |_| {}))
+            .at_most(3, &[Verify(0, false), Verify(0, true), Break(0), Crash]),
         scenario("hung-job", crowded(&[Shape::Protected], by_provider)).at_most(2, &[Die(0, false), Crash, JobEnds(0)]),
         scenario("dead-and-faulty", setup(2, Vec::new(), only_quarantine))
             .after(&[sick(0), sick(1)])

@@ -26,7 +26,8 @@ pub struct Topology {
 #[serde(default, rename_all = "camelCase")]
 #[educe(Default)]
 pub struct Jobs {
-    /// Rollouts take nodes with no GPU pod first. Nodes whose jobs must be waited for go last in any case.
+    /// Rollouts take nodes with no GPU pod first, and under a small budget they steer new jobs to the nodes that they
+    /// have finished. Nodes whose jobs must be waited for go last in any case.
     #[educe(Default = true)]
     pub prefer_idle: bool,
     /// Rollouts take the nodes of one job or serving group together, where the budget allows.
@@ -54,4 +55,7 @@ pub struct Neighbours {
     /// Publish MaintenancePlanned, DrainInProgress, Drained and MaintenanceInProgress on the Node.
     #[educe(Default = true)]
     pub conditions: bool,
+    /// Keep the GPU Operator's skip label on each node until its turn for a driver upgrade has come, and it is drained.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pace_driver_upgrades: bool,
 }

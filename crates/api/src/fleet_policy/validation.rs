@@ -104,6 +104,9 @@ fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 pub struct HealthGate {
     /// For this long after a node's update, a fatal fault on it is the rollout's failure, and its batch stays open.
     pub soak: GoDuration,
+    /// Return a rollout to the last packages that completed when a node fails the gate. That happens once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
 }
 
 #[serde_with::skip_serializing_none]

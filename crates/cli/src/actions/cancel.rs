@@ -68,6 +68,9 @@ pub fn step(subject: &Subject) -> Result<Step> {
     let faults: BTreeSet<_> = record.incident.iter().flat_map(|incident| incident.faults.keys().cloned()).collect();
     let dismissed = subject.view.faults.iter().filter(|fault| faults.contains(&fault.id));
     effects.extend(dismissed.map(|fault| format!("dismisses the fault {}", fault.summary)));
+    if let Some(maintenance) = record.open_maintenance() {
+        effects.push(format!("does not stop {}, which may be at work on it", maintenance.requestor));
+    }
     if !faults.is_empty() {
         effects
             .push("a dismissed fault stays on show, until it recovers or you use `haulout report --clear`".to_owned());
@@ -99,11 +102,9 @@ fn nothing_to_lift(subject: &Subject) -> Result<Step> {
         let remedy = match claim.claim {
             ClaimId::Incident(_) => format!("haulout report {name} --clear"),
             ClaimId::Hold(_) => format!("haulout release {name}"),
-            ClaimId::Rollout(_) | ClaimId::NewNode | ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => {
-                format!("haulout why {name}")
-            }
             ClaimId::HardwareRepair(_) => format!("haulout rma {name} --done"),
             ClaimId::Request(_) | ClaimId::Validation(_) => format!("kubectl delete {}", claim.claim),
+            _ => format!("haulout why {name}"),
         };
         format!("{} still wants it (see `{remedy}`)", claim.claim)
     });

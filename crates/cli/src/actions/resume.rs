@@ -1,57 +1,32 @@
 //! `haulout resume`: the annotation that lets a node's work go on, or the end of a rollout's pause.
 
-use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use haulout_k8s::{keys, rollout};
 use haulout_planner::{ClaimId, Person, Reason, Status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::{ActionOptions, Nodes, Scene, Step, Subject, Target, Write};
-use crate::connection::{Connection, Selection, node_name};
+use super::{ActionOptions, Scene, Step, Subject, Target, Targets, Write};
+use crate::connection::Connection;
 use crate::output::Output;
 use crate::screen::{counted, some_of};
 
 const NAMED: usize = 20;
 
-#[derive(Clone)]
-enum Resumable {
-    Node(String),
-    Rollout(String),
-}
-
 #[derive(clap::Args)]
 pub struct Options {
-    /// Nodes, or paused or stopped rollouts as rollout/NAME
-    #[arg(value_name = "NODE", value_parser = resumable, required_unless_present = "selector", conflicts_with = "selector")]
-    names: Vec<Resumable>,
     #[command(flatten)]
-    selection: Selection,
+    targets: Targets,
     #[command(flatten)]
     manner: ActionOptions,
 }
 
-fn resumable(text: &str) -> Result<Resumable, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let is_rollout = |kind: &str| matches!(kind.split('.').next(), Some("rollout" | "nodewright" | "skyhook"));
-    match text.split_once('/') {
-        Some((kind, name)) if is_rollout(kind) => Ok(Resumable::Rollout(name.to_owned())),
-        _ => node_name(&text).map(Resumable::Node).map_err(|advice| format!("{advice}, or rollout/NAME")),
-    }
-}
-
-pub async fn run(Options { names: all, selection, manner }: Options, connection: &Connection) -> Result<ExitCode> {
-    let (mut names, mut rollouts) = (Vec::new(), BTreeSet::new());
-    for one in all {
-        match one {
-            Resumable::Node(name) => names.push(name),
-            Resumable::Rollout(name) => _ = rollouts.insert(name),
-        }
-    }
-    let scene = Scene::of(Nodes { names, selection }, connection).await?;
+pub async fn run(Options { targets, manner }: Options, connection: &Connection) -> Result<ExitCode> {
+    let (nodes, rollouts) = targets.split();
+    let scene = Scene::of(nodes, connection).await?;
     let mut steps = scene.steps(|subject| Ok(for_node(subject)));
     steps.extend(rollouts.iter().map(|name| for_rollout(&scene, name)));
     Ok(manner.perform("Resume", &scene, steps, Output::default()).await?.exit_code())
@@ -81,9 +56,7 @@ fn for_node(subject: &Subject) -> Step {
 }
 
 fn for_rollout(scene: &Scene, name: &str) -> Result<Step> {
-    let (fleet, id) = (scene.observer().fleet(), ClaimId::Rollout(name.to_owned()));
-    let found = scene.observer().rollout(name).zip(fleet.config().rollouts.get(name));
-    let (object, rollout) = found.with_context(|| format!("there is no rollout {name}; see `haulout status`"))?;
+    let ((object, rollout), id) = (scene.rollout(name)?, ClaimId::Rollout(name.to_owned()));
     let nodes_where = |holds: fn(&Reason) -> bool| scene.nodes_where(|claim, reason| *claim == id && holds(reason));
     let target = Target { resource: rollout::resource(object.group), namespace: None, name: name.to_owned() };
     let cancelled = nodes_where(|reason| *reason == Reason::Person(Person::Cancelled));

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use haulout_api::keys;
 use haulout_k8s::client::REQUEST_TIMEOUT;
 use haulout_k8s::observer::Observer;
-use haulout_planner::{ClaimId, Facts, Node, Policy, Reason};
+use haulout_k8s::rollout::RolloutObject;
+use haulout_planner::{ClaimId, Facts, Node, Policy, Reason, Rollout};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 use kube::{Api, Client};
@@ -24,6 +25,48 @@ pub struct Nodes {
     pub names: Vec<String>,
     #[command(flatten)]
     pub selection: Selection,
+}
+
+#[derive(clap::Args)]
+pub struct Targets {
+    /// Nodes, or rollouts as rollout/NAME
+    #[arg(value_name = "NODE", value_parser = named, required_unless_present = "selector", conflicts_with = "selector")]
+    names: Vec<Named>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Clone)]
+enum Named {
+    Node(String),
+    Rollout(String),
+}
+
+/// The name in `rollout/NAME`, or after either kind.
+pub fn rollout_name(text: &str) -> Result<String, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let is_rollout = |kind: &str| matches!(kind.split('.').next(), Some("rollout" | "nodewright" | "skyhook"));
+    let name = text.split_once('/').filter(|(kind, _)| is_rollout(kind)).map(|(_, name)| name.to_owned());
+    name.ok_or_else(|| "write it as rollout/NAME".to_owned())
+}
+
+fn named(text: &str) -> Result<Named, String> {
+    let node = || node_name(text).map(Named::Node).map_err(|advice| format!("{advice}, or rollout/NAME"));
+    rollout_name(text).map(Named::Rollout).or_else(|_| node())
+}
+
+impl Targets {
+    /// The nodes, and the rollouts' names.
+    pub fn split(self) -> (Nodes, BTreeSet<String>) {
+        let (mut names, mut rollouts) = (Vec::new(), BTreeSet::new());
+        for one in self.names {
+            match one {
+                Named::Node(name) => names.push(name),
+                Named::Rollout(name) => _ = rollouts.insert(name),
+            }
+        }
+        (Nodes { names, selection: self.selection }, rollouts)
+    }
 }
 
 pub struct Scene {
@@ -95,6 +138,16 @@ impl Scene {
             Some(Subject { facts, node: facts.node.as_ref()?, view: self.view.node(name)?, scene: self })
         };
         found().with_context(|| format!("there is no node {name}; see `kubectl get nodes`"))
+    }
+
+    pub fn rollout(&self, name: &str) -> Result<(&RolloutObject, &Rollout)> {
+        let rollout = self.observer().fleet().config().rollouts.get(name).map(AsRef::as_ref);
+        let found = self.observer().rollout(name).zip(rollout);
+        found.with_context(|| format!("there is no rollout {name}; see `haulout status`"))
+    }
+
+    pub fn into_viewer(self) -> Viewer {
+        self.viewer
     }
 
     /// The nodes of the whole fleet that have such a claim.

@@ -33,6 +33,7 @@ pub enum Write {
     Replace(String, Value),
     Merge(Value),
     MergeStatus(Value),
+    JsonPatch(Value),
     /// With the object's UID, so that a later one of its name is spared.
     Delete(String),
     /// The same, after saying who does it.
@@ -67,7 +68,12 @@ impl Write {
     pub fn manifest(&self) -> Option<&Value> {
         match self {
             Self::Create(it) | Self::Replace(_, it) | Self::Merge(it) | Self::MergeStatus(it) => Some(it),
-            Self::Keep | Self::Delete(_) | Self::Release { .. } | Self::Cancel(_) | Self::Remove(_) => None,
+            Self::Keep
+            | Self::JsonPatch(_)
+            | Self::Delete(_)
+            | Self::Release { .. }
+            | Self::Cancel(_)
+            | Self::Remove(_) => None,
         }
     }
 
@@ -96,6 +102,7 @@ impl Write {
             }
             Self::Merge(patch) => api.patch(name, &patching, &Patch::Merge(patch)).await?,
             Self::MergeStatus(patch) => api.patch_status(name, &patching, &Patch::Merge(patch)).await?,
+            Self::JsonPatch(patch) => haulout_k8s::rollout::json_patch(api, name, &patching, patch).await?,
             Self::Delete(uid) => return delete(api, name, uid, dry_run).await.map(|()| Value::Null),
             Self::Release { uid, user } => {
                 // Whoever may delete it and not edit it only goes unnamed.
@@ -121,7 +128,9 @@ async fn delete(api: &Api<DynamicObject>, name: &str, uid: &str, dry_run: bool) 
 
 fn with_remedy(error: anyhow::Error) -> anyhow::Error {
     match error.downcast::<kube::Error>() {
-        Ok(kube::Error::Api(status)) if status.is_forbidden() => {
+        Ok(kube::Error::Api(status))
+            if status.is_forbidden() && !status.message.contains("ValidatingAdmissionPolicy") =>
+        {
             anyhow!("{}; ask for the role haulout-responder", status.message)
         }
         Ok(kube::Error::Api(status)) if status.is_conflict() || status.is_already_exists() => {

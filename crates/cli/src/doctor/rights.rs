@@ -25,6 +25,7 @@ const HAULOUT: &str = "haulout.dev";
 const JANITOR: &str = "janitor.dgxc.nvidia.com";
 const SENTINEL: &str = "nvsentinel.dgxc.nvidia.com";
 const VALIDATION: &str = "nvsentinel.nvidia.com";
+const MAINTENANCE: &str = "maintenance.nvidia.com";
 const NODEWRIGHT: &str = "nodewright.nvidia.com";
 const SKYHOOK: &str = "skyhook.nvidia.com";
 const LEASES: &str = "coordination.k8s.io";
@@ -76,6 +77,8 @@ const OPERATING: Rights = Rights(
         ("update", HAULOUT, "nodeholds/status hardwarerepairs/status"),
         ("get", VALIDATION, "validationrequests"),
         ("update", VALIDATION, "validationrequests/status"),
+        ("get list watch patch delete", MAINTENANCE, "nodemaintenances"),
+        ("update", MAINTENANCE, "nodemaintenances/status"),
         ("get create delete", JANITOR, "rebootnodes terminatenodes gpuresets"),
         ("update", JANITOR, "rebootnodes/status terminatenodes/status gpuresets/status"),
         ("get create delete", SENTINEL, "externalremediationrequests"),

@@ -6,7 +6,6 @@
 mod draft;
 mod files;
 mod kinds;
-mod selector;
 mod source;
 mod table;
 

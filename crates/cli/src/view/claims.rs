@@ -61,7 +61,9 @@ pub fn view(observer: &Observer, facts: &Facts, node: &Node, claim: &ClaimStatus
             request.shown.iter().for_each(|(_, message)| view.message.clone_from(message));
         }
         ClaimId::NewNode => view.since = Some(node.created),
+        ClaimId::Maintenance(_) => view.since = facts.user_requests.get(id).map(|request| request.created),
         ClaimId::IdleTest | ClaimId::Partner | ClaimId::Return => {}
+        ClaimId::DriverUpgrade | ClaimId::HealthGate | ClaimId::Verification(_) => {}
     }
     view
 }

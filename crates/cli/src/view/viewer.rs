@@ -89,6 +89,11 @@ impl Viewer {
         &self.observer
     }
 
+    /// Waits for a change, and takes it in without planning.
+    pub async fn changed(&mut self) {
+        self.observer.changed().await;
+    }
+
     pub fn view(&self) -> FleetView {
         let mut view = FleetView {
             warnings: self.warnings().into_iter().chain(preview::mistakes(self.observer.fleet())).collect(),

@@ -111,9 +111,16 @@ impl Decision {
         let trusts_monitors =
             !node.state.record.watched.is_empty() && node.state.unschedulable && !self.plan.state.unschedulable;
         self.plan.effects.iter().any(Effect::is_disruptive)
+            || self.begins_maintenance()
             || self.follows_failure
             || forgets_unseen_pod
             || trusts_monitors
+    }
+
+    /// Whether it gives the node to another operator, which the write of the Node alone may tell to begin.
+    pub fn begins_maintenance(&self) -> bool {
+        let stored = self.facts.node.as_ref().and_then(|node| node.state.record.open_maintenance());
+        self.plan.state.record.open_maintenance().is_some_and(|planned| stored != Some(planned))
     }
 
     /// Whether it cordons a node. The Node then changes, so another plan is sure to follow.
@@ -188,6 +195,12 @@ impl Fleet {
     pub fn set_nvsentinel(&mut self, other_operator: Option<String>) {
         if self.config.nvsentinel != other_operator {
             self.reconfigure().nvsentinel = other_operator;
+        }
+    }
+
+    pub fn set_maintenance_operator(&mut self, other_operator: Option<String>) {
+        if self.config.maintenance_operator != other_operator {
+            self.reconfigure().maintenance_operator = other_operator;
         }
     }
 

@@ -80,13 +80,20 @@ impl Fleet {
         Some(Summary { rollout, nodes, parked, admitted, compartments })
     }
 
-    /// Says whether a barrier has opened or shut. Each node that joins does both, so finished nodes are not planned again.
+    /// Says whether a barrier, a health gate or the steering of jobs has changed. Each node that joins shuts a barrier
+    /// and opens it, so finished nodes are not planned again for that.
     pub(super) fn update_barriers(&mut self) -> bool {
-        let passed = self.ledger.passed_barriers(&self.config);
-        if passed == self.config.passed_barriers {
+        let closed_gates = self.ledger.closed_gates();
+        if closed_gates != self.config.closed_gates {
+            self.reconfigure().closed_gates = closed_gates;
+            return true;
+        }
+        let (passed, steering) = (self.ledger.passed_barriers(&self.config), self.ledger.steering(&self.config));
+        if passed == self.config.passed_barriers && steering == self.config.steering {
             return false;
         }
-        Arc::make_mut(&mut self.config).passed_barriers = passed;
+        let config = Arc::make_mut(&mut self.config);
+        (config.passed_barriers, config.steering) = (passed, steering);
         for (node, slot) in &mut self.nodes {
             slot.facts.config = Arc::clone(&self.config);
             if slot.usage.rollouts.values().any(|place| *place != RolloutState::Done) {

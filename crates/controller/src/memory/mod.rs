@@ -75,7 +75,7 @@ impl Change {
                 Kind::Incident => Watch::Incident,
                 Kind::History => Watch::History,
                 Kind::Request(_) => Watch::Request,
-                Kind::Hold | Kind::HardwareRepair | Kind::Validation => Watch::UserRequest,
+                Kind::Hold | Kind::HardwareRepair | Kind::Validation | Kind::Maintenance => Watch::UserRequest,
                 Kind::Rollout(_) => Watch::Rollout,
                 _ => Watch::Policy,
             },

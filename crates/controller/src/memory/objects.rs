@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use haulout_planner::{ClaimId, Config, Delegate, Facts, Node, NodeState, Occupancy, PastIncident, RequestId};
+use haulout_planner::{
+    ClaimId, Config, Delegate, Facts, Node, NodeState, Occupancy, PastIncident, RequestId, SlurmState,
+};
 
 use super::{Statuses, Stored};
 use crate::{Content, Key, Kind, Object, Update, Version, Workloads, put};
@@ -61,8 +63,10 @@ impl Objects {
     pub fn occupancy(&self, config: &Config) -> Occupancy {
         let (mut occupancy, selectors) = (self.facts.occupancy.clone(), config.protecting_selectors());
         for pod in self.facts.workloads.iter().flat_map(BTreeMap::values) {
-            occupancy.is_busy |= pod.job.is_some();
-            occupancy.jobs.extend(pod.job.clone());
+            let job = pod.job.clone().filter(|_| pod.slurm != Some(SlurmState::Idle));
+            occupancy.is_busy |= job.is_some();
+            occupancy.has_slurm_worker |= pod.slurm.is_some();
+            occupancy.jobs.extend(job);
             occupancy.protections.extend(pod.protection.map(|mark| mark.key));
             let selected = selectors.iter().filter(|selector| selector.matches(&pod.id.namespace, &pod.labels));
             occupancy.selected.extend(selected.map(|selector| (*selector).clone().into()));
@@ -119,6 +123,7 @@ impl Objects {
             }
             Kind::Hold => user_request(ClaimId::Hold(name.clone())),
             Kind::HardwareRepair => user_request(ClaimId::HardwareRepair(name.clone())),
+            Kind::Maintenance => user_request(ClaimId::Maintenance(name.clone())),
             Kind::Validation => user_request(ClaimId::Validation(name.clone())),
             _ => None,
         };

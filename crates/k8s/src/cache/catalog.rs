@@ -9,7 +9,7 @@ use haulout_planner::{Group, RolloutKey};
 use jiff::Timestamp;
 use tracing::warn;
 
-use crate::rollout::{RolloutObject, RolloutStatusExt, Surroundings};
+use crate::rollout::{Revisions, RolloutObject, RolloutStatusExt, StoredRevisions, Surroundings};
 use crate::work_pod::{StoredConfig, config_name};
 
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub struct Catalog {
     objects: BTreeMap<RolloutKey, Arc<RolloutObject>>,
     policies: BTreeMap<(Group, String), DeploymentPolicySpec>,
     configs: BTreeMap<(Owner, String), StoredConfig>,
+    /// By rollout.
+    revisions: BTreeMap<String, StoredRevisions>,
     /// Until when NodeWright's Lease is held, by namespace.
     leases: BTreeMap<String, Timestamp>,
     other_operator: Option<String>,
@@ -39,6 +41,23 @@ impl Catalog {
     pub fn set_config(&mut self, owner: Owner, name: &str, config: Option<StoredConfig>) {
         let earlier = put(&mut self.configs, (owner, name.to_owned()), config.clone());
         self.changed.extend(earlier.into_iter().chain(config).map(|config| config.rollout));
+    }
+
+    pub fn set_revisions(&mut self, config_map: &str, stored: Option<StoredRevisions>) {
+        if let Some(rollout) = StoredRevisions::rollout_of(config_map) {
+            put(&mut self.revisions, rollout.to_owned(), stored);
+            self.changed.insert(rollout.to_owned());
+        }
+    }
+
+    pub fn stored_revisions(&self, rollout: &str) -> Option<&StoredRevisions> {
+        self.revisions.get(rollout)
+    }
+
+    /// What is stored, brought up to date with the rollout's spec.
+    pub fn revisions(&self, object: &RolloutObject) -> Result<Revisions, String> {
+        let stored = self.revisions.get(object.name()).map(|it| it.revisions.clone()).transpose()?;
+        Ok(stored.unwrap_or_default().advanced_to(object))
     }
 
     pub fn set_lease(&mut self, namespace: &str, until: Option<Timestamp>) {
@@ -99,6 +118,12 @@ impl Catalog {
     }
 
     fn give(&mut self, name: &str, fleet: &mut Fleet) {
+        for key in Group::ALL.map(|group| RolloutKey { group, name: name.to_owned() }) {
+            let abandoned = self.object(&key).and_then(|it| self.revisions(it).ok()).unwrap_or_default().abandoned();
+            if let Some(object) = self.objects.get_mut(&key).filter(|object| object.abandoned != abandoned) {
+                Arc::make_mut(object).abandoned = abandoned;
+            }
+        }
         // A `NodeWright` wins over a `Skyhook`.
         let object = Group::ALL.into_iter().find_map(|group| self.object(&RolloutKey { group, name: name.to_owned() }));
         let object = object.filter(|object| !object.is_superseded()).cloned();
@@ -116,8 +141,9 @@ impl Catalog {
                     fleet.restart_order(name);
                 }
             }
-            // It was deleted, or a version changed, while nobody was leading.
+            // It was deleted or rolled back, or a version changed, while nobody was leading.
             None if object.metadata.deletion_timestamp.is_some()
+                || !object.abandoned.is_empty() && !object.has_current_status()
                 || resets_batches && object.status.package_list != object.package_list() =>
             {
                 fleet.restore(name, object.status.admitted(), &BTreeMap::new());

@@ -35,6 +35,7 @@ pub struct ObjectCache {
     unassessed: BTreeSet<String>,
     pub pools: Pools,
     nvsentinels: BTreeSet<String>,
+    maintenance_operators: BTreeSet<String>,
     pub catalog: Catalog,
     /// Since its reader last took them.
     pub new_faults: Vec<NewFault>,
@@ -85,15 +86,24 @@ impl Cache for ObjectCache {
             (Some(Decoded::Breaker(breaker)), _) if owner == Owner::Haulout => {
                 self.pools.set_breaker_state(name, Some(breaker))
             }
+            (Some(Decoded::Revisions(stored)), _) if owner == Owner::Haulout => {
+                self.catalog.set_revisions(name, Some(*stored))
+            }
             (None, Kind::ConfigMap(_)) => {
                 self.catalog.set_config(owner, name, None);
                 if owner == Owner::Haulout {
                     self.pools.set_breaker_state(name, None);
+                    self.catalog.set_revisions(name, None);
                 }
             }
             (Some(Decoded::OtherOperator(until)), _) => self.catalog.set_lease(name, Some(until)),
             (None, Kind::NodeWrightLease) => self.catalog.set_lease(name, None),
             (object, Kind::NvSentinelDeployment) => self.set_nvsentinel(name, object.is_some(), fleet),
+            (object, Kind::MaintenanceOperator) => {
+                let running = &mut self.maintenance_operators;
+                _ = if object.is_some() { running.insert(name.clone()) } else { running.remove(name) };
+                fleet.set_maintenance_operator(running.first().cloned());
+            }
             _ => {}
         }
     }
@@ -107,7 +117,9 @@ impl Cache for ObjectCache {
     fn snapshot(&self, Decision { node: name, facts, plan, now, .. }: &Decision) -> Snapshot {
         let (meta, health) = (self.metadata.get(name), self.events.get(name));
         let rollouts = plan.reasons.keys().filter(|_| !plan.effects.is_empty()).filter_map(|claim| match claim {
-            ClaimId::Rollout(name) => Some((claim.clone(), Arc::clone(self.catalog.active(name)?))),
+            ClaimId::Rollout(name) | ClaimId::Verification(name) => {
+                Some((claim.clone(), Arc::clone(self.catalog.active(name)?)))
+            }
             _ => None,
         });
         let (provider_id, system_uuid) =

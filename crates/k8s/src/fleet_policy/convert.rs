@@ -56,7 +56,12 @@ pub(super) fn to_policy(policy: &FleetPolicy) -> Result<planner::Policy, String>
         symptoms: symptoms(&spec.expected_symptoms)?,
         validation: validation(&spec.validation)?,
         soak: duration::parse_optional("healthGate.soak", soak)?,
-        neighbours: planner::Neighbours { shield: spec.neighbours.shield, conditions: spec.neighbours.conditions },
+        rolls_back: spec.health_gate.as_ref().is_some_and(|gate| gate.rollback),
+        neighbours: planner::Neighbours {
+            shield: spec.neighbours.shield,
+            conditions: spec.neighbours.conditions,
+            paces_driver_upgrades: spec.neighbours.pace_driver_upgrades,
+        },
     })
 }
 
@@ -98,7 +103,7 @@ fn drain(spec: &Drain) -> Result<planner::FaultDrain, String> {
     let system_namespaces = match spec.system_namespaces.as_deref() {
         None => defaults.system_namespaces,
         Some("") => None,
-        Some(pattern) => Some(planner::Namespaces::matching(pattern).map_err(|error| {
+        Some(pattern) => Some(planner::NameRegex::matching(pattern).map_err(|error| {
             format!(
                 "faults.drain.systemNamespaces: {}; write it like ^(kube-system|monitoring)$",
                 one_line(&error, 200)

@@ -7,6 +7,7 @@ use haulout_planner::{Group, Node, Pairs, SCALE_DOWN_ANNOTATIONS, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 
+use super::neighbours::{KEEP_CORDON, SLURM_REASON};
 use crate::keys;
 
 /// What a stored Node shows, beyond what the planner reads.
@@ -96,7 +97,7 @@ pub(super) fn known_uuid(uuid: &str) -> String {
 
 pub(super) fn is_shared_key(key: &str) -> bool {
     match key.split_once('/') {
-        _ if SCALE_DOWN_ANNOTATIONS.contains(&key) => true,
+        _ if SCALE_DOWN_ANNOTATIONS.contains(&key) || [SLURM_REASON, KEEP_CORDON].contains(&key) => true,
         Some((domain, _)) => domain == "haulout.dev" || Group::ALL.into_iter().any(|g| keys::prefix(g) == domain),
         None => keys::nvsentinel::ANNOTATIONS.contains(&key),
     }

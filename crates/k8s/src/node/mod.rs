@@ -85,7 +85,10 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
         let has_key = |group: &Group| annotations.keys().any(|key| key.starts_with(&keys::prefixed(*group, stem)));
         Group::ALL.into_iter().find(has_key)
     };
-    let resumed = annotations.get(keys::RESUME_ROLLOUTS).into_iter().flat_map(|names| names.split(','));
+    let rollouts_in = |key| {
+        let names = annotations.get(key).into_iter().flat_map(|names| names.split(','));
+        names.map(|name| name.trim().to_owned()).collect()
+    };
     let not_ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True");
     let is_unreachable = not_ready.is_some_and(|condition| condition.status == "Unknown");
     // A kubelet stamps False by its own clock. The control plane stamps Unknown, and the taint.
@@ -121,7 +124,9 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
             unschedulable: spec.unschedulable.unwrap_or_default(),
             taints: taints.iter().map(taint).collect(),
             resume: annotations.contains_key(keys::RESUME),
-            resumed_rollouts: resumed.map(|name| name.trim().to_owned()).collect(),
+            resumed_rollouts: rollouts_in(keys::RESUME_ROLLOUTS),
+            to_verify: rollouts_in(keys::VERIFY),
+            to_reapply: rollouts_in(keys::REAPPLY),
             scale_down_annotations: SCALE_DOWN_ANNOTATIONS
                 .into_iter()
                 .map(str::to_owned)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use haulout_planner::{ClaimId, Entry, FINISHING_TAINT, Group, Node, RolloutKey, Stage, State, UNVALIDATED_TAINT};
+use haulout_planner::{ClaimId, Entry, FINISHING_TAINT, Group, Node, RolloutKey, UNVALIDATED_TAINT};
 
 use super::{Circumstances, NodeMetadata, quarantine, rollouts};
 
@@ -53,8 +53,11 @@ fn of_claim(node: &Node, claim: &ClaimId, circumstances: &Circumstances) -> Opti
         ClaimId::HardwareRepair(_) => format!("it is out for {claim}"),
         ClaimId::Request(_) => format!("{claim} has not finished"),
         ClaimId::Validation(_) | ClaimId::NewNode => "it has not passed its validation".to_owned(),
-        ClaimId::IdleTest | ClaimId::Partner => return None,
-        ClaimId::Return => "it has not been seen to be well since it was worked on".to_owned(),
+        ClaimId::IdleTest | ClaimId::Partner | ClaimId::Verification(_) => return None,
+        ClaimId::Maintenance(_) | ClaimId::DriverUpgrade => {
+            record.open_maintenance().map(|it| format!("{} may be at work on it", it.requestor))?
+        }
+        ClaimId::Return | ClaimId::HealthGate => "it has not been seen to be well since it was worked on".to_owned(),
         ClaimId::Rollout(_) if circumstances.others.nodewright.is_some() => {
             format!("NodeWright may be working under the cordon of {claim}")
         }
@@ -70,14 +73,9 @@ fn of_claim(node: &Node, claim: &ClaimId, circumstances: &Circumstances) -> Opti
 
 /// Whether every package that the rollout has begun on the node has had its last step.
 fn are_packages_settled(node: &Node, name: &str) -> bool {
-    let is_settled = |entry: &Entry| {
-        entry.state == State::Complete
-            && !entry.interrupt_pending
-            && matches!(entry.stage, Stage::Config | Stage::PostInterrupt)
-    };
     let rollout = RolloutKey { group: Group::NodeWright, name: name.to_owned() };
     let mut installed = node.state.record.installed.get(name).into_iter().flat_map(|packages| packages.values());
     rollout.lineage().all(|key| !node.unreadable_entries.contains_key(&key))
-        && node.state.entries_of(&rollout).is_none_or(|entries| entries.values().all(is_settled))
+        && node.state.entries_of(&rollout).is_none_or(|entries| entries.values().all(Entry::is_settled))
         && installed.all(|package| package.changed.is_empty() && !package.post_interrupt_owed)
 }

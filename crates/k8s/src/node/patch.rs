@@ -42,8 +42,13 @@ pub fn patches(
     if !planned.resume {
         desired.annotate(keys::RESUME, None::<String>);
     }
-    if planned.resumed_rollouts.is_empty() {
-        desired.annotate(keys::RESUME_ROLLOUTS, None::<String>);
+    let requests = [
+        (keys::RESUME_ROLLOUTS, &planned.resumed_rollouts),
+        (keys::VERIFY, &planned.to_verify),
+        (keys::REAPPLY, &planned.to_reapply),
+    ];
+    for (key, _) in requests.into_iter().filter(|(_, rollouts)| rollouts.is_empty()) {
+        desired.annotate(key, None::<String>);
     }
     desired.restore_labels(node);
     planned.record.labels.iter().for_each(|(key, applied)| desired.label(key, Some(&applied.value)));

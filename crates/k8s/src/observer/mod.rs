@@ -13,8 +13,6 @@ use haulout_controller::{Fleet, Kind, Owner};
 use haulout_health::Health;
 use haulout_planner::Breaker;
 use jiff::Timestamp;
-use kube::core::Status;
-use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 
 pub use self::preview::Proposal;
@@ -22,7 +20,7 @@ use crate::cache::{Index, ObjectCache};
 use crate::client::{NOT_FOUND, Reader};
 use crate::leadership::PublishedSettings;
 use crate::node::{NodeMetadata, Reports};
-use crate::rollout::RolloutObject;
+use crate::rollout::{Revisions, RolloutObject};
 use crate::watch::{self, Change, Event, Failure, WorkloadWatches};
 
 /// The most nodes whose pods are watched.
@@ -46,21 +44,12 @@ pub struct Observer {
     gaps: BTreeMap<Kind, String>,
 }
 
-fn status(error: &watcher::Error) -> Option<&Status> {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchError(status) => Some(&**status),
-        _ => None,
-    }
-}
-
 fn is_refusal(failure: &Failure) -> bool {
-    status(&failure.error).is_some_and(|status| status.code == NOT_FOUND || status.is_forbidden())
+    failure.status().is_some_and(|status| status.code == NOT_FOUND || status.is_forbidden())
 }
 
-fn describe(Failure { plural, error, .. }: &Failure) -> String {
-    match status(error) {
+fn describe(failure @ Failure { plural, error, .. }: &Failure) -> String {
+    match failure.status() {
         Some(status) if status.code == NOT_FOUND => {
             format!("the cluster has no {plural}; install Haulout, or run `haulout crds | kubectl apply -f -`")
         }
@@ -95,7 +84,11 @@ impl Observer {
                 Err(failure)
                     if matches!(
                         failure.kind,
-                        Kind::ConfigMap(_) | Kind::NodeWrightLease | Kind::NvSentinelDeployment
+                        Kind::ConfigMap(_)
+                            | Kind::NodeWrightLease
+                            | Kind::NvSentinelDeployment
+                            | Kind::Maintenance
+                            | Kind::MaintenanceOperator
                     ) =>
                 {
                     observer.index.handle_event(Event::ListEnds(failure.kind));
@@ -186,6 +179,11 @@ impl Observer {
     /// The object that is acted on under `name`.
     pub fn rollout(&self, name: &str) -> Option<&RolloutObject> {
         self.index.cache.catalog.active(name).map(AsRef::as_ref)
+    }
+
+    /// The rollout's earlier packages, or why they cannot be read.
+    pub fn revisions(&self, rollout: &RolloutObject) -> Result<Revisions, String> {
+        self.index.cache.catalog.revisions(rollout)
     }
 
     /// Each policy, and why its present version is refused if it is.

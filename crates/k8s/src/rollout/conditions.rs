@@ -94,6 +94,8 @@ fn findings(summary: &Summary) -> impl Iterator<Item = Finding> {
         finding("NodeStateMalformed", "ParseError", is_malformed),
         finding("HealthGateFailed", "UnhealthyAfterUpdate", |r| matches!(r, Reason::Person(Person::Unhealthy(_)))),
         stopped(summary),
+        drifted(summary),
+        rolling_back(summary),
         image_outdated(summary),
         (summary.nodes.is_empty() && summary.parked == 0 && !summary.rollout.deleting)
             .then(|| ("NoNodesSelected", "SelectorMatchesNothing", haulout_planner::NO_NODE_SELECTED.to_owned())),
@@ -126,8 +128,8 @@ fn cannot_pull(reason: &Reason) -> bool {
 fn drain_causes(reason: &Reason) -> impl Iterator<Item = &'static str> {
     reason.blockers().iter().filter_map(|blocker| match blocker.obstacle {
         Obstacle::Refused(_) => Some("PodDisruptionBudget"),
-        Obstacle::Unmanaged => Some("UnmanagedPod"),
-        Obstacle::EmptyDir => Some("EmptyDirData"),
+        Obstacle::Unmanaged(_) => Some("UnmanagedPod"),
+        Obstacle::EmptyDir(_) => Some("EmptyDirData"),
         Obstacle::KeepsReturning => Some("PodKeepsReturning"),
         _ => None,
     })
@@ -143,6 +145,19 @@ fn image_outdated(summary: &Summary) -> Option<Finding> {
     let message =
         format!("{found}. An edit of image or containerSHA reruns nothing. To update them, raise the version");
     (!found.is_empty() && !summary.rollout.deleting).then_some(("ImageOutdated", "VersionUnchanged", message))
+}
+
+fn drifted(summary: &Summary) -> Option<Finding> {
+    let nodes: Vec<_> = summary.nodes.iter().filter(|node| summary.drift(node).next().is_some()).collect();
+    let (package, finding) = summary.drift(nodes.first()?).next()?;
+    let message = format!("{}. On {}, {package}: {}", tally(&nodes, "drifted"), nodes[0].node.name, finding.cause);
+    Some(("Drifted", "ChecksFailed", message))
+}
+
+fn rolling_back(summary: &Summary) -> Option<Finding> {
+    let abandoned: Vec<_> = summary.rollout.abandoned.iter().map(|it| format!("{}:{}", it.name, it.version)).collect();
+    let is_under_way = !abandoned.is_empty() && summary.status() != Status::Complete;
+    is_under_way.then(|| ("RollingBack", "EarlierPackages", format!("It is undoing {}", abandoned.join(", "))))
 }
 
 fn stopped(summary: &Summary) -> Option<Finding> {

@@ -9,6 +9,7 @@ use haulout_planner::{
     Allowance, Deployment, FaultPattern, InheritedConfig, Interrupt, InterruptKind, Package, Person, PodSelector,
     Reason, Requirement, Rollout, RolloutDrain, RuntimeRequired, Selector, Toleration, Uninstall, digest,
 };
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1 as k8s;
 
 use super::RolloutObject;
@@ -18,6 +19,9 @@ use crate::fleet_policy::patterns;
 use crate::keys::{self, RolloutMark};
 use crate::selector;
 use crate::work_pod::StoredConfig;
+
+/// Each check costs a pod on every node.
+const SHORTEST_VERIFY_PERIOD: SignedDuration = SignedDuration::from_mins(10);
 
 /// The other objects that bear on a rollout.
 #[derive(Default)]
@@ -38,9 +42,9 @@ impl RolloutObject {
         let selector = selector::convert("nodeSelectors", spec.node_selectors.as_ref());
         let (drain, packages, deployment) = (self.drain(), self.packages(surroundings), self.deployment(surroundings));
         let (cures, expects) = (self.fault_patterns(keys::CURES), self.fault_patterns(keys::EXPECTS));
-        let validated = validate(self);
+        let (validated, verify_every) = (validate(self), self.verify_every());
         let invalid = selector.as_ref().and(validated.as_ref()).and(drain.as_ref()).and(packages.as_ref());
-        let invalid = invalid.and(cures.as_ref()).and(expects.as_ref()).err().cloned();
+        let invalid = invalid.and(cures.as_ref()).and(expects.as_ref()).and(verify_every.as_ref()).err().cloned();
         let other_operator = surroundings.other_operator.map(|it| Person::NodeWrightRunning(it.to_owned()).into());
         let deleting = self.metadata.deletion_timestamp.is_some();
         // For that moment the garbage collector deletes its ConfigMaps, so a pod would wait in vain to mount one.
@@ -48,7 +52,7 @@ impl RolloutObject {
         // A rollout whose policy was deleted with it still uninstalls, one node at a time.
         let unpaced = deployment.as_ref().err().filter(|_| !deleting).cloned();
         let marked = || Selector([Requirement::Exists(RolloutMark::Status.key(&self.key()))].into());
-        Rollout {
+        let mut rollout = Rollout {
             key: self.key(),
             revision: self.revision(),
             requested_by: crate::requester::of(&self.metadata),
@@ -69,23 +73,41 @@ impl RolloutObject {
             tolerations: spec.additional_tolerations.iter().map(toleration).collect(),
             drain: drain.unwrap_or_default(),
             packages: packages.unwrap_or_default(),
+            abandoned: Vec::new(),
+            verify_every: verify_every.unwrap_or_default(),
+            reapplies: self.annotation(keys::REAPPLY_ON_DRIFT).is_some_and(|it| it.trim().eq_ignore_ascii_case("true")),
             cures: cures.unwrap_or_default(),
             expects: expects.unwrap_or_default(),
             paused: is_set("pause") || in_foreground,
             disabled: is_set("disable"),
             deleting,
             halted: other_operator.or(invalid.map(|it| Person::InvalidRollout(it).into())).or(unpaced),
+        };
+        rollout.roll_back_from(self.abandoned.iter().filter_map(|(name, spec)| package(name, spec).ok()));
+        rollout
+    }
+
+    fn duration(&self, key: &str) -> Result<Option<SignedDuration>, String> {
+        let given = self.annotation(key).map(|text| GoDuration(text.trim().to_owned()));
+        duration::parse_optional(&format!("the annotation {key}"), given.as_ref())
+    }
+
+    fn verify_every(&self) -> Result<Option<SignedDuration>, String> {
+        match self.duration(keys::VERIFY_EVERY)? {
+            Some(period) if period < SHORTEST_VERIFY_PERIOD => {
+                Err(format!("the annotation {}: give at least {SHORTEST_VERIFY_PERIOD:#}", keys::VERIFY_EVERY))
+            }
+            period => Ok(period),
         }
     }
 
-    fn annotation(&self, key: &str) -> Option<&str> {
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     /// The deadline is an annotation, because NodeWright's own CRDs would drop a field that they do not know.
     fn drain(&self) -> Result<RolloutDrain, String> {
-        let given = self.annotation(keys::JOB_DEADLINE).map(|text| GoDuration(text.trim().to_owned()));
-        let job_deadline = duration::parse_optional(&format!("the annotation {}", keys::JOB_DEADLINE), given.as_ref())?;
+        let job_deadline = self.duration(keys::JOB_DEADLINE)?;
         let protected = selector::convert("podNonInterruptLabels", self.spec.pod_non_interrupt_labels.as_ref())?;
         let (config, default) = (self.spec.drain_config.clone().unwrap_or_default(), RolloutDrain::default());
         Ok(RolloutDrain {
@@ -174,6 +196,7 @@ fn package(name: &str, spec: &PackageSpec) -> Result<Package, String> {
             Some(UninstallSpec { enabled: true, .. }) => Uninstall::Enabled,
             _ => Uninstall::Disabled,
         },
+        has_own_agent: spec.agent_image_override.as_ref().is_some_and(|image| !image.is_empty()),
         fingerprint: digest([serde_json::to_string(&in_pods).map_err(|error| error.to_string())?]),
     })
 }

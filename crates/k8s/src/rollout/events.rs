@@ -28,17 +28,20 @@ impl RolloutObject {
             (!was_erroring).then(|| ("Warning", reason, format!("Node {name}: {why}")))
         });
 
+        let stored = serde_json::json!([self.status.conditions, self.status.node_order_offset]).to_string();
+        let events = change.into_iter().chain(failures);
+        events.map(|(kind, reason, message)| self.event([kind, reason, &message], &stored, now)).collect()
+    }
+
+    /// One of the same message, spec and `occasion` has the same name.
+    pub(super) fn event(&self, [kind, reason, message]: [&str; 3], occasion: &str, now: Timestamp) -> Event {
+        let event = format!("{:.200}.{}", self.name(), digest([&self.revision(), occasion, message]));
+        let event = events::once(event, [kind, reason, keys::HAULOUT, message], now);
         let OwnerReference { api_version, kind, name, uid, .. } = self.owner_reference();
         let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Some);
-        let object = ObjectReference { api_version, kind, name, uid, ..ObjectReference::default() };
-        let stored = serde_json::json!([self.status.conditions, self.status.node_order_offset]).to_string();
-        let events = change.into_iter().chain(failures).map(|(kind, reason, message)| {
-            let name = format!("{:.200}.{}", self.name(), digest([&self.revision(), &stored, &message]));
-            Event {
-                involved_object: object.clone(),
-                ..events::once(name, [kind, reason, keys::HAULOUT, &message], now)
-            }
-        });
-        events.collect()
+        Event {
+            involved_object: ObjectReference { api_version, kind, name, uid, ..ObjectReference::default() },
+            ..event
+        }
     }
 }

@@ -3,17 +3,22 @@
 mod conditions;
 mod convert;
 mod events;
+mod revisions;
+mod rollback;
 mod status;
 mod validate;
 
-use haulout_api::rollout::{RolloutSpec, RolloutStatus};
+use haulout_api::rollout::{PackageSpec, RolloutSpec, RolloutStatus};
 use haulout_api::{NodeWright, Skyhook};
-use haulout_planner::{Group, RolloutKey};
+use haulout_planner::{Group, PackageId, RolloutKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{ApiResource, ObjectMeta};
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams};
+use serde_json::Value;
 
 pub use self::convert::Surroundings;
 pub(crate) use self::convert::toleration;
+pub use self::revisions::{Packages, Revisions, StoredRevisions};
 pub use self::status::RolloutStatusExt;
 
 pub fn resource(group: Group) -> ApiResource {
@@ -21,6 +26,16 @@ pub fn resource(group: Group) -> ApiResource {
         Group::NodeWright => ApiResource::erase::<NodeWright>(&()),
         Group::Skyhook => ApiResource::erase::<Skyhook>(&()),
     }
+}
+
+pub async fn json_patch(
+    api: &Api<DynamicObject>,
+    name: &str,
+    params: &PatchParams,
+    patch: &Value,
+) -> kube::Result<DynamicObject> {
+    let patch = serde_json::from_value(patch.clone()).map_err(kube::Error::SerdeError)?;
+    api.patch(name, params, &Patch::Json::<()>(patch)).await
 }
 
 pub fn finalizer(group: Group) -> String {
@@ -34,17 +49,31 @@ pub struct RolloutObject {
     pub metadata: ObjectMeta,
     pub spec: RolloutSpec,
     pub status: RolloutStatus,
+    /// If its spec is a return to earlier packages, the ones since, oldest first. The catalog fills this in.
+    pub abandoned: Vec<(String, PackageSpec)>,
 }
 
 impl From<NodeWright> for RolloutObject {
     fn from(NodeWright { metadata, spec, status }: NodeWright) -> Self {
-        Self { group: Group::NodeWright, metadata, spec: spec.0, status: status.unwrap_or_default() }
+        Self {
+            group: Group::NodeWright,
+            metadata,
+            spec: spec.0,
+            status: status.unwrap_or_default(),
+            abandoned: Vec::new(),
+        }
     }
 }
 
 impl From<Skyhook> for RolloutObject {
     fn from(Skyhook { metadata, spec, status }: Skyhook) -> Self {
-        Self { group: Group::Skyhook, metadata, spec: spec.0, status: status.unwrap_or_default() }
+        Self {
+            group: Group::Skyhook,
+            metadata,
+            spec: spec.0,
+            status: status.unwrap_or_default(),
+            abandoned: Vec::new(),
+        }
     }
 }
 
@@ -63,6 +92,20 @@ impl RolloutObject {
 
     pub fn key(&self) -> RolloutKey {
         RolloutKey { group: self.group, name: self.name().to_owned() }
+    }
+
+    /// In its spec, or else abandoned.
+    pub fn package(&self, id: &PackageId) -> Option<&PackageSpec> {
+        let mut all = self.spec.packages.iter().chain(self.abandoned.iter().rev().map(|(name, spec)| (name, spec)));
+        all.find(|(name, spec)| **name == id.name && spec.version == id.version).map(|(_, spec)| spec)
+    }
+
+    /// Whether its status was made from its present spec.
+    pub fn has_current_status(&self) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|it| it.type_ == "Ready" && it.observed_generation == self.metadata.generation)
     }
 
     pub fn finalizer(&self) -> String {

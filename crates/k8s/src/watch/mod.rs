@@ -12,13 +12,13 @@ mod workloads;
 use std::fmt::Debug;
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use haulout_api::deployment_policy::{DeploymentPolicySpec, NodeWrightPolicy, SkyhookPolicy};
 use haulout_api::node_health::NodeHealthSpec;
 use haulout_api::node_report::NodeReportSpec;
 use haulout_api::{
     ExternalRemediationRequest, FleetPolicy, GPUReset, HardwareRepair, Incident, NodeHealth, NodeHistory, NodeHold,
-    NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
+    NodeMaintenance, NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
 };
 use haulout_controller::{Key, Kind, Object, Owner, Version};
 use haulout_planner::{GpuSet, Group, Node, RequestKind};
@@ -26,7 +26,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as k8s;
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, Status};
 use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -34,18 +34,18 @@ use tracing::warn;
 
 use self::digest::Digest;
 pub use self::feeds::{Feed, Feeds};
-pub use self::other_operators::OtherOperators;
-use self::other_operators::vetted;
+use self::other_operators::{MAINTENANCE_OPERATOR, NVSENTINEL_APPS, is_maintenance_operator_running, vetted};
+pub use self::other_operators::{OtherOperators, is_nvsentinel_running};
 pub use self::pacer::Pacer;
 pub use self::retry::*;
 pub use self::workloads::{WorkloadWatches, on_node};
-use crate::client::Reader;
+use crate::client::{NOT_FOUND, Reader};
 use crate::fleet_policy::StoredBreaker;
 use crate::incident::IncidentExt;
 use crate::listing::PAGE_SIZE;
 use crate::node::{self, NodeMetadata};
 use crate::request::RequestObject;
-use crate::rollout::RolloutObject;
+use crate::rollout::{RolloutObject, StoredRevisions};
 use crate::user_request::UserRequestObject;
 use crate::work_pod::StoredConfig;
 use crate::{history, pod};
@@ -55,9 +55,6 @@ const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
 
 /// How many of a node's GPUs are read.
 const MAX_GPUS: usize = 128;
-
-/// The names of NVSentinel's charts that cordon nodes or carry out requests.
-const NVSENTINEL_APPS: &str = "fault-quarantine,fault-quarantine-module,janitor";
 
 pub type Event = haulout_controller::Event<Decoded>;
 pub type Update = haulout_controller::Update<Decoded>;
@@ -74,11 +71,12 @@ pub enum Decoded {
     Report(NodeReportSpec),
     Policy(Box<FleetPolicy>),
     Breaker(StoredBreaker),
-    /// A part of NVSentinel that has pods, or is about to, with their ServiceAccount.
-    NvSentinel(String),
+    /// Another operator's Deployment that has pods, or is about to, with their ServiceAccount.
+    Running(String),
     Rollout(Box<RolloutObject>),
     Deployment(Group, Box<DeploymentPolicySpec>),
     Config(StoredConfig),
+    Revisions(Box<StoredRevisions>),
     /// NodeWright's Lease is held until then.
     OtherOperator(Timestamp),
 }
@@ -91,6 +89,16 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The API server's answer, if it gave one.
+    pub fn status(&self) -> Option<&Status> {
+        match &self.error {
+            watcher::Error::InitialListFailed(kube::Error::Api(status))
+            | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+            | watcher::Error::WatchError(status) => Some(&**status),
+            _ => None,
+        }
+    }
+
     pub fn warn(&self) {
         let Self { plural, error, .. } = self;
         warn!(%error, "cannot watch {plural}; if they are not found, run `haulout crds | kubectl apply -f -`");
@@ -118,7 +126,9 @@ fn header(kind: Kind, object: &impl Resource) -> Update {
     let name = match (kind, object.namespace()) {
         // Every other operator's Lease has the same name.
         (Kind::NodeWrightLease, Some(namespace)) => namespace,
-        (Kind::NvSentinelDeployment, Some(namespace)) => format!("{namespace}/{}", object.name_any()),
+        (Kind::NvSentinelDeployment | Kind::MaintenanceOperator | Kind::Maintenance, Some(namespace)) => {
+            format!("{namespace}/{}", object.name_any())
+        }
         _ => object.name_any(),
     };
     Update { key: Key { kind, name }, version: Version(version), content: Content::Absent }
@@ -164,11 +174,13 @@ watched!(ExternalRemediationRequest, Kind::Request(RequestKind::External), |obje
 watched!(NodeHold, Kind::Hold, |object| user_requests(&object));
 watched!(HardwareRepair, Kind::HardwareRepair, |object| user_requests(&object));
 watched!(ValidationRequest, Kind::Validation, |object| user_requests(&object));
+watched!(NodeMaintenance, Kind::Maintenance, |object| user_requests(&object));
 watched!(FleetPolicy, Kind::Policy, |policy| cached(None, Decoded::Policy(Box::new(policy))));
 watched!(Deployment, Kind::NvSentinelDeployment, |deployment| {
     let account = deployment.spec.as_ref().and_then(|it| it.template.spec.as_ref()?.service_account_name.clone());
-    let decoded = Decoded::NvSentinel(account.unwrap_or_else(|| "default".to_owned()));
-    if is_nvsentinel_running(&deployment) { cached(None, decoded) } else { Content::Absent }
+    let decoded = Decoded::Running(account.unwrap_or_else(|| "default".to_owned()));
+    let is_running = is_nvsentinel_running(&deployment) || is_maintenance_operator_running(&deployment);
+    if is_running { cached(None, decoded) } else { Content::Absent }
 });
 watched!(NodeWright, Kind::Rollout(Group::NodeWright), |r| cached(None, Decoded::Rollout(Box::new(r.into()))));
 watched!(Skyhook, Kind::Rollout(Group::Skyhook), |r| cached(None, Decoded::Rollout(Box::new(r.into()))));
@@ -183,6 +195,7 @@ watched!(SkyhookPolicy, Kind::DeploymentPolicy(Group::Skyhook), |p| cached(
 ));
 watched!(k8s::ConfigMap, Kind::ConfigMap(Owner::Haulout), |map| {
     let decoded = StoredConfig::of(&map).map(Decoded::Config).or_else(|| StoredBreaker::of(&map).map(Decoded::Breaker));
+    let decoded = decoded.or_else(|| StoredRevisions::of(&map).map(|it| Decoded::Revisions(it.into())));
     decoded.map_or(Content::Absent, |decoded| cached(None, decoded))
 });
 watched!(Lease, Kind::NodeWrightLease, |lease| held_until(lease)
@@ -192,22 +205,8 @@ fn request<R: RequestObject>(object: &R) -> Content {
     Content::Present(Some(object.node_name().to_owned()), Object::Request(R::KIND, Box::new(object.to_request())))
 }
 
-fn user_requests<A: UserRequestObject + ResourceExt>(object: &A) -> Content {
-    Content::Present(None, Object::UserRequests(A::claim(object.name_any()), object.to_user_requests()))
-}
-
-/// `janitor` and `labeler` are common names, so the image or the release must be NVSentinel's too.
-pub fn is_nvsentinel_running(deployment: &Deployment) -> bool {
-    let Some(spec) = &deployment.spec else { return false };
-    let mut containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
-    let is_nvsentinel = deployment
-        .labels()
-        .get(keys::APP_NAME)
-        .is_some_and(|name| name != "janitor" && name != "labeler")
-        || deployment.labels().get("app.kubernetes.io/instance").is_some_and(|release| release.contains("nvsentinel"))
-        || containers.any(|container| container.image.as_ref().is_some_and(|image| image.contains("nvsentinel")));
-    let pods = deployment.status.as_ref().and_then(|status| status.replicas).unwrap_or_default();
-    is_nvsentinel && (spec.replicas != Some(0) || pods > 0)
+fn user_requests<A: UserRequestObject>(object: &A) -> Content {
+    Content::Present(None, Object::UserRequests(object.claim(), object.to_user_requests()))
 }
 
 fn held_until(lease: Lease) -> Option<Timestamp> {
@@ -222,6 +221,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
     let work_pods = everything().labels(&format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION));
     let other_operators = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
     let repairers = everything().labels(&format!("{} in ({NVSENTINEL_APPS})", keys::APP_NAME));
+    let maintainers = everything().labels(&MAINTENANCE_OPERATOR.join("="));
     let mut watches = vec![
         digested::<k8s::Node>(cluster.all(), everything()),
         digested::<NodeHealth>(cluster.all(), everything()),
@@ -236,6 +236,12 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
         changes::<HardwareRepair>(cluster.all(), everything()),
         changes::<ValidationRequest>(cluster.all(), everything()),
         vetted(changes::<Deployment>(cluster.all(), repairers), cluster, nodewright_namespace),
+        if_installed(changes::<NodeMaintenance>(cluster.all(), everything())),
+        vetted(
+            changes_as::<Deployment>(Kind::MaintenanceOperator, cluster.all(), maintainers),
+            cluster,
+            nodewright_namespace,
+        ),
         changes::<FleetPolicy>(cluster.all(), everything()),
         changes::<NodeWright>(cluster.all(), everything()),
         changes::<Skyhook>(cluster.all(), everything()),
@@ -255,6 +261,17 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStrea
 pub fn histories(cluster: &Reader) -> BoxStream<'static, Change> {
     let open = watcher::Config::default().page_size(PAGE_SIZE).labels(&format!("!{}", node_history::ENDED));
     digested::<NodeHistory>(cluster.all(), open)
+}
+
+/// For a kind whose CRD is somebody else's. Until that is installed, the kind has no objects.
+fn if_installed(changes: BoxStream<'static, Change>) -> BoxStream<'static, Change> {
+    let events = changes.flat_map(|change| match change {
+        Err(failure) if failure.status().is_some_and(|status| status.code == NOT_FOUND) => {
+            stream::iter(vec![Ok(Event::ListBegins(failure.kind)), Ok(Event::ListEnds(failure.kind))])
+        }
+        change => stream::iter(vec![change]),
+    });
+    events.boxed()
 }
 
 /// For the kinds of which a large fleet has many.

@@ -1,4 +1,4 @@
-//! Telling a real NVSentinel or NodeWright from a look-alike, which any tenant can make in a namespace of theirs.
+//! Telling a real NVSentinel, NodeWright or maintenance operator from a look-alike, which any tenant can make in a namespace of theirs.
 //!
 //! A real one may patch Nodes, and only an administrator can grant that.
 
@@ -19,8 +19,12 @@ use tracing::warn;
 
 use crate::client::{REQUEST_TIMEOUT, Reader};
 use crate::keys;
-use crate::watch::{Change, Content, Decoded, Event, NVSENTINEL_APPS, Update, held_until, is_nvsentinel_running};
+use crate::watch::{Change, Content, Decoded, Event, Update, held_until};
 
+/// The names of NVSentinel's charts that cordon nodes or carry out requests.
+pub const NVSENTINEL_APPS: &str = "fault-quarantine,fault-quarantine-module,janitor";
+/// The label of the Deployment of NVIDIA's maintenance operator, with its value.
+pub const MAINTENANCE_OPERATOR: [&str; 2] = ["app.kubernetes.io/component", "maintenance-operator-controller-manager"];
 /// Where their charts install them. A tenant cannot make a namespace.
 const HOMES: [&str; 3] = ["nodewright", "nvsentinel", "skyhook"];
 /// A Lease is renewed every few seconds, and is not looked into each time.
@@ -32,6 +36,27 @@ const MAX_ACCOUNTS: u32 = 64;
 pub struct OtherOperators {
     pub nodewright: Option<String>,
     pub nvsentinel: Option<String>,
+    pub maintenance: Option<String>,
+}
+
+fn has_pods(deployment: &Deployment) -> bool {
+    let pods = deployment.status.as_ref().and_then(|status| status.replicas).unwrap_or_default();
+    deployment.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0) || pods > 0)
+}
+
+/// `janitor` and `labeler` are common names, so the image or the release must be NVSentinel's too.
+pub fn is_nvsentinel_running(deployment: &Deployment) -> bool {
+    let labels = deployment.labels();
+    let mut containers = deployment.spec.iter().flat_map(|spec| &spec.template.spec).flat_map(|pod| &pod.containers);
+    let is_nvsentinel = labels.get(keys::APP_NAME).is_some_and(|name| name.starts_with("fault-quarantine"))
+        || labels.get("app.kubernetes.io/instance").is_some_and(|release| release.contains("nvsentinel"))
+        || containers.any(|container| container.image.as_ref().is_some_and(|image| image.contains("nvsentinel")));
+    is_nvsentinel && has_pods(deployment)
+}
+
+pub fn is_maintenance_operator_running(deployment: &Deployment) -> bool {
+    let [key, value] = MAINTENANCE_OPERATOR;
+    deployment.labels().get(key).is_some_and(|it| it == value) && has_pods(deployment)
 }
 
 impl OtherOperators {
@@ -41,7 +66,10 @@ impl OtherOperators {
         let is_held = |lease: &&Lease| held_until(Lease::clone(lease)).is_some_and(|until| Timestamp::now() < until);
         let parts = ListParams::default().labels(&format!("{} in ({NVSENTINEL_APPS},labeler)", keys::APP_NAME));
         let parts = Api::<Deployment>::all(client.clone()).list(&parts).await?;
+        let maintainers = ListParams::default().labels(&MAINTENANCE_OPERATOR.join("="));
+        let maintainers = Api::<Deployment>::all(client.clone()).list(&maintainers).await?;
         Ok(Self {
+            maintenance: maintainers.iter().find(|it| has_pods(it)).and_then(ResourceExt::namespace),
             nodewright: leases.iter().find(is_held).and_then(ResourceExt::namespace),
             nvsentinel: parts.iter().find(|it| is_nvsentinel_running(it)).and_then(ResourceExt::namespace),
         })
@@ -81,7 +109,7 @@ impl Vetter {
         self.verdicts.retain(|_, (at, _)| at.elapsed() < VERDICT_LIFETIME);
         match (content, self.verdicts.get(namespace)) {
             _ if self.trusted.iter().any(|trusted| trusted == namespace) => true,
-            (Content::Present(_, Object::Cached(Decoded::NvSentinel(account))), _) => {
+            (Content::Present(_, Object::Cached(Decoded::Running(account))), _) => {
                 self.is_empowered(namespace, Some(account)).await
             }
             (Content::Present(..), Some((_, verdict))) => *verdict,

@@ -7,7 +7,7 @@ mod test;
 use std::collections::BTreeSet;
 
 use haulout_api::fleet_policy::FleetPolicySpec;
-use haulout_planner::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Run, Stage, Task};
+use haulout_planner::{ALWAYS_TOLERATED, Interrupt, InterruptKind, PackageId, Record, Run, Stage, Task};
 use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
@@ -21,6 +21,7 @@ const HOST: &str = "/root";
 /// Commands of `haulout step`, and the action labels of their pods.
 pub(crate) const GPU_RESET: &str = "gpu-reset";
 pub(crate) const COLLECT_LOGS: &str = "collect-logs";
+pub(crate) const VERIFY: &str = "verify";
 /// The action label of a policy's test.
 pub(crate) const VALIDATE: &str = "validate";
 
@@ -50,6 +51,8 @@ pub struct WorkPodBuilder<'a> {
     /// The rollout that the run belongs to, and the node's order in it.
     pub rollout: Option<(&'a RolloutObject, u64)>,
     pub policy: Option<&'a FleetPolicySpec>,
+    /// The node's record, as planned.
+    pub record: &'a Record,
 }
 
 impl WorkPodBuilder<'_> {
@@ -101,6 +104,7 @@ impl WorkPodBuilder<'_> {
                 Some((pod, None))
             }
             Task::Stage { package, stage, .. } => self.stage_pod(package, *stage),
+            Task::Verify { package, post_interrupt } => self.verify_pod(package, *post_interrupt),
         }
     }
 

@@ -1,16 +1,16 @@
-//! The pod that copies a package onto a host and runs a stage of it.
+//! The pod that copies a package onto a host and runs a stage of it, or its checks.
 
 use std::collections::BTreeMap;
 
 use haulout_api::VERSION;
 use haulout_api::rollout::Resources;
-use haulout_planner::{PackageId, Stage};
+use haulout_planner::{FindingKind, PackageId, Stage};
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{HOST, WorkPodBuilder, config, config_revision, container};
+use super::{HOST, VERIFY, WorkPodBuilder, config, config_revision, container};
 use crate::keys;
 use crate::rollout::RolloutObject;
 
@@ -26,11 +26,57 @@ done"#;
 
 impl WorkPodBuilder<'_> {
     pub(super) fn stage_pod(&self, id: &PackageId, first_stage: Stage) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
+        let (rollout, _) = self.rollout?;
+        let folder = self.folder(rollout, id, &format!("{}-{}", rollout.uid(), rollout.generation()));
+        let own_agent = rollout.package(id)?.agent_image_override.clone().filter(|image| !image.is_empty());
+        let modes = first_stage.pod_stages().flat_map(|s| [(s, "", ""), (s, "check", "-check")]);
+        let steps = modes.map(|(stage, name_suffix, mode_suffix)| {
+            let name = format!("{}-{stage}{name_suffix}", id.name);
+            let args = vec![format!("{stage}{mode_suffix}"), HOST.to_owned(), folder.clone()];
+            match own_agent.clone() {
+                Some(image) => container(name, image, args),
+                None => self.runner(name, args),
+            }
+        });
+        self.package_pod("step", id, first_stage, &folder, steps.collect())
+    }
+
+    /// Its container is named as a stage's check is, which tells a check that fails from a pod that could not run one.
+    pub(super) fn verify_pod(
+        &self,
+        id: &PackageId,
+        post_interrupt: bool,
+    ) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
+        let folder = self.folder(self.rollout?.0, id, VERIFY);
+        let mut args = vec![VERIFY.to_owned(), HOST.to_owned(), folder.clone()];
+        args.extend(post_interrupt.then(|| "--post-interrupt".to_owned()));
+        let checks = self.runner(format!("{}-{}check", id.name, Stage::Config), args);
+        self.package_pod(VERIFY, id, Stage::Config, &folder, vec![checks])
+    }
+
+    /// On the host.
+    fn folder(&self, rollout: &RolloutObject, id: &PackageId, suffix: &str) -> String {
+        format!("{}/{}/{}-{}-{suffix}", self.settings.package_root, rollout.name(), id.name, id.version)
+    }
+
+    /// Whether the package has drifted, so that its run-once steps must run again.
+    fn is_reapplied(&self, rollout: &RolloutObject, id: &PackageId) -> bool {
+        let verification = self.record.verifications.get(rollout.name());
+        verification.is_some_and(|it| it.with(FindingKind::Reapplying).any(|(name, _)| *name == id.name))
+    }
+
+    /// The pod that copies the package into `folder`, and then runs `steps`.
+    fn package_pod(
+        &self,
+        action: &str,
+        id: &PackageId,
+        first_stage: Stage,
+        folder: &str,
+        steps: Vec<k8s::Container>,
+    ) -> Option<(k8s::Pod, Option<k8s::ConfigMap>)> {
         let (rollout, order) = self.rollout?;
-        let package = rollout.spec.packages.get(&id.name)?;
+        let package = rollout.package(id)?;
         let (name, uid, generation) = (rollout.name(), rollout.uid(), rollout.generation());
-        let root = format!("{}/{name}", self.settings.package_root);
-        let folder = format!("{root}/{}-{}-{uid}-{generation}", id.name, id.version);
         let config =
             (!package.config_map.is_empty()).then(|| config_revision(self.settings, rollout, &id.name, package));
 
@@ -47,37 +93,29 @@ impl WorkPodBuilder<'_> {
             ..k8s::VolumeMount::default()
         }));
 
-        let ours = [
+        let mut ours = vec![
             // The runner and the `tuning` package read the second field, so this form is fixed.
             ("SKYHOOK_RESOURCE_ID", format!("{name}-{uid}-{generation}_{}_{}", id.name, id.version)),
             ("SKYHOOK_NODE_ORDER", order.to_string()),
-            ("SKYHOOK_ROOT_DIR", root),
+            ("SKYHOOK_ROOT_DIR", format!("{}/{name}", self.settings.package_root)),
             ("SKYHOOK_LOG_DIR", self.log_dir(rollout)),
             ("COPY_RESOLV", "false".to_owned()),
         ];
+        ours.extend(self.is_reapplied(rollout, id).then(|| ("OVERLAY_ALWAYS_RUN_STEP", "true".to_owned())));
         let mut env: Vec<_> =
             package.env.iter().filter(|var| ours.iter().all(|(name, _)| var.name != *name)).cloned().collect();
-        env.extend(ours.map(|(name, value)| k8s::EnvVar {
+        env.extend(ours.into_iter().map(|(name, value)| k8s::EnvVar {
             name: name.to_owned(),
             value: Some(value),
             value_from: None,
         }));
 
-        let modes = first_stage.pod_stages().flat_map(|s| [(s, "", ""), (s, "check", "-check")]);
-        let steps = modes.map(|(stage, name_suffix, mode_suffix)| {
-            let name = format!("{}-{stage}{name_suffix}", id.name);
-            let args = vec![format!("{stage}{mode_suffix}"), HOST.to_owned(), folder.clone()];
-            let step = match package.agent_image_override.clone().filter(|image| !image.is_empty()) {
-                Some(image) => container(name, image, args),
-                None => self.runner(name, args),
-            };
-            k8s::Container { env: Some(env.clone()), ..step }
-        });
+        let steps = steps.into_iter().map(|step| k8s::Container { env: Some(env.clone()), ..step });
         let resources = package.resources.as_ref().map(requirements);
         let containers =
             std::iter::once(copy).chain(steps).map(|c| k8s::Container { resources: resources.clone(), ..c });
 
-        let mut pod = self.pod("step", containers.collect());
+        let mut pod = self.pod(action, containers.collect());
         self.belong_to(&mut pod, rollout, id, first_stage);
         let (image, stage) = (package.repository(), first_stage.to_string());
         let described =

@@ -23,11 +23,13 @@ const MAX_LOG_BYTES: i64 = 4 << 20;
 impl Exchange {
     pub(super) async fn create_pod(&mut self, name: &str, run: &Run) -> Result<(), Error> {
         let (cluster, params, Call { decision, snapshot, .. }) = (&self.cluster, PostParams::default(), &self.call);
-        let order = decision.plan.state.record.holds.get(&run.claim).map_or(0, |hold| hold.order);
+        let record = &decision.plan.state.record;
+        let order = record.holds.get(&run.claim).map_or(0, |hold| hold.order);
         let rollout = snapshot.rollouts.get(&run.claim).map(|rollout| (rollout.as_ref(), order));
         let policy = snapshot.policy.as_ref().map(|policy| &policy.spec);
         let gpus = decision.facts.node.as_ref().map_or(0, |node| node.gpus);
-        let build = |node| WorkPodBuilder { settings: &cluster.pods, name, run, node, gpus, rollout, policy }.build();
+        let build =
+            |node| WorkPodBuilder { settings: &cluster.pods, name, run, node, gpus, rollout, policy, record }.build();
         // The run is stored, so the next plan creates its pod.
         let Some((pod, config)) = self.node.as_ref().and_then(build) else { return Ok(()) };
 

@@ -1,12 +1,14 @@
 //! Creating, updating and withdrawing the resources that ask for a drain, a repair, a hold or a validation.
 
 use haulout_api::{
-    ExternalRemediationRequest, GPUReset, HardwareRepair, NodeHold, RebootNode, TerminateNode, ValidationRequest, keys,
+    ExternalRemediationRequest, GPUReset, HardwareRepair, NodeHold, NodeMaintenance, RebootNode, TerminateNode,
+    ValidationRequest, keys,
 };
 use haulout_controller::{Error, ErrorKind, Kind, Response};
 use haulout_health::text::one_line;
 use haulout_health::{Action, HealthEvent};
 use haulout_k8s::client::{CAUSE_LIMIT, CONFLICT, NOT_FOUND, Outcome};
+use haulout_k8s::node_maintenance::finalizer_patch;
 use haulout_k8s::request::RequestObject;
 use haulout_k8s::user_request::UserRequestObject;
 use haulout_k8s::watch::Watched;
@@ -15,7 +17,7 @@ use haulout_planner::{
     UserRequest, UserRequestPhase,
 };
 use jiff::Timestamp;
-use kube::api::{DynamicObject, PostParams};
+use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use tokio::sync::Mutex;
@@ -170,8 +172,43 @@ impl Exchange {
                 let _turn = VALIDATION_STATUS.lock().await;
                 self.show::<ValidationRequest>(name, known, phase, message).await
             }
+            ClaimId::Maintenance(name) => self.show_maintenance(name, known, phase, message).await,
             _ => Ok(()),
         }
+    }
+
+    /// The finalizer is there before a requestor is told anything, and stays until it has been told all.
+    async fn show_maintenance(
+        &mut self,
+        name: &str,
+        known: &UserRequest,
+        phase: UserRequestPhase,
+        message: String,
+    ) -> Result<(), Error> {
+        const ACTION: &str = "update a NodeMaintenance";
+        let ((namespace, name), Call { decision, .. }) = (name.split_once('/').unwrap_or_default(), &self.call);
+        let (cluster, api) =
+            (&self.cluster, Api::<NodeMaintenance>::namespaced(self.cluster.client.clone(), namespace));
+        let set_finalizer = async |stored: &mut NodeMaintenance| {
+            if let Some(patch) = finalizer_patch(stored, phase, decision.facts.node.as_ref()) {
+                *stored = cluster.write(ACTION, api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let mut object = cluster.read("read a NodeMaintenance", api.get_opt(name)).await?;
+        if let Some(stored) = object.as_mut().filter(|it| it.to_user_requests().iter().any(|it| it.1 == *known)) {
+            if !phase.is_final() {
+                set_finalizer(stored).await?;
+            }
+            if phase != UserRequestPhase::Succeeded {
+                stored.record(&decision.node, phase, message, Timestamp::now());
+                stored.bind(decision);
+                *stored = cluster.write(ACTION, api.replace_status(name, &PostParams::default(), stored)).await?;
+            }
+            set_finalizer(stored).await?;
+        }
+        self.learn(object);
+        Ok(())
     }
 
     async fn show<A: UserRequestObject + Watched + Serialize>(

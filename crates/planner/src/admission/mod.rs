@@ -8,6 +8,7 @@ mod compartment;
 mod peers;
 mod pool;
 mod rollout;
+mod steering;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +21,8 @@ pub use self::peers::{ControlPlaneNode, Peers};
 use self::pool::Pool;
 pub use self::pool::PoolReport;
 use self::rollout::{Member, RolloutLedger};
-use crate::{CompartmentProgress, Config, Dropout, Policy, Rollout, TestGrants};
+pub use self::steering::Steering;
+use crate::{ClosedGate, CompartmentProgress, Config, Dropout, Policy, Rollout, TestGrants};
 
 /// What admission has allowed a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -68,12 +70,14 @@ pub struct Usage {
     pub compartments: BTreeMap<String, BTreeSet<String>>,
     pub sort_key: SortKey,
     pub dropout: Option<Dropout>,
+    /// The requestor that gets no further node because of this one.
+    pub gate: Option<(String, ClosedGate)>,
 }
 
 /// A node's place in any queue. Lower goes first, field by field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SortKey {
-    /// False under a cordon that we hold: such a node is finished before another is taken out.
+    /// False under a cordon that we hold, and where a rollback undoes a failure. Such a node is finished first.
     pub is_in_service: bool,
     pub hosts_operator: bool,
     pub domain: Option<Arc<str>>,
@@ -254,6 +258,8 @@ pub struct Ledger {
     peers: PeerIndex,
     overdrawn: BTreeSet<String>,
     displaced: BTreeSet<String>,
+    /// Each with the node that closes it.
+    gates: BTreeSet<((String, ClosedGate), String)>,
     /// How many nodes want a pod index.
     pub pod_index_users: usize,
 }
@@ -281,6 +287,8 @@ impl Ledger {
         for (rollout, order) in &new.orders {
             self.count_admitted(rollout, order.saturating_add(1));
         }
+        old.gate.clone().map(|gate| self.gates.remove(&(gate, node.to_owned())));
+        self.gates.extend(new.gate.clone().map(|gate| (gate, node.to_owned())));
         self.peers.replace(node, old, new)
     }
 
@@ -334,6 +342,11 @@ impl Ledger {
         let barriers = config.rollouts.iter().filter(|(_, rollout)| rollout.barrier && rollout.halted.is_none());
         let passed = barriers.filter(|(name, _)| self.rollouts.get(*name).is_none_or(RolloutLedger::is_done));
         passed.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// For each requestor, the worst.
+    pub fn closed_gates(&self) -> BTreeMap<String, ClosedGate> {
+        self.gates.iter().rev().map(|(gate, _)| gate.clone()).collect()
     }
 
     pub fn count_admitted(&mut self, rollout: &str, at_least: u64) {

@@ -13,7 +13,7 @@ type Touched = BTreeMap<Arc<str>, usize>;
 /// The nodes of one `FleetPolicy`, or those that have none, and the limits on how many are out.
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Pool {
-    members: usize,
+    pub members: usize,
     gpu_members: usize,
     unavailable: usize,
     finishing: usize,
@@ -154,7 +154,7 @@ impl Pool {
         }
     }
 
-    fn limit(&self, policy: &Policy) -> usize {
+    pub fn limit(&self, policy: &Policy) -> usize {
         policy.max_unavailable.of(self.members)
     }
 

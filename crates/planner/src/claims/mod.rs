@@ -3,6 +3,7 @@
 
 pub(crate) mod fault;
 pub(crate) mod hardware_repair;
+pub(crate) mod maintenance;
 pub(crate) mod new_node;
 pub(crate) mod request;
 pub(crate) mod rollout;
@@ -64,6 +65,8 @@ pub(crate) struct Summary {
     pub will_interrupt: bool,
     /// It must finish before the node can run workloads at all.
     pub is_required: bool,
+    /// It comes back to a node on which its earlier work has yet to pass the health gate.
+    pub is_retry: bool,
     /// It fixes every fault of the node's incident.
     pub cures: bool,
 }

@@ -193,7 +193,7 @@ impl Claim for UserRequestClaim<'_> {
         let outcome = self.ending(view).map(Ok).unwrap_or_else(|| match &self.request.spec {
             UserRequestSpec::Hold(spec) => self.hold(&mut b, spec),
             UserRequestSpec::Validate(names) => self.validate(&mut b, names, &precedence),
-            UserRequestSpec::HardwareRepair(_) => Err(Reason::COMPLETE),
+            UserRequestSpec::HardwareRepair(_) | UserRequestSpec::Maintenance(_) => Err(Reason::COMPLETE),
         });
         let (phase, reason) = outcome.unwrap_or_else(|reason| match reason {
             Reason::Person(Person::ValidationFailed(_)) => (UserRequestPhase::Failed, reason),

@@ -3,6 +3,7 @@
 //! Every claim sorts pods with [`Drain::verdict`]. The claim's own rules say how a pod is removed, and the pool's
 //! protections say whether it may be.
 
+mod maintenance;
 mod obstacle;
 mod policy;
 mod rollout;
@@ -11,10 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::maintenance::{Eviction, MaintenanceDrain};
 pub use self::obstacle::{Blocker, Obstacle};
-pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, Namespaces};
+pub use self::policy::{CustomDrain, DrainMode, DrainRule, FaultDrain, NameRegex};
 pub use self::rollout::RolloutDrain;
-use crate::{Arrival, DrainOverride, Gpus, Node, Occupancy, PROTECT, Policy, Protection, Urgency, Workload, after};
+use crate::{
+    Arrival, DrainOverride, Gpus, Node, Occupancy, PROTECT, Policy, Protection, SlurmState, Urgency, Workload, after,
+};
 
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -37,8 +41,10 @@ pub(crate) struct DrainContext<'a> {
     /// It is down, and nothing can be running on it.
     pub has_stopped: bool,
     pub arrivals: &'a BTreeMap<String, Arrival>,
+    /// Since when the claim has had the node cordoned, and since when it has been removing pods.
+    pub cordoned: Timestamp,
     pub began: Timestamp,
-    /// When a rollout stops waiting for jobs.
+    /// When planned work stops waiting for jobs.
     pub job_deadline: Option<Timestamp>,
     pub now: Timestamp,
 }
@@ -57,6 +63,7 @@ pub(crate) struct Drain<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Rules<'a> {
     Rollout(&'a RolloutDrain),
+    Maintenance(&'a MaintenanceDrain),
     /// The policy's `faults.drain`, unless a monitor or a person wishes otherwise.
     Policy {
         spec: DrainOverride,
@@ -74,6 +81,7 @@ impl<'a> Drain<'a> {
         }
         let by_rules = match self.rules {
             Rules::Rollout(drain) => drain.verdict(pod),
+            Rules::Maintenance(drain) => drain.verdict(pod),
             Rules::Policy { .. } if pod.id.namespace == self.own_namespace => Verdict::Stays,
             Rules::Policy { spec, only_gpus, .. } => self.pool.drain.verdict(pod, spec, only_gpus.is_none(), context),
         };
@@ -81,7 +89,8 @@ impl<'a> Drain<'a> {
         let verdict = match stranded.clone().or_else(|| self.protection(pod, &by_rules, context)) {
             Some(wait) => wait,
             None if by_rules.ends_in_removal() && context.has_returned(pod) => {
-                let has_nothing_to_lose = pod.job.is_none() && pod.gpus == Gpus::None && pod.protection.is_none();
+                let is_idle = pod.job.is_none() && pod.gpus == Gpus::None || pod.is_drained_by_slurm();
+                let has_nothing_to_lose = is_idle && pod.protection.is_none();
                 if has_nothing_to_lose { Verdict::KeepsReturning } else { wait(Obstacle::KeepsReturning) }
             }
             None => by_rules,
@@ -122,6 +131,11 @@ impl<'a> Drain<'a> {
         if self.urgency == Urgency::Repair || !lasts(pod.gone_by) {
             return None;
         }
+        if let Rules::Maintenance(drain) = self.rules
+            && let Some(wait) = drain.awaits(pod, context)
+        {
+            return Some(wait.at_most_until(pod.gone_by));
+        }
         // An autoscaler's mark only asks not to be evicted, and many a system pod that no drain touches has one.
         let mark = self.mark(pod, context).filter(|mark| mark.key == PROTECT || *by_rules != Verdict::Stays);
         let is_job = || pod.job.is_some() || !pod.is_daemon() && self.pool.drain.protects(pod);
@@ -132,8 +146,12 @@ impl<'a> Drain<'a> {
                 (Obstacle::NonInterrupt, None)
             }
             (_, Some(mark)) => (Obstacle::Protected(mark.key), mark.until),
-            (Rules::Rollout(_), None) if is_job() && lasts(context.job_deadline) => {
-                (Obstacle::Job { name: pod.job.clone(), until: context.job_deadline }, context.job_deadline)
+            (Rules::Rollout(_) | Rules::Maintenance(_), None) if is_job() && lasts(context.job_deadline) => {
+                let until = context.job_deadline;
+                match pod.slurm {
+                    Some(SlurmState::Idle) => (Obstacle::UndrainedBySlurm, until),
+                    _ => (Obstacle::Job { name: pod.job.clone(), until }, until),
+                }
             }
             _ => return None,
         };
@@ -156,10 +174,11 @@ impl<'a> Drain<'a> {
         dropped.into_iter().chain(stranded).min()
     }
 
-    /// How long a rollout waits for a node's jobs. It cannot cut short what the pool has promised them.
+    /// How long planned work waits for a node's jobs. A rollout cannot cut short what the pool has promised them.
     pub fn job_deadline(&self) -> Option<SignedDuration> {
         match self.rules {
             Rules::Rollout(drain) => drain.job_deadline.max(self.pool.jobs.deadline),
+            Rules::Maintenance(_) => self.pool.jobs.deadline,
             Rules::Policy { .. } => None,
         }
     }
@@ -167,12 +186,13 @@ impl<'a> Drain<'a> {
     /// Whether the pod index says that this drain would have to wait for pods to end by themselves.
     pub fn would_wait(&self, occupancy: &Occupancy) -> bool {
         let is_selected = |selector| occupancy.selected.contains(selector);
+        let awaits_jobs = || {
+            let has_jobs = !occupancy.jobs.is_empty() || self.pool.drain.protecting_selectors().any(is_selected);
+            has_jobs && self.job_deadline().is_none_or(|deadline| deadline.is_positive())
+        };
         let by_rules = match self.rules {
-            Rules::Rollout(drain) => {
-                let has_jobs = !occupancy.jobs.is_empty() || self.pool.drain.protecting_selectors().any(is_selected);
-                drain.protected.iter().any(is_selected)
-                    || has_jobs && self.job_deadline().is_none_or(|deadline| deadline.is_positive())
-            }
+            Rules::Rollout(drain) => drain.protected.iter().any(is_selected) || awaits_jobs(),
+            Rules::Maintenance(_) => awaits_jobs(),
             Rules::Policy { spec, .. } => {
                 occupancy.is_busy
                     && spec == DrainOverride::ByPolicy
@@ -189,20 +209,23 @@ impl<'a> Drain<'a> {
     }
 
     pub fn is_of_whole_node(&self) -> bool {
-        use DrainOverride::Skip;
-        !matches!(self.rules, Rules::Policy { only_gpus: Some(_), .. } | Rules::Policy { spec: Skip, .. })
+        match self.rules {
+            Rules::Rollout(_) => true,
+            Rules::Maintenance(_) => false,
+            Rules::Policy { only_gpus, spec, .. } => only_gpus.is_none() && spec != DrainOverride::Skip,
+        }
     }
 
     pub fn timeout(&self) -> Option<SignedDuration> {
         match self.rules {
             Rules::Rollout(drain) => drain.timeout,
-            Rules::Policy { .. } => None,
+            Rules::Maintenance(_) | Rules::Policy { .. } => None,
         }
     }
 
     pub fn fault(&self) -> Option<&'a str> {
         match self.rules {
-            Rules::Rollout(_) => None,
+            Rules::Rollout(_) | Rules::Maintenance(_) => None,
             Rules::Policy { fault, .. } => fault,
         }
     }

@@ -20,12 +20,15 @@ pub struct Blocker {
 pub enum Obstacle {
     /// The API server refused the eviction, in these words.
     Refused(String),
-    Unmanaged,
-    EmptyDir,
+    /// Each of these two has the field that would let the pod go.
+    Unmanaged(&'static str),
+    EmptyDir(&'static str),
     /// It is placed on the node again whenever it is removed, and has too much to lose to be left there.
     KeepsReturning,
     /// It matches the rollout's `podNonInterruptLabels`.
     NonInterrupt,
+    /// It matches a maintenance's `waitForPodCompletion`.
+    Awaited,
     /// It has this label or annotation.
     Protected(&'static str),
     /// A rollout waits for it, until the deadline if there is one. With no `name`, a rule of the policy says so.
@@ -33,6 +36,8 @@ pub enum Obstacle {
         name: Option<Arc<str>>,
         until: Option<Timestamp>,
     },
+    /// A Slurm worker that has no job, and could still be given one.
+    UndrainedBySlurm,
     Running,
     RunningUntil(Timestamp),
     /// It has been given notice.
@@ -42,12 +47,15 @@ pub enum Obstacle {
 
 impl Obstacle {
     pub fn needs_person(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Unmanaged | Self::EmptyDir | Self::KeepsReturning)
+        matches!(self, Self::Refused(_) | Self::Unmanaged(_) | Self::EmptyDir(_) | Self::KeepsReturning)
     }
 
     /// Whether the pod is protected from the work. No other pod is touched meanwhile, since the wait may be long.
     pub fn is_protection(&self) -> bool {
-        matches!(self, Self::NonInterrupt | Self::Protected(_) | Self::Job { .. })
+        matches!(
+            self,
+            Self::NonInterrupt | Self::Awaited | Self::Protected(_) | Self::Job { .. } | Self::UndrainedBySlurm
+        )
     }
 
     /// Whether only the pod's own end will do.
@@ -69,10 +77,12 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(message) => write!(f, "eviction refused: {message}"),
-            Self::Unmanaged => f.write_str("has no controller, and drainConfig.force is false"),
-            Self::EmptyDir => f.write_str("has an emptyDir, and drainConfig.deleteEmptyDirData is false"),
+            Self::Unmanaged(field) => write!(f, "has no controller, and {field} is false"),
+            Self::EmptyDir(field) => write!(f, "has an emptyDir, and {field} is false"),
             Self::KeepsReturning => f.write_str("keeps coming back in spite of the cordon; change its tolerations"),
             Self::NonInterrupt => f.write_str("matches podNonInterruptLabels"),
+            Self::Awaited => f.write_str("matches waitForPodCompletion"),
+            Self::UndrainedBySlurm => f.write_str("idle, but Slurm has yet to drain it"),
             Self::Protected(key) => write!(f, "protected by {key}"),
             Self::Job { name, until } => {
                 match name {

@@ -10,8 +10,8 @@ use super::{DrainContext, LEAST_GRACE, Obstacle, Verdict, wait};
 use crate::{DrainOverride, Gpus, PodSelector, Resource, Selector, Workload, after};
 
 /// What NVSentinel leaves alone by default, with NodeWright's newer namespace.
-static SYSTEM_NAMESPACES: LazyLock<Namespaces> = LazyLock::new(|| {
-    Namespaces::matching("^(gmp-system|gpu-operator|kube-system|network-operator|nodewright|nvsentinel|skyhook)$")
+static SYSTEM_NAMESPACES: LazyLock<NameRegex> = LazyLock::new(|| {
+    NameRegex::matching("^(gmp-system|gpu-operator|kube-system|network-operator|nodewright|nvsentinel|skyhook)$")
         .expect("it is a regular expression")
 });
 
@@ -27,7 +27,7 @@ pub struct FaultDrain {
     /// How long the pods of a node that is down are waited for, if not until Kubernetes gives them up.
     pub not_ready_timeout: Option<SignedDuration>,
     #[educe(Default = Some(SYSTEM_NAMESPACES.clone()))]
-    pub system_namespaces: Option<Namespaces>,
+    pub system_namespaces: Option<NameRegex>,
     pub gpu_pods_only: bool,
     /// A reset of some GPUs needs only their pods gone.
     pub partial: bool,
@@ -61,23 +61,27 @@ pub struct CustomDrain {
 }
 
 #[derive(Clone, Debug)]
-pub struct Namespaces(Regex);
+pub struct NameRegex(Regex);
 
-impl Namespaces {
+impl NameRegex {
     pub fn matching(pattern: &str) -> Result<Self, String> {
         Regex::new(pattern).map(Self).map_err(|error| error.to_string())
     }
+
+    pub(super) fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
 }
 
-impl PartialEq for Namespaces {
+impl PartialEq for NameRegex {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_str() == other.0.as_str()
     }
 }
 
-impl Eq for Namespaces {}
+impl Eq for NameRegex {}
 
-impl Hash for Namespaces {
+impl Hash for NameRegex {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.as_str().hash(state);
     }
@@ -117,13 +121,15 @@ impl FaultDrain {
     fn mode_for(&self, pod: &Workload, spec: DrainOverride) -> DrainMode {
         let mode = match (self.rule_for(pod).map_or(self.mode, |rule| rule.mode), spec) {
             (DrainMode::Ignore, _) | (_, DrainOverride::Skip) => DrainMode::Ignore,
+            // It would never end by itself, and has nothing left to finish.
+            _ if pod.is_drained_by_slurm() => DrainMode::Immediate,
             (_, DrainOverride::Immediate) => DrainMode::Immediate,
             (_, DrainOverride::Wait) => DrainMode::AllowCompletion,
             (mode, DrainOverride::ByPolicy) => mode,
         };
         // A daemon is never removed. One that runs jobs, as Slurm's does, can still be waited for.
         let stays = pod.is_daemon() && (pod.job.is_none() || mode != DrainMode::AllowCompletion)
-            || self.system_namespaces.as_ref().is_some_and(|system| system.0.is_match(&pod.id.namespace))
+            || self.system_namespaces.as_ref().is_some_and(|system| system.matches(&pod.id.namespace))
             || self.gpu_pods_only && pod.gpus == Gpus::None;
         if stays { DrainMode::Ignore } else { mode }
     }

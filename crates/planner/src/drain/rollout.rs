@@ -32,8 +32,10 @@ impl RolloutDrain {
                 Verdict::Stays
             }
             Workload { gone_by: Some(_), .. } => wait(Obstacle::Terminating),
-            Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged),
-            Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => wait(Obstacle::EmptyDir),
+            Workload { owner: Owner::Nobody, .. } if !self.force => wait(Obstacle::Unmanaged("drainConfig.force")),
+            Workload { has_empty_dir: true, .. } if !self.delete_empty_dir_data => {
+                wait(Obstacle::EmptyDir("drainConfig.deleteEmptyDirData"))
+            }
             _ => {
                 Verdict::Remove { evict: !self.disable_eviction, grace: self.grace.map(|grace| grace.max(LEAST_GRACE)) }
             }

@@ -36,8 +36,14 @@ pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(Str
         }
         ClaimId::Rollout(name) => {
             let rollout = facts.config.rollouts.get(name)?;
-            let removal = if rollout.deleting { "the removal of " } else { "" };
-            (format!("{removal}{}", rollout.package_list()), &*rollout.requested_by)
+            let aim = if rollout.deleting {
+                "the removal of "
+            } else if !rollout.abandoned.is_empty() {
+                "a rollback to "
+            } else {
+                ""
+            };
+            (format!("{aim}{}", rollout.package_list()), &*rollout.requested_by)
         }
         ClaimId::Request(id) => {
             let what = match id.kind {
@@ -48,11 +54,12 @@ pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(Str
             };
             (what.to_owned(), &*facts.requests.get(id)?.requested_by)
         }
-        ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) => {
+        ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) | ClaimId::Maintenance(_) => {
             let request = facts.user_requests.get(claim)?;
             let what = match &request.spec {
                 UserRequestSpec::Hold(hold) => format!("a hold: {}", hold.reason),
                 UserRequestSpec::HardwareRepair(repair) => format!("hardware repair: {}", repair.reason),
+                UserRequestSpec::Maintenance(maintenance) => format!("maintenance by {}", maintenance.requestor),
                 UserRequestSpec::Validate(_) => "validation".to_owned(),
             };
             (what, &*request.requested_by)
@@ -60,6 +67,9 @@ pub fn purpose(facts: &Facts, state: &NodeState, claim: &ClaimId) -> Option<(Str
         ClaimId::NewNode => ("the validation of a new node".to_owned(), ""),
         ClaimId::IdleTest => ("an idle-time test".to_owned(), ""),
         ClaimId::Partner => ("a test beside another node".to_owned(), ""),
+        ClaimId::DriverUpgrade => ("a driver upgrade by the GPU Operator".to_owned(), ""),
+        ClaimId::HealthGate => ("the checks after its maintenance".to_owned(), ""),
+        ClaimId::Verification(rollout) => (format!("the checks of rollout/{rollout}"), ""),
         ClaimId::Return => ("the checks before its return".to_owned(), ""),
     };
     Some((what, by.to_owned()))
@@ -181,6 +191,7 @@ fn ending(w: &Writer, claim: &ClaimId) -> Option<String> {
     Some(match (claim, reason) {
         (ClaimId::Rollout(name), _) => rollout_setback(&facts.config, name, reason)
             .map_or("complete".to_owned(), |setback| format!("let go of the node: {setback}")),
+        (ClaimId::HealthGate, Some(Reason::Working(Working::Soaking(_)))) => "passed".to_owned(),
         (_, Some(Reason::Done(_))) => reason?.to_string(),
         (_, Some(reason)) => format!("let go of the node: {reason}"),
         (ClaimId::Incident(name), None) => plan.effects.iter().find_map(|effect| match effect {
@@ -190,7 +201,7 @@ fn ending(w: &Writer, claim: &ClaimId) -> Option<String> {
             _ => None,
         })?,
         (ClaimId::Hold(_), None) if w.of.released_by.contains_key(claim) => "released".to_owned(),
-        (ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_), None) => {
+        (ClaimId::Hold(_) | ClaimId::HardwareRepair(_) | ClaimId::Validation(_) | ClaimId::Maintenance(_), None) => {
             match facts.user_requests.get(claim) {
                 Some(request) => request.shown.clone()?.1,
                 None => "it was deleted".to_owned(),
@@ -203,7 +214,10 @@ fn ending(w: &Writer, claim: &ClaimId) -> Option<String> {
             Some(Some(RequestProgress::Failed(_, cause))) => format!("failed: {cause}"),
             Some(_) => return None,
         },
+        (ClaimId::DriverUpgrade, None) => "complete".to_owned(),
         (ClaimId::NewNode | ClaimId::Return, None) => "passed".to_owned(),
-        (ClaimId::IdleTest | ClaimId::Partner, None) => "no longer needed".to_owned(),
+        (ClaimId::IdleTest | ClaimId::Partner | ClaimId::HealthGate | ClaimId::Verification(_), None) => {
+            "no longer needed".to_owned()
+        }
     })
 }

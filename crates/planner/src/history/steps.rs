@@ -22,6 +22,7 @@ fn describe(pod: &str, run: &Run) -> String {
         Task::ResetGpus(gpus) => format!("a reset of {}", Vec::from_iter(gpus.iter().map(String::as_str)).join(", ")),
         Task::CollectLogs => "the collection of logs".to_owned(),
         Task::Validate(test) => format!("the test {test}"),
+        Task::Verify { package, .. } => format!("the checks of {}:{}", package.name, package.version),
         Task::Signal(signal) => {
             let what = if run.reboot.is_some() { "a reboot" } else { "the machine's termination" };
             return format!("{what} by {}", if signal.manual { "a person" } else { "the provider" });

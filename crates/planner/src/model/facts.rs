@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Breaker, ClaimId, Delegate, Fault, HardwareRepair, Health, LabelSet, MachineId, Node, Occupancy, Offence,
-    OpenIncident, PastRepair, PodId, PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request, RequestId, Rollout,
-    SharedCause, Taint, UserRequest, UserRequestSpec, WorkPod, Workload,
+    Answer, Breaker, ClaimId, ClosedGate, Delegate, Fault, HardwareRepair, Health, LabelSet, MachineId, Node,
+    Occupancy, Offence, OpenIncident, PastRepair, PodId, PodSelector, Policy, RUNTIME_TAINTS, Refusal, Request,
+    RequestId, Rollout, SharedCause, Taint, UserRequest, UserRequestSpec, WorkPod, Workload,
 };
 use crate::Grants;
 
@@ -59,6 +59,11 @@ pub struct Config {
     pub breakers: BTreeMap<String, Breaker>,
     /// A part of NVSentinel that is running, and acts on faults or requests.
     pub nvsentinel: Option<String>,
+    /// NVIDIA's maintenance operator, if it is running.
+    pub maintenance_operator: Option<String>,
+    /// By requestor.
+    pub closed_gates: BTreeMap<String, ClosedGate>,
+    pub steering: crate::Steering,
     /// The barrier rollouts that are complete on all their nodes.
     pub passed_barriers: BTreeSet<String>,
     /// Every node's [`Facts::occupancy`] is known.

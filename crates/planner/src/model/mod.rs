@@ -4,6 +4,7 @@ mod facts;
 mod fault;
 mod incident;
 mod machine;
+mod maintenance;
 mod node;
 mod package;
 mod pairs;
@@ -19,6 +20,7 @@ mod taint;
 mod test_run;
 mod user_request;
 mod validation;
+mod verification;
 mod window;
 
 pub use facts::*;
@@ -27,6 +29,7 @@ pub use haulout_health::{Shareable, Shared};
 pub use incident::*;
 use jiff::{SignedDuration, Timestamp};
 pub use machine::*;
+pub use maintenance::*;
 pub use node::*;
 pub use package::*;
 pub use pairs::Pairs;
@@ -42,6 +45,7 @@ pub use taint::*;
 pub use test_run::*;
 pub use user_request::*;
 pub use validation::*;
+pub use verification::*;
 pub use window::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{
-    ClaimId, Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, MachineId, Record, RolloutKey, Shared, Taint,
+    ClaimId, Entries, FINISHING_TAINT, Group, InheritedQuarantine, Labels, MachineId, Record, RolloutKey, Shared,
+    Taint, UPGRADE_STATE_LABEL,
 };
 use crate::Cause;
 
@@ -93,6 +94,10 @@ pub struct NodeState {
     pub resume: bool,
     /// The same request for these rollouts alone.
     pub resumed_rollouts: BTreeSet<String>,
+    /// The rollouts whose checks a person wants run, and those to be applied again where they have drifted. These
+    /// requests are consumed too.
+    pub to_verify: BTreeSet<String>,
+    pub to_reapply: BTreeSet<String>,
     /// The [`SCALE_DOWN_ANNOTATIONS`](super::SCALE_DOWN_ANNOTATIONS) that the node has, whoever set them.
     pub scale_down_annotations: BTreeSet<String>,
     /// Rollouts for which NodeWright cordoned the node. The planner turns them into holds.
@@ -130,10 +135,14 @@ impl Node {
         MachineId { id: self.machine.clone(), system_uuid: self.system_uuid.clone() }
     }
 
+    pub fn driver_upgrade_state(&self) -> Option<&str> {
+        self.labels.get(UPGRADE_STATE_LABEL).map(String::as_str)
+    }
+
     /// The label that says that the GPU Operator is at work on it: upgrading the driver, or changing the GPUs' mode.
     pub fn gpu_operator_work(&self) -> Option<&str> {
         let says_so = |(key, value): &(&String, &String)| match key.strip_prefix("nvidia.com/") {
-            Some("gpu-driver-upgrade-state") => UPGRADE_STATES.contains(&value.as_str()),
+            _ if *key == UPGRADE_STATE_LABEL => UPGRADE_STATES.contains(&value.as_str()),
             Some(name) => name.starts_with("gpu.deploy.") && value.contains("paused-for-"),
             None => false,
         };

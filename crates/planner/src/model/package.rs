@@ -23,6 +23,8 @@ pub struct Package {
     pub inherited: Option<InheritedConfig>,
     pub stage_timeout: Option<SignedDuration>,
     pub uninstall: Uninstall,
+    /// Another agent runs its steps, and that has no way to run the checks alone.
+    pub has_own_agent: bool,
     /// Changes whenever the package's pods would.
     pub fingerprint: String,
 }
@@ -94,6 +96,15 @@ pub struct Entry {
     pub restarts: u32,
     /// The package's own interrupt is still owed.
     pub interrupt_pending: bool,
+}
+
+impl Entry {
+    /// Whether the package has had its last step.
+    pub fn is_settled(&self) -> bool {
+        self.state == State::Complete
+            && !self.interrupt_pending
+            && matches!(self.stage, Stage::Config | Stage::PostInterrupt)
+    }
 }
 
 impl Package {

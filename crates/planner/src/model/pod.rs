@@ -92,8 +92,8 @@ pub struct Workload {
     pub job: Option<Arc<str>>,
     /// The objects that stand for that job, and are told when the pod is removed.
     pub job_objects: Vec<ObjectRef>,
-    /// It runs Slurm's jobs, and never ends by itself.
-    pub is_slurm_worker: bool,
+    /// Set if it runs Slurm's jobs, and so never ends by itself.
+    pub slurm: Option<SlurmState>,
     pub protection: Option<Protection>,
     pub tolerates_cordon: bool,
     pub has_empty_dir: bool,
@@ -105,8 +105,22 @@ pub struct Workload {
     /// Since when its Ready condition has been false.
     pub unready_since: Option<Timestamp>,
     pub gpus: Gpus,
+    /// The names of the resources that its containers request.
+    pub resources: Vec<String>,
     /// When it has been told that it will be removed.
     pub notice: Option<Timestamp>,
+}
+
+/// What Slurm says of the node that a worker pod is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SlurmState {
+    /// Nothing says, so it may have jobs.
+    Unknown,
+    Busy,
+    /// It has no job, and may get one at any moment.
+    Idle,
+    /// It has no job, and gets none.
+    Drained,
 }
 
 /// An object in the pod's namespace.
@@ -151,6 +165,10 @@ impl Workload {
     /// What it has in common with the pods that would replace it.
     pub fn lineage(&self) -> String {
         format!("{}/{}", self.id.namespace, self.controller)
+    }
+
+    pub(crate) fn is_drained_by_slurm(&self) -> bool {
+        self.slurm == Some(SlurmState::Drained)
     }
 
     /// Whether it belongs to its node, so that it has nowhere else to go.

@@ -24,6 +24,8 @@ pub struct Policy {
     pub validation: Validation,
     /// For how long after an update a fault is that rollout's failure.
     pub soak: Option<SignedDuration>,
+    /// A rollout that fails the health gate here is rolled back.
+    pub rolls_back: bool,
     pub offenders: Option<OffenderRule>,
     pub neighbours: Neighbours,
     pub mode: Mode,

@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigDigests, DelegatedDrain, Delegation, GroupMember, IncidentRecord, Interrupt, Monitor, NewNodeValidation,
-    PackageId, RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, TestFault, TestResult, Update,
-    ValidationState, is_default,
+    ConfigDigests, DelegatedDrain, Delegation, GroupMember, IncidentRecord, Interrupt, MaintenanceRecord, Monitor,
+    NewNodeValidation, PackageId, RequestId, RequestKind, Reset, Shared, Stage, Taint, Test, TestFault, TestResult,
+    Update, ValidationState, Verification, is_default,
 };
 use crate::Cause;
 
@@ -32,6 +32,7 @@ pub struct Record {
     pub delegated: BTreeMap<String, Delegation>,
     pub delegated_drain: Option<DelegatedDrain>,
     pub reset: Option<Reset>,
+    pub maintenance: Option<Box<MaintenanceRecord>>,
     /// Open fault occurrences that a person has waved through.
     pub dismissed: BTreeSet<String>,
     /// A person had the node held or parked while it was down, and it has not been Ready since.
@@ -55,6 +56,8 @@ pub struct Record {
     pub updates: BTreeMap<String, Box<Update>>,
     /// By test. Boxed for the same reason.
     pub results: BTreeMap<String, Box<TestResult>>,
+    /// By rollout.
+    pub verifications: BTreeMap<String, Box<Verification>>,
     /// By rollout, then by package.
     pub installed: Shared<BTreeMap<String, BTreeMap<String, Installed>>>,
 }
@@ -72,6 +75,18 @@ pub enum ClaimId {
     Hold(String),
     #[display("hardwarerepair/{_0}")]
     HardwareRepair(String),
+    /// As `namespace/name`.
+    #[display("nodemaintenance/{_0}")]
+    Maintenance(String),
+    /// The GPU Operator wants to upgrade the node's driver.
+    #[display("gpu-operator/driver-upgrade")]
+    DriverUpgrade,
+    /// Another operator has given the node back, and it has yet to pass the health gate.
+    #[display("check/maintenance")]
+    HealthGate,
+    /// The checks of this rollout's packages.
+    #[display("verification/{_0}")]
+    Verification(String),
     #[display("validationrequest/{_0}")]
     Validation(String),
     #[display("validation/new-node")]
@@ -210,6 +225,13 @@ pub enum Task {
     CollectLogs,
     /// With the test's name.
     Validate(String),
+    /// A package's check steps alone. They include those after its interrupt, if it has had one.
+    #[serde(rename_all = "camelCase")]
+    Verify {
+        package: PackageId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        post_interrupt: bool,
+    },
     /// A reboot or a termination from outside the node. It has no pod.
     Signal(Signal),
 }
@@ -276,12 +298,19 @@ pub struct Installed {
     pub uninstallable: bool,
     /// Versions that still have an entry, though another has been installed over them.
     pub replaced: BTreeSet<String>,
+    /// None of this version's pods has been seen to start, and what the host had before is whole.
+    pub unstarted: bool,
 }
 
 impl Task {
     /// Whether it may change the host, and so cause symptoms.
     pub fn changes_host(&self) -> bool {
-        !matches!(self, Self::CollectLogs | Self::Validate(_))
+        *self != Self::CollectLogs && !self.only_checks()
+    }
+
+    /// Whether it is a test or a check, which can be ended at any moment.
+    pub fn only_checks(&self) -> bool {
+        matches!(self, Self::Validate(_) | Self::Verify { .. })
     }
 }
 
@@ -320,8 +349,14 @@ impl Record {
         self.drained
             || self.evicted
             || self.delegated_drain.is_some()
+            || self.open_maintenance().is_some()
             || self.holds.values().any(|hold| hold.draining_since.is_some())
             || self.incident.as_ref().is_some_and(|incident| incident.drained.is_some())
+    }
+
+    /// The maintenance for which another operator has the node now.
+    pub fn open_maintenance(&self) -> Option<&MaintenanceRecord> {
+        self.maintenance.as_deref().filter(|maintenance| maintenance.is_open)
     }
 
     pub fn has_admitted(&self, claim: &ClaimId) -> bool {
@@ -355,13 +390,19 @@ impl ClaimId {
         if let Self::Rollout(name) = self { Some(name) } else { None }
     }
 
+    /// Whether it asks for the node so that another operator can work on it.
+    pub fn is_maintenance(&self) -> bool {
+        matches!(self, Self::Maintenance(_) | Self::DriverUpgrade)
+    }
+
     pub fn cause(&self) -> Cause {
         match self {
             Self::Incident(_) => Cause::Fault,
             Self::Hold(_) => Cause::Hold,
             Self::HardwareRepair(_) => Cause::HardwareRepair,
-            Self::Request(_) => Cause::Request,
-            Self::Rollout(_) => Cause::Rollout,
+            Self::Request(_) | Self::Maintenance(_) => Cause::Request,
+            Self::Rollout(_) | Self::DriverUpgrade => Cause::Rollout,
+            Self::HealthGate | Self::Verification(_) => Cause::Validation,
             Self::Validation(_) | Self::NewNode | Self::IdleTest | Self::Partner | Self::Return => Cause::Validation,
         }
     }
@@ -386,6 +427,10 @@ impl TryFrom<String> for ClaimId {
             Some(("validation", "new-node")) => Ok(Self::NewNode),
             Some(("validation", "idle")) => Ok(Self::IdleTest),
             Some(("validation", "partner")) => Ok(Self::Partner),
+            Some(("nodemaintenance", name)) => Ok(Self::Maintenance(name.to_owned())),
+            Some(("gpu-operator", "driver-upgrade")) => Ok(Self::DriverUpgrade),
+            Some(("check", "maintenance")) => Ok(Self::HealthGate),
+            Some(("verification", name)) => Ok(Self::Verification(name.to_owned())),
             Some(("check", "return")) => Ok(Self::Return),
             Some((kind, name)) if let Some(kind) = RequestKind::named(kind) => {
                 Ok(Self::Request(RequestId { kind, name: name.to_owned() }))

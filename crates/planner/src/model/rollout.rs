@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use super::{Allowance, ClaimId, FaultPattern, Package, PackageId, Selector, Toleration};
+use jiff::SignedDuration;
+
+use super::{Allowance, ClaimId, FaultPattern, Package, PackageId, Selector, Toleration, Uninstall, compare_versions};
 use crate::{Person, Reason, RolloutDrain};
 
 /// Which of the two kinds a rollout is, and so which key prefix it uses.
@@ -50,6 +52,12 @@ pub struct Rollout {
     pub drain: RolloutDrain,
     /// In name order.
     pub packages: Vec<Package>,
+    /// If `packages` are a return to earlier ones, those that are given up. The ones to uninstall are marked so.
+    pub abandoned: Vec<Package>,
+    /// How often its packages' checks run again.
+    pub verify_every: Option<SignedDuration>,
+    /// A package that fails them is applied again.
+    pub reapplies: bool,
     /// The faults that it fixes, so that it goes ahead of their repair.
     pub cures: Vec<FaultPattern>,
     /// What it may cause, beyond the policy's symptoms.
@@ -79,10 +87,30 @@ impl Rollout {
         matches!(self.halted, Some(Reason::Person(Person::NodeWrightRunning(_))))
     }
 
-    /// A deletion does too, or the failures that stopped an install would stop its uninstall.
+    /// Marks the rollout as a return from the packages of `given_up`, of which the latest come last.
+    pub fn roll_back_from(&mut self, given_up: impl IntoIterator<Item = Package>) {
+        let is_kept = |it: &Package| self.packages.iter().any(|kept| kept.id() == it.id() && kept.config == it.config);
+        let abandon = |package: Package| {
+            let is_covered =
+                |it: &Package| it.name == package.name && compare_versions(&it.version, &package.version).is_ge();
+            let is_removed = package.uninstall != Uninstall::Disabled && !self.packages.iter().any(is_covered);
+            Package { uninstall: if is_removed { Uninstall::Requested } else { Uninstall::Disabled }, ..package }
+        };
+        self.abandoned = given_up.into_iter().filter(|it| !is_kept(it)).map(abandon).collect();
+        self.abandoned.reverse();
+        self.abandoned.dedup();
+    }
+
+    /// The abandoned packages that must be uninstalled wherever they are.
+    pub fn to_uninstall(&self) -> impl Iterator<Item = &Package> {
+        self.abandoned.iter().filter(|package| package.uninstall == Uninstall::Requested)
+    }
+
+    /// A deletion or a rollback does too, or the failures that stopped an install would stop what undoes it.
     pub(crate) fn restarts_batches_of(&self, earlier: &Self) -> bool {
         let has_new_versions = self.packages.iter().map(Package::id).ne(earlier.packages.iter().map(Package::id));
-        self.resets_batches() && has_new_versions || self.deleting && !earlier.deleting
+        let rolls_back = !self.abandoned.is_empty() && self.packages_digest() != earlier.packages_digest();
+        self.resets_batches() && has_new_versions || rolls_back || self.deleting && !earlier.deleting
     }
 
     pub fn drops_pacing_of(&self, earlier: &Self) -> bool {
@@ -113,7 +141,10 @@ impl Rollout {
     }
 
     pub fn package(&self, id: &PackageId) -> Option<&Package> {
-        self.packages.iter().find(|package| package.name == id.name && package.version == id.version)
+        self.packages
+            .iter()
+            .chain(self.to_uninstall())
+            .find(|package| package.name == id.name && package.version == id.version)
     }
 }
 

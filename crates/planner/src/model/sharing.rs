@@ -45,6 +45,8 @@ impl JobRules {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Occupancy {
     pub is_busy: bool,
+    /// Even one that is idle has the node's GPUs.
+    pub has_slurm_worker: bool,
     /// The job or serving group that it shares with other nodes.
     pub group: Option<Arc<str>>,
     pub jobs: BTreeSet<Arc<str>>,
@@ -61,6 +63,7 @@ pub struct Neighbours {
     pub shield: bool,
     #[educe(Default = true)]
     pub conditions: bool,
+    pub paces_driver_upgrades: bool,
 }
 
 /// Kubernetes' node lifecycle conditions.

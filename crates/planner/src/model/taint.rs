@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 pub const FINISHING_TAINT: &str = "haulout.dev/finishing";
 /// Marks a node that has been handed to another system.
 pub const EXTERNAL_TAINT: &str = "nvsentinel.dgxc.nvidia.com/external-remediation";
+/// Has the scheduler prefer other nodes to one that a rollout has yet to interrupt.
+pub const UPDATE_PENDING_TAINT: &str = "haulout.dev/update-pending";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Has Kubernetes free a dead node's pods and volumes. It is safe only where nothing runs any more.
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
@@ -46,6 +48,10 @@ impl Taint {
 
     pub fn runtime_required(key: &str) -> Self {
         Self { value: "runtime-required".to_owned(), ..Self::no_schedule(key) }
+    }
+
+    pub fn update_pending() -> Self {
+        Self { key: UPDATE_PENDING_TAINT.to_owned(), value: String::new(), effect: "PreferNoSchedule".to_owned() }
     }
 
     pub fn out_of_service() -> Self {

@@ -1,9 +1,10 @@
-//! What people ask for, other than a repair: a `NodeHold`, a `HardwareRepair`, or one node's part of a `ValidationRequest`.
+//! What others ask for, other than a repair: a `NodeHold`, a `HardwareRepair`, a `NodeMaintenance`, or one node's part of
+//! a `ValidationRequest`.
 
 pub use haulout_health::phase::UserRequestPhase;
 use jiff::Timestamp;
 
-use super::{ClaimId, DrainOverride, MachineId};
+use super::{ClaimId, DrainOverride, MachineId, Maintenance};
 use crate::Effect;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +23,7 @@ pub struct UserRequest {
 pub enum UserRequestSpec {
     Hold(HoldSpec),
     HardwareRepair(HardwareRepair),
+    Maintenance(Box<Maintenance>),
     /// With the tests' names. None means the policy's default ones.
     Validate(Vec<String>),
 }

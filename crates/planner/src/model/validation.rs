@@ -237,6 +237,9 @@ pub struct Update {
     pub worked: Timestamp,
     #[serde(skip_serializing_if = "is_default")]
     pub interrupted: bool,
+    /// It takes back packages that the node had got.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback: bool,
     /// Set once the node has been let go.
     pub soak_until: Option<Timestamp>,
     pub failure: Option<String>,

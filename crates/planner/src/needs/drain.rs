@@ -114,7 +114,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Drains for a person's request, which gives way to other work for as long as it only waits.
+    /// Drains for a request, which gives way to other work for as long as it only waits.
     pub fn drain_patiently(&mut self, drain: &Drain) -> Result<(), Reason> {
         let result = self.drain(drain);
         if result != Err(Working::Cordoned.into()) {
@@ -145,19 +145,22 @@ impl<'a> Builder<'a> {
 
     fn sort(&mut self, drain: &Drain, cordon: Cordon, began: Timestamp) -> Result<Remaining<'a>, Reason> {
         let (workloads, view, node) = (self.workloads()?, self.view, self.view.node);
-        let job_deadline = self.job_deadline(drain, cordon);
+        let cordoned = self.hold().since.max(cordon.since);
+        let job_deadline = self.job_deadline(drain, cordoned);
         let (has_stopped, arrivals) = (view.has_stopped(), &node.state.record.arrivals);
-        let context = DrainContext { node, has_stopped, arrivals, began, job_deadline, now: view.now };
+        let context = DrainContext { node, has_stopped, arrivals, cordoned, began, job_deadline, now: view.now };
         let (is_custom, progress) = (drain.custom(node).is_some(), &mut self.needs.drain);
         // Another controller's word holds for the pods that it could know of.
         let is_vouched_for = |pod: &Workload| {
-            progress.delegated.as_ref().is_some_and(|it| it.done && (pod.created <= it.since || pod.is_slurm_worker))
+            progress.delegated.as_ref().is_some_and(|it| it.done && (pod.created <= it.since || pod.slurm.is_some()))
         };
         let mut remaining = Remaining::default();
         for pod in workloads.values() {
             let verdict = match drain.verdict(pod, &context) {
                 // It never ends, and a custom drain is there to wait for the jobs inside it.
-                Verdict::Wait { obstacle: Obstacle::Job { .. }, .. } if is_custom && pod.is_slurm_worker => {
+                Verdict::Wait { obstacle: Obstacle::Job { .. } | Obstacle::UndrainedBySlurm, .. }
+                    if is_custom && pod.slurm.is_some() =>
+                {
                     Verdict::Wait { obstacle: Obstacle::Running, until: None }
                 }
                 verdict => verdict,
@@ -184,9 +187,8 @@ impl<'a> Builder<'a> {
     }
 
     /// The wait runs from the cordon. Evictions that would begin outside the policy's windows are put off to the next.
-    fn job_deadline(&mut self, drain: &Drain, cordon: Cordon) -> Option<Timestamp> {
-        let hold = self.hold();
-        let (deadline, has_begun) = (after(hold.since.max(cordon.since), drain.job_deadline()?), !hold.waiting);
+    fn job_deadline(&mut self, drain: &Drain, cordoned: Timestamp) -> Option<Timestamp> {
+        let (deadline, has_begun) = (after(cordoned, drain.job_deadline()?), !self.hold().waiting);
         if self.view.now < deadline || has_begun {
             return Some(deadline);
         }

@@ -66,18 +66,24 @@ impl Builder<'_> {
     fn await_others(&self, abandoned: impl Fn(&str) -> bool) -> Result<(), Reason> {
         let (view, is_repair) = (self.view, !matches!(self.claim, ClaimId::Rollout(_)));
         // A tool that hangs on a dead GPU cannot be killed. Only the next repair ends it.
-        let is_hung = |run: &Run| {
-            matches!(run.task, Task::CollectLogs | Task::ResetGpus(_) | Task::Validate(_)) && view.is_overdue(run)
-        };
+        let is_hung =
+            |run: &Run| (!run.task.changes_host() || matches!(run.task, Task::ResetGpus(_))) && view.is_overdue(run);
         let runs = self.others_runs_under_way().filter(|(name, run)| !(is_repair && is_hung(run) || abandoned(name)));
         let is_delegated =
             |attempt: &Attempt| attempt.seen && view.record().delegated.contains_key(&attempt.summary.id);
         let delegating = view.record().incident.as_ref().filter(|it| it.open_attempt().is_some_and(is_delegated));
-        let lender = view.lent.clone().or_else(|| delegating.map(IncidentRecord::claim)).filter(|it| *it != self.claim);
+        // A dead node or a faulty GPU can keep another operator from ever finishing, and the repair is the way out.
+        let has_outwaited = view.other_operator_deadline().is_some_and(|it| view.now >= it);
+        let passes_maintenance = match self.claim {
+            ClaimId::Incident(_) | ClaimId::Request(_) => has_outwaited,
+            _ => matches!(self.claim, ClaimId::HardwareRepair(_)),
+        };
+        let lender = view.lent.clone().filter(|it| !(it.is_maintenance() && passes_maintenance));
+        let lender = lender.or_else(|| delegating.map(IncidentRecord::claim)).filter(|it| *it != self.claim);
         runs.map(|(_, run)| run.claim.clone()).chain(lender).next().map_or(Ok(()), |it| Err(Queued::Behind(it)))?;
-        // A dead node or a faulty GPU can keep the GPU Operator from ever finishing, and the repair is the way out.
-        let has_outwaited = !view.node.ready || view.gpu_operator_deadline().is_some_and(|it| view.now >= it);
-        if is_repair && !has_outwaited { view.await_gpu_operator() } else { Ok(()) }
+        // The GPU Operator may itself be waiting for a maintenance, such as that of the network's driver.
+        let awaits_gpu_operator = is_repair && view.node.ready && !has_outwaited && !self.claim.is_maintenance();
+        if awaits_gpu_operator { view.await_gpu_operator() } else { Ok(()) }
     }
 
     /// Succeeds if the claim may start a pod: the node is up, and nobody else is working on it.

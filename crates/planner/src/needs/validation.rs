@@ -63,8 +63,9 @@ impl Builder<'_> {
         }
         let group = member.as_ref().map(|member| format!("{}-", member.group)).unwrap_or_default();
         let stem = format!("validate-{}-{group}{}", test.name, view.node.name);
-        // These three take a node that has no jobs, and do not drain it.
-        let outage = !matches!(self.claim, ClaimId::NewNode | ClaimId::IdleTest | ClaimId::Partner);
+        // These take a node that has no jobs, and do not drain it.
+        let outage =
+            !matches!(self.claim, ClaimId::NewNode | ClaimId::IdleTest | ClaimId::Partner | ClaimId::HealthGate);
         let job = Job { stem, task, outage, reboots: false, attempt: attempt as u32, timeout: test.timeout };
         let (name, run) = self.record_run(job)?;
         let run = Run { member, ..run };

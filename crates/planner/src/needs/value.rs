@@ -3,9 +3,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::testing::TestStage;
 use crate::view::View;
 use crate::{
-    Arrival, ClaimId, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord, Installed,
-    NewNodeValidation, NodeState, Priority, Reason, Reset, RolloutKey, RolloutState, Run, Taint, UNVALIDATED_TAINT,
-    Update, Urgency,
+    Arrival, ClaimId, ClosedGate, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord, Installed,
+    MaintenanceRecord, NewNodeValidation, NodeState, Priority, Reason, Reset, RolloutKey, RolloutState, Run, Taint,
+    UNVALIDATED_TAINT, Update, Urgency,
 };
 
 /// All that one claim asks for. What it has in the record and does not ask for again is wound down.
@@ -57,6 +57,10 @@ pub(crate) struct Demand {
     pub runs_jobs: bool,
     pub is_unbudgeted: bool,
     pub place: Option<RolloutState>,
+    /// It goes before the nodes that are well.
+    pub goes_first: bool,
+    /// What it means for the further nodes of a requestor.
+    pub gate: Option<(String, ClosedGate)>,
     /// The test that it has come to.
     pub test: Option<(String, TestStage)>,
 }
@@ -66,6 +70,7 @@ pub(crate) enum ClaimState {
     Incident(Box<IncidentRecord>),
     Reset(Reset),
     Rollout { packages: Packages, update: Option<Update> },
+    Maintenance(MaintenanceRecord),
     NewNode { is_tainted: bool },
 }
 
@@ -102,6 +107,7 @@ impl Needs {
                 state.record.updates.extend(update.map(|update| (packages.rollout.name.clone(), update.into())));
                 packages.store(state);
             }
+            Some(ClaimState::Maintenance(maintenance)) => state.record.maintenance = Some(maintenance.into()),
             Some(ClaimState::NewNode { is_tainted }) => {
                 state.record.new_node_validation = Some(NewNodeValidation::Pending);
                 state.set_taint(Taint::no_schedule(UNVALIDATED_TAINT), is_tainted);

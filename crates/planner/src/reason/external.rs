@@ -25,6 +25,8 @@ pub enum External {
     /// A resource of this kind drains the node.
     CustomDrain(String),
     AwaitingActor(ClaimId),
+    /// This requestor has the node.
+    InMaintenance(String),
     HandedOver {
         claim: ClaimId,
         failure: Option<String>,
@@ -43,6 +45,7 @@ impl Explain for External {
             HealthUnknown => (Status::Unknown, Phase::Waiting),
             AwaitingRecovery | Unwatched(_) => (Status::InProgress, Phase::AwaitingRecovery),
             CustomDrain(_) => (Status::InProgress, Phase::Draining),
+            InMaintenance(_) => (Status::InProgress, Phase::Repairing),
             HandedOver { failure: None, .. } => (Status::Waiting, Phase::Repairing),
             AwaitingActor(_) | HandedOver { .. } => (Status::Waiting, Phase::NeedsPerson),
         }
@@ -65,6 +68,7 @@ impl Explain for External {
             GpuOperatorAtWork(label) => format!("waiting for the GPU Operator, which is at work by the label {label}"),
             CustomDrain(kind) => format!("waiting for the controller of its {kind} to drain the node"),
             AwaitingActor(claim) => format!("drained; waiting for somebody to act, and to set SignalSent on {claim}"),
+            InMaintenance(requestor) => format!("drained; waiting for {requestor} to finish its work"),
             HandedOver { claim, failure: None } => format!("handed to another system by {claim}"),
             HandedOver { claim, failure: Some(cause) } => {
                 format!("the system that has {claim} reports failure: {cause}")
@@ -94,7 +98,7 @@ impl Explain for External {
                     .by(Fix::ResumeNode)
             }
             GpuOperatorAtWork(_) => Advice::says("If that lasts, see the GPU Operator's pods on the node"),
-            CustomDrain(_) | AwaitingActor(_) | HandedOver { .. } => Advice::cancel(node),
+            CustomDrain(_) | AwaitingActor(_) | InMaintenance(_) | HandedOver { .. } => Advice::cancel(node),
         }
     }
 }

@@ -25,6 +25,14 @@ pub enum Person {
     /// The rollout's own budget is zero.
     ZeroBudget,
     InvalidRollout(String),
+    /// What is wrong with a `NodeMaintenance`.
+    InvalidRequest(String),
+    /// This requestor says that its work has failed.
+    RequestorFailed(String),
+    /// What the checks of these packages say.
+    Drifted(Vec<String>),
+    /// Why the checks of these packages could not run.
+    Unverified(Vec<String>),
     /// No `DeploymentPolicy` has this name.
     PolicyMissing(String),
     /// This package was dropped or downgraded without being uninstalled.
@@ -97,6 +105,8 @@ impl Explain for Person {
             Held { .. } | Parked(_) | ZeroBudget => Status::Waiting,
             Dead | MayBeOff(_) | DeadWithPods(_) => Status::Blocked,
             Stranded(_) => Status::InProgress,
+            RequestorFailed(_) | Drifted(_) => Status::Erroring,
+            InvalidRequest(_) | Unverified(_) => Status::Blocked,
             DrainTimedOut(_) | CustomDrainFailed { .. } | Failed { .. } | ValidationFailed(_) => Status::Erroring,
             Unhealthy(_) | NoGpu | RepairsSpent(_) | RepeatOffender(_) => Status::Erroring,
             UnreadableRecord(_) | UnreadableEntries(_) | Ignored | Untolerated(_) | OptedOut => Status::Blocked,
@@ -123,6 +133,10 @@ impl Explain for Person {
             Disabled => "the rollout is disabled".into(),
             ZeroBudget => "waiting, because the rollout's interruptionBudget is zero".into(),
             InvalidRollout(problem) => format!("the rollout cannot start: {problem}"),
+            InvalidRequest(problem) => format!("the request cannot be served: {problem}"),
+            RequestorFailed(requestor) => format!("{requestor} says that its work on the node has failed"),
+            Drifted(findings) => format!("drifted: {}", findings.join("; ")),
+            Unverified(findings) => format!("not verified: {}", findings.join("; ")),
             PolicyMissing(name) => format!("there is no DeploymentPolicy {name}; create it, or fix deploymentPolicy"),
             StillInstalled(package) => format!("package {package} was dropped or downgraded while it is installed"),
             DependencyUninstalled { package, dependency } => {
@@ -170,7 +184,13 @@ impl Explain for Person {
             Cancelled if matches!(claim, ClaimId::Rollout(_)) => {
                 says(&format!("Edit the rollout, or resume it with {resume}")).by(Fix::ResumeNode)
             }
+            Cancelled if *claim == ClaimId::DriverUpgrade => says(&format!("Resume it with {resume}")).by(Fix::ResumeNode),
+            Cancelled if claim.is_maintenance() => says(&format!("Delete {claim}, so that its requestor asks again")),
             Cancelled => Advice::default(),
+            InvalidRequest(_) => says(&format!("Correct the settings of its requestor, and delete {claim}")),
+            RequestorFailed(_) => says(&format!("See its logs. The node stays out until it recovers, or until {uncordon}")),
+            Drifted(_) => says(&format!("To apply the packages again, use `haulout verify {node} --reapply`")),
+            Unverified(_) => says(&format!("Try again with `haulout verify {node}`")),
             Held { .. } => says(&format!("Delete {claim} to end it")).by(Fix::EndHold),
             Parked(_) | PausedBy(ClaimId::HardwareRepair(_)) => {
                 says(&format!("When the machine is back, use `haulout rma {node} --done`")).by(Fix::EndHardwareRepair)
@@ -216,9 +236,13 @@ impl Explain for Person {
                 "Try again with {resume}, park it with `haulout rma {node} --reason TEXT`, or return the node with {uncordon}"
             ))
             .by(Fix::ResumeNode),
-            Unhealthy(_) => {
-                says(&format!("Fix the rollout's packages, or let it go on with {resume}")).by(Fix::ResumeNode)
+            Unhealthy(_) if *claim == ClaimId::HealthGate => {
+                says(&format!("Have its operator undo the update, or let that go on with {resume}")).by(Fix::ResumeNode)
             }
+            Unhealthy(_) => says(&format!(
+                "Fix the rollout's packages, go back with `haulout rollback {claim}`, or let it go on with {resume}"
+            ))
+            .by(Fix::ResumeNode),
             Quarantined | ManualRemedy(_) => Advice::await_health(node).by(Fix::Reboot),
             PolicyWithdrawn | NoGpu | OptedOut => Advice::await_health(node),
             Marked => says("A healthy event removes the marks, and so does removing one of the taints"),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::advice::{Advice, Explain, Fix, JOB_DEADLINE_ADVICE, clause, named};
 use super::{Phase, Status};
-use crate::ClaimId;
+use crate::{ClaimId, ClosedGate};
 
 /// Other work, a job or a limit goes first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,8 @@ pub enum Queued {
         job: Option<String>,
         has_reserve: bool,
     },
+    /// This requestor's last nodes have yet to pass the health gate.
+    GateClosed(String, ClosedGate),
     /// The order of work depends on where jobs run, which is not known yet.
     ListingPods,
     OutsideWindow {
@@ -63,6 +65,12 @@ impl Explain for Queued {
                 let reserve = if *has_reserve { "; some of its room is kept for repairs" } else { "" };
                 format!("waiting until FleetPolicy {policy} has room{domain}{job}{reserve}")
             }
+            GateClosed(requestor, ClosedGate::Unhealthy(node)) => {
+                format!("waiting, because {node} is unhealthy since {requestor} worked on it")
+            }
+            GateClosed(requestor, ClosedGate::Soaking) => {
+                format!("waiting while the nodes that {requestor} last worked on are watched for faults")
+            }
             ListingPods => "waiting for the list of pods, to see which nodes are idle".into(),
             OutsideWindow { policy, until, freeze } => {
                 let until = clause(until, |until| format!("; work may begin at {until:.0}"));
@@ -83,7 +91,10 @@ impl Explain for Queued {
             AwaitingBudget(policy) => edit("Return a node to service, or raise maxUnavailable", policy),
             AwaitingTurn { policy, .. } => edit("Return a node to service, or relax the policy", policy),
             OutsideWindow { policy, .. } => edit("Edit the policy's windows to go sooner", policy),
-            Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_) | ListingPods => Advice::default(),
+            GateClosed(_, ClosedGate::Unhealthy(node)) => Advice::says(format!("See `haulout why {node}`")),
+            GateClosed(..) | Behind(_) | AwaitingBatch | Busy(_) | DomainBusy | ControlPlaneBusy(_) | ListingPods => {
+                Advice::default()
+            }
         }
     }
 }

@@ -43,6 +43,8 @@ pub enum Working {
     /// The same for a test of several nodes, or one that has run before.
     Testing(String, TestWait),
     Soaking(Timestamp),
+    /// With the package.
+    Verifying(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +65,7 @@ impl Explain for Working {
             Running(_) | Rebooting | Retrying { .. } | CollectingLogs | Repairing { .. } => Phase::Repairing,
             Concluding | ProviderBusy(_) | Terminating | StoppingServices(_) | RestoringServices(_) => Phase::Repairing,
             Settling(_) | Probation(_) | Soaking(_) => Phase::AwaitingRecovery,
-            Validating(_) | Testing(..) => Phase::Validating,
+            Validating(_) | Testing(..) | Verifying(_) => Phase::Validating,
         };
         (Status::InProgress, phase)
     }
@@ -103,6 +105,7 @@ impl Explain for Working {
             Testing(test, TestWait::Outcome) => {
                 format!("has run the validation {test}, and waits for other nodes' results")
             }
+            Verifying(package) => format!("running the checks of {package}"),
             Soaking(until) => format!("updated, and watched for faults until {until:.0}"),
         }
     }
@@ -136,6 +139,7 @@ impl Explain for Working {
             | Probation(_)
             | Validating(_)
             | Testing(..)
+            | Verifying(_)
             | Soaking(_) => Advice::default(),
         }
     }

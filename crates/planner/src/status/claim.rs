@@ -61,6 +61,8 @@ pub(super) fn all<'a>(
             _ if facts.parked_by() == Some(id) && holds_node => State::Parked,
             // Any job may take the node from it.
             _ if *id == ClaimId::IdleTest => State::InService,
+            Some(Reason::Person(Person::Drifted(_))) => State::Drifted,
+            _ if matches!(id, ClaimId::Verification(_)) => State::InService,
             _ if finishing.is_some() => at_work(id),
             Some(reason) => by_the_node(id, by_reason(facts, node, id, reason), holds_node),
             None => State::Held,

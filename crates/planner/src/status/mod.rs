@@ -25,6 +25,8 @@ pub enum ServiceState {
     InService,
     /// Planned work waits for its turn.
     Waiting,
+    /// A package's checks no longer pass. It stays in service.
+    Drifted,
     /// NotReady, or under somebody else's cordon.
     Unavailable,
     /// It has a fatal fault, and has not been taken out for it.

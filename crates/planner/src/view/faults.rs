@@ -1,12 +1,15 @@
 //! The node's faults. Those that our own work is expected to cause are excused while it runs, and for a while after.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::View;
 use crate::{
     Attempt, ClaimId, Fault, FaultPattern, Mode, Outcome, Person, Quarantine, Reason, Relapse, Request,
     RequestProgress, Run, Task, after,
 };
+
+/// For how long another operator's work explains symptoms.
+const MAINTENANCE_TIMEOUT: SignedDuration = SignedDuration::from_hours(1);
 
 impl<'a> View<'a> {
     /// What may be done about the node's faults.
@@ -77,8 +80,12 @@ impl<'a> View<'a> {
             Task::ResetGpus(_) => down_since,
             _ => run.deadline.filter(|_| self.is_overdue(run)),
         };
+        let maintenance = record.maintenance.as_ref().map(|it| match it.is_open {
+            true => Some(after(it.since, MAINTENANCE_TIMEOUT)).filter(|limit| self.reached(*limit)),
+            false => Some(it.update.worked),
+        });
         runs.map(move |run| (Some(run.claim.clone()), end(run)))
             .chain(updates)
-            .chain(repairs.map(|ended| (None, ended)))
+            .chain(repairs.chain(maintenance).map(|ended| (None, ended)))
     }
 }

@@ -3,6 +3,7 @@
 mod budget;
 mod dead;
 mod faults;
+mod health_gate;
 mod monitors;
 mod runs;
 mod validation;

@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::View;
 use crate::{Answer, ClaimId, Effect, PodPhase, Run, Stage, StartError, Task, WorkPod, after};
 
-/// How long a drained, faulty node waits for the GPU Operator to finish its own work.
-const GPU_OPERATOR_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+/// How long a drained, faulty node waits for another operator to finish its own work.
+const OTHER_OPERATOR_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -118,9 +118,11 @@ impl<'a> View<'a> {
         self.deletion(name).filter(|_| self.pod(name).is_some_and(WorkPod::is_live))
     }
 
-    /// When a repair stops waiting for the GPU Operator.
-    pub fn gpu_operator_deadline(&self) -> Option<Timestamp> {
-        let incident = self.record().incident.as_ref().filter(|_| self.node.gpu_operator_work().is_some())?;
-        Some(after(incident.drained?, GPU_OPERATOR_PATIENCE))
+    /// When a repair stops waiting for the GPU Operator, or for a maintenance.
+    pub fn other_operator_deadline(&self) -> Option<Timestamp> {
+        let given = self.record().open_maintenance().map(|maintenance| maintenance.since);
+        let incident = self.record().incident.as_ref();
+        let drained = incident.filter(|_| given.is_some() || self.node.gpu_operator_work().is_some())?.drained?;
+        Some(after(given.map_or(drained, |given| given.max(drained)), OTHER_OPERATOR_PATIENCE))
     }
 }

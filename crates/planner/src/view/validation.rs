@@ -53,12 +53,12 @@ impl<'a> View<'a> {
     }
 
     /// Under our cordon, the node's own pods are the better evidence. The pod index may not even be running.
-    fn is_busy(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         let is_at_work = |pod: &Workload| !pod.is_daemon() && (pod.gpus != Gpus::None || pod.job.is_some());
         let stored = &self.node.state.record;
         match self.facts.workloads.as_ref().filter(|_| stored.cordon.is_some()) {
             Some(pods) => pods.values().any(is_at_work),
-            None => !stored.drained && self.facts.occupancy.is_busy,
+            None => !stored.drained && (self.facts.occupancy.is_busy || self.facts.occupancy.has_slurm_worker),
         }
     }
 }

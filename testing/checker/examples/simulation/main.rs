@@ -56,20 +56,21 @@ fn compare(seeds: usize, max_unavailable: Allowance, title: &str) {
          | Peak nodes out | Load |"
     );
     println!("|---|{}", "--:|".repeat(8));
-    for (label, jobs) in rows {
+    let unsteered = ("The default, with a scheduler that ignores soft taints", default, false);
+    for (label, jobs, heeds_taints) in rows.map(|(label, jobs)| (label, jobs, true)).into_iter().chain([unsteered]) {
         let drain = FaultDrain { mode: DrainMode::Immediate, ..FaultDrain::default() };
         let name = "default".to_owned();
         let policy = Policy { name, max_unavailable, jobs, drain, mode: Mode::Repair, ..Policy::default() };
-        let runs = simulate(seeds, &policy);
+        let runs = simulate(seeds, &policy, heeds_taints);
         assert!(jobs.deadline.is_some() || runs.iter().all(|run| run.planned.interruptions == 0), "a job was ended");
         println!("| {label} | {} |", cells(&runs).join(" | "));
     }
     println!();
 }
 
-fn simulate(seeds: usize, policy: &Policy) -> Vec<Figures> {
+fn simulate(seeds: usize, policy: &Policy, heeds_taints: bool) -> Vec<Figures> {
     std::thread::scope(|scope| {
-        let start = |seed| scope.spawn(move || World::new(seed, policy.clone()).run());
+        let start = |seed| scope.spawn(move || World::new(seed, policy.clone(), heeds_taints).run());
         let threads: Vec<_> = (1..=seeds as u64).map(start).collect();
         threads.into_iter().map(|thread| thread.join().expect("the simulation held")).collect()
     })

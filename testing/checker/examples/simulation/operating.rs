@@ -2,7 +2,7 @@
 
 use haulout_controller::memory::Output;
 use haulout_controller::{ApiRequest, Decision, Ending};
-use haulout_planner::{ClaimId, Reason};
+use haulout_planner::{ClaimId, Reason, Taint};
 
 use crate::assumptions::*;
 use crate::jobs::Cause;
@@ -24,7 +24,10 @@ impl World {
     fn follow(&mut self, request: ApiRequest, decision: &Decision) {
         let node = number(&decision.node);
         match request {
-            ApiRequest::PatchNode { .. } => self.set_cordon(node, decision.plan.state.unschedulable),
+            ApiRequest::PatchNode { .. } => {
+                self.hosts[node].is_avoided = decision.plan.state.taints.contains(&Taint::update_pending());
+                self.set_cordon(node, decision.plan.state.unschedulable);
+            }
             ApiRequest::CreatePod { name, run } => {
                 assert!(self.hosts[node].is_cordoned && self.hosts[node].gang.is_none(), "work began before the drain");
                 let (time, end) = match run.reboot {

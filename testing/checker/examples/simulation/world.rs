@@ -26,7 +26,8 @@ pub struct Host {
     pub gang: Option<usize>,
     pub is_cordoned: bool,
     pub is_faulty: bool,
-
+    /// It has the soft taint.
+    pub is_avoided: bool,
     pub awaits_update: bool,
     /// Since when it has been cordoned for the rollout alone, with no job on it.
     idle_since: Option<Timestamp>,
@@ -57,11 +58,12 @@ pub struct World {
     faults: Random,
     events: Agenda<Event>,
     is_schedule_due: bool,
+    heeds_taints: bool,
     busy: usize,
 }
 
 impl World {
-    pub fn new(seed: u64, policy: Policy) -> Self {
+    pub fn new(seed: u64, policy: Policy, heeds_taints: bool) -> Self {
         let now = Timestamp::UNIX_EPOCH;
         let demand = Demand { nodes: NODES * LOAD_PERCENT / 100, largest_job: NODES, mean_job: MEAN_JOB };
         Self {
@@ -76,6 +78,7 @@ impl World {
             faults: Random::new(seed, 2),
             events: Agenda::new(),
             is_schedule_due: false,
+            heeds_taints,
             busy: 0,
         }
     }
@@ -154,7 +157,8 @@ impl World {
     fn schedule(&mut self) {
         self.is_schedule_due = false;
         let is_free = |host: &Host| host.gang.is_none() && !host.is_cordoned && !host.is_faulty;
-        let free: Vec<_> = (0..NODES).filter(|node| is_free(&self.hosts[*node])).collect();
+        let mut free: Vec<_> = (0..NODES).filter(|node| is_free(&self.hosts[*node])).collect();
+        free.sort_by_key(|node| self.heeds_taints && self.hosts[*node].is_avoided);
         for (gang, ends) in self.scheduler.place(&free, self.now) {
             self.after(ends.duration_since(self.now), Event::GangDone(gang));
             let nodes = self.scheduler.gangs[&gang].nodes.clone();

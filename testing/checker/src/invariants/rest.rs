@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use haulout_planner::{
-    Advice, ClaimId, Done, External, FINISHING_TAINT, Facts, Mode, Node, NodeStatus, Queued, Reason, Request, Run,
-    ServiceState, Status, Taint, Task,
+    Advice, ClaimId, Done, External, FINISHING_TAINT, Facts, Mode, Node, NodeStatus, Package, Queued, Reason, Request,
+    Rollout, Run, SKIP_UPGRADE_LABEL, ServiceState, Status, Taint, Task,
 };
 
 use super::Violation;
@@ -23,7 +23,7 @@ pub fn at_rest(nodes: &[(&Facts, &Reasons)], has_stopped_batches: bool) -> Resul
         });
     for (facts, node, reasons) in nodes.filter(|(_, node, _)| node.unreadable_record.is_none()) {
         let name = || node.name.clone();
-        if let Some(what) = leftover(facts, node) {
+        if let Some(what) = leftover(facts, node, reasons) {
             return Err(Violation::Leftover { node: name(), what });
         }
         shown_truly(facts, node, reasons)?;
@@ -60,7 +60,7 @@ fn shown_truly(facts: &Facts, node: &Node, reasons: &Reasons) -> Result<(), Viol
     let is_out = state.unschedulable || !node.ready || is_tainted;
     let is_faulty = facts.faults().is_some_and(|faults| faults.values().any(|fault| fault.is_fatal));
     let fits = match status.state {
-        InService | Waiting => !is_out && !is_faulty,
+        InService | Waiting | Drifted => !is_out && !is_faulty,
         Unavailable | Held | Draining | Parked => is_out,
         Faulty | Updating | Repairing | NeedsPerson => true,
     };
@@ -82,7 +82,11 @@ fn needs_person(claim: &ClaimId, reason: &Reason) -> bool {
     is_plain || is_quoted || !is_queued(reason) && reason.advice(claim, "") != Advice::default()
 }
 
-fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
+fn is_waiting(reason: &Reason) -> bool {
+    reason.status() == Status::Waiting
+}
+
+fn leftover(facts: &Facts, node: &Node, reasons: &Reasons) -> Option<&'static str> {
     let (state, record) = (&node.state, &node.state.record);
     // A dead node's fault is in no report.
     let is_closed = |id: &String| node.ready && facts.faults().is_some_and(|faults| !faults.contains_key(id));
@@ -91,9 +95,22 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
     let has_ended = |claim: &ClaimId| match claim {
         ClaimId::Rollout(name) => !facts.config.rollouts.contains_key(name),
         ClaimId::Request(id) => facts.requests.get(id).is_none_or(Request::is_finished),
+        ClaimId::Maintenance(_) => facts.user_requests.get(claim).is_none_or(|request| request.is_finished()),
+        ClaimId::DriverUpgrade => node.driver_upgrade_state().is_none_or(|state| state == "upgrade-done"),
         _ => true,
     };
+    let is_paced = facts.config.policy_for(&node.labels).is_some_and(|it| it.neighbours.paces_driver_upgrades);
+    let has_labels = record.labels.keys().any(|key| key != SKIP_UPGRADE_LABEL || !is_paced);
+    let lists_abandoned = |rollout: &Rollout| {
+        let is_listed = |it: &Package| state.entries_of(&rollout.key).is_some_and(|all| all.contains_key(&it.id()));
+        let is_kept = |it: &Package| rollout.packages.iter().any(|kept| kept.id() == it.id());
+        reasons.get(&rollout.claim()) == Some(&Reason::COMPLETE)
+            && !rollout.deleting
+            && rollout.abandoned.iter().any(|package| is_listed(package) && !is_kept(package))
+    };
     let leftovers = [
+        (facts.config.rollouts.values().any(|rollout| lists_abandoned(rollout)), "a version that was rolled back"),
+        (state.has_taint(&Taint::update_pending()) && !reasons.values().any(is_waiting), "the soft taint"),
         (state.released_by_hand(), "a release that was never accepted"),
         (node.ready && state.has_taint(&Taint::out_of_service()), "the out-of-service taint"),
         (state.is_finishing() && is_idle, "the finishing taint"),
@@ -101,7 +118,7 @@ fn leftover(facts: &Facts, node: &Node) -> Option<&'static str> {
         (record.cancelled.keys().any(has_ended) && is_idle, "the mark of a cancel"),
         (incident.is_some_and(|it| it.faults.is_empty() && it.quarantine.is_none()), "an incident without a fault"),
         (facts.incidents.keys().any(|name| incident.is_none_or(|it| it.name != *name)), "an open Incident"),
-        (record.holds.is_empty() && !(record.taints.is_empty() && record.labels.is_empty()), "taints or labels"),
+        (record.holds.is_empty() && (!record.taints.is_empty() || has_labels), "taints or labels"),
         (
             !record.has_node_out() && !record.scale_down_annotations.is_empty() && is_idle,
             "the annotations against scale-down",

@@ -40,8 +40,8 @@ impl Terms {
             (ClaimId::Incident(_), _) if removes || faults().any(|it| it.drain == DrainOverride::Immediate) => {
                 Consent::ProtectedPods
             }
-            (ClaimId::Rollout(name), _) => {
-                let own = facts.config.rollouts.get(name).and_then(|rollout| rollout.drain.job_deadline);
+            (ClaimId::Rollout(_) | ClaimId::Maintenance(_) | ClaimId::DriverUpgrade, _) => {
+                let own = claim.rollout().and_then(|name| facts.config.rollouts.get(name)?.drain.job_deadline);
                 let mut deadlines = own.into_iter().chain(policy.and_then(|it| it.jobs.deadline)).peekable();
                 let waited = record.cordon.map(|cordon| now.duration_since(cordon.since));
                 let have_passed = deadlines.peek().is_some() && deadlines.all(|deadline| Some(deadline) <= waited);
@@ -55,6 +55,7 @@ impl Terms {
         let rollouts = facts.config.rollouts.values().filter(|it| it.selector.matches(&node.labels));
         let claims = rollouts.map(|it| it.claim()).chain(facts.requests.keys().map(|it| it.claim()));
         let claims = claims.chain(facts.user_requests.keys().cloned());
+        let claims = claims.chain(node.driver_upgrade_state().map(|_| ClaimId::DriverUpgrade));
         let is_faulty = faults().any(|fault| fault.quarantine.is_some()) || record.incident.is_some();
         let claims = claims.chain(is_faulty.then(|| ClaimId::Incident(String::new())));
         let consent = claims.map(|claim| of_claim(&claim)).max().unwrap_or_default();

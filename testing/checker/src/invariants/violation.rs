@@ -5,6 +5,8 @@ pub enum Violation {
     WorkBeforeCordon { node: String, pod: String },
     #[error("P1: pod {pod} was created on {node} while {workload} was still there")]
     WorkBeforeDrain { node: String, pod: String, workload: String },
+    #[error("P1: another operator had {node}, and pod {pod} was at work there")]
+    WorkBesideMaintenance { node: String, pod: String },
     #[error("P2: with nothing else changing, {object} on {node} alternates between {statuses:?}")]
     Alternates { node: String, object: String, statuses: [String; 2] },
     #[error("P2: with nothing disturbing it, the cluster never comes to rest")]

@@ -28,10 +28,12 @@ pub fn setup(rng: &mut Rng) -> Setup {
     let (control_plane, is_governed) = (if sometimes(rng) { 3 } else { 0 }, rng.usize(..6) > 0);
     let uncordons_at_boot =
         pick(rng, &[None, Some(Admission::Enforced), Some(Admission::Enforced), Some(Admission::Absent)]);
+    let has_gpu_operator = !is_large && sometimes(rng);
     let nodes = (0..count).map(|node| {
         let rack = node / RACK_SIZE;
         let labels = [
             Some(("rack", format!("r{rack}"))),
+            has_gpu_operator.then(|| (UPGRADE_STATE_LABEL, "upgrade-done".to_owned())),
             Some(("pool", POOLS[usize::from(rack % 3 == 1)].to_owned())),
             (node % 2 == 0 && node < 2 * control_plane)
                 .then(|| ("node-role.kubernetes.io/control-plane", String::new())),
@@ -82,6 +84,7 @@ fn policy(rng: &mut Rng, name: &str) -> Policy {
     let idle = IdleTests { every: minutes(240), at_once: 2, tests: Vec::new() };
     policy.validation.idle = sometimes(rng).then_some(idle);
     policy.soak = sometimes(rng).then_some(minutes(5));
+    policy.neighbours.paces_driver_upgrades = true;
     policy.offenders = sometimes(rng).then_some(OffenderRule { incidents: 2, window: minutes(600) });
     policy.breaker = sometimes(rng).then_some(BreakerRule { percent: 2, window: minutes(5), min_nodes: 2 });
     let modes =
@@ -124,6 +127,7 @@ fn rollout(rng: &mut Rng, name: &str) -> Rollout {
             ..RolloutDrain::default()
         },
         cures: FaultPattern::parse(specs::REBOOT).into_iter().filter(|_| sometimes(rng)).collect(),
+        reapplies: sometimes(rng),
         ..specs::rollout(name, packages)
     }
 }
@@ -173,6 +177,10 @@ pub fn disturbance(rng: &mut Rng, nodes: usize, recent: &[usize]) -> Disturbance
         (4, pick(rng, &[Blind(node, true), Blind(node, true), Blind(node, false), Lasting(node)])),
         (4, pick(rng, &[Die(node, false), Die(node, true), Die(node, true), Blackout(node)])),
         (4, Rma(node)),
+        (6, Maintain(node)),
+        (12, Driver(node)),
+        (4, Verify(node, sometimes(rng))),
+        (4, pick(rng, &[Upgrade(rollout), Rollback(rollout), Rollback(rollout)])),
         (4, Request(node, pick(rng, &RequestKind::ALL))),
         (2, Hold { node, drains: rng.bool(), pauses_work: rng.bool() }),
         (3, pick(rng, &[Upgrade(rollout), Reconfigure(rollout), Pause(rollout), Delete(rollout)])),

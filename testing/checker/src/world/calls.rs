@@ -86,6 +86,10 @@ impl World {
                 self.happened(node, shown(id.to_string(), format!("{progress:?}")))?;
             }
             ApiRequest::UpdateUserRequest { claim, phase, message, .. } if has_changed => {
+                let was_ready = before.facts.user_requests.get(&claim).and_then(|it| it.phase()) == Some(phase);
+                if claim.is_maintenance() && phase == UserRequestPhase::Held && !was_ready {
+                    self.witness_go_ahead(it, &claim.to_string())?;
+                }
                 if phase == UserRequestPhase::Parked {
                     self.happened(node, Happening::Parked)?;
                 }

@@ -66,12 +66,20 @@ pub enum Disturbance {
     Validate(usize, usize),
     /// A person hands the machine over for hardware repair, or says that this is done.
     Rma(usize),
+    /// Another operator asks for the node, or gives it back.
+    Maintain(usize),
+    /// The GPU Operator takes one step of a driver upgrade.
+    Driver(usize),
+    /// A person asks for the packages' checks, and with `true` for what has drifted to be applied again.
+    Verify(usize, bool),
     /// A person deletes the node's requests and holds.
     Withdraw(usize),
 
     /// Every package gets a new version.
     Upgrade(&'static str),
     Reconfigure(&'static str),
+    /// It returns to its first packages.
+    Rollback(&'static str),
     /// It is paused, or goes on.
     Pause(&'static str),
     Delete(&'static str),
@@ -123,10 +131,10 @@ impl Disturbance {
             Clear(node) | Recover(node) | Blip(node) | Break(node) | Straggler(node) | JobEnds(node)
             | Replace(node) => Some(node),
             Cordon(node) | Uncordon(node) | Taint(node) | Untaint(node) | Resume(node) | Ignore(node) => Some(node),
-            Die(node, _) | Blackout(node) | Rma(node) => Some(node),
+            Die(node, _) | Blackout(node) | Rma(node) | Maintain(node) | Driver(node) | Verify(node, _) => Some(node),
             Forget(node) | Validate(node, _) | Withdraw(node) | Lasting(node) | Blind(node, _) => Some(node),
             Crash | Lag(_) | Deadline | Publish | Budget(_) | Govern(_) | Freeze | OtherOperator => None,
-            Upgrade(_) | Reconfigure(_) | Pause(_) | Delete(_) => None,
+            Upgrade(_) | Reconfigure(_) | Rollback(_) | Pause(_) | Delete(_) => None,
         }
     }
 }
@@ -141,6 +149,7 @@ impl World {
                 Lag(watch) => self.cluster.is_led() && !self.lags(watch),
                 // The API server gives up on a request long before any deadline.
                 Deadline => self.wake_at().is_some() && self.late.is_empty(),
+                Rollback(name) => self.revisions.contains_key(name) && self.allows(Upgrade(name)),
                 Upgrade(name) | Reconfigure(name) | Pause(name) | Delete(name) => {
                     self.cluster.config().rollouts.get(name).is_some_and(|rollout| !rollout.deleting)
                 }
@@ -167,6 +176,7 @@ impl World {
             Untaint(_) => state.has_taint(&haulout_planner::Taint::no_schedule(specs::FAULT_TAINT)),
             Resume(_) => !state.resume,
             Forget(_) => !state.entries.is_empty(),
+            Driver(_) => labels.get(UPGRADE_STATE_LABEL).is_some(),
             Withdraw(_) => !(stored.requests.is_empty() && stored.user_requests.is_empty()),
             _ => true,
         }
@@ -176,7 +186,15 @@ impl World {
         use Disturbance as D;
         if matches!(
             disturbance,
-            D::Fault(..) | D::Resume(_) | D::Forget(_) | D::Request(..) | D::Validate(..) | D::Rma(_)
+            D::Fault(..)
+                | D::Resume(_)
+                | D::Forget(_)
+                | D::Request(..)
+                | D::Validate(..)
+                | D::Rma(_)
+                | D::Maintain(_)
+                | D::Driver(_)
+                | D::Verify(..)
         ) {
             self.nudge();
         }
@@ -247,6 +265,9 @@ impl World {
                     self.edit(node, |facts| _ = facts.user_requests.insert(claim, request.clone()));
                 }
             }
+            D::Maintain(node) => self.maintain(node),
+            D::Driver(node) => self.upgrade_driver(node, true)?,
+            D::Verify(node, reapply) => self.verify(node, reapply)?,
             D::Withdraw(node) => self.edit(node, |facts| {
                 // A finalizer keeps a hand-over until the other system has finished.
                 facts.requests.retain(|id, _| id.kind == RequestKind::External);
@@ -255,6 +276,14 @@ impl World {
 
             D::Upgrade(name) => self.edit_packages(name, |package| package.version.insert(0, '1')),
             D::Reconfigure(name) => self.edit_packages(name, |it| it.config.entry("key".into()).or_default().push('x')),
+            D::Rollback(name) => {
+                let mut revisions = self.revisions.remove(name).unwrap_or_default().into_iter();
+                self.edit_rollout(name, |rollout| {
+                    rollout.revision.push('+');
+                    let latest = std::mem::replace(&mut rollout.packages, revisions.next().unwrap_or_default());
+                    rollout.roll_back_from(revisions.flatten().chain(latest));
+                });
+            }
             D::Pause(name) => self.edit_rollout(name, |rollout| rollout.paused ^= true),
             D::Delete(name) => self.edit_rollout(name, |it| (it.deleting, it.revision) = (true, "deletion".into())),
             D::Budget(count) => self.edit_policy(|policy| policy.max_unavailable = Allowance::Count(count)),
@@ -320,7 +349,14 @@ impl World {
         self.edit_node(node, Some(untainted), |node| node.state.taints.retain(|taint| taint.key != key))
     }
 
-    fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, spec: UserRequestSpec) {
+    pub(super) fn verify(&mut self, node: usize, reapply: bool) -> Outcome {
+        let rollouts = self.cluster.config().rollouts.keys().cloned().collect();
+        self.edit_node(node, None, |Node { state, .. }| {
+            *if reapply { &mut state.to_reapply } else { &mut state.to_verify } = rollouts;
+        })
+    }
+
+    pub(super) fn ask(&mut self, node: usize, claim: fn(String) -> ClaimId, spec: UserRequestSpec) {
         let uid = self.machine(node).unique("ask");
         let request = UserRequest::new(uid.clone(), self.now, spec);
         self.edit(node, |facts| _ = facts.user_requests.insert(claim(uid), request));
@@ -334,6 +370,12 @@ impl World {
     }
 
     fn edit_packages(&mut self, name: &str, edit: impl Fn(&mut Package)) {
+        let Rollout { packages, abandoned, .. } = Rollout::clone(&self.cluster.config().rollouts[name]);
+        // The model forgets what a rollback has abandoned, so it has no edit after one.
+        if !abandoned.is_empty() {
+            return;
+        }
+        self.revisions.entry(name.to_owned()).or_default().push(packages);
         self.edit_rollout(name, |rollout| {
             rollout.revision.push('+');
             for package in &mut rollout.packages {

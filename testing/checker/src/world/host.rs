@@ -270,7 +270,8 @@ impl World {
         let is_broken = self.is_broken(node);
         let present = self.node(node).map(|node| node.boot_id.clone());
         let Launched { run, boot, is_late } = self.machines[node].launched[&name].clone();
-        let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };
+        let stage = matches!(run.task, Task::Verify { .. }).then_some(Stage::Config);
+        let failed = |killed| PodPhase::Failed { stage, cause: "it broke".to_owned(), killed };
         let phase = match &run.reboot {
             _ if pod.leaving => None,
             _ if boot.is_some() && boot != present => Some(failed(true)),

@@ -4,6 +4,7 @@ mod calls;
 mod disturbance;
 mod host;
 mod leader;
+mod maintenance;
 mod record;
 mod rest;
 mod witness;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use haulout_checker::invariants::{Checker, Happening, Violation};
 use haulout_controller::Version;
 use haulout_controller::memory::{Cluster, Objects, Watch};
-use haulout_planner::{BatchState, Facts, Labels, Node, Policy, Rollout, Settings};
+use haulout_planner::{BatchState, Facts, Labels, Node, Package, Policy, Rollout, Settings};
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::disturbance::{Ailment, Disturbance};
@@ -75,6 +76,8 @@ pub struct World {
     cluster: Cluster,
     /// What each rollout's status says of its batches.
     statuses: BTreeMap<String, (u64, BTreeMap<String, BatchState>)>,
+    /// The packages that each rollout has had before its present ones, oldest first.
+    revisions: BTreeMap<String, Vec<Vec<Package>>>,
     machines: Vec<Rc<Machine>>,
     /// The leader's calls, by node.
     in_flight: BTreeMap<usize, InFlight>,
@@ -146,6 +149,7 @@ impl World {
             now: START - SignedDuration::from_hours(24),
             cluster,
             statuses: BTreeMap::new(),
+            revisions: BTreeMap::new(),
             machines: nodes.into_iter().enumerate().map(|(node, it)| Rc::new(Machine::new(node, it))).collect(),
             in_flight: BTreeMap::new(),
             surprises: BTreeMap::new(),

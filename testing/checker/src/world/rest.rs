@@ -112,6 +112,11 @@ impl World {
             return self.power(node).map(|()| true);
         }
         self.finish_hardware_repair(node);
+        self.finish_maintenance(node);
+        self.upgrade_driver(node, false)?;
+        if state.record.verifications.values().any(|it| !it.findings.is_empty() && it.pending.is_empty()) {
+            self.verify(node, false)?;
+        }
         if self.is_broken(node) {
             self.machine(node).broken_until = None;
         }

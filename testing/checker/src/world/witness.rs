@@ -16,8 +16,10 @@ fn causes(record: &Record, earlier: Option<&Record>, config: &Config) -> Vec<Str
     let runs = record.runs.iter().filter(|(name, _)| earlier.is_some_and(|it| !it.runs.contains_key(*name)));
     let claims = holds.chain(runs.map(|(_, run)| &run.claim)).map(|claim| match claim {
         ClaimId::Rollout(name) => format!("{claim} at {}", config.rollouts.get(name).map_or("", |it| &it.revision)),
-        // Each loan is a claim of its own.
-        ClaimId::Partner => format!("{claim} since {:?}", record.holds.get(claim).map(|hold| hold.since)),
+        // Each loan, upgrade and gate is a claim of its own.
+        ClaimId::Partner | ClaimId::DriverUpgrade | ClaimId::HealthGate => {
+            format!("{claim} since {:?}", record.holds.get(claim).map(|hold| hold.since))
+        }
         claim => claim.to_string(),
     });
     let incident = record.incident.iter().flat_map(|it| it.faults.keys().cloned().chain([it.claim().to_string()]));
@@ -114,6 +116,11 @@ impl World {
             self.witness_go_ahead(sent, EXTERNAL_TAINT)?;
         }
 
+        if sent.call.decision.begins_maintenance() {
+            self.witness_go_ahead(sent, "a maintenance")?;
+        }
+        self.check_maintenance(node, &old.state.record, &plan.state.record)?;
+
         let was_out = self.checker.is_out(name);
         let is_admitted = all.iter().any(|happening| matches!(happening, Happening::Admitted { .. }));
         let policy = facts.config.policy_for(&old.labels);
@@ -187,6 +194,9 @@ impl World {
         let Decision { facts, plan, .. } = &*sent.call.decision;
         let is_partial =
             facts.config.policies.values().any(|policy| policy.drain.partial) && plan.state.record.reset.is_some();
+        // So does a driver upgrade.
+        let is_partial =
+            is_partial || plan.state.record.open_maintenance().is_some_and(|it| it.claim == ClaimId::DriverUpgrade);
         leeway.was_drained |= is_partial && self.machines[sent.node].is_pinned();
         // Nobody knows of a late pod, and so nobody waits for the monitors after it.
         self.checker.terms = if sent.is_late { Terms::default() } else { Terms::of(facts, None, self.now) };

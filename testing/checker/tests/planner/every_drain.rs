@@ -103,7 +103,7 @@ fn with_gpu(pod: Workload) -> Workload {
 #[test]
 fn job_01_a_rollout_waits_for_a_job_and_evicts_a_replica_whatever_the_mode_of_faults() {
     assert_fates(&job("a"), of_job);
-    assert_fates(&Workload { is_slurm_worker: true, ..job("slurmd-0") }, of_job);
+    assert_fates(&Workload { slurm: Some(SlurmState::Unknown), ..job("slurmd-0") }, of_job);
     assert_fates(&holding(&["GPU-0"]), of_replica);
 }
 
@@ -189,7 +189,7 @@ fn job_09_every_claim_uses_the_custom_drain() {
         let mut world = governed(DrainMode::Immediate);
         world.amend(|policy| policy.drain.custom = Some(custom_drain()));
         world.add_workload("n0", holding(&["GPU-0"]));
-        world.add_workload("n0", Workload { is_slurm_worker: true, ..job("slurmd-0") });
+        world.add_workload("n0", Workload { slurm: Some(SlurmState::Unknown), ..job("slurmd-0") });
         claim.make(&mut world);
         world.settle();
         assert_eq!(world.story("n0"), ["cordon", "create DrainRequest"], "{claim:?}");

@@ -45,7 +45,7 @@ fn both_can_be_turned_off_while_a_node_is_out() {
     let mut world = World::repairing(1, |_| {});
     world.suffer(fault(NO_ACTION));
     assert!(scale_down_annotations(&world) == SCALE_DOWN_ANNOTATIONS && world.plan("n0").lifecycle.drained);
-    world.amend(|policy| policy.neighbours = Neighbours { shield: false, conditions: false });
+    world.amend(|policy| policy.neighbours = Neighbours { shield: false, conditions: false, ..Neighbours::default() });
     world.settle();
     assert_eq!((scale_down_annotations(&world).len(), world.plan("n0").lifecycle), (0, Lifecycle::default()));
 }

@@ -5,7 +5,9 @@ use std::fmt::Debug;
 
 use anyhow::{Context, Error, Result};
 use haulout_api::node_history::EXTENT;
-use haulout_api::{HardwareRepair, NodeHealth, NodeHold, NodeReport, maintenance_request};
+use haulout_api::{
+    HardwareRepair, NodeHealth, NodeHold, NodeMaintenance, NodeReport, maintenance_request, node_maintenance,
+};
 use haulout_k8s::client::NOT_FOUND;
 use haulout_k8s::keys::{self, nvsentinel};
 use haulout_k8s::leadership::{LEASE, Leadership};
@@ -147,7 +149,11 @@ impl Inventory {
         .await?;
         inventory.list_work_pods(client).await?;
         inventory.list_delegates(client).await;
-        let listed = [inventory.list_marked_pods(client).await, inventory.list_leftovers(client, namespace).await];
+        let listed = [
+            inventory.list_marked_pods(client).await,
+            inventory.list_leftovers(client, namespace).await,
+            inventory.list_maintenances(client).await,
+        ];
         inventory.errors.extend(listed.into_iter().filter_map(Result::err));
         Ok(inventory)
     }
@@ -182,6 +188,17 @@ impl Inventory {
             }
         }
         Ok(about)
+    }
+
+    /// Their finalizer is the maintenance operator's, if that runs.
+    async fn list_maintenances(&mut self, client: &Client) -> Result<()> {
+        let (api, ours) = (Api::<PartialObjectMeta<NodeMaintenance>>::all(client.clone()), node_maintenance::FINALIZER);
+        list(api, "nodemaintenances", ListParams::default(), |it| {
+            if self.others.maintenance.is_none() && it.finalizers().iter().any(|name| name == ours) {
+                self.finalized.push((Stored::of(&it), vec![ours.to_owned()]));
+            }
+        })
+        .await
     }
 
     fn is_own_finalizer(&self, name: &str) -> bool {

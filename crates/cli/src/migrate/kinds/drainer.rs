@@ -7,7 +7,6 @@ use haulout_api::fleet_policy::{CustomDrain, Drain, DrainMode, DrainRule};
 use haulout_rules::DrainValues;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::migrate::selector;
 use crate::migrate::{Draft, Source, Table};
 
 pub const KEYS: [&str; 6] = [
@@ -115,7 +114,7 @@ fn check_pattern(table: &Table, key: &str, pattern: &str) -> Result<(), String> 
 }
 
 fn labels(table: &mut Table, key: &str) -> Result<Option<LabelSelector>, String> {
-    selector::parse(&table.or_zero::<String>(key)?).map_err(|error| table.about(key, error))
+    haulout_k8s::selector::parse(&table.or_zero::<String>(key)?).map_err(|error| table.about(key, error))
 }
 
 fn custom(mut table: Table, source: &Source, draft: &mut Draft) -> Result<Option<CustomDrain>, String> {

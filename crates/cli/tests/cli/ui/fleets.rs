@@ -134,6 +134,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
             return NodeView { notes: vec![summary.clone()], summary, ..node };
         }
         State::Waiting => ("rollout/driver", "waiting for a place in a batch"),
+        State::Drifted => ("verification/driver", "drifted: driver 1.0.0: the module is not loaded"),
         State::Updating => ("rollout/driver", "running apply for driver"),
         State::Draining => ("rollout/driver", "waiting for the pod research/pretrain-12 to finish"),
         State::Held => (hold.as_str(), "swapping the cable on mlx5_2"),
@@ -143,7 +144,7 @@ pub fn named(name: String, number: usize, rack: usize, state: State) -> NodeView
         State::NeedsPerson => (incident.as_str(), "two reboots have not cleared the fault"),
     };
     let (is_fault, since) = (claim == incident, ago(5 + number as i64 * 7 % 200));
-    let holds_node = !matches!(state, State::Waiting | State::Faulty);
+    let holds_node = !matches!(state, State::Waiting | State::Drifted | State::Faulty);
     node.summary = format!("{claim}: {message}");
     node.claims.push(ClaimView {
         claim: ClaimId::try_from(claim.to_owned()).expect("it names a claim"),

@@ -77,7 +77,7 @@ async fn after_the_first_update_only_what_changed_is_sent() -> Result<()> {
     let (mut stream, mut buffer) = (client()?.get(format!("{}updates", site.url)).send().await?, Vec::new());
     let first = next_update(&mut stream, &mut buffer).await?;
     assert_eq!(first["nodes"].as_array().map(Vec::len), Some(12));
-    assert_eq!(first["states"][9], json!(["needsPerson", "stuck"]));
+    assert_eq!(first["states"][10], json!(["needsPerson", "stuck"]));
 
     let held = fleets::node(1, 1, State::Held);
     site.edit(|view| {

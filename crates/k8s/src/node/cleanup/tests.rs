@@ -136,7 +136,7 @@ fn a_peers_marks_stay_while_it_runs_or_has_the_node_out() {
     }
     let mut node = annotated(bare(), "nodewright.nvidia.com/status_base", "complete");
     node["status"]["conditions"] = json!([{"type": "Xid", "status": "False", "reason": "XidIsHealthy"}]);
-    let others = OtherOperators { nodewright: Some("a".into()), nvsentinel: Some("b".into()) };
+    let others = OtherOperators { nodewright: Some("a".into()), nvsentinel: Some("b".into()), maintenance: None };
     let beside = Circumstances { others, ..Circumstances::default() };
     assert!(!unnamed(&node).is_empty() && cleanup(&node, &beside).is_empty());
     assert!(cleanup(&waiting(json!({})), &beside).is_kept);

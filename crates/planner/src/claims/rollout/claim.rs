@@ -11,7 +11,7 @@ use crate::drain::{Drain, Rules};
 use crate::needs::{Builder, ClaimState, Needs};
 use crate::view::View;
 use crate::{
-    Allowance, ClaimId, Person, Priority, Queued, Reason, RolloutState, Status, Task, Update, Urgency, Working,
+    Allowance, ClaimId, Fault, Person, Priority, Queued, Reason, RolloutState, Status, Task, Update, Urgency, Working,
 };
 
 impl Claim for Target<'_> {
@@ -23,8 +23,10 @@ impl Claim for Target<'_> {
         let (rollout, is_unfinished) = (self.rollout, self.is_unfinished());
         // Once the faults have cleared, a cure only finishes what it began.
         let cures = || {
+            // Nobody knows which faults the abandoned packages cause, but no package can run on a dead node.
+            let may_cure = |fault: &Fault| self.cures(fault) || self.is_rolling_back && !fault.is_not_ready();
             view.incident_faults().is_some_and(|faults| {
-                faults.iter().all(|it| self.cures(it)) && (!faults.is_empty() || view.record().has_admitted(&self.id))
+                faults.iter().all(may_cure) && (!faults.is_empty() || view.record().has_admitted(&self.id))
             })
         };
         let is_stuck = || self.unreadable.is_some() || self.failure(view).is_some() || self.hindrance(view).is_some();
@@ -34,7 +36,7 @@ impl Claim for Target<'_> {
             is_skipped: rollout.disabled || rollout.deleting || rollout.is_foreign() || view.node.ignored,
             will_interrupt: is_unfinished && self.will_interrupt(),
             is_required: rollout.runtime.is_some(),
-            cures: !rollout.cures.is_empty() && !rollout.deleting && cures(),
+            cures: (!rollout.cures.is_empty() || self.is_rolling_back) && !rollout.deleting && cures(),
             ..Summary::default()
         }
     }
@@ -54,6 +56,7 @@ impl Claim for Target<'_> {
             let (will_interrupt, demand) = (target.will_interrupt(), &mut b.needs.demand);
             demand.is_planned |= will_interrupt && reason.status() == Status::Waiting && place != RolloutState::Parked;
             demand.is_unbudgeted = will_interrupt && view.policy.is_none() && !target.rollout.states_budget();
+            demand.goes_first = target.has_failure_to_undo(view);
             gate::note_start(&mut b, &mut target);
             join_reboot(&mut b, &target);
             b.needs.state =
@@ -188,8 +191,8 @@ impl RolloutTurn<'_> {
             }
             self.join_batch()?;
         }
-        let (b, is_cure) = (&mut self.b, self.precedence.is_cure);
-        let wait = Scheduler { b, target: &mut self.target, drain: &self.drain, is_cure }.run();
+        let (needs_window, b) = (self.needs_window(), &mut self.b);
+        let wait = Scheduler { b, target: &mut self.target, drain: &self.drain, needs_window }.run();
         Ok(match (b.activity(), wait, failure) {
             (None, Some(stuck @ Reason::Person(Person::DrainTimedOut(_) | Person::CustomDrainFailed { .. })), _) => {
                 self.aside(stuck)
@@ -217,6 +220,12 @@ impl RolloutTurn<'_> {
         })
     }
 
+    /// Another claim's cordon opens no window, since it may have left the pods running. A rollback is worth that.
+    fn needs_window(&self) -> bool {
+        let is_urgent = self.precedence.is_cure || self.target.is_rolling_back && self.b.view.node.state.unschedulable;
+        !is_urgent && !self.b.is_out()
+    }
+
     /// Succeeds if the policy lets the rollout begin on this node now.
     fn await_start(&mut self) -> Result<(), Reason> {
         let view = self.b.view;
@@ -226,7 +235,9 @@ impl RolloutTurn<'_> {
         if view.policy.is_some_and(|policy| policy.max_unavailable.is_zero()) {
             return Err(view.over_budget());
         }
-        super::schedule::await_window(&self.b, self.precedence.is_cure)?;
+        if self.needs_window() {
+            view.await_window(Urgency::Planned)?;
+        }
         if self.target.will_interrupt() {
             view.await_control_plane().and_then(|()| self.b.await_pod_index())
         } else {

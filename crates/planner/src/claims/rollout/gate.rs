@@ -1,7 +1,5 @@
 //! What a rollout must show once its packages are on a node: no symptom left, a passed validation, and a quiet soak.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
 use super::target::{Target, is_live_step};
@@ -9,14 +7,10 @@ use crate::claims::Precedence;
 use crate::drain::Rules;
 use crate::needs::Builder;
 use crate::view::View;
-use crate::{Fault, Person, Reason, RolloutState, Status, Trigger, Update, Urgency, ValidationState, Working, after};
-
-fn open_keys(view: &View) -> BTreeSet<String> {
-    view.grave_faults().map(|fault| fault.key.clone()).collect()
-}
+use crate::{Person, Reason, RolloutState, Status, Trigger, Update, Urgency, ValidationState, Working};
 
 fn new_update(view: &View, target: &Target) -> Update {
-    Update { revision: target.rollout.revision.clone(), known: open_keys(view), worked: view.now, ..Update::default() }
+    Update { revision: target.rollout.revision.clone(), ..view.new_update() }
 }
 
 /// Begins an update with the first pod, in the same write.
@@ -29,6 +23,7 @@ pub(super) fn note_start(b: &mut Builder, target: &mut Target) {
         return;
     }
     let mut update = target.update.take().filter(Update::is_unproven).unwrap_or_else(|| new_update(b.view, target));
+    update.rollback = target.is_rolling_back;
     if b.view.rules().soak.is_some() {
         // These came in a long pause between two steps, or they would have been blamed on the rollout by now.
         update.known.extend(b.view.grave_faults().filter(|it| !b.view.is_excused(it)).map(|it| it.key.clone()));
@@ -44,22 +39,12 @@ pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
     let (rollout, packages) = (target.rollout, target.rollout.packages_digest());
     let is_edited = update.revision != rollout.revision && update.packages != packages;
     if update.failure.is_some() && (is_resumed || is_edited || rollout.deleting) {
-        (update.failure, update.known) = (None, open_keys(view));
+        (update.failure, update.known) = (None, view.open_fault_keys());
         view.state.record.forget_validation(&target.id);
     }
-    let is_proving = update.soak_until.is_none() && target.is_done();
-    let is_at_work = || view.runs_of(&target.id).any(|(_, run)| is_live_step(run));
-    let is_watched = view.rules().soak.is_some_and(|soak| match update.soak_until {
-        Some(until) => view.now < until,
-        None => is_proving || is_at_work() || view.now < after(update.worked, soak),
-    });
-    let is_new =
-        |it: &&Fault| !(view.is_excused(it) || it.is_planned || update.known.contains(&it.key) || target.cures(it));
-    let mut new = view
-        .grave_faults()
-        .filter(is_new)
-        .filter(|_| update.failure.is_none() && !rollout.deleting && view.facts.parked_by().is_none());
-    if let Some(fault) = new.find(|fault| is_watched || is_proving && view.is_symptom(Some(&target.id), fault)) {
+    let is_at_work = view.runs_of(&target.id).any(|(_, run)| is_live_step(run));
+    let mut harm = view.harm_of(&target.id, &update, target.is_done(), is_at_work).into_iter();
+    if let Some(fault) = harm.find(|it| !target.cures(it)).filter(|_| update.failure.is_none() && !rollout.deleting) {
         (update.failure, update.revision) = (Some(fault.summary.clone()), rollout.revision.clone());
     }
     update.packages = update.failure.as_ref().map(|_| packages).unwrap_or_default();
@@ -72,16 +57,15 @@ pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Preced
     if rollout.deleting {
         // A deleted rollout may end. The node still stays out, under a claim of its own.
         target.update = None;
-    } else if let Err(unwatched) = view.await_monitors()
+    } else if let Err(unwatched) = view.await_monitors_after(target.update.as_ref().map_or(view.now, |it| it.worked))
         && b.stay_out()
     {
         // Without a policy, only a wait is worth recording.
         let fresh = new_update(view, target);
-        // A driver may take as long to come back as any other symptom to clear.
-        return match view.reached(after(target.update.get_or_insert(fresh).worked, view.rules().symptoms.settle)) {
-            true => (Person::Unhealthy(unwatched.to_string()).into(), RolloutState::Unhealthy),
-            false => (unwatched, RolloutState::Working),
-        };
+        target.update.get_or_insert(fresh);
+        let place =
+            if unwatched.status() == Status::Erroring { RolloutState::Unhealthy } else { RolloutState::Working };
+        return (unwatched, place);
     }
     let Some(mut update) = target.update.take() else { return (Reason::COMPLETE, RolloutState::Done) };
     let outcome = match update.soak_until.map_or_else(|| prove(b, target, precedence, &update), Ok) {
@@ -102,15 +86,11 @@ pub(super) fn conclude(b: &mut Builder, target: &mut Target, precedence: &Preced
 /// Succeeds, with the end of the soak, once the node may be let go.
 fn prove(b: &mut Builder, target: &Target, precedence: &Precedence, update: &Update) -> Result<Timestamp, Reason> {
     let (view, policy) = (b.view, b.view.rules());
-    if let Some(symptom) = view.excused.iter().find(|symptom| !update.known.contains(&symptom.key)) {
-        b.stay_out();
-        return Err(Working::Settling(symptom.summary.clone()).into());
-    }
+    view.await_symptoms_of(update).inspect_err(|_| _ = b.stay_out())?;
     let tests = policy.validation.tests_after(Trigger::Rollout);
     if update.interrupted && b.is_out() && !view.record().is_proven(&target.id, &tests) {
         target.hindrance(view).map_or_else(|| precedence.may_work(), Err)?;
         b.validate(&tests, |b| b.drain(&b.drain_by(Rules::Rollout(&target.rollout.drain), Urgency::Planned)))?;
     }
-    // A soak would keep a new node from its first job.
-    Ok(after(view.now, policy.soak.filter(|_| !view.awaits_runtime()).unwrap_or_default()))
+    Ok(view.end_of_soak())
 }

@@ -52,6 +52,40 @@ impl Host {
         self.versions(&package.name).find(|(id, _)| id.version == package.version).map(|(_, entry)| entry)
     }
 
+    /// Whether the host has this very version, whole or in part.
+    pub fn has(&self, package: &Package) -> bool {
+        self.entry(package).is_some()
+    }
+
+    /// The same, with this very config.
+    pub fn was_given(&self, package: &Package) -> bool {
+        self.has(package) && self.drift(package).is_empty()
+    }
+
+    /// Drops an abandoned package that there is nothing to undo of: none of its pods has started, or it has no uninstall
+    /// and nothing takes its place.
+    pub fn forget(&mut self, abandoned: &Package, kept: &[Package]) {
+        let is_unstarted = self.installed.get(&abandoned.name).is_some_and(|it| it.unstarted);
+        let is_left = !self.removes(abandoned) && kept.iter().all(|it| it.name != abandoned.name);
+        if self.has(abandoned) && (is_unstarted || is_left) && kept.iter().all(|it| it.id() != abandoned.id()) {
+            self.entries.remove(&abandoned.id());
+            self.installed.remove(&abandoned.name);
+        }
+    }
+
+    pub fn note_started(&mut self, id: &PackageId) {
+        self.installed.get_mut(&id.name).into_iter().for_each(|installed| installed.unstarted = false);
+    }
+
+    /// Has the package run again from its first step.
+    pub fn restart(&mut self, package: &Package) {
+        self.set(&package.id(), Stage::Apply, State::Unknown);
+    }
+
+    pub fn has_had_interrupt(&self, package: &Package) -> bool {
+        self.entry(package).is_some_and(|entry| entry.stage == Stage::PostInterrupt)
+    }
+
     /// A package that had to be uninstalled first, and was dropped from `packages` or downgraded without that.
     pub fn stranded(&self, packages: &[Package]) -> Option<&String> {
         let is_kept = |name: &String, installed: &Installed| {
@@ -182,7 +216,10 @@ impl Host {
         let drift = self.drift(package);
         let others = self.entries.keys().filter(|id| id.name == package.name && id.version != package.version);
         let replaced = others.map(|id| id.version.clone()).collect();
+        let (is_new, is_whole) = (!self.has(package), self.versions(&package.name).all(|(_, it)| it.is_settled()));
         let installed = self.installed.entry(package.name.clone()).or_default();
+        let is_whole = is_whole && installed.changed.is_empty() && !installed.post_interrupt_owed;
+        let unstarted = stage != Stage::Uninstall && if is_new { is_whole } else { installed.unstarted };
         installed.interrupt_inherited_at = None;
         let entry = self.entries.entry(package.id()).or_default();
         (entry.stage, entry.state) = (stage, State::InProgress);
@@ -192,7 +229,7 @@ impl Host {
                 entry.interrupt_pending = stage != Stage::Uninstall && package.interrupt.is_some();
                 let (version, config) = (package.version.clone(), package.config.clone());
                 let uninstallable = package.uninstall != Uninstall::Disabled;
-                *installed = Installed { version, config, replaced, uninstallable, ..Installed::default() };
+                *installed = Installed { version, config, replaced, uninstallable, unstarted, ..Installed::default() };
             }
             Stage::Config => {
                 installed.changed.extend(drift);

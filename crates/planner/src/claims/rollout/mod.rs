@@ -8,9 +8,11 @@ mod results;
 mod runtime;
 mod schedule;
 mod target;
+mod verification;
 
 pub(crate) use self::runtime::guard_new_node;
 use self::target::Target;
+pub(crate) use self::verification::Verifications;
 use super::{Claim, Kind};
 use crate::Reason;
 use crate::view::View;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::lifecycle::Evidence;
 use super::target::{Target, is_live_step, selecting};
-use super::{gate, results, runtime};
+use super::{gate, results, runtime, verification};
 use crate::view::View;
-use crate::{Cordon, Entries, Hold, Rollout};
+use crate::{Cordon, Entries, Hold, Node, Rollout};
 
 pub(super) fn run(view: &mut View) {
     let (node, rollouts) = (view.node, Vec::from_iter(selecting(view)));
@@ -18,24 +18,19 @@ pub(super) fn run(view: &mut View) {
         if target.unreadable.is_some() {
             continue;
         }
-        // A halted rollout adopts too: our marks and status are about to replace the evidence.
-        if !rollout.is_foreign() {
-            let last_seen_boot = rollout.inherited_boots.get(&node.name);
-            let evidence = Evidence {
-                said_complete: rollout.key.lineage().any(|key| node.said_complete.contains(&key)),
-                marks_interrupts: rollout.key.lineage().any(|key| node.marks_interrupts.contains(&key)),
-                rebooted: last_seen_boot.is_some_and(|boot| *boot != node.boot_id),
-                inherited_at: last_seen_boot.map(|_| rollout.revision.as_str()),
-            };
-            rollout.packages.iter().for_each(|package| target.host.adopt(package, evidence));
-        }
+        adopt(node, &mut target);
         let at_work = |view: &View| view.runs_of(&target.id).filter(|(_, run)| is_live_step(run)).count();
         let before = at_work(view);
         results::absorb(view, rollout, &mut target.host);
         if at_work(view) < before {
             target.update.iter_mut().for_each(|update| update.worked = view.now);
         }
+        if !rollout.abandoned.is_empty() && !view.is_at_work(&target.id) && rollout.halted.is_none() {
+            rollout.abandoned.iter().for_each(|package| target.host.forget(package, &rollout.packages));
+            adopt(node, &mut target);
+        }
         absorb_shared_reboot(view, &mut target);
+        verification::observe(view, &mut target);
         // Whoever parks a machine blames its hardware, and not the rollout.
         let is_parked = view.facts.parked_by().is_some();
         let is_resumed = node.state.resume || node.state.resumed_rollouts.contains(rollout.name()) || is_parked;
@@ -51,6 +46,19 @@ pub(super) fn run(view: &mut View) {
     }
     absorb_orphans(view, &rollouts);
     view.state.record.updates.retain(|name, _| rollouts.iter().any(|rollout| rollout.name() == name));
+    view.state.record.verifications.retain(|name, _| rollouts.iter().any(|rollout| rollout.name() == name));
+}
+
+/// A halted rollout adopts too: our marks and status are about to replace the evidence.
+fn adopt(node: &Node, Target { rollout, host, .. }: &mut Target) {
+    let last_seen_boot = rollout.inherited_boots.get(&node.name);
+    let evidence = Evidence {
+        said_complete: rollout.key.lineage().any(|key| node.said_complete.contains(&key)),
+        marks_interrupts: rollout.key.lineage().any(|key| node.marks_interrupts.contains(&key)),
+        rebooted: last_seen_boot.is_some_and(|boot| *boot != node.boot_id),
+        inherited_at: last_seen_boot.map(|_| rollout.revision.as_str()),
+    };
+    rollout.packages.iter().filter(|_| !rollout.is_foreign()).for_each(|package| host.adopt(package, evidence));
 }
 
 pub(super) fn cancel(view: &mut View, target: &Target) {

@@ -81,6 +81,14 @@ pub(super) fn absorb(view: &mut View, rollout: &Rollout, host: &mut Host) {
             (Progress::Uncreated, None) => is_current(&run, rollout, host),
             (_, None) => view.is_under_way(&pod, &run),
         };
+        // Noting this as soon as the pod starts would cost a write.
+        let has_started = view.pod(&pod).is_some_and(|pod| !pod.is_pending() && !pod.was_rejected);
+        if let Task::Stage { package, .. } = &run.task
+            && has_started
+            && (!keep || run.failure.is_some() || !is_current(&run, rollout, host))
+        {
+            host.note_started(package);
+        }
         if run.failure.is_some() {
             view.effects.extend(view.stop(&pod));
         }

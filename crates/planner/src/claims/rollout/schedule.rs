@@ -6,11 +6,6 @@ use crate::drain::Drain;
 use crate::needs::{Builder, Job};
 use crate::{Interrupt, InterruptKind, Package, PackageId, Reason, Run, Stage, Task, Urgency, Working, after};
 
-/// Another claim's cordon opens no window: it may have left the pods running.
-pub(super) fn await_window(b: &Builder, is_cure: bool) -> Result<(), Reason> {
-    if is_cure || b.is_out() { Ok(()) } else { b.view.await_window(Urgency::Planned) }
-}
-
 fn concerns(run: &Run, package: &Package) -> bool {
     match &run.task {
         Task::Stage { package: id, .. } => id.name == package.name,
@@ -23,7 +18,7 @@ pub(super) struct Scheduler<'p, 'a> {
     pub b: &'p mut Builder<'a>,
     pub target: &'p mut Target<'a>,
     pub drain: &'p Drain<'a>,
-    pub is_cure: bool,
+    pub needs_window: bool,
 }
 
 impl Scheduler<'_, '_> {
@@ -103,7 +98,9 @@ impl Scheduler<'_, '_> {
             job.attempt = run.attempt + 1;
         }
         if job.outage {
-            await_window(b, self.is_cure)?;
+            if self.needs_window {
+                view.await_window(Urgency::Planned)?;
+            }
             b.take_out(Urgency::Planned)?;
             b.drain(self.drain)?;
         }

@@ -3,13 +3,15 @@
 use super::lifecycle::{Host, Next};
 use crate::needs::Packages;
 use crate::view::View;
-use crate::{ClaimId, External, Fault, Package, PackageId, Person, Reason, Rollout, Run, Taint, Update};
+use crate::{ClaimId, External, Fault, Package, PackageId, Person, Reason, Rollout, Run, State, Taint, Update};
 
 pub(super) struct Target<'a> {
     pub rollout: &'a Rollout,
     pub id: ClaimId,
     pub host: Host,
     pub update: Option<Update>,
+    /// The node has got packages that the rollout has since abandoned, and is not yet well without them.
+    pub is_rolling_back: bool,
     /// Why its package state cannot be read.
     pub unreadable: Option<&'a String>,
 }
@@ -41,7 +43,29 @@ impl<'a> Target<'a> {
         let is_stored = |key: &_| node.state.entries.contains_key(key) || node.unreadable_entries.contains_key(key);
         let unreadable = rollout.key.lineage().find(is_stored).and_then(|key| node.unreadable_entries.get(&key));
         let update = record.updates.get(rollout.name()).map(|update| Update::clone(update));
-        Self { rollout, id: rollout.claim(), host, update, unreadable }
+        let has_begun = update.as_ref().is_some_and(|it| it.rollback && it.is_unproven());
+        let is_rolling_back = rollout.abandoned.iter().any(|package| has_begun || host.was_given(package));
+        Self { rollout, id: rollout.claim(), host, update, is_rolling_back, unreadable }
+    }
+
+    /// The packages that it works on for now. What a rollback must uninstall goes before all else.
+    fn packages(&self) -> Vec<&'a Package> {
+        let mut first: Vec<_> = self.rollout.to_uninstall().filter(|package| self.host.has(package)).collect();
+        // Several abandoned revisions may have had it, and the latest comes first.
+        first.sort_by_key(|package| &package.name);
+        first.dedup_by_key(|package| &package.name);
+        if first.is_empty() { self.rollout.packages.iter().collect() } else { first }
+    }
+
+    fn stranded(&self) -> Option<&String> {
+        let is_uninstalling = self.rollout.to_uninstall().any(|package| self.host.has(package));
+        self.host.stranded(&self.rollout.packages).filter(|_| !is_uninstalling)
+    }
+
+    /// Whether the abandoned packages have failed here, or may have harmed the node.
+    pub fn has_failure_to_undo(&self, view: &View) -> bool {
+        let has_failed = || self.host.entries.values().any(|entry| entry.state == State::Erroring);
+        self.is_rolling_back && (has_failed() || view.grave_faults().next().is_some())
     }
 
     pub fn into_packages(mut self, view: &View) -> Packages {
@@ -54,8 +78,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn is_done(&self) -> bool {
-        self.rollout.packages.iter().all(|package| self.host.next(package) == Next::Done)
-            && self.host.stranded(&self.rollout.packages).is_none()
+        self.packages().iter().all(|package| self.host.next(package) == Next::Done) && self.stranded().is_none()
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -63,7 +86,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn will_interrupt(&self) -> bool {
-        self.rollout.packages.iter().any(|package| match self.host.next(package) {
+        self.packages().iter().any(|package| match self.host.next(package) {
             Next::Done => false,
             Next::Stage(stage) => self.host.needs_outage(package, stage),
             Next::Interrupt(_) => true,
@@ -102,7 +125,7 @@ impl<'a> Target<'a> {
             rollout.disabled.then_some(Person::Disabled.into()),
             view.is_cancelled(&self.id).then_some(Person::Cancelled.into()),
             rollout.halted.clone(),
-            host.stranded(&rollout.packages).map(|package| Person::StillInstalled(package.clone()).into()),
+            self.stranded().map(|package| Person::StillInstalled(package.clone()).into()),
             node.ignored.then_some(Person::Ignored.into()),
             untolerated.map(|taint| Person::Untolerated(taint.clone()).into()),
             (!node.ready && !view.record().keeps_out(&self.id)).then_some(External::NotReady.into()),
@@ -113,10 +136,10 @@ impl<'a> Target<'a> {
 
     /// The unfinished packages whose dependencies allow them to run, in name order.
     pub fn ready(&self) -> Vec<(&'a Package, Next)> {
-        let (rollout, host) = (self.rollout, &self.host);
+        let (rollout, host, packages) = (self.rollout, &self.host, self.packages());
         let is_done = |package: &Package| host.next(package) == Next::Done;
         let may_run = |package: &Package| {
-            rollout.packages.iter().all(|other| {
+            packages.iter().all(|other| {
                 if host.removes(package) {
                     // Removal goes in the opposite order: first what depends on it, if that is going too.
                     !other.depends_on.contains(&package.name) || !host.removes(other) || is_done(other)
@@ -125,7 +148,7 @@ impl<'a> Target<'a> {
                 }
             })
         };
-        let unfinished = rollout.packages.iter().map(|package| (package, host.next(package)));
+        let unfinished = packages.iter().map(|package| (*package, host.next(package)));
         let mut ready: Vec<_> = unfinished.filter(|(package, next)| *next != Next::Done && may_run(package)).collect();
         if rollout.serial {
             // Stable: a package that has begun goes on, and otherwise the first by name.

@@ -181,6 +181,10 @@ impl World {
             ApiRequest::UpdateUserRequest { phase: UserRequestPhase::Parked, .. } => {
                 self.happened(node, Happening::Parked)
             }
+            ApiRequest::UpdateUserRequest { claim, phase: UserRequestPhase::Held, .. } if claim.is_maintenance() => {
+                self.note(node, "ready");
+                self.disrupt(node, &claim.to_string());
+            }
             ApiRequest::PutIncident { incident, .. } if incident.phase.is_closed() => {
                 self.note(node, format!("{:?}", incident.phase));
             }
@@ -224,6 +228,7 @@ fn describe(task: &Task) -> String {
         Task::ResetGpus(_) => "reset".to_owned(),
         Task::CollectLogs => "logs".to_owned(),
         Task::Validate(test) => format!("validate {test}"),
+        Task::Verify { package, .. } => format!("{} verify", package.name),
         Task::Signal(_) => panic!("a signal has no pod"),
     }
 }
@@ -241,6 +246,12 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     let mut barriers = facts.config.rollouts.values().filter(|it| it.barrier).map(|it| it.claim());
     if is_returning
         && barriers.any(|it| node.state.record.holds.contains_key(&it) && !first.state.record.holds.contains_key(&it))
+    {
+        return;
+    }
+    // A maintenance has the first turn, so it joins another claim's cordon one write later.
+    let takes_cordon = node.state.record.cordon.is_none() && first.state.record.cordon.is_some();
+    if takes_cordon && first.reasons.keys().any(|it| it.is_maintenance() && !first.state.record.holds.contains_key(it))
     {
         return;
     }

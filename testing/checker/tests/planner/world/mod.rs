@@ -39,7 +39,8 @@ pub struct World {
     pub power: Result<Response, Error>,
     /// Nodes whose machine the provider has been told to reboot, by the named run.
     signalled: BTreeMap<String, String>,
-    /// Packages whose steps fail, nodes on which every step does, the pods `reset` and `logs`, and `interrupts`.
+    /// Packages and versions whose steps fail, nodes on which every step does, the pods `reset` and `logs`,
+    /// `interrupts` and `checks`.
     pub broken: BTreeSet<String>,
     /// Whether tests and the pods `reset` and `logs` hang on a dead GPU, so that only a reboot ends them.
     pub hangs: bool,
@@ -256,14 +257,18 @@ impl World {
         for (name, pod) in &live {
             let run = self.runs[name].clone();
             let fails = match &run.task {
-                Task::Stage { package, .. } => self.broken.contains(&package.name) || self.broken.contains(node),
+                Task::Stage { package, .. } => {
+                    [&package.name, &package.version, node].iter().any(|it| self.broken.contains(*it))
+                }
+                Task::Verify { .. } => self.broken.contains("checks"),
                 Task::Interrupt { .. } => self.broken.contains("interrupts"),
                 Task::ResetGpus(_) => self.broken.contains("reset"),
                 Task::CollectLogs => self.broken.contains("logs"),
                 Task::Validate(test) => self.broken.contains(test) || self.bench.fails(node, name, &run),
                 _ => false,
             };
-            let failed = |killed| PodPhase::Failed { stage: None, cause: "it broke".to_owned(), killed };
+            let stage = matches!(run.task, Task::Verify { .. }).then_some(Stage::Config);
+            let failed = |killed| PodPhase::Failed { stage, cause: "it broke".to_owned(), killed };
             let finds_marker =
                 self.marked.contains(node) && matches!(run.task, Task::Interrupt { inherited_at: Some(_), .. });
             let phase = match run.reboot.as_ref().filter(|_| !finds_marker) {

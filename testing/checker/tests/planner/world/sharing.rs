@@ -49,6 +49,22 @@ impl World {
         self.submit(node, ClaimId::Validation(name.to_owned()), UserRequestSpec::Validate(tests))
     }
 
+    pub fn maintain(&mut self, node: &str, spec: Maintenance) -> ClaimId {
+        self.submit(node, ClaimId::Maintenance(format!("network/{node}")), UserRequestSpec::Maintenance(spec.into()))
+    }
+
+    /// Edits the node's `NodeMaintenance`, and lets all follow that will.
+    pub fn edit_maintenance(&mut self, node: &str, edit: impl Fn(&mut Maintenance)) {
+        self.change(node, |facts| {
+            for request in facts.user_requests.values_mut() {
+                if let UserRequestSpec::Maintenance(spec) = &mut request.spec {
+                    edit(spec);
+                }
+            }
+        });
+        self.settle();
+    }
+
     /// Makes the hardware repair `rma`, or edits it.
     pub fn rma(&mut self, node: &str, is_done: bool) -> ClaimId {
         let claim = ClaimId::HardwareRepair("rma".to_owned());
