@@ -89,10 +89,13 @@ impl Builder<'_> {
             || view.facts.is_outside_budget()
     }
 
-    /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn.
+    /// Succeeds once it is known which nodes should go first. A node that has its slot needs no turn, unless other
+    /// claims have it only to wait for jobs: it would pass for idle.
     pub fn await_pod_index(&mut self) -> Result<(), Reason> {
-        let view = self.view;
-        let has_slot = view.node.state.record.slot_since().is_some() || view.facts.grants.outage.is_some();
+        let (view, stored) = (self.view, &self.view.node.state.record);
+        let others_wait =
+            !stored.holds.contains_key(&self.claim) && stored.holds.keys().any(|it| stored.is_waiting(it));
+        let has_slot = stored.slot_since().is_some() && !others_wait || view.facts.grants.outage.is_some();
         let is_needed = !has_slot && !view.awaits_runtime();
         self.needs.demand.wants_pod_index |= is_needed;
         if is_needed && !view.facts.config.has_pod_index { Err(Queued::ListingPods.into()) } else { Ok(()) }

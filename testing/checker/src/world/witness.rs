@@ -127,7 +127,8 @@ impl World {
         self.checker.terms = Terms::of(facts, policy.map(|policy| self.budget(policy)), now);
         all.into_iter().try_for_each(|happening| self.checker.observe_with(name, happening, &sent.leeway))?;
 
-        let is_others = sent.is_late || plan.state.runtime_cordon > old.state.runtime_cordon;
+        let is_others =
+            sent.is_late || plan.state.runtime_cordon > old.state.runtime_cordon || old.state.released_by_hand();
         self.witness_availability(node, &new)?;
         let is_taken = is_admitted || !was_out && self.checker.is_out(name);
         self.late.iter_mut().filter(|_| is_taken).for_each(|late| late.overlook(node));

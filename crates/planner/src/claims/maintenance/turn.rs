@@ -58,7 +58,7 @@ impl Turn<'_> {
             return Err(behind);
         }
         b.drain_patiently(&drain)?;
-        b.await_turn_outside()?;
+        b.await_turn()?;
 
         keep_node(b);
         let (claim, uid, requestor) = (b.claim.clone(), self.uid.to_owned(), self.requestor.to_owned());
