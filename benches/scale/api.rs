@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const HEALTHS: &str = "/apis/haulout.dev/v1alpha1/nodehealths";
+pub const ROLLOUTS: &str = "/apis/nodewright.nvidia.com/v1alpha1/nodewrights";
 pub const WORK_PODS: &str = "/api/v1/namespaces/haulout/pods";
 
 /// More clients than this get no more out of the API server.

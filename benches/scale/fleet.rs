@@ -7,15 +7,16 @@ use anyhow::{Result, ensure};
 use axum::http::Method;
 use haulout_sandbox::{Kind, Object, Operator, Sandbox, Write, manifests};
 use serde_json::json;
+use tokio::process::Command;
 
-use crate::api::{self, NODES, WORK_PODS};
+use crate::api::{self, NODES, ROLLOUTS, WORK_PODS};
 use crate::rig::{self, CORDONED, Monitor, Pattern, REAL_NODE, ROLLOUT};
-use crate::usage::Usage;
-
-const ROLLOUTS: &str = "/apis/nodewright.nvidia.com/v1alpha1/nodewrights";
+use crate::usage::{Usage, percentile};
 
 pub async fn run(count: usize) -> Result<()> {
-    let mut sandbox = rig::start(1).await?;
+    // Each of these fails once in mid-rollout. A small rollout is too short for many.
+    let faulty = (count / 250).clamp(1, 20);
+    let mut sandbox = rig::start(faulty).await?;
     let (client, pattern) = (sandbox.client(), Pattern::take(&mut sandbox).await?);
     let nodes = pattern.multiply(&client, count).await?;
     let start = Instant::now();
@@ -28,9 +29,10 @@ pub async fn run(count: usize) -> Result<()> {
     let relisted = relist(&sandbox, &operator).await?;
     println!("relisted: {}", relisted.since(&started));
 
-    let (seconds, writes) = roll_out(&sandbox, count).await?;
+    let (seconds, writes) = roll_out(&sandbox, count, faulty).await?;
     println!("rollout: {seconds:.1} s; {}", Usage::at_rest(&operator).await?.since(&relisted));
     println!("its writes: {}", rig::tally(&writes));
+    look(&sandbox, &nodes[0].name).await?;
     operator.stop().await?;
 
     let pod = api::get(&client, &format!("{WORK_PODS}?limit=1")).await?["items"][0].clone();
@@ -71,8 +73,8 @@ async fn relist(sandbox: &Sandbox, operator: &Operator) -> Result<Usage> {
     Usage::at_rest(operator).await
 }
 
-/// How many seconds it took, and what was written. Meanwhile the real node fails.
-async fn roll_out(sandbox: &Sandbox, count: usize) -> Result<(f64, Vec<Write>)> {
+/// How many seconds it took, and what was written. Meanwhile the real nodes fail.
+async fn roll_out(sandbox: &Sandbox, count: usize, faulty: usize) -> Result<(f64, Vec<Write>)> {
     let (client, earlier) = (sandbox.client(), sandbox.writes()?.len());
     let _kubelets = rig::finish_work_pods(client.clone()).await?;
     let mut changes = api::watch(&client, ROLLOUTS).await?;
@@ -80,25 +82,59 @@ async fn roll_out(sandbox: &Sandbox, count: usize) -> Result<(f64, Vec<Write>)> 
     sandbox.apply(&rig::rollout()).await?;
     let all = format!(r#""completeNodes":"{count}/{count}""#);
     let words = [all.as_str(), r#""status":"complete""#];
-    let (end, ()) = tokio::try_join!(api::next_with(&mut changes, &words), fail_meanwhile(sandbox, count))?;
+    let statuses = async {
+        println!("first status: after {:.1?}", api::next_with(&mut changes, &["completeNodes"]).await? - start);
+        api::next_with(&mut changes, &words).await
+    };
+    let (end, ()) = tokio::try_join!(statuses, fail_meanwhile(sandbox, count, faulty))?;
     let writes = sandbox.writes()?.split_off(earlier);
 
     let rollout = sandbox.get(Kind::NODE_WRIGHT, ROLLOUT).await?;
     ensure!(rollout.is("Ready"), "the rollout is not Ready: {}", rollout["status"]["conditions"]);
     let label = format!("nodewright.nvidia.com%2Fstatus_{ROLLOUT}");
     let others = api::get(&client, &format!("{NODES}?labelSelector={label}!%3Dcomplete")).await?.items("/items").len();
-    ensure!(others == 1, "{others} Nodes do not say that they are complete");
+    ensure!(others == faulty, "{others} Nodes do not say that they are complete");
     Ok(((end - start).as_secs_f64(), writes))
 }
 
-async fn fail_meanwhile(sandbox: &Sandbox, count: usize) -> Result<()> {
-    let mut monitor = Monitor::on(sandbox, REAL_NODE).await?;
-    let own = format!("{NODES}?watch=true&fieldSelector=metadata.name%3D{REAL_NODE}");
-    let mut changes = api::lines(&sandbox.client(), &own).await?;
+async fn fail_meanwhile(sandbox: &Sandbox, count: usize, faulty: usize) -> Result<()> {
+    let (client, mut patches, mut cordons) = (sandbox.client(), Vec::new(), Vec::new());
     // By then nearly every node has a write waiting.
     tokio::time::sleep(Duration::from_millis(2 * count as u64)).await;
+    for number in 1..=faulty {
+        let node = format!("gpu-{number}");
+        let mut monitor = Monitor::on(sandbox, &node).await?;
+        let own = format!("{NODES}?watch=true&fieldSelector=metadata.name%3D{node}");
+        let mut changes = api::lines(&client, &own).await?;
+        // The watch has taken a connection, and the patch must not pay for a new one.
+        api::get(&client, "/version").await?;
+        let start = Instant::now();
+        api::bare_patch(&client, &node, number).await?;
+        patches.push(start.elapsed());
+
+        let start = Instant::now();
+        monitor.send(rig::batch(vec![manifests::fault(&node)])?).await?;
+        cordons.push(api::next_with(&mut changes, &[CORDONED]).await? - start);
+    }
+    let (patch, cordon) = (percentile(&mut patches, 50), percentile(&mut cordons, 50));
+    let ratio = cordon.div_duration_f64(patch);
+    println!("{faulty} faults in mid-rollout: cordoned after {cordon:.0?} at the median, or {ratio:.1} patches");
+    Ok(())
+}
+
+/// Times the commands that only read.
+async fn look(sandbox: &Sandbox, node: &str) -> Result<()> {
     let start = Instant::now();
-    monitor.send(rig::batch(vec![manifests::fault(REAL_NODE)])?).await?;
-    println!("a fault in mid-rollout: cordoned after {:.0?}", api::next_with(&mut changes, &[CORDONED]).await? - start);
+    api::send(&sandbox.client(), Method::GET, NODES, &json!({})).await?;
+    let list = start.elapsed();
+    println!("a bare list of the Nodes: {list:.2?}");
+    for arguments in [&["status"][..], &["why", node], &["history", node]] {
+        let mut command = Command::new(rig::binary());
+        command.args(arguments).env("KUBECONFIG", sandbox.kubeconfig());
+        let (start, output) = (Instant::now(), command.output().await?);
+        let (name, time) = (arguments[0], start.elapsed());
+        ensure!(output.status.success(), "haulout {name}: {}", String::from_utf8_lossy(&output.stderr));
+        println!("haulout {name}: {time:.2?}, or {:.1} lists", time.div_duration_f64(list));
+    }
     Ok(())
 }

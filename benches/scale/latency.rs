@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::api::{self, NODES};
 use crate::rig::{self, CORDONED, Monitor};
+use crate::usage::percentile;
 
 const SAMPLES: usize = 41;
 const WORKLOADS: &str = "/api/v1/namespaces/default/pods";
@@ -56,9 +57,4 @@ pub async fn run() -> Result<()> {
     }
     println!("writes for {SAMPLES} faults: {}", rig::tally(&sandbox.writes()?));
     Ok(())
-}
-
-fn percentile(times: &mut [Duration], percent: usize) -> Duration {
-    times.sort();
-    times[times.len() * percent / 100]
 }

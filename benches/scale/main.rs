@@ -7,6 +7,7 @@ mod outbreak;
 mod rig;
 mod storm;
 mod synthetic;
+mod teams;
 mod usage;
 
 use std::env;
@@ -39,6 +40,8 @@ enum Benchmark {
     Storm,
     /// A fleet of this size stands idle, gets a rollout and is listed again.
     Fleet { nodes: usize },
+    /// So many rollouts go over the same 100 nodes.
+    Teams { rollouts: usize },
     /// The operator is shown so many nodes that no API server holds.
     Synthetic { nodes: usize },
 }
@@ -51,6 +54,7 @@ async fn main() -> Result<()> {
     }
     let mut usual = vec![Latency, Outbreak { nodes: 1000 }, Storm];
     usual.extend([100, 500, 1000, 5000].map(|nodes| Fleet { nodes }));
+    usual.extend([5, 50].map(|rollouts| Teams { rollouts }));
     usual.push(Synthetic { nodes: 100_000 });
     for benchmark in Arguments::parse().benchmark.map_or(usual, |chosen| vec![chosen]) {
         println!("\n{benchmark:?}");
@@ -59,6 +63,7 @@ async fn main() -> Result<()> {
             Outbreak { nodes } => outbreak::run(nodes).await?,
             Storm => storm::run().await?,
             Fleet { nodes } => fleet::run(nodes).await?,
+            Teams { rollouts } => teams::run(rollouts).await?,
             Synthetic { nodes } => synthetic::run(nodes).await?,
         }
     }

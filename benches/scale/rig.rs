@@ -140,8 +140,12 @@ fn spec_for(health: &Object, node: &BareNode) -> Value {
 /// Three packages that need no interrupt, for every bare node at once.
 pub fn rollout() -> Value {
     let packages = json!({"audit": package("audit"), "limits": package("limits"), "sysctl": package("sysctl")});
+    rollout_of(ROLLOUT, packages)
+}
+
+pub fn rollout_of(name: &str, packages: Value) -> Value {
     let selector = json!({"matchLabels": {"feature.node.kubernetes.io/cpu-cpuid.FEATURE0": "true"}});
-    object(Kind::NODE_WRIGHT, ROLLOUT, json!({"nodeSelectors": selector, "packages": packages}))
+    object(Kind::NODE_WRIGHT, name, json!({"nodeSelectors": selector, "packages": packages}))
 }
 
 /// Stands in for every bare node's kubelet: a work pod succeeds as soon as it exists.

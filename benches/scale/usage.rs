@@ -1,4 +1,4 @@
-//! What a process has used, from `/proc`.
+//! What a process has used, from `/proc`, and how long things took.
 
 use std::fs;
 use std::time::Duration;
@@ -46,4 +46,9 @@ impl Usage {
     pub fn since(&self, earlier: &Self) -> Self {
         Self { cpu_seconds: self.cpu_seconds - earlier.cpu_seconds, ..*self }
     }
+}
+
+pub fn percentile(times: &mut [Duration], percent: usize) -> Duration {
+    times.sort();
+    times[times.len() * percent / 100]
 }

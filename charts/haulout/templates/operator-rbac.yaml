@@ -25,9 +25,9 @@ rules:
   - {apiGroups: [haulout.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [haulout.dev], resources: [incidents], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [haulout.dev], resources: [nodehistories], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [haulout.dev], resources: [nodeholds, hardwarerepairs], verbs: [get, list, watch]}
+  - {apiGroups: [haulout.dev], resources: [nodeholds, hardwarerepairs], verbs: [get, list, watch, delete]}
   - {apiGroups: [haulout.dev], resources: [nodeholds/status, hardwarerepairs/status], verbs: [update]}
-  - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [get, list, watch]}
+  - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests], verbs: [get, list, watch, delete]}
   - {apiGroups: [nvsentinel.nvidia.com], resources: [validationrequests/status], verbs: [update]}
   - apiGroups: [janitor.dgxc.nvidia.com]
     resources: [rebootnodes, terminatenodes, gpuresets]

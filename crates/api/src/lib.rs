@@ -4,6 +4,7 @@
 pub mod deployment_policy;
 pub mod duration;
 pub mod fleet_policy;
+pub mod gitops;
 pub mod hardware_repair;
 pub mod incident;
 pub mod keys;

@@ -185,6 +185,11 @@ impl ApiRequest {
         matches!(self, Self::ListResidents | Self::AppendHistory(_))
     }
 
+    /// Whether it goes to a cloud or a BMC, and not to the API server.
+    pub(crate) fn is_for_provider(&self) -> bool {
+        matches!(self, Self::SendSignal { .. } | Self::PollSignal { .. } | Self::ReadPower)
+    }
+
     /// What the planner files the answer under, in [`Facts::answers`](haulout_planner::Facts::answers).
     pub(crate) fn id(&self) -> String {
         match self {

@@ -104,19 +104,15 @@ impl<C: Cache> Controller<C> {
 
     pub fn handle_reply(&mut self, node: &str, reply: Reply<C::Object>, now: Timestamp) {
         let Some(mut execution) = self.executions.remove(node) else { return };
-        // A failed request for a history fails no decision, and its 429 counts all the same.
+        // A refused eviction or write of a history fails no decision, and its 429 counts all the same.
         if let Err(Error { kind: ErrorKind::Overloaded(wait), .. }) = reply.result
-            && execution.call.request.is_for_history()
+            && !execution.call.request.is_for_provider()
         {
             self.throttle.refused(after(now, wait));
         }
         let ending = execution.handle_reply(reply, &mut self.index, now);
-        match &ending {
-            Some(Ending::Failed(Error { kind: ErrorKind::Overloaded(wait), .. })) => {
-                self.throttle.refused(after(now, *wait))
-            }
-            Some(Ending::Failed(_)) | None => {}
-            Some(_) => self.throttle.succeeded(),
+        if matches!(ending, Some(Ending::Applied | Ending::Overtaken)) {
+            self.throttle.succeeded();
         }
         self.go_on(execution, ending, now);
     }

@@ -1,4 +1,4 @@
-//! Deletes closed Incidents, ended NodeHistories and finished maintenance resources once they expire.
+//! Deletes closed Incidents, ended NodeHistories and finished requests once they expire.
 
 mod expiry;
 mod extent;
@@ -27,7 +27,10 @@ const INTERVAL: Duration = Duration::from_secs(600);
 const HISTORY_INTERVAL: Duration = Duration::from_hours(1);
 /// The histories of a whole rollout expire together.
 const HISTORY_DELETES_PER_SECOND: u32 = 10;
-const MAINTENANCE: [(&str, &str, &str); 4] = [
+const REQUESTS: [(&str, &str, &str); 7] = [
+    ("haulout.dev", "v1alpha1", "NodeHold"),
+    ("haulout.dev", "v1alpha1", "HardwareRepair"),
+    ("nvsentinel.nvidia.com", "v1alpha1", "ValidationRequest"),
     ("janitor.dgxc.nvidia.com", "v1alpha1", "RebootNode"),
     ("janitor.dgxc.nvidia.com", "v1alpha1", "TerminateNode"),
     ("janitor.dgxc.nvidia.com", "v1alpha1", "GPUReset"),
@@ -48,9 +51,9 @@ pub async fn run(client: &Client, namespace: &str, options: &Options, is_exporti
     let others = async {
         loop {
             sweep_incidents(client, options, is_exporting).await;
-            for (group, version, kind) in MAINTENANCE {
+            for (group, version, kind) in REQUESTS {
                 let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-                sweep_maintenance(&Api::all_with(client.clone(), &resource), kind).await;
+                sweep_requests(&Api::all_with(client.clone(), &resource), kind).await;
             }
             tokio::time::sleep(INTERVAL).await;
         }
@@ -93,8 +96,8 @@ async fn sweep_histories(client: &Client, namespace: &str, options: &Options, is
     Ok(())
 }
 
-async fn sweep_maintenance(api: &Api<DynamicObject>, kind: &str) {
-    for object in list_finished(api, kind, None, Finished::of).await {
+async fn sweep_requests(api: &Api<DynamicObject>, kind: &str) {
+    for object in list_finished(api, kind, None, Finished::of_request).await {
         match &object.expiry {
             Ok(Some(expiry)) if *expiry <= Timestamp::now() => _ = delete(api, kind, &object).await,
             Ok(_) => {}

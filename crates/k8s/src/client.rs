@@ -49,6 +49,7 @@ impl From<Error> for haulout_controller::Error {
 fn kind_of(refusal: &Status) -> ErrorKind {
     match refusal.code {
         CONFLICT => ErrorKind::Conflict,
+        TOO_MANY_REQUESTS if concerns_one_object(refusal) => ErrorKind::Refused,
         TOO_MANY_REQUESTS => {
             let seconds = refusal.details.as_ref().map_or(0, |details| details.retry_after_seconds);
             ErrorKind::Overloaded(SignedDuration::from_secs(seconds.clamp(1, 30).into()))
@@ -64,6 +65,12 @@ fn kind_of(refusal: &Status) -> ErrorKind {
         }
         _ => ErrorKind::Refused,
     }
+}
+
+/// A PodDisruptionBudget refuses an eviction with 429, and so do webhooks such as KubeVirt's.
+fn concerns_one_object(refusal: &Status) -> bool {
+    refusal.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "DisruptionBudget")
+        || refusal.message.starts_with("admission webhook ")
 }
 
 #[ext(Outcome)]
@@ -131,4 +138,18 @@ fn a_timeout_is_no_proof_that_a_write_had_no_effect() {
     let kind = |code, message: &str| kind_of(&Status { code, message: message.into(), ..Status::default() });
     assert_eq!([kind(504, ""), kind(500, "etcdserver: request timed out")], [ErrorKind::Unanswered; 2]);
     assert_eq!(kind(500, "This pod has more than one PodDisruptionBudget"), ErrorKind::Refused);
+}
+
+#[cfg(test)]
+#[test]
+fn only_a_429_that_is_about_no_one_pod_is_an_overload() {
+    let kind = |message: &str, details| {
+        let status = serde_json::json!({"code": 429, "message": message, "details": details});
+        kind_of(&serde_json::from_value(status).unwrap())
+    };
+    let budget = serde_json::json!({"causes": [{"reason": "DisruptionBudget", "message": "it needs 1 healthy pod"}]});
+    let wait = || serde_json::json!({"retryAfterSeconds": 4});
+    assert_eq!(kind("Cannot evict pod", budget), ErrorKind::Refused);
+    assert_eq!(kind("admission webhook \"example.com\" denied the request", wait()), ErrorKind::Refused);
+    assert_eq!(kind("Too many requests", wait()), ErrorKind::Overloaded(SignedDuration::from_secs(4)));
 }

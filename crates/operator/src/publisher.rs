@@ -11,10 +11,10 @@ use haulout_controller::Kind;
 use haulout_k8s::cache::Index;
 use haulout_k8s::client::{CONFLICT, Error, NOT_FOUND, Outcome};
 use haulout_k8s::keys;
-use haulout_k8s::rollout::{self, Revisions, RolloutObject, StoredRevisions};
+use haulout_k8s::rollout::{self, Revisions, RolloutObject, RolloutStatusExt, StoredRevisions};
 use haulout_k8s::watch::{Update, Watched};
 use haulout_k8s::work_pod::{self, StoredConfig};
-use haulout_planner::{Group, Reason, RolloutKey, Status};
+use haulout_planner::{Group, Reason, RolloutKey, Status, Summary};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
@@ -29,12 +29,16 @@ use crate::client::Cluster;
 /// The least time between two writes of one status. A large rollout's is longer, by its size.
 const INTERVAL: Duration = Duration::from_millis(500);
 const INTERVAL_PER_NODE: Duration = Duration::from_millis(1);
+/// All rollouts together write their progress this often, so that its cost does not grow with their number.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(3);
 
 pub struct Publisher {
     cluster: Cluster,
     rollouts: BTreeMap<RolloutKey, Published>,
     stale: BTreeSet<RolloutKey>,
+    /// The first turn to write progress that no rollout has taken.
+    free_turn: Instant,
     pub tasks: JoinSet<Publication>,
 }
 
@@ -42,6 +46,8 @@ pub struct Publisher {
 struct Published {
     busy: bool,
     not_before: Option<Instant>,
+    /// When it may write a status that shows only progress.
+    turn: Option<Instant>,
     nodes: u32,
     /// The revision whose ConfigMaps are stored.
     configured: String,
@@ -89,10 +95,19 @@ impl Published {
             let map = StoredRevisions::update(catalog.stored_revisions(object.name()), revisions.as_ref()?, &object)?;
             Some(RolloutWrite::Revisions(map.into()))
         };
+        let mut show = |summary: &Summary| {
+            self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
+            cluster.metrics.rollouts.record(summary);
+            let status = object.status_for(summary, &catalog.surroundings(&object), now);
+            let events = object.events_for(summary, &status, now).into_iter();
+            events.map(|event| RolloutWrite::Event(event.into())).chain(report(status)).collect::<Vec<_>>()
+        };
         // Nodes may begin on new packages long before the last of them has reported.
-        let Some(summary) = index.fleet.summary(object.name()) else { return store(&revisions).map(|it| vec![it]) };
-        self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
-        cluster.metrics.rollouts.record(&summary);
+        let Some(summary) = index.fleet.summary(object.name()) else {
+            let shown = index.fleet.early_summary(object.name()).map(|summary| show(&summary)).unwrap_or_default();
+            return Some(store(&revisions).into_iter().chain(shown).collect()).filter(|it: &Vec<_>| !it.is_empty());
+        };
+        let shown = show(&summary);
         if is_deleted && summary.nodes.iter().all(|node| *node.reason == Reason::COMPLETE) {
             return Some(release());
         }
@@ -108,23 +123,19 @@ impl Published {
         }
         // Every node has adopted what NodeWright's ConfigMaps said by now, so they may be overwritten.
         let configure = self.configured != summary.rollout.revision && summary.rollout.halted.is_none() && !is_deleted;
-        let status = object.status_for(&summary, &catalog.surroundings(&object), now);
-        let events =
-            object.events_for(&summary, &status, now).into_iter().map(|event| RolloutWrite::Event(event.into()));
-        Some(
-            stored
-                .into_iter()
-                .chain(configure.then_some(RolloutWrite::Config))
-                .chain(events)
-                .chain(report(status))
-                .collect(),
-        )
+        Some(stored.into_iter().chain(configure.then_some(RolloutWrite::Config)).chain(shown).collect())
     }
 }
 
 impl Publisher {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, rollouts: BTreeMap::new(), stale: BTreeSet::new(), tasks: JoinSet::new() }
+        Self {
+            cluster,
+            rollouts: BTreeMap::new(),
+            stale: BTreeSet::new(),
+            free_turn: Instant::now(),
+            tasks: JoinSet::new(),
+        }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
@@ -155,6 +166,21 @@ impl Publisher {
             // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
             state.not_before = Some(now + state.interval() / 10);
             let Some(writes) = writes else { return true };
+            if let [RolloutWrite::Status(status)] = &writes[..]
+                && status.is_only_progress_since(&object.status)
+            {
+                let turn = *state.turn.get_or_insert_with(|| {
+                    let turn = self.free_turn.max(now);
+                    self.free_turn = turn + PROGRESS_INTERVAL;
+                    turn
+                });
+                if now < turn {
+                    // It may have news by then, which does not wait.
+                    state.not_before = Some(turn.min(now + state.interval()));
+                    return true;
+                }
+            }
+            state.turn = None;
             if !writes.is_empty() {
                 state.busy = true;
                 let publication =

@@ -76,6 +76,15 @@ impl fmt::Display for Stop<'_> {
     }
 }
 
+impl Rollout {
+    /// All that a [`Summary`] reads from a Node.
+    pub fn shown_of<'n>(&self, node: &'n Node) -> impl PartialEq + use<'n> {
+        let (state, is_selected) = (&node.state, self.selector.matches(&node.labels));
+        let (hold, verification) = (state.record.holds.get(&self.claim()), state.record.verifications.get(self.name()));
+        is_selected.then_some((&node.boot_id, state.entries_of(&self.key), hold, verification))
+    }
+}
+
 impl<'a> Summary<'a> {
     /// The stop that lasts until the rollout's batches are reset.
     pub fn stopped_batches(&self) -> Option<Stop<'_>> {

@@ -53,7 +53,7 @@ pub async fn run(Options { rollout: name, manner }: Options, connection: &Connec
         screen.line(span(DIM, plan::ASSUMPTIONS));
         screen.gap();
     });
-    if let Some(tool) = object.gitops_owner() {
+    if let Some(tool) = haulout_api::gitops::owner(&object.metadata) {
         tell(|screen| {
             screen.line(format!("{tool} owns rollout/{name} and would undo an edit, so nothing was changed."));
             screen.line("Revert its manifest, or commit the packages below in place of its own. Then the rollout");

@@ -172,6 +172,7 @@ impl Fleet {
         }
         let is_news = earlier.map(identity) != node.as_ref().map(identity);
         self.deleted.extend(deleted.map(|deleted| subject(deleted, &self.config)));
+        self.note_shown(name, node.as_ref());
         self.observe(name, |facts| {
             facts.preflight_failed.take_if(|_| node.is_none());
             facts.node = node;
@@ -238,6 +239,7 @@ impl Fleet {
     /// The config, for a change that every node must be planned against.
     fn reconfigure(&mut self) -> &mut Config {
         self.replan_all();
+        self.changed_summaries.extend(self.config.rollouts.keys().cloned());
         Arc::make_mut(&mut self.config)
     }
 
@@ -430,6 +432,7 @@ impl Fleet {
 
     /// Puts a node's usage in the ledger, and has those planned again whose turn depends on it.
     fn file(&mut self, node: &str, usage: Usage) {
+        self.note_usage(node, &usage);
         let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.usage != usage) else { return };
         let affected = self.ledger.replace(node, &slot.usage, &usage);
         (slot.usage, self.ledger_changed) = (usage, true);
@@ -448,12 +451,8 @@ impl Fleet {
     }
 
     fn publish(&mut self, node: &str, reasons: &BTreeMap<ClaimId, Reason>, epoch: u64) {
+        self.note_report(node, reasons);
         let Some(slot) = self.nodes.get_mut(node) else { return };
-        for claim in reasons.keys().chain(slot.reasons.keys()) {
-            if let ClaimId::Rollout(name) = claim {
-                self.changed_summaries.insert(name.clone());
-            }
-        }
         if *slot.reasons != *reasons {
             slot.reasons = reasons.clone().into();
             slot.reasons.share();

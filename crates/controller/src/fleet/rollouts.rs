@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use haulout_planner::{BatchState, NodeProgress, Person, Reason, Rollout, RolloutState, Summary};
+use haulout_planner::{
+    BatchState, ClaimId, Node, NodeProgress, Person, Queued, Reason, Rollout, RolloutState, Status, Summary, Usage,
+};
 
 use super::{Activity, Fleet, Slot};
 use crate::put;
@@ -57,8 +59,59 @@ impl Fleet {
         std::mem::take(&mut self.changed_summaries)
     }
 
+    /// Notes the rollouts whose summaries show something of a Node that is about to change.
+    pub(super) fn note_shown(&mut self, name: &str, new: Option<&Node>) {
+        let old = self.nodes.get(name).and_then(|slot| slot.facts.node.as_ref());
+        for (name, rollout) in &self.config.rollouts {
+            if old.map(|node| rollout.shown_of(node)) != new.map(|node| rollout.shown_of(node)) {
+                self.changed_summaries.insert(name.clone());
+            }
+        }
+    }
+
+    /// Notes the rollouts on which a node's latest plan says something new, or says it for the first time.
+    pub(super) fn note_report(&mut self, node: &str, reasons: &BTreeMap<ClaimId, Reason>) {
+        let Some(slot) = self.nodes.get(node) else { return };
+        for (name, epoch) in &self.rollout_epochs {
+            let claim = ClaimId::Rollout(name.clone());
+            if slot.reported_epoch < *epoch || slot.reasons.get(&claim) != reasons.get(&claim) {
+                self.changed_summaries.insert(name.clone());
+            }
+        }
+    }
+
+    /// The same for a node's places in the ledger.
+    pub(super) fn note_usage(&mut self, node: &str, usage: &Usage) {
+        let Some(Slot { usage: old, .. }) = self.nodes.get(node).map(Box::as_ref) else { return };
+        let differs = |name: &&String| {
+            old.rollouts.get(*name) != usage.rollouts.get(*name)
+                || old.compartments.get(*name) != usage.compartments.get(*name)
+        };
+        self.changed_summaries.extend(self.config.rollouts.keys().filter(differs).cloned());
+    }
+
     /// How a rollout stands, once every node has been brought up to date with its spec.
     pub fn summary(&self, name: &str) -> Option<Summary<'_>> {
+        self.summarise(name, |_, _| None)
+    }
+
+    /// The same as soon as work has begun, which in a large fleet is minutes earlier. Nodes that have yet to store
+    /// anything count as waiting. It is only for showing.
+    pub fn early_summary(&self, name: &str) -> Option<Summary<'_>> {
+        static WAITING: Reason = Reason::Queued(Queued::AwaitingBatch);
+        static COMPLETE: Reason = Reason::COMPLETE;
+        let claim = ClaimId::Rollout(name.to_owned());
+        let summary = self.summarise(name, |node, slot| match slot.usage.rollouts.get(name)? {
+            _ if self.dirty.contains(&node.name) || node.state.record.holds.contains_key(&claim) => None,
+            RolloutState::Done => Some(&COMPLETE),
+            RolloutState::Aside { failed: true, .. } | RolloutState::Unhealthy => None,
+            _ => Some(&WAITING),
+        });
+        summary.filter(|it| !it.rollout.deleting && it.with_status(Status::InProgress).next().is_some())
+    }
+
+    /// `presumed` speaks for a node that has not reported on the present spec.
+    fn summarise(&self, name: &str, presumed: impl Fn(&Node, &Slot) -> Option<&'static Reason>) -> Option<Summary<'_>> {
         let (rollout, epoch) = (self.config.rollouts.get(name)?, self.rollout_epochs.get(name)?);
         let claim = rollout.claim();
         let (mut nodes, mut parked) = (Vec::new(), 0);
@@ -67,9 +120,8 @@ impl Fleet {
             let is_selected = rollout.selector.matches(&node.labels);
             // A rollout that is being deleted also clears its marks from the nodes that it no longer selects.
             if (is_selected || rollout.deleting) && slot.reported_epoch < *epoch {
-                return None;
-            }
-            if is_selected {
+                nodes.push(NodeProgress { node, reason: presumed(node, slot)? });
+            } else if is_selected {
                 match slot.reasons.get(&claim)? {
                     Reason::Person(Person::PausedBy(by)) if slot.facts.parked_by() == Some(by) => parked += 1,
                     reason => nodes.push(NodeProgress { node, reason }),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use haulout_api::gitops;
 use haulout_api::node_history::{ENDED, SIZE};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -29,7 +30,7 @@ pub struct Finished {
     pub is_exported: bool,
     /// It had repairs, or a cancel that wiped the count of them.
     pub bears_on_repairs: bool,
-    /// What a maintenance resource's annotations say. `None` is never.
+    /// What a request's annotations say. `None` is never.
     pub expiry: Result<Option<Timestamp>, String>,
 }
 
@@ -54,6 +55,14 @@ impl Finished {
                 || object.data["status"]["phase"] == "Cancelled",
             expiry: expiry(object.annotations(), time),
         })
+    }
+
+    /// The same for a request, unless its deletion would do something to a node.
+    pub fn of_request(object: &DynamicObject) -> Option<Self> {
+        let is_validation = object.types.as_ref().is_some_and(|types| types.kind == "ValidationRequest");
+        let may_keep_node_out = is_validation && object.data["status"]["phase"] != "Succeeded";
+        // One that came back from Git would take its node out again.
+        Self::of(object).filter(|_| !may_keep_node_out && gitops::owner(&object.metadata).is_none())
     }
 
     /// The same for a NodeHistory.
@@ -132,6 +141,19 @@ mod tests {
         for bad in [(TTL, "14d"), (TTL, ""), (TTL, "-1h"), (EXPIRY, "soon"), (PRESERVE, "True")] {
             assert!(read(&[bad]).unwrap_err().contains(bad.0), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn a_request_stays_if_deleting_it_would_return_a_bad_node_or_have_git_ask_again() {
+        let expires = |kind: &str, phase: &str, label: &str| {
+            let metadata = serde_json::json!({"name": "a", "uid": "1", "resourceVersion": "1", "labels": {label: "x"}});
+            let status = serde_json::json!({"phase": phase, "completionTime": START});
+            let object = serde_json::json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "status": status});
+            Finished::of_request(&serde_json::from_value(object).unwrap()).is_some()
+        };
+        assert!(expires("NodeHold", "Expired", "team") && expires("ValidationRequest", "Succeeded", "team"));
+        assert!(expires("RebootNode", "Failed", "team") && !expires("ValidationRequest", "Failed", "team"));
+        assert!(!expires("RebootNode", "Succeeded", "kustomize.toolkit.fluxcd.io/name"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The edit that returns a rollout to earlier packages, and who may make it.
 
+use haulout_api::gitops;
 use haulout_planner::{Config, Summary, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
@@ -8,31 +9,7 @@ use serde_json::{Value, json};
 use super::{Packages, Revisions, RolloutObject};
 use crate::keys;
 
-/// Each tool, the keys with which it marks what it has applied, and its field managers.
-const GITOPS: [(&str, &[&str], &[&str]); 2] = [
-    (
-        "Argo CD",
-        &["argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"],
-        &["argocd-controller", "argocd-application-controller"],
-    ),
-    (
-        "Flux",
-        &["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"],
-        &["kustomize-controller", "helm-controller"],
-    ),
-];
-
 impl RolloutObject {
-    /// The tool that would undo an edit of the spec.
-    pub fn gitops_owner(&self) -> Option<&'static str> {
-        let marks = || self.metadata.labels.iter().chain(&self.metadata.annotations);
-        let managers = || self.metadata.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_deref());
-        let owner = GITOPS.into_iter().find(|(_, keys, names)| {
-            keys.iter().any(|key| marks().any(|all| all.contains_key(*key))) || managers().any(|it| names.contains(&it))
-        });
-        owner.map(|(name, ..)| name)
-    }
-
     /// A JSON patch that puts `packages` in the place of the present ones, and sets or removes annotations. Only an edit
     /// of the spec fails it, since the status changes all the time.
     pub fn rollback_patch(&self, packages: &Packages, annotations: &[(&str, Option<String>)]) -> Value {
@@ -70,7 +47,7 @@ impl RolloutObject {
         let mark = digest([json!(self.spec.packages).to_string()]);
         let is_stopped = rollout.paused || rollout.disabled || rollout.deleting || rollout.halted.is_some();
         let is_spent = revisions.has_completed() || self.annotation(keys::ROLLED_BACK) == Some(&mark);
-        if is_stopped || is_spent || self.gitops_owner().is_some() {
+        if is_stopped || is_spent || gitops::owner(&self.metadata).is_some() {
             return None;
         }
         let message = format!("Rolled back from {}. Node {}: {}", self.package_list(), failed.node.name, failed.reason);

@@ -136,6 +136,19 @@ impl RolloutStatus {
         self.compartment_statuses.iter().map(|(name, status)| (name.clone(), to_state(&status.batch_state))).collect()
     }
 
+    /// Whether it differs in nothing that people wait for, or that a new leader needs in order to stay safe.
+    pub fn is_only_progress_since(&self, earlier: &Self) -> bool {
+        fn news(status: &RolloutStatus) -> impl PartialEq {
+            let conditions = status.conditions.iter().map(|it| (&it.type_, &it.status, it.observed_generation));
+            let failures = status
+                .batches()
+                .into_iter()
+                .map(|(name, it)| (name, it.should_stop, it.consecutive_failures, it.failed_nodes, it.unhealthy_nodes));
+            (&status.status, conditions.collect::<Vec<_>>(), failures.collect::<Vec<_>>())
+        }
+        news(self) == news(earlier)
+    }
+
     /// The compartments that have gone back since `earlier`, which is how a person resets one.
     pub fn resets_since(&self, earlier: &Self) -> BTreeMap<String, BatchState> {
         let now = self.batches();
@@ -145,4 +158,21 @@ impl RolloutStatus {
         });
         resets.collect()
     }
+}
+
+#[cfg(test)]
+#[test]
+fn counts_are_only_progress_and_a_failure_or_an_edit_is_news() {
+    let status = |complete: &str, generation: i64, should_stop: bool| -> RolloutStatus {
+        let ready = serde_json::json!({
+            "type": "Ready", "status": "False", "reason": "Progressing", "message": complete,
+            "observedGeneration": generation, "lastTransitionTime": "2027-01-01T00:00:00Z",
+        });
+        let compartments = serde_json::json!({"gpu": {"batchState": {"shouldStop": should_stop}}});
+        let status =
+            serde_json::json!({"completeNodes": complete, "conditions": [ready], "compartmentStatuses": compartments});
+        serde_json::from_value(status).unwrap()
+    };
+    let later = [status("2/9", 1, false), status("2/9", 2, false), status("2/9", 1, true)];
+    assert_eq!(later.map(|it| it.is_only_progress_since(&status("1/9", 1, false))), [true, false, false]);
 }

@@ -19,21 +19,36 @@ pub fn wanted(board: &Board) -> impl Iterator<Item = &HealthEvent> {
     })
 }
 
-/// `wanted` and `open` are the node's. Recoveries come first, so that one fault can take the place of another in one
-/// write, without a moment in which the node seems healthy.
-pub fn events(board: &Board, node: &str, wanted: &[&HealthEvent], open: &[HealthEvent]) -> Vec<HealthEvent> {
-    let (ended, mut kept): (Vec<_>, Vec<_>) = open.iter().partition(|fault| has_ended(board, node, wanted, fault));
-    let mut events: Vec<_> = ended.into_iter().map(recovery).collect();
-    for &event in wanted {
-        let of_check = kept.iter().filter(|fault| fault.check_name == event.check_name).count();
-        // A report that is full drops its oldest non-fatal fault, which we would then raise again, for ever.
-        let has_room = event.is_fatal || kept.iter().filter(|fault| !fault.is_fatal).count() < MAX_NON_FATAL_FAULTS;
-        if has_room && of_check < MAX_FAULTS_PER_CHECK && !kept.iter().any(|fault| is_same_fault(fault, event)) {
-            kept.push(event);
-            events.push(event.clone());
-        }
+/// What the board says of one node at one moment.
+#[derive(Clone, PartialEq)]
+pub struct Change {
+    wanted: Vec<HealthEvent>,
+    ended: Vec<HealthEvent>,
+}
+
+impl Change {
+    /// `wanted` and `open` are the node's.
+    pub fn of(board: &Board, node: &str, wanted: &[&HealthEvent], open: &[HealthEvent]) -> Self {
+        let ended = open.iter().filter(|fault| has_ended(board, node, wanted, fault));
+        Self { wanted: wanted.iter().copied().cloned().collect(), ended: ended.cloned().collect() }
     }
-    events
+
+    /// Recoveries come first, so that one fault can take the place of another in one write, without a moment in which
+    /// the node seems healthy.
+    pub fn events(&self, open: &[HealthEvent]) -> Vec<HealthEvent> {
+        let (ended, mut kept): (Vec<_>, Vec<_>) = open.iter().partition(|fault| self.ended.contains(fault));
+        let mut events: Vec<_> = ended.into_iter().map(recovery).collect();
+        for event in &self.wanted {
+            let of_check = kept.iter().filter(|fault| fault.check_name == event.check_name).count();
+            // A report that is full drops its oldest non-fatal fault, which we would then raise again, for ever.
+            let has_room = event.is_fatal || kept.iter().filter(|fault| !fault.is_fatal).count() < MAX_NON_FATAL_FAULTS;
+            if has_room && of_check < MAX_FAULTS_PER_CHECK && !kept.iter().any(|fault| is_same_fault(fault, event)) {
+                kept.push(event);
+                events.push(event.clone());
+            }
+        }
+        events
+    }
 }
 
 fn has_ended(board: &Board, node: &str, wanted: &[&HealthEvent], fault: &HealthEvent) -> bool {
@@ -86,6 +101,10 @@ mod tests {
     use super::*;
     use crate::monitors::board::{Member, SourceReport};
 
+    fn events(board: &Board, open: &[HealthEvent]) -> Vec<HealthEvent> {
+        Change::of(board, "n", &wanted(board).collect::<Vec<_>>(), open).events(open)
+    }
+
     fn fault(monitor: Monitor, check: &str, subject: &str) -> HealthEvent {
         let mut event = HealthEvent {
             check_name: check.into(),
@@ -109,7 +128,7 @@ mod tests {
 
     /// Whether each event is a recovery.
     fn sent(board: &Board, open: &[HealthEvent]) -> Vec<bool> {
-        events(board, "n", &wanted(board).collect::<Vec<_>>(), open).iter().map(|event| event.is_healthy).collect()
+        events(board, open).iter().map(|event| event.is_healthy).collect()
     }
 
     #[test]
@@ -161,9 +180,7 @@ mod tests {
         let flood = (0..120).map(noise).chain([fault(Monitor::Slurm, "Fatal", "x")]).collect();
         let board = board(Source::Slurm, Some(MonitorStatus::WATCHING), vec![("all", Finding::Faulty(flood))]);
         let mut ledger = Ledger::default();
-        ledger
-            .record(events(&board, "n", &wanted(&board).collect::<Vec<_>>(), &[]), "", Timestamp::UNIX_EPOCH)
-            .unwrap();
+        ledger.record(events(&board, &[]), "", Timestamp::UNIX_EPOCH).unwrap();
         let open: Vec<_> = ledger.health().faults.iter().map(|fault| fault.event.clone()).collect();
         assert_eq!((open.len(), ledger.health().fatal().count()), (MAX_NON_FATAL_FAULTS + 1, 1));
         assert!(sent(&board, &open).is_empty());

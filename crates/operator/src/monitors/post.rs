@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use haulout_health::HealthEvent;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::ingest::{Error, Outbox, Reports, Signed};
 use crate::monitors::board::Board;
-use crate::monitors::decide;
+use crate::monitors::decide::{self, Change};
 use crate::monitors::follow::sleep_until_some;
 
 const NODES_AT_ONCE: usize = 8;
@@ -20,9 +19,9 @@ const GATHER: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_mins(2);
 
-/// Whether it failed or only had no effect, the same batch waits longer each time. Another goes at once.
+/// Whether it failed or only had no effect, the same change waits longer each time. Another goes at once.
 struct Attempt {
-    batch: Vec<HealthEvent>,
+    change: Change,
     wait: Duration,
     again: Instant,
 }
@@ -30,19 +29,18 @@ struct Attempt {
 pub async fn run(reports: &Reports, outbox: &Outbox, mut board: watch::Receiver<Board>) {
     let (mut signed, mut attempts) = (reports.signed.subscribe(), BTreeMap::<String, Attempt>::new());
     loop {
-        let batches = suspected(&board.borrow_and_update(), &signed.borrow_and_update());
-        attempts.retain(|node, attempt| batches.get(node) == Some(&attempt.batch));
+        let changes = suspected(&board.borrow_and_update(), &signed.borrow_and_update());
+        attempts.retain(|node, attempt| changes.get(node) == Some(&attempt.change));
         let (now, mut due) = (Instant::now(), Vec::new());
-        for (node, batch) in batches {
-            let attempt = attempts.entry(node.clone()).or_insert(Attempt { batch, wait: FIRST_RETRY, again: now });
+        for (node, change) in changes {
+            let attempt = attempts.entry(node.clone()).or_insert(Attempt { change, wait: FIRST_RETRY, again: now });
             if attempt.again <= now {
                 (attempt.again, attempt.wait) = (now + attempt.wait, LAST_RETRY.min(attempt.wait * 2));
-                due.push(node);
+                due.push((node, attempt.change.clone()));
             }
         }
-        let latest = &board;
-        let post = |node: String| async move {
-            if let Err(error) = post(reports, outbox, latest, &node).await {
+        let post = |(node, change): (String, Change)| async move {
+            if let Err(error) = post(reports, outbox, &node, &change).await {
                 tracing::warn!(node, %error, "cannot report what the cluster monitors see, and will try again");
             }
         };
@@ -58,27 +56,24 @@ pub async fn run(reports: &Reports, outbox: &Outbox, mut board: watch::Receiver<
 }
 
 /// What each node seems to need, going by the hub's watch. A settled cluster thus costs no request.
-fn suspected(board: &Board, signed: &Signed) -> BTreeMap<String, Vec<HealthEvent>> {
+fn suspected(board: &Board, signed: &Signed) -> BTreeMap<String, Change> {
     if !signed.is_complete {
         return BTreeMap::new();
     }
     let mut nodes: BTreeMap<_, _> = signed.nodes.keys().map(|node| (node, Vec::new())).collect();
     decide::wanted(board).for_each(|event| nodes.entry(&event.node_name).or_default().push(event));
-    let batches = nodes.into_iter().map(|(node, wanted)| {
+    let changes = nodes.into_iter().filter_map(|(node, wanted)| {
         let report = signed.nodes.get(node).filter(|(uid, _)| board.member(node).is_none_or(|it| it.uid == *uid));
-        (node.clone(), decide::events(board, node, &wanted, report.map_or(&[], |(_, faults)| faults)))
+        let open = report.map_or(&[][..], |(_, faults)| faults);
+        let change = Change::of(board, node, &wanted, open);
+        (!change.events(open).is_empty()).then(|| (node.clone(), change))
     });
-    batches.filter(|(_, batch)| !batch.is_empty()).collect()
+    changes.collect()
 }
 
-/// Decides again from a consistent read, since the watch may lag behind our own last write.
-async fn post(reports: &Reports, outbox: &Outbox, board: &watch::Receiver<Board>, node: &str) -> Result<(), Error> {
-    let open = reports.faults(node).await?;
-    let mut events = {
-        let board = board.borrow();
-        let wanted: Vec<_> = decide::wanted(&board).filter(|event| event.node_name == node).collect();
-        decide::events(&board, node, &wanted, &open)
-    };
+/// Goes by a consistent read, since the watch may lag behind our own last write.
+async fn post(reports: &Reports, outbox: &Outbox, node: &str, change: &Change) -> Result<(), Error> {
+    let mut events = change.events(&reports.faults(node).await?);
     // One time for all, so that the ledger keeps their order.
     let now = Timestamp::now();
     events.iter_mut().for_each(|event| event.generated_timestamp = Some(now));

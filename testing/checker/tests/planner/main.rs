@@ -10,6 +10,7 @@ mod cancelling;
 mod cancelling_repairs;
 mod config_edits;
 mod control_plane;
+mod costs;
 mod dead_nodes;
 mod default_budgets;
 mod drains;

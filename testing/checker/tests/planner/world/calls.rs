@@ -81,7 +81,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, call: &Call) -> Reply {
+    pub fn send(&mut self, call: &Call) -> Reply {
         let node = &call.decision.node;
         match &call.request {
             ApiRequest::RemoveWorkload { pod, evict: true, .. } if self.guarded.contains(pod) => {

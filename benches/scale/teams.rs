@@ -1,0 +1,43 @@
+//! Teams that each keep a rollout of their own, over the same nodes.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use haulout_sandbox::manifests::package;
+use serde_json::json;
+
+use crate::api::{self, ROLLOUTS};
+use crate::rig::{self, Pattern};
+use crate::usage::Usage;
+
+const NODES: usize = 100;
+
+pub async fn run(count: usize) -> Result<()> {
+    let mut sandbox = rig::start(1).await?;
+    let client = sandbox.client();
+    Pattern::take(&mut sandbox).await?.multiply(&client, NODES).await?;
+    let (operator, _kubelets) = (rig::operate(&sandbox).await?, rig::finish_work_pods(client.clone()).await?);
+    let (idle, earlier) = (Usage::at_rest(&operator).await?, sandbox.writes()?.len());
+
+    let (mut changes, start) = (api::watch(&client, ROLLOUTS).await?, Instant::now());
+    for team in 0..count {
+        let rollout = rig::rollout_of(&format!("team-{team:02}"), json!({"tuning": package("tuning")}));
+        api::create(&client, ROLLOUTS, &rollout).await?;
+    }
+    let mut complete = BTreeSet::new();
+    while complete.len() < count {
+        let line = changes.try_next().await?.context("the watch ended")?;
+        if line.contains(&format!(r#""completeNodes":"{NODES}/{NODES}""#)) {
+            complete.insert(api::object_of(&line)?.name().to_owned());
+        }
+    }
+    println!("complete: after {:.1?}; {}", start.elapsed(), Usage::at_rest(&operator).await?.since(&idle));
+
+    let writes = sandbox.writes()?.split_off(earlier);
+    let to = |resource: &str| writes.iter().filter(|write| write.resource == resource).count() as f64;
+    println!("its writes: {}", rig::tally(&writes));
+    println!("{:.2} status writes for each work pod", to("nodewrights/status") / to("pods"));
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What keeps the work of a large or crowded fleet small.
+
+use haulout_controller::{ApiRequest, ErrorKind, Output};
+use haulout_planner::*;
+use jiff::SignedDuration;
+
+use crate::specs::*;
+use crate::world::{World, error};
+
+#[test]
+fn a_rollout_is_shown_as_soon_as_one_node_has_begun() {
+    let mut world = World::new(3);
+    world.apply(base([package("sysctl")]));
+    assert!(world.cluster.fleet().early_summary("base").is_none());
+    world.decide(false);
+    let fleet = world.cluster.fleet();
+    let early = fleet.early_summary("base").expect("one node is at work");
+    let statuses: Vec<_> = early.nodes.iter().map(|node| node.reason.status()).collect();
+    assert_eq!(statuses, [Status::InProgress, Status::Waiting, Status::Waiting]);
+    assert!(fleet.summary("base").is_none());
+}
+
+#[test]
+fn a_new_leader_never_shows_a_finished_rollout_as_waiting() {
+    let mut world = World::new(3);
+    world.apply(base([package("sysctl")]));
+    world.settle();
+    world.restart();
+    while world.decide(false) {
+        assert!(world.cluster.fleet().early_summary("base").is_none());
+    }
+    assert_eq!(world.status("base"), Status::Complete);
+}
+
+#[test]
+fn a_change_of_a_node_concerns_only_the_rollouts_that_show_it() {
+    let mut world = World::new(2);
+    world.apply(rollout("done", [package("sysctl")]));
+    world.settle();
+    world.apply(rollout("next", [package("limits")]));
+    world.operate();
+    let mut changed_by = |change: fn(&mut World)| {
+        world.cluster.fleet_mut().take_changed_summaries();
+        change(&mut world);
+        world.settle();
+        Vec::from_iter(world.cluster.fleet_mut().take_changed_summaries())
+    };
+    assert_eq!(changed_by(|_| {}), ["next"]);
+    assert_eq!(changed_by(|world| world.set_label("n0", "team", "vision")), [""; 0]);
+    assert_eq!(changed_by(|world| world.edit("n0", |node| node.boot_id = "another".into())), ["done", "next"]);
+}
+
+#[test]
+fn an_eviction_that_meets_an_overloaded_server_pauses_planned_work() {
+    let wait = SignedDuration::from_secs(1);
+    for (kind, pauses) in [(ErrorKind::Overloaded(wait), true), (ErrorKind::Refused, false)] {
+        let mut world = World::repairing(2, |_| {});
+        world.add_workload("n0", Workload::default());
+        world.raise_fault("n0");
+        loop {
+            let Output::Call(call) = world.cluster.poll(world.now).expect("it evicts") else { continue };
+            let is_eviction = matches!(call.request, ApiRequest::RemoveWorkload { .. });
+            let reply = if is_eviction { error(kind, "429").into() } else { world.send(&call) };
+            world.cluster.reply(&call.decision.node, reply, world.now);
+            if is_eviction {
+                break;
+            }
+        }
+        assert_eq!(world.cluster.controller.deadline() == Some(world.now + wait), pauses, "{kind:?}");
+    }
+}
