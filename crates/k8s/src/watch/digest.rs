@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use self::Prune::{Fields, Whole};
-use crate::watch::{Content, Watched};
+use crate::watch::{Content, Update, Watched, header};
 
 /// What the index keeps of a `K`. One that cannot be read is no error, or it would stop the watch on all the others.
 #[derive(Clone, Debug)]
@@ -22,6 +22,13 @@ pub struct Digest<K> {
     metadata: ObjectMeta,
     pub content: Content,
     kind: PhantomData<K>,
+}
+
+impl<K: Watched> Digest<K> {
+    pub fn into_update(self) -> Update {
+        let header = header(K::KIND, &self);
+        Update { content: self.content, ..header }
+    }
 }
 
 fn unread(kind: Kind) -> Prune {

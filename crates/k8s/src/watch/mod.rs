@@ -10,6 +10,7 @@ mod retry;
 mod workloads;
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -32,7 +33,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use self::digest::Digest;
+pub use self::digest::Digest;
 pub use self::feeds::{Feed, Feeds};
 use self::other_operators::{MAINTENANCE_OPERATOR, NVSENTINEL_APPS, is_maintenance_operator_running, vetted};
 pub use self::other_operators::{OtherOperators, is_nvsentinel_running};
@@ -52,6 +53,9 @@ use crate::{history, pod};
 
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
+
+/// How often a kind that is not installed is looked for.
+const CRD_POLL: Duration = Duration::from_secs(30);
 
 /// How many of a node's GPUs are read.
 const MAX_GPUS: usize = 128;
@@ -267,9 +271,11 @@ pub fn histories(cluster: &Reader) -> BoxStream<'static, Change> {
 fn if_installed(changes: BoxStream<'static, Change>) -> BoxStream<'static, Change> {
     let events = changes.flat_map(|change| match change {
         Err(failure) if failure.status().is_some_and(|status| status.code == NOT_FOUND) => {
-            stream::iter(vec![Ok(Event::ListBegins(failure.kind)), Ok(Event::ListEnds(failure.kind))])
+            // A watcher's own back-off starts afresh with each list.
+            let pause = stream::once(tokio::time::sleep(CRD_POLL)).filter_map(|()| std::future::ready(None));
+            stream::iter([Event::ListBegins(failure.kind), Event::ListEnds(failure.kind)].map(Ok)).chain(pause).boxed()
         }
-        change => stream::iter(vec![change]),
+        change => stream::iter([change]).boxed(),
     });
     events.boxed()
 }

@@ -11,7 +11,7 @@ use haulout_controller::{ApiRequest, Decision, Error, ErrorKind, Response};
 use haulout_k8s::cache::Snapshot;
 use haulout_k8s::client::{CONFLICT, NOT_FOUND, Outcome};
 use haulout_k8s::node::NodePatch;
-use haulout_k8s::watch::{Decoded, Update, Watched};
+use haulout_k8s::watch::{Decoded, Digest, Update, Watched};
 use haulout_providers::Providers;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
@@ -88,7 +88,7 @@ impl Exchange {
 
     async fn patch_node(&mut self, with_conditions: bool) -> Result<(), Error> {
         const ACTION: &str = "patch the node";
-        let (nodes, Call { decision, snapshot, .. }) = (self.cluster.all::<Node>(), self.call.clone());
+        let (nodes, Call { decision, snapshot, .. }) = (self.cluster.all::<Digest<Node>>(), self.call.clone());
         for patch in snapshot.patches.iter().take(if with_conditions { usize::MAX } else { 1 }) {
             let params = PatchParams::default();
             let request = async {
@@ -101,7 +101,7 @@ impl Exchange {
             };
             let stored = self.cluster.write(ACTION, request).await.unless(&[CONFLICT, NOT_FOUND])?;
             let changed = || Error { kind: ErrorKind::Conflict, action: ACTION, cause: "it has changed".to_owned() };
-            self.learn(Some(stored.ok_or_else(changed)?));
+            self.objects.push(stored.ok_or_else(changed)?.into_update());
         }
         log_cordon(&decision);
         Ok(())

@@ -4,12 +4,13 @@ use futures::AsyncReadExt;
 use haulout_api::keys;
 use haulout_controller::{Error, Response};
 use haulout_k8s::client::{self, CONFLICT, INVALID, NOT_FOUND, Outcome};
+use haulout_k8s::watch::Digest;
 use haulout_k8s::work_pod::WorkPodBuilder;
 use haulout_k8s::{events, pod};
 use haulout_planner::{Format, PodId, Run};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{DeleteParams, EvictParams, LogParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, EvictParams, LogParams, Patch, PatchParams, PostParams, Request};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tracing::info;
@@ -39,8 +40,14 @@ impl Exchange {
         {
             cluster.write("create a package's ConfigMap", maps.create(&params, &config)).await.unless(&[CONFLICT])?;
         }
-        let created = cluster.write("create a work pod", cluster.own().create(&params, &pod)).await;
-        self.learn(created.unless(&[CONFLICT])?);
+        // `Api::create` would parse all of the pod that we have just built.
+        let create = async {
+            let body = serde_json::to_vec(&pod).map_err(kube::Error::SerdeError)?;
+            let request = Request::new(cluster.own::<Pod>().resource_url()).create(&params, body);
+            cluster.client.request::<Digest<Pod>>(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        let created = cluster.write("create a work pod", create).await.unless(&[CONFLICT])?;
+        self.objects.extend(created.map(Digest::into_update));
         info!(pod = name, claim = %run.claim, "started work");
         Ok(())
     }
