@@ -71,8 +71,8 @@ async fn searching_and_filtering(browser: &Browser) -> Result<()> {
     browser.press(&["/", ESCAPE].concat()).await?;
     assert_eq!(lit().await?.as_array().map(Vec::len), Some(12));
 
-    // The legend comes after the search box, and "waiting" is its ninth state.
-    browser.press(&TAB.repeat(9)).await?;
+    // The legend comes after the search box, and "waiting" is its tenth state.
+    browser.press(&TAB.repeat(10)).await?;
     browser.press(" ").await?;
     assert_eq!(browser.eval("$$('[aria-pressed=true]').map((it) => it.textContent)").await?, json!(["2 waiting"]));
     assert_eq!(lit().await?, json!(["gpu-7", "gpu-12"]));

@@ -249,10 +249,10 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     {
         return;
     }
-    // A maintenance has the first turn, so it joins another claim's cordon one write later.
+    // A maintenance has the first turn, so it learns one write later that another claim has taken the node.
     let takes_cordon = node.state.record.cordon.is_none() && first.state.record.cordon.is_some();
-    if takes_cordon && first.reasons.keys().any(|it| it.is_maintenance() && !first.state.record.holds.contains_key(it))
-    {
+    let is_beside = |it: &ClaimId| it.is_maintenance() && first.state.record.holds.keys().any(|other| other != it);
+    if takes_cordon && first.reasons.keys().any(is_beside) {
         return;
     }
     relabel(node, &first.state);
