@@ -26,6 +26,8 @@ const TIME: &str = "2026-01-01T00:00:00Z";
 const HISTORY: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHistory");
 const EXTENT: Kind = Kind::new("v1", "ConfigMap").within("kube-system");
 const GPU_RESET: Kind = Kind::new("janitor.dgxc.nvidia.com/v1alpha1", "GPUReset");
+const HOLD: Kind = Kind::new("haulout.dev/v1alpha1", "NodeHold");
+const VALIDATION: Kind = Kind::new("nvsentinel.nvidia.com/v1alpha1", "ValidationRequest");
 const REQUEST: Kind = Kind::new("nvsentinel.dgxc.nvidia.com/v1", "ExternalRemediationRequest");
 
 /// One control plane serves every check, since starting it is most of the cost.
@@ -33,7 +35,7 @@ const REQUEST: Kind = Kind::new("nvsentinel.dgxc.nvidia.com/v1", "ExternalRemedi
 async fn history_is_exported_expired_and_audited() -> Result<()> {
     // Retention reads only annotations and `status.completionTime`, so no schema is needed.
     // TerminateNode is left out: a missing kind must not stop the sweep.
-    let mut crds = Vec::from_iter([Kind::REBOOT_NODE, GPU_RESET, REQUEST].map(schemaless));
+    let mut crds = Vec::from_iter([Kind::REBOOT_NODE, GPU_RESET, HOLD, VALIDATION, REQUEST].map(schemaless));
     let kinds = [Kind::INCIDENT.name, HISTORY.name];
     crds.extend(haulout_api::crds().iter().filter(|crd| kinds.contains(&&*crd.spec.names.kind)).map(|crd| json!(crd)));
     let plane = ControlPlane::start(&crds).await?;
@@ -98,6 +100,9 @@ async fn only_what_has_expired_is_deleted(plane: &ControlPlane) -> Result<()> {
         (GPU_RESET, "brief", Some(2), annotated("ttl", "1h")),
         (GPU_RESET, "preserved", Some(900), annotated("preserve", "true")),
         (GPU_RESET, "unreadable", Some(900), annotated("ttl", "14d")),
+        (HOLD, "ended", Some(337), json!({})),
+        (HOLD, "from-git", Some(900), json!({"argocd.argoproj.io/tracking-id": "holds"})),
+        (VALIDATION, "not-passed", Some(900), json!({})),
         (REQUEST, "due", Some(2), annotated("expiry", &hours_ago(1))),
     ] {
         let status = finished.map_or(json!({}), |hours| json!({"completionTime": hours_ago(hours)}));
@@ -115,6 +120,7 @@ async fn only_what_has_expired_is_deleted(plane: &ControlPlane) -> Result<()> {
     until("the last kind is swept", async || names(REQUEST).await.is_empty()).await;
     assert_eq!(names(Kind::INCIDENT).await, ["kept", "open", "recent"]);
     assert_eq!(names(Kind::REBOOT_NODE).await, ["running", "young"]);
+    assert_eq!([names(HOLD).await, names(VALIDATION).await], [["from-git"], ["not-passed"]]);
     assert_eq!(names(GPU_RESET).await, ["preserved", "unreadable"]);
     assert_eq!(plane.get(Kind::INCIDENT, "recent").await?.annotation(EXPORTED), None);
     plane.kubectl("delete incidents.haulout.dev --all --wait=false").await.map(drop)

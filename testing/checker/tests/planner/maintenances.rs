@@ -35,6 +35,18 @@ fn requests_become_ready_in_turn_and_each_only_once_drained() {
 }
 
 #[test]
+fn a_node_that_only_waits_for_its_job_does_not_pass_for_idle_with_a_new_leader() {
+    let mut world = World::repairing(1, |_| {});
+    world.add_workload("n0", job("train"));
+    world.maintain("n0", maintenance());
+    world.settle();
+    world.restart();
+    world.apply(base([rebooting("driver")]));
+    let plan = world.next_decision(Urgency::Planned).expect("the node is planned").plan;
+    assert_eq!(plan.reasons[&ClaimId::Rollout("base".into())], Queued::ListingPods.into());
+}
+
+#[test]
 fn a_job_is_waited_for_and_an_idle_node_goes_first() {
     let mut world = World::repairing(2, |_| {});
     world.add_workload("n0", job("train"));

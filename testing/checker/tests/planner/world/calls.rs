@@ -249,10 +249,9 @@ fn assert_fixed_point(Decision { facts, now, plan: first, .. }: &Decision) {
     {
         return;
     }
-    // A maintenance has the first turn, so it learns one write later that another claim has taken the node.
-    let takes_cordon = node.state.record.cordon.is_none() && first.state.record.cordon.is_some();
-    let is_beside = |it: &ClaimId| it.is_maintenance() && first.state.record.holds.keys().any(|other| other != it);
-    if takes_cordon && first.reasons.keys().any(is_beside) {
+    // A maintenance has the first turn, so it learns one write later that another claim has taken or left the node.
+    let others = |state: &NodeState| state.record.holds.keys().filter(|it| !it.is_maintenance()).count();
+    if others(&node.state) != others(&first.state) && first.reasons.keys().any(ClaimId::is_maintenance) {
         return;
     }
     relabel(node, &first.state);
