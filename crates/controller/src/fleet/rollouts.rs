@@ -102,9 +102,10 @@ impl Fleet {
         static COMPLETE: Reason = Reason::COMPLETE;
         let claim = ClaimId::Rollout(name.to_owned());
         let summary = self.summarise(name, |node, slot| match slot.usage.rollouts.get(name)? {
-            _ if self.dirty.contains(&node.name) || node.state.record.holds.contains_key(&claim) => None,
-            RolloutState::Done => Some(&COMPLETE),
-            RolloutState::Aside { failed: true, .. } | RolloutState::Unhealthy => None,
+            RolloutState::Done if !self.dirty.contains(&node.name) => Some(&COMPLETE),
+            RolloutState::Done | RolloutState::Aside { failed: true, .. } | RolloutState::Unhealthy => None,
+            // It was at work under an earlier spec or leader. One that is being acted on may only just have begun.
+            _ if slot.activity == Activity::Idle && node.state.record.holds.contains_key(&claim) => None,
             _ => Some(&WAITING),
         });
         summary.filter(|it| !it.rollout.deleting && it.with_status(Status::InProgress).next().is_some())

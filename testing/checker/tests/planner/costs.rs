@@ -13,6 +13,11 @@ fn a_rollout_is_shown_as_soon_as_one_node_has_begun() {
     world.apply(base([package("sysctl")]));
     assert!(world.cluster.fleet().early_summary("base").is_none());
     world.decide(false);
+    // In a large fleet, some node has always stored its hold and not yet started its pod.
+    let Some(Output::Call(call)) = world.cluster.poll(world.now) else { panic!("the next node begins") };
+    let reply = world.send(&call);
+    world.cluster.reply(&call.decision.node, reply, world.now);
+    assert!(!world.node(&call.decision.node).state.record.holds.is_empty());
     let fleet = world.cluster.fleet();
     let early = fleet.early_summary("base").expect("one node is at work");
     let statuses: Vec<_> = early.nodes.iter().map(|node| node.reason.status()).collect();
