@@ -1,12 +1,14 @@
 //! A fleet at rest, under a rollout, and through a relist.
 
 use std::fs;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use haulout_sandbox::{Kind, Object, Operator, Sandbox, Write, manifests};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::api::{self, NODES, ROLLOUTS, WORK_PODS};
@@ -136,5 +138,15 @@ async fn look(sandbox: &Sandbox, node: &str) -> Result<()> {
         ensure!(output.status.success(), "haulout {name}: {}", String::from_utf8_lossy(&output.stderr));
         println!("haulout {name}: {time:.2?}, or {:.1} lists", time.div_duration_f64(list));
     }
+
+    let (start, mut command) = (Instant::now(), Command::new(rig::binary()));
+    command.args(["ui", "--no-open"]).env("KUBECONFIG", sandbox.kubeconfig()).stdout(Stdio::piped());
+    let mut server = command.stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+    let url = BufReader::new(server.stdout.take().context("no output")?).lines().next_line().await?;
+    let browser = reqwest::Client::builder().no_proxy().build()?;
+    let mut updates = browser.get(url.context("haulout ui printed no address")? + "updates").send().await?;
+    while !updates.chunk().await?.context("the page was sent no view")?.ends_with(b"\n\n") {}
+    let time = start.elapsed();
+    println!("the page has its first view: after {time:.2?}, or {:.1} lists", time.div_duration_f64(list));
     Ok(())
 }

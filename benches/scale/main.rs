@@ -1,6 +1,7 @@
 //! What the operator and the agent cost, on the sandbox. See `docs/dev/benchmarks.md`.
 
 mod api;
+mod churn;
 mod fleet;
 mod latency;
 mod outbreak;
@@ -13,6 +14,7 @@ mod usage;
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -44,6 +46,14 @@ enum Benchmark {
     Teams { rollouts: usize },
     /// The operator is shown so many nodes that no API server holds.
     Synthetic { nodes: usize },
+    /// Nodes, faults and rollouts come and go. It runs only when it is named.
+    Churn {
+        #[arg(default_value_t = 120)]
+        rounds: usize,
+        /// Of one round.
+        #[arg(default_value_t = 30)]
+        seconds: u64,
+    },
 }
 
 #[tokio::main]
@@ -65,6 +75,7 @@ async fn main() -> Result<()> {
             Fleet { nodes } => fleet::run(nodes).await?,
             Teams { rollouts } => teams::run(rollouts).await?,
             Synthetic { nodes } => synthetic::run(nodes).await?,
+            Churn { rounds, seconds } => churn::run(rounds, Duration::from_secs(seconds)).await?,
         }
     }
     Ok(())

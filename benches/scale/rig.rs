@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use axum::http::Method;
 use futures::TryStreamExt;
+use haulout_api::node_health::node_owner;
 use haulout_proto::proto::HealthEvents;
 use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
 use haulout_sandbox::manifests::{self, object, package};
@@ -100,32 +101,43 @@ impl Pattern {
 
     /// Adds Nodes with about as many labels as the GPU Operator leaves, each with a `NodeHealth`.
     pub async fn multiply(&self, client: &Client, count: usize) -> Result<Vec<BareNode>> {
-        let add = async |number| {
-            let name = format!("bare-{number:06}");
-            let mut labels = self.node["metadata"]["labels"].clone();
-            for feature in 0..100 {
-                labels[format!("feature.node.kubernetes.io/cpu-cpuid.FEATURE{feature}")] = "true".into();
-            }
-            labels["kubernetes.io/hostname"] = name.as_str().into();
-            let (metadata, spec) =
-                (json!({"name": name, "labels": labels}), json!({"providerID": format!("bare://{name}")}));
-            let node = json!({"metadata": metadata, "spec": spec, "status": self.node["status"]});
-            let uid = api::create(client, NODES, &node).await?.text("/metadata/uid").to_owned();
-            // With no node controller, nothing else lifts the taint that a new Node gets.
-            api::send(client, Method::PATCH, &format!("{NODES}/{name}"), &json!({"spec": {"taints": null}})).await?;
-            let node = BareNode { name, uid };
-            api::create(client, HEALTHS, &object(Kind::NODE_HEALTH, &node.name, spec_for(&self.healthy, &node)))
-                .await?;
-            Ok(node)
-        };
-        api::each(count, add).await
+        api::each(count, async |number| self.add(client, number).await).await
+    }
+
+    pub async fn add(&self, client: &Client, number: usize) -> Result<BareNode> {
+        let name = format!("bare-{number:06}");
+        let mut labels = self.node["metadata"]["labels"].clone();
+        for feature in 0..100 {
+            labels[format!("feature.node.kubernetes.io/cpu-cpuid.FEATURE{feature}")] = "true".into();
+        }
+        labels["kubernetes.io/hostname"] = name.as_str().into();
+        let (metadata, spec) =
+            (json!({"name": name, "labels": labels}), json!({"providerID": format!("bare://{name}")}));
+        let node = json!({"metadata": metadata, "spec": spec, "status": self.node["status"]});
+        let uid = api::create(client, NODES, &node).await?.text("/metadata/uid").to_owned();
+        // With no node controller, nothing else lifts the taint that a new Node gets.
+        api::send(client, Method::PATCH, &format!("{NODES}/{name}"), &json!({"spec": {"taints": null}})).await?;
+        let node = BareNode { name, uid };
+        let mut health = object(Kind::NODE_HEALTH, &node.name, spec_for(&self.healthy, &node));
+        health["metadata"]["ownerReferences"] = json!([node_owner(&node.name, &node.uid)]);
+        api::create(client, HEALTHS, &health).await?;
+        Ok(node)
     }
 
     /// Writes what the node's agent would.
     pub async fn fail(&self, client: &Client, node: &BareNode) -> Result<()> {
-        let patch = json!({"spec": spec_for(&self.faulty, node)});
-        api::send(client, Method::PATCH, &format!("{HEALTHS}/{}", node.name), &patch).await.map(drop)
+        report(client, node, spec_for(&self.faulty, node)).await
     }
+
+    pub async fn recover(&self, client: &Client, node: &BareNode) -> Result<()> {
+        let mut spec = spec_for(&self.healthy, node);
+        spec["faults"] = json!([]);
+        report(client, node, spec).await
+    }
+}
+
+async fn report(client: &Client, node: &BareNode, spec: Value) -> Result<()> {
+    api::send(client, Method::PATCH, &format!("{HEALTHS}/{}", node.name), &json!({"spec": spec})).await.map(drop)
 }
 
 fn spec_for(health: &Object, node: &BareNode) -> Value {

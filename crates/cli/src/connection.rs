@@ -90,8 +90,11 @@ impl Connection {
 
     /// A view of the whole fleet, which shows only `nodes` if there are any.
     pub async fn viewer(&self, client: &Client, nodes: Option<BTreeSet<String>>) -> Result<Viewer> {
-        let scope = Scope { namespace: self.namespace.clone(), nodes, rack_label: None, flags: self.flags() };
-        Viewer::connect(client.clone(), scope).await
+        Viewer::connect(client.clone(), self.scope(nodes)).await
+    }
+
+    pub fn scope(&self, nodes: Option<BTreeSet<String>>) -> Scope {
+        Scope { namespace: self.namespace.clone(), nodes, rack_label: None, flags: self.flags() }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::output::Output;
 use crate::screen::{self, BAD, BOLD, DIM, PLAIN, Screen, Span, WARNING, age, some_of, span};
 use crate::view::{
     Cause, ClaimView, Command, Cordon, FigureView, Flags, FleetView, NodeView, ParkedView, PoolView, Queue, Remark,
-    RolloutView, State,
+    RolloutView, State, Viewer,
 };
 
 /// How many pods, or other nodes, a list names, unless it is wide.
@@ -46,7 +46,13 @@ pub async fn run(Options { nodes, selection, output }: Options, connection: &Con
     let client = connection.client().await?;
     let is_one = nodes.len() == 1 && selection.selector.is_none();
     let names: BTreeSet<_> = nodes.into_iter().chain(selection.nodes(&client).await?.into_iter().flatten()).collect();
-    let mut view = connection.viewer(&client, Some(names.clone())).await?.view();
+    let scope = connection.scope(Some(names.clone()));
+    // JSON and YAML always count the pool's and the rollouts' nodes.
+    let alone = if output.is_for_people() { Viewer::alone(client.clone(), scope.clone()).await? } else { None };
+    let mut view = match alone {
+        Some(view) => view,
+        None => Viewer::connect(client, scope).await?.view(),
+    };
     let away = view.parked.iter().filter(|it| !it.has_node).flat_map(|it| [(&it.node, it), (&it.name, it)]);
     let away: BTreeMap<_, _> = away.filter(|(name, _)| view.node(name).is_none()).collect();
     let away: Vec<_> = away.into_iter().map(|(name, it)| without_node(name, it, &connection.flags())).collect();

@@ -85,7 +85,7 @@ pub enum Content<T> {
 
 #[derive(Clone, Debug, Hash)]
 pub enum Object<T> {
-    WorkPod(WorkPod),
+    WorkPod(Box<WorkPod>),
     Incident(Option<Box<OpenIncident>>, Option<Box<PastIncident>>),
     History(Box<History>),
     Request(RequestKind, Box<Request>),

@@ -10,7 +10,7 @@ use haulout_export::RolloutQueue;
 use haulout_health::limits::MAX_NON_FATAL_FAULTS;
 use haulout_k8s::cache::{NewFault, ObjectCache};
 use haulout_k8s::watch::pod_index::PodIndex;
-use haulout_k8s::watch::{Feeds, Pacer, WorkloadWatches};
+use haulout_k8s::watch::{Extent, Feeds, Pacer, WorkloadWatches};
 use haulout_k8s::{events, watch};
 use haulout_planner::{ClaimId, Delegate, Effect};
 use haulout_providers::{Environment, Providers};
@@ -109,7 +109,7 @@ impl Engine {
     }
 
     async fn lead(&mut self) {
-        let mut watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref());
+        let mut watches = watch::all(&self.cluster, self.nodewright_namespace.as_deref(), &Extent::Everything);
         watches.push(watch::histories(&self.cluster));
         let kinds = watches.len();
         let (mut changes, index) = (futures::stream::select_all(watches), &mut self.controller.index);

@@ -102,14 +102,16 @@ impl Arbiter {
 
     /// The rollout that has the node, and can go on.
     fn rollout_at_work(&self, view: &View) -> Option<&ClaimId> {
-        let has_node = |(other, it): &&(ClaimId, Summary)| {
-            view.record().holds.get(other).is_some_and(|hold| !hold.waiting)
-                && self.can_go_on(other, it, is_cure(it, view), view)
+        let holders = view.record().holds.iter().filter(|(claim, hold)| claim.rollout().is_some() && !hold.waiting);
+        let turns = holders.filter_map(|(holder, _)| self.0.iter().position(|(claim, _)| claim == holder));
+        let goes_on = |turn: &usize| {
+            let rollout @ (claim, summary) = &self.0[*turn];
+            is_pending(rollout, view) && self.can_go_on(claim, summary, is_cure(summary, view), view)
         };
-        self.rollouts().filter(|rollout| is_pending(rollout, view)).find(has_node).map(|(claim, _)| claim)
+        turns.filter(goes_on).min().map(|turn| &self.0[turn].0)
     }
 
-    fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> {
+    fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> + Clone {
         self.0.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_)))
     }
 
@@ -183,16 +185,16 @@ impl Arbiter {
     /// The rollout that goes before this one. One that has the node finishes first, whatever its priority: it may
     /// hold the very budget that the other would wait for.
     fn predecessor(&self, claim: &ClaimId, is_cure: bool, view: &View) -> Option<ClaimId> {
-        let is_pending = |rollout: &&(ClaimId, Summary)| is_pending(rollout, view);
         if let Some(holder) = self.rollout_at_work(view) {
             return Some(holder.clone()).filter(|holder| holder != claim);
         }
         // The rollouts before a cure wait for the very fault that it fixes.
         let config = Some(&view.facts.config).filter(|_| !is_cure)?;
+        let pending = self.rollouts().filter(|it| is_pending(it, view)).filter_map(|(claim, _)| claim.rollout());
         let earlier = config.rollouts_in_order().into_iter().take_while(|other| Some(other.name()) != claim.rollout());
         let unsatisfied = earlier.filter(|other| other.paused || !other.disabled).find(|other| {
             other.barrier && !config.passed_barriers.contains(other.name())
-                || self.rollouts().filter(is_pending).any(|(pending, _)| pending.rollout() == Some(other.name()))
+                || pending.clone().any(|name| name == other.name())
         });
         unsatisfied.map(Rollout::claim)
     }

@@ -71,8 +71,9 @@ pub(crate) fn of(view: &View, all: &[(ClaimId, Needs)]) -> Usage {
 fn rollouts(view: &View, all: &[(ClaimId, Needs)]) -> BTreeMap<String, RolloutState> {
     let (stored, planned) = (&view.node.state.record, view.record());
     let frozen = RolloutState::Aside { failed: false, out: view.node.state.unschedulable };
+    let places: BTreeMap<_, _> = all.iter().filter_map(|(claim, needs)| Some((claim, needs.demand.place?))).collect();
     let rollouts = view.reasons.keys().filter_map(|claim| {
-        let place = all.iter().find(|it| it.0 == *claim).and_then(|(_, needs)| needs.demand.place).unwrap_or(frozen);
+        let place = places.get(claim).copied().unwrap_or(frozen);
         let is_leaving = stored.holds.contains_key(claim) && !planned.holds.contains_key(claim);
         let steps_aside = stored.has_admitted(claim) && planned.is_waiting(claim);
         let place = match place {
@@ -136,7 +137,9 @@ fn yields_to(view: &View, all: &[(ClaimId, Needs)]) -> Option<Urgency> {
         record.taints.is_empty() && record.holds.values().all(|it| !it.outage || it.passive || it.waiting)
     };
     let (stored, planned) = (&view.node.state.record, view.record());
-    if view.is_released() || !only_waits(stored) || !only_waits(planned) {
+    // One that would stay out if it were let go has no room to give.
+    let would_stay_out = || stored.cordon.is_some_and(|cordon| cordon.ours) && view.await_return().is_err();
+    if view.is_released() || !only_waits(stored) || !only_waits(planned) || would_stay_out() {
         return None;
     }
     let waiting =

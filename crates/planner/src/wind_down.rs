@@ -95,7 +95,7 @@ pub(crate) fn guard_return(view: &mut View, all: &mut AllNeeds) {
     if is_wanted || view.node.state.resume || !record.cordon.is_some_and(|cordon| cordon.ours) {
         return;
     }
-    if let Err(reason) = view.await_gpu_operator().and_then(|()| view.await_monitors()) {
+    if let Err(reason) = view.await_return() {
         view.state.record.holds.entry(ClaimId::Return).or_insert(Hold { since: view.now, ..Hold::default() }).outage =
             true;
         view.reasons.insert(ClaimId::Return, reason);

@@ -80,7 +80,7 @@ impl ControlPlane {
             plane.restart_api_server().await?;
             // Before the garbage collector, which looks for new kinds only every 30 s.
             plane.install(crds).await?;
-            plane.launch("kube-controller-manager", plane.controller_manager().await?)?;
+            plane.launch("kube-controller-manager", plane.controller_manager(&CONTROLLERS).await?)?;
             plane.launch("kube-scheduler", plane.controller(&program("kube-scheduler").await?))
         };
         match started.await {
@@ -97,6 +97,11 @@ impl ControlPlane {
 
     pub(crate) fn stop_controllers(&self) {
         self.processes.lock().unwrap().retain(|name, _| !["kube-controller-manager", "kube-scheduler"].contains(name));
+    }
+
+    /// Runs the garbage collector in place of all the controller-manager's controllers.
+    pub async fn only_collect_garbage(&self) -> Result<()> {
+        self.launch("kube-controller-manager", self.controller_manager(&["garbage-collector-controller"]).await?)
     }
 
     /// Fails if a child process has died. Every wait checks this.
@@ -260,9 +265,9 @@ impl ControlPlane {
         Ok(command)
     }
 
-    async fn controller_manager(&self) -> Result<Command> {
+    async fn controller_manager(&self, controllers: &[&str]) -> Result<Command> {
         let mut command = self.controller(&program("kube-controller-manager").await?);
-        command.arg(format!("--controllers={}", CONTROLLERS.join(","))).args([
+        command.arg(format!("--controllers={}", controllers.join(","))).args([
             "--root-ca-file=pki/ca.crt",
             // Simulated reboots are quick, and the not-ready taint should not linger after one.
             "--node-monitor-period=500ms",

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use haulout_api::keys;
+use haulout_health::names::is_object_name;
 use haulout_health::text::one_line;
 use haulout_k8s::leadership::Leadership;
 use haulout_k8s::observer::{Observer, Proposal};
+use haulout_k8s::watch::Extent;
 use haulout_planner::Settings;
 use jiff::Timestamp;
 use kube::Client;
@@ -78,10 +80,23 @@ fn rules(Leadership { published, .. }: &Leadership) -> (Settings, Option<&str>) 
 
 impl Viewer {
     pub async fn connect(client: Client, scope: Scope) -> Result<Self> {
+        Self::list(client, scope, &Extent::Fleet).await
+    }
+
+    /// A view of the scope's one node that is made without listing the others, if they have no bearing on it. Its pools
+    /// and rollouts count no other node.
+    pub async fn alone(client: Client, scope: Scope) -> Result<Option<FleetView>> {
+        let only = scope.nodes.as_ref().filter(|nodes| nodes.len() == 1).and_then(BTreeSet::first);
+        let Some(name) = only.filter(|name| is_object_name(name)).cloned() else { return Ok(None) };
+        let viewer = Self::list(client, scope, &Extent::Node(name.clone())).await?;
+        Ok(viewer.observer.fleet().is_independent(&name).then(|| viewer.view_with(viewer.warnings())))
+    }
+
+    async fn list(client: Client, scope: Scope, extent: &Extent) -> Result<Self> {
         let found = search(&client, scope.namespace.as_deref()).await?;
         let is_lease_hidden = found.is_none();
         let leadership = found.unwrap_or_else(|| vacant(scope.namespace.as_deref()));
-        let observer = Observer::start(client.clone(), &leadership.published, scope.nodes.clone()).await?;
+        let observer = Observer::start(client.clone(), &leadership.published, extent, scope.nodes.clone()).await?;
         Ok(Self { client, scope, leadership, is_lease_hidden, observer, stale: None })
     }
 
@@ -95,8 +110,12 @@ impl Viewer {
     }
 
     pub fn view(&self) -> FleetView {
+        self.view_with(self.warnings().into_iter().chain(preview::mistakes(self.observer.fleet())).collect())
+    }
+
+    fn view_with(&self, warnings: Vec<String>) -> FleetView {
         let mut view = FleetView {
-            warnings: self.warnings().into_iter().chain(preview::mistakes(self.observer.fleet())).collect(),
+            warnings,
             stale: self.stale.clone(),
             ..fleet::view(&self.observer, &self.leadership, &self.scope, Timestamp::now())
         };
@@ -161,7 +180,8 @@ impl Viewer {
 
     /// Replaces every watch. The view stays stale until the heartbeat is next looked at.
     async fn list_again(&mut self, leadership: Leadership) -> Result<()> {
-        let start = Observer::start(self.client.clone(), &leadership.published, self.scope.nodes.clone());
+        let start =
+            Observer::start(self.client.clone(), &leadership.published, &Extent::Fleet, self.scope.nodes.clone());
         self.observer = timeout(LIST_TIMEOUT, start).await.context("the API server did not finish a list")??;
         self.leadership = leadership;
         Ok(())

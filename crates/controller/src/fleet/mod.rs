@@ -154,6 +154,8 @@ impl Fleet {
     /// Changes what is known about one node.
     pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
         let slot = self.nodes.entry(node.to_owned()).or_default();
+        // A new slot has a whole config of its own, and a list makes every slot before it plans any.
+        slot.facts.config = Arc::clone(&self.config);
         let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.released_by_hand());
         let was_cancelled = is_cancelled(&slot.facts);
         change(&mut slot.facts);
@@ -432,8 +434,8 @@ impl Fleet {
 
     /// Puts a node's usage in the ledger, and has those planned again whose turn depends on it.
     fn file(&mut self, node: &str, usage: Usage) {
-        self.note_usage(node, &usage);
         let Some(slot) = self.nodes.get_mut(node).filter(|slot| slot.usage != usage) else { return };
+        self.changed_summaries.extend(rollouts::with_other_place(&slot.usage, &usage).cloned());
         let affected = self.ledger.replace(node, &slot.usage, &usage);
         (slot.usage, self.ledger_changed) = (usage, true);
         let is_stale = |node: &String| {

@@ -46,6 +46,20 @@ impl Fleet {
         Some(plan(&facts, now).reasons)
     }
 
+    /// Whether what is said of a node would be the same, whatever the other nodes do. It is Ready, it waits for no turn,
+    /// and nothing has it that spans nodes.
+    pub fn is_independent(&self, name: &str) -> bool {
+        let is_own = |(claim, reason): (&ClaimId, &Reason)| {
+            matches!(claim, ClaimId::Rollout(_) | ClaimId::Incident(_) | ClaimId::Request(_) | ClaimId::Hold(_))
+                && !matches!(reason, Reason::Queued(_))
+        };
+        self.nodes.get(name).is_some_and(|slot| {
+            slot.facts.node.as_ref().is_some_and(|node| node.ready && !node.is_control_plane())
+                && slot.usage.dropout.is_none()
+                && self.reasons(name).all(is_own)
+        })
+    }
+
     /// Every name that an object gives for a node, whether or not there is such a Node.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.nodes.keys().map(String::as_str)

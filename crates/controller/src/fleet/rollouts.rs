@@ -10,6 +10,12 @@ use haulout_planner::{
 use super::{Activity, Fleet, Slot};
 use crate::put;
 
+/// The rollouts in whose ledger a node has moved.
+pub(super) fn with_other_place<'a>(old: &'a Usage, new: &'a Usage) -> impl Iterator<Item = &'a String> {
+    let place = |usage: &'a Usage, name: &str| (usage.rollouts.get(name), usage.compartments.get(name));
+    old.rollouts.keys().chain(new.rollouts.keys()).filter(move |name| place(old, name) != place(new, name))
+}
+
 impl Fleet {
     pub fn set_rollout(&mut self, name: &str, rollout: Option<Rollout>) {
         if self.config.rollouts.get(name).map(Arc::as_ref) == rollout.as_ref() {
@@ -71,23 +77,14 @@ impl Fleet {
 
     /// Notes the rollouts on which a node's latest plan says something new, or says it for the first time.
     pub(super) fn note_report(&mut self, node: &str, reasons: &BTreeMap<ClaimId, Reason>) {
-        let Some(slot) = self.nodes.get(node) else { return };
+        let is_news = |slot: &&Slot| slot.reported_epoch < self.epoch || *slot.reasons != *reasons;
+        let Some(slot) = self.nodes.get(node).map(Box::as_ref).filter(is_news) else { return };
         for (name, epoch) in &self.rollout_epochs {
             let claim = ClaimId::Rollout(name.clone());
             if slot.reported_epoch < *epoch || slot.reasons.get(&claim) != reasons.get(&claim) {
                 self.changed_summaries.insert(name.clone());
             }
         }
-    }
-
-    /// The same for a node's places in the ledger.
-    pub(super) fn note_usage(&mut self, node: &str, usage: &Usage) {
-        let Some(Slot { usage: old, .. }) = self.nodes.get(node).map(Box::as_ref) else { return };
-        let differs = |name: &&String| {
-            old.rollouts.get(*name) != usage.rollouts.get(*name)
-                || old.compartments.get(*name) != usage.compartments.get(*name)
-        };
-        self.changed_summaries.extend(self.config.rollouts.keys().filter(differs).cloned());
     }
 
     /// How a rollout stands, once every node has been brought up to date with its spec.

@@ -95,7 +95,7 @@ impl Objects {
             ApiRequest::CreatePod { .. } if !is_same_node => {}
             ApiRequest::CreatePod { name, .. } => {
                 let pod = WorkPod { uid: name.clone(), changed: now, ..WorkPod::default() };
-                facts.work_pods.entry(name).or_insert(pod);
+                facts.work_pods.entry(name).or_insert(pod.into());
             }
             ApiRequest::DeletePod { name, .. } => match facts.work_pods.get_mut(&name) {
                 Some(pod) if pod.is_live() || pod.leaving => pod.leaving = true,

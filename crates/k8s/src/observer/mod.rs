@@ -21,7 +21,7 @@ use crate::client::{NOT_FOUND, Reader};
 use crate::leadership::PublishedSettings;
 use crate::node::{NodeMetadata, Reports};
 use crate::rollout::{Revisions, RolloutObject};
-use crate::watch::{self, Change, Event, Failure, WorkloadWatches};
+use crate::watch::{self, Change, Event, Extent, Failure, WorkloadWatches};
 
 /// The most nodes whose pods are watched.
 const WATCHED_DRAINS: usize = 100;
@@ -65,10 +65,11 @@ impl Observer {
     pub async fn start(
         client: Client,
         published: &PublishedSettings,
+        extent: &Extent,
         focus: Option<BTreeSet<String>>,
     ) -> anyhow::Result<Self> {
         let reader = Reader::new(client, &published.settings.namespace);
-        let watches = watch::all(&reader, published.nodewright_namespace.as_deref());
+        let watches = watch::all(&reader, published.nodewright_namespace.as_deref(), extent);
         let workloads = WorkloadWatches::new(reader.clone());
         let mut fleet = Fleet::new(published.settings.clone());
         // Occupancy only orders a queue, and an observer admits nobody from it.

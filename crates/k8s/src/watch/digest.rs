@@ -42,7 +42,16 @@ fn unread(kind: Kind) -> Prune {
                     Fields(&[("fieldsV1", Fields(&[("f:metadata", Whole), ("f:status", Whole)]))]),
                 )]),
             ),
-            ("status", Fields(&[("images", Whole)])),
+            (
+                "status",
+                Fields(&[
+                    ("conditions", Fields(&[("lastHeartbeatTime", Whole)])),
+                    ("images", Whole),
+                    ("runtimeHandlers", Whole),
+                    ("volumesAttached", Whole),
+                    ("volumesInUse", Whole),
+                ]),
+            ),
         ]),
         // The times of its managed fields bound those that its kubelet reports.
         Kind::WorkPod => Fields(&[

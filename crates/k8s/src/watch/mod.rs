@@ -1,6 +1,7 @@
 //! Watches. Each object is cut down to a small [`Decoded`] as it arrives.
 
 mod digest;
+mod extent;
 mod feeds;
 mod other_operators;
 mod pacer;
@@ -10,7 +11,6 @@ mod retry;
 mod workloads;
 
 use std::fmt::Debug;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -34,6 +34,7 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 pub use self::digest::Digest;
+pub use self::extent::Extent;
 pub use self::feeds::{Feed, Feeds};
 use self::other_operators::{MAINTENANCE_OPERATOR, NVSENTINEL_APPS, is_maintenance_operator_running, vetted};
 pub use self::other_operators::{OtherOperators, is_nvsentinel_running};
@@ -53,9 +54,6 @@ use crate::{history, pod};
 
 /// How long NodeWright's standby may take to claim a Lease that has run out.
 const FAILOVER: SignedDuration = SignedDuration::from_secs(5);
-
-/// How often a kind that is not installed is looked for.
-const CRD_POLL: Duration = Duration::from_secs(30);
 
 /// How many of a node's GPUs are read.
 const MAX_GPUS: usize = 128;
@@ -161,7 +159,7 @@ watched!(NodeHealth, Kind::Health, |health| {
     cached(Some(name), Decoded::Health(report, gpus))
 });
 watched!(k8s::Pod, Kind::WorkPod, |p| {
-    Content::Present(pod::node_of_work(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p)))
+    Content::Present(pod::node_of_work(&p).map(str::to_owned), Object::WorkPod(pod::to_work_pod(&p).into()))
 });
 watched!(NodeReport, Kind::Report, |report| cached(Some(report.name_any()), Decoded::Report(report.spec)));
 watched!(Incident, Kind::Incident, |incident| {
@@ -220,18 +218,17 @@ fn held_until(lease: Lease) -> Option<Timestamp> {
 }
 
 /// Every watch. Each begins with a consistent list, so a new leader knows all that its predecessor stored.
-pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>) -> Vec<BoxStream<'static, Change>> {
-    let everything = || watcher::Config::default().page_size(PAGE_SIZE);
-    let work_pods = everything().labels(&format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION));
+pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>, extent: &Extent) -> Vec<BoxStream<'static, Change>> {
+    let everything = || extent.any_kind();
     let other_operators = everything().fields(&format!("metadata.name={}", keys::NODEWRIGHT_LEASE));
     let repairers = everything().labels(&format!("{} in ({NVSENTINEL_APPS})", keys::APP_NAME));
     let maintainers = everything().labels(&MAINTENANCE_OPERATOR.join("="));
     let mut watches = vec![
-        digested::<k8s::Node>(cluster.all(), everything()),
-        digested::<NodeHealth>(cluster.all(), everything()),
-        digested::<k8s::Pod>(cluster.own(), work_pods),
+        digested::<k8s::Node>(cluster.all(), extent.named_after_nodes()),
+        digested::<NodeHealth>(cluster.all(), extent.named_after_nodes()),
+        digested::<k8s::Pod>(cluster.own(), extent.work_pods()),
         digested::<Incident>(cluster.all(), everything()),
-        changes::<NodeReport>(cluster.all(), everything()),
+        changes::<NodeReport>(cluster.all(), extent.named_after_nodes()),
         changes::<RebootNode>(cluster.all(), everything()),
         changes::<TerminateNode>(cluster.all(), everything()),
         changes::<GPUReset>(cluster.all(), everything()),
@@ -271,11 +268,9 @@ pub fn histories(cluster: &Reader) -> BoxStream<'static, Change> {
 fn if_installed(changes: BoxStream<'static, Change>) -> BoxStream<'static, Change> {
     let events = changes.flat_map(|change| match change {
         Err(failure) if failure.status().is_some_and(|status| status.code == NOT_FOUND) => {
-            // A watcher's own back-off starts afresh with each list.
-            let pause = stream::once(tokio::time::sleep(CRD_POLL)).filter_map(|()| std::future::ready(None));
-            stream::iter([Event::ListBegins(failure.kind), Event::ListEnds(failure.kind)].map(Ok)).chain(pause).boxed()
+            stream::iter(vec![Ok(Event::ListBegins(failure.kind)), Ok(Event::ListEnds(failure.kind))])
         }
-        change => stream::iter([change]).boxed(),
+        change => stream::iter(vec![change]),
     });
     events.boxed()
 }

@@ -1,15 +1,17 @@
 //! How a watch carries on after an error.
 
 use std::future::ready;
+use std::time::Duration;
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use http::StatusCode;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
-use kube::runtime::watcher::Event;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::utils::Backoff;
+use kube::runtime::watcher;
+use kube::runtime::watcher::{DefaultBackoff, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
@@ -49,23 +51,50 @@ pub fn untyped(
     watcher(api, config).retrying(watched)
 }
 
-pub trait Retrying<T: Send + 'static>: Stream<Item = watcher::Result<T>> + Send + Sized + 'static {
+/// What a watch of many objects yields, or a watch of one.
+pub trait Item: Send + 'static {
+    /// Whether it shows that the API server has answered.
+    fn is_answer(&self) -> bool {
+        true
+    }
+}
+
+impl<K: Send + 'static> Item for Option<K> {}
+
+/// kube's own back-off takes `Init` for a success, and so tries a list that keeps failing every second.
+impl<K: Send + 'static> Item for Event<K> {
+    fn is_answer(&self) -> bool {
+        !matches!(self, Self::Init)
+    }
+}
+
+pub trait Retrying<T: Item>: Stream<Item = watcher::Result<T>> + Send + Sized + 'static {
     /// Backs off after each error, and passes on those that a person may have to fix.
     ///
     /// Boxed, because a watch holds whole objects: a few inline make a future that can overflow a thread's stack.
     fn retrying(self, watched: String) -> BoxStream<'static, watcher::Result<T>> {
-        let events = self.default_backoff().filter(move |event| {
+        let mut backoff = DefaultBackoff::default();
+        let events = self.flat_map(move |event| {
+            let pause = pause_after(&event, &mut backoff);
             let has_expired = event.as_ref().is_err_and(is_expiry);
             if has_expired {
                 tracing::info!("the watch on {watched} has expired, so it lists again");
             }
-            ready(!has_expired)
+            let pause = stream::iter(pause).then(tokio::time::sleep).filter_map(|()| ready(None));
+            stream::iter((!has_expired).then_some(event)).chain(pause)
         });
         events.boxed()
     }
 }
 
-impl<T: Send + 'static, S: Stream<Item = watcher::Result<T>> + Send + 'static> Retrying<T> for S {}
+impl<T: Item, S: Stream<Item = watcher::Result<T>> + Send + 'static> Retrying<T> for S {}
+
+fn pause_after(event: &watcher::Result<impl Item>, backoff: &mut DefaultBackoff) -> Option<Duration> {
+    if event.as_ref().is_ok_and(Item::is_answer) {
+        backoff.reset();
+    }
+    event.is_err().then(|| backoff.next())?
+}
 
 /// The API server no longer has the history that the watch would resume from, as after every restart.
 fn is_expiry(error: &watcher::Error) -> bool {
@@ -74,15 +103,30 @@ fn is_expiry(error: &watcher::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use futures::stream;
     use kube::core::Status;
 
     use super::*;
 
+    fn error(code: u16) -> watcher::Result<Event<u8>> {
+        Err(watcher::Error::WatchError(Box::new(Status { code, ..Status::default() })))
+    }
+
     #[tokio::test]
     async fn an_expiry_is_no_failure_but_a_refusal_is() {
-        let error = |code| Err(watcher::Error::WatchError(Box::new(Status { code, ..Status::default() })));
-        let events = stream::iter([Ok(1), error(410), Ok(2), error(403), Ok(3)]).retrying("nodes".into());
-        assert_eq!(events.map(Result::ok).collect::<Vec<_>>().await, [Some(1), Some(2), None, Some(3)]);
+        let events = stream::iter([error(410), Ok(Event::Apply(1)), error(403), Ok(Event::Apply(2))]);
+        let passed: Vec<_> = events.retrying("nodes".into()).map(|event| event.is_ok()).collect().await;
+        assert_eq!(passed, [true, false, true]);
+    }
+
+    #[test]
+    fn a_list_that_keeps_failing_is_tried_less_and_less_often() {
+        let mut backoff = DefaultBackoff::default();
+        let mut fail_after = |event: Event<u8>| {
+            assert_eq!(pause_after(&Ok(event), &mut backoff), None);
+            pause_after(&error(403), &mut backoff).unwrap().as_secs()
+        };
+        let pauses: Vec<_> = (0..10).map(|_| fail_after(Event::Init)).collect();
+        assert!(pauses[0] < 2 && (30..=60).contains(&pauses[9]), "{pauses:?}");
+        assert!(fail_after(Event::InitDone) < 2);
     }
 }

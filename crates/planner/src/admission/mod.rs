@@ -184,6 +184,15 @@ pub enum RolloutState {
 }
 
 impl Usage {
+    fn member_of(&self, rollout: &str) -> Option<Member> {
+        Some(Member {
+            sort_key: self.sort_key.clone(),
+            place: *self.rollouts.get(rollout)?,
+            compartments: self.compartments.get(rollout).cloned().unwrap_or_default(),
+            is_unbudgeted: self.unbudgeted.contains(rollout),
+        })
+    }
+
     /// Goes on counting what `earlier` took, for as long as a write that takes it may yet land.
     pub fn retain(&mut self, earlier: &Self) {
         if let (Some((_, pool_state)), Some((_, PoolState::Taken { since, origin }))) =
@@ -278,11 +287,11 @@ impl Ledger {
         for rollout in old.rollouts.keys().filter(|rollout| !new.rollouts.contains_key(*rollout)) {
             self.rollout_ledger(rollout).update(node, None);
         }
-        for (rollout, place) in &new.rollouts {
-            let compartments = new.compartments.get(rollout).cloned().unwrap_or_default();
-            let (sort_key, is_unbudgeted) = (new.sort_key.clone(), new.unbudgeted.contains(rollout));
-            self.rollout_ledger(rollout)
-                .update(node, Some(Member { sort_key, place: *place, compartments, is_unbudgeted }));
+        for rollout in new.rollouts.keys() {
+            let member = new.member_of(rollout);
+            if self.rollouts.get(rollout).and_then(|ledger| ledger.member(node)) != member.as_ref() {
+                self.rollout_ledger(rollout).update(node, member);
+            }
         }
         for (rollout, order) in &new.orders {
             self.count_admitted(rollout, order.saturating_add(1));

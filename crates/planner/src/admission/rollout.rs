@@ -51,6 +51,10 @@ impl Member {
 }
 
 impl RolloutLedger {
+    pub fn member(&self, node: &str) -> Option<&Member> {
+        self.members.get(node)
+    }
+
     pub fn update(&mut self, node: &str, member: Option<Member>) {
         let earlier = self.members.remove(node);
         if let Some(earlier) = &earlier {

@@ -21,7 +21,8 @@ pub struct Facts {
     /// `None` where other objects name a node that does not exist.
     pub node: Option<Node>,
     pub health: Option<Health>,
-    pub work_pods: BTreeMap<String, WorkPod>,
+    /// Boxed, because a map makes room for eleven.
+    pub work_pods: BTreeMap<String, Box<WorkPod>>,
     /// Known only while a plan asks for them, and only as listed after the cordon was stored.
     pub workloads: Option<BTreeMap<PodId, Workload>>,
     pub refusals: BTreeMap<PodId, Refusal>,

@@ -141,12 +141,11 @@ impl Node {
 
     /// The label that says that the GPU Operator is at work on it: upgrading the driver, or changing the GPUs' mode.
     pub fn gpu_operator_work(&self) -> Option<&str> {
-        let says_so = |(key, value): &(&String, &String)| match key.strip_prefix("nvidia.com/") {
-            _ if *key == UPGRADE_STATE_LABEL => UPGRADE_STATES.contains(&value.as_str()),
-            Some(name) => name.starts_with("gpu.deploy.") && value.contains("paused-for-"),
-            None => false,
-        };
-        self.labels.iter().find(says_so).map(|(key, _)| key.as_str())
+        if self.driver_upgrade_state().is_some_and(|state| UPGRADE_STATES.contains(&state)) {
+            return Some(UPGRADE_STATE_LABEL);
+        }
+        let paused = self.labels.under("nvidia.com/gpu.deploy.").find(|(_, value)| value.contains("paused-for-"));
+        paused.map(|(key, _)| key.as_str())
     }
 
     /// Keeps once what finished rollouts leave alike on every node.

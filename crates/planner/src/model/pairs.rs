@@ -34,6 +34,12 @@ impl Pairs {
         self.0.iter().map(|pair| (&pair.0, &pair.1))
     }
 
+    /// Those whose key begins with `prefix`.
+    pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &String)> {
+        let (Ok(first) | Err(first)) = self.find(prefix);
+        self.0[first..].iter().map(|pair| (&pair.0, &pair.1)).take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.iter().map(|(key, _)| key)
     }
@@ -116,5 +122,7 @@ mod tests {
         assert_eq!(format!("{pairs:?}"), r#"{"a": "4", "b": "5", "c": "3"}"#);
         assert_eq!((pairs.get("d"), pairs.get("b").map(String::as_str)), (None, Some("5")));
         assert_eq!(pairs.get("a").map(|it| it.as_ptr()), alike.get("a").map(|it| it.as_ptr()));
+        pairs.extend([pair("b.x", "6"), pair("b.y", "7")]);
+        assert_eq!(["b", "b.", "z"].map(|prefix| pairs.under(prefix).count()), [3, 2, 0]);
     }
 }

@@ -83,14 +83,15 @@ pub(crate) struct Packages {
 }
 
 impl Packages {
-    pub fn store(self, state: &mut NodeState) {
-        if self.installed.is_empty() {
-            state.record.installed.remove(&self.rollout.name);
-        } else {
-            state.record.installed.insert(self.rollout.name.clone(), self.installed);
+    /// It writes only what differs, since the first write copies every rollout's shared state.
+    pub fn store(self, NodeState { record, entries, .. }: &mut NodeState) {
+        let (name, installed) = (&self.rollout.name, Some(self.installed).filter(|it| !it.is_empty()));
+        if record.installed.get(name) != installed.as_ref() {
+            record.installed.remove(name);
+            record.installed.extend(installed.map(|installed| (name.clone(), installed)));
         }
-        if let Some(entries) = self.entries {
-            state.entries.insert(self.rollout, entries);
+        if let Some(changed) = self.entries.filter(|it| entries.get(&self.rollout) != Some(it)) {
+            entries.insert(self.rollout, changed);
         }
     }
 }

@@ -16,6 +16,11 @@ impl View<'_> {
         lost.map_or(Ok(()), |monitor| Err(External::Unwatched(*monitor).into()))
     }
 
+    /// Succeeds if the node is fit to return, once no claim wants it.
+    pub fn await_return(&self) -> Result<(), Reason> {
+        self.await_gpu_operator().and_then(|()| self.await_monitors())
+    }
+
     pub fn await_gpu_operator(&self) -> Result<(), Reason> {
         self.node.gpu_operator_work().map_or(Ok(()), |label| Err(External::GpuOperatorAtWork(label.to_owned()).into()))
     }

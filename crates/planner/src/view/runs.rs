@@ -25,7 +25,7 @@ pub(crate) enum Progress {
 
 impl<'a> View<'a> {
     pub fn pod(&self, name: &str) -> Option<&'a WorkPod> {
-        self.facts.work_pods.get(name)
+        self.facts.work_pods.get(name).map(Box::as_ref)
     }
 
     pub fn has_pod(&self, name: &str) -> bool {

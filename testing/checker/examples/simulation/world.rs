@@ -225,6 +225,6 @@ impl World {
 
     pub fn set_phase(&mut self, node: usize, pod: String, phase: PodPhase) {
         let ended = WorkPod { phase, changed: self.now, ..WorkPod::default() };
-        self.change(node, |facts| _ = facts.work_pods.insert(pod, ended));
+        self.change(node, |facts| _ = facts.work_pods.insert(pod, ended.into()));
     }
 }

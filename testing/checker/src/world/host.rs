@@ -63,7 +63,7 @@ pub struct Launched {
 }
 
 pub fn live_pods(stored: &Facts) -> impl Iterator<Item = (&String, &WorkPod)> {
-    stored.work_pods.iter().filter(|(_, pod)| pod.is_live())
+    stored.work_pods.iter().filter(|(_, pod)| pod.is_live()).map(|(name, pod)| (name, &**pod))
 }
 
 pub fn workloads(stored: &Facts) -> impl Iterator<Item = &Workload> {
@@ -311,7 +311,7 @@ impl World {
         }
         let changed = if phase == Some(PodPhase::Running) { pod.changed } else { self.now };
         self.edit(node, |facts| match phase {
-            Some(phase) => _ = facts.work_pods.insert(name, WorkPod { phase, changed, ..pod }),
+            Some(phase) => _ = facts.work_pods.insert(name, WorkPod { phase, changed, ..pod }.into()),
             None => _ = facts.work_pods.remove(&name),
         });
         Ok(())

@@ -40,7 +40,7 @@ impl World {
 
     /// No rollout's step is begun on a node that another operator has, and none is under way when it gets the node.
     pub(super) fn check_maintenance(&self, node: usize, old: &Record, new: &Record) -> Outcome {
-        let is_live = |pod: &String| self.stored(node).work_pods.get(pod).is_some_and(WorkPod::is_live);
+        let is_live = |pod: &String| self.stored(node).work_pods.get(pod).is_some_and(|pod| pod.is_live());
         let is_at_work = |pod: &String| !old.runs.contains_key(pod) || old.open_maintenance().is_none() && is_live(pod);
         let mut steps = new.runs.iter().filter(|(_, run)| run.claim.rollout().is_some() && run.task.changes_host());
         match steps.find(|(pod, _)| new.open_maintenance().is_some() && is_at_work(pod)) {

@@ -270,7 +270,7 @@ proptest! {
             world.now += jiff::SignedDuration::from_secs(3);
             while world.decide(false) {
                 let is_taken = |node: &&String| {
-                    world.is_cordoned(node) || world.facts(node).work_pods.values().any(WorkPod::is_live)
+                    world.is_cordoned(node) || world.facts(node).work_pods.values().any(|pod| pod.is_live())
                 };
                 prop_assert!(names.iter().filter(is_taken).count() <= ceiling);
             }

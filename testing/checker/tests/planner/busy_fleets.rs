@@ -181,6 +181,20 @@ fn a_request_that_only_waits_gives_way_to_an_idle_node_and_to_a_fault() {
 }
 
 #[test]
+fn a_waiting_node_that_could_not_return_is_not_displaced() {
+    let mut world = fleet("a.", 1);
+    world.ask("n0", RequestKind::Reboot, "first");
+    world.settle();
+    world.set_label("n0", "nvidia.com/gpu.deploy.device-plugin", "paused-for-mig-change");
+    world.ask("n1", RequestKind::Reboot, "second");
+    world.settle();
+    assert!(world.is_cordoned("n0") && !world.is_cordoned("n1"));
+    assert!(!world.node("n0").state.record.holds.contains_key(&ClaimId::Return));
+    world.set_label("n0", "nvidia.com/gpu.deploy.device-plugin", "true");
+    assert_eq!(world.waves(false), ["n1", "n0"]);
+}
+
+#[test]
 fn two_requests_whose_pods_the_pod_index_does_not_see_do_not_displace_each_other() {
     let mut world = fleet("..", 1);
     for node in world.names() {

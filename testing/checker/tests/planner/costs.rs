@@ -74,3 +74,18 @@ fn an_eviction_that_meets_an_overloaded_server_pauses_planned_work() {
         assert_eq!(world.cluster.controller.deadline() == Some(world.now + wait), pauses, "{kind:?}");
     }
 }
+
+#[test]
+fn a_node_can_be_explained_alone_unless_it_waits_for_others_or_is_down() {
+    let mut world = World::new(3);
+    let independent = |world: &World| ["n0", "n1", "n2", "none"].map(|it| world.cluster.fleet().is_independent(it));
+    world.settle();
+    assert_eq!(independent(&world), [true, true, true, false]);
+    world.apply(limited(1, base([rebooting("driver")])));
+    world.operate();
+    assert_eq!(independent(&world), [true, false, false, false]);
+    world.settle();
+    world.edit("n2", |node| node.ready = false);
+    world.operate();
+    assert_eq!(independent(&world), [true, true, false, false]);
+}

@@ -68,7 +68,7 @@ impl World {
     }
 
     pub fn live_pods(&self, node: &str) -> Vec<&WorkPod> {
-        self.facts(node).work_pods.values().filter(|pod| pod.is_live()).collect()
+        self.facts(node).work_pods.values().map(Box::as_ref).filter(|pod| pod.is_live()).collect()
     }
 
     /// The most nodes that are cordoned or being worked on at one time, from now until all has settled.

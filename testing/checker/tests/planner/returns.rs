@@ -101,7 +101,7 @@ fn lift_10_a_reboot_whose_pod_starts_as_its_fault_clears_counts() {
     world.operate();
     // The kubelet had started it before it heard of the deletion.
     let started =
-        pods.into_iter().map(|(name, pod)| (name, WorkPod { phase: PodPhase::Running, leaving: true, ..pod }));
+        pods.into_iter().map(|(name, pod)| (name, WorkPod { phase: PodPhase::Running, leaving: true, ..*pod }.into()));
     world.change("n0", |facts| facts.work_pods = started.collect());
     world.operate();
     world.kubelet("n0");

@@ -163,7 +163,7 @@ fn a_preempted_test_that_exits_with_0_is_no_pass() {
     let mut world = idling(1, &[]);
     world.until_running(TEST);
     let preempt = |pod: &mut WorkPod| (pod.phase, pod.leaving) = (PodPhase::Succeeded, true);
-    world.change("n0", |facts| facts.work_pods.values_mut().for_each(preempt));
+    world.change("n0", |facts| facts.work_pods.values_mut().map(Box::as_mut).for_each(preempt));
     world.operate();
     assert_eq!(world.result("n0"), "none");
 }

@@ -84,7 +84,7 @@ fn a_test_that_hangs_for_good_does_not_stop_the_reboot_that_ends_it() {
 fn reject(world: &mut World) {
     let (phase, changed) = (PodPhase::Failed { stage: None, cause: "no GPU".to_owned(), killed: false }, world.now);
     world.change("n0", |facts| {
-        for pod in facts.work_pods.values_mut().filter(|pod| pod.is_pending()) {
+        for pod in facts.work_pods.values_mut().map(Box::as_mut).filter(|pod| pod.is_pending()) {
             *pod = WorkPod { phase: phase.clone(), changed, was_rejected: true, ..pod.clone() };
         }
     });

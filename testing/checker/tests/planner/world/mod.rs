@@ -157,7 +157,7 @@ impl World {
         let bars = |it: &AppliedTaint| it.taint.effect != "PreferNoSchedule" && state.has_taint(&it.taint);
         let is_barred = state.record.taints.iter().any(bars)
             || state.is_finishing()
-            || state.uncordoned_by_hand() && work_pods.values().any(WorkPod::is_live);
+            || state.uncordoned_by_hand() && work_pods.values().any(|pod| pod.is_live());
         Happening::Unavailable { is_down: !ready, is_barred }
     }
 
@@ -287,7 +287,9 @@ impl World {
             }
             let changed = self.now;
             self.change(node, |facts| match phase {
-                Some(phase) => _ = facts.work_pods.insert(name.clone(), WorkPod { phase, changed, ..pod.clone() }),
+                Some(phase) => {
+                    _ = facts.work_pods.insert(name.clone(), WorkPod { phase, changed, ..*pod.clone() }.into())
+                }
                 None => _ = facts.work_pods.remove(name),
             });
         }
