@@ -42,7 +42,7 @@ pub async fn run(rounds: usize, round: Duration) -> Result<()> {
     let passing = pattern.multiply(&client, LASTING + PASSING).await?.split_off(LASTING).into();
     // Pods are kept for four rounds and a half, so that none is about to be deleted when they are counted.
     let operator = sandbox.start_operator(&[&format!("--keep-succeeded-pods={}s", (round * 9 / 2).as_secs())]).await?;
-    let (_kubelets, mut churn) = (rig::finish_work_pods(client).await?, Churn { sandbox, pattern, passing });
+    let (_kubelets, mut churn) = (rig::finish_work_pods(client), Churn { sandbox, pattern, passing });
 
     let (mut ticks, mut first) = (tokio::time::interval(round), None);
     ticks.tick().await;

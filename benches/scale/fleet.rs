@@ -78,7 +78,7 @@ async fn relist(sandbox: &Sandbox, operator: &Operator) -> Result<Usage> {
 /// How many seconds it took, and what was written. Meanwhile the real nodes fail.
 async fn roll_out(sandbox: &Sandbox, count: usize, faulty: usize) -> Result<(f64, Vec<Write>)> {
     let (client, earlier) = (sandbox.client(), sandbox.writes()?.len());
-    let _kubelets = rig::finish_work_pods(client.clone()).await?;
+    let _kubelets = rig::finish_work_pods(client.clone());
     let mut changes = api::watch(&client, ROLLOUTS).await?;
     let start = Instant::now();
     sandbox.apply(&rig::rollout()).await?;

@@ -6,13 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use axum::http::Method;
-use futures::TryStreamExt;
+use futures::StreamExt;
 use haulout_api::node_health::node_owner;
 use haulout_proto::proto::HealthEvents;
 use haulout_proto::proto::platform_connector_client::PlatformConnectorClient;
 use haulout_sandbox::manifests::{self, object, package};
-use haulout_sandbox::{Kind, Object, Operator, Options, Sandbox, Write};
-use kube::Client;
+use haulout_sandbox::{Kind, NAMESPACE, Object, Operator, Options, Sandbox, Write};
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::PartialObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint};
@@ -161,16 +164,18 @@ pub fn rollout_of(name: &str, packages: Value) -> Value {
 }
 
 /// Stands in for every bare node's kubelet: a work pod succeeds as soon as it exists.
-pub async fn finish_work_pods(client: Client) -> Result<AbortOnDropHandle<Result<()>>> {
-    let added = api::watch(&client, WORK_PODS).await?;
-    let finish = move |line: String| {
+pub fn finish_work_pods(client: Client) -> AbortOnDropHandle<()> {
+    let pods = Api::<PartialObjectMeta<Pod>>::namespaced(client.clone(), NAMESPACE);
+    // The API server ends a watch that falls behind, and a watcher takes it up again.
+    let pending = watcher(pods, watcher::Config::default().fields("status.phase=Pending")).default_backoff();
+    let finish = move |pod: watcher::Result<PartialObjectMeta<Pod>>| {
         let client = client.clone();
         async move {
-            let is_added = line.starts_with(r#"{"type":"ADDED""#);
-            if is_added { succeed(&client, api::object_of(&line)?.name()).await } else { Ok(()) }
+            let finished = async { succeed(&client, &pod?.name_any()).await };
+            finished.await.unwrap_or_else(|error| eprintln!("cannot finish a work pod: {error:#}"));
         }
     };
-    Ok(AbortOnDropHandle::new(tokio::spawn(added.try_for_each_concurrent(api::CLIENTS, finish))))
+    AbortOnDropHandle::new(tokio::spawn(pending.applied_objects().for_each_concurrent(api::CLIENTS, finish)))
 }
 
 pub async fn succeed(client: &Client, pod: &str) -> Result<()> {

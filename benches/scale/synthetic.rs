@@ -103,7 +103,7 @@ impl Mirage {
     ) -> Result<Self> {
         let (client, pattern) = (sandbox.client(), Pattern::take(sandbox).await?);
         let name = pattern.multiply(&client, 1).await?.pop().context("no node was made")?.name;
-        let (operator, _kubelet) = (rig::operate(sandbox).await?, rig::finish_work_pods(client).await?);
+        let (operator, _kubelet) = (rig::operate(sandbox).await?, rig::finish_work_pods(client));
         sandbox.apply(&rig::rollout()).await?;
         sandbox.until_rollout(Kind::NODE_WRIGHT, ROLLOUT, "complete").await?;
         sandbox.settle().await?;

@@ -18,7 +18,7 @@ pub async fn run(count: usize) -> Result<()> {
     let mut sandbox = rig::start(1).await?;
     let client = sandbox.client();
     Pattern::take(&mut sandbox).await?.multiply(&client, NODES).await?;
-    let (operator, _kubelets) = (rig::operate(&sandbox).await?, rig::finish_work_pods(client.clone()).await?);
+    let (operator, _kubelets) = (rig::operate(&sandbox).await?, rig::finish_work_pods(client.clone()));
     let (idle, earlier) = (Usage::at_rest(&operator).await?, sandbox.writes()?.len());
 
     let (mut changes, start) = (api::watch(&client, ROLLOUTS).await?, Instant::now());
