@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
-"""Measures `haulout scan` on a syslog, and the agent's memory through a storm of Xids. Needs Linux, and no cluster.
+"""Measures `haulout scan` on a syslog, and the agent at rest and through a storm of Xids. Needs Linux, and no cluster.
 
-cargo build --release && benches/kernel_log.py target/release/haulout
+cargo build --release && benches/kernel_log.py target/release/haulout [FOLDER]
+
+The agent's host starts as a copy of FOLDER, which may hold a capture of a machine's /sys.
 """
 
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,6 +18,7 @@ import time
 from pathlib import Path
 
 STORM_LINES = 100_000
+REST_SECONDS = 60
 ORDINARY = [
     "systemd[1]: Started session-{n}.scope - Session {n} of User ada.",
     'kubelet[2210]: I0302 09:14:22.{n} 2210 reconciler_common.go:245] "Volume attached" pod="jobs/w-{n}"',
@@ -27,6 +31,11 @@ OF_DRIVERS = [
     "kernel: [{n}.442101] mlx5_core 0000:41:00.1 eth1: Link up",
     "kernel: [{n}.442101] NVRM: Xid (PCI:0000:3b:00): 45, pid={n}, name=python, Ch 00000008",
 ]
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def memory(pid: int, field: str) -> float:
@@ -68,7 +77,7 @@ def storm(haulout: str, folder: Path) -> None:
     """The agent's API server is a port that refuses, so it keeps its faults in its state folder."""
     kmsg, boot_id, state = folder / "dev/kmsg", folder / "proc/sys/kernel/random/boot_id", folder / "state"
     for path, text in [(kmsg, ""), (boot_id, "first\n")]:
-        path.parent.mkdir(parents=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     # The monitors wait for settings, so these are stored as by an agent that has once seen its policy.
     ledger = {"health": {}, "lastSeen": {}, "opened": 0, "adopted": False, "earlyRecoveries": []}
@@ -98,8 +107,12 @@ def storm(haulout: str, folder: Path) -> None:
 
     try:
         log([], "01:00): 14, started")
-        time.sleep(5)
-        print(f"agent, idle: {memory(agent.pid, 'VmRSS'):.1f} MiB, {memory(agent.pid, 'RssAnon'):.1f} of it heap")
+        before = cpu_seconds(agent.pid)
+        time.sleep(REST_SECONDS)
+        print(
+            f"agent, idle: {memory(agent.pid, 'VmRSS'):.1f} MiB, {memory(agent.pid, 'RssAnon'):.1f} of it heap, "
+            f"{(cpu_seconds(agent.pid) - before) / REST_SECONDS:.2%} of a core"
+        )
         tails = ["45, pid=7, name=job, Ch {0:08x}", "13, pid=7, name=job, Exception on (GPC {1}, TPC {2}, SM 0)"]
         lines = [f"{n % 8:02x}:00): {tails[n // 8 % 2].format(n, n % 7, n % 9)}" for n in range(STORM_LINES)]
         start = time.monotonic()
@@ -116,12 +129,14 @@ def storm(haulout: str, folder: Path) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     haulout = str(Path(sys.argv[1]).resolve())
     with tempfile.TemporaryDirectory() as folder:
         for megabytes in (100, 1000):
             scan(haulout, Path(folder), megabytes)
+        for capture in sys.argv[2:]:
+            shutil.copytree(capture, folder, symlinks=True, dirs_exist_ok=True)
         storm(haulout, Path(folder))
 
 

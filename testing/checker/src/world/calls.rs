@@ -59,7 +59,10 @@ impl World {
                 let asked = Happening::RepairAskedFor(order.fault.clone());
                 self.checker.observe_with(&decision.node, asked, &it.leeway)?;
                 match kind.map(|kind| RequestId { kind, name: order.attempt.name.clone() }) {
-                    Some(id) => _ = self.machine(node).faults_by_request.entry(id).or_insert(order.fault),
+                    Some(id) => {
+                        let machine = self.machine(node);
+                        machine.faults_by_request.entry(id).or_insert(order.fault + &"+".repeat(machine.revivals));
+                    }
                     None => self.witness_go_ahead(it, &order.attempt.name)?,
                 }
             }

@@ -244,7 +244,11 @@ impl World {
                 self.edit_node(node, Some(tainted), |it| _ = it.state.taints.insert(taint))?;
             }
             D::Untaint(node) => self.untaint(node, specs::FAULT_TAINT)?,
-            D::Resume(node) => self.edit_node(node, None, |node| node.state.resume = true)?,
+            D::Resume(node) => {
+                let machine = self.machine(node);
+                machine.revivals += usize::from(matches!(machine.power, Power::Hung | Power::Off));
+                self.edit_node(node, None, |node| node.state.resume = true)?
+            }
             D::Ignore(node) => self.edit_node(node, None, |node| node.ignored ^= true)?,
             D::Forget(node) => self.edit_node(node, Some(Happening::Resumed), |node| node.state.entries.clear())?,
             D::Request(node, kind) => {

@@ -21,6 +21,8 @@ pub struct Machine {
     /// The provider's unfinished signals, each with its deadline.
     pub signals: BTreeMap<String, Option<Timestamp>>,
     pub faults_by_request: BTreeMap<RequestId, String>,
+    /// How often a person has asked for it to be restarted while it was dead. Each time earns one more reboot.
+    pub revivals: usize,
     /// Its work pods fail until then, and no repair fixes it. A failed package is tried again every day, so a machine
     /// that stayed broken would never be at rest.
     pub broken_until: Option<Timestamp>,

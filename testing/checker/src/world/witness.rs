@@ -7,6 +7,7 @@ use haulout_controller::Decision;
 use haulout_controller::memory::Objects;
 use haulout_planner::*;
 
+use super::host::Power;
 use super::leader::InFlight;
 use super::{Outcome, World};
 
@@ -190,7 +191,7 @@ impl World {
         // Another controller's drain is taken at its word for as long as the cordon stands.
         let mut leeway = sent.leeway.clone();
         leeway.was_drained |= sent.call.decision.plan.state.record.delegated_drain.as_ref().is_some_and(|it| it.done);
-        leeway.was_drained |= are_stranded(&sent.call.decision);
+        leeway.was_drained |= are_stranded(&sent.call.decision) || self.machines[sent.node].power == Power::Off;
         // The manual lets a reset leave the pods that have no GPU, if the policy says so.
         let Decision { facts, plan, .. } = &*sent.call.decision;
         let is_partial =
