@@ -15,10 +15,10 @@ use crate::rig::{self, BareNode, Pattern};
 use crate::usage::Usage;
 
 /// These are never replaced, so that what piles up on a node shows too.
-const LASTING: usize = 50;
-const PASSING: usize = 50;
+const LASTING: usize = 20;
+const PASSING: usize = 20;
 /// In each round.
-const REPLACED: usize = 10;
+const REPLACED: usize = 5;
 const ROUNDS_PER_REPORT: usize = 20;
 /// A rollout's package state outlives it on each node, so the names come round again.
 const ROLLOUT_NAMES: usize = 4;
@@ -39,6 +39,9 @@ pub async fn run(rounds: usize, round: Duration) -> Result<()> {
     let mut sandbox = rig::start(1).await?;
     let (client, pattern) = (sandbox.client(), Pattern::take(&mut sandbox).await?);
     sandbox.only_collect_garbage().await?;
+    // One check fails on more nodes than the pool has, which would trip any breaker.
+    let faults = json!({"mode": "Quarantine", "breaker": {"enabled": false}});
+    sandbox.apply_spec(Kind::FLEET_POLICY, "default", json!({"maxUnavailable": "100%", "faults": faults})).await?;
     let passing = pattern.multiply(&client, LASTING + PASSING).await?.split_off(LASTING).into();
     // Pods are kept for four rounds and a half, so that none is about to be deleted when they are counted.
     let operator = sandbox.start_operator(&[&format!("--keep-succeeded-pods={}s", (round * 9 / 2).as_secs())]).await?;
@@ -74,7 +77,7 @@ impl Churn {
         sandbox.until_rollout(Kind::NODE_WRIGHT, &name, "complete").await?;
         api::send(&client, Method::DELETE, &format!("{ROLLOUTS}/{name}"), &json!({})).await?;
 
-        // Of the nodes that go, two are quarantined, two have recovered, and the others were always well.
+        // Of the nodes that go, two are quarantined, two have recovered, and one was always well.
         let going: Vec<_> = passing.drain(..REPLACED).collect();
         let is_cordoned = |node: &Object| node["spec"]["unschedulable"] == true;
         for (index, node) in going.iter().enumerate().take(4) {

@@ -28,13 +28,14 @@ pub async fn run(count: usize) -> Result<()> {
     let started = Usage::at_rest(&operator).await?;
     println!("started: ready after {ready:.1?}; {started}");
     println!("idle: {} writes", sandbox.writes_across(2).await?.len());
-    let relisted = relist(&sandbox, &operator).await?;
-    println!("relisted: {}", relisted.since(&started));
 
     let (seconds, writes) = roll_out(&sandbox, count, faulty).await?;
-    println!("rollout: {seconds:.1} s; {}", Usage::at_rest(&operator).await?.since(&relisted));
+    let rolled_out = Usage::at_rest(&operator).await?;
+    println!("rollout: {seconds:.1} s; {}", rolled_out.since(&started));
     println!("its writes: {}", rig::tally(&writes));
     look(&sandbox, &nodes[0].name).await?;
+    // Last, because the watches come back one by one, and nothing else should be timed meanwhile.
+    println!("relisted: {}", relist(&sandbox, &operator).await?.since(&rolled_out));
     operator.stop().await?;
 
     let pod = api::get(&client, &format!("{WORK_PODS}?limit=1")).await?["items"][0].clone();

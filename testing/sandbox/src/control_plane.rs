@@ -196,8 +196,8 @@ impl ControlPlane {
 
     /// Kills any process that had this name.
     fn launch(&self, name: &'static str, mut command: Command) -> Result<()> {
-        // These processes are small and short-lived: spend memory to save CPU.
-        command.env("GOGC", "400");
+        // These processes are small and short-lived: spend memory to save CPU. A benchmark's are not, hence the limit.
+        command.env("GOGC", "400").env("GOMEMLIMIT", "8GiB");
         if is_small() {
             command.env("GOMAXPROCS", "1");
         }

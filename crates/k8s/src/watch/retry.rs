@@ -90,7 +90,8 @@ pub trait Retrying<T: Item>: Stream<Item = watcher::Result<T>> + Send + Sized + 
 impl<T: Item, S: Stream<Item = watcher::Result<T>> + Send + 'static> Retrying<T> for S {}
 
 fn pause_after(event: &watcher::Result<impl Item>, backoff: &mut DefaultBackoff) -> Option<Duration> {
-    if event.as_ref().is_ok_and(Item::is_answer) {
+    // An expiry ends an outage of the API server, and the long pauses of that must not delay the list.
+    if event.as_ref().map_or_else(is_expiry, Item::is_answer) {
         backoff.reset();
     }
     event.is_err().then(|| backoff.next())?
@@ -128,5 +129,7 @@ mod tests {
         let pauses: Vec<_> = (0..10).map(|_| fail_after(Event::Init)).collect();
         assert!(pauses[0] < 2 && (30..=60).contains(&pauses[9]), "{pauses:?}");
         assert!(fail_after(Event::InitDone) < 2);
+        (0..10).for_each(|_| _ = fail_after(Event::Init));
+        assert!(pause_after(&error(410), &mut backoff).unwrap().as_secs() < 2);
     }
 }
