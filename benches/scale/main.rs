@@ -48,10 +48,10 @@ enum Benchmark {
     Synthetic { nodes: usize },
     /// Nodes, faults and rollouts come and go. It runs only when it is named.
     Churn {
-        #[arg(default_value_t = 120)]
+        #[arg(default_value_t = 100)]
         rounds: usize,
-        /// Of one round.
-        #[arg(default_value_t = 30)]
+        /// Of one round. It should not divide 90, after which the API server closes a connection that is idle.
+        #[arg(default_value_t = 36)]
         seconds: u64,
     },
 }

@@ -46,7 +46,7 @@ operator:
   nodewrightNamespace: ""
   # Enough for 5,000 nodes. See docs/reference/performance.md.
   resources:
-    requests: {cpu: 100m, memory: 160Mi}
+    requests: {cpu: 100m, memory: 224Mi}
     limits: {memory: 1Gi}
   nodeSelector: {}
   # In addition to cordons and Haulout's own taints.

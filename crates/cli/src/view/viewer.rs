@@ -78,6 +78,12 @@ fn rules(Leadership { published, .. }: &Leadership) -> (Settings, Option<&str>) 
     (Settings { own_node: None, ..published.settings.clone() }, published.nodewright_namespace.as_deref())
 }
 
+/// While nobody leads, only a work pod itself says that it has succeeded.
+async fn observe(client: &Client, leadership: &Leadership, extent: &Extent, scope: &Scope) -> Result<Observer> {
+    let extent = if leadership.leader.is_some() { extent } else { &Extent::Everything };
+    Observer::start(client.clone(), &leadership.published, extent, scope.nodes.clone()).await
+}
+
 impl Viewer {
     pub async fn connect(client: Client, scope: Scope) -> Result<Self> {
         Self::list(client, scope, &Extent::Fleet).await
@@ -96,7 +102,7 @@ impl Viewer {
         let found = search(&client, scope.namespace.as_deref()).await?;
         let is_lease_hidden = found.is_none();
         let leadership = found.unwrap_or_else(|| vacant(scope.namespace.as_deref()));
-        let observer = Observer::start(client.clone(), &leadership.published, extent, scope.nodes.clone()).await?;
+        let observer = observe(&client, &leadership, extent, &scope).await?;
         Ok(Self { client, scope, leadership, is_lease_hidden, observer, stale: None })
     }
 
@@ -180,8 +186,7 @@ impl Viewer {
 
     /// Replaces every watch. The view stays stale until the heartbeat is next looked at.
     async fn list_again(&mut self, leadership: Leadership) -> Result<()> {
-        let start =
-            Observer::start(self.client.clone(), &leadership.published, &Extent::Fleet, self.scope.nodes.clone());
+        let start = observe(&self.client, &leadership, &Extent::Fleet, &self.scope);
         self.observer = timeout(LIST_TIMEOUT, start).await.context("the API server did not finish a list")??;
         self.leadership = leadership;
         Ok(())
