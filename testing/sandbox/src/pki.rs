@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use kube::{Client, Config};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use serde_json::{Value, json};
 
@@ -37,10 +37,10 @@ impl Authority {
         params.distinguished_name = subject("haulout-sandbox", None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let issuer = CertifiedIssuer::self_signed(params, new_key()?)?;
         fs::write(folder.join("ca.crt"), issuer.pem())?;
 
-        let tokens = KeyPair::generate()?;
+        let tokens = new_key()?;
         fs::write(folder.join("sa.key"), tokens.serialize_pem())?;
         fs::write(folder.join("sa.pub"), tokens.public_key_pem())?;
 
@@ -90,12 +90,17 @@ impl Authority {
 
     /// Returns the paths of a new certificate and its key.
     fn sign(&self, stem: &str, params: &CertificateParams) -> Result<(PathBuf, PathBuf)> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let paths = (self.folder.join(format!("{stem}.crt")), self.folder.join(format!("{stem}.key")));
         fs::write(&paths.0, params.signed_by(&key, &self.issuer)?.pem())?;
         fs::write(&paths.1, key.serialize_pem())?;
         Ok(paths)
     }
+}
+
+/// The API server verifies the client's certificate on every request, which takes ten times as long on rcgen's P-384.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
