@@ -48,10 +48,9 @@ pub async fn run(Options { nodes, selection, output }: Options, connection: &Con
     let names: BTreeSet<_> = nodes.into_iter().chain(selection.nodes(&client).await?.into_iter().flatten()).collect();
     let scope = connection.scope(Some(names.clone()));
     // JSON and YAML always count the pool's and the rollouts' nodes.
-    let alone = if output.is_for_people() { Viewer::alone(client.clone(), scope.clone()).await? } else { None };
-    let mut view = match alone {
-        Some(view) => view,
-        None => Viewer::connect(client, scope).await?.view(),
+    let mut view = match output.is_for_people() {
+        true => Viewer::glance(client, scope).await?,
+        false => Viewer::connect(client, scope).await?.view(),
     };
     let away = view.parked.iter().filter(|it| !it.has_node).flat_map(|it| [(&it.node, it), (&it.name, it)]);
     let away: BTreeMap<_, _> = away.filter(|(name, _)| view.node(name).is_none()).collect();

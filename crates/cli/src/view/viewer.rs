@@ -78,6 +78,10 @@ fn rules(Leadership { published, .. }: &Leadership) -> (Settings, Option<&str>) 
     (Settings { own_node: None, ..published.settings.clone() }, published.nodewright_namespace.as_deref())
 }
 
+fn must_list_again(before: &Leadership, now: &Leadership) -> bool {
+    rules(before) != rules(now) || before.leader.is_some() && now.leader.is_none()
+}
+
 /// While nobody leads, only a work pod itself says that it has succeeded.
 async fn observe(client: &Client, leadership: &Leadership, extent: &Extent, scope: &Scope) -> Result<Observer> {
     let extent = if leadership.leader.is_some() { extent } else { &Extent::Everything };
@@ -86,20 +90,26 @@ async fn observe(client: &Client, leadership: &Leadership, extent: &Extent, scop
 
 impl Viewer {
     pub async fn connect(client: Client, scope: Scope) -> Result<Self> {
-        Self::list(client, scope, &Extent::Fleet).await
-    }
-
-    /// A view of the scope's one node that is made without listing the others, if they have no bearing on it. Its pools
-    /// and rollouts count no other node.
-    pub async fn alone(client: Client, scope: Scope) -> Result<Option<FleetView>> {
-        let only = scope.nodes.as_ref().filter(|nodes| nodes.len() == 1).and_then(BTreeSet::first);
-        let Some(name) = only.filter(|name| is_object_name(name)).cloned() else { return Ok(None) };
-        let viewer = Self::list(client, scope, &Extent::Node(name.clone())).await?;
-        Ok(viewer.observer.fleet().is_independent(&name).then(|| viewer.view_with(viewer.warnings())))
-    }
-
-    async fn list(client: Client, scope: Scope, extent: &Extent) -> Result<Self> {
         let found = search(&client, scope.namespace.as_deref()).await?;
+        Self::list(client, scope, found, &Extent::Fleet).await
+    }
+
+    /// A view of the scope's nodes. If there is one, and the others have no bearing on it, they are not listed. The
+    /// view's pools and rollouts then count no other node.
+    pub async fn glance(client: Client, scope: Scope) -> Result<FleetView> {
+        let found = search(&client, scope.namespace.as_deref()).await?;
+        let only = scope.nodes.as_ref().filter(|nodes| nodes.len() == 1).and_then(BTreeSet::first);
+        let has_leader = found.as_ref().is_some_and(|it| it.leader.is_some());
+        if let Some(name) = only.filter(|name| has_leader && is_object_name(name)) {
+            let alone = Self::list(client.clone(), scope.clone(), found.clone(), &Extent::Node(name.clone())).await?;
+            if alone.observer.fleet().is_independent(name) {
+                return Ok(alone.view_with(alone.warnings()));
+            }
+        }
+        Ok(Self::list(client, scope, found, &Extent::Fleet).await?.view())
+    }
+
+    async fn list(client: Client, scope: Scope, found: Option<Leadership>, extent: &Extent) -> Result<Self> {
         let is_lease_hidden = found.is_none();
         let leadership = found.unwrap_or_else(|| vacant(scope.namespace.as_deref()));
         let observer = observe(&client, &leadership, extent, &scope).await?;
@@ -151,7 +161,7 @@ impl Viewer {
                 let leadership = heartbeat.leadership.as_ref().unwrap_or(&self.leadership).clone();
                 if let Some(cause) = heartbeat.trouble(Timestamp::now()) {
                     self.go_stale(heartbeat.answered_at, cause);
-                } else if heartbeat.breaks == breaks && rules(&leadership) == rules(&self.leadership) {
+                } else if heartbeat.breaks == breaks && !must_list_again(&self.leadership, &leadership) {
                     self.is_lease_hidden &= heartbeat.leadership.is_none();
                     (self.leadership, self.stale) = (leadership, None);
                 } else {
