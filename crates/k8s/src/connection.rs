@@ -1,7 +1,8 @@
 //! The connection of the operator and the agent to the API server.
 
 use anyhow::Context;
-use http::{Request, Response};
+use http::header::USER_AGENT;
+use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -32,6 +33,8 @@ pub async fn config() -> anyhow::Result<Config> {
 pub fn builder(mut config: Config) -> kube::Result<ClientBuilder<Stack>> {
     // A retry must rest on what is true by then: an eviction that is sent again could land after a cancel.
     config.default_retry = false;
+    // The audit log shows it, and the API server names the field manager after it.
+    config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("haulout/", env!("CARGO_PKG_VERSION")))));
     if config.proxy_url.is_some() {
         return ClientBuilder::try_from(config);
     }
