@@ -115,8 +115,11 @@ mod tests {
     #[tokio::test]
     async fn an_expiry_is_no_failure_but_a_refusal_is() {
         let events = stream::iter([error(410), Ok(Event::Apply(1)), error(403), Ok(Event::Apply(2))]);
-        let passed: Vec<_> = events.retrying("nodes".into()).map(|event| event.is_ok()).collect().await;
-        assert_eq!(passed, [true, false, true]);
+        let passed: Vec<_> = events.retrying("nodes".into()).collect().await;
+        let [Ok(Event::Apply(1)), Err(watcher::Error::WatchError(refusal)), Ok(Event::Apply(2))] = &passed[..] else {
+            panic!("{passed:?}")
+        };
+        assert_eq!(refusal.code, 403);
     }
 
     #[test]
