@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use haulout_sandbox::manifests::{package, rebooting_package};
-use haulout_sandbox::{Kind, Write};
+use haulout_sandbox::{Kind, Object, Outcome, Write};
 use serde_json::json;
 
 use crate::harness::Cluster;
@@ -38,7 +38,25 @@ async fn a_package_takes_one_pod_and_a_node_a_few_writes() -> Result<()> {
     assert!(count(&writes, "patch", "nodes") <= 16 * NODES.len(), "{writes:#?}");
     assert_eq!(count(&writes, "create", "nodehistories"), NODES.len(), "{writes:#?}");
     assert!(count(&writes, "patch", "nodehistories") <= 10 * NODES.len(), "{writes:#?}");
+    a_queue_of_rollouts_shows_who_is_at_work(&cluster).await?;
     a_quarantine_takes_a_few_too(cluster).await
+}
+
+/// When the first ends, nothing but these words changes for the third. They wait for a turn, and are not forgotten.
+async fn a_queue_of_rollouts_shows_who_is_at_work(cluster: &Cluster) -> Result<()> {
+    let node = cluster.node("gpu-1");
+    for name in ["first", "second", "third"] {
+        node.set_container(&format!("{name}-apply"), Outcome::Hold);
+        cluster.roll_out(name, &["gpu-1"], json!({"packages": {name: package(name)}})).await?;
+    }
+    for name in ["first", "second"] {
+        let waits = |it: &Object| it.text("/status/nodeReasons/gpu-1").contains(&format!("waiting for rollout/{name}"));
+        cluster.until_object(Kind::NODE_WRIGHT, "third", &format!("waits for {name}"), waits).await?;
+        cluster.settle().await?;
+        node.set_container(&format!("{name}-apply"), Outcome::Succeed);
+    }
+    node.set_container("third-apply", Outcome::Succeed);
+    cluster.until_complete("third").await.map(drop)
 }
 
 async fn a_quarantine_takes_a_few_too(mut cluster: Cluster) -> Result<()> {
@@ -49,13 +67,19 @@ async fn a_quarantine_takes_a_few_too(mut cluster: Cluster) -> Result<()> {
         cluster.until_object(Kind::NODE_HEALTH, node, "has a fault", |it| it["spec"]["faults"][0].is_object()).await?;
     }
     let earlier = cluster.writes()?.len();
-    cluster.restart_operator(&[]).await?;
+    cluster.restart_operator(&["--keep-succeeded-pods=0s"]).await?;
     for node in NODES {
         cluster.until_incident(node, "Quarantined").await?;
         let stored = cluster.get(Kind::NODE, node).await?;
         assert!(stored.is_cordoned() && stored.is(haulout_sandbox::manifests::CHECK), "{stored:?}");
     }
+    cluster.until("no work pod is left", async || Ok(cluster.list(Kind::WORK_POD).await?.is_empty())).await?;
+    cluster.settle().await?;
     let writes = cluster.writes()?.split_off(earlier);
+    let deletions: Vec<_> = writes.iter().filter(|it| it.verb == "delete" && it.resource == "pods").collect();
+    assert!(!deletions.is_empty() && deletions.iter().all(|it| it.code < 300), "none is sent twice: {deletions:#?}");
+    let node = cluster.get(Kind::NODE, "gpu-1").await?;
+    assert!(node.items("/metadata/managedFields").iter().any(|it| it["manager"] == "haulout"), "{node:?}");
     assert_eq!(count(&writes, "create", "incidents"), NODES.len(), "{writes:#?}");
     assert!(count(&writes, "patch", "nodes") <= 4 * NODES.len(), "{writes:#?}");
     Ok(())

@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug};
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -17,14 +18,15 @@ pub struct Shared<T: Shareable>(Storage<T>);
 
 #[derive(Clone)]
 enum Storage<T: Shareable> {
-    Own(T),
+    /// Even so, a clone is not copied until it is changed.
+    Own(Arc<T>),
     Common(ArcIntern<T>),
 }
 
 impl<T: Shareable + Default> Shared<T> {
     pub fn share(&mut self) {
         if let Storage::Own(value) = &mut self.0 {
-            self.0 = Storage::Common(ArcIntern::new(std::mem::take(value)));
+            self.0 = Storage::Common(ArcIntern::new(std::mem::take(Arc::make_mut(value))));
         }
     }
 }
@@ -43,16 +45,16 @@ impl<T: Shareable> Deref for Shared<T> {
 impl<T: Shareable> DerefMut for Shared<T> {
     fn deref_mut(&mut self) -> &mut T {
         if let Storage::Common(value) = &self.0 {
-            self.0 = Storage::Own(T::clone(value));
+            self.0 = Storage::Own(T::clone(value).into());
         }
         let Storage::Own(value) = &mut self.0 else { unreachable!("it has just been copied") };
-        value
+        Arc::make_mut(value)
     }
 }
 
 impl<T: Shareable> From<T> for Shared<T> {
     fn from(value: T) -> Self {
-        Self(Storage::Own(value))
+        Self(Storage::Own(value.into()))
     }
 }
 

@@ -12,12 +12,16 @@ pub fn prefix(group: Group) -> &'static str {
 }
 
 pub fn prefixed(group: Group, name: &str) -> String {
-    format!("{}/{name}", prefix(group))
+    [prefix(group), name].join("/")
 }
 
 /// The rest of `key`, if it is under the prefix of either kind of rollout.
 pub fn unprefixed(key: &str) -> Option<&str> {
-    Group::ALL.into_iter().find_map(|group| key.strip_prefix(prefix(group))?.strip_prefix('/'))
+    Some(split(key)?.1)
+}
+
+fn split(key: &str) -> Option<(Group, &str)> {
+    Group::ALL.into_iter().find_map(|group| Some((group, key.strip_prefix(prefix(group))?.strip_prefix('/')?)))
 }
 
 /// A key on a Node that belongs to one rollout.
@@ -32,7 +36,7 @@ pub enum RolloutMark {
 }
 
 impl RolloutMark {
-    pub const ALL: [Self; 6] =
+    const ALL: [Self; 6] =
         [Self::NodeState, Self::Status, Self::Version, Self::Cordon, Self::DrainStart, Self::DrainBlocked];
 
     fn stem(self) -> &'static str {
@@ -56,13 +60,17 @@ impl RolloutMark {
     }
 
     pub fn key(self, rollout: &RolloutKey) -> String {
-        format!("{}/{}{}", prefix(rollout.group), self.stem(), rollout.name)
+        [prefix(rollout.group), "/", self.stem(), &rollout.name].concat()
     }
 
     /// The rollout that `key` belongs to, if it is a mark of this kind.
     pub fn owner(self, key: &str) -> Option<RolloutKey> {
-        let (domain, name) = key.split_once('/')?;
-        let group = Group::ALL.into_iter().find(|group| prefix(*group) == domain)?;
+        let (group, name) = split(key)?;
         Some(RolloutKey { group, name: name.strip_prefix(self.stem())?.to_owned() })
+    }
+
+    /// Which mark `key` is, and whose.
+    pub fn of(key: &str) -> Option<(Self, RolloutKey)> {
+        Self::ALL.into_iter().find_map(|mark| Some((mark, mark.owner(key)?)))
     }
 }

@@ -169,6 +169,7 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
             _ => PodPhase::Pending,
         },
         leaving: pod.metadata.deletion_timestamp.is_some() || is_disrupted && status.phase.as_deref() == Some("Failed"),
+        is_deleted: pod.metadata.deletion_grace_period_seconds == Some(0),
         changed: changed.map(|time| at_the_latest(pod, time.0)).unwrap_or_default(),
         was_rejected,
         trouble: match phase {

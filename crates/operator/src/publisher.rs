@@ -37,9 +37,19 @@ pub struct Publisher {
     cluster: Cluster,
     rollouts: BTreeMap<RolloutKey, Published>,
     stale: BTreeSet<RolloutKey>,
-    /// The first turn to write progress that no rollout has taken.
-    free_turn: Instant,
+    turns: Turns,
     pub tasks: JoinSet<Publication>,
+}
+
+/// The first turn to write progress that no rollout has taken.
+struct Turns(Instant);
+
+impl Turns {
+    fn take(&mut self, now: Instant) -> Instant {
+        let turn = self.0.max(now);
+        self.0 = turn + PROGRESS_INTERVAL;
+        turn
+    }
 }
 
 #[derive(Default)]
@@ -133,14 +143,14 @@ impl Publisher {
             cluster,
             rollouts: BTreeMap::new(),
             stale: BTreeSet::new(),
-            free_turn: Instant::now(),
+            turns: Turns(Instant::now()),
             tasks: JoinSet::new(),
         }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        let waiting = self.stale.iter().filter_map(|key| self.rollouts.get(key)).filter(|state| !state.busy);
-        waiting.filter_map(|state| state.not_before).min()
+        let idle = self.rollouts.iter().filter(|(_, state)| !state.busy);
+        idle.filter_map(|(key, state)| if self.stale.contains(key) { state.not_before } else { state.turn }).min()
     }
 
     pub fn publish(&mut self, index: &mut Index) {
@@ -152,7 +162,13 @@ impl Publisher {
             }
             self.stale.extend(Group::ALL.map(|group| RolloutKey { group, name: name.clone() }));
         }
-        let now = Instant::now();
+        let (now, reworded) = (Instant::now(), index.fleet.take_reworded_summaries());
+        for (key, state) in &mut self.rollouts {
+            if reworded.contains(&key.name) {
+                state.turn.get_or_insert_with(|| self.turns.take(now));
+            }
+            self.stale.extend(state.turn.filter(|turn| *turn <= now).map(|_| key.clone()));
+        }
         self.stale.retain(|key| {
             let state = self.rollouts.entry(key.clone()).or_default();
             if state.busy || state.not_before.is_some_and(|time| now < time) {
@@ -168,17 +184,12 @@ impl Publisher {
             let Some(writes) = writes else { return true };
             if let [RolloutWrite::Status(status)] = &writes[..]
                 && status.is_only_progress_since(&object.status)
+                && let turn = *state.turn.get_or_insert_with(|| self.turns.take(now))
+                && now < turn
             {
-                let turn = *state.turn.get_or_insert_with(|| {
-                    let turn = self.free_turn.max(now);
-                    self.free_turn = turn + PROGRESS_INTERVAL;
-                    turn
-                });
-                if now < turn {
-                    // It may have news by then, which does not wait.
-                    state.not_before = Some(turn.min(now + state.interval()));
-                    return true;
-                }
+                // It may have news by then, which does not wait.
+                state.not_before = Some(turn.min(now + state.interval()));
+                return false;
             }
             state.turn = None;
             if !writes.is_empty() {

@@ -1,5 +1,7 @@
 //! Which of a node's claims goes before which. No claim knows of another, so all of that is here.
 
+use std::collections::BTreeMap;
+
 use crate::claims::{
     Claim, Kind, Precedence, Summary, fault, hardware_repair, maintenance, new_node, request, rollout, spare,
     user_request,
@@ -31,23 +33,33 @@ pub(crate) fn give_way(view: &mut View) {
 }
 
 /// The node's claims, in the order of their turns.
-pub(crate) struct Arbiter(Vec<(ClaimId, Summary)>);
+pub(crate) struct Arbiter<'a> {
+    claims: Vec<(ClaimId, Summary)>,
+    /// In their order, the rollouts that may hold up a later one. Each has its turn, if it selects the node.
+    queue: Vec<(&'a Rollout, Option<usize>)>,
+}
 
-impl Arbiter {
-    pub fn new<'a>(view: &View<'a>) -> (Self, Vec<Box<dyn Claim + 'a>>) {
+impl<'a> Arbiter<'a> {
+    pub fn new(view: &View<'a>) -> (Self, Vec<Box<dyn Claim + 'a>>) {
         let of_kind = |kind: &&dyn Kind| {
             let mut claims: Vec<_> =
                 kind.claims(view).into_iter().map(|it| ((it.id(), it.summary(view)), it)).collect();
             claims.sort_by_key(|((_, summary), _)| !summary.has_begun);
             claims
         };
-        let (summaries, claims) = KINDS.iter().flat_map(of_kind).unzip();
-        (Self(summaries), claims)
+        let (summaries, claims): (Vec<_>, _) = KINDS.iter().flat_map(of_kind).unzip();
+        let turns = summaries.iter().enumerate().filter_map(|(turn, (claim, _))| Some((claim.rollout()?, turn)));
+        let (turns, config) = (BTreeMap::from_iter(turns), &view.facts.config);
+        // One that holds the node may find in its turn that it has more to prove.
+        let is_open = |it: &(ClaimId, Summary)| is_pending(it, view) || view.record().holds.contains_key(&it.0);
+        let queue = config.rollouts_in_order().into_iter().map(|it| (it, turns.get(it.name()).copied()));
+        let queue = queue.filter(|(it, turn)| is_shut(it, view) || turn.is_some_and(|turn| is_open(&summaries[turn])));
+        (Self { queue: queue.collect(), claims: summaries }, claims)
     }
 
     /// What the claim whose turn it is must wait for, given what those before it have done.
     pub fn precedence(&self, turn: usize, view: &View) -> Precedence {
-        let (claim, summary) = &self.0[turn];
+        let (claim, summary) = &self.claims[turn];
         let behind = |other: Option<ClaimId>| other.map(|other| Queued::Behind(other).into());
         let (held_up, ahead) = match claim {
             // A hold pauses repairs, and not what a person asks for.
@@ -69,7 +81,7 @@ impl Arbiter {
                 (behind(repairing.map(IncidentRecord::claim)), None)
             }
             ClaimId::NewNode => {
-                let required = self.0.iter().find(|(_, it)| it.is_required && it.is_unfinished);
+                let required = self.claims.iter().find(|(_, it)| it.is_required && it.is_unfinished);
                 (self.paused().or_else(|| behind(repair_first(view))), required.map(|(claim, _)| claim.clone()))
             }
             // On its way back, it is tested last.
@@ -83,11 +95,11 @@ impl Arbiter {
 
     /// A hold pauses rollouts and repairs even while it waits for the budget.
     fn paused(&self) -> Option<Reason> {
-        self.0.iter().find(|(_, it)| it.pauses_work).map(|(hold, _)| Person::PausedBy(hold.clone()).into())
+        self.claims.iter().find(|(_, it)| it.pauses_work).map(|(hold, _)| Person::PausedBy(hold.clone()).into())
     }
 
     fn first_request(&self) -> Option<ClaimId> {
-        self.0.iter().map(|(claim, _)| claim).find(|claim| matches!(claim, ClaimId::Request(_))).cloned()
+        self.claims.iter().map(|(claim, _)| claim).find(|claim| matches!(claim, ClaimId::Request(_))).cloned()
     }
 
     /// Nothing can stop another operator once it has the node, so it gets the node after all that is under way there.
@@ -102,17 +114,14 @@ impl Arbiter {
 
     /// The rollout that has the node, and can go on.
     fn rollout_at_work(&self, view: &View) -> Option<&ClaimId> {
-        let holders = view.record().holds.iter().filter(|(claim, hold)| claim.rollout().is_some() && !hold.waiting);
-        let turns = holders.filter_map(|(holder, _)| self.0.iter().position(|(claim, _)| claim == holder));
-        let goes_on = |turn: &usize| {
-            let rollout @ (claim, summary) = &self.0[*turn];
-            is_pending(rollout, view) && self.can_go_on(claim, summary, is_cure(summary, view), view)
-        };
-        turns.filter(goes_on).min().map(|turn| &self.0[turn].0)
+        let has_node = |claim| view.record().holds.get(claim).is_some_and(|hold| !hold.waiting);
+        let mut pending = self.rollouts().filter(|it| has_node(&it.0) && is_pending(it, view));
+        pending.find(|(claim, it)| self.can_go_on(claim, it, is_cure(it, view), view)).map(|(claim, _)| claim)
     }
 
-    fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> + Clone {
-        self.0.iter().filter(|(claim, _)| matches!(claim, ClaimId::Rollout(_)))
+    /// Those that have something left to do on the node, or may have.
+    fn rollouts(&self) -> impl Iterator<Item = &(ClaimId, Summary)> {
+        self.queue.iter().filter_map(|(_, turn)| Some(&self.claims[(*turn)?]))
     }
 
     /// The rollout that fixes the node's faults, once it is quarantined. A repair waits for none without a batch.
@@ -126,7 +135,7 @@ impl Arbiter {
     }
 
     fn of_rollout(&self, turn: usize, view: &View) -> Precedence {
-        let (claim, summary) = &self.0[turn];
+        let (claim, summary) = &self.claims[turn];
         let is_cure = is_cure(summary, view);
         let held_up = self.before_rollouts(is_cure, view);
         if !summary.is_unfinished {
@@ -135,7 +144,7 @@ impl Arbiter {
         let record = view.record();
         // Somebody else's cordon comes with no slot of the budget.
         let has_slot = record.cordon.is_some_and(|it| it.ours || view.node.state.record.slot_since().is_some());
-        let mut pending = self.0[turn..].iter().filter(|(_, it)| it.will_interrupt);
+        let mut pending = self.claims[turn..].iter().filter(|(_, it)| it.will_interrupt);
         Precedence {
             held_up,
             ahead: self.predecessor(claim, is_cure, view),
@@ -154,13 +163,14 @@ impl Arbiter {
         // A control-plane node holds up its peers, and a rollout may have to do those first.
         let is_due = |claim| !view.node.is_control_plane() || view.record().holds.contains_key(claim);
         let mut pending = self.rollouts().filter(|it| is_pending(it, view) && !it.1.is_skipped && is_due(&it.0));
-        let is_shut = |it: &Rollout| it.barrier && !config.passed_barriers.contains(it.name());
         let in_order = config.rollouts_in_order();
-        let open = &in_order[..in_order.iter().position(|it| is_shut(it)).map_or(in_order.len(), |first| first + 1)];
+        let open =
+            &in_order[..in_order.iter().position(|it| is_shut(it, view)).map_or(in_order.len(), |first| first + 1)];
         let missed = pending.find(|(claim, _)| open.iter().any(|it| Some(it.name()) == claim.rollout()));
         // A barrier opens only once the node's part in it is stored.
         let mut held = view.node.state.record.holds.keys();
-        let finishing = held.find(|claim| open.iter().any(|it| is_shut(it) && Some(it.name()) == claim.rollout()));
+        let finishing =
+            held.find(|claim| open.iter().any(|it| is_shut(it, view) && Some(it.name()) == claim.rollout()));
         missed.map(|(claim, _)| claim).or(finishing).cloned()
     }
 
@@ -189,15 +199,16 @@ impl Arbiter {
             return Some(holder.clone()).filter(|holder| holder != claim);
         }
         // The rollouts before a cure wait for the very fault that it fixes.
-        let config = Some(&view.facts.config).filter(|_| !is_cure)?;
-        let pending = self.rollouts().filter(|it| is_pending(it, view)).filter_map(|(claim, _)| claim.rollout());
-        let earlier = config.rollouts_in_order().into_iter().take_while(|other| Some(other.name()) != claim.rollout());
-        let unsatisfied = earlier.filter(|other| other.paused || !other.disabled).find(|other| {
-            other.barrier && !config.passed_barriers.contains(other.name())
-                || pending.clone().any(|name| name == other.name())
+        let earlier = self.queue.iter().take_while(|(other, _)| !is_cure && Some(other.name()) != claim.rollout());
+        let unsatisfied = earlier.filter(|(other, _)| other.paused || !other.disabled).find(|(other, turn)| {
+            is_shut(other, view) || turn.is_some_and(|turn| is_pending(&self.claims[turn], view))
         });
-        unsatisfied.map(Rollout::claim)
+        unsatisfied.map(|(other, _)| other.claim())
     }
+}
+
+fn is_shut(rollout: &Rollout, view: &View) -> bool {
+    rollout.barrier && !view.facts.config.passed_barriers.contains(rollout.name())
 }
 
 /// Whether a rollout has work left on the node, or has yet to show that it did no harm.

@@ -41,7 +41,7 @@ fn advance<'a>(view: &mut View<'a>, lapsed: &[&Fault]) -> AllNeeds {
     observe(view, lapsed);
 
     let (arbiter, claims) = Arbiter::new(view);
-    let mut all = AllNeeds::new();
+    let mut all = AllNeeds::with_capacity(claims.len());
     for (turn, claim) in claims.into_iter().enumerate() {
         let (id, precedence) = (claim.id(), arbiter.precedence(turn, view));
         let (reason, mut needs) = claim.needs(view, precedence);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use haulout_api::keys;
+use haulout_k8s::node::NodeObject;
 use haulout_planner::{ClaimId, Node, Person, Reason, Taint};
-use k8s_openapi::api::core::v1 as k8s;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
@@ -81,7 +81,7 @@ pub fn step(subject: &Subject) -> Result<Step> {
     let claims = subject.reasons().map(|(claim, _)| claim).chain(record.holds.keys()).cloned().collect();
     let cancellation = Cancellation { uid: node.uid.clone(), user: subject.scene.user.clone(), claims, faults };
     let result = if method == CancelMethod::Cordon { "uncordoned" } else { "untainted" };
-    Ok(subject.step().saying(effects).doing(Target::of::<k8s::Node>(name), Write::Cancel(cancellation), result))
+    Ok(subject.step().saying(effects).doing(Target::of::<NodeObject>(name), Write::Cancel(cancellation), result))
 }
 
 fn nothing_to_lift(subject: &Subject) -> Result<Step> {
@@ -127,7 +127,7 @@ impl Cancellation {
 
     /// `None` if the node has returned by itself. A fault that came while the person was being asked is not waved
     /// through unseen.
-    fn patch(&self, stored: k8s::Node) -> Result<Option<Value>> {
+    fn patch(&self, stored: NodeObject) -> Result<Option<Value>> {
         let (node, mut meta) = haulout_k8s::node::decode(stored);
         let (record, method) = (&node.state.record, CancelMethod::of(&node));
         let is_as_shown = node.uid == self.uid

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use haulout_k8s::keys::RolloutMark;
 use haulout_k8s::listing::list_each;
 use haulout_k8s::node::NodeMetadata;
+use haulout_k8s::node::NodeObject;
 use haulout_planner::{Entries, Group, Node, RolloutKey};
-use k8s_openapi::api::core::v1 as k8s;
 use kube::Api;
 use kube::api::ListParams;
 use regex::{Regex, RegexBuilder};
@@ -22,8 +22,8 @@ pub(super) struct Stored {
     pub meta: NodeMetadata,
 }
 
-impl From<k8s::Node> for Stored {
-    fn from(node: k8s::Node) -> Self {
+impl From<NodeObject> for Stored {
+    fn from(node: NodeObject) -> Self {
         let (node, meta) = haulout_k8s::node::decode(node);
         Self { node, meta }
     }
@@ -88,7 +88,7 @@ impl Pattern {
 
 /// The nodes that have the labels of `selector` and match one of `patterns`, by name. With no pattern, all match.
 pub(super) async fn list(session: &Session, patterns: &[Pattern], selector: Option<&str>) -> Result<Vec<Stored>> {
-    let api = Api::<k8s::Node>::all(session.client.clone());
+    let api = Api::<NodeObject>::all(session.client.clone());
     let params = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
     let mut nodes = Vec::new();
     let listed = list_each(&api, params, |node| nodes.push(Stored::from(node))).await;
@@ -117,7 +117,7 @@ pub(super) mod tests {
     /// `gpu-1`, with these marks.
     pub fn stored(labels: Value, annotations: Value) -> Stored {
         let metadata = json!({"name": "gpu-1", "uid": "u", "labels": labels, "annotations": annotations});
-        serde_json::from_value::<k8s::Node>(json!({"metadata": metadata})).unwrap().into()
+        serde_json::from_value::<NodeObject>(json!({"metadata": metadata})).unwrap().into()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1 as k8s;
+use haulout_k8s::node::NodeObject;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -73,7 +73,7 @@ impl<E: Fn(&Stored) -> Edit> Draft<E> {
 
     /// Tries every node, and fails if any of them does.
     pub async fn store(&self, session: &Session, done: &str) -> Result<()> {
-        let api = Api::<k8s::Node>::all(session.client.clone());
+        let api = Api::<NodeObject>::all(session.client.clone());
         let writes = self.changes.iter().map(|(stored, change)| self.write(&api, stored, change));
         let outcomes: Vec<_> = stream::iter(writes).buffered(AT_ONCE).collect().await;
         let mut failed = 0;
@@ -88,7 +88,7 @@ impl<E: Fn(&Stored) -> Edit> Draft<E> {
     }
 
     /// The operator writes the same annotations, so after a conflict the edit is made again on what it wrote.
-    async fn write(&self, api: &Api<k8s::Node>, shown: &Stored, agreed: &Change) -> Result<()> {
+    async fn write(&self, api: &Api<NodeObject>, shown: &Stored, agreed: &Change) -> Result<()> {
         let (name, mut version, mut change) = (&shown.node.name, shown.meta.resource_version.clone(), agreed.clone());
         for attempt in 0..ATTEMPTS {
             let metadata =

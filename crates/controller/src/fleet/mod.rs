@@ -60,6 +60,7 @@ pub struct Fleet {
     epoch: u64,
     rollout_epochs: BTreeMap<String, u64>,
     changed_summaries: BTreeSet<String>,
+    reworded_summaries: BTreeSet<String>,
     /// The Nodes that have gone, until their histories have been told.
     deleted: Vec<haulout_planner::history::Subject>,
 }
@@ -153,9 +154,9 @@ impl Fleet {
 
     /// Changes what is known about one node.
     pub fn observe(&mut self, node: &str, change: impl FnOnce(&mut Facts)) {
-        let slot = self.nodes.entry(node.to_owned()).or_default();
-        // A new slot has a whole config of its own, and a list makes every slot before it plans any.
-        slot.facts.config = Arc::clone(&self.config);
+        let facts = || Facts { config: Arc::clone(&self.config), ..Facts::default() };
+        let slot =
+            self.nodes.entry(node.to_owned()).or_insert_with(|| Slot { facts: facts(), ..Slot::default() }.into());
         let is_cancelled = |facts: &Facts| facts.node.as_ref().is_some_and(|node| node.state.released_by_hand());
         let was_cancelled = is_cancelled(&slot.facts);
         change(&mut slot.facts);

@@ -65,6 +65,12 @@ impl Fleet {
         std::mem::take(&mut self.changed_summaries)
     }
 
+    /// The same for those that may differ only in which other rollout a node waits for. That changes for all the
+    /// rollouts in a node's queue whenever one of them ends.
+    pub fn take_reworded_summaries(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.reworded_summaries)
+    }
+
     /// Notes the rollouts whose summaries show something of a Node that is about to change.
     pub(super) fn note_shown(&mut self, name: &str, new: Option<&Node>) {
         let old = self.nodes.get(name).and_then(|slot| slot.facts.node.as_ref());
@@ -81,8 +87,13 @@ impl Fleet {
         let Some(slot) = self.nodes.get(node).map(Box::as_ref).filter(is_news) else { return };
         for (name, epoch) in &self.rollout_epochs {
             let claim = ClaimId::Rollout(name.clone());
-            if slot.reported_epoch < *epoch || slot.reasons.get(&claim) != reasons.get(&claim) {
+            let both = [slot.reasons.get(&claim), reasons.get(&claim)];
+            let is_in_queue =
+                |it: &Option<&Reason>| matches!(it, Some(Reason::Queued(Queued::Behind(ClaimId::Rollout(_)))));
+            if slot.reported_epoch < *epoch || both[0] != both[1] && !both.iter().all(is_in_queue) {
                 self.changed_summaries.insert(name.clone());
+            } else if both[0] != both[1] {
+                self.reworded_summaries.insert(name.clone());
             }
         }
     }

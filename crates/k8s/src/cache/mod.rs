@@ -70,7 +70,7 @@ impl Cache for ObjectCache {
     fn set(&mut self, Key { kind, name }: &Key, object: Option<Decoded>, fleet: &mut Fleet) {
         let owner = if let Kind::ConfigMap(owner) = *kind { owner } else { Owner::Haulout };
         match (object, *kind) {
-            (Some(Decoded::Node(node)), _) => self.set_node(name, Some(*node), fleet),
+            (Some(Decoded::Node(node)), _) => self.set_node(name, Some(node::decode(*node)), fleet),
             (None, Kind::Node) => self.set_node(name, None, fleet),
             (Some(Decoded::Health(report, gpus)), _) => self.reports_mut(name).set_agent(Some(*report), gpus),
             (None, Kind::Health) => self.reports_mut(name).set_agent(None, GpuSet::default()),
@@ -249,10 +249,10 @@ impl ObjectCache {
 mod tests {
     use haulout_api::NodeHealth;
     use haulout_planner::Urgency;
-    use k8s_openapi::api::core::v1 as k8s;
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::node::NodeObject;
     use crate::watch::{Event, Watched};
 
     /// Whether the node is planned again after this object has come by its watch.
@@ -273,7 +273,7 @@ mod tests {
                 let status = json!({"nodeInfo": {"systemUUID": "4c4c4544-0042-3510-8054-b4c04f4d3733"}});
                 let metadata = json!({"name": name, "uid": name, "resourceVersion": "1"});
                 let node = json!({"metadata": metadata, "spec": {"providerID": id}, "status": status});
-                index.handle_event(Event::Update(serde_json::from_value::<k8s::Node>(node).unwrap().into_update()));
+                index.handle_event(Event::Update(serde_json::from_value::<NodeObject>(node).unwrap().into_update()));
             }
             assert_eq!(index.cache.twin_of("old", false).unwrap(), "new");
             assert_eq!(index.cache.twin_of("new", true), None);
@@ -284,11 +284,11 @@ mod tests {
     fn a_node_is_planned_again_for_news_and_for_nothing_else() {
         let index = &mut Index::new(Fleet::default(), ObjectCache::default());
         let report = |checks| json!({"nodeUID": "one", "bootID": "boot", "faults": [], "checks": checks});
-        assert!(replans::<k8s::Node>(index, 1, json!({})));
+        assert!(replans::<NodeObject>(index, 1, json!({})));
         assert!(replans::<NodeHealth>(index, 2, report(json!(["Memory"]))));
-        assert!(!replans::<k8s::Node>(index, 3, json!({})));
+        assert!(!replans::<NodeObject>(index, 3, json!({})));
         assert!(!replans::<NodeHealth>(index, 4, report(json!(["Memory"]))));
         assert!(replans::<NodeHealth>(index, 5, report(json!(["Memory", "Power"]))));
-        assert!(replans::<k8s::Node>(index, 6, json!({"unschedulable": true})));
+        assert!(replans::<NodeObject>(index, 6, json!({"unschedulable": true})));
     }
 }

@@ -107,7 +107,7 @@ impl NodeCleanup {
             patch["spec"]["unschedulable"] = json!(null);
         }
         if !self.taints.is_empty() {
-            let kept = meta.taints.iter().filter(|taint| !self.taints.contains(&super::taint(taint)));
+            let kept = meta.taints.iter().filter(|taint| !self.taints.contains(&Taint::from(*taint)));
             patch["spec"]["taints"] = json!(kept.collect::<Vec<_>>());
         }
         Some(NodePatch::Main(patch))

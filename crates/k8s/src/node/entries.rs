@@ -20,7 +20,7 @@ pub fn decode(text: &str) -> Result<Entries, String> {
 }
 
 pub fn to_wire(entries: &Entries) -> BTreeMap<String, WireEntry> {
-    let wire = entries.clone().into_iter().map(|(PackageId { name, version }, entry)| {
+    let wire = BTreeMap::clone(entries).into_iter().map(|(PackageId { name, version }, entry)| {
         let Entry { image, container_sha, stage, state, restarts, interrupt_pending } = entry;
         let key = format!("{name}|{version}");
         (key, WireEntry { name, version, image, container_sha, stage, state, restarts, interrupt_pending })

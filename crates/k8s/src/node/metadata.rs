@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use haulout_planner::{Group, Node, Pairs, SCALE_DOWN_ANNOTATIONS, Shared};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as k8s;
 
+use super::NodeTaint;
 use super::neighbours::{KEEP_CORDON, SLURM_REASON};
 use crate::keys;
 
@@ -17,7 +17,7 @@ pub struct NodeMetadata {
     /// Only those that are ours or a peer's.
     pub annotations: Pairs,
     pub conditions: Shared<BTreeMap<String, NodeCondition>>,
-    pub taints: Vec<k8s::Taint>,
+    pub taints: Vec<NodeTaint>,
     pub provider_id: String,
     pub system_uuid: String,
     /// Only rules read these.
@@ -44,12 +44,6 @@ pub struct NodeCondition {
     pub status: String,
     pub reason: String,
     pub message: String,
-}
-
-impl From<k8s::NodeCondition> for NodeCondition {
-    fn from(k8s::NodeCondition { status, reason, message, .. }: k8s::NodeCondition) -> Self {
-        Self { status, reason: reason.unwrap_or_default(), message: message.unwrap_or_default() }
-    }
 }
 
 /// What a Node should show. `None` removes a mark, and one that is not mentioned is left alone.

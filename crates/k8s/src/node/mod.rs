@@ -7,34 +7,25 @@ pub mod history;
 mod inheritance;
 mod metadata;
 mod neighbours;
+mod object;
 mod objections;
 mod patch;
 mod quarantine;
 pub mod record;
 mod rollouts;
 
-use std::collections::BTreeMap;
-
-use haulout_api::VERSION;
 use haulout_health::text::one_line;
-use haulout_planner::{
-    ClaimId, Cordoner, Group, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, UNSCHEDULABLE_TAINT,
-    compare_versions,
-};
+use haulout_planner::{Cordoner, Node, NodeState, Pairs, SCALE_DOWN_ANNOTATIONS, Taint, UNSCHEDULABLE_TAINT};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as k8s;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 pub use self::cleanup::{Circumstances, NodeCleanup};
 pub use self::faults::{Assessment, Reports};
 pub use self::metadata::{NodeCondition, NodeMetadata};
+use self::object::{Condition, Manager, Resources};
+pub use self::object::{NodeObject, NodeTaint};
 pub use self::patch::{NodePatch, patches};
-use crate::keys::{self, RolloutMark};
-
-/// The first release of NodeWright that writes `interruptPending`. We write it too.
-const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
-
-type Resources = BTreeMap<String, Quantity>;
+use crate::keys;
 
 /// How far apart a Node's creation and its kubelet's first report may be.
 const REGISTRATION: SignedDuration = SignedDuration::from_secs(30);
@@ -58,16 +49,12 @@ const LEAVING_TAINTS: [&str; 6] = [
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 /// Splits a Node into what the planner needs and what a patch is worked out against.
-pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
-    let (mut metadata, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-    let (labels, conditions) = (metadata.labels.take().unwrap_or_default(), status.conditions.unwrap_or_default());
-    let mut other_annotations = metadata.annotations.take().unwrap_or_default();
-    let annotations: Pairs = other_annotations.extract_if(.., |key, _| metadata::is_shared_key(key)).collect();
+pub fn decode(NodeObject { metadata, spec, status }: NodeObject) -> (Node, NodeMetadata) {
+    let object::Metadata { labels, annotations, managed_fields, rest: mut metadata } = metadata;
+    let (annotations, other_annotations) = annotations.partition(metadata::is_shared_key);
     let resource_version = metadata.resource_version.take().unwrap_or_default();
-    let cordoner = metadata.managed_fields.take().into_iter().flatten().find(|entry| {
-        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some())
-    });
-    let (manager, managed_at) = cordoner.map(|entry| (entry.manager, entry.time)).unwrap_or_default();
+    let cordoner = managed_fields.into_iter().find(Manager::has_cordoned);
+    let (manager, managed_at) = cordoner.map(|it| (it.name, it.time.and_then(|time| time.parse()))).unwrap_or_default();
     let has_driver_managers_cordon =
         spec.unschedulable == Some(true) && is_driver_managers(manager.as_deref(), &labels, &other_annotations);
     let remainder = serde_json::json!({"metadata": metadata, "spec": spec}).to_string().into();
@@ -75,105 +62,84 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
     let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
     let k8s::NodeSystemInfo { boot_id, system_uuid, .. } = status.node_info.unwrap_or_default();
 
-    let gpus = gpus(&labels, &status.capacity.unwrap_or_default(), &status.allocatable.unwrap_or_default());
-    let address = status.addresses.into_iter().flatten().find(|it| it.type_ == "InternalIP").map(|it| it.address);
+    let gpus = gpus(&labels, &status.capacity, &status.allocatable);
+    let address = status.addresses.into_iter().find(|it| it.type_ == "InternalIP").map(|it| it.address);
     // A kubelet writes it, and it goes into other nodes' pods.
     let address = address.filter(|address| address.parse::<std::net::IpAddr>().is_ok());
     let record = annotations.get(keys::RECORD).map(|text| record::decode(text, &uid)).transpose();
-    let is_ignored = |group| labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
-    let marked = |stem: &str| {
-        let has_key = |group: &Group| annotations.keys().any(|key| key.starts_with(&keys::prefixed(*group, stem)));
-        Group::ALL.into_iter().find(has_key)
-    };
     let rollouts_in = |key| {
         let names = annotations.get(key).into_iter().flat_map(|names| names.split(','));
         names.map(|name| name.trim().to_owned()).collect()
     };
-    let not_ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True");
+    let ready = status.conditions.iter().find(|condition| condition.kind == "Ready");
+    let not_ready = ready.filter(|condition| condition.status != "True");
     let is_unreachable = not_ready.is_some_and(|condition| condition.status == "Unknown");
     // A kubelet stamps False by its own clock. The control plane stamps Unknown, and the taint.
     let tainted = taints.iter().filter(|taint| DOWN_TAINTS.contains(&taint.key.as_str()) && !is_unreachable);
-    let tainted = tainted.flat_map(|taint| &taint.time_added);
+    let tainted = tainted.filter_map(NodeTaint::added);
     let has_taint = |keys: &[&str]| taints.iter().any(|taint| keys.contains(&taint.key.as_str()));
     let uuid = metadata::known_uuid(&system_uuid);
-    let not_ready_since = not_ready.and_then(|it| it.last_transition_time.iter().chain(tainted.min()).max());
     let created = metadata.creation_timestamp.map(|time| time.0).unwrap_or_default();
     let has_remediator =
         other_annotations.contains_key(CLUSTER_API_MACHINE) || taints.iter().any(|it| it.key.contains(MEDIK8S));
     let mut node = Node {
-        is_joining: is_joining(&conditions, created) || has_taint(&[UNINITIALIZED_TAINT]),
+        is_joining: ready.is_none_or(|ready| is_joining(ready, created)) || has_taint(&[UNINITIALIZED_TAINT]),
         is_leaving: metadata.deletion_timestamp.is_some() || has_taint(&LEAVING_TAINTS),
-        not_ready_since: not_ready_since.map(|time| time.0),
+        not_ready_since: not_ready.and_then(|it| it.since().max(tainted.min())),
         is_unreachable,
         has_remediator,
-        is_new: marked("").is_none(),
         machine: [&provider_id, &uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&name).to_lowercase(),
         system_uuid: uuid.clone(),
         has_driver_managers_cordon,
         cancelled_by: annotations.get(keys::CANCELLED_BY).map(|user| one_line(user, keys::USER_LIMIT).into()),
         name,
         created,
-        ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        ready: ready.is_some_and(|condition| condition.status == "True"),
         boot_id,
         address: address.unwrap_or_default().into(),
         gpus,
-        ignored: Group::ALL.into_iter().any(is_ignored),
         unreadable_record: record.as_ref().err().cloned(),
         state: NodeState {
             record: record.ok().flatten().unwrap_or_default(),
             unschedulable: spec.unschedulable.unwrap_or_default(),
-            taints: taints.iter().map(taint).collect(),
+            taints: taints.iter().map(Taint::from).collect(),
             resume: annotations.contains_key(keys::RESUME),
             resumed_rollouts: rollouts_in(keys::RESUME_ROLLOUTS),
             to_verify: rollouts_in(keys::VERIFY),
             to_reapply: rollouts_in(keys::REAPPLY),
             scale_down_annotations: SCALE_DOWN_ANNOTATIONS
                 .into_iter()
-                .map(str::to_owned)
                 .filter(|key| annotations.contains_key(key))
+                .map(str::to_owned)
                 .collect(),
-            auto_tainted: marked(keys::AUTO_TAINT),
-            runtime_cordon: marked(keys::RUNTIME_CORDON),
             ..NodeState::default()
         },
         uid,
-        labels: labels.into(),
+        labels,
         ..Node::default()
     };
     if node.state.unschedulable && node.state.record.taken_since().is_none() {
         // A manager's time is that of its latest write to any field, so the control plane's taint is the better word.
-        let tainted = taints.iter().find(|taint| taint.key == UNSCHEDULABLE_TAINT).and_then(|it| it.time_added.clone());
+        let tainted = taints.iter().find(|taint| taint.key == UNSCHEDULABLE_TAINT).and_then(NodeTaint::added);
         let manager = one_line(&manager.unwrap_or_default(), keys::USER_LIMIT);
-        node.cordoner = Some(Cordoner { manager, since: tainted.or(managed_at).map(|time| time.0) }.into());
+        node.cordoner = Some(Cordoner { manager, since: tainted.or(managed_at) }.into());
     }
     if node.state.record.incident.is_none() {
         node.inherited_quarantine = inheritance::read(&node, &annotations).map(Box::new);
     }
-    for (key, value) in annotations.iter() {
-        if let Some(rollout) = RolloutMark::NodeState.owner(key) {
-            match entries::decode(value) {
-                Ok(entries) => _ = node.state.entries.insert(rollout, entries),
-                Err(error) => _ = node.unreadable_entries.insert(rollout, error),
-            }
-        }
-        // Our own cordon marks are stored together with their holds.
-        let is_held = |name: &String| node.state.record.holds.contains_key(&ClaimId::Rollout(name.clone()));
-        let inherited = RolloutMark::Cordon.owner(key).map(|rollout| rollout.name).filter(|name| !is_held(name));
-        node.state.inherited_cordons.extend(inherited);
-        let marks_interrupts = |_: &_| value == VERSION || compare_versions(value, FIRST_TO_MARK_INTERRUPTS).is_ge();
-        node.marks_interrupts.extend(RolloutMark::Version.owner(key).filter(marks_interrupts));
-        node.said_complete.extend(RolloutMark::Status.owner(key).filter(|_| value == "complete"));
-    }
+    rollouts::read(&mut node, &annotations);
 
-    let conditions = conditions.into_iter().filter(|condition| !is_kubelets(&condition.type_));
+    let conditions = status.conditions.into_iter().filter(|condition| !is_kubelets(&condition.kind));
+    let conditions = conditions
+        .map(|Condition { kind, status, reason, message, .. }| (kind, NodeCondition { status, reason, message }));
     let mut meta = NodeMetadata {
         resource_version,
         provider_id,
         system_uuid,
-        other_annotations: other_annotations.into(),
+        other_annotations,
         remainder,
         annotations,
-        conditions: conditions.map(|condition| (condition.type_.clone(), condition.into())).collect(),
+        conditions: conditions.collect(),
         taints,
     };
     node.share();
@@ -182,20 +148,14 @@ pub fn decode(node: k8s::Node) -> (Node, NodeMetadata) {
 }
 
 /// A kubelet registers its Node with `Ready` false, and the condition keeps that time until it has been true.
-fn is_joining(conditions: &[k8s::NodeCondition], created: Timestamp) -> bool {
-    let Some(ready) = conditions.iter().find(|condition| condition.type_ == "Ready") else { return true };
-    let is_first =
-        ready.last_transition_time.as_ref().is_none_or(|it| it.0.duration_since(created).abs() <= REGISTRATION);
-    ready.status == "False" && is_first || ready.reason.as_deref() == Some("NodeStatusNeverUpdated")
+fn is_joining(ready: &Condition, created: Timestamp) -> bool {
+    let is_first = || ready.since().is_none_or(|since| since.duration_since(created).abs() <= REGISTRATION);
+    ready.status == "False" && is_first() || ready.reason == "NodeStatusNeverUpdated"
 }
 
 /// Whether a cordon by this field manager is the GPU Operator's driver manager's. Its older releases run kubectl, and
 /// are known by the labels that they have paused. Under the GPU Operator's upgrade policy it never cordons.
-fn is_driver_managers(
-    manager: Option<&str>,
-    labels: &BTreeMap<String, String>,
-    annotations: &BTreeMap<String, String>,
-) -> bool {
+fn is_driver_managers(manager: Option<&str>, labels: &Pairs, annotations: &Pairs) -> bool {
     let has_paused =
         || labels.get("nvidia.com/gpu.deploy.device-plugin").is_some_and(|it| it == "paused-for-driver-upgrade");
     let has_policy = annotations.get("nvidia.com/gpu-driver-upgrade-enabled").is_some_and(|it| it == "true");
@@ -204,7 +164,7 @@ fn is_driver_managers(
 
 /// GPU Feature Discovery's count comes first, because a device plugin advertises a shared GPU many times over, and none
 /// while the driver is being replaced.
-fn gpus(labels: &BTreeMap<String, String>, capacity: &Resources, allocatable: &Resources) -> u32 {
+fn gpus(labels: &Pairs, capacity: &Resources, allocatable: &Resources) -> u32 {
     let advertised = |resources: &Resources| {
         let gpus = resources.iter().filter(|(name, _)| name.ends_with("/gpu") || name.ends_with("/pgpu"));
         gpus.filter_map(|(_, count)| count.0.parse().ok()).max()
@@ -217,10 +177,6 @@ fn gpus(labels: &BTreeMap<String, String>, capacity: &Resources, allocatable: &R
     slices
         .filter(|slices| is_mig && (1..=7).contains(slices))
         .map_or(devices, |slices: u32| devices.div_ceil(7 / slices))
-}
-
-fn taint(taint: &k8s::Taint) -> Taint {
-    Taint { key: taint.key.clone(), value: taint.value.clone().unwrap_or_default(), effect: taint.effect.clone() }
 }
 
 /// The conditions that say whether a node works at all. No monitor's check may take their place.

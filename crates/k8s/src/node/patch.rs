@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use haulout_health::Health;
-use haulout_planner::{Facts, Pairs, Plan};
+use haulout_planner::{Facts, Pairs, Plan, Record, Taint};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 use serde_json::{Value, json};
 
 use super::metadata::{DesiredMetadata, NodeMetadata};
-use super::{history, neighbours, quarantine, record, rollouts};
+use super::{NodeTaint, history, neighbours, quarantine, record, rollouts};
 use crate::{condition, keys};
 
 /// A strategic merge patch.
@@ -35,7 +35,10 @@ pub fn patches(
     let health = health.filter(|_| facts.faults().is_some());
 
     let mut desired = DesiredMetadata::default();
-    desired.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
+    // An empty record may stand for one that was copied from another Node.
+    if planned.record != stored.record || planned.record == Record::default() {
+        desired.annotate(keys::RECORD, record::encode(&planned.record, &node.uid));
+    }
     // The record says again why the node is out.
     desired.annotate(keys::KEPT_OUT, None::<String>);
     desired.annotate(keys::CANCELLED_BY, None::<String>);
@@ -52,7 +55,7 @@ pub fn patches(
     }
     desired.restore_labels(node);
     planned.record.labels.iter().for_each(|(key, applied)| desired.label(key, Some(&applied.value)));
-    rollouts::project(&mut desired, node, &facts.config, plan, now);
+    rollouts::project(&mut desired, node, meta, &facts.config, plan, now);
     history::project(&mut desired, node, meta, &facts.config, plan, now);
     quarantine::project(&mut desired, node, health, plan, now);
     neighbours::project(&mut desired, node, meta, plan);
@@ -72,13 +75,8 @@ pub fn patches(
         spec.insert("unschedulable".to_owned(), json!(planned.unschedulable.then_some(true)));
     }
     if planned.taints != stored.taints {
-        let kept = meta.taints.iter().filter(|taint| planned.taints.contains(&super::taint(taint))).cloned();
-        let added = planned.taints.difference(&stored.taints).map(|taint| k8s::Taint {
-            key: taint.key.clone(),
-            value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
-            effect: taint.effect.clone(),
-            time_added: None,
-        });
+        let kept = meta.taints.iter().filter(|taint| planned.taints.contains(&Taint::from(*taint))).cloned();
+        let added = planned.taints.difference(&stored.taints).cloned().map(NodeTaint::from);
         spec.insert("taints".to_owned(), json!(kept.chain(added).collect::<Vec<_>>()));
     }
 

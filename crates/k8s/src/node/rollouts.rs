@@ -1,13 +1,17 @@
-//! NodeWright's marks on a Node, as a projection of the plan.
+//! NodeWright's marks on a Node: what is read from them, and the rest as a projection of the plan.
 
 use haulout_api::VERSION;
-use haulout_planner::{ClaimId, Config, Entries, Group, Node, Plan, Reason, Rollout, RolloutKey, Status, Taint};
+use haulout_planner::{
+    ClaimId, Config, Group, Node, Pairs, Plan, Reason, Rollout, RolloutKey, Status, Taint, compare_versions,
+};
 use jiff::Timestamp;
 
 use super::entries;
 use super::metadata::{DesiredMetadata, NodeMetadata};
 use crate::keys::{self, RolloutMark};
 
+/// The first release of NodeWright that writes `interruptPending`. We write it too.
+const FIRST_TO_MARK_INTERRUPTS: &str = "0.21.0";
 const NOTHING: Option<String> = None;
 const OVERALL_STATUS: &str = "status";
 const OUTAGE_MARKS: [RolloutMark; 3] = [RolloutMark::Cordon, RolloutMark::DrainStart, RolloutMark::DrainBlocked];
@@ -15,7 +19,40 @@ const OUTAGE_MARKS: [RolloutMark; 3] = [RolloutMark::Cordon, RolloutMark::DrainS
 const PRECEDENCE: [Status; 6] =
     [Status::Erroring, Status::InProgress, Status::Blocked, Status::Paused, Status::Waiting, Status::Complete];
 
-pub(super) fn project(desired: &mut DesiredMetadata, node: &Node, config: &Config, plan: &Plan, now: Timestamp) {
+/// The node's labels and record must have been read.
+pub(super) fn read(node: &mut Node, annotations: &Pairs) {
+    let is_ignored = |group| node.labels.get(&keys::prefixed(group, "ignore")).is_some_and(|value| value == "true");
+    let marked =
+        |stem| Group::ALL.into_iter().find(|it| annotations.under(&keys::prefixed(*it, stem)).next().is_some());
+    (node.ignored, node.is_new) = (Group::ALL.into_iter().any(is_ignored), marked("").is_none());
+    (node.state.auto_tainted, node.state.runtime_cordon) = (marked(keys::AUTO_TAINT), marked(keys::RUNTIME_CORDON));
+
+    let marks_interrupts = |version| version == VERSION || compare_versions(version, FIRST_TO_MARK_INTERRUPTS).is_ge();
+    for ((mark, rollout), value) in annotations.iter().filter_map(|(key, value)| Some((RolloutMark::of(key)?, value))) {
+        match mark {
+            RolloutMark::NodeState => match entries::decode(value) {
+                Ok(entries) => _ = node.state.entries.insert(rollout, entries),
+                Err(error) => _ = node.unreadable_entries.insert(rollout, error),
+            },
+            // Our own cordon marks are stored together with their holds.
+            RolloutMark::Cordon if !node.state.record.holds.contains_key(&ClaimId::Rollout(rollout.name.clone())) => {
+                node.state.inherited_cordons.insert(rollout.name);
+            }
+            RolloutMark::Version if marks_interrupts(value) => _ = node.marks_interrupts.insert(rollout),
+            RolloutMark::Status if value == Status::Complete.as_str() => _ = node.said_complete.insert(rollout),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn project(
+    desired: &mut DesiredMetadata,
+    node: &Node,
+    meta: &NodeMetadata,
+    config: &Config,
+    plan: &Plan,
+    now: Timestamp,
+) {
     for (rollout, planned) in &plan.state.entries {
         if node.state.entries.get(rollout) != Some(planned) {
             desired.annotate(RolloutMark::NodeState.key(rollout), Some(entries::encode(planned)));
@@ -24,12 +61,7 @@ pub(super) fn project(desired: &mut DesiredMetadata, node: &Node, config: &Confi
     if config.rollouts.values().any(|rollout| rollout.is_foreign()) {
         return;
     }
-    // The rollout may be gone by now, and with it the knowledge of which prefix it used.
-    for claim in node.state.record.holds.keys() {
-        if let ClaimId::Rollout(name) = claim {
-            clear_outage(desired, &RolloutKey { group: Group::NodeWright, name: name.clone() });
-        }
-    }
+    clear_outages(desired, node, meta, config, plan);
     let mut statuses = Vec::new();
     // A rollout that cannot start may have a name that makes no valid key.
     for rollout in config.rollouts.values().filter(|rollout| RolloutMark::fits(rollout.name())) {
@@ -58,19 +90,28 @@ pub(super) fn project(desired: &mut DesiredMetadata, node: &Node, config: &Confi
 }
 
 fn condition_type(rollout: &RolloutKey, name: &str) -> String {
-    keys::prefixed(rollout.group, &format!("{}/{name}", rollout.name))
+    [keys::prefix(rollout.group), &rollout.name, name].join("/")
 }
 
-fn clear_outage(desired: &mut DesiredMetadata, rollout: &RolloutKey) {
-    for key in rollout.lineage() {
-        OUTAGE_MARKS.iter().for_each(|mark| desired.annotate(mark.key(&key), NOTHING));
+/// Removes the marks of an outage that are ours to keep. Those that still hold are then set again.
+fn clear_outages(desired: &mut DesiredMetadata, node: &Node, meta: &NodeMetadata, config: &Config, plan: &Plan) {
+    let is_ours = |marked: RolloutKey| {
+        let (rollout, claim) = (config.rollouts.get(&marked.name), ClaimId::Rollout(marked.name));
+        // A rollout that held the node may be gone by now, and with it the knowledge of which prefix it used.
+        node.state.record.holds.contains_key(&claim)
+            || rollout
+                .is_some_and(|it| it.key.group <= marked.group && (it.deleting || plan.reasons.contains_key(&claim)))
+    };
+    for key in meta.annotations.keys() {
+        if OUTAGE_MARKS.iter().find_map(|mark| mark.owner(key)).is_some_and(is_ours) {
+            desired.annotate(key, NOTHING);
+        }
     }
 }
 
 /// State that lists a package stays, so that creating the rollout again reruns nothing.
 fn clear(desired: &mut DesiredMetadata, rollout: &RolloutKey, plan: &Plan) {
-    clear_outage(desired, rollout);
-    let is_bare = plan.state.entries_of(rollout).is_some_and(Entries::is_empty);
+    let is_bare = plan.state.entries_of(rollout).is_some_and(|entries| entries.is_empty());
     for key in rollout.lineage() {
         desired.label(RolloutMark::Status.key(&key), NOTHING);
         desired.annotate(RolloutMark::Status.key(&key), NOTHING);
@@ -92,7 +133,6 @@ fn project_rollout(desired: &mut DesiredMetadata, rollout: &RolloutKey, reason: 
     let stuck = reason.blockers().iter().filter(|blocker| blocker.obstacle.needs_person());
     let stuck: Vec<_> = stuck.map(|blocker| format!("{}/{}", blocker.pod.namespace, blocker.pod.name)).collect();
 
-    clear_outage(desired, rollout);
     desired.label(RolloutMark::Status.key(rollout), Some(status.as_str()));
     let annotations = [
         (RolloutMark::Status, Some(status.as_str().to_owned())),
@@ -101,16 +141,16 @@ fn project_rollout(desired: &mut DesiredMetadata, rollout: &RolloutKey, reason: 
         (RolloutMark::DrainStart, drain_start),
         (RolloutMark::DrainBlocked, (!stuck.is_empty()).then(|| serde_json::json!(stuck).to_string())),
     ];
-    for (mark, value) in annotations.into_iter().filter(|(mark, _)| mark.has_room(rollout)) {
+    for (mark, value) in annotations.into_iter().filter(|(mark, value)| value.is_some() && mark.has_room(rollout)) {
         desired.annotate(mark.key(rollout), value);
     }
 
     let (incomplete, erroring) = (status != Status::Complete, status == Status::Erroring);
     let reason = if incomplete { "Incomplete" } else { "Complete" };
-    let message = format!("Rollout {} is {}", rollout.name, reason.to_lowercase());
+    let message = ["Rollout ", &rollout.name, if incomplete { " is incomplete" } else { " is complete" }].concat();
     desired.condition(condition_type(rollout, "NotReady"), incomplete, reason, &message, None);
     let reason = if erroring { "Package(s) Erroring or Unknown" } else { "Not Erroring" };
-    let message = format!("Rollout {} is {}erroring", rollout.name, if erroring { "" } else { "not " });
+    let message = ["Rollout ", &rollout.name, if erroring { " is erroring" } else { " is not erroring" }].concat();
     desired.condition(condition_type(rollout, "Erroring"), erroring, reason, &message, None);
 }
 
@@ -161,7 +201,7 @@ pub(super) fn erase(desired: &mut DesiredMetadata, node: &Node, meta: &NodeMetad
         RolloutMark::DrainStart | RolloutMark::DrainBlocked => false,
     };
     for (key, name) in meta.annotations.keys().filter_map(|key| Some((key, keys::unprefixed(key)?))) {
-        let goes = match RolloutMark::ALL.into_iter().find_map(|mark| Some((mark, mark.owner(key)?))) {
+        let goes = match RolloutMark::of(key) {
             Some((mark, rollout)) => !stays(mark, rollout),
             // That cordon is for somebody else to lift, and this tells them so.
             None if name == keys::RUNTIME_CORDON => !node.state.unschedulable,

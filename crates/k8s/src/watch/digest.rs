@@ -1,5 +1,5 @@
 //! An object that is cut down as it is parsed, so that a page of a list is never held in full. The fields that nothing
-//! reads are left out first. They are most of a Node and of a pod.
+//! reads are left out first. They are most of a pod.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 
 use self::Prune::{Fields, Whole};
 use crate::watch::{Content, Update, Watched, header};
+use crate::work_pod::METADATA_KEYS;
 
 /// What the index keeps of a `K`. One that cannot be read is no error, or it would stop the watch on all the others.
 #[derive(Clone, Debug)]
@@ -31,31 +32,14 @@ impl<K: Watched> Digest<K> {
     }
 }
 
+/// A work pod carries these files for its package.
+const NODE_METADATA: Prune = Fields(&[(METADATA_KEYS[0], Whole), (METADATA_KEYS[1], Whole), (METADATA_KEYS[2], Whole)]);
+
 fn unread(kind: Kind) -> Prune {
     match kind {
-        // The managed fields of its spec say who has cordoned it.
-        Kind::Node => Fields(&[
-            (
-                "metadata",
-                Fields(&[(
-                    "managedFields",
-                    Fields(&[("fieldsV1", Fields(&[("f:metadata", Whole), ("f:status", Whole)]))]),
-                )]),
-            ),
-            (
-                "status",
-                Fields(&[
-                    ("conditions", Fields(&[("lastHeartbeatTime", Whole)])),
-                    ("images", Whole),
-                    ("runtimeHandlers", Whole),
-                    ("volumesAttached", Whole),
-                    ("volumesInUse", Whole),
-                ]),
-            ),
-        ]),
         // The times of its managed fields bound those that its kubelet reports.
         Kind::WorkPod => Fields(&[
-            ("metadata", Fields(&[("managedFields", Fields(&[("fieldsV1", Whole)]))])),
+            ("metadata", Fields(&[("managedFields", Fields(&[("fieldsV1", Whole)])), ("annotations", NODE_METADATA)])),
             (
                 "spec",
                 Fields(&[("containers", Whole), ("initContainers", Whole), ("tolerations", Whole), ("volumes", Whole)]),

@@ -22,7 +22,7 @@ use haulout_api::{
     NodeMaintenance, NodeReport, NodeWright, RebootNode, Skyhook, TerminateNode, ValidationRequest, keys, node_history,
 };
 use haulout_controller::{Key, Kind, Object, Owner, Version};
-use haulout_planner::{GpuSet, Group, Node, RequestKind};
+use haulout_planner::{GpuSet, Group, RequestKind};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -45,7 +45,7 @@ use crate::client::{NOT_FOUND, Reader};
 use crate::fleet_policy::StoredBreaker;
 use crate::incident::IncidentExt;
 use crate::listing::PAGE_SIZE;
-use crate::node::{self, NodeMetadata};
+use crate::node::NodeObject;
 use crate::request::RequestObject;
 use crate::rollout::{RolloutObject, StoredRevisions};
 use crate::user_request::UserRequestObject;
@@ -67,7 +67,8 @@ pub type Change = Result<Event, Box<Failure>>;
 /// What the cache keeps of an object.
 #[derive(Clone, Debug)]
 pub enum Decoded {
-    Node(Box<(Node, NodeMetadata)>),
+    /// Not yet decoded, because each write comes back twice: in its reply and on the watch.
+    Node(Box<NodeObject>),
     /// Without its inventory, which would be most of it.
     Health(Box<NodeHealthSpec>, GpuSet),
     Report(NodeReportSpec),
@@ -149,7 +150,7 @@ macro_rules! watched {
     };
 }
 
-watched!(k8s::Node, Kind::Node, |n| cached(Some(n.name_any()), Decoded::Node(Box::new(node::decode(n)))));
+watched!(NodeObject, Kind::Node, |node| cached(Some(node.name_any()), Decoded::Node(node.into())));
 watched!(NodeHealth, Kind::Health, |health| {
     let (name, mut report) = (health.name_any(), Box::new(health.spec));
     report.health.share();
@@ -224,7 +225,7 @@ pub fn all(cluster: &Reader, nodewright_namespace: Option<&str>, extent: &Extent
     let repairers = everything().labels(&format!("{} in ({NVSENTINEL_APPS})", keys::APP_NAME));
     let maintainers = everything().labels(&MAINTENANCE_OPERATOR.join("="));
     let mut watches = vec![
-        digested::<k8s::Node>(cluster.all(), extent.named_after_nodes()),
+        typed(Kind::Node, cluster.all(), extent.named_after_nodes(), NodeObject::content),
         digested::<NodeHealth>(cluster.all(), extent.named_after_nodes()),
         digested::<k8s::Pod>(cluster.own(), extent.work_pods()),
         digested::<Incident>(cluster.all(), everything()),
@@ -277,8 +278,16 @@ fn if_installed(changes: BoxStream<'static, Change>) -> BoxStream<'static, Chang
 
 /// For the kinds of which a large fleet has many.
 fn digested<K: Watched>(api: Api<Digest<K>>, config: watcher::Config) -> BoxStream<'static, Change> {
-    let events = watcher::watcher(api, config).retrying(K::plural(&()).into_owned());
-    events.map(|event| change(K::KIND, event, |digest| digest.content)).boxed()
+    typed(K::KIND, api, config, |digest| digest.content)
+}
+
+/// For a type as which every object can be parsed.
+fn typed<T>(kind: Kind, api: Api<T>, config: watcher::Config, content: fn(T) -> Content) -> BoxStream<'static, Change>
+where
+    T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let events = watcher::watcher(api, config).retrying(T::plural(&()).into_owned());
+    events.map(move |event| change(kind, event, content)).boxed()
 }
 
 fn changes<K: Watched>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Change> {

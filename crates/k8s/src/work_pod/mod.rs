@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ObjectMeta;
 
 pub use self::config::{StoredConfig, config_map, config_name, config_revision};
+pub(crate) use self::stage::METADATA_KEYS;
 use crate::keys;
 use crate::rollout::RolloutObject;
 

@@ -146,7 +146,9 @@ fn requirements(resources: &Resources) -> k8s::ResourceRequirements {
 
 /// A pod's annotations may not pass 256 KiB, and they carry the node's.
 const NODE_ANNOTATIONS_LIMIT: usize = 128 * 1024;
-const METADATA_FILES: [&str; 3] = ["labels.json", "annotations.json", "packages.json"];
+/// Each ends in the name of its file.
+pub(crate) const METADATA_KEYS: [&str; 3] =
+    ["metadata.haulout.dev/labels.json", "metadata.haulout.dev/annotations.json", "metadata.haulout.dev/packages.json"];
 
 /// The files of `node-metadata/` travel as the pod's annotations, which saves a ConfigMap for every node.
 fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<String, String> {
@@ -168,22 +170,18 @@ fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<
         (name.clone(), described)
     });
     let files = [
-        json!(node.labels.clone().unwrap_or_default()),
+        node.labels.as_ref().map_or_else(|| json!({}), |labels| json!(labels)),
         json!(BTreeMap::from_iter(annotations)),
         json!({"agentVersion": VERSION, "packages": Value::Object(packages.collect())}),
     ];
-    METADATA_FILES.into_iter().zip(files).map(|(name, content)| (metadata_key(name), content.to_string())).collect()
-}
-
-fn metadata_key(file: &str) -> String {
-    format!("metadata.haulout.dev/{file}")
+    METADATA_KEYS.into_iter().zip(files).map(|(key, content)| (key.to_owned(), content.to_string())).collect()
 }
 
 fn metadata_volume() -> k8s::Volume {
-    let items = METADATA_FILES.map(|file| k8s::DownwardAPIVolumeFile {
-        path: file.to_owned(),
+    let items = METADATA_KEYS.map(|key| k8s::DownwardAPIVolumeFile {
+        path: key.rsplit('/').take(1).collect(),
         field_ref: Some(k8s::ObjectFieldSelector {
-            field_path: format!("metadata.annotations['{}']", metadata_key(file)),
+            field_path: format!("metadata.annotations['{key}']"),
             api_version: None,
         }),
         ..Default::default()

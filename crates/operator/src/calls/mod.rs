@@ -10,10 +10,9 @@ mod signals;
 use haulout_controller::{ApiRequest, Decision, Error, ErrorKind, Response};
 use haulout_k8s::cache::Snapshot;
 use haulout_k8s::client::{CONFLICT, NOT_FOUND, Outcome};
-use haulout_k8s::node::NodePatch;
-use haulout_k8s::watch::{Decoded, Digest, Update, Watched};
+use haulout_k8s::node::{NodeObject, NodePatch};
+use haulout_k8s::watch::{Decoded, Update, Watched};
 use haulout_providers::Providers;
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use tracing::{info, warn};
 
@@ -88,7 +87,7 @@ impl Exchange {
 
     async fn patch_node(&mut self, with_conditions: bool) -> Result<(), Error> {
         const ACTION: &str = "patch the node";
-        let (nodes, Call { decision, snapshot, .. }) = (self.cluster.all::<Digest<Node>>(), self.call.clone());
+        let (nodes, Call { decision, snapshot, .. }) = (self.cluster.all::<NodeObject>(), self.call.clone());
         for patch in snapshot.patches.iter().take(if with_conditions { usize::MAX } else { 1 }) {
             let params = PatchParams::default();
             let request = async {
@@ -108,7 +107,7 @@ impl Exchange {
     }
 
     async fn delete_node(&self, uid: &str) -> Result<(), Error> {
-        let (nodes, name) = (self.cluster.all::<Node>(), &self.call.decision.node);
+        let (nodes, name) = (self.cluster.all::<NodeObject>(), &self.call.decision.node);
         self.cluster.write("delete the node", nodes.delete(name, &only(uid))).await.unless(&[NOT_FOUND, CONFLICT])?;
         info!("deleted the Node of a terminated machine");
         Ok(())

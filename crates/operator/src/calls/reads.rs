@@ -6,10 +6,11 @@ use haulout_api::{
 };
 use haulout_controller::{Query, Response, Workloads};
 use haulout_k8s::client::Error;
+use haulout_k8s::node::NodeObject;
 use haulout_k8s::pod;
 use haulout_k8s::watch::{Update, Watched, on_node};
 use haulout_planner::RequestKind;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 
 use super::Exchange;
@@ -31,7 +32,7 @@ impl Exchange {
         let (cluster, node) = (&self.cluster, &self.call.decision.node);
         let params = ListParams::default().fields(&on_node(node));
         match query {
-            Query::Node => self.get::<Node>("read the node", node).await,
+            Query::Node => self.get::<NodeObject>("read the node", node).await,
             Query::Health => self.get::<NodeHealth>("read the node's health", node).await,
             Query::Report => self.get::<NodeReport>("read the node's report", node).await,
             Query::Request(id) => match id.kind {

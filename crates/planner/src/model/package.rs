@@ -5,6 +5,8 @@ pub use haulout_health::phase::{Stage, State};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use super::Shared;
+
 /// A digest of each config key's content.
 pub type ConfigDigests = BTreeMap<String, String>;
 
@@ -85,7 +87,7 @@ pub struct PackageId {
 }
 
 /// How far each package has come on one node. People edit this, and the planner obeys.
-pub type Entries = BTreeMap<PackageId, Entry>;
+pub type Entries = Shared<BTreeMap<PackageId, Entry>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Entry {

@@ -3,7 +3,8 @@ use std::fmt::{self, Debug};
 use std::hash::{Hash, Hasher};
 
 use internment::ArcIntern;
-use serde::{Serialize, Serializer};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 type Pair = ArcIntern<(String, String)>;
 
@@ -46,6 +47,19 @@ impl Pairs {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Those whose key is such, and the others.
+    pub fn partition(self, is_such: impl Fn(&str) -> bool) -> (Self, Self) {
+        let (such, others): (Vec<_>, _) = self.0.into_iter().partition(|pair| is_such(&pair.0));
+        (Self::sorted(such), Self::sorted(others))
+    }
+
+    fn sorted(mut pairs: Vec<Pair>) -> Self {
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        pairs.shrink_to_fit();
+        Self(pairs)
     }
 
     pub fn insert(&mut self, key: String, value: String) {
@@ -103,6 +117,25 @@ impl Debug for Pairs {
 impl Serialize for Pairs {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Map;
+
+        impl<'de> Visitor<'de> for Map {
+            type Value = Vec<Pair>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a map of strings")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Pair>, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).map(|pair| pair.map(Pair::new)).collect()
+            }
+        }
+        deserializer.deserialize_map(Map).map(Self::sorted)
     }
 }
 

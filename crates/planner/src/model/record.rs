@@ -53,14 +53,17 @@ pub struct Record {
     #[serde(rename = "vetting")]
     pub new_node_validation: Option<NewNodeValidation>,
     /// By rollout. Kept only under a policy. Boxed, because every node has a few and a map makes room for eleven.
-    pub updates: BTreeMap<String, Box<Update>>,
+    pub updates: Shared<BTreeMap<String, Box<Update>>>,
     /// By test. Boxed for the same reason.
     pub results: BTreeMap<String, Box<TestResult>>,
     /// By rollout.
     pub verifications: BTreeMap<String, Box<Verification>>,
-    /// By rollout, then by package.
-    pub installed: Shared<BTreeMap<String, BTreeMap<String, Installed>>>,
+    /// By rollout.
+    pub installed: Shared<BTreeMap<String, InstalledPackages>>,
 }
+
+/// By name.
+pub type InstalledPackages = Shared<BTreeMap<String, Installed>>;
 
 /// Something that wants a node, named after its source object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]

@@ -3,9 +3,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::testing::TestStage;
 use crate::view::View;
 use crate::{
-    Arrival, ClaimId, ClosedGate, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord, Installed,
-    MaintenanceRecord, NewNodeValidation, NodeState, Priority, Reason, Reset, RolloutKey, RolloutState, Run, Taint,
-    UNVALIDATED_TAINT, Update, Urgency,
+    Arrival, ClaimId, ClosedGate, Cordon, DelegatedDrain, Delegation, Effect, Entries, Hold, IncidentRecord,
+    InstalledPackages, MaintenanceRecord, NewNodeValidation, NodeState, Priority, Reason, Reset, RolloutKey,
+    RolloutState, Run, Taint, UNVALIDATED_TAINT, Update, Urgency,
 };
 
 /// All that one claim asks for. What it has in the record and does not ask for again is wound down.
@@ -69,7 +69,7 @@ pub(crate) struct Demand {
 pub(crate) enum ClaimState {
     Incident(Box<IncidentRecord>),
     Reset(Reset),
-    Rollout { packages: Packages, update: Option<Update> },
+    Rollout(Packages),
     Maintenance(MaintenanceRecord),
     NewNode { is_tainted: bool },
 }
@@ -79,7 +79,8 @@ pub(crate) struct Packages {
     pub rollout: RolloutKey,
     /// `None` leaves the annotation as it is.
     pub entries: Option<Entries>,
-    pub installed: BTreeMap<String, Installed>,
+    pub installed: InstalledPackages,
+    pub update: Option<Update>,
 }
 
 impl Packages {
@@ -89,6 +90,10 @@ impl Packages {
         if record.installed.get(name) != installed.as_ref() {
             record.installed.remove(name);
             record.installed.extend(installed.map(|installed| (name.clone(), installed)));
+        }
+        if record.updates.get(name).map(Box::as_ref) != self.update.as_ref() {
+            record.updates.remove(name);
+            record.updates.extend(self.update.map(|update| (name.clone(), update.into())));
         }
         if let Some(changed) = self.entries.filter(|it| entries.get(&self.rollout) != Some(it)) {
             entries.insert(self.rollout, changed);
@@ -103,11 +108,7 @@ impl Needs {
         match self.state.take() {
             Some(ClaimState::Incident(incident)) => state.record.incident = Some(*incident),
             Some(ClaimState::Reset(reset)) => state.record.reset = Some(reset),
-            Some(ClaimState::Rollout { packages, update }) => {
-                state.record.updates.remove(&packages.rollout.name);
-                state.record.updates.extend(update.map(|update| (packages.rollout.name.clone(), update.into())));
-                packages.store(state);
-            }
+            Some(ClaimState::Rollout(packages)) => packages.store(state),
             Some(ClaimState::Maintenance(maintenance)) => state.record.maintenance = Some(maintenance.into()),
             Some(ClaimState::NewNode { is_tainted }) => {
                 state.record.new_node_validation = Some(NewNodeValidation::Pending);

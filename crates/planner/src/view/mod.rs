@@ -17,7 +17,8 @@ pub use self::dead::Dropout;
 pub(crate) use self::dead::{is_held, not_ready_fault, not_ready_id};
 pub(crate) use self::runs::Progress;
 use crate::{
-    ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, OPT_OUT_LABELS, Policy, Reason, Record, Settings,
+    ClaimId, Effect, Facts, Fault, IncidentRecord, Node, NodeState, OPT_OUT_LABELS, Policy, Reason, Record, Rollout,
+    Settings,
 };
 
 pub(crate) struct View<'a> {
@@ -25,6 +26,8 @@ pub(crate) struct View<'a> {
     /// As it is stored.
     pub node: &'a Node,
     pub policy: Option<&'a Policy>,
+    /// Those that select the node, in their order.
+    pub rollouts: Vec<&'a Rollout>,
     /// See [`not_ready_fault`].
     pub not_ready: Option<&'a Fault>,
     pub dropout: Option<Dropout>,
@@ -46,7 +49,10 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(facts: &'a Facts, node: &'a Node, now: Timestamp) -> Self {
+        let mut rollouts = facts.config.rollouts_in_order();
+        rollouts.retain(|rollout| rollout.selector.matches(&node.labels));
         Self {
+            rollouts,
             facts,
             node,
             policy: facts.config.policy_for(&node.labels),

@@ -109,7 +109,7 @@ impl<'a> View<'a> {
 
     /// What deletes the pod, unless that has been asked for already.
     pub fn deletion(&self, name: &str) -> Option<Effect> {
-        let pod = self.pod(name).filter(|pod| !(pod.leaving && pod.is_live()))?;
+        let pod = self.pod(name).filter(|pod| !(pod.is_deleted || pod.leaving && pod.is_live()))?;
         Some(Effect::DeletePod { name: name.to_owned(), uid: pod.uid.clone() }).filter(|it| !self.effects.contains(it))
     }
 

@@ -89,3 +89,18 @@ fn a_node_can_be_explained_alone_unless_it_waits_for_others_or_is_down() {
     world.operate();
     assert_eq!(independent(&world), [true, true, false, false]);
 }
+
+#[test]
+fn a_rollout_that_moves_up_in_a_nodes_queue_is_only_reworded() {
+    let mut world = World::new(1);
+    ["a", "b", "c"].into_iter().for_each(|name| world.apply(rollout(name, [package(name)])));
+    world.operate();
+    world.cluster.fleet_mut().take_changed_summaries();
+    while world.status("a") != Status::Complete {
+        assert!(world.kubelet("n0"));
+        world.operate();
+    }
+    let fleet = world.cluster.fleet_mut();
+    assert_eq!(Vec::from_iter(fleet.take_changed_summaries()), ["a", "b"]);
+    assert_eq!(Vec::from_iter(fleet.take_reworded_summaries()), ["c"]);
+}

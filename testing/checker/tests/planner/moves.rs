@@ -48,10 +48,10 @@ impl World {
 
     /// Each entry, as in `driver|1.0.0 config complete`.
     pub fn state(&self) -> Vec<String> {
-        let line = |(id, entry): (PackageId, Entry)| {
+        let line = |(id, entry): (&PackageId, &Entry)| {
             format!("{}|{} {} {}", id.name, id.version, entry.stage, entry.state.as_str())
         };
-        self.entries().into_iter().map(line).collect()
+        self.entries().iter().map(line).collect()
     }
 
     /// Edits the `nodeState` annotation, as a person would.

@@ -38,7 +38,7 @@ fn a_stage_gets_four_attempts_and_only_then_is_the_node_erroring() {
 fn a_resting_stage_runs_again_after_an_edit_a_reset_its_pods_deletion_or_a_day() {
     let prompts: [fn(&mut World); 4] = [
         |world| world.apply(base([package("tuning")])),
-        |world| world.edit_entries(Entries::clear),
+        |world| world.edit_entries(|entries| entries.clear()),
         |world| world.change("n0", |facts| facts.work_pods.clear()),
         |world| world.now += SignedDuration::from_hours(25),
     ];

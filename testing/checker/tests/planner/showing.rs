@@ -79,7 +79,11 @@ fn show_06_after_a_downgrade_one_version_is_installed() {
 
     // As an earlier release left it.
     world.edit("n0", |node| {
-        node.state.entries.get_mut(&newer().key).unwrap().extend(old_entries);
+        node.state
+            .entries
+            .get_mut(&newer().key)
+            .unwrap()
+            .extend(old_entries.iter().map(|(id, it)| (id.clone(), it.clone())));
         node.state.record.installed.get_mut("base").unwrap().get_mut("driver").unwrap().replaced.insert("2.0.0".into());
     });
     assert_eq!(world.sequel(), NOTHING);

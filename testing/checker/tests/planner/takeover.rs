@@ -7,7 +7,7 @@ use crate::world::World;
 
 fn left_at(nodes: usize, stage: Stage, state: State) -> World {
     let mut world = World::new(nodes);
-    let entries = Entries::from([(package("driver").id(), Entry { stage, state, ..Entry::default() })]);
+    let entries = Entries::from_iter([(package("driver").id(), Entry { stage, state, ..Entry::default() })]);
     for node in world.names() {
         world.edit(&node, |node| _ = node.state.entries.insert(base([]).key, entries.clone()));
     }

@@ -18,7 +18,7 @@ use haulout_k8s::{pod, request, rollout};
 use haulout_planner::{ClaimId, Delegation, Group, RequestKind, Resource};
 use haulout_proto::directory::CONFIG_MAP;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, ObjectMeta};
 use kube::core::PartialObjectMeta;
 use kube::error::DiscoveryError;
@@ -126,7 +126,7 @@ impl Inventory {
         let others = OtherOperators::find(client).await.map_err(refusal).context("cannot look for other operators")?;
         let mut inventory = Self { others, ..Self::default() };
         let mut circumstances = inventory.list_own_kinds(client).await?;
-        list(Api::<Node>::all(client.clone()), "nodes", ListParams::default(), |stored| {
+        list(Api::<node::NodeObject>::all(client.clone()), "nodes", ListParams::default(), |stored| {
             let (node, meta) = node::decode(stored);
             let circumstances = Circumstances {
                 others: inventory.others.clone(),

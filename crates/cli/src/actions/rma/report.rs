@@ -11,10 +11,11 @@ use haulout_api::{HardwareRepair, Incident, NodeHealth};
 use haulout_health::Fault;
 use haulout_k8s::client::REQUEST_TIMEOUT;
 use haulout_k8s::incident::IncidentExt;
+use haulout_k8s::node::{self, NodeObject};
 use haulout_k8s::requester;
 use haulout_planner::{MachineId, PastIncident};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeSystemInfo};
+use k8s_openapi::api::core::v1::NodeSystemInfo;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
@@ -137,19 +138,20 @@ impl Report {
     async fn gather(&mut self, scene: &Scene, repair: &HardwareRepair) -> Option<haulout_planner::Node> {
         let (client, name) = (&scene.client, repair.node_name());
         let known = MachineId::from_names(repair.status.as_ref().map_or(&[], |status| &status.machine));
-        let (nodes, healths) = (Api::<Node>::all(client.clone()), Api::<NodeHealth>::all(client.clone()));
+        let (nodes, healths) = (Api::<NodeObject>::all(client.clone()), Api::<NodeHealth>::all(client.clone()));
         let stored = self.read("the Node", async { nodes.get_opt(name).await.map_err(refusal) }).await;
-        let found = stored.map(|stored| (haulout_k8s::node::decode(stored.clone()).0, stored));
-        let (node, stored) = found.filter(|(node, _)| !node.machine_id().is_other_than(&known)).unzip();
+        let found = stored.clone().map(node::decode);
+        let (node, meta) = found.filter(|(node, _)| !node.machine_id().is_other_than(&known)).unzip();
         let machine = node.as_ref().map_or(known, |node| node.machine_id());
         self.system_uuid.clone_from(&machine.system_uuid);
 
-        if let Some((node, stored)) = node.as_ref().zip(stored) {
+        if let Some((node, meta)) = node.as_ref().zip(meta) {
             let is_wanted =
                 |key: &str| LABELS.iter().any(|it| key.starts_with(it)) && !key.starts_with(GPU_OPERATORS_SWITCHES);
-            self.labels = stored.labels().clone().into_iter().filter(|(key, _)| is_wanted(key)).collect();
-            self.provider_id = stored.spec.and_then(|spec| spec.provider_id).unwrap_or_default();
-            self.node_info = stored.status.and_then(|status| status.node_info);
+            let labels = node.labels.iter().filter(|(key, _)| is_wanted(key));
+            self.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+            self.provider_id = meta.provider_id;
+            self.node_info = stored.and_then(|stored| stored.system_info().cloned());
             // An observer keeps no inventory.
             let health = self.read("its NodeHealth", async { healths.get_opt(name).await.map_err(refusal) }).await;
             let inventory = health.filter(|it| it.spec.node_uid == node.uid).and_then(|it| it.spec.inventory);

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use haulout_api::HardwareRepair;
 use haulout_k8s::client::REQUEST_TIMEOUT;
+use haulout_k8s::node::NodeObject;
 use haulout_planner::{ClaimId, Node, UserRequestPhase};
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1 as k8s;
 use kube::{Api, ResourceExt};
 use tokio::time::timeout;
 
@@ -45,7 +45,7 @@ async fn follow(scene: &Scene, repair: &mut HardwareRepair) -> Result<()> {
         let look = async {
             let stored = Api::<HardwareRepair>::all(scene.client.clone()).get_opt(&name).await?;
             let node = stored.as_ref().unwrap_or(repair).node_name();
-            let node = Api::<k8s::Node>::all(scene.client.clone()).get_opt(node).await?;
+            let node = Api::<NodeObject>::all(scene.client.clone()).get_opt(node).await?;
             Ok::<_, kube::Error>((stored, node.map(|node| haulout_k8s::node::decode(node).0)))
         };
         let mut news = match timeout(REQUEST_TIMEOUT, look).await {

@@ -4,12 +4,12 @@ use anyhow::{Context, Result, ensure};
 use haulout_api::{
     ExternalRemediationRequest, GPUReset, HardwareRepair, Incident, NodeHistory, NodeHold, RebootNode, TerminateNode,
 };
+use haulout_k8s::node::NodeObject;
 use haulout_k8s::node::history::{self, HistoryEntry};
 use haulout_k8s::node::{self, NodeMetadata};
 use haulout_planner::history::{Entry, EntryType};
 use haulout_planner::{ClaimId, Node, after};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1 as k8s;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
@@ -25,7 +25,7 @@ pub async fn timeline(client: &Client, name: &str) -> Result<Vec<Moment>> {
     // The name goes into a path and a field selector.
     ensure!(haulout_health::names::is_object_name(name), "{name:?} is no node's name; see `kubectl get nodes`");
     let on_node = || ListParams::default().fields(&format!("spec.nodeName={name}"));
-    let nodes = Api::<k8s::Node>::all(client.clone());
+    let nodes = Api::<NodeObject>::all(client.clone());
     let (node, histories, incidents, holds, repairs, reboots, resets, terminations, handovers) = tokio::try_join!(
         async { nodes.get_opt(name).await.with_context(|| format!("cannot read the node {name}")) },
         list::<NodeHistory>(client, on_node()),

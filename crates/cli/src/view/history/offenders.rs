@@ -9,10 +9,11 @@ use anyhow::Result;
 use haulout_api::node_history::ENDED;
 use haulout_api::{Incident, NodeHealth, NodeHistory};
 use haulout_k8s::incident::IncidentExt;
+use haulout_k8s::node::NodeObject;
 use haulout_k8s::pod;
 use haulout_planner::history::EntryType;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use serde::Serialize;
@@ -73,7 +74,7 @@ async fn hosts(client: &Client) -> Result<Vec<Host>> {
         gpus.insert((health.name_any(), health.spec.node_uid.clone()), fitted.filter(|it| !it.is_empty()).collect());
     })
     .await?;
-    each(client, ListParams::default(), |node: Node| {
+    each(client, ListParams::default(), |node: NodeObject| {
         let (node, _) = haulout_k8s::node::decode(node);
         let gpus = gpus.remove(&(node.name.clone(), node.uid.clone())).unwrap_or_default();
         hosts.push(Host { machine: node.machine_id(), name: node.name, created: Some(node.created), gpus });

@@ -59,8 +59,7 @@ impl Claim for Target<'_> {
             demand.goes_first = target.has_failure_to_undo(view);
             gate::note_start(&mut b, &mut target);
             join_reboot(&mut b, &target);
-            b.needs.state =
-                Some(ClaimState::Rollout { update: target.update.take(), packages: target.into_packages(view) });
+            b.needs.state = Some(ClaimState::Rollout(target.into_packages(view)));
         }
         (reason, b.needs)
     }

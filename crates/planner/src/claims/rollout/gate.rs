@@ -36,9 +36,9 @@ pub(super) fn note_start(b: &mut Builder, target: &mut Target) {
 /// Blames the rollout for a new fault, and forgives it when a person resumes it or edits its packages.
 pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
     let Some(mut update) = target.update.take() else { return };
-    let (rollout, packages) = (target.rollout, target.rollout.packages_digest());
-    let is_edited = update.revision != rollout.revision && update.packages != packages;
-    if update.failure.is_some() && (is_resumed || is_edited || rollout.deleting) {
+    let rollout = target.rollout;
+    let is_edited = || update.revision != rollout.revision && update.packages != rollout.packages_digest();
+    if update.failure.is_some() && (is_resumed || is_edited() || rollout.deleting) {
         (update.failure, update.known) = (None, view.open_fault_keys());
         view.state.record.forget_validation(&target.id);
     }
@@ -47,7 +47,7 @@ pub(super) fn judge(view: &mut View, target: &mut Target, is_resumed: bool) {
     if let Some(fault) = harm.find(|it| !target.cures(it)).filter(|_| update.failure.is_none() && !rollout.deleting) {
         (update.failure, update.revision) = (Some(fault.summary.clone()), rollout.revision.clone());
     }
-    update.packages = update.failure.as_ref().map(|_| packages).unwrap_or_default();
+    update.packages = update.failure.as_ref().map(|_| rollout.packages_digest()).unwrap_or_default();
     target.update = Some(update);
 }
 

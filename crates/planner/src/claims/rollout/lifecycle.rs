@@ -1,11 +1,11 @@
 //! The life of one package on one node: what comes next, and what each start and end changes.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::{
-    Entries, Entry, Installed, Interrupt, Package, PackageId, Stage, State, Uninstall, compare_versions,
-    pattern_matches,
+    Entries, Entry, Installed, InstalledPackages, Interrupt, Package, PackageId, Stage, State, Uninstall,
+    compare_versions, pattern_matches,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,17 +15,16 @@ pub(super) enum Next {
     Interrupt(Interrupt),
 }
 
-/// One rollout's packages on one node.
+/// One rollout's packages on one node. A write copies what other nodes share, so one is made only to change something.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Host {
     pub entries: Entries,
-    pub installed: BTreeMap<String, Installed>,
+    pub installed: InstalledPackages,
     /// The rollout is being deleted, so it installs nothing and uninstalls what it may.
     pub deleting: bool,
 }
 
 /// What else is known of entries that somebody else wrote.
-#[derive(Clone, Copy)]
 pub(super) struct Evidence<'a> {
     pub said_complete: bool,
     /// The writer sets `interruptPending`, which older releases do not.
@@ -34,6 +33,14 @@ pub(super) struct Evidence<'a> {
     pub rebooted: bool,
     /// The rollout's revision, if the writer was NodeWright's operator.
     pub inherited_at: Option<&'a str>,
+}
+
+impl Installed {
+    /// Whether it has no note of an upgrade, an edit or an interrupt that is under way.
+    fn is_at_rest(&self) -> bool {
+        let Self { replaced, changed, post_interrupt_owed, interrupt_inherited_at, .. } = self;
+        replaced.is_empty() && changed.is_empty() && !post_interrupt_owed && interrupt_inherited_at.is_none()
+    }
 }
 
 impl Host {
@@ -96,19 +103,22 @@ impl Host {
     }
 
     /// Takes over an entry that NodeWright or a person wrote, rerunning nothing that it calls done.
-    pub fn adopt(&mut self, package: &Package, evidence: Evidence) {
-        let Evidence { said_complete, marks_interrupts, rebooted, inherited_at } = evidence;
-        if let Some(installed) = self.installed.get_mut(&package.name).filter(|i| i.version == package.version) {
-            installed.uninstallable = package.uninstall != Uninstall::Disabled;
+    pub fn adopt<'a>(&mut self, package: &Package, evidence: impl FnOnce() -> Evidence<'a>) {
+        let uninstallable = package.uninstall != Uninstall::Disabled;
+        if let Some(known) = self.installed.get(&package.name).filter(|it| it.version == package.version) {
+            if known.uninstallable != uninstallable {
+                self.installed.entry(package.name.clone()).or_default().uninstallable = uninstallable;
+            }
+            return;
         }
-        let known = self.installed.get(&package.name).is_some_and(|installed| installed.version == package.version);
-        let Some(entry) = self.entry(package).filter(|_| !known) else { return };
+        let Some(entry) = self.entry(package) else { return };
+        let Evidence { said_complete, marks_interrupts, rebooted, inherited_at } = evidence();
         let was_interrupted = rebooted && matches!(entry.stage, Stage::Interrupt | Stage::UninstallInterrupt);
         let inherited = package.inherited.clone().unwrap_or_default();
         let mut installed = Installed {
             version: package.version.clone(),
             config: inherited.config.unwrap_or_else(|| package.config.clone()),
-            uninstallable: package.uninstall != Uninstall::Disabled,
+            uninstallable,
             ..Installed::default()
         };
         if !said_complete && matches!(entry.stage, Stage::Config | Stage::Interrupt) {
@@ -305,8 +315,12 @@ impl Host {
 
     /// Forgets what the entries no longer bear out, since people edit them.
     pub fn prune(&mut self) {
-        self.installed.retain(|name, _| self.entries.keys().any(|id| id.name == *name));
-        for (name, installed) in &mut self.installed {
+        let has_entry = |name: &String| self.entries.keys().any(|id| id.name == *name);
+        if self.installed.iter().all(|(name, installed)| has_entry(name) && installed.is_at_rest()) {
+            return;
+        }
+        self.installed.retain(|name, _| has_entry(name));
+        for (name, installed) in self.installed.iter_mut() {
             let Installed { version, replaced, changed, post_interrupt_owed, interrupt_inherited_at, .. } = installed;
             match self.entries.get(&PackageId { name: name.clone(), version: version.clone() }) {
                 // An upgrade that never ended starts again as an upgrade.

@@ -25,11 +25,13 @@ impl Kind for Rollouts {
     }
 
     fn cancel(&self, view: &mut View) {
-        target::selecting(view).for_each(|rollout| observe::cancel(view, &Target::new(view, rollout)));
+        for rollout in view.rollouts.clone() {
+            observe::cancel(view, &Target::new(view, rollout));
+        }
     }
 
     fn claims<'a>(&self, view: &View<'a>) -> Vec<Box<dyn Claim + 'a>> {
-        target::selecting(view).map(|rollout| Box::new(Target::new(view, rollout)) as _).collect()
+        view.rollouts.iter().map(|rollout| Box::new(Target::new(view, rollout)) as _).collect()
     }
 
     fn conclude(&self, view: &mut View) {
@@ -38,6 +40,6 @@ impl Kind for Rollouts {
     }
 
     fn freeze(&self, view: &mut View, reason: &Reason) {
-        view.reasons.extend(target::selecting(view).map(|rollout| (rollout.claim(), reason.clone())));
+        view.reasons.extend(view.rollouts.iter().map(|rollout| (rollout.claim(), reason.clone())));
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::lifecycle::Evidence;
-use super::target::{Target, is_live_step, selecting};
+use super::target::{Target, is_live_step};
 use super::{gate, results, runtime, verification};
 use crate::view::View;
 use crate::{Cordon, Entries, Hold, Node, Rollout};
 
 pub(super) fn run(view: &mut View) {
-    let (node, rollouts) = (view.node, Vec::from_iter(selecting(view)));
+    let (node, rollouts) = (view.node, view.rollouts.clone());
     let ours: Vec<_> = rollouts.iter().copied().filter(|rollout| !rollout.is_foreign()).collect();
     forget_after_reboot(view, &ours);
     ours.iter().for_each(|rollout| inherit_cordon(view, rollout));
@@ -41,24 +41,27 @@ pub(super) fn run(view: &mut View) {
         if is_resumed && !view.is_released() || is_edited || target.is_done() {
             view.state.record.cancelled.remove(&target.id);
         }
-        view.state.record.updates.extend(target.update.take().map(|it| (rollout.name().to_owned(), it.into())));
         target.into_packages(view).store(&mut view.state);
     }
     absorb_orphans(view, &rollouts);
-    view.state.record.updates.retain(|name, _| rollouts.iter().any(|rollout| rollout.name() == name));
-    view.state.record.verifications.retain(|name, _| rollouts.iter().any(|rollout| rollout.name() == name));
+    let (selecting, record) = (BTreeSet::from_iter(rollouts.iter().map(|it| it.name())), &mut view.state.record);
+    let is_selecting = |name: &String| selecting.contains(name.as_str());
+    if !record.updates.keys().all(is_selecting) {
+        record.updates.retain(|name, _| is_selecting(name));
+    }
+    record.verifications.retain(|name, _| is_selecting(name));
 }
 
 /// A halted rollout adopts too: our marks and status are about to replace the evidence.
 fn adopt(node: &Node, Target { rollout, host, .. }: &mut Target) {
-    let last_seen_boot = rollout.inherited_boots.get(&node.name);
-    let evidence = Evidence {
+    let (is_foreign, last_seen_boot) = (rollout.is_foreign(), rollout.inherited_boots.get(&node.name));
+    let evidence = || Evidence {
         said_complete: rollout.key.lineage().any(|key| node.said_complete.contains(&key)),
         marks_interrupts: rollout.key.lineage().any(|key| node.marks_interrupts.contains(&key)),
         rebooted: last_seen_boot.is_some_and(|boot| *boot != node.boot_id),
         inherited_at: last_seen_boot.map(|_| rollout.revision.as_str()),
     };
-    rollout.packages.iter().filter(|_| !rollout.is_foreign()).for_each(|package| host.adopt(package, evidence));
+    rollout.packages.iter().filter(|_| !is_foreign).for_each(|package| host.adopt(package, evidence));
 }
 
 pub(super) fn cancel(view: &mut View, target: &Target) {
@@ -102,7 +105,7 @@ fn forget_after_reboot<'a>(view: &mut View<'a>, rollouts: &[&'a Rollout]) {
     }
     for rollout in rollouts.iter().filter(|rollout| !rollout.deleting) {
         if Target::new(view, rollout).unreadable.is_none() && view.state.entries_of(&rollout.key).is_some() {
-            view.state.entries.insert(rollout.key.clone(), Entries::new());
+            view.state.entries.insert(rollout.key.clone(), Entries::default());
         }
     }
     runtime::taint(view);

@@ -1,11 +1,10 @@
 //! Keeping workloads off a node until the rollouts that they need are complete there.
 
-use super::target::selecting;
 use crate::view::View;
 use crate::{Reason, Rollout, RuntimeRequired};
 
 fn required<'a>(view: &View<'a>) -> Vec<(&'a Rollout, RuntimeRequired)> {
-    selecting(view).filter(|rollout| !rollout.is_foreign()).filter_map(|r| Some((r, r.runtime?))).collect()
+    view.rollouts.iter().filter(|rollout| !rollout.is_foreign()).filter_map(|r| Some((*r, r.runtime?))).collect()
 }
 
 /// Gives the node the runtime-required taint, if a rollout asks for that.

@@ -16,11 +16,6 @@ pub(super) struct Target<'a> {
     pub unreadable: Option<&'a String>,
 }
 
-pub(super) fn selecting<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Rollout> + use<'a> {
-    let labels = &view.node.labels;
-    view.facts.config.rollouts_in_order().into_iter().filter(|rollout| rollout.selector.matches(labels))
-}
-
 /// Whether `run` has failed and gets no further attempt of its own accord. A reboot gets only one.
 pub(super) fn has_given_up(view: &View, run: &Run) -> bool {
     run.failure.is_some() && (run.reboot.is_some() || run.attempt >= view.settings().retries)
@@ -41,7 +36,9 @@ impl<'a> Target<'a> {
         };
         host.prune();
         let is_stored = |key: &_| node.state.entries.contains_key(key) || node.unreadable_entries.contains_key(key);
-        let unreadable = rollout.key.lineage().find(is_stored).and_then(|key| node.unreadable_entries.get(&key));
+        let lineage = (!node.unreadable_entries.is_empty()).then(|| rollout.key.lineage());
+        let unreadable =
+            lineage.and_then(|mut keys| keys.find(is_stored)).and_then(|key| node.unreadable_entries.get(&key));
         let update = record.updates.get(rollout.name()).map(|update| Update::clone(update));
         let has_begun = update.as_ref().is_some_and(|it| it.rollback && it.is_unproven());
         let is_rolling_back = rollout.abandoned.iter().any(|package| has_begun || host.was_given(package));
@@ -74,7 +71,7 @@ impl<'a> Target<'a> {
         let has_changed = view.state.entries_of(key).map_or(!entries.is_empty(), |had| *had != entries);
         // Inherited state is copied under the rollout's own prefix, once the rollout is ours to act on.
         let is_written = has_changed || !entries.is_empty() && self.rollout.halted.is_none();
-        Packages { rollout: key.clone(), entries: is_written.then_some(entries), installed }
+        Packages { rollout: key.clone(), entries: is_written.then_some(entries), installed, update: self.update }
     }
 
     pub fn is_done(&self) -> bool {

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use jiff::{SignedDuration, Timestamp};
 
 use super::lifecycle::Next;
-use super::target::{Target, selecting};
+use super::target::Target;
 use crate::claims::{Claim, Kind, Precedence};
 use crate::needs::{Builder, Job, Needs};
 use crate::view::{Progress, View};
@@ -117,7 +117,7 @@ impl Kind for Verifications {
         if view.record().verifications.is_empty() {
             return Vec::new();
         }
-        let claims = selecting(view).filter_map(|rollout| {
+        let claims = view.rollouts.iter().filter_map(|rollout| {
             let verification = view.record().verifications.get(rollout.name())?;
             let is_live = !(verification.pending.is_empty() && verification.findings.is_empty());
             is_live.then(|| Box::new(Checks(Target::new(view, rollout), Verification::clone(verification))) as _)
