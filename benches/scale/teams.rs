@@ -17,9 +17,11 @@ const NODES: usize = 100;
 pub async fn run(count: usize) -> Result<()> {
     let mut sandbox = rig::start(1).await?;
     let client = sandbox.client();
-    Pattern::take(&mut sandbox).await?.multiply(&client, NODES).await?;
+    let nodes = Pattern::take(&mut sandbox).await?.multiply(&client, NODES).await?;
     let (operator, _kubelets) = (rig::operate(&sandbox).await?, rig::finish_work_pods(client.clone()));
     let (idle, earlier) = (Usage::at_rest(&operator).await?, sandbox.writes()?.len());
+    let api_server = || Usage::of_process(sandbox.api_server_process_id());
+    let api_server_before = api_server()?;
 
     let (mut changes, start) = (api::watch(&client, ROLLOUTS).await?, Instant::now());
     for team in 0..count {
@@ -34,6 +36,9 @@ pub async fn run(count: usize) -> Result<()> {
         }
     }
     println!("complete: after {:.1?}; {}", start.elapsed(), Usage::at_rest(&operator).await?.since(&idle));
+    let node = api::get(&client, &format!("{}/{}", api::NODES, nodes[0].name)).await?;
+    let (seconds, size) = (api_server()?.since(&api_server_before).cpu_seconds, node.to_string().len() / 1024);
+    println!("the API server: {seconds:.1} CPU s, with Nodes of {size} KiB");
 
     let writes = sandbox.writes()?.split_off(earlier);
     let to = |resource: &str| writes.iter().filter(|write| write.resource == resource).count() as f64;

@@ -19,7 +19,11 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(operator: &Operator) -> Result<Self> {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", operator.process_id()));
+        Self::of_process(operator.process_id())
+    }
+
+    pub fn of_process(id: u32) -> Result<Self> {
+        let read = |file| fs::read_to_string(format!("/proc/{id}/{file}"));
         let (stat, status) = (read("stat")?, read("status")?);
         let times = stat.rsplit(')').next().into_iter().flat_map(str::split_whitespace).skip(11).take(2);
         let mib = |field| -> Result<f64> {

@@ -95,6 +95,10 @@ impl ControlPlane {
         self.wait_until_ready().await
     }
 
+    pub fn api_server_process_id(&self) -> u32 {
+        self.processes.lock().unwrap()["kube-apiserver"].id()
+    }
+
     pub(crate) fn stop_controllers(&self) {
         self.processes.lock().unwrap().retain(|name, _| !["kube-controller-manager", "kube-scheduler"].contains(name));
     }
