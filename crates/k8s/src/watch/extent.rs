@@ -33,11 +33,22 @@ impl Extent {
 
     pub(super) fn work_pods(&self) -> Config {
         let ours = format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION);
-        let unfinished = self.any_kind().fields("status.phase!=Succeeded");
+        // From the API server's cache, which has no pages. A list from etcd would decode every pod that is left out.
+        let unfinished =
+            Config { page_size: None, ..Config::default() }.any_semantic().fields("status.phase!=Succeeded");
         match self {
             Self::Everything => self.any_kind().labels(&ours),
             Self::Fleet => unfinished.labels(&ours),
             Self::Node(name) => unfinished.labels(&format!("{ours},{}={}", keys::NODE, keys::label_value(name))),
         }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn only_an_observer_lists_work_pods_from_a_cache() {
+    use kube::runtime::watcher::ListSemantic::{Any, MostRecent};
+    let extents = [Extent::Everything, Extent::Fleet, Extent::Node("gpu-1".into())];
+    let lists = extents.map(|extent| extent.work_pods()).map(|it| (it.list_semantic, it.page_size));
+    assert_eq!(lists, [(MostRecent, Some(PAGE_SIZE)), (Any, None), (Any, None)]);
 }
