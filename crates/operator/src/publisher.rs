@@ -31,25 +31,17 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const INTERVAL_PER_NODE: Duration = Duration::from_millis(1);
 /// All rollouts together write their progress this often, so that its cost does not grow with their number.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+/// A status that may only have been reworded is not worked out sooner.
+const REWORDING_DELAY: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(3);
 
 pub struct Publisher {
     cluster: Cluster,
     rollouts: BTreeMap<RolloutKey, Published>,
     stale: BTreeSet<RolloutKey>,
-    turns: Turns,
+    /// The first turn to write progress that no rollout has taken.
+    free_turn: Instant,
     pub tasks: JoinSet<Publication>,
-}
-
-/// The first turn to write progress that no rollout has taken.
-struct Turns(Instant);
-
-impl Turns {
-    fn take(&mut self, now: Instant) -> Instant {
-        let turn = self.0.max(now);
-        self.0 = turn + PROGRESS_INTERVAL;
-        turn
-    }
 }
 
 #[derive(Default)]
@@ -58,6 +50,8 @@ struct Published {
     not_before: Option<Instant>,
     /// When it may write a status that shows only progress.
     turn: Option<Instant>,
+    /// When it is looked at again, even if nothing more changes.
+    due: Option<Instant>,
     nodes: u32,
     /// The revision whose ConfigMaps are stored.
     configured: String,
@@ -143,14 +137,14 @@ impl Publisher {
             cluster,
             rollouts: BTreeMap::new(),
             stale: BTreeSet::new(),
-            turns: Turns(Instant::now()),
+            free_turn: Instant::now(),
             tasks: JoinSet::new(),
         }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
         let idle = self.rollouts.iter().filter(|(_, state)| !state.busy);
-        idle.filter_map(|(key, state)| if self.stale.contains(key) { state.not_before } else { state.turn }).min()
+        idle.filter_map(|(key, state)| if self.stale.contains(key) { state.not_before } else { state.due }).min()
     }
 
     pub fn publish(&mut self, index: &mut Index) {
@@ -165,9 +159,11 @@ impl Publisher {
         let (now, reworded) = (Instant::now(), index.fleet.take_reworded_summaries());
         for (key, state) in &mut self.rollouts {
             if reworded.contains(&key.name) {
-                state.turn.get_or_insert_with(|| self.turns.take(now));
+                state.due.get_or_insert(now + REWORDING_DELAY);
             }
-            self.stale.extend(state.turn.filter(|turn| *turn <= now).map(|_| key.clone()));
+            if state.due.take_if(|due| *due <= now).is_some() {
+                self.stale.insert(key.clone());
+            }
         }
         self.stale.retain(|key| {
             let state = self.rollouts.entry(key.clone()).or_default();
@@ -180,16 +176,21 @@ impl Publisher {
             };
             let writes = state.writes(object, index, &self.cluster);
             // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
-            state.not_before = Some(now + state.interval() / 10);
+            (state.not_before, state.due) = (Some(now + state.interval() / 10), None);
             let Some(writes) = writes else { return true };
             if let [RolloutWrite::Status(status)] = &writes[..]
                 && status.is_only_progress_since(&object.status)
-                && let turn = *state.turn.get_or_insert_with(|| self.turns.take(now))
-                && now < turn
             {
-                // It may have news by then, which does not wait.
-                state.not_before = Some(turn.min(now + state.interval()));
-                return false;
+                let turn = *state.turn.get_or_insert_with(|| {
+                    let turn = self.free_turn.max(now);
+                    self.free_turn = turn + PROGRESS_INTERVAL;
+                    turn
+                });
+                if now < turn {
+                    // It may have news by then, which does not wait.
+                    (state.not_before, state.due) = (Some(turn.min(now + state.interval())), Some(turn));
+                    return false;
+                }
             }
             state.turn = None;
             if !writes.is_empty() {
