@@ -159,6 +159,7 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
         condition(pod, "PodScheduled").filter(|it| it.status == "False").and_then(|it| it.message.as_ref());
     let unschedulable = unschedulable.map(|message| StartError::Other(one_line(message, CAUSE_LIMIT)));
     let phase = own_phase.or(status.phase.as_deref());
+    let deleted = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
     WorkPod {
         uid: pod.uid().unwrap_or_default(),
         phase: match phase {
@@ -169,7 +170,7 @@ pub fn to_work_pod(pod: &Pod) -> WorkPod {
             _ => PodPhase::Pending,
         },
         leaving: pod.metadata.deletion_timestamp.is_some() || is_disrupted && status.phase.as_deref() == Some("Failed"),
-        is_deleted: pod.metadata.deletion_grace_period_seconds == Some(0),
+        deleted: deleted.filter(|_| pod.metadata.deletion_grace_period_seconds == Some(0)),
         changed: changed.map(|time| at_the_latest(pod, time.0)).unwrap_or_default(),
         was_rejected,
         trouble: match phase {

@@ -48,13 +48,7 @@ impl<'a> Arbiter<'a> {
             claims
         };
         let (summaries, claims): (Vec<_>, _) = KINDS.iter().flat_map(of_kind).unzip();
-        let turns = summaries.iter().enumerate().filter_map(|(turn, (claim, _))| Some((claim.rollout()?, turn)));
-        let (turns, config) = (BTreeMap::from_iter(turns), &view.facts.config);
-        // One that holds the node may find in its turn that it has more to prove.
-        let is_open = |it: &(ClaimId, Summary)| is_pending(it, view) || view.record().holds.contains_key(&it.0);
-        let queue = config.rollouts_in_order().into_iter().map(|it| (it, turns.get(it.name()).copied()));
-        let queue = queue.filter(|(it, turn)| is_shut(it, view) || turn.is_some_and(|turn| is_open(&summaries[turn])));
-        (Self { queue: queue.collect(), claims: summaries }, claims)
+        (Self { queue: queue(&summaries, view), claims: summaries }, claims)
     }
 
     /// What the claim whose turn it is must wait for, given what those before it have done.
@@ -199,12 +193,24 @@ impl<'a> Arbiter<'a> {
             return Some(holder.clone()).filter(|holder| holder != claim);
         }
         // The rollouts before a cure wait for the very fault that it fixes.
-        let earlier = self.queue.iter().take_while(|(other, _)| !is_cure && Some(other.name()) != claim.rollout());
+        if is_cure {
+            return None;
+        }
+        let earlier = self.queue.iter().take_while(|(other, _)| Some(other.name()) != claim.rollout());
         let unsatisfied = earlier.filter(|(other, _)| other.paused || !other.disabled).find(|(other, turn)| {
             is_shut(other, view) || turn.is_some_and(|turn| is_pending(&self.claims[turn], view))
         });
         unsatisfied.map(|(other, _)| other.claim())
     }
+}
+
+/// A rollout that has finished and has no hold does nothing in its turn, so it is left out.
+fn queue<'a>(claims: &[(ClaimId, Summary)], view: &View<'a>) -> Vec<(&'a Rollout, Option<usize>)> {
+    let turns = claims.iter().enumerate().filter_map(|(turn, (claim, _))| Some((claim.rollout()?, turn)));
+    let turns = BTreeMap::from_iter(turns);
+    let is_open = |turn: usize| is_pending(&claims[turn], view) || view.record().holds.contains_key(&claims[turn].0);
+    let all = view.facts.config.rollouts_in_order().into_iter().map(|it| (it, turns.get(it.name()).copied()));
+    all.filter(|(rollout, turn)| is_shut(rollout, view) || turn.is_some_and(is_open)).collect()
 }
 
 fn is_shut(rollout: &Rollout, view: &View) -> bool {

@@ -203,7 +203,7 @@ impl ControlPlane {
         // These processes are small and short-lived: spend memory to save CPU. A benchmark's are not, hence the limit.
         command.env("GOGC", "400").env("GOMEMLIMIT", "8GiB");
         if is_small() {
-            command.env("GOMAXPROCS", "1");
+            command.env("GOMAXPROCS", "1").env("GODEBUG", "memprofilerate=0");
         }
         let mut processes = self.processes.lock().unwrap();
         processes.remove(name);

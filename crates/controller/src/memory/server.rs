@@ -98,7 +98,7 @@ impl Objects {
                 facts.work_pods.entry(name).or_insert(pod.into());
             }
             ApiRequest::DeletePod { name, .. } => match facts.work_pods.get_mut(&name) {
-                Some(pod) if pod.is_live() || pod.leaving => pod.leaving = true,
+                Some(pod) if pod.is_live() || pod.leaving && pod.deleted.is_none() => pod.leaving = true,
                 _ => _ = facts.work_pods.remove(&name),
             },
             ApiRequest::RemoveWorkload { pod, .. } if !facts.workloads.iter().any(|all| all.contains_key(&pod)) => {

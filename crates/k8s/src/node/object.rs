@@ -18,6 +18,7 @@ use serde_with::skip_serializing_none;
 
 pub(super) type Resources = BTreeMap<String, Quantity>;
 
+/// Read it with [`decode`](super::decode). The labels and annotations that [`kube::ResourceExt`] gives are empty.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = k8s::Node)]
 #[serde(default)]
@@ -33,7 +34,6 @@ impl NodeObject {
     }
 }
 
-/// The [`ObjectMeta`] that it gives has none of its own fields.
 #[derive(Clone, Debug, Default, Deserialize, Deref, DerefMut)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {

@@ -96,11 +96,11 @@ fn condition_type(rollout: &RolloutKey, name: &str) -> String {
 /// Removes the marks of an outage that are ours to keep. Those that still hold are then set again.
 fn clear_outages(desired: &mut DesiredMetadata, node: &Node, meta: &NodeMetadata, config: &Config, plan: &Plan) {
     let is_ours = |marked: RolloutKey| {
-        let (rollout, claim) = (config.rollouts.get(&marked.name), ClaimId::Rollout(marked.name));
+        let claim = ClaimId::Rollout(marked.name.clone());
+        let rollout = config.rollouts.get(&marked.name).filter(|it| it.deleting || plan.reasons.contains_key(&claim));
         // A rollout that held the node may be gone by now, and with it the knowledge of which prefix it used.
         node.state.record.holds.contains_key(&claim)
-            || rollout
-                .is_some_and(|it| it.key.group <= marked.group && (it.deleting || plan.reasons.contains_key(&claim)))
+            || rollout.is_some_and(|it| RolloutMark::fits(it.name()) && it.key.lineage().any(|key| key == marked))
     };
     for key in meta.annotations.keys() {
         if OUTAGE_MARKS.iter().find_map(|mark| mark.owner(key)).is_some_and(is_ours) {

@@ -179,7 +179,7 @@ fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<
 
 fn metadata_volume() -> k8s::Volume {
     let items = METADATA_KEYS.map(|key| k8s::DownwardAPIVolumeFile {
-        path: key.rsplit('/').take(1).collect(),
+        path: key.trim_start_matches("metadata.haulout.dev/").to_owned(),
         field_ref: Some(k8s::ObjectFieldSelector {
             field_path: format!("metadata.annotations['{key}']"),
             api_version: None,

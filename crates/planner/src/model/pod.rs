@@ -16,8 +16,8 @@ pub struct WorkPod {
     pub phase: PodPhase,
     /// It has been deleted or evicted, so how it ends says nothing about its package.
     pub leaving: bool,
-    /// It has been deleted with no grace period left, so another deletion would change nothing.
-    pub is_deleted: bool,
+    /// When it was deleted with no grace period. The API server then removes it in a second write.
+    pub deleted: Option<Timestamp>,
     /// When it ended, or when it was created if it has not. For a test that is running, when that began.
     pub changed: Timestamp,
     /// It failed before any container started, as when the kubelet has no GPU to give it yet.

@@ -7,6 +7,8 @@ use crate::{Answer, ClaimId, Effect, PodPhase, Run, Stage, StartError, Task, Wor
 
 /// How long a drained, faulty node waits for another operator to finish its own work.
 const OTHER_OPERATOR_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+/// A deleted pod that lasts longer is deleted again, in case the API server stopped halfway.
+const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -109,7 +111,10 @@ impl<'a> View<'a> {
 
     /// What deletes the pod, unless that has been asked for already.
     pub fn deletion(&self, name: &str) -> Option<Effect> {
-        let pod = self.pod(name).filter(|pod| !(pod.is_deleted || pod.leaving && pod.is_live()))?;
+        let is_going = |pod: &WorkPod| {
+            pod.leaving && pod.is_live() || pod.deleted.is_some_and(|at| !self.reached(after(at, REMOVAL_PATIENCE)))
+        };
+        let pod = self.pod(name).filter(|pod| !is_going(pod))?;
         Some(Effect::DeletePod { name: name.to_owned(), uid: pod.uid.clone() }).filter(|it| !self.effects.contains(it))
     }
 

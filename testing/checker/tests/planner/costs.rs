@@ -104,3 +104,15 @@ fn a_rollout_that_moves_up_in_a_nodes_queue_is_only_reworded() {
     assert_eq!(Vec::from_iter(fleet.take_changed_summaries()), ["a", "b"]);
     assert_eq!(Vec::from_iter(fleet.take_reworded_summaries()), ["c"]);
 }
+
+#[test]
+fn a_deleted_pod_is_deleted_again_only_if_it_lasts() {
+    let mut world = World::new(1);
+    let (changed, deleted) = (world.now - Settings::default().keep_succeeded_pods, Some(world.now));
+    let pod = WorkPod { phase: PodPhase::Succeeded, leaving: true, changed, deleted, ..WorkPod::default() };
+    world.change("n0", |facts| _ = facts.work_pods.insert("old".into(), pod.into()));
+    world.operate();
+    assert_eq!(world.facts("n0").work_pods.len(), 1);
+    world.wait(SignedDuration::from_mins(1));
+    assert_eq!(world.facts("n0").work_pods.len(), 0);
+}

@@ -4,9 +4,8 @@ use anyhow::{Context, Result, ensure};
 use haulout_api::{
     ExternalRemediationRequest, GPUReset, HardwareRepair, Incident, NodeHistory, NodeHold, RebootNode, TerminateNode,
 };
-use haulout_k8s::node::NodeObject;
 use haulout_k8s::node::history::{self, HistoryEntry};
-use haulout_k8s::node::{self, NodeMetadata};
+use haulout_k8s::node::{self, NodeMetadata, NodeObject};
 use haulout_planner::history::{Entry, EntryType};
 use haulout_planner::{ClaimId, Node, after};
 use jiff::{SignedDuration, Timestamp};
