@@ -119,7 +119,7 @@ fn finish(view: View, all: Option<&AllNeeds>) -> Plan {
         lifecycle: all.map(|all| neighbours::lifecycle(&view, all)).unwrap_or_default(),
         watches_workloads: needs_pods
             || needs().any(|it| it.watches_workloads)
-            || all.is_some() && view.record().runs.values().any(is_at_work),
+            || all.is_some() && view.record().runs.values().any(|run| is_at_work(run)),
         blind: needs().any(|it| it.blind) || needs_pods && view.facts.workloads.is_none(),
         wake_at: view.clock.wake_at(),
         usage,

@@ -118,7 +118,7 @@ impl<'a> Summary<'a> {
     }
 
     pub fn hold(&self, progress: &NodeProgress<'a>) -> Option<&'a Hold> {
-        progress.node.state.record.holds.get(&self.rollout.claim())
+        progress.node.state.record.holds.get(&self.rollout.claim()).map(Box::as_ref)
     }
 
     /// Whether some node waits for a job or a person, so that nobody can say when the rollout will end.

@@ -67,7 +67,7 @@ fn end_run(view: &mut View, name: &str, run: &Run, test_name: &str) {
     // A pod that will not stop keeps its run, so that it keeps the cordon and a repair knows to pass it.
     if view.pod(name).is_some_and(WorkPod::is_live) {
         let failure = Failure { at: now, cause: outcome.cause().to_owned(), revision: String::new(), pod_kept: false };
-        view.state.record.runs.insert(name.to_owned(), Run { failure: Some(failure), ..run.clone() });
+        view.state.record.runs.insert(name.to_owned(), Run { failure: Some(failure), ..run.clone() }.into());
     }
     let is_compared = run.member.is_some() || outcome == TestOutcome::Passed && !figures.is_empty();
     let Some(ValidationState { attempts, .. }) = validation(view, &run.claim) else { return };

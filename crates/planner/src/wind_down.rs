@@ -96,8 +96,8 @@ pub(crate) fn guard_return(view: &mut View, all: &mut AllNeeds) {
         return;
     }
     if let Err(reason) = view.await_return() {
-        view.state.record.holds.entry(ClaimId::Return).or_insert(Hold { since: view.now, ..Hold::default() }).outage =
-            true;
+        let hold = Hold { since: view.now, ..Hold::default() };
+        view.state.record.holds.entry(ClaimId::Return).or_insert(hold.into()).outage = true;
         view.reasons.insert(ClaimId::Return, reason);
         all.push((ClaimId::Return, Needs { keeps_hold: true, ..Needs::default() }));
     }

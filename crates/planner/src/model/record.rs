@@ -13,17 +13,19 @@ use super::{
 use crate::Cause;
 
 /// What we have done to a node, and are about to do. It never authorises disruption: a live claim must.
+///
+/// Large values are boxed, because a map with one entry makes room for eleven.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     pub cordon: Option<Cordon>,
-    pub holds: BTreeMap<ClaimId, Hold>,
+    pub holds: BTreeMap<ClaimId, Box<Hold>>,
     /// The taints that claims keep on the node.
     pub taints: Vec<AppliedTaint>,
     pub labels: BTreeMap<String, AppliedLabel>,
     /// By pod name.
-    pub runs: BTreeMap<String, Run>,
+    pub runs: BTreeMap<String, Box<Run>>,
     /// Claims that a person cancelled, each with the revision that its source had then.
     pub cancelled: BTreeMap<ClaimId, String>,
     #[serde(rename = "episode")]
@@ -52,9 +54,9 @@ pub struct Record {
     pub scale_down_annotations: BTreeSet<String>,
     #[serde(rename = "vetting")]
     pub new_node_validation: Option<NewNodeValidation>,
-    /// By rollout. Kept only under a policy. Boxed, because every node has a few and a map makes room for eleven.
+    /// By rollout. Kept only under a policy.
     pub updates: Shared<BTreeMap<String, Box<Update>>>,
-    /// By test. Boxed for the same reason.
+    /// By test.
     pub results: BTreeMap<String, Box<TestResult>>,
     /// By rollout.
     pub verifications: BTreeMap<String, Box<Verification>>,

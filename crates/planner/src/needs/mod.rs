@@ -32,7 +32,7 @@ impl<'a> Builder<'a> {
         let record = view.record();
         let (arrivals, delegated) = (record.arrivals.clone(), record.delegated_drain.clone());
         let needs = Needs {
-            hold: record.holds.get(&claim).cloned(),
+            hold: record.holds.get(&claim).map(|hold| Hold::clone(hold)),
             runs: view.runs_of(&claim).map(|(name, run)| (name.clone(), run.clone())).collect(),
             drain: DrainProgress { drained: record.drained, arrivals, delegated },
             ..Needs::default()

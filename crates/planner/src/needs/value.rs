@@ -120,9 +120,9 @@ impl Needs {
         let record = &mut state.record;
         record.cordon = record.cordon.or(self.cordon);
         record.holds.remove(claim);
-        record.holds.extend(self.hold.take().map(|hold| (claim.clone(), hold)));
+        record.holds.extend(self.hold.take().map(|hold| (claim.clone(), hold.into())));
         record.runs.retain(|_, run| run.claim != *claim);
-        record.runs.append(&mut self.runs);
+        record.runs.extend(std::mem::take(&mut self.runs).into_iter().map(|(pod, run)| (pod, run.into())));
         for (id, delegation) in &self.delegations {
             record.delegated.entry(id.clone()).or_insert_with(|| delegation.clone());
         }

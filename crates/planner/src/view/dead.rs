@@ -94,7 +94,7 @@ impl<'a> View<'a> {
         };
         self.node.state.taints.iter().any(|taint| [OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT].contains(&&*taint.key))
             || matches!(self.power(), Some((_, Answer::Stopped)))
-            || self.node.is_unreachable && self.record().runs.values().any(is_reset)
+            || self.node.is_unreachable && self.record().runs.values().any(|run| is_reset(run))
     }
 
     /// What the node may have in common with others. Our own work does not count.

@@ -48,8 +48,12 @@ impl<'a> View<'a> {
         }
     }
 
+    fn runs(&self) -> impl Iterator<Item = (&String, &Run)> {
+        self.record().runs.iter().map(|(pod, run)| (pod, run.as_ref()))
+    }
+
     pub fn runs_of(&self, claim: &ClaimId) -> impl Iterator<Item = (&String, &Run)> {
-        self.record().runs.iter().filter(move |(_, run)| run.claim == *claim)
+        self.runs().filter(move |(_, run)| run.claim == *claim)
     }
 
     pub fn is_overdue(&self, run: &Run) -> bool {
@@ -93,7 +97,7 @@ impl<'a> View<'a> {
     }
 
     pub fn runs_under_way(&self) -> impl Iterator<Item = (&String, &Run)> {
-        self.record().runs.iter().filter(|(name, run)| self.is_under_way(name, run))
+        self.runs().filter(|(name, run)| self.is_under_way(name, run))
     }
 
     pub fn is_at_work(&self, claim: &ClaimId) -> bool {

@@ -14,7 +14,7 @@ fn merged(interrupts: impl IntoIterator<Item = Interrupt>) -> Interrupt {
     let mut world = World::new(1);
     world.apply(base(["a", "b", "c"].into_iter().zip(interrupts).map(|(name, i)| interrupting(name, i))));
     world.until(|world| world.entries().values().any(|entry| entry.stage == Stage::Interrupt));
-    match &Vec::from_iter(world.node("n0").state.record.runs.values())[..] {
+    match &Vec::from_iter(world.node("n0").state.record.runs.values().map(Box::as_ref))[..] {
         [Run { task: Task::Interrupt { interrupt, .. }, .. }] => interrupt.clone(),
         runs => panic!("not one interrupt: {runs:?}"),
     }

@@ -48,7 +48,7 @@ pub(crate) fn adopt_quarantine(view: &mut View) -> bool {
     };
 
     let record = &mut view.state.record;
-    record.holds.insert(incident.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() });
+    record.holds.insert(incident.claim(), Hold { since: now, outage: found.marks.cordon, ..Hold::default() }.into());
     if found.marks.cordon {
         record.cordon.get_or_insert(Cordon::new(false, now)).ours |= found.cordon_was_its_own;
     }

@@ -80,7 +80,7 @@ pub(super) fn await_reboot(
 
 fn why_off_on_purpose(view: &View, incident: &IncidentRecord, fault: &Fault) -> Option<&'static str> {
     let record = view.record();
-    let is_failed = |(claim, hold): (&ClaimId, &Hold)| {
+    let is_failed = |claim: &ClaimId, hold: &Hold| {
         let mut failures = record.runs.values().filter(|run| run.claim == *claim).filter_map(|it| it.failure.as_ref());
         hold.outage
             && *claim != incident.claim()
@@ -90,7 +90,7 @@ fn why_off_on_purpose(view: &View, incident: &IncidentRecord, fault: &Fault) -> 
         Some("died under somebody else's cordon")
     } else if record.held_down {
         Some("was down while a person had it held or parked")
-    } else if record.holds.iter().any(is_failed) {
+    } else if record.holds.iter().any(|(claim, hold)| is_failed(claim, hold)) {
         Some("died while failed work kept it out for a person")
     } else {
         (incident.since.duration_since(fault.first_seen) > ABANDONED).then_some("had been dead for over a day")

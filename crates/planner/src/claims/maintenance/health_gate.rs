@@ -16,7 +16,7 @@ pub(super) fn open(view: &mut View) {
     let Some(mut maintenance) = record.maintenance.take().filter(|_| view.policy.is_some()) else { return };
     (maintenance.is_open, maintenance.update.worked) = (false, now);
     let outage = record.keeps_out(&maintenance.claim);
-    record.holds.insert(ClaimId::HealthGate, Hold { since: now, outage, ..Hold::default() });
+    record.holds.insert(ClaimId::HealthGate, Hold { since: now, outage, ..Hold::default() }.into());
     record.maintenance = Some(maintenance);
 }
 

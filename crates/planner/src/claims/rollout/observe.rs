@@ -84,7 +84,7 @@ fn inherit_cordon<'a>(view: &mut View<'a>, rollout: &'a Rollout) {
     }
     let (cordon, record) = (Cordon::new(view.state.runtime_cordon.is_none(), view.now), &mut view.state.record);
     let inherited = Hold { since: view.now, inherited: true, ..Hold::default() };
-    record.holds.entry(rollout.claim()).or_insert(inherited).outage = true;
+    record.holds.entry(rollout.claim()).or_insert(inherited.into()).outage = true;
     record.cordon.get_or_insert(cordon).ours |= cordon.ours;
 }
 

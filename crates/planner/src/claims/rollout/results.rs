@@ -93,7 +93,7 @@ pub(super) fn absorb(view: &mut View, rollout: &Rollout, host: &mut Host) {
             view.effects.extend(view.stop(&pod));
         }
         if keep {
-            view.state.record.runs.insert(pod, run);
+            view.state.record.runs.insert(pod, run.into());
         } else {
             view.state.record.runs.remove(&pod);
         }

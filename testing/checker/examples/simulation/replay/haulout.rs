@@ -148,7 +148,7 @@ fn run_pods(facts: &mut Facts, has_booted: bool, now: Timestamp) -> Vec<(String,
             (pod.phase, pod.changed) = (killed(), now);
         } else if let Some(run) = node.and_then(|node| node.state.record.runs.get(name)).filter(|_| pod.is_pending()) {
             pod.phase = PodPhase::Running;
-            started.push((name.clone(), run.clone()));
+            started.push((name.clone(), Run::clone(run)));
         }
     }
     started
