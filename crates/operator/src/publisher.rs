@@ -52,7 +52,7 @@ struct Published {
     turn: Option<Instant>,
     /// When it is looked at again, even if nothing more changes.
     due: Option<Instant>,
-    nodes: u32,
+    nodes: usize,
     /// The revision whose ConfigMaps are stored.
     configured: String,
     /// The latest status that we wrote, and the version that it made. Under NodeWright's own CRD the API server drops
@@ -60,11 +60,11 @@ struct Published {
     sent: Option<(String, RolloutStatus)>,
 }
 
-impl Published {
-    fn interval(&self) -> Duration {
-        INTERVAL + INTERVAL_PER_NODE * self.nodes
-    }
+fn interval(nodes: usize) -> Duration {
+    INTERVAL + INTERVAL_PER_NODE * u32::try_from(nodes).unwrap_or(u32::MAX)
+}
 
+impl Published {
     /// What to write, in order. `None` while some nodes have yet to report on this version of the rollout.
     fn writes(&mut self, object: &RolloutObject, index: &Index, cluster: &Cluster) -> Option<Vec<RolloutWrite>> {
         let (catalog, now) = (&index.cache.catalog, Timestamp::now());
@@ -100,7 +100,7 @@ impl Published {
             Some(RolloutWrite::Revisions(map.into()))
         };
         let mut show = |summary: &Summary| {
-            self.nodes = u32::try_from(summary.nodes.len()).unwrap_or(u32::MAX);
+            self.nodes = summary.nodes.len();
             cluster.metrics.rollouts.record(summary);
             let status = object.status_for(summary, &catalog.surroundings(&object), now);
             let events = object.events_for(summary, &status, now).into_iter();
@@ -175,8 +175,8 @@ impl Publisher {
                 return false;
             };
             let writes = state.writes(object, index, &self.cluster);
-            // Working that out cost a pass over the nodes, so it is not repeated for each one that reports.
-            (state.not_before, state.due) = (Some(now + state.interval() / 10), None);
+            // Working that out cost a pass over the whole fleet, so it is not repeated for each node that reports.
+            (state.not_before, state.due) = (Some(now + interval(index.cache.metadata.len()) / 10), None);
             let Some(writes) = writes else { return true };
             if let [RolloutWrite::Status(status)] = &writes[..]
                 && status.is_only_progress_since(&object.status)
@@ -188,7 +188,7 @@ impl Publisher {
                 });
                 if now < turn {
                     // It may have news by then, which does not wait.
-                    (state.not_before, state.due) = (Some(turn.min(now + state.interval())), Some(turn));
+                    (state.not_before, state.due) = (Some(turn.min(now + interval(state.nodes))), Some(turn));
                     return false;
                 }
             }
@@ -211,7 +211,7 @@ impl Publisher {
                 (RolloutWrite::Config, _) if !failed => state.configured = rollout.revision(),
                 (RolloutWrite::Status(status), Some(stored)) => {
                     state.sent = Some((stored.version.0.to_string(), *status));
-                    state.not_before = Some(Instant::now() + state.interval());
+                    state.not_before = Some(Instant::now() + interval(state.nodes));
                 }
                 _ => {}
             }
