@@ -10,8 +10,8 @@ const GPU_MOVE: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct History {
-    /// Only those that bear on later ones, by machine and then by name.
-    incidents: BTreeMap<String, BTreeMap<String, PastIncident>>,
+    /// Only those that bear on later ones, by machine and then by name. Boxed, because most machines have one.
+    incidents: BTreeMap<String, BTreeMap<String, Box<PastIncident>>>,
     machines: BTreeMap<String, String>,
     /// Each GPU, with an offence that names it.
     gpus: BTreeSet<(String, String)>,
@@ -48,7 +48,7 @@ impl History {
         if incident.cancelled || incident.is_offence || !incident.repairs.is_empty() {
             self.gpus.extend(incident.gpus.iter().map(|gpu| (gpu.clone(), name.to_owned())));
             self.machines.insert(name.to_owned(), incident.machine.id.clone());
-            self.incidents.entry(incident.machine.id.clone()).or_default().insert(name.to_owned(), incident);
+            self.incidents.entry(incident.machine.id.clone()).or_default().insert(name.to_owned(), incident.into());
         }
     }
 
@@ -56,7 +56,7 @@ impl History {
     fn of(&self, machine: &str) -> impl Iterator<Item = (&String, &PastIncident, bool)> {
         let incidents = self.incidents.get(machine).into_iter().flatten();
         let wiped = incidents.clone().filter(|(_, it)| it.cancelled).map(|(_, it)| it.opened).max();
-        incidents.map(move |(name, it)| (name, it, it.cancelled || wiped.is_some_and(|wiped| it.opened < wiped)))
+        incidents.map(move |(name, it)| (name, &**it, it.cancelled || wiped.is_some_and(|wiped| it.opened < wiped)))
     }
 
     /// A new VM under an old provider ID, or a new board, starts afresh.
