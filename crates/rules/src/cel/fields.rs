@@ -62,35 +62,3 @@ fn field<'s>(of: Known<'s>, name: &str) -> Result<Known<'s>, String> {
     };
     Err(format!("{path} has no field {name:.64}; {remedy}"))
 }
-
-#[cfg(test)]
-mod tests {
-    use crate::{Expression, Subject};
-
-    #[test]
-    fn lift_06_a_field_that_does_not_exist_is_refused_and_named() {
-        use Subject::*;
-        for (subject, text, problem) in [
-            (RuleEvent, "event.isfatal", "event has no field isfatal; write isFatal"),
-            (RuleEvent, "has(event.is_fatal) || true", "write isFatal"),
-            (RuleEvent, "event['checkname'] == ''", "write checkName"),
-            (RuleEvent, "event.entitiesImpacted.exists(e, e.type == 'PCI')", "use one of entityType, entityValue"),
-            (RuleEvent, "event.entitiesImpacted[0].entitytype == ''", "write entityType"),
-            (RuleEvent, "event.drainOverrides.forced", "event.drainOverrides has no field forced"),
-            (OverrideEvent, "event.entitiesImpacted == null", "event has no field entitiesImpacted"),
-            (Node, "'a' in node.metadata.label", "node.metadata has no field label"),
-            (Node, "node.spec.taints.all(t, t.Key != '')", "write key"),
-            (Node, "node.status.conditions.size() > 0", "none that a policy can read"),
-        ] {
-            let error = Expression::about(subject, text).unwrap_err();
-            assert!(error.contains(problem), "{text}: {error}");
-        }
-        for (subject, text) in [
-            (RuleEvent, "event.metadata.anything == '' && event.metadata['a/b'] == '' && event.errorCode[0] == '79'"),
-            (RuleEvent, "[{'x': 1}].exists(event, event.x == 1) && event.generatedTimestamp.seconds > 0.0"),
-            (Node, "node.metadata.labels.exists(k, k.startsWith('a')) && node.spec.providerID != node.metadata.name"),
-        ] {
-            Expression::about(subject, text).unwrap();
-        }
-    }
-}

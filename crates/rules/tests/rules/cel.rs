@@ -1,5 +1,5 @@
 use haulout_health::HealthEvent;
-use haulout_rules::{Expression, Scope};
+use haulout_rules::{Expression, Scope, Subject};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -244,4 +244,31 @@ fn nvsentinels_object_policies_compile() {
     let compile = |text| Expression::compile(text, &["resource", "now", "lookup"]).map(|it| it.is_volatile());
     let compiled: Vec<_> = policies.split("'''").skip(1).step_by(2).map(compile).collect();
     assert_eq!(compiled, [Ok(false), Ok(true), Ok(false)]);
+}
+
+#[test]
+fn lift_06_a_field_that_does_not_exist_is_refused_and_named() {
+    use Subject::*;
+    for (subject, text, problem) in [
+        (RuleEvent, "event.isfatal", "event has no field isfatal; write isFatal"),
+        (RuleEvent, "has(event.is_fatal) || true", "write isFatal"),
+        (RuleEvent, "event['checkname'] == ''", "write checkName"),
+        (RuleEvent, "event.entitiesImpacted.exists(e, e.type == 'PCI')", "use one of entityType, entityValue"),
+        (RuleEvent, "event.entitiesImpacted[0].entitytype == ''", "write entityType"),
+        (RuleEvent, "event.drainOverrides.forced", "event.drainOverrides has no field forced"),
+        (OverrideEvent, "event.entitiesImpacted == null", "event has no field entitiesImpacted"),
+        (Node, "'a' in node.metadata.label", "node.metadata has no field label"),
+        (Node, "node.spec.taints.all(t, t.Key != '')", "write key"),
+        (Node, "node.status.conditions.size() > 0", "none that a policy can read"),
+    ] {
+        let error = Expression::about(subject, text).unwrap_err();
+        assert!(error.contains(problem), "{text}: {error}");
+    }
+    for (subject, text) in [
+        (RuleEvent, "event.metadata.anything == '' && event.metadata['a/b'] == '' && event.errorCode[0] == '79'"),
+        (RuleEvent, "[{'x': 1}].exists(event, event.x == 1) && event.generatedTimestamp.seconds > 0.0"),
+        (Node, "node.metadata.labels.exists(k, k.startsWith('a')) && node.spec.providerID != node.metadata.name"),
+    ] {
+        Expression::about(subject, text).unwrap();
+    }
 }
