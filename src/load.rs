@@ -23,14 +23,17 @@ pub struct Options {
     /// How long the GPUs compute
     #[arg(long, default_value = DEFAULT_DURATION)]
     duration: SignedDuration,
+    /// Test only a little memory, since a job may start on the same GPUs
+    #[arg(long)]
+    shared: bool,
     /// Also write the failures to /dev/termination-log
     #[arg(long)]
     termination_log: bool,
 }
 
 /// It succeeds whatever it finds, so that as a preflight check it stops no job.
-pub fn run(Options { host_root, duration, termination_log }: Options) -> Result<()> {
-    let lines = match test(&host_root, duration) {
+pub fn run(Options { host_root, duration, shared, termination_log }: Options) -> Result<()> {
+    let lines = match test(&host_root, duration, shared) {
         Ok(report) => report.lines(),
         Err(error) => format!("haulout: skip {}\n", haulout_cli::clean(&error.to_string())),
     };
@@ -42,7 +45,7 @@ pub fn run(Options { host_root, duration, termination_log }: Options) -> Result<
     crate::print(&lines)
 }
 
-fn test(root: &Path, duration: SignedDuration) -> Result<Report> {
+fn test(root: &Path, duration: SignedDuration, is_shared: bool) -> Result<Report> {
     let found = haulout_monitors::gpu::find_library(root, "libcuda.so");
     // In a container, the runtime may have put it where only the loader looks.
     let library = if root == Path::new("/") {
@@ -50,7 +53,7 @@ fn test(root: &Path, duration: SignedDuration) -> Result<Report> {
     } else {
         found.map_err(|it| anyhow!(it))?
     };
-    let options = haulout_load::Options { duration: duration.unsigned_abs(), libraries: vec![library] };
+    let options = haulout_load::Options { duration: duration.unsigned_abs(), is_shared, libraries: vec![library] };
     let ((sender, receiver), limit) = (mpsc::channel(), options.duration.saturating_add(PATIENCE));
     // Nothing can cancel a call that hangs in the driver, so the process ends without this thread.
     std::thread::Builder::new().spawn(move || sender.send(haulout_load::run(&options)))?;
@@ -59,7 +62,7 @@ fn test(root: &Path, duration: SignedDuration) -> Result<Report> {
 
 pub fn check(root: &Path, duration: SignedDuration, outcome: &mut check::Outcome) {
     let mut cover = |was_checked, detail| outcome.coverage.push(Coverage { part: PART, was_checked, detail });
-    let gpus = match test(root, duration) {
+    let gpus = match test(root, duration, false) {
         Ok(report) => report.gpus,
         Err(error) => return cover(false, error.to_string()),
     };

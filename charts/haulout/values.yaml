@@ -176,7 +176,7 @@ preflight:
   # Without resources it gets those of the pod's first container with GPUs, so that the pod does not grow. Without a
   # securityContext it runs as user 65532 and passes Pod Security's `restricted`; on OpenShift, give one without a user.
   initContainers:
-    # This one needs no image. It runs `haulout load-test --duration 10s --termination-log`.
+    # This one needs no image. It runs `haulout load-test --duration 10s --shared --termination-log`.
     - name: preflight-built-in
   # Added to checked pods, each as `name: ...`. The Secrets must be in those pods' namespaces.
   imagePullSecrets: []

@@ -47,7 +47,8 @@ securityContext:
 {{- define "haulout.preflight.builtIn" -}}
 image: {{ include "haulout.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-args: [load-test, --duration, 10s, --termination-log]
+# A pod cannot tell whether its GPUs are shared with another's.
+args: [load-test, --duration, 10s, --shared, --termination-log]
 env:
   - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
   # Where GKE mounts the driver's libraries.

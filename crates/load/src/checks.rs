@@ -12,6 +12,10 @@ const PAGE: usize = 4096;
 /// Pinned memory counts against the container's limit, so this is only enough to hide a copy's fixed cost.
 const HOST_COPY_BYTES: usize = 64 << 20;
 const TIMED_COPIES: u32 = 16;
+/// With more in use, another process has the GPU. On an H100 our own context takes 529 MiB, and so does any other.
+const MOST_IN_USE: usize = 1 << 30;
+/// The part of a shared GPU's memory that is tested. It still outgrows the cache.
+const SHARED_DIVISOR: usize = 64;
 
 /// How the memory under test is divided.
 struct Chunks {
@@ -19,13 +23,14 @@ struct Chunks {
     bytes: usize,
 }
 
-fn chunks(free: usize, total: usize) -> Result<Chunks, Stop> {
+fn chunks(free: usize, total: usize, is_shared: bool) -> Result<Chunks, Stop> {
     // The driver needs some for itself as it goes.
-    let budget = free / 10 * 9;
+    let budget = if is_shared { free / SHARED_DIVISOR } else { free / 10 * 9 };
     let count = budget.div_ceil(LARGEST_CHUNK).max(4);
     let bytes = budget / count / PAGE * PAGE;
     // A workload would spoil the figures, and the test would starve it.
-    if free < total / 2 || bytes == 0 { Err(Stop::Busy { free, total }) } else { Ok(Chunks { count, bytes }) }
+    let is_busy = total.saturating_sub(free) > MOST_IN_USE.min(total / 2);
+    if is_busy || bytes == 0 { Err(Stop::Busy { free, total }) } else { Ok(Chunks { count, bytes }) }
 }
 
 /// In units of 10⁹ a second.
@@ -41,10 +46,10 @@ fn copy_rate(gpu: &Gpu, bytes: usize, mut copy: impl FnMut() -> Result<(), Stop>
 }
 
 /// Checks the patterns, and gives the memory's bandwidth.
-pub(crate) fn memory(gpu: &Gpu) -> Result<f64, Stop> {
+pub(crate) fn memory(gpu: &Gpu, is_shared: bool) -> Result<f64, Stop> {
     gpu.enter()?;
     let (free, total) = gpu.free_and_total()?;
-    let Chunks { count, bytes } = chunks(free, total)?;
+    let Chunks { count, bytes } = chunks(free, total, is_shared)?;
     let tally = gpu.tally()?;
     let (first, second) = (gpu.allocate(bytes)?, gpu.allocate(bytes)?);
     let rest: Vec<Buffer> = (2..count).map(|_| gpu.allocate(bytes)).collect::<Result<_, _>>()?;
@@ -94,7 +99,7 @@ pub(crate) fn computation(gpu: &Gpu, duration: Duration) -> Result<f64, Stop> {
 pub(crate) fn host_copies(gpu: &Gpu) -> Result<(f64, f64), Stop> {
     gpu.enter()?;
     let (free, total) = gpu.free_and_total()?;
-    let bytes = chunks(free, total)?.bytes.min(HOST_COPY_BYTES);
+    let bytes = chunks(free, total, false)?.bytes.min(HOST_COPY_BYTES);
     let (device, mut pinned) = (gpu.allocate(bytes)?, gpu.pin(bytes / WORD)?);
     let host = pinned.words();
 
@@ -106,4 +111,12 @@ pub(crate) fn host_copies(gpu: &Gpu) -> Result<(f64, f64), Stop> {
         0 => Ok((to_device, to_host)),
         wrong => Err(Stop::WrongCopy { wrong, words: host.len() }),
     }
+}
+
+/// What a real H100 had in use with the test alone, and beside PyTorch jobs that held nothing, 1 GiB and 20 GiB.
+#[cfg(test)]
+#[test]
+fn a_gpu_that_any_job_has_opened_is_left_alone() {
+    let is_busy = |used: usize| matches!(chunks((81_079 - used) << 20, 81_079 << 20, false), Err(Stop::Busy { .. }));
+    assert_eq!([0, 546, 1550, 21_006].map(|job| is_busy(529 + job)), [false, true, true, true]);
 }

@@ -23,6 +23,8 @@ pub use report::{Figures, GpuReport, Outcome, Report};
 pub struct Options {
     /// How long the computation runs. The other checks add to it.
     pub duration: Duration,
+    /// A job may start on the same GPUs at any moment, so only a little of their memory is tested.
+    pub is_shared: bool,
     /// Tried in order; a bare name uses the loader's search.
     /// The PTX compiler library beside a full path is loaded first.
     pub libraries: Vec<PathBuf>,
@@ -38,7 +40,7 @@ pub fn run(options: &Options) -> Result<Report, Error> {
     let names = Vec::from_iter(ordinals.clone().map(|ordinal| driver.identify(ordinal)));
     let checked = together(ordinals.map(Ok), |ordinal| {
         let gpu = Gpu::open(&driver, ordinal)?;
-        let memory = checks::memory(&gpu)?;
+        let memory = checks::memory(&gpu, options.is_shared)?;
         Ok((gpu, memory))
     });
     // A step of its own, so that every GPU draws power and makes heat for the same period.

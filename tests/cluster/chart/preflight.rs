@@ -76,7 +76,7 @@ pub async fn a_gpu_pod_gets_the_checks_that_it_asks_for_and_grows_no_larger(clus
     assert_eq!(pod["spec"]["imagePullSecrets"], json!([{"name": "ours"}]));
     assert_eq!(pod["status"]["qosClass"], "Guaranteed");
     let check = &pod["spec"]["initContainers"][1];
-    assert_eq!(check["args"], json!(["load-test", "--duration", "10s", "--termination-log"]));
+    assert_eq!(check["args"], json!(["load-test", "--duration", "10s", "--shared", "--termination-log"]));
     let limits = json!({"cpu": "4", "memory": "8Gi", "nvidia.com/gpu": "3", "rdma/ib": "1"});
     assert_eq!(check["resources"], json!({"limits": limits, "requests": limits}));
     let has = |name| check["env"].as_array().into_iter().flatten().any(|it| it["name"] == name);

@@ -52,7 +52,9 @@ impl WorkPodBuilder<'_> {
     }
 
     fn built_in(&self) -> k8s::Pod {
-        let args = ["load-test".to_owned(), format!("--host-root={HOST}")];
+        let mut args = vec!["load-test".to_owned(), format!("--host-root={HOST}")];
+        // A job on time-sliced or claimed GPUs starts beside an idle-time test, without preempting it.
+        args.extend((self.run.claim == ClaimId::IdleTest).then(|| "--shared".to_owned()));
         self.pod(VALIDATE, vec![container(Test::BUILT_IN.to_owned(), self.settings.image.clone(), args)])
     }
 
@@ -104,4 +106,28 @@ impl WorkPodBuilder<'_> {
             (Some(IDLE_PRIORITY.to_owned()), None, None);
         spec.termination_grace_period_seconds = Some(1);
     }
+}
+
+#[cfg(test)]
+#[test]
+fn the_built_in_test_leaves_memory_to_jobs_while_the_node_is_in_service() {
+    let settings = super::PodSettings {
+        namespace: "haulout".into(),
+        runtime_taint: "example.com/runtime".into(),
+        image: "images.invalid/haulout".into(),
+        image_pull_secrets: Vec::new(),
+        priority_class: None,
+        package_pull_policy: None,
+        package_root: "/var/lib/skyhook".into(),
+        log_root: "/var/log/skyhook".into(),
+    };
+    let is_shared = |claim: &str| {
+        let run = serde_json::json!({"claim": claim, "task": {"validate": Test::BUILT_IN}, "attempt": 0});
+        let (run, node, record) = (&serde_json::from_value(run).unwrap(), &ObjectMeta::default(), &Default::default());
+        let builder =
+            WorkPodBuilder { settings: &settings, name: "a", run, node, gpus: 8, rollout: None, policy: None, record };
+        let container = builder.build().unwrap().0.spec.unwrap().containers.remove(0);
+        container.args.unwrap().contains(&"--shared".to_owned())
+    };
+    assert_eq!([ClaimId::IdleTest, ClaimId::NewNode].map(|claim| is_shared(&claim.to_string())), [true, false]);
 }

@@ -39,6 +39,14 @@ fn flipped_bits_are_counted_with_every_pattern() {
 }
 
 #[test]
+fn a_shared_gpu_keeps_nearly_all_its_memory_for_others() {
+    let mut machine = one_gpu("flip 1 1");
+    machine.options.is_shared = true;
+    let text = "3 of 2048 words of memory were wrong with the address pattern";
+    assert_eq!(machine.first_outcome(), Outcome::Failed(text.to_owned()));
+}
+
+#[test]
 fn two_addresses_that_share_a_cell_fail() {
     assert_fails("alias 1", "4 of 116736 words of memory were wrong with the address pattern");
 }

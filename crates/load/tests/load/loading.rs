@@ -16,7 +16,8 @@ fn libraries_that_are_missing_or_not_cuda_are_passed_over() {
 #[test]
 fn without_a_library_the_error_names_each_one_tried() {
     let libraries = vec!["libhaulout-missing.so".into(), "/missing/libcuda.so.1".into()];
-    let error = haulout_load::run(&Options { duration: Duration::ZERO, libraries }).unwrap_err().to_string();
+    let error =
+        haulout_load::run(&Options { duration: Duration::ZERO, is_shared: false, libraries }).unwrap_err().to_string();
     for part in ["libhaulout-missing.so", "/missing/libcuda.so.1", "install the driver's"] {
         assert!(error.contains(part), "{error}");
     }

@@ -30,7 +30,8 @@ impl Machine {
     /// Each has its own copy of the library, and so its own state.
     pub fn new(settings: &str) -> Self {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut machine = Self { folder, options: Options { duration: Duration::ZERO, libraries: Vec::new() } };
+        let options = Options { duration: Duration::ZERO, is_shared: false, libraries: Vec::new() };
+        let mut machine = Self { folder, options };
         machine.options.libraries = vec![machine.write("libcuda.so.570.86.15", &*LIBRARY)];
         machine.write("cuda.conf", settings);
         machine
