@@ -229,3 +229,14 @@ impl Viewer {
         warnings.into_iter().flatten().chain(refused).chain(gaps).collect()
     }
 }
+
+#[cfg(test)]
+#[test]
+fn the_fleet_is_listed_again_when_its_leader_goes_and_not_when_another_comes() {
+    let led_by = |leader: Option<&str>| Leadership { leader: leader.map(str::to_owned), ..vacant(None) };
+    let changes = [(Some("a"), None), (Some("a"), Some("b")), (None, Some("a")), (None, None)];
+    assert_eq!(
+        changes.map(|(before, now)| must_list_again(&led_by(before), &led_by(now))),
+        [true, false, false, false]
+    );
+}

@@ -70,7 +70,7 @@ impl Observer {
     ) -> anyhow::Result<Self> {
         let reader = Reader::new(client, &published.settings.namespace);
         let watches = watch::all(&reader, published.nodewright_namespace.as_deref(), extent);
-        let workloads = WorkloadWatches::new(reader.clone());
+        let workloads = WorkloadWatches::from_cache(reader.clone());
         let mut fleet = Fleet::new(published.settings.clone());
         // Occupancy only orders a queue, and an observer admits nobody from it.
         fleet.set_has_pod_index(true);

@@ -19,6 +19,11 @@ pub enum Extent {
     Node(String),
 }
 
+/// From the API server's cache, which has no pages. A list from etcd would decode every pod that is left out.
+pub(super) fn cached() -> Config {
+    Config { page_size: None, ..Config::default() }.any_semantic()
+}
+
 impl Extent {
     pub(super) fn any_kind(&self) -> Config {
         Config::default().page_size(if matches!(self, Self::Everything) { PAGE_SIZE } else { OBSERVERS_PAGE_SIZE })
@@ -33,9 +38,7 @@ impl Extent {
 
     pub(super) fn work_pods(&self) -> Config {
         let ours = format!("{}={},{}", keys::MANAGED_BY, keys::HAULOUT, keys::ACTION);
-        // From the API server's cache, which has no pages. A list from etcd would decode every pod that is left out.
-        let unfinished =
-            Config { page_size: None, ..Config::default() }.any_semantic().fields("status.phase!=Succeeded");
+        let unfinished = cached().fields("status.phase!=Succeeded");
         match self {
             Self::Everything => self.any_kind().labels(&ours),
             Self::Fleet => unfinished.labels(&ours),

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use super::extent::cached;
 use super::feeds::{Feed, Feeds};
 use crate::client::{REQUEST_TIMEOUT, Reader};
 use crate::pod::to_workload;
@@ -25,24 +26,38 @@ pub fn on_node(node: &str) -> String {
 
 pub struct WorkloadWatches {
     cluster: Reader,
+    config: watcher::Config,
     lists: Arc<Semaphore>,
     /// By node.
     pub feeds: Feeds<String, Workloads>,
 }
 
 impl WorkloadWatches {
+    /// Each begins with a consistent list, as a drain needs.
     pub fn new(cluster: Reader) -> Self {
-        Self { cluster, lists: Arc::new(Semaphore::new(LISTS)), feeds: Feeds::default() }
+        let (config, lists) = (watcher::Config::default(), Arc::new(Semaphore::new(LISTS)));
+        Self { cluster, config, lists, feeds: Feeds::default() }
+    }
+
+    /// For those who only look. etcd has no index by node, so it would read the cluster's pods once for each.
+    pub fn from_cache(cluster: Reader) -> Self {
+        Self { config: cached(), ..Self::new(cluster) }
     }
 
     pub fn start(&mut self, node: String) {
-        self.feeds.start(node.clone(), |feed| follow(self.cluster.clone(), node, feed, Arc::clone(&self.lists)));
+        let (cluster, config) = (self.cluster.clone(), self.config.clone().fields(&on_node(&node)));
+        self.feeds.start(node.clone(), |feed| follow(cluster, config, node, feed, Arc::clone(&self.lists)));
     }
 }
 
-async fn follow(cluster: Reader, node: String, feed: Feed<String, Workloads>, lists: Arc<Semaphore>) {
+async fn follow(
+    cluster: Reader,
+    config: watcher::Config,
+    node: String,
+    feed: Feed<String, Workloads>,
+    lists: Arc<Semaphore>,
+) {
     let mut turn = lists.acquire().await.ok();
-    let config = watcher::Config::default().fields(&on_node(&node));
     let mut events = watcher::watcher(cluster.all::<Pod>(), config).retrying(format!("the pods of {node}"));
     let mut pods = Workloads::new();
     let (mut listed, mut sent) = (false, None);
@@ -75,4 +90,23 @@ async fn follow(cluster: Reader, node: String, feed: Feed<String, Workloads>, li
             feed.send(pods.clone()).await;
         }
     }
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn only_an_observer_lists_a_nodes_pods_from_the_cache() {
+    let first_query = async |watches: fn(Reader) -> WorkloadWatches| {
+        let (sender, mut queries) = tokio::sync::mpsc::unbounded_channel();
+        let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            _ = sender.send(request.uri().query().unwrap_or_default().to_owned());
+            std::future::pending::<Result<http::Response<kube::client::Body>, std::convert::Infallible>>()
+        });
+        let mut watches = watches(Reader::new(kube::Client::new(server, "haulout"), "haulout"));
+        watches.start("gpu-1".into());
+        queries.recv().await.unwrap()
+    };
+    let (consistent, cached) =
+        (first_query(WorkloadWatches::new).await, first_query(WorkloadWatches::from_cache).await);
+    assert!(consistent.contains("gpu-1") && !consistent.contains("resourceVersion"), "{consistent}");
+    assert!(cached.contains("gpu-1") && cached.contains("resourceVersion=0") && !cached.contains("limit"), "{cached}");
 }
