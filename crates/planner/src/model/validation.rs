@@ -128,7 +128,7 @@ impl Test {
         }
     }
 
-    /// It has never run on a real GPU, so it only reports.
+    /// It has never met a faulty GPU, so it only reports.
     pub fn built_in() -> &'static Self {
         static TEST: LazyLock<Test> =
             LazyLock::new(|| Test { output: Some(Format::Figures), only_reports: true, ..Test::new(Test::BUILT_IN) });

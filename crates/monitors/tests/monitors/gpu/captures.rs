@@ -1,5 +1,7 @@
 //! What `nvidia-smi` printed on real machines, played back through the stand-in.
 
+use haulout_health::MonitorStatus;
+
 use crate::corpus;
 use crate::gpu::machine::{A, B, Machine, faults};
 
@@ -55,6 +57,17 @@ async fn no_healthy_gpu_has_a_fatal_fault() {
         assert_eq!(state.notes["slotsV1"].as_object().unwrap().len(), gpus, "{model}");
         assert_eq!((state.ledger.health().fatal().count(), faults(&state).len()), (0, notes), "{model}");
     }
+}
+
+/// What an H100 that was passed through to a virtual machine gave: an SRAM error from long ago, and no link or fabric.
+#[tokio::test]
+async fn a_lone_gpu_in_a_virtual_machine_is_well() {
+    let machine = Machine::new();
+    machine.unplug(B);
+    let values = [("lifetime-ecc", "1"), ("corrected", "0"), ("replays", "1"), ("links", "!3"), ("fabric-state", "0")];
+    values.into_iter().for_each(|(key, value)| machine.set(A, key, value));
+    let state = machine.round().await;
+    assert_eq!((faults(&state).len(), state.status), (0, Some(MonitorStatus::WATCHING)));
 }
 
 #[tokio::test]
