@@ -44,5 +44,10 @@ pub async fn run(count: usize) -> Result<()> {
     let to = |resource: &str| writes.iter().filter(|write| write.resource == resource).count() as f64;
     println!("its writes: {}", rig::tally(&writes));
     println!("{:.2} status writes for each work pod", to("nodewrights/status") / to("pods"));
+
+    // Whatever keeps these marks must write the Node once for each pod, so this is the least that any operator costs.
+    operator.stop().await?;
+    let patch = api::ceiling(async |turn| api::bare_patch(&client, &nodes[turn % NODES].name, turn).await).await?;
+    println!("one bare patch of such a Node for each pod: {:.1} s", patch * to("pods"));
     Ok(())
 }
