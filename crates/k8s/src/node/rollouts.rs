@@ -100,7 +100,7 @@ fn clear_outages(desired: &mut DesiredMetadata, node: &Node, meta: &NodeMetadata
         let rollout = config.rollouts.get(&marked.name).filter(|it| it.deleting || plan.reasons.contains_key(&claim));
         // A rollout that held the node may be gone by now, and with it the knowledge of which prefix it used.
         node.state.record.holds.contains_key(&claim)
-            || rollout.is_some_and(|it| RolloutMark::fits(it.name()) && it.key.lineage().any(|key| key == marked))
+            || rollout.is_some_and(|it| RolloutMark::fits(it.name()) && it.key.lineage().any(|key| *key == marked))
     };
     for key in meta.annotations.keys() {
         if OUTAGE_MARKS.iter().find_map(|mark| mark.owner(key)).is_some_and(is_ours) {

@@ -155,7 +155,7 @@ fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<
     let mut room = NODE_ANNOTATIONS_LIMIT;
     let mut annotations: Vec<_> = node.annotations.iter().flatten().filter(|(key, _)| *key != keys::RECORD).collect();
     annotations.sort_by_key(|(_, value)| value.len());
-    annotations.retain(|pair| room.checked_sub(json!(pair).to_string().len()).map(|left| room = left).is_some());
+    annotations.retain(|pair| room.checked_sub(text(pair).len()).map(|left| room = left).is_some());
 
     let packages = rollout.spec.packages.iter().map(|(name, package)| {
         let mut described = json!({
@@ -170,11 +170,15 @@ fn metadata_annotations(node: &ObjectMeta, rollout: &RolloutObject) -> BTreeMap<
         (name.clone(), described)
     });
     let files = [
-        node.labels.as_ref().map_or_else(|| json!({}), |labels| json!(labels)),
-        json!(BTreeMap::from_iter(annotations)),
-        json!({"agentVersion": VERSION, "packages": Value::Object(packages.collect())}),
+        text(node.labels.as_ref().unwrap_or(&BTreeMap::new())),
+        text(&BTreeMap::from_iter(annotations)),
+        text(&json!({"agentVersion": VERSION, "packages": Value::Object(packages.collect())})),
     ];
-    METADATA_KEYS.into_iter().zip(files).map(|(key, content)| (key.to_owned(), content.to_string())).collect()
+    METADATA_KEYS.map(str::to_owned).into_iter().zip(files).collect()
+}
+
+fn text(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 fn metadata_volume() -> k8s::Volume {

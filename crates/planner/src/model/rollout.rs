@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
@@ -25,8 +26,10 @@ impl Group {
 
 impl RolloutKey {
     /// Itself, then the older rollout whose marks it inherits.
-    pub fn lineage(&self) -> impl Iterator<Item = Self> {
-        Group::ALL.into_iter().filter(|group| *group >= self.group).map(|group| Self { group, name: self.name.clone() })
+    pub fn lineage(&self) -> impl Iterator<Item = Cow<'_, Self>> {
+        let older = Group::ALL.into_iter().filter(|group| *group > self.group);
+        std::iter::once(Cow::Borrowed(self))
+            .chain(older.map(|group| Cow::Owned(Self { group, name: self.name.clone() })))
     }
 }
 

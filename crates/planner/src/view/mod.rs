@@ -31,6 +31,8 @@ pub(crate) struct View<'a> {
     /// See [`not_ready_fault`].
     pub not_ready: Option<&'a Fault>,
     pub dropout: Option<Dropout>,
+    /// See [`Node::gpu_operator_work`]. Every rollout asks for it.
+    gpu_operator_work: Option<&'a str>,
     pub now: Timestamp,
     pub clock: Clock,
     /// What is to be stored, what is to be done afterwards, and where each claim stands that has had its turn.
@@ -58,6 +60,7 @@ impl<'a> View<'a> {
             policy: facts.config.policy_for(&node.labels),
             not_ready: None,
             dropout: None,
+            gpu_operator_work: node.gpu_operator_work(),
             now,
             clock: Clock::new(now),
             state: node.state.clone(),

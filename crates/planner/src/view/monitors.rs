@@ -22,6 +22,6 @@ impl View<'_> {
     }
 
     pub fn await_gpu_operator(&self) -> Result<(), Reason> {
-        self.node.gpu_operator_work().map_or(Ok(()), |label| Err(External::GpuOperatorAtWork(label.to_owned()).into()))
+        self.gpu_operator_work.map_or(Ok(()), |label| Err(External::GpuOperatorAtWork(label.to_owned()).into()))
     }
 }

@@ -131,7 +131,7 @@ impl<'a> View<'a> {
     pub fn other_operator_deadline(&self) -> Option<Timestamp> {
         let given = self.record().open_maintenance().map(|maintenance| maintenance.since);
         let incident = self.record().incident.as_ref();
-        let drained = incident.filter(|_| given.is_some() || self.node.gpu_operator_work().is_some())?.drained?;
+        let drained = incident.filter(|_| given.is_some() || self.gpu_operator_work.is_some())?.drained?;
         Some(after(given.map_or(drained, |given| given.max(drained)), OTHER_OPERATOR_PATIENCE))
     }
 }
