@@ -195,8 +195,12 @@ fn conclude(view: &mut View, claim: &ClaimId, outcome: TestOutcome) {
         TestOutcome::Slow(_) if is_shared => false,
         _ => outcome.is_failure() && *claim == ClaimId::IdleTest,
     };
+    // Without a drain, the built-in test covers little of the memory.
+    let is_partial = test == Some(Test::built_in()) && !view.record().drained;
+    let stands =
+        |it: &TestResult| outcome != TestOutcome::Passed || is_partial && matches!(it.outcome, TestOutcome::Failed(_));
     let results = &mut view.state.record.results;
-    let earlier = results.remove(&last.test).filter(|_| outcome != TestOutcome::Passed);
+    let earlier = results.remove(&last.test).filter(|it| stands(it));
     let revision = test.map(|test| test.revision.clone()).unwrap_or_default();
     let result = match earlier {
         // A run that proves nothing does not wipe out a failure.

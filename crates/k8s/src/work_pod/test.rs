@@ -53,8 +53,8 @@ impl WorkPodBuilder<'_> {
 
     fn built_in(&self) -> k8s::Pod {
         let mut args = vec!["load-test".to_owned(), format!("--host-root={HOST}")];
-        // A job on time-sliced or claimed GPUs starts beside an idle-time test, without preempting it.
-        args.extend((self.run.claim == ClaimId::IdleTest).then(|| "--shared".to_owned()));
+        // Only a drain shows that no job can start beside it. One on time-sliced GPUs does not even preempt it.
+        args.extend((!self.record.drained).then(|| "--shared".to_owned()));
         self.pod(VALIDATE, vec![container(Test::BUILT_IN.to_owned(), self.settings.image.clone(), args)])
     }
 
@@ -110,7 +110,7 @@ impl WorkPodBuilder<'_> {
 
 #[cfg(test)]
 #[test]
-fn the_built_in_test_leaves_memory_to_jobs_while_the_node_is_in_service() {
+fn the_built_in_test_leaves_memory_to_jobs_unless_the_node_is_drained() {
     let settings = super::PodSettings {
         namespace: "haulout".into(),
         runtime_taint: "example.com/runtime".into(),
@@ -121,13 +121,14 @@ fn the_built_in_test_leaves_memory_to_jobs_while_the_node_is_in_service() {
         package_root: "/var/lib/skyhook".into(),
         log_root: "/var/log/skyhook".into(),
     };
-    let is_shared = |claim: &str| {
-        let run = serde_json::json!({"claim": claim, "task": {"validate": Test::BUILT_IN}, "attempt": 0});
-        let (run, node, record) = (&serde_json::from_value(run).unwrap(), &ObjectMeta::default(), &Default::default());
+    let is_shared = |drained| {
+        let run = serde_json::json!({"claim": ClaimId::NewNode, "task": {"validate": Test::BUILT_IN}, "attempt": 0});
+        let (run, node) = (&serde_json::from_value(run).unwrap(), &ObjectMeta::default());
+        let record = &haulout_planner::Record { drained, ..Default::default() };
         let builder =
             WorkPodBuilder { settings: &settings, name: "a", run, node, gpus: 8, rollout: None, policy: None, record };
         let container = builder.build().unwrap().0.spec.unwrap().containers.remove(0);
         container.args.unwrap().contains(&"--shared".to_owned())
     };
-    assert_eq!([ClaimId::IdleTest, ClaimId::NewNode].map(|claim| is_shared(&claim.to_string())), [true, false]);
+    assert_eq!([false, true].map(is_shared), [true, false]);
 }

@@ -122,6 +122,28 @@ fn the_built_in_test_only_reports() {
 }
 
 #[test]
+fn a_failure_of_the_built_in_test_stands_until_it_passes_on_the_drained_node() {
+    let mut world = measuring(2, 2, &[]);
+    world.bench.bad.insert("n0".to_owned());
+    let test = |world: &mut World, request| {
+        world.validate("n0", request, vec![Test::BUILT_IN.to_owned()]);
+        world.settle();
+        world.result("n0")
+    };
+    world.validate("n1", "well", vec![Test::BUILT_IN.to_owned()]);
+    assert_eq!(test(&mut world, "first"), "failed");
+
+    world.bench.bad.clear();
+    let idle = IdleTests { every: minutes(600), at_once: 2, tests: vec![Test::BUILT_IN.to_owned()] };
+    world.amend(|policy| policy.validation.idle = Some(idle.clone()));
+    let runs = world.bench.runs.len();
+    world.now += minutes(601);
+    world.settle();
+    assert_eq!((world.bench.runs.len() - runs, world.result("n0")), (2, "failed"));
+    assert_eq!(test(&mut world, "second"), "passed");
+}
+
+#[test]
 fn idle_nodes_are_tested_a_few_at_a_time_and_those_tested_longest_ago_first() {
     let mut world = idling(5, &[]);
     world.run_job("n1");
