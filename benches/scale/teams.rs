@@ -6,6 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use haulout_sandbox::manifests::package;
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use serde_json::json;
 
 use crate::api::{self, ROLLOUTS};
@@ -45,9 +47,14 @@ pub async fn run(count: usize) -> Result<()> {
     println!("its writes: {}", rig::tally(&writes));
     println!("{:.2} status writes for each work pod", to("nodewrights/status") / to("pods"));
 
-    // Whatever keeps these marks must write the Node once for each pod, so this is the least that any operator costs.
+    // Each pod's result takes one such write, so this is what keeping the marks costs with no operator and no pods.
     operator.stop().await?;
-    let patch = api::ceiling(async |turn| api::bare_patch(&client, &nodes[turn % NODES].name, turn).await).await?;
-    println!("one bare patch of such a Node for each pod: {:.1} s", patch * to("pods"));
+    let (all, params) = (Request::new(api::NODES), PatchParams::default());
+    let write = async |turn: usize| {
+        let patch = Patch::Strategic(json!({"metadata": {"annotations": {"example.com/turn": turn.to_string()}}}));
+        let request = all.patch_subresource("status", &nodes[turn % NODES].name, &params, &patch)?;
+        Ok(client.request_text(request).await.map(drop)?)
+    };
+    println!("one write of such a Node for each pod, alone: {:.1} s", api::ceiling(write).await? * to("pods"));
     Ok(())
 }
