@@ -36,9 +36,8 @@ impl<'a> Target<'a> {
         };
         host.prune();
         let is_stored = |key: &_| node.state.entries.contains_key(key) || node.unreadable_entries.contains_key(key);
-        let stored = || rollout.key.lineage().find(|key| is_stored(key));
-        let unreadable = if node.unreadable_entries.is_empty() { None } else { stored() };
-        let unreadable = unreadable.and_then(|key| node.unreadable_entries.get(&key));
+        let unreadable =
+            rollout.key.lineage().find(|key| is_stored(key)).and_then(|key| node.unreadable_entries.get(&key));
         let update = record.updates.get(rollout.name()).map(|update| Update::clone(update));
         let has_begun = update.as_ref().is_some_and(|it| it.rollback && it.is_unproven());
         let is_rolling_back = rollout.abandoned.iter().any(|package| has_begun || host.was_given(package));
